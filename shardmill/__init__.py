@@ -1,0 +1,28 @@
+"""Raw files to shuffled, verified, versioned shards, streamed to PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shardmill.errors import Error
+
+if TYPE_CHECKING:
+    from shardmill.loading.loader import Loader
+    from shardmill.revisions.dataset import Dataset
+
+__all__ = ["Dataset", "Error", "Loader"]
+
+# Imported on first use, so that `import shardmill` loads neither Arrow nor torch.
+_HOMES = {
+    "Dataset": "shardmill.revisions.dataset",
+    "Loader": "shardmill.loading.loader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

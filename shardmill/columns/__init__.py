@@ -1,0 +1,1 @@
+"""What columns mean: their types, classes, tokens and lengths."""

@@ -1,0 +1,1 @@
+"""The index stage: lengths, bucket edges and the manifest."""

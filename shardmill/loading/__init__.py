@@ -1,0 +1,1 @@
+"""Plans and batches for PyTorch."""

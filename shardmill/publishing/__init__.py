@@ -1,0 +1,1 @@
+"""From a finished build to a tagged revision."""

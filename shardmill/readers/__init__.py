@@ -1,0 +1,1 @@
+"""Source files to Arrow rows, a format a file."""

@@ -1,0 +1,1 @@
+"""A revision's figures, for people."""

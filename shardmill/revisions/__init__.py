@@ -1,0 +1,1 @@
+"""Reading, checking and comparing revisions, wherever they are stored."""

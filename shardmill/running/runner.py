@@ -1,0 +1,50 @@
+"""Running a stage's steps. A stage is written once, against `Runner`."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol, TypeVar
+
+from shardmill.running.exchange import Exchange
+from shardmill.running.progress import progress
+from shardmill.running.retry import with_retries
+
+Verb = Literal["download", "checksum", "scatter", "merge", "fingerprint", "gather", "index"]
+
+
+class Job(Protocol):
+    """A step's argument: small, picklable and safe to run twice. Data goes by the exchange."""
+
+    @property
+    def label(self) -> str: ...
+
+
+J = TypeVar("J", bound=Job)
+R = TypeVar("R")
+
+
+class Runner(Protocol):
+    @property
+    def exchange(self) -> Exchange: ...
+
+    def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
+        """Results in the jobs' order. A machine runs at most `workers` of them at a time."""
+
+
+@dataclass(frozen=True)
+class ThreadRunner:
+    exchange: Exchange
+
+    def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
+        with ThreadPoolExecutor(workers, verb) as pool, progress(verb, len(jobs)) as advance:
+            futures = [pool.submit(with_retries, partial(step, job)) for job in jobs]
+            try:
+                for future in as_completed(futures):
+                    if future.exception():
+                        break
+                    advance(1)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        # Jobs start in order, so the failure raised here does not depend on timing.
+        return [future.result() for future in futures]

@@ -1,0 +1,1 @@
+"""The reshuffle stage: rows to shuffled shards, out of core."""

@@ -1,0 +1,1 @@
+"""The download and checksum stages: find, fetch, pin and verify source files."""
