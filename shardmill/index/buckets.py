@@ -1,0 +1,76 @@
+"""A generation's buckets: its edges, and how many rows of each block fall under each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from shardmill.index.edges import choose_edges
+
+_ROWS_AT_ONCE = 1 << 21
+_BLOCKS_AT_ONCE = 1 << 11
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """`histograms[b, e]` counts block b's rows that are longer than edge e - 1 and fit edge e.
+
+    `lengths` are the distinct lengths, ascending, and `counts` says how many rows have each.
+    """
+
+    edges: np.ndarray
+    histograms: np.ndarray
+    lengths: np.ndarray
+    counts: np.ndarray
+
+
+def longest(columns: Sequence[np.ndarray], start: int, stop: int) -> np.ndarray:
+    """Each row's length, which is that of its longest sequence among `columns`."""
+    return reduce(np.maximum, (column[start:stop] for column in columns))
+
+
+def merge_counts(
+    histograms: Sequence[tuple[np.ndarray, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of several (lengths, counts) pairs."""
+    none = np.zeros(0, np.int64)
+    lengths = np.unique(np.concatenate([none, *(lengths for lengths, _ in histograms)]))
+    total = np.zeros(len(lengths), np.int64)
+    for some, counts in histograms:
+        total[np.searchsorted(lengths, some)] += counts
+    return lengths, total
+
+
+def make_buckets(columns: Sequence[np.ndarray], block_rows: np.ndarray, buckets: int) -> Buckets:
+    """Buckets for rows of these lengths, which may be mapped files of any size."""
+    starts = np.append(0, np.cumsum(block_rows, dtype=np.int64))
+    lengths, counts = merge_counts([])
+    for first, last in _runs(starts):
+        found = np.unique(longest(columns, starts[first], starts[last]), return_counts=True)
+        lengths, counts = merge_counts([(lengths, counts), found])
+    edges = choose_edges(lengths, counts, buckets)
+    dtype = np.min_scalar_type(int(block_rows.max(initial=0)))
+    histograms = np.zeros((len(block_rows), len(edges)), dtype)
+    for first, last in _runs(starts):
+        cells = np.repeat(np.arange(last - first) * len(edges), block_rows[first:last])
+        cells += bucket_of(edges, longest(columns, starts[first], starts[last]))
+        histograms[first:last].flat = np.bincount(cells, minlength=(last - first) * len(edges))
+    return Buckets(edges, histograms, lengths, counts)
+
+
+def bucket_of(edges: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each length, the position of the first edge that it fits."""
+    top = int(lengths.max(initial=0))
+    if top < len(lengths):  # a table of all the lengths is then far quicker than a search each
+        return np.searchsorted(edges, np.arange(top + 1))[lengths]
+    return np.searchsorted(edges, lengths)
+
+
+def _runs(starts: np.ndarray) -> Iterator[tuple[int, int]]:
+    first, blocks = 0, len(starts) - 1
+    while first < blocks:
+        last = int(np.searchsorted(starts, starts[first] + _ROWS_AT_ONCE))
+        last = min(last, first + _BLOCKS_AT_ONCE, blocks)
+        yield first, last
+        first = last

@@ -1,0 +1,74 @@
+"""The index stage's one step: reading the lengths of a few shards' sequences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.errors import Error
+from shardmill.running.exchange import Exchange
+from shardmill.shards.blocks import checksum, decode_block
+
+
+@dataclass(frozen=True)
+class SharedShard:
+    path: str
+    key: str
+    blocks: np.ndarray
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """Leaves each column's lengths, as little-endian uint32, under `key(position)`."""
+
+    exchange: Exchange
+    shards: tuple[SharedShard, ...]
+    schema: pa.Schema
+    columns: tuple[str, ...]
+    folder: str
+
+    @property
+    def label(self) -> str:
+        return self.shards[0].path
+
+    def key(self, position: int) -> str:
+        return f"{self.folder}/{position}"
+
+
+def measure(job: Measuring) -> list[int]:
+    """Returns each column's greatest length."""
+    pieces: list[list[np.ndarray]] = [[] for _ in job.columns]
+    for shard in job.shards:
+        table = _read(job, shard)
+        for name, found in zip(job.columns, pieces, strict=True):
+            found.append(_lengths(table, name))
+    longest = []
+    for position, found in enumerate(pieces):
+        lengths = np.concatenate(found)
+        with job.exchange.writing(job.key(position)) as path:
+            path.write_bytes(lengths.data)
+        longest.append(int(lengths.max(initial=0)))
+    return longest
+
+
+def _read(job: Measuring, shard: SharedShard) -> pa.Table:
+    with job.exchange.reading(shard.key) as path, pa.memory_map(str(path)) as file:
+        content = file.read_buffer()
+    blocks = []
+    for offset, size, expected in shard.blocks[["offset", "size", "checksum"]].tolist():
+        message = content[offset : offset + size]
+        if checksum(message) != expected:
+            raise Error(
+                f"{shard.path} is damaged (the block at byte {offset} fails its checksum). "
+                "Run `shardmill verify --repair`, or `dvc repro --force reshuffle`."
+            )
+        blocks.append(decode_block(message, job.schema))
+    return pa.Table.from_batches(blocks, job.schema)
+
+
+def _lengths(table: pa.Table, name: str) -> np.ndarray:
+    # A generation from before the column appeared reads it as nulls, which are empty.
+    if name not in table.column_names or table[name].null_count == len(table):
+        return np.zeros(len(table), "<u4")
+    return pc.list_value_length(table[name]).fill_null(0).to_numpy().astype("<u4")
