@@ -1,0 +1,147 @@
+"""One split of one revision, as training code sees it."""
+
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import Error
+from shardmill.manifest import ORIGIN, Column
+from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
+from shardmill.revisions.reader import Origin
+from shardmill.revisions.resolve import open_repository, resolve
+from shardmill.revisions.tokenizer import load_tokenizer
+
+
+class RowIndexError(Error, IndexError):
+    """An IndexError too, so that iteration ends."""
+
+
+class Dataset:
+    """A split of a revision, which stays the same whatever later happens to the project.
+
+    `path_or_git_url` is a data project. `rev` is a tag, a Git revision or a revision's digest;
+    None is the latest complete build. Files that are not on this machine stream from the DVC
+    remote (`remote` names another, or gives its address) through a cache of `cache_size` bytes.
+    """
+
+    def __init__(
+        self,
+        path_or_git_url: str | os.PathLike[str],
+        split: str = "train",
+        rev: str | None = None,
+        *,
+        remote: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str = DEFAULT_CACHE_SIZE,
+    ) -> None:
+        repository = open_repository(
+            path_or_git_url, remote=remote, cache_dir=cache_dir, cache_size=cache_size
+        )
+        self._revision = resolve(repository, rev)
+        self.split = split
+        self.reader = self._revision.split(split)  # internal: the loader's way in
+        self._stored = self._revision.manifest.splits[split]
+        self._rows = self._stored.rows
+        self._block_ends: dict[int, np.ndarray] = {}
+        self._last_block: tuple[int, int, pa.RecordBatch] | None = None
+        if self._rows >= 2**63:
+            raise Error(f"The manifest of {repository.name} is damaged. Build it again.")
+
+    @property
+    def revision(self) -> str:
+        """The manifest's digest, which identifies the content wherever it is kept."""
+        return self._revision.digest
+
+    @property
+    def tag(self) -> str | None:
+        return self._revision.tag
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return dict(self._revision.manifest.columns)
+
+    @property
+    def classes(self) -> dict[str, list[str | int]]:
+        return {name: list(names) for name, names in self._revision.manifest.classes.items()}
+
+    @property
+    def shards(self) -> list[Path]:
+        """Arrow IPC files on this machine, in stored order. Any that are remote are fetched."""
+        objects, shards = self._revision.objects, self._stored.shards
+        if objects.remote:
+            absent = sum(shard.size for shard in shards if not objects.is_local(shard))
+            objects.require_room(absent, f"The shards of {self.split}")
+        return [objects.path(shard) for shard in shards]
+
+    def tokenizer(self, column: str | None = None) -> Any:
+        """The `tokenizers.Tokenizer` that encoded a column, or its like for `bytes`."""
+        return load_tokenizer(self.reader, column)
+
+    def record(self) -> dict[str, str | int | None]:
+        """What a run should log, as plain JSON. `rev=record["revision"]` opens it again."""
+        return {
+            "project": self._revision.repository.name,
+            "split": self.split,
+            "revision": self.revision,
+            "tag": self.tag,
+            "rows": len(self),
+        }
+
+    def to_arrow(self) -> pa.Table:
+        """The user's columns in stored order."""
+        schema = pa.schema([(name, column.arrow_type) for name, column in self.columns.items()])
+        batches = [
+            pa.RecordBatch.from_arrays(batch.columns[:-1], schema=schema)
+            for g in range(len(self.reader.generations))
+            for batch in self.reader.read_blocks(g, range(len(self.reader.blocks(g))))
+        ]
+        return pa.Table.from_batches(batches, schema)
+
+    def trace(self, index: int) -> Origin:
+        """The source and position of row `index`, which a batch's `row_id` gives."""
+        g, row = self._row(index)
+        return self.reader.origin(g, row[ORIGIN][0].as_py())
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self._row(index)[1].drop_columns([ORIGIN]).to_pylist()[0]
+
+    def __repr__(self) -> str:
+        where = self._revision.repository.name
+        return f"Dataset({where!r}, split={self.split!r}, rev={self._revision.name!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_last_block": None}
+
+    def _row(self, index: int) -> tuple[int, pa.RecordBatch]:
+        try:
+            index = operator.index(index)
+        except TypeError:
+            raise Error(f"A row is chosen by an integer, not {index!r}. See to_arrow().") from None
+        if not -len(self) <= index < len(self):
+            raise RowIndexError(f"There is no row {index}: {self.split} has {len(self):,} rows.")
+        index %= len(self)
+        last = self._last_block
+        if last is None or not 0 <= index - last[1] < last[2].num_rows:
+            last = self._last_block = self._block_holding(index)
+        g, start, batch = last
+        return g, batch.slice(index - start, 1)
+
+    def _block_holding(self, index: int) -> tuple[int, int, pa.RecordBatch]:
+        """The generation, first row and content of the block with this row."""
+        g, start = 0, 0
+        while index >= start + self.reader.generations[g].rows:
+            start += self.reader.generations[g].rows
+            g += 1
+        if g not in self._block_ends:
+            self._block_ends[g] = self.reader.blocks(g)["rows"].cumsum(dtype=np.int64)
+        ends = self._block_ends[g]
+        block = int(ends.searchsorted(index - start, "right"))
+        [batch] = self.reader.read_blocks(g, [block])
+        return g, start + int(ends[block]) - batch.num_rows, batch

@@ -1,0 +1,238 @@
+"""Finding bytes by content address: on this machine first, then on the remote."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardmill.errors import Error
+from shardmill.manifest import File, Shard
+from shardmill.project import BUILT, INDEXED
+from shardmill.revisions import streaming
+from shardmill.revisions.cache import Cache
+from shardmill.revisions.dvc_files import (
+    LISTING_SUFFIX,
+    list_folder,
+    md5_of,
+    md5_of_file,
+    object_key,
+    read_listing,
+)
+from shardmill.revisions.remotes import MissingObject, Remote
+from shardmill.revisions.streaming import CorruptObject, Span
+from shardmill.sizes import format_size
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Objects:
+    """The places where a project's files may be. Holds no descriptor, lock or thread."""
+
+    workspace: Path | None
+    dvc_cache: Path | None
+    remote: Remote | None
+    cache: Cache
+    _hashed: dict[tuple[int, int, int], str] = field(default_factory=dict, repr=False)
+    _reported: set[str] = field(default_factory=set, repr=False)
+
+    def read(self, address: str, name: str) -> bytes:
+        """A whole object, verified. `name` is its path in the project."""
+        damage = None
+        for path in self._by_name(address, name):
+            with suppress(OSError):
+                content = Path(path).read_bytes()
+                if md5_of(content) == address[:32]:
+                    self._note_use(path, address, damage)
+                    return content
+                damage = damage or self._damage(path, address, name, "its MD5 differs")
+        if remade := self._remake(address, name):
+            return remade
+        with self._asking_remote(address, name, damage) as remote:
+            content = streaming.fetch_object(remote, address, name)
+        self.cache.put(address, content)
+        self.cache.settle()
+        return content
+
+    def listing(self, address: str, name: str) -> dict[str, str]:
+        return read_listing(self.read(address, name), f"The listing of {name}")
+
+    def path(self, file: File) -> Path:
+        """A local file with this content, fetched whole if need be."""
+        found, damage = self._whole_copy(file)
+        if found:
+            return found
+        with self._asking_remote(file.md5, file.path, damage) as remote:
+            self.require_room(file.size, file.path)
+            with self.cache.claim(file.md5):
+                if found := self._whole_copy(file)[0]:
+                    return found
+                try:
+                    with self.cache.writing(file.md5) as temporary:
+                        streaming.fetch_file(remote, file.md5, file.path, Path(temporary))
+                except OSError as error:
+                    raise Error(
+                        f"{file.path} cannot be kept in {self.cache.folder}: {error.strerror}. "
+                        "Free some space, or choose another cache_dir."
+                    ) from None
+        self.cache.settle()
+        return Path(self.cache.path(file.md5))
+
+    def is_local(self, file: File) -> bool:
+        """Whether the project holds the file, going by its size."""
+        return any(path != self.cache.path(file.md5) for path in self._copies(file))
+
+    def require_room(self, size: int, what: str) -> None:
+        if size > self.cache.capacity:
+            raise Error(
+                f"{what} ({format_size(size)}) will not fit the cache of "
+                f"{format_size(self.cache.limit)}. Raise cache_size, or run `dvc pull`."
+            )
+
+    def read_spans(self, spans: Sequence[Span]) -> list[bytes | memoryview]:
+        """The spans' bytes, each checked against its checksum."""
+        by_file = defaultdict(list)
+        for i, span in enumerate(spans):
+            by_file[span.file.md5].append(i)
+        contents: dict[int, bytes | memoryview] = {}
+        damages = {}
+        for address, wanted in by_file.items():
+            damages[address] = self._read_local(spans, wanted, contents)
+        for i, span in enumerate(spans):
+            if i not in contents and (content := streaming.cached_span(self.cache, span)):
+                contents[i] = content
+        if missing := [i for i in range(len(spans)) if i not in contents]:
+            files = [spans[i].file for i in missing]
+            file = next((file for file in files if damages[file.md5]), files[0])
+            with self._asking_remote(file.md5, file.path, damages[file.md5]) as remote:
+                fetched = streaming.fetch_spans(remote, self.cache, [spans[i] for i in missing])
+            contents.update(zip(missing, fetched, strict=True))
+        return [contents[i] for i in range(len(spans))]
+
+    def _read_local(
+        self, spans: Sequence[Span], wanted: list[int], contents: dict[int, bytes | memoryview]
+    ) -> str | None:
+        """Fill `contents` with the wanted spans of one file. Returns the damage met, if any."""
+        file, damage = spans[wanted[0]].file, None
+        for path in self._copies(file):
+            try:
+                whole = _map(path, [spans[i] for i in wanted])
+            except (FileNotFoundError, PermissionError):
+                continue
+            for i in wanted:
+                content = whole[spans[i].offset : spans[i].offset + spans[i].size]
+                if spans[i].matches(content):
+                    contents[i] = content
+            if not (wanted := [i for i in wanted if i not in contents]):
+                self._note_use(path, file.md5, damage)
+                break
+            cause = f"the block at byte {spans[wanted[0]].offset:,} fails its checksum"
+            damage = damage or self._damage(path, file.md5, file.path, cause)
+        return damage
+
+    def _whole_copy(self, file: File) -> tuple[Path | None, str | None]:
+        damage = None
+        for path in self._copies(file):
+            # Hashing every shard would make listing them cost a pass over the data.
+            is_trusted = isinstance(file, Shard) and path == self._in_dvc_cache(file.md5)
+            with suppress(OSError):
+                if is_trusted or self._md5(path) == file.md5:
+                    self._note_use(path, file.md5, damage)
+                    return Path(path), None
+                damage = damage or self._damage(path, file.md5, file.path, "its MD5 differs")
+        return None, damage
+
+    def _md5(self, path: str) -> str:
+        status = os.stat(path)
+        key = (status.st_ino, status.st_size, status.st_ctime_ns)
+        if key not in self._hashed:
+            self._hashed[key] = md5_of_file(Path(path))
+        return self._hashed[key]
+
+    def _in_dvc_cache(self, address: str) -> str | None:
+        return f"{self.dvc_cache}/{object_key(address)}" if self.dvc_cache else None
+
+    def _by_name(self, address: str, name: str) -> Iterator[str]:
+        if in_dvc_cache := self._in_dvc_cache(address):
+            yield in_dvc_cache
+        if self.workspace:
+            yield f"{self.workspace}/{name}"
+        yield self.cache.path(address)
+        yield from self._working_store.get(name.rpartition("/")[2], ())
+
+    def _copies(self, file: File) -> Iterator[str]:
+        for path in self._by_name(file.md5, file.path):
+            try:
+                size = os.stat(path).st_size
+            except (OSError, ValueError):
+                continue
+            if size == file.size:
+                yield path
+
+    @cached_property
+    def _working_store(self) -> dict[str, list[str]]:
+        """Its files by name. Without DVC, only they outlive a rebuild of the workspace."""
+        found = defaultdict(list)
+        for store in (BUILT, INDEXED) if self.workspace and not self.dvc_cache else ():
+            for folder, _, names in os.walk(f"{self.workspace}/{store}"):
+                for name in names:
+                    found[name].append(f"{folder}/{name}")
+        return found
+
+    def _remake(self, address: str, name: str) -> bytes | None:
+        """A listing that DVC's cache lacks, from the folder itself."""
+        if self.workspace and address.endswith(LISTING_SUFFIX) and (self.workspace / name).is_dir():
+            with suppress(OSError):
+                content = list_folder(self.workspace / name)
+                return content if md5_of(content) == address[:32] else None
+        return None
+
+    def _damage(self, path: str, address: str, name: str, cause: str) -> str | None:
+        """What to say of a copy that differs. Beside DVC, the workspace may be another revision."""
+        is_meant = path == (self._in_dvc_cache(address) or f"{self.workspace}/{name}")
+        return f"{name} is corrupt, at {path}: {cause}." if is_meant else None
+
+    def _note_use(self, path: str, address: str, damage: str | None) -> None:
+        if path == self.cache.path(address):
+            self.cache.touch(address)
+        if self.dvc_cache:
+            self._report(damage)
+
+    def _report(self, damage: str | None) -> None:
+        if damage and damage not in self._reported:
+            self._reported.add(damage)
+            log.warning("%s Using another copy; `shardmill verify --repair` mends it.", damage)
+
+    @contextmanager
+    def _asking_remote(self, address: str, name: str, damage: str | None) -> Iterator[Remote]:
+        try:
+            if self.remote is None:
+                raise MissingObject(f"{name} ({address}) is not here, and DVC has no remote")
+            yield self.remote
+        except MissingObject as error:
+            if damage:
+                raise CorruptObject(f"{damage} Run `shardmill verify --repair`.") from None
+            raise MissingObject(
+                f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
+                "or `dvc repro` to build it here; `shardmill gc` may have removed it."
+            ) from None
+        self._report(damage)
+
+
+def _map(path: str, spans: list[Span]) -> memoryview:
+    """Map a file for one read.
+
+    The mapping needs no descriptor, and ends with the last batch that uses it, so resident
+    memory follows the read window and not the size of the data.
+    """
+    with pa.memory_map(path) as file:
+        if hasattr(os, "posix_fadvise"):
+            for span in spans:  # so that a cold disk gets all the requests at once
+                os.posix_fadvise(file.fileno(), span.offset, span.size, os.POSIX_FADV_WILLNEED)
+        return memoryview(file.read_buffer())

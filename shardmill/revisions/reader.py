@@ -1,0 +1,123 @@
+"""Reading one split of a revision, block by block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.unify import conform
+from shardmill.errors import Error, suggest
+from shardmill.manifest import ORIGIN, POSITION_BITS, File, Manifest, SourceList, SourceRecord
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.streaming import Span
+from shardmill.shards.blocks import decode_block, decode_blocks
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a row came from. `position` counts that source's rows from 0."""
+
+    source: str
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.source}, position {self.position}"
+
+
+class SplitReader:
+    """Internal. `g` is a position in `generations`. Picklable, thread-safe and fork-safe."""
+
+    def __init__(self, manifest: Manifest, split: str, objects: Objects) -> None:
+        self.manifest = manifest
+        self.split = split
+        self.generations = manifest.splits[split].generations
+        self._objects = objects
+        self._tables: dict[int, tuple[np.ndarray, pa.Schema]] = {}
+        self._sources: dict[int, tuple[SourceRecord, ...]] = {}
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether any shard has to be streamed."""
+        return not all(map(self._objects.is_local, self.manifest.splits[self.split].shards))
+
+    def path(self, file: File) -> Path:
+        """Open it soon: a fetched file stays only until the cache needs its room."""
+        return self._objects.path(file)
+
+    def read(self, file: File) -> bytes:
+        return self._objects.read(file.md5, file.path)
+
+    def blocks(self, g: int) -> np.ndarray:
+        return self._table(g)[0]
+
+    def read_blocks(
+        self, g: int, ids: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None
+    ) -> list[pa.RecordBatch]:
+        """Verified blocks in the order asked, with the revision's types and ORIGIN last."""
+        known = self.manifest.columns
+        if unknown := [name for name in columns or () if name not in known]:
+            raise Error(f"The data has no column {unknown[0]!r}. {suggest(unknown[0], known)}")
+        wanted = known if columns is None else {name: known[name] for name in columns}
+        table, schema = self._table(g)
+        chosen = table[np.asarray(ids, np.int64)]
+        shards = self.generations[g].shards
+        spans = [
+            Span(shards[shard], offset, size, checksum)
+            for shard, offset, size, checksum in chosen[
+                ["shard", "offset", "size", "checksum"]
+            ].tolist()
+        ]
+        names = [*wanted, ORIGIN]
+        types = dict(zip(schema.names, schema.types, strict=True))
+        is_current = all(types.get(name) == column.arrow_type for name, column in wanted.items())
+        is_whole = schema.names == names
+        batches = []
+        messages = self._objects.read_spans(spans)
+        for span, rows, message in zip(spans, chosen["rows"].tolist(), messages, strict=True):
+            try:
+                batch = decode_block(message, schema)
+                if not is_current:
+                    batch = conform(batch, wanted)
+                elif not is_whole:
+                    batch = batch.select(names)
+            except (pa.ArrowException, OSError, EOFError, ValueError, TypeError) as error:
+                raise _inconsistent(span.file, str(error)) from None
+            if batch.num_rows != rows:
+                raise _inconsistent(span.file, f"a block has {batch.num_rows} rows, not {rows}")
+            batches.append(batch)
+        return batches
+
+    def sources(self, g: int) -> tuple[SourceRecord, ...]:
+        if g not in self._sources:
+            file = self.generations[g].sources
+            self._sources[g] = SourceList.from_bytes(self.read(file), file.path).sources
+        return self._sources[g]
+
+    def origin(self, g: int, origin_value: int) -> Origin:
+        number, position = divmod(int(origin_value), 1 << POSITION_BITS)
+        if number >= len(self.sources(g)):
+            raise _inconsistent(self.generations[g].sources, f"it has no source {number}")
+        return Origin(self.sources(g)[number].name, position)
+
+    def _table(self, g: int) -> tuple[np.ndarray, pa.Schema]:
+        if g not in self._tables:
+            generation = self.generations[g]
+            table, schema = decode_blocks(self.read(generation.blocks), generation.blocks.path)
+            if (rows := int(table["rows"].sum(dtype=np.int64))) != generation.rows:
+                raise _inconsistent(generation.blocks, f"it has {rows} rows, not {generation.rows}")
+            sizes = np.array([min(shard.size, 2**63) for shard in generation.shards], np.uint64)
+            if len(table) and (
+                ORIGIN not in schema.names
+                or table["shard"].max() >= len(sizes)
+                or (table["offset"] + table["size"] > sizes[table["shard"]]).any()
+            ):
+                raise _inconsistent(generation.blocks, "its blocks are not in these shards")
+            self._tables[g] = table, schema
+        return self._tables[g]
+
+
+def _inconsistent(file: File, cause: str) -> Error:
+    return Error(f"{file.path} disagrees with the manifest ({cause}). {Manifest.REMEDY}")

@@ -1,0 +1,131 @@
+"""A data project's history and objects, in a folder or behind a Git URL."""
+
+import os
+import posixpath
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.errors import Error
+from shardmill.project import INDEX, Project
+from shardmill.revisions.cache import Cache
+from shardmill.revisions.dvc_config import DvcConfig, find_dvc_folder
+from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
+from shardmill.revisions.git import git, read_blobs, redact
+from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.remotes import FolderRemote
+from shardmill.revisions.tags import list_tags, tags_in
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`folder` is where Git runs: the project itself, or the mirror of `url`."""
+
+    folder: Path
+    cache: Cache
+    remote_choice: str | None = None
+    url: str | None = None  # without credentials
+    subfolder: str | None = None
+
+    @classmethod
+    def open(cls, location: str, cache: Cache, remote: str | None) -> "Repository":
+        url, _, subfolder = (
+            (location, "", "") if os.path.exists(location) else location.partition("#")
+        )
+        if is_git_url(url):
+            url = os.path.abspath(url) if os.path.exists(url) else url
+            mirror = update_mirror(url, cache.folder)
+            return cls(mirror, cache, remote, redact(url), subfolder.strip("/") or None)
+        if not os.path.isdir(folder := os.path.expanduser(location)):
+            raise Error(f"{location} is not a folder. Give a data project's folder or Git URL.")
+        return cls(Path(folder).resolve(), cache, remote)
+
+    @property
+    def name(self) -> str:
+        if self.url is None:
+            return str(self.folder)
+        return f"{self.url}#{self.subfolder}" if self.subfolder else self.url
+
+    def tags(self) -> list[str]:
+        return tags_in(self.folder) if self.url else list_tags(Project(self.folder))
+
+    def locks(self, revs: list[str]) -> list[bytes | None]:
+        """The project's dvc.lock at each Git revision, taken to be in one folder in all."""
+        folder = self._project_folder(revs[-1]) if revs else ""
+        return read_blobs(
+            self.folder, [f"{rev}:{posixpath.join(folder, DVC_LOCK)}" for rev in revs]
+        )
+
+    def working_outs(self) -> dict[str, str]:
+        """The outs in the working dvc.lock."""
+        path = self.folder / DVC_LOCK
+        if not path.is_file():
+            return {}
+        # DVC rewrites the file in place, so a fault in a fresh one may be a write in progress.
+        for _ in range(5):
+            try:
+                if INDEX in (outs := read_addresses(path.read_bytes(), str(path))):
+                    return outs
+            except Error:
+                pass
+            if abs(time.time() - path.stat().st_mtime) > 0.2:
+                break
+            time.sleep(0.05)
+        return read_addresses(path.read_bytes(), str(path))
+
+    def objects(self, commit: str | None = None) -> Objects:
+        """Where to find files. A URL's remote is the one recorded at `commit`."""
+        if self.url:
+            return self._objects_of_url(self.url, commit or "HEAD")
+        config, dvc_cache = DvcConfig.of_machine(), None
+        if dvc_folder := find_dvc_folder(self.folder):
+            config.add_file(dvc_folder / "config")
+            config.add_file(dvc_folder / "config.local")
+            dvc_cache = config.cache_folder(dvc_folder)
+        remote = config.remote(self.remote_choice) if dvc_folder or self.remote_choice else None
+        return Objects(self.folder, dvc_cache, remote, self.cache)
+
+    def _objects_of_url(self, url: str, commit: str) -> Objects:
+        project = Path(self._project_folder(commit))
+        homes = [(folder / ".dvc").as_posix() for folder in (project, *project.parents)]
+        local = local_folder(url)
+        config, dvc_folder = DvcConfig.of_machine(), None
+        # The default branch supplies a remote that was added after the revision was made.
+        for rev in ("HEAD", commit):
+            contents = read_blobs(self.folder, [f"{rev}:{home}/config" for home in homes])
+            for home, content in zip(homes, contents, strict=True):
+                if content is not None:
+                    dvc_folder = local / home if local else None
+                    config.add(content, f"{home}/config at {rev} of {url}", dvc_folder)
+                    break
+        if dvc_folder:
+            config.add_file(dvc_folder / "config.local")
+        remote = config.remote(self.remote_choice)
+        if remote is None and dvc_folder:
+            remote = FolderRemote(config.cache_folder(dvc_folder))
+        return Objects(None, None, remote, self.cache)
+
+    def _project_folder(self, rev: str) -> str:
+        """The project's place in the tree, as Git's `REV:PATH` takes it."""
+        if self.url is None:
+            return "./"
+        if self.subfolder:
+            return self.subfolder
+        marker = f"path: {INDEX}".encode()
+        if marker in (read_blobs(self.folder, [f"{rev}:{DVC_LOCK}"])[0] or b""):
+            return ""
+        paths = git(self.folder, "ls-tree", "-r", "-z", "--name-only", rev).split("\0")
+        paths = [path for path in paths if path.endswith(f"/{DVC_LOCK}") and "\n" not in path]
+        locks = read_blobs(self.folder, [f"{rev}:{path}" for path in paths])
+        found = [
+            posixpath.dirname(path)
+            for path, lock in zip(paths, locks, strict=True)
+            if lock and marker in lock
+        ]
+        if len(found) > 1:
+            raise Error(
+                f"{self.url} holds several data projects: {', '.join(found)}. Choose one, as in "
+                f"{self.url}#{found[0]}."
+            )
+        return found[0] if found else ""

@@ -1,0 +1,118 @@
+"""From a project and a name for a revision to that revision, with no checkout."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from shardmill.errors import Error, suggest
+from shardmill.manifest import Manifest, revision_of
+from shardmill.project import INDEX, MANIFEST
+from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
+from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
+from shardmill.revisions.git import commit_of, git
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.remotes import MissingObject
+from shardmill.revisions.repository import Repository
+from shardmill.revisions.revision import Revision
+from shardmill.revisions.tags import tag_number
+from shardmill.sizes import parse_size
+
+_MAX_MANIFEST_BYTES = 256_000_000
+
+
+def open_repository(
+    path_or_url: str | os.PathLike[str],
+    *,
+    remote: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str = DEFAULT_CACHE_SIZE,
+) -> Repository:
+    try:
+        limit = parse_size(cache_size)
+    except ValueError as error:
+        raise Error(f"cache_size: {error}") from None
+    folder = Path(cache_dir).expanduser() if cache_dir else default_cache_folder()
+    return Repository.open(os.fspath(path_or_url), Cache(folder.absolute(), limit), remote)
+
+
+def open_revision(path_or_url: str | os.PathLike[str], rev: str | None = None) -> Revision:
+    return resolve(open_repository(path_or_url), rev)
+
+
+def resolve(repository: Repository, rev: str | None) -> Revision:
+    """`rev` is a tag, any other Git revision, a manifest's digest, or None for the latest."""
+    if rev is None:
+        if repository.url is None:
+            return _working(repository)
+        rev = (repository.tags() or ["HEAD"])[-1]
+    if not isinstance(rev, str):
+        raise Error(f"rev is {rev!r}, but should be text, such as 'data-v1'.")
+    if commit := commit_of(repository.folder, rev):
+        return _committed(repository, rev, commit)
+    if re.fullmatch("[0-9a-f]{8,64}", rev):
+        for revision in _known(repository):
+            if revision.digest.startswith(rev):
+                return revision
+    tags = repository.tags()
+    if not tags:
+        advice = "It has no tags: `shardmill refresh` makes them, and `git fetch --tags` gets them."
+    elif tag_number(rev):
+        advice = f"Its tags run from {tags[0]} to {tags[-1]}; `git fetch --tags` gets newer ones."
+    else:
+        advice = suggest(rev, tags[:-11:-1])
+    raise Error(f"{repository.name} has no revision {rev!r}. {advice}")
+
+
+def read_manifest(objects: Objects, index_address: str) -> bytes:
+    """The manifest that an address of the index folder stands for."""
+    address = objects.listing(index_address, INDEX).get(posixpath.basename(MANIFEST))
+    if address is None:
+        raise Error(f"{INDEX} ({index_address}) holds no manifest. Build with `dvc repro`.")
+    return objects.read(address, MANIFEST)
+
+
+def _working(repository: Repository) -> Revision:
+    outs, objects = repository.working_outs(), repository.objects()
+    path = repository.folder / MANIFEST
+    if INDEX in outs:
+        content = read_manifest(objects, outs[INDEX])
+    elif path.is_file():
+        if path.stat().st_size > _MAX_MANIFEST_BYTES:
+            raise Error(f"{path} is over the limit of 256 MB. {Manifest.REMEDY}")
+        content = path.read_bytes()
+    else:
+        raise MissingObject(
+            f"{repository.name} has no complete build: neither {DVC_LOCK} nor {MANIFEST} records "
+            "one. Give a data project's own folder, and run `dvc repro` or `shardmill refresh` "
+            "there."
+        )
+    manifest = Manifest.from_bytes(content, str(path))
+    return Revision(manifest, revision_of(content), outs, None, None, repository, objects)
+
+
+def _committed(repository: Repository, rev: str, commit: str) -> Revision:
+    outs = read_addresses(repository.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+    if INDEX not in outs:
+        raise MissingObject(
+            f"{repository.name} has no build at {rev}: no {DVC_LOCK} there records {INDEX}. "
+            "`shardmill revisions` lists the revisions."
+        )
+    objects = repository.objects(commit)
+    content = read_manifest(objects, outs[INDEX])
+    manifest = Manifest.from_bytes(content, f"{MANIFEST} at {rev}")
+    tag = rev if tag_number(rev) else None
+    return Revision(manifest, revision_of(content), outs, commit, tag, repository, objects)
+
+
+def _known(repository: Repository) -> Iterator[Revision]:
+    """The latest build, the tags, then the branch's other commits: all that can still be read."""
+    revs: list[str | None] = [None, *reversed(repository.tags())]
+    if commit_of(repository.folder, "HEAD"):
+        revs += git(repository.folder, "rev-list", "HEAD", "--", f"*{DVC_LOCK}").split()
+    for rev in revs:
+        try:
+            yield resolve(repository, rev)
+        except MissingObject:
+            continue

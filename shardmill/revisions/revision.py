@@ -1,0 +1,64 @@
+"""A revision: a manifest, and the means to reach the files that it names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from shardmill.errors import Error, suggest
+from shardmill.manifest import File, Manifest
+from shardmill.project import INDEX
+from shardmill.revisions.dvc_files import read_addresses
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.reader import SplitReader
+from shardmill.revisions.repository import Repository
+
+
+@dataclass(frozen=True)
+class Revision:
+    """`outs` holds dvc.lock's addresses by path. `commit` is None for the working build."""
+
+    manifest: Manifest
+    digest: str
+    outs: dict[str, str]
+    commit: str | None
+    named_tag: str | None
+    repository: Repository
+    objects: Objects
+
+    @cached_property
+    def tag(self) -> str | None:
+        """The tag that it was opened by, or else the newest one with the same content."""
+        if self.named_tag or INDEX not in self.outs:
+            return self.named_tag
+        try:
+            tags = self.repository.tags()
+            locks = self.repository.locks([f"refs/tags/{tag}" for tag in tags])
+        except Error:
+            return None  # Git is not needed to train on the working build
+        address = self.outs[INDEX]
+        for tag, lock in zip(reversed(tags), reversed(locks), strict=True):
+            if (
+                lock
+                and address.encode() in lock
+                and read_addresses(lock, tag).get(INDEX) == address
+            ):
+                return tag
+        return None
+
+    @property
+    def name(self) -> str:
+        return self.tag or self.digest[:12]
+
+    def path(self, file: File) -> Path:
+        return self.objects.path(file)
+
+    def read(self, file: File) -> bytes:
+        return self.objects.read(file.md5, file.path)
+
+    def split(self, name: str) -> SplitReader:
+        if name not in self.manifest.splits:
+            raise Error(
+                f"{self.repository.name} has no split {name!r} in revision {self.name}. "
+                f"{suggest(name, self.manifest.splits)}"
+            )
+        return SplitReader(self.manifest, name, self.objects)

@@ -1,0 +1,167 @@
+"""Fetching from a remote through the cache. Nothing is kept or returned unverified."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from shardmill.errors import Error
+from shardmill.manifest import File
+from shardmill.revisions.cache import Cache
+from shardmill.revisions.dvc_files import md5_of, object_key
+from shardmill.revisions.remotes import Remote
+from shardmill.running.retry import with_retries
+from shardmill.shards.blocks import checksum
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_CONNECTIONS = 16
+_REQUEST_BYTES = 8_000_000
+_CLAIM_BYTES = 1_000_000
+_FETCHES_BEFORE_REFUSING = 3
+
+
+class CorruptObject(Error):
+    """Bytes that do not match their digest."""
+
+
+class Span(NamedTuple):
+    """A block's place in its shard, and its checksum."""
+
+    file: File
+    offset: int
+    size: int
+    checksum: int
+
+    @property
+    def cache_name(self) -> str:
+        return f"{self.file.md5}.{self.offset}"
+
+    def matches(self, content: bytes | memoryview) -> bool:
+        return len(content) == self.size and checksum(content) == self.checksum
+
+
+def cached_span(cache: Cache, span: Span) -> bytes | None:
+    content = cache.get(span.cache_name)
+    return content if content is not None and span.matches(content) else None
+
+
+def fetch_spans(remote: Remote, cache: Cache, spans: Sequence[Span]) -> list[bytes | memoryview]:
+    """The spans' bytes, in their order. Neighbours share a request; requests run in parallel."""
+    remote.connect()
+    runs = list(_runs(spans))
+    pool = ThreadPoolExecutor(_CONNECTIONS, "stream")
+    try:
+        fetched = {}
+        for run, contents in zip(
+            runs, pool.map(partial(_fetch_run, remote, cache), runs), strict=True
+        ):
+            fetched.update({s.cache_name: c for s, c in zip(run, contents, strict=True)})
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        cache.settle()
+    return [fetched[span.cache_name] for span in spans]
+
+
+def fetch_object(remote: Remote, address: str, name: str) -> bytes:
+    """A whole object that is small enough for memory."""
+
+    def attempt() -> bytes:
+        content = with_retries(partial(remote.read, address))
+        _check(md5_of(content), address)
+        return content
+
+    return _until_sound(attempt, remote, address, name)
+
+
+def fetch_file(remote: Remote, address: str, name: str, target: Path) -> None:
+    """A whole object of any size. If this fails, `target` is the caller's to remove."""
+
+    def attempt() -> None:
+        digest = hashlib.md5(usedforsecurity=False)
+        with target.open("wb") as file:
+            for piece in read_pieces(remote, address):
+                digest.update(piece)
+                file.write(piece)
+        _check(digest.hexdigest(), address)
+
+    _until_sound(attempt, remote, address, name)
+
+
+def read_pieces(remote: Remote, address: str) -> Iterator[bytes]:
+    """An object from start to end, unverified. A failed request costs only its own piece."""
+    offset = 0
+    while True:
+        piece = with_retries(partial(remote.read, address, offset, _REQUEST_BYTES))
+        yield piece
+        if len(piece) < _REQUEST_BYTES:
+            return
+        offset += len(piece)
+
+
+def _runs(spans: Sequence[Span]) -> Iterator[list[Span]]:
+    """Spans that touch, in runs small enough to keep the connections busy."""
+    most = min(_REQUEST_BYTES, max(_CLAIM_BYTES, sum(s.size for s in spans) // _CONNECTIONS))
+    run: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.file.md5, span.offset)):
+        if run and (
+            span.file.md5 != run[0].file.md5
+            or span.offset > run[-1].offset + run[-1].size
+            or span.offset - run[0].offset >= most
+        ):
+            yield run
+            run = []
+        run.append(span)
+    if run:
+        yield run
+
+
+def _fetch_run(remote: Remote, cache: Cache, run: list[Span]) -> Sequence[bytes | memoryview]:
+    file, start = run[0].file, run[0].offset
+    size = run[-1].offset + run[-1].size - start
+
+    def attempt() -> list[memoryview]:
+        whole = memoryview(with_retries(partial(remote.read, file.md5, start, size)))
+        contents = [whole[span.offset - start :][: span.size] for span in run]
+        for span, content in zip(run, contents, strict=True):
+            if not span.matches(content):
+                raise CorruptObject(f"the block at byte {span.offset:,} fails its checksum")
+        return contents
+
+    is_large = size >= _CLAIM_BYTES
+    with cache.claim(run[0].cache_name) if is_large else nullcontext():
+        if is_large and (last := cached_span(cache, run[-1])):
+            # Another process fetched this run while we waited for the claim.
+            found = [content for span in run[:-1] if (content := cached_span(cache, span))]
+            if len(found) == len(run) - 1:
+                return [*found, last]
+        contents = _until_sound(attempt, remote, file.md5, file.path)
+        for span, content in zip(run, contents, strict=True):
+            cache.put(span.cache_name, content)
+    return contents
+
+
+def _check(found: str, address: str) -> None:
+    if found != address[:32]:
+        raise CorruptObject(f"its MD5 is {found}, not {address[:32]}")
+
+
+def _until_sound(attempt: Callable[[], T], remote: Remote, address: str, name: str) -> T:
+    for _ in range(_FETCHES_BEFORE_REFUSING - 1):
+        try:
+            return attempt()
+        except CorruptObject as error:
+            log.warning("%s arrived damaged: %s. Fetching it again.", name, error)
+    try:
+        return attempt()
+    except CorruptObject as error:
+        raise CorruptObject(
+            f"{name} is corrupt on the remote, at {remote.url}/{object_key(address)}: {error}, "
+            f"on {_FETCHES_BEFORE_REFUSING} fetches. Run `shardmill verify --remote --repair` in "
+            "a project that has a good copy."
+        ) from None
