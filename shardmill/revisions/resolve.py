@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shardmill.errors import Error, suggest
 from shardmill.manifest import Manifest, revision_of
-from shardmill.project import INDEX, MANIFEST
+from shardmill.project import INDEX, MANIFEST, Project
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
 from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
 from shardmill.revisions.git import commit_of, git
@@ -41,11 +41,17 @@ def open_revision(path_or_url: str | os.PathLike[str], rev: str | None = None) -
     return resolve(open_repository(path_or_url), rev)
 
 
+def open_workspace(project: Project) -> Revision:
+    """The build that is in data/ now, which dvc.lock does not name until its stage has ended."""
+    repository = open_repository(project.root)
+    return _working(repository, {}, Objects(repository.folder, None, None, repository.cache))
+
+
 def resolve(repository: Repository, rev: str | None) -> Revision:
     """`rev` is a tag, any other Git revision, a manifest's digest, or None for the latest."""
     if rev is None:
         if repository.url is None:
-            return _working(repository)
+            return _working(repository, repository.working_outs(), repository.objects())
         rev = (repository.tags() or ["HEAD"])[-1]
     if not isinstance(rev, str):
         raise Error(f"rev is {rev!r}, but should be text, such as 'data-v1'.")
@@ -73,8 +79,7 @@ def read_manifest(objects: Objects, index_address: str) -> bytes:
     return objects.read(address, MANIFEST)
 
 
-def _working(repository: Repository) -> Revision:
-    outs, objects = repository.working_outs(), repository.objects()
+def _working(repository: Repository, outs: dict[str, str], objects: Objects) -> Revision:
     path = repository.folder / MANIFEST
     if INDEX in outs:
         content = read_manifest(objects, outs[INDEX])
