@@ -53,3 +53,8 @@ class Chunk:
 class BadRecord:
     place: str
     reason: str
+
+
+def numbered(rows: pa.RecordBatch, place: str, rows_before: int) -> Chunk:
+    """A chunk of a file that has no lines. Its rows are named from 1."""
+    return Chunk(rows, lambda row: f"{place}, row {rows_before + row + 1}")

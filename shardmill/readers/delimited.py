@@ -1,0 +1,216 @@
+"""CSV and TSV. Every cell is read as text; the build decides which columns are numbers.
+
+The file is cut at record ends here, and Arrow parses each piece as one block. Left to cut for
+itself, it drops the LF of a quoted CRLF that straddles two blocks, and fails on long records.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from shardmill.errors import Error
+from shardmill.readers.base import UNTYPED, BadRecord, Chunk, Reading
+from shardmill.readers.decoding import (
+    LINE,
+    after_last_line,
+    count_lines,
+    not_utf8,
+    open_text,
+    read_more,
+)
+from shardmill.readers.dialect import Dialect, find_dialect
+from shardmill.readers.inputs import Input, damaged
+from shardmill.readers.kinds import kind_by_content
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+
+_HEAD_BYTES = 1 << 17
+_HEAD_LINES = 30
+_UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set `quote: none`."
+
+
+def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    with open_text(file, reading.source.options.encoding) as stream:
+        data, ended = _read_head(stream, file.place, reading.source.options.skip_lines or 0)
+        head = data if ended else data[: after_last_line(data)]
+        dialect = find_dialect(head, file.place, reading)
+        if dialect is None:
+            return
+        parser, rows = _Parser(dialect, file.place), 0
+        line, data = count_lines(data, 0, dialect.body_start) + 1, data[dialect.body_start :]
+        while True:
+            used = yield from parser.parse(data, line, ended)
+            line, data, rows = line + count_lines(data, 0, used), data[used:], rows + used
+            if ended:
+                break
+            if len(data) > MAX_RECORD_BYTES:
+                raise record_too_large(f"{file.place}, line {line}", _UNCLOSED)
+            # Short cells double in size when each gains an offset.
+            data, ended = read_more(stream, data, max(1, reading.chunk_bytes // 2))
+        if not rows:
+            yield Chunk(pa.RecordBatch.from_pylist([], parser.schema), lambda _: file.place)
+
+
+def _read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]:
+    """The same bytes under any budget, so that the dialect is the same too."""
+    data, ended = read_more(stream, b"", _HEAD_BYTES)
+    while not ended and count_lines(data) < _HEAD_LINES + skipped:
+        if len(data) - after_last_line(data) > MAX_RECORD_BYTES:
+            raise record_too_large(place)
+        if len(data) > 16 * _HEAD_BYTES and count_lines(data) > 2 + skipped:
+            break
+        data, ended = read_more(stream, data, _HEAD_BYTES)
+    start = data[:512].lstrip().lower()
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise damaged(place, "csv", "it is a web page, as a server sends in place of a download")
+    if start.startswith(b"version https://git-lfs"):
+        raise Error(f"{place} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    if b"\0" in start and (kind := kind_by_content(data[:512])):
+        raise damaged(place, "csv", f"it looks like {kind}")
+    return data, ended
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Whole, well-formed records. Where each starts is found only if someone asks."""
+
+    data: bytes
+    start: int
+    end: int
+    first_line: int
+    dialect: Dialect
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        records = self.dialect.syntax.record.finditer(self.data, self.start, self.end)
+        return [*(record.start() for record in records), self.end]
+
+    @cached_property
+    def lines(self) -> np.ndarray:
+        spans = zip(self.bounds, self.bounds[1:], strict=False)
+        return np.cumsum([self.first_line, *(count_lines(self.data, *span) for span in spans)])
+
+    def is_blank(self, record: int) -> bool:
+        return bool(self.dialect.syntax.blank.match(self.data, self.bounds[record], self.end))
+
+
+class _Parser:
+    def __init__(self, dialect: Dialect, place: str) -> None:
+        self.dialect, self.syntax, self.place = dialect, dialect.syntax, place
+        untyped = {UNTYPED: dialect.decimal}
+        self.schema = pa.schema(
+            [pa.field(name, pa.string(), metadata=untyped) for name in dialect.names if name]
+        )
+        self.numbers = [str(number) for number in range(len(dialect.names))]
+        self.converting = csv.ConvertOptions(column_types=dict.fromkeys(self.numbers, pa.string()))
+        self.parsing = csv.ParseOptions(
+            delimiter=self.syntax.delimiter,
+            quote_char=self.syntax.quote or False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+        )
+
+    def parse(self, data: bytes, line: int, ended: bool) -> Generator[Chunk | BadRecord, None, int]:
+        """Yields the whole records in `data`, and returns where they end."""
+        end = self.syntax.whole_records(data, ended)
+        if end is not None:
+            try:
+                chunks = list(self._chunks(_Piece(data, 0, end, line, self.dialect)))
+            except pa.ArrowInvalid:
+                pass
+            else:
+                yield from chunks
+                return end
+        return (yield from self._parse_around_bad_records(data, line, ended))
+
+    def _parse_around_bad_records(
+        self, data: bytes, line: int, ended: bool
+    ) -> Generator[Chunk | BadRecord, None, int]:
+        end = len(data) if ended else after_last_line(data)
+        regular, is_utf8 = self.syntax.record_of(len(self.numbers)), not not_utf8(data[:end])
+        start = position = 0
+        while position < end:
+            match = regular.match(data, position, end)
+            if match and (is_utf8 or not not_utf8(match[0])):
+                position = match.end()
+                continue
+            if not ended and self.syntax.open_quote.match(data, position, end):
+                break
+            yield from self._chunks(_Piece(data, start, position, line, self.dialect))
+            line += count_lines(data, start, position)
+            start, reason = self._diagnose(data, position, end)
+            if reason:
+                yield BadRecord(f"{self.place}, line {line}", reason)
+            line += count_lines(data, position, start)
+            position = start
+        yield from self._chunks(_Piece(data, start, position, line, self.dialect))
+        return position
+
+    def _diagnose(self, data: bytes, start: int, end: int) -> tuple[int, str | None]:
+        """Where an irregular record ends, and what is wrong with it unless it is blank."""
+        if blank := self.syntax.blank.match(data, start, end):
+            return blank.end(), None
+        if record := self.syntax.record.match(data, start, end):
+            return record.end(), not_utf8(record[0]) or (
+                f"expected {len(self.numbers)} cells separated by {self.syntax.delimiter!r}, "
+                f"found {len(self.syntax.cells(record[0]))}. Put quotes around a cell that holds "
+                "the separator; if the header was misread, set options.delimiter or "
+                "options.skip_lines"
+            )
+        return LINE.match(data, start, end).end(), (  # type: ignore[union-attr]
+            "a quoted cell is not closed, or text follows its closing quote. Double each quote "
+            "inside a cell; if quotes are plain text in this file, set options.quote to none"
+        )
+
+    def _chunks(self, piece: _Piece) -> Iterator[Chunk]:
+        if piece.start == piece.end:
+            return
+        content = pa.py_buffer(piece.data)[piece.start : piece.end]
+        # Arrow would take a leading U+FEFF for a byte-order mark, so give it a line to skip.
+        has_mark = piece.data.startswith(b"\xef\xbb\xbf", piece.start)
+        if has_mark:
+            content = pa.py_buffer(b"\n" + content.to_pybytes())
+        reading = csv.ReadOptions(
+            use_threads=False,
+            block_size=content.size + 1,
+            column_names=self.numbers,
+            skip_rows=has_mark,
+        )
+        table = csv.read_csv(pa.BufferReader(content), reading, self.parsing, self.converting)
+        (rows,) = table.combine_chunks().to_batches()
+        records = np.arange(rows.num_rows)
+        if blank := [row for row in _seemingly_blank(rows) if piece.is_blank(row)]:
+            records = np.delete(records, blank)
+            rows = rows.take(records)
+
+        def place(row: int) -> str:
+            return f"{self.place}, line {piece.lines[records[row]]}"
+
+        columns = []
+        for name, cells in zip(self.dialect.names, rows.columns, strict=True):
+            if name:
+                columns.append(cells)
+            elif (row := pc.index(_is_blank(cells), False).as_py()) >= 0:
+                raise Error(
+                    f"{place(row)} has a value in a column that the header does not name. Name "
+                    "it there, or give options.column_names with `header: true`."
+                )
+        yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), place)
+
+
+def _is_blank(cells: pa.Array) -> pa.Array:
+    return pc.or_(pc.equal(pc.binary_length(cells), 0), pc.ascii_is_space(cells))
+
+
+def _seemingly_blank(rows: pa.RecordBatch) -> list[int]:
+    blank = None
+    for cells in rows.columns:
+        blank = _is_blank(cells) if blank is None else pc.and_(blank, _is_blank(cells))
+        if not blank.true_count:
+            return []
+    return pc.indices_nonzero(blank).to_pylist()

@@ -1,0 +1,127 @@
+"""Which files give rows, and which of them only together. Decided from names alone."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from shardmill.errors import Error
+from shardmill.readers.base import Source
+from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name
+from shardmill.readers.options import Format, Options
+
+log = logging.getLogger(__name__)
+
+_HIDDEN = re.compile(
+    r"(^|/)(\.[^/]|~\$|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$"
+    r"|_(common_)?metadata$)"
+)
+_ABOUT_THE_DATA = re.compile(
+    r"(^|/)((?i:readme|licen[cs]e|copying|changelog|citation|(md5|sha\d+)sums?)"
+    r"|NOTICE|AUTHORS|SOURCES?)(?i:\.(txt|md|rst|html|pdf|cff|bib))?$"
+    r"|\.(md5|sha1|sha256|crc|dvc)$"
+)
+_PARTNERS = {"x": "y", "images": "labels", "features": "labels", "inputs": "targets"}
+_IDX_ROLES = ("image", "label")
+
+
+def is_hidden(name: str) -> bool:
+    return bool(_HIDDEN.search(name))
+
+
+def group_sources(
+    files: Sequence[tuple[str, str | None]], format: Format | None, options: Options
+) -> list[Source]:
+    """The sources among an entry's files, each given as its name and its key under `files`."""
+    names = _data_files([name for name, _ in files], format)
+    if format == "coco" and names:
+        first = next((name for name in names if kind_by_name(name) == "json"), names[0])
+        return [Source(first, tuple(names), format, options)]
+    roles = {name: role for name, role in files if role is not None}
+    if roles:
+        groups = _pair_by_role({name: roles[name] for name in names})
+    else:
+        _refuse_media_among_tables(names, format)
+        groups = _pair_by_name(names, format)
+    paired = {name for group in groups for name in group}
+    sources = [Source(min(group), tuple(group), format, options, group) for group in groups]
+    sources += [Source(name, (name,), format, options) for name in names if name not in paired]
+    order = {name: position for position, name in enumerate(names)}
+    return sorted(sources, key=lambda source: order[source.name])
+
+
+def _data_files(names: list[str], format: Format | None) -> list[str]:
+    if len(names) == 1:  # it was asked for by name
+        return names
+    kept = [name for name in names if not (is_hidden(name) or _ABOUT_THE_DATA.search(name))]
+    if format in MEDIA and any(kind_by_name(name) == format for name in kept):
+        kept = [name for name in kept if kind_by_name(name) in (format, *ARCHIVES)]
+    if skipped := sorted(name for name in set(names) - set(kept) if not is_hidden(name)):
+        more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
+        log.info("Not read as data: %s%s.", ", ".join(skipped[:3]), more)
+    return kept
+
+
+def _refuse_media_among_tables(names: list[str], format: Format | None) -> None:
+    if format is not None:
+        return
+    examples = {kind_by_name(name): name for name in reversed(names)}
+    media = [kind for kind in MEDIA if kind in examples]
+    tables = [name for kind, name in examples.items() if kind not in (None, *MEDIA, *ARCHIVES)]
+    if media and tables:
+        raise Error(
+            f"{examples[media[0]]} and {tables[0]} are in one source, but would give unrelated "
+            f"rows. Set `format: {media[0]}` to read only the {media[0]} files, set `format: coco` "
+            "for COCO annotations, or narrow `url` or options.members."
+        )
+
+
+def _pair_by_role(roles: dict[str, str]) -> list[dict[str, str]]:
+    by_role: dict[str, list[str]] = defaultdict(list)
+    for name, role in roles.items():
+        by_role[role].append(name)
+    if not by_role:
+        return []
+    (first_role, first), *others = sorted(by_role.items())
+    for role, names in others:
+        if len(names) != len(first):
+            raise Error(
+                f"files.{first_role} matches {len(first)} files ({first[0]}, ...) but files.{role} "
+                f"matches {len(names)} ({names[0]}, ...). Each file needs one partner: add what "
+                "is missing, or correct the patterns."
+            )
+    keyed = {role: _by_varying_part(names) for role, names in sorted(by_role.items())}
+    for role, _ in others:
+        if alone := sorted(keyed[first_role].keys() - keyed[role].keys()):
+            raise Error(
+                f"{keyed[first_role][alone[0]]} has no partner under files.{role}. Paired names "
+                "must agree where they vary, as x_07.npy and y_07.npy do. Rename the files, or "
+                "give each pair an entry of its own."
+            )
+    return [{keyed[role][key]: role for role in keyed} for key in keyed[first_role]]
+
+
+def _by_varying_part(names: list[str]) -> dict[str, str]:
+    start = len(commonprefix(names))
+    end = len(commonprefix([name[start:][::-1] for name in names]))
+    return {name[start : len(name) - end]: name for name in names}
+
+
+def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str]]:
+    """Arrays named like x_0.npy and y_0.npy, or as MNIST's are, are columns of the same rows."""
+    arrays = {
+        re.sub(r"idx\d", "idx", name.lower()): name
+        for name in names
+        if (format or kind_by_name(name)) in ("npy", "pt", "idx")
+    }
+    pairs = []
+    for key, name in sorted(arrays.items()):
+        for match in re.finditer(rf"(?<![a-z])({'|'.join(_PARTNERS)})(?![a-z])", key):
+            words = match[0], _PARTNERS[match[0]]
+            partner = arrays.get(key[: match.start()] + words[1] + key[match.end() :])
+            if partner:
+                roles = _IDX_ROLES if (format or kind_by_name(name)) == "idx" else words
+                pairs.append({name: roles[0], partner: roles[1]})
+                break
+    return pairs

@@ -1,0 +1,97 @@
+"""The type of a file's JSON records, which widens as they are read and never guesses."""
+
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from shardmill.readers.limits import MAX_JSON_FIELDS, MAX_NESTING
+
+# A scalar's name, a list holding the items' type, or an object's types by field.
+JsonType: TypeAlias = "str | list[JsonType] | dict[str, JsonType]"
+
+EXACT_IN_A_FLOAT = 2**53
+_SCALARS = {
+    "null": pa.null(),
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "uint": pa.uint64(),
+    "float": pa.float64(),
+    "text": pa.string(),
+}
+_WORDS = {"bool": "true or false", "text": "text"}
+
+
+def widen(known: JsonType, value: Any, path: str = "", depth: int = 0) -> JsonType:
+    """The narrowest type that holds `known` and `value`. Raises ValueError if none does."""
+    if value is None:
+        return known
+    if depth > MAX_NESTING:
+        raise ValueError(f"values are nested more than {MAX_NESTING} deep")
+    if isinstance(value, dict) and (known == "null" or isinstance(known, dict)):
+        fields = dict(known) if isinstance(known, dict) else {}
+        for key, item in value.items():
+            inner = f"{path}.{key}" if path else key
+            fields[key] = widen(fields.get(key, "null"), item, inner, depth + 1)
+        return fields
+    if isinstance(value, list) and (known == "null" or isinstance(known, list)):
+        items = known[0] if isinstance(known, list) else "null"
+        if len(value) > 2 and set(map(type, value)) == {int}:
+            value = [max(value), min(value)]
+        for item in value:
+            items = widen(items, item, path, depth + 1)
+        return [items]
+    found = _kind_of(value, path)
+    if known in ("null", found) and isinstance(found, str):
+        return found
+    if known in ("int", "uint", "float") and found in ("int", "uint", "float"):
+        return _wider_number(known, value, path)
+    raise ValueError(
+        f"field {path!r} is {_in_words(found)} here, but {_in_words(known)} before. Give it one "
+        "type throughout"
+    )
+
+
+def _kind_of(value: Any, path: str) -> JsonType:
+    if type(value) is int:
+        if not -(2**63) <= value < 2**64:
+            raise ValueError(f"field {path!r} does not fit in 64 bits. Write it as text")
+        return "int" if value < 2**63 else "uint"
+    kinds: dict[type, JsonType] = {bool: "bool", float: "float", str: "text", list: [], dict: {}}
+    return kinds[type(value)]
+
+
+def _wider_number(known: JsonType, value: float, path: str) -> JsonType:
+    if isinstance(value, float):
+        return "float"
+    if known == "float" and abs(value) <= EXACT_IN_A_FLOAT:
+        return "float"
+    if known != "float" and value >= 0:
+        return "uint"
+    raise ValueError(
+        f"no number type holds both {value} and the earlier values of field {path!r} exactly. "
+        "Write them as text"
+    )
+
+
+def _in_words(kind: JsonType) -> str:
+    if isinstance(kind, str):
+        return _WORDS.get(kind, "a number")
+    return "a list" if isinstance(kind, list) else "an object"
+
+
+def has_too_many_fields(kind: JsonType) -> bool:
+    return _count_fields(kind) > MAX_JSON_FIELDS
+
+
+def _count_fields(kind: JsonType) -> int:
+    if isinstance(kind, str):
+        return 1
+    return sum(map(_count_fields, kind.values() if isinstance(kind, dict) else kind)) or 1
+
+
+def to_arrow(kind: JsonType) -> pa.DataType:
+    if isinstance(kind, str):
+        return _SCALARS[kind]
+    if isinstance(kind, list):
+        return pa.list_(to_arrow(kind[0]))
+    return pa.struct([(name, to_arrow(field)) for name, field in kind.items()])

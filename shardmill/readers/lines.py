@@ -1,0 +1,78 @@
+"""A text file as lines, found a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from shardmill.readers.decoding import after_last_line, read_more
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+
+_LF, _CR = 10, 13
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Span i is data[starts[i]:ends[i]], and begins on line lines[i] of the file."""
+
+    data: bytes
+    starts: np.ndarray
+    ends: np.ndarray
+    lines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, part: slice | np.ndarray) -> "Spans":
+        return Spans(self.data, self.starts[part], self.ends[part], self.lines[part])
+
+    def __iter__(self) -> Iterator[tuple[bytes, int]]:
+        for start, end, line in zip(self.starts, self.ends, self.lines.tolist(), strict=True):
+            yield self.data[start:end], line
+
+    def stripped(self) -> "Spans":
+        """Without the white space at either end of each span."""
+        octets, starts, ends = np.frombuffer(self.data, np.uint8), self.starts, self.ends
+        filled = np.flatnonzero(starts < ends)
+        padded = filled[(octets[starts[filled]] <= 32) | (octets[ends[filled] - 1] <= 32)]
+        if len(padded):
+            solid = np.flatnonzero(
+                (octets != 32) & (octets != 9) & (octets != _LF) & (octets != _CR)
+            )
+            solid = np.concatenate([[-1], solid, [len(octets)]])
+            starts = np.minimum(solid[np.searchsorted(solid, starts)], ends)
+            ends = np.maximum(solid[np.searchsorted(solid, ends) - 1] + 1, starts)
+        return Spans(self.data, starts, ends, self.lines)
+
+    def not_empty(self) -> "Spans":
+        return self[self.starts < self.ends]
+
+
+def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Spans]:
+    """Every line, without its LF, CRLF or CR."""
+    data, ended, line = b"", False, 1
+    while not ended:
+        data, ended = read_more(stream, data, max(1, block_bytes))
+        end = len(data) if ended else after_last_line(data)
+        if end:
+            starts, ends = _find_lines(data, end)
+            longest = (ends - starts).argmax()
+            if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
+                raise record_too_large(f"{place}, line {line + longest}")
+            yield Spans(data, starts, ends, np.arange(line, line + len(starts)))
+            data, line = data[end:], line + len(starts)
+        if len(data) > MAX_RECORD_BYTES:
+            raise record_too_large(f"{place}, line {line}")
+
+
+def _find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
+    octets = np.frombuffer(data, np.uint8, end)
+    ends = breaks = np.flatnonzero(octets == _LF)
+    if b"\r" in data:
+        marks = np.flatnonzero((octets == _LF) | (octets == _CR))
+        crlf = (np.diff(marks) == 1) & (octets[marks[:-1]] == _CR) & (octets[marks[1:]] == _LF)
+        pairs = np.flatnonzero(crlf)
+        ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
+    starts = np.concatenate([[0], breaks + 1])
+    return (starts[:-1], ends) if starts[-1] == end else (starts, np.append(ends, end))

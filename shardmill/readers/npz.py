@@ -1,0 +1,29 @@
+"""NumPy's .npz: each array is a column, and all are read in step."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from shardmill.readers.archives import choose, zip_members
+from shardmill.readers.arrays import chunks
+from shardmill.readers.base import Chunk, Reading
+from shardmill.readers.inputs import Input
+from shardmill.readers.npy import open_array
+
+log = logging.getLogger(__name__)
+
+
+def read(file: Input, reading: Reading) -> Iterator[Chunk]:
+    with ExitStack() as stack:
+        members = stack.enter_context(zip_members(file, reading.scratch))
+        named = {name.removesuffix(".npy"): member for name, member in members.items()}
+        # In an archive, options.members has already chosen this file.
+        patterns = () if file.in_archive else reading.source.options.members
+        arrays = []
+        for name in choose(list(named), patterns, file.place):
+            member = named[name]
+            if rows := open_array(name, member, reading, stack):
+                arrays.append(rows)
+            else:
+                log.info("%s holds one value, not rows, and is not read.", member.place)
+        yield from chunks(arrays, file.place, reading)

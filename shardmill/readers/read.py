@@ -1,0 +1,93 @@
+"""Reading a source: unpack what is packed, and hand each file to its format's reader."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import get_args
+
+from shardmill.errors import Error
+from shardmill.readers.base import BadRecord, Chunk, Reading
+from shardmill.readers.compression import decompressed
+from shardmill.readers.inputs import Input, blaming
+from shardmill.readers.kinds import ARCHIVES, Kind, kind_by_content, kind_by_name
+from shardmill.readers.limits import Allowance
+from shardmill.readers.options import Format
+
+# Each module has `read(file, reading)`, and is imported only when a file needs it.
+_MODULES = {
+    "csv": "delimited", "tsv": "delimited", "jsonl": "json_lines", "json": "json_document",
+    "text": "plain_text", "parquet": "parquet", "arrow": "arrow", "npy": "npy", "npz": "npz",
+    "pt": "pt", "idx": "idx", "cifar": "cifar", "image": "media", "audio": "media",
+}  # fmt: skip
+
+
+def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
+    """A source's rows and bad records, in their order in the source."""
+    source, files = reading.source, {}
+    for name in source.files:
+        path = reading.paths[name]
+        allowance = Allowance(name, path.stat().st_size, source.options.max_expansion)
+        files[name] = Input(name, name, partial(open, path, "rb"), allowance, path)
+    return _read_source(files, reading, depth=0)
+
+
+def _read_source(
+    files: Mapping[str, Input], reading: Reading, depth: int
+) -> Iterator[Chunk | BadRecord]:
+    source = reading.source
+    if source.format == "coco":
+        from shardmill.readers import coco
+
+        return coco.read([files[name] for name in source.files], reading)
+    if source.roles:
+        from shardmill.readers.paired import Side, side_by_side
+
+        share = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // len(source.roles)))
+        return side_by_side(
+            [
+                Side(role, files[name].place, _read_file(files[name], share, depth))
+                for name, role in source.roles.items()
+            ]
+        )
+    return _read_file(files[source.name], reading, depth)
+
+
+def _read_file(file: Input, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
+    with blaming(file.place, "a compressed file"):
+        file = decompressed(file)
+        head = file.head(512)
+    kind = _kind(file, head, reading.source.format)
+    if kind is None:
+        return
+    with blaming(file.place, kind):
+        if kind in ARCHIVES:
+            from shardmill.readers.archive_rows import read_archive
+
+            yield from read_archive(file, reading, depth, _read_source)
+        else:
+            reading = replace(reading, source=replace(reading.source, format=kind))
+            yield from import_module(f"{__package__}.{_MODULES[kind]}").read(file, reading)
+
+
+def _kind(file: Input, head: bytes, format: Format | None) -> Kind | None:
+    """None for an empty file, unless that is a record: an image with no bytes is a bad one."""
+    named, found = kind_by_name(file.name), kind_by_content(head)
+    kind = format or named or found
+    if not head:
+        return kind if kind in ("image", "audio") else None
+    if kind in ("npz", "pt") and named not in (None, *ARCHIVES):
+        return kind  # these are zip files themselves
+    if kind == "webdataset" or (named in ARCHIVES and kind not in ("npz", "pt")):
+        return "zip" if found == "zip" else "tar" if named != "zip" else named
+    if found == "tar" or (found == "zip" and kind not in ("npz", "pt")):
+        if file.name.lower().endswith((".xlsx", ".ods")):
+            raise Error(f"{file.place} is a spreadsheet. Save it as CSV, and give that file.")
+        return found
+    if kind is None:
+        raise Error(
+            f"{file.place}: neither its name nor its first bytes tell its format. Set `format` to "
+            f"one of {', '.join(get_args(Format))}; or leave the file out, with a glob in `url` "
+            "or with options.members."
+        )
+    return kind

@@ -1,0 +1,49 @@
+"""Reading files as a build would, without the build."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from shardmill.readers.base import BadRecord, Reading
+from shardmill.readers.grouping import group_sources
+from shardmill.readers.options import Options
+from shardmill.readers.read import read
+
+
+@dataclass
+class Result:
+    rows: list = field(default_factory=list)
+    places: list = field(default_factory=list)
+    bad: list = field(default_factory=list)
+    chunks: list = field(default_factory=list)
+
+    def column(self, name):
+        return [row.get(name) for row in self.rows]
+
+    def field(self, name) -> pa.Field:
+        return self.chunks[-1].schema.field(name)
+
+
+def records(folder, files, *, format=None, roles=None, declared=None, chunk=1 << 20, **options):
+    """Write `files` (name to text, bytes or None if it is there) and read them as one entry."""
+    for name, content in files.items():
+        if content is not None:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    named = [(name, (roles or {}).get(name)) for name in sorted(files)]
+    paths = {name: folder / name for name in files}
+    for source in group_sources(named, format, Options(**options)):
+        yield from read(Reading(source, paths, declared or {}, chunk, folder / ".scratch"))
+
+
+def read_all(folder, files, **settings):
+    result = Result()
+    for record in records(folder, files, **settings):
+        if isinstance(record, BadRecord):
+            result.bad.append(record)
+        else:
+            record.rows.validate(full=True)
+            result.chunks.append(record.rows)
+            result.rows += record.rows.to_pylist()
+            result.places += map(record.place, range(record.rows.num_rows))
+    return result
