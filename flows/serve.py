@@ -1,0 +1,189 @@
+"""Serving the refresh: keeps a runner alive, and the Prefect server too unless one is joined."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import cast
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.deployments.runner import DeploymentApplyError
+from prefect.exceptions import PrefectException
+from prefect.settings import get_current_settings, temporary_settings
+
+from shardmill.errors import Error
+from shardmill.flows import server
+from shardmill.flows.hooks import Webhook, failure_notice
+from shardmill.flows.serve_runner import Service
+from shardmill.flows.serve_runs import Runs
+from shardmill.flows.server_children import Child
+from shardmill.project import WORKING_STORE, Project
+from shardmill.publishing.layout import make_working_store
+from shardmill.report.text import visible
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 3
+_START_SECONDS = 300
+_JOIN_SECONDS = 10
+_SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
+
+
+def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
+    """Until a signal comes. Starts a server on `port`, or without one joins the configured."""
+    project = Project(Path(service.project))
+    settings = {"PREFECT_API_URL": server.api_url(port)} if port else {}
+    # The loop below is the retry. Prefect's own would delay a stop by a minute.
+    own_settings = {**settings, "PREFECT_CLIENT_MAX_RETRIES": "0"}
+    with ExitStack() as stack:
+        lock = stack.enter_context(_only_service(project))
+        stopping = stack.enter_context(_stop_signals())
+        stack.enter_context(temporary_settings(own_settings))
+        client = stack.enter_context(get_client(sync_client=True))
+        environment = {**os.environ, **settings}
+        own_server = None
+        if port:
+            server.require_free(port)
+            log.info("Starting the Prefect server.")
+            variables = {**server.server_defaults(port), **environment}
+            own_server = Child(server.server_command(port), project.root, variables, lock)
+            stack.callback(own_server.stop)
+            own_server.start()
+        if not _wait_for_server(client, own_server, stopping):
+            return
+        deployment, runs = _register(client, service)
+        stack.callback(_pause, client, deployment)
+        command = [Service.__module__, service.model_dump_json()]
+        runner = Child(command, project.root, environment, lock)
+        stack.callback(runner.stop)
+        print(
+            f"Serving {service.name} at {_ui_url()}/deployments/deployment/{deployment}", flush=True
+        )
+        is_reachable = True
+        while not stopping.is_set():
+            if own_server and not own_server.is_running:
+                own_server.start()
+            try:
+                if not runner.is_running:
+                    runs.close_abandoned()
+                    runner.start()
+                runs.skip_overtaken()
+                for run in runs.newly_ended():
+                    _announce(run, service, webhook)
+                is_reachable = True
+            except _SERVER_FAULTS as fault:
+                if is_reachable:
+                    log.warning("%s Waiting for it.", _unusable(fault))
+                is_reachable = False
+            stopping.wait(_POLL_SECONDS)
+        log.info("Stopping.")
+
+
+def deployment_name(project: Project, *, is_shared: bool) -> str:
+    """On a shared server, two copies of a project must not take each other's runs."""
+    name = re.sub(r"[^\w.-]+", "-", project.root.name).strip("-") or "data"
+    place = os.fsencode(f"{socket.gethostname()}:{project.root}")
+    return f"{name}-{hashlib.sha256(place).hexdigest()[:6]}" if is_shared else name
+
+
+@contextmanager
+def _only_service(project: Project) -> Iterator[int]:
+    """Children inherit the descriptor, so a restart waits for a killed service's to go."""
+    make_working_store(project)
+    with (project / WORKING_STORE / "serve.lock").open("w") as lock:
+        for _ in range(30):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.1)
+        else:
+            raise Error(f"Another `shardmill serve` is serving {project.root}. Stop it first.")
+        yield lock.fileno()
+
+
+@contextmanager
+def _stop_signals() -> Iterator[threading.Event]:
+    stopping = threading.Event()
+    earlier = {
+        number: signal.signal(number, lambda *_: stopping.set())
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield stopping
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _wait_for_server(
+    client: SyncPrefectClient, own_server: Child | None, stopping: threading.Event
+) -> bool:
+    """False if told to stop first."""
+    deadline = time.monotonic() + (_START_SECONDS if own_server else _JOIN_SECONDS)
+    while (fault := client.api_healthcheck()) is not None:
+        if own_server and not own_server.is_running:
+            raise Error("The Prefect server stopped while starting. Its message is above.")
+        if time.monotonic() > deadline:
+            advice = "" if own_server else " Start it, or give --port to run a server here."
+            raise Error(_unusable(fault) + advice)
+        if stopping.wait(0.5):
+            return False
+    return True
+
+
+def _register(client: SyncPrefectClient, service: Service) -> tuple[UUID, Runs]:
+    try:
+        deployment = cast(UUID, service.deployment().apply())
+        if service.schedule is None:  # Prefect would keep that of an earlier start
+            for schedule in client.read_deployment_schedules(deployment):
+                client.delete_deployment_schedule(deployment, schedule.id)
+        return deployment, Runs(client, deployment)
+    except _SERVER_FAULTS as fault:
+        raise Error(f"{_unusable(fault)} Check PREFECT_API_URL and its key.") from None
+
+
+def _pause(client: SyncPrefectClient, deployment: UUID) -> None:
+    try:
+        client.pause_deployment(deployment)
+    except _SERVER_FAULTS as fault:
+        log.warning("%s The schedule was not paused.", _unusable(fault))
+
+
+def _announce(run: FlowRun, service: Service, webhook: Webhook | None) -> None:
+    message = (run.state and run.state.message) or ""
+    log.info("Run %s: %s. %s", run.name, run.state_name, visible(message, 1000))
+    if webhook and run.state and not run.state.is_completed():
+        notice = failure_notice(service.name, run, _ui_url())
+        threading.Thread(target=webhook.send, args=[notice], daemon=True).start()
+
+
+def _ui_url() -> str:
+    return _without_credentials(get_current_settings().ui_url or "")
+
+
+def _unusable(fault: Exception) -> str:
+    """Names no more of the fault than its kind, since its message may quote credentials."""
+    address = _without_credentials(get_current_settings().api.url or "")
+    cause = (
+        f"status {fault.response.status_code}"
+        if isinstance(fault, httpx.HTTPStatusError)
+        else type(fault).__name__
+    )
+    return f"The Prefect server at {address} cannot be used ({cause})."
+
+
+def _without_credentials(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url).rstrip("/")

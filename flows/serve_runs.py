@@ -1,0 +1,52 @@
+"""Keeping a deployment's runs in order: the dead, the overtaken and the ended."""
+
+import logging
+from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Cancelled, Crashed
+
+log = logging.getLogger(__name__)
+
+
+class Runs:
+    def __init__(self, client: SyncPrefectClient, deployment: UUID) -> None:
+        self._client, self._deployment = client, deployment
+        self._seen: set[UUID | None] = set()
+        self.newly_ended()  # those before this start are not news
+
+    def close_abandoned(self) -> None:
+        """Only while no runner lives. Prefect itself would show them as running for ever."""
+        for run in self._read("PENDING", "RUNNING"):
+            log.warning("The run %s died with its process. Marking it crashed.", run.name)
+            state = Crashed(message="Its process ended before the refresh did.")
+            self._client.set_flow_run_state(run.id, state, force=True)
+        for run in self._read("CANCELLING"):
+            self._client.set_flow_run_state(run.id, Cancelled(), force=True)
+
+    def skip_overtaken(self) -> None:
+        """One refresh takes in all that changed, so of several overdue only the last need run."""
+        due = self._read("SCHEDULED", expected_start_time={"before_": datetime.now(UTC)})
+        for run in [run for run in due if run.auto_scheduled][1:]:
+            state = Cancelled(name="Skipped", message="A later refresh was already due.")
+            self._client.set_flow_run_state(run.id, state)
+
+    def newly_ended(self) -> list[FlowRun]:
+        """Keyed by state, so that a run retried from the UI is news again."""
+        ended = {run.state_id: run for run in self._read("COMPLETED", "FAILED", "CRASHED")}
+        new = [run for state, run in reversed(ended.items()) if state not in self._seen]
+        self._seen.update(ended)
+        return new
+
+    def _read(self, *states: str, **conditions: object) -> list[FlowRun]:
+        """The latest first."""
+        ours = {"deployment_id": {"any_": [self._deployment]}, "state": {"type": {"any_": states}}}
+        return self._client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate({**ours, **conditions}),
+            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+            limit=50,
+        )

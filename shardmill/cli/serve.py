@@ -1,0 +1,52 @@
+"""`shardmill serve`: the Prefect server, its UI and a schedule."""
+
+import argparse
+import re
+
+from shardmill.errors import Error
+from shardmill.flows.configured import quieten_prefect, server_is_configured
+from shardmill.params_file import load_params
+from shardmill.project import Project
+
+_DEFAULT_PORT = 4200
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    when = parser.add_mutually_exclusive_group().add_argument
+    when("--cron", metavar="EXPR", help='when to refresh, such as "0 3 * * *"')
+    when("--interval", metavar="TIME", help="how often to refresh, such as 15m, 6h or 1d")
+    add = parser.add_argument
+    add("--timezone", metavar="ZONE", help="the schedule's, such as Europe/Paris (default: UTC)")
+    add(
+        "--port",
+        type=int,
+        help=f"run a server on this port (default: join the configured one, or else {_DEFAULT_PORT})",
+    )
+    add("--name", help="the deployment's name in Prefect (default: from the project's folder)")
+    add("--push-tag", action="store_true", help="push each new tag, as `refresh --push-tag` does")
+    add("--webhook-env", metavar="VAR", help="the variable holding an address to tell of failures")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.port is not None and not 0 < args.port < 65536:
+        raise Error(f"--port is {args.port}. Give a number from 1 to 65535.")
+    if args.name is not None and not re.fullmatch(r"[\w.-]{1,100}", args.name):
+        raise Error(f"--name: {args.name!r} will not do. Use letters, digits, '_', '-' and '.'.")
+    project = Project.find()
+    load_params(project)  # a mistake should show now, and not at three in the morning
+    port = args.port or (None if server_is_configured() else _DEFAULT_PORT)
+
+    quieten_prefect()
+    from shardmill.flows.hooks import Webhook
+    from shardmill.flows.serve import deployment_name, serve
+    from shardmill.flows.serve_runner import Service
+    from shardmill.flows.serve_schedule import make_schedule
+
+    service = Service(
+        name=args.name or deployment_name(project, is_shared=port is None),
+        project=str(project.root),
+        schedule=make_schedule(args.cron, args.interval, args.timezone),
+        push_tag=args.push_tag,
+    )
+    has_hook = args.webhook_env is not None
+    serve(service, port, Webhook.take_from_environment(args.webhook_env) if has_hook else None)

@@ -1,0 +1,123 @@
+"""How well stored rows are mixed, measured on a bounded sample of the shards themselves."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.manifest import ORIGIN
+from shardmill.revisions.reader import SplitReader
+
+GROUPS = 10
+_STRETCHES = 20
+_STRETCH_ROWS = 400
+_STRETCH_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive stored rows from `start`, counted by group."""
+
+    generation: int
+    start: int
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """Groups are tenths of the input's order or, given a `column`, runs of its classes.
+
+    The score is 1 when a row's place says nothing of its group, and near 0 when sorted by it.
+    """
+
+    column: str | None
+    groups: tuple[str, ...]
+    stretches: tuple[Stretch, ...]
+    score: float
+
+
+def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
+    """By input order, and by the first label column if there is one. The split has rows."""
+    labels = [name for name, classes in reader.manifest.classes.items() if len(classes) > 1][:1]
+    total = sum(generation.rows for generation in reader.generations)
+    stretches: dict[str, list[Stretch]] = {name: [] for name in (ORIGIN, *labels)}
+    scores = dict.fromkeys(stretches, 0.0)
+    first = 0
+    # Generations are shuffled apart and the loader mixes them, so each is judged by itself.
+    for g, generation in enumerate(reader.generations):
+        if not generation.rows:
+            continue
+        count = max(2, round(_STRETCHES * generation.rows / total))
+        sample = _sample(reader, g, min(count, generation.rows), labels)
+        for name in stretches:
+            values = [columns[name] for columns in sample.values()]
+            classes = None if name == ORIGIN else len(reader.manifest.classes[name])
+            table = _by_input_order(values) if classes is None else _by_class(values, classes)
+            scores[name] += independence(table) * generation.rows / total
+            stretches[name] += [
+                Stretch(generation.number, first + start, tuple(counts))
+                for start, counts in zip(sample, table.tolist(), strict=True)
+            ]
+        first += generation.rows
+    tenths = tuple(f"{tenth * 10}–{tenth * 10 + 10}%" for tenth in range(GROUPS))
+    return tuple(
+        Mixing(
+            None if name == ORIGIN else name,
+            tenths if name == ORIGIN else _class_groups(reader.manifest.classes[name]),
+            tuple(stretches[name]),
+            round(scores[name], 3),
+        )
+        for name in stretches
+    )
+
+
+def independence(table: np.ndarray) -> float:
+    """One minus Cramér's V squared, less what chance alone gives a sample of this size."""
+    table = table[table.sum(1) > 0][:, table.sum(0) > 0].astype(float)
+    if min(table.shape) < 2:
+        return 1.0
+    rows = table.sum()
+    expected = np.outer(table.sum(1), table.sum(0)) / rows
+    chance = (table.shape[0] - 1) * (table.shape[1] - 1) * rows / (rows - 1)
+    excess = ((table - expected) ** 2 / expected).sum() - chance
+    return float(np.clip(1 - excess / (rows * (min(table.shape) - 1)), 0, 1))
+
+
+def _sample(
+    reader: SplitReader, g: int, count: int, labels: list[str]
+) -> dict[int, dict[str, np.ndarray]]:
+    """The origins and labels of the first rows of `count` equal parts, by where each starts."""
+    blocks = reader.blocks(g)
+    ends = np.cumsum(blocks["rows"], dtype=np.int64)
+    rows, sample = int(ends[-1]), {}
+    for part in range(count):
+        start = rows * part // count
+        stop = min(start + _STRETCH_ROWS, rows * (part + 1) // count)
+        low, high = np.searchsorted(ends, [start, stop - 1], "right").tolist()
+        sizes = np.cumsum(blocks["decoded_size"][low : high + 1])
+        ids = list(range(low, low + max(1, int((sizes <= _STRETCH_BYTES).sum()))))
+        skipped = start - int(ends[low]) + int(blocks["rows"][low])
+        table = pa.Table.from_batches(reader.read_blocks(g, ids, labels))
+        table = table.slice(skipped, stop - start)
+        # Copies, so that no block outlives its turn.
+        sample[start] = {n: np.array(table[n].drop_null()) for n in (ORIGIN, *labels)}
+    return sample
+
+
+def _by_input_order(origins: list[np.ndarray]) -> np.ndarray:
+    ordered = np.sort(np.concatenate(origins))
+    tenths = [np.searchsorted(ordered, part) * GROUPS // len(ordered) for part in origins]
+    return np.array([np.bincount(part, minlength=GROUPS) for part in tenths])
+
+
+def _by_class(labels: list[np.ndarray], classes: int) -> np.ndarray:
+    groups = min(GROUPS, classes)
+    return np.array([np.bincount(part * groups // classes, minlength=groups) for part in labels])
+
+
+def _class_groups(classes: tuple[str | int, ...]) -> tuple[str, ...]:
+    if len(classes) <= GROUPS:
+        return tuple(map(str, classes))
+    starts = [-(-group * len(classes) // GROUPS) for group in range(GROUPS + 1)]
+    return tuple(f"classes {low}–{high - 1}" for low, high in pairwise(starts))

@@ -1,0 +1,41 @@
+"""The report: one HTML page that needs no network and runs no script."""
+
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from shardmill.report.figures import compute_figures
+from shardmill.report.samples import sample_rows
+from shardmill.report.sections import describe_changes, describe_figures
+from shardmill.report.text import visible
+from shardmill.revisions.revision import Revision
+from shardmill.sizes import format_size
+
+
+def render_page(name: str, revision: Revision, previous: Revision | None, samples: int) -> str:
+    """`name` is the project's, and `samples` the rows to show from each split."""
+    figures = compute_figures(revision)
+    splits = figures.splits.values()
+    totals = {
+        "rows": f"{sum(split.rows for split in splits):,}",
+        "in shards": format_size(sum(split.bytes for split in splits)),
+        "quarantined": f"{sum(split.quarantined for split in splits):,}",
+    }
+    if scores := [mixing.score for split in splits for mixing in split.mixing]:
+        totals["mixing, of 1"] = f"{min(scores):.2f}"
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = files("shardmill.report").joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(
+        name=visible(name),
+        tag=visible(revision.tag or "untagged"),
+        digest=revision.digest,
+        totals=totals,
+        sections=[describe_changes(previous, revision), *describe_figures(figures)],
+        samples={
+            split: sample_rows(revision.split(split), samples)
+            for split, found in figures.splits.items()
+            if samples and found.rows
+        },
+    )

@@ -1,0 +1,156 @@
+"""A few rows of a split, as a person would want to see them."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.manifest import ORIGIN, Column, File
+from shardmill.report.text import visible
+from shardmill.revisions.reader import SplitReader
+from shardmill.sizes import format_size
+
+_MAX_COLUMNS = 40
+_MAX_CHARACTERS = 300
+_MAX_VALUES = 8
+_MAX_PIXELS = 50_000_000
+_MAX_AUDIO_BYTES = 200_000
+_THUMBNAIL = (96, 96)
+_AUDIO_TYPES = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`image` and `audio` are data: addresses."""
+
+    text: str = ""
+    detail: str = ""
+    image: str = ""
+    audio: str = ""
+
+
+@dataclass(frozen=True)
+class Sample:
+    header: list[str]
+    rows: list[list[Cell]]
+
+
+def sample_rows(reader: SplitReader, count: int) -> Sample:
+    """The first rows of each generation, which the shuffle made a random choice."""
+    names = list(reader.manifest.columns)[:_MAX_COLUMNS]
+    painters = {name: _painter(reader, name) for name in names}
+    total = sum(generation.rows for generation in reader.generations)
+    rows, first = [], 0
+    for g, generation in enumerate(reader.generations):
+        # Rounding the running total shares out exactly `count` rows.
+        share = count * (first + generation.rows) // max(1, total) - count * first // max(1, total)
+        for place, (batch, i) in enumerate(islice(_stored_rows(reader, g, names), share)):
+            values = [batch[name][i] for name in names]
+            cells = [
+                paint(value) if value.is_valid else Cell(detail="null")
+                for paint, value in zip(painters.values(), values, strict=True)
+            ]
+            origin = visible(reader.origin(g, batch[ORIGIN][i].as_py()))
+            rows.append([Cell(f"{first + place}"), *cells, Cell(detail=origin)])
+        first += generation.rows
+    return Sample(["Row", *map(visible, names), "From"], rows)
+
+
+def _stored_rows(
+    reader: SplitReader, g: int, names: list[str]
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    for block in range(len(reader.blocks(g))):
+        (batch,) = reader.read_blocks(g, [block], names)
+        yield from ((batch, row) for row in range(batch.num_rows))
+
+
+def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
+    column = reader.manifest.columns[name]
+    if column.type == "label":
+        return lambda value: Cell(visible(reader.manifest.classes[name][value.as_py()]))
+    if decode := _decoder(reader, column):
+        return lambda value: Cell(
+            visible(decode(value.values[: _MAX_CHARACTERS * 4 + 4].to_pylist()), _MAX_CHARACTERS),
+            f"{len(value):,} tokens",
+        )
+    if column.type in ("tensor", "sequence"):
+        return lambda value: _numbers(value.values, column)
+    return {"image": _image, "audio": _audio, "bytes": _bytes}.get(column.type, _plain)
+
+
+def _decoder(reader: SplitReader, column: Column) -> Callable[[list[int]], str] | None:
+    if not isinstance(column.tokenizer, File):
+        return (lambda ids: bytes(ids).decode(errors="replace")) if column.tokenizer else None
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        return None  # the ids are shown instead
+    return Tokenizer.from_str(reader.read(column.tokenizer).decode()).decode
+
+
+def _plain(value: pa.Scalar) -> Cell:
+    try:
+        shown = f"{value.as_py():.7g}" if pa.types.is_floating(value.type) else value.as_py()
+    except (ValueError, OverflowError, LookupError):  # such as a date that Python cannot hold
+        return Cell(detail=visible(value.type))
+    return Cell(visible(shown, _MAX_CHARACTERS))
+
+
+def _bytes(value: pa.Scalar) -> Cell:
+    content = value.as_py()
+    return Cell(content[:16].hex(" ") + " …" * (len(content) > 16), format_size(len(content)))
+
+
+def _numbers(values: pa.Array, column: Column) -> Cell:
+    shape = [len(values), *column.shape] if column.type == "sequence" else list(column.shape)
+    while pa.types.is_fixed_size_list(values.type):
+        values = values.flatten()
+    if column.type == "tensor" and values.type == pa.uint8() and not values.null_count:
+        pixels = values.to_numpy().reshape(shape)
+        if pixels.ndim == 3 and pixels.shape[0] in (1, 3):
+            pixels = np.moveaxis(pixels, 0, -1)
+        is_picture = pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,))
+        if is_picture and min(pixels.shape[:2]) >= 8 and (image := _thumbnail(pixels.squeeze())):
+            return Cell(detail=str(shape), image=image)
+    head = values[:_MAX_VALUES].to_pylist()
+    text = " ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in head)
+    return Cell(text + " …" * (len(values) > _MAX_VALUES), str(shape))
+
+
+def _image(value: pa.Scalar) -> Cell:
+    content = value.as_py()
+    return Cell(detail=format_size(len(content)), image=_thumbnail(content))
+
+
+def _audio(value: pa.Scalar) -> Cell:
+    content = value.as_py()
+    kind = _AUDIO_TYPES.get(content[:4]) if len(content) <= _MAX_AUDIO_BYTES else None
+    audio = _address(f"audio/{kind}", content) if kind else ""
+    return Cell(detail=format_size(len(content)), audio=audio)
+
+
+def _thumbnail(source: bytes | np.ndarray) -> str:
+    """Always encoded afresh, so the page holds pixels and never the user's file."""
+    try:
+        from PIL import Image
+    except ImportError:
+        return ""
+    try:
+        image = (
+            Image.open(io.BytesIO(source)) if isinstance(source, bytes) else Image.fromarray(source)
+        )
+        if image.width * image.height > _MAX_PIXELS:
+            return ""
+        image.thumbnail(_THUMBNAIL)
+        image.convert("RGB").save(png := io.BytesIO(), "PNG")
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return ""
+    return _address("image/png", png.getvalue())
+
+
+def _address(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

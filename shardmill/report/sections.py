@@ -1,0 +1,183 @@
+"""The figures in words, tables and charts, as both the page and the artifacts show them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shardmill.index.files import measured_columns
+from shardmill.report.charts import Chart, bar_chart, length_chart, mixing_chart, rank_chart
+from shardmill.report.figures import Figures
+from shardmill.report.lengths import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
+from shardmill.report.text import percent, visible
+from shardmill.revisions.diff import diff
+from shardmill.revisions.revision import Revision
+from shardmill.sizes import format_size
+
+_MAX_CLASSES = 200
+_MAX_NAMED_BARS = 24
+_MAX_COLUMNS = 200
+_MAX_LABEL_COLUMNS = 8
+_MAX_CHANGES = 200
+_STRATEGIES = {
+    "longest": "Every row padded to the longest",
+    "random": f"Random batches of {BATCH_ROWS}",
+    "buckets": "Rows padded to their bucket edge",
+    "sorted": f"Sorted, {BATCH_TOKENS:,} tokens a batch",
+    "packed": "Packed to the longest row",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """`key` and `note` hold none of the user's text. Columns from `numbers_from` are numbers."""
+
+    key: str
+    title: str
+    note: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    numbers_from: int = 1
+    charts: Sequence[Chart] = ()
+    lines: Sequence[str] = ()
+
+
+def describe_changes(previous: Revision | None, revision: Revision) -> Section:
+    if previous is None:
+        return Section("changes", "What changed", "There is no earlier revision to compare with.")
+    lines = [visible(line, 400) for line in diff(previous, revision).describe().split("\n")]
+    if len(lines) > _MAX_CHANGES:
+        lines[_MAX_CHANGES:] = [f"… and {len(lines) - _MAX_CHANGES:,} more lines"]
+    return Section("changes", f"What changed since {previous.name}", "", lines=lines)
+
+
+def describe_figures(figures: Figures) -> list[Section]:
+    makers = (_splits, _columns, _quarantine, _classes, _mixing, _lengths, _padding)
+    return [section for make in makers for section in make(figures) if section.rows]
+
+
+def _splits(figures: Figures) -> Iterator[Section]:
+    header = ["Split", "Rows", "Size", "Shards", "Generations", "Quarantined", "Duplicates"]
+    rows = [
+        [name, f"{s.rows:,}", format_size(s.bytes)]
+        + [f"{count:,}" for count in (s.shards, s.generations, s.quarantined, s.duplicates)]
+        for name, s in figures.splits.items()
+    ]
+    yield Section("splits", "Splits", "", header, rows)
+    rows = [
+        [name, other, f"{count:,}"]
+        for name, others in figures.manifest.overlap.items()
+        for other, count in others.items()
+        if count
+    ]
+    note = "Rows that two splits share make an evaluation look better than it is."
+    yield Section("overlap", "Overlap", note, ["Split", "Also in", "Rows"], rows, 2)
+
+
+def _columns(figures: Figures) -> Iterator[Section]:
+    rows, columns = [], figures.manifest.columns
+    for name, column in list(columns.items())[:_MAX_COLUMNS]:
+        details = []
+        if name in figures.manifest.classes:
+            details.append(f"{len(figures.manifest.classes[name]):,} classes")
+        if column.tokenizer:
+            details.append("byte tokens" if column.tokenizer == "bytes" else "tokenized")
+        if column.max_length is not None:
+            details.append(f"at most {column.max_length:,} long")
+        details += [
+            f"{split}: {s.cut_rows[name]:,} rows cut, losing {s.cut_tokens.get(name, 0):,} tokens"
+            for split, s in figures.splits.items()
+            if name in s.cut_rows
+        ]
+        rows.append([visible(name), visible(column.describe()), "; ".join(details)])
+    note = f"The first {len(rows)} of {len(columns):,}." if len(rows) < len(columns) else ""
+    yield Section("columns", "Columns", note, ["Column", "Type", "Details"], rows, 3)
+
+
+def _quarantine(figures: Figures) -> Iterator[Section]:
+    rows = [
+        [name, visible(place), visible(reason, 300)]
+        for name, split in figures.splits.items()
+        for place, reason in split.quarantine
+    ]
+    total = sum(split.quarantined for split in figures.splits.values())
+    note = f"Bad records left out: {total:,}."
+    if total > len(rows):
+        note += " These are the first; quarantine.jsonl, beside the shards, lists all."
+    yield Section("quarantine", "Quarantined rows", note, ["Split", "Place", "Reason"], rows, 3)
+
+
+def _classes(figures: Figures) -> Iterator[Section]:
+    labels = [item for item in figures.manifest.classes.items() if item[1]][:_MAX_LABEL_COLUMNS]
+    first = next(iter(figures.splits))
+    for position, (column, classes) in enumerate(labels, start=1):
+        counts = {name: split.class_counts[column] for name, split in figures.splits.items()}
+        totals = {name: max(1, sum(values)) for name, values in counts.items()}
+        ranked = figures.ranked_classes(column, _MAX_CLASSES)
+        rows = [
+            [visible(classes[i])]
+            + [f"{c[i]:,} ({percent(c[i] / totals[name])})" for name, c in counts.items()]
+            for i in ranked
+        ]
+        note = f"{len(classes):,} classes."
+        if present := [count for count in counts[first] if count]:
+            ratio = max(present) / min(present)
+            note += f" In {first} the commonest has {ratio:,.1f} times the rows of the rarest."
+        note += "".join(f" Missing from {n}: {c.count(0):,}." for n, c in counts.items() if 0 in c)
+        if len(ranked) < len(classes):
+            note += f" Shown: the {len(ranked) // 2} commonest and the {len(ranked) // 2} rarest."
+        bars = sorted(((str(classes[i]), counts[first][i]) for i in ranked), key=lambda b: -b[1])
+        title = f"{first}: rows by {visible(column, 40)}"
+        chart = (
+            bar_chart(title, [(name, count, f"{count:,}") for name, count in bars])
+            if len(bars) <= _MAX_NAMED_BARS
+            else rank_chart(title, bars)
+        )
+        key = "classes" if position == 1 else f"classes-{position}"
+        title = f"Class balance: {visible(column, 60)}"
+        yield Section(key, title, note, ["Class", *(f"{n} rows" for n in counts)], rows, 1, [chart])
+
+
+def _mixing(figures: Figures) -> Iterator[Section]:
+    rows, charts = [], []
+    for position, (name, split) in enumerate(figures.splits.items()):
+        for mixing in split.mixing:
+            by = "place in the input" if mixing.column is None else visible(mixing.column, 40)
+            sampled = sum(sum(stretch.counts) for stretch in mixing.stretches)
+            rows.append([name, by, f"{sampled:,}", f"{mixing.score:.2f}"])
+            if position == 0:
+                charts.append(mixing_chart(f"{name}: stored rows, coloured by {by}", mixing))
+    note = (
+        "Read from the shards, each generation by itself. A uniform shuffle scores 1 and draws "
+        "level bands; sorted rows score near 0."
+    )
+    header = ["Split", "Mixed by", "Rows sampled", "Score"]
+    yield Section("mixing", "Mixing", note, header, rows, 2, charts)
+
+
+def _lengths(figures: Figures) -> Iterator[Section]:
+    column = visible(" or ".join(measured_columns(figures.manifest)), 60)
+    measured = {name: split.lengths for name, split in figures.splits.items() if split.lengths}
+    rows = [
+        [name, f"{s.tokens:,}", f"{s.mean:,.1f}"]
+        + [f"{n:,}" for n in (s.shortest, *s.percentiles.values(), s.longest, len(s.edges))]
+        for name, s in measured.items()
+    ]
+    header = ["Split", "Tokens", "Mean", "Min", *(f"p{p}" for p in PERCENTILES), "Max", "Buckets"]
+    charts = [length_chart(f"{name}: rows by length", s) for name, s in measured.items()]
+    lines = [f"{name} edges: {' '.join(map(str, s.edges))}" for name, s in measured.items()]
+    yield Section("lengths", f"Lengths: {column}", "", header, rows, 1, charts, lines)
+
+
+def _padding(figures: Figures) -> Iterator[Section]:
+    measured = {name: s.lengths.padding for name, s in figures.splits.items() if s.lengths}
+    if not measured:
+        return
+    rows = [
+        [words, *(percent(padding[key]) for padding in measured.values())]
+        for key, words in _STRATEGIES.items()
+    ]
+    name, padding = next(iter(measured.items()))
+    bars = [(words, padding[key], percent(padding[key])) for key, words in _STRATEGIES.items()]
+    chart = bar_chart(f"{name}: share of each batch that is padding", bars)
+    note = "Worked out from the length histogram of the whole split."
+    header = ["Strategy", *(f"{split} padding" for split in measured)]
+    yield Section("padding", "Padding", note, header, rows, 1, [chart])
