@@ -19,9 +19,11 @@ def git(
     *args: str,
     env: Mapping[str, str] | None = None,
     timeout_seconds: float | None = None,
+    request: str = "",
 ) -> str:
     """What the command prints, less its last line end. `env` adds to the environment."""
-    return os.fsdecode(_run(root, args, env, timeout_seconds)).removesuffix("\n")
+    output = _run(root, args, env, timeout_seconds, os.fsencode(request))
+    return os.fsdecode(output).removesuffix("\n")
 
 
 def commit_of(root: Path, rev: str) -> str | None:

@@ -75,7 +75,7 @@ def read_manifest(objects: Objects, index_address: str) -> bytes:
     """The manifest that an address of the index folder stands for."""
     address = objects.listing(index_address, INDEX).get(posixpath.basename(MANIFEST))
     if address is None:
-        raise Error(f"{INDEX} ({index_address}) holds no manifest. Build with `dvc repro`.")
+        raise MissingObject(f"{INDEX} ({index_address}) holds no manifest. Run `dvc repro`.")
     return objects.read(address, MANIFEST)
 
 

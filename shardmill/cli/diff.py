@@ -1,0 +1,20 @@
+"""`shardmill diff`"""
+
+import argparse
+import json
+
+from shardmill.project import Project
+from shardmill.revisions.diff import diff
+from shardmill.revisions.resolve import open_revision
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="a tag, Git revision or revision digest")
+    parser.add_argument("b", metavar="B", nargs="?", help="another (default: the latest build)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    root = Project.find().root
+    changes = diff(open_revision(root, args.a), open_revision(root, args.b))
+    print(json.dumps(changes.to_json(), indent=2) if args.json else changes.describe())

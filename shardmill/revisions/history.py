@@ -1,0 +1,68 @@
+"""A project's revisions, as `shardmill revisions` lists them."""
+
+import logging
+from dataclasses import dataclass
+
+from shardmill.errors import Error
+from shardmill.project import INDEX
+from shardmill.revisions.git import git
+from shardmill.revisions.remotes import MissingObject
+from shardmill.revisions.repository import Repository
+from shardmill.revisions.resolve import resolve
+from shardmill.revisions.revision import Revision
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`tag` is None for a working build that is not published. `revision` is None if unreadable."""
+
+    tag: str | None
+    commit: str | None
+    date: str | None
+    revision: str | None = None
+    rows: dict[str, int] | None = None
+    bytes: int | None = None
+
+
+def built_tags(repository: Repository) -> list[str]:
+    """The tags at which this project has a build. Another project may share the repository."""
+    tags = repository.tags()
+    locks = repository.locks([f"refs/tags/{tag}" for tag in tags])
+    return [tag for tag, lock in zip(tags, locks, strict=True) if lock and INDEX.encode() in lock]
+
+
+def history(repository: Repository) -> list[Entry]:
+    """Oldest first, ending with the working build if no tag names it."""
+    entries = []
+    tags = built_tags(repository)
+    stamps = _stamps(repository) if tags else {}
+    for tag in tags:
+        try:
+            entries.append(_entry(resolve(repository, tag), tag, *stamps[tag]))
+        except MissingObject:
+            entries.append(Entry(tag, *stamps[tag]))
+        except Error as error:
+            log.warning("%s: %s", tag, error)
+            entries.append(Entry(tag, *stamps[tag]))
+    try:
+        latest = resolve(repository, None)
+    except MissingObject:
+        return entries
+    if all(entry.revision != latest.digest for entry in entries):
+        entries.append(_entry(latest, None, latest.commit, None))
+    return entries
+
+
+def _stamps(repository: Repository) -> dict[str, tuple[str, str]]:
+    """Each tag's commit and date."""
+    fields = "%(refname:strip=2) %(creatordate:iso-strict) %(*objectname) %(objectname)"
+    lines = git(repository.folder, "for-each-ref", f"--format={fields}", "refs/tags").splitlines()
+    return {words[0]: (words[2], words[1]) for words in map(str.split, lines) if len(words) > 2}
+
+
+def _entry(revision: Revision, tag: str | None, commit: str | None, date: str | None) -> Entry:
+    rows = {name: split.rows for name, split in revision.manifest.splits.items()}
+    size = sum(file.size for file in revision.manifest.files())
+    return Entry(tag, commit, date, revision.digest, rows, size)
