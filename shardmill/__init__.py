@@ -7,12 +7,31 @@ from shardmill.errors import Error
 
 if TYPE_CHECKING:
     from shardmill.loading.loader import Loader
+    from shardmill.loading.masks import packed_sequence, sdpa_mask, transformer_masks
+    from shardmill.loading.media import Audio, Image
+    from shardmill.loading.segments import iter_segments
     from shardmill.revisions.dataset import Dataset
 
-__all__ = ["Dataset", "Error", "Loader"]
+__all__ = [
+    "Audio",
+    "Dataset",
+    "Error",
+    "Image",
+    "Loader",
+    "iter_segments",
+    "packed_sequence",
+    "sdpa_mask",
+    "transformer_masks",
+]
 
 # Imported on first use, so that `import shardmill` loads neither Arrow nor torch.
 _HOMES = {
+    "Audio": "shardmill.loading.media",
+    "Image": "shardmill.loading.media",
+    "iter_segments": "shardmill.loading.segments",
+    "packed_sequence": "shardmill.loading.masks",
+    "sdpa_mask": "shardmill.loading.masks",
+    "transformer_masks": "shardmill.loading.masks",
     "Dataset": "shardmill.revisions.dataset",
     "Loader": "shardmill.loading.loader",
 }

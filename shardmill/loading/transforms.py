@@ -133,7 +133,8 @@ def to_tensors(batch: Batch) -> Batch:
 
 
 def _contents(values: list[bytes | None], cursor: Cursor) -> Iterator[bytes]:
-    for cursor[1], content in enumerate(values):  # noqa: B020
+    for position, content in enumerate(values):
+        cursor[1] = position
         if content is None:
             raise Error("it is null. Remove the row at its source, or decode in a transform.")
         yield content
