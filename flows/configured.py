@@ -1,0 +1,66 @@
+"""Which Prefect server to use, decided without the two seconds that importing Prefect takes."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shardmill.flows.temporary import temporary_server
+
+_API_URL = "PREFECT_API_URL"
+
+
+def server_is_configured() -> bool:
+    """Whether a place that Prefect takes settings from names a server."""
+    if _API_URL in os.environ:
+        return bool(os.environ[_API_URL])
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    profiles = _toml(Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"))
+    profile = os.environ.get("PREFECT_PROFILE") or _at(profiles, "active")
+    return bool(
+        re.search(rf"^\s*(export\s+)?{_API_URL}\s*=\s*['\"]?\w", _text(Path(".env")), re.MULTILINE)
+        or _at(_toml(Path("prefect.toml")), "api", "url")
+        or _at(_toml(Path("pyproject.toml")), "tool", "prefect", "api", "url")
+        or _at(profiles, "profiles", str(profile), _API_URL)
+    )
+
+
+@contextmanager
+def prefect_session() -> Iterator[bool]:
+    """Enter before importing Prefect. Yields whether the server is a temporary one."""
+    # Tracebacks belong on the run's page. The terminal gets shardmill's message.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # The default waits over a minute, each time, for a server that has gone.
+    os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "2")
+    if server_is_configured():
+        yield False
+        return
+    with temporary_server() as url:
+        os.environ[_API_URL] = url
+        try:
+            yield True
+        finally:
+            del os.environ[_API_URL]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        return ""
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_text(path))
+    except tomllib.TOMLDecodeError:
+        return {}
+
+
+def _at(fields: object, *keys: str) -> object:
+    for key in keys:
+        fields = fields.get(key) if isinstance(fields, dict) else None
+    return fields

@@ -1,0 +1,108 @@
+"""Using a Prefect server without depending on it: the data matters more than its record."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import ObjectNotFound
+from prefect.logging.handlers import APILogWorker
+
+from shardmill.tasks.logs import forwarding_logs
+from shardmill.tasks.policy import latest_task_run_id
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 10
+_START_SECONDS = 300
+_SEND_SECONDS = 30
+_RECORD_SECONDS = 120
+
+
+@dataclass
+class _Witness:
+    """What a flow's body did, which Prefect loses if it cannot record the run's end."""
+
+    flow_run_id: UUID | None = None
+    result: Any = None
+    error: BaseException | None = None
+
+
+_witness: ContextVar[_Witness | None] = ContextVar("witness", default=None)
+
+
+def current_flow_run_id() -> UUID:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    return context.flow_run.id
+
+
+def witnessed(work: Callable[[], T]) -> T:
+    """Run a flow's body, so that `run_flow` learns how it went."""
+    witness = _witness.get() or _Witness()
+    witness.flow_run_id = current_flow_run_id()
+    try:
+        with forwarding_logs():
+            witness.result = work()
+    except BaseException as error:
+        witness.error = error
+        raise
+    return witness.result
+
+
+def run_flow(flow: Callable[[], object], unreported: Callable[[], T], *, is_temporary: bool) -> T:
+    """The result of the flow's witnessed body, or of `unreported` if no run could be started."""
+    if not server_answers(_START_SECONDS if is_temporary else _ANSWER_SECONDS):
+        return unreported()
+    witness = _Witness()
+    token = _witness.set(witness)
+    try:
+        flow()
+    except Exception as error:
+        if witness.error is None:
+            log.warning("Prefect could not record this run (%s).", type(error).__name__)
+    finally:
+        _witness.reset(token)
+        if is_temporary and witness.flow_run_id:
+            _wait_until_recorded()
+    if witness.error:
+        raise witness.error
+    return witness.result if witness.flow_run_id else unreported()
+
+
+def server_answers(timeout_seconds: float = _ANSWER_SECONDS) -> bool:
+    with get_client({"timeout": timeout_seconds}, sync_client=True) as client:
+        if (failure := client.api_healthcheck()) is None:
+            return True
+        address = client.api_url.copy_with(userinfo=b"")
+    log.warning(
+        "The Prefect server at %s does not answer (%s). Carrying on without a record there.",
+        address,
+        type(failure).__name__,
+    )
+    return False
+
+
+def _wait_until_recorded() -> None:
+    """A server that is stopped loses the task records that it has yet to write."""
+    EventsWorker.drain_all(timeout=_SEND_SECONDS, at_exit=False)
+    APILogWorker.drain_all(timeout=_SEND_SECONDS, at_exit=False)
+    if (task_run_id := latest_task_run_id()) is None:
+        return
+    deadline = time.monotonic() + _RECORD_SECONDS
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        # The server writes records in the order that they came, so the last stands for all.
+        while time.monotonic() < deadline:
+            with suppress(ObjectNotFound):
+                if (state := client.read_task_run(task_run_id).state) and state.is_final():
+                    return
+            time.sleep(0.1)

@@ -1,0 +1,34 @@
+"""`shardmill init`."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from shardmill.scaffold import init
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="made if it does not exist")
+    parser.add_argument(
+        "--source",
+        metavar="PATH_OR_URL",
+        action="append",
+        default=[],
+        help="a source of the train split; may be repeated (default: the project's raw/)",
+    )
+
+
+def run(args: Namespace) -> None:
+    scaffold = init(args.folder, list(dict.fromkeys(args.source)))
+    root = scaffold.project.root
+    if not scaffold.written:
+        print(f"{root} is a project already. Nothing changed.")
+        return
+    if scaffold.is_new_repository:
+        print(f"Made a project in {root}, as a new Git repository.")
+    else:
+        print(f"Wrote {', '.join(scaffold.written)} in {root}.")
+    change_folder = "" if root == Path.cwd() else f"cd {shlex.quote(str(args.folder))} && "
+    print(
+        f"Name your files in params.yaml, or put them in raw/. Then: {change_folder}shardmill refresh"
+    )

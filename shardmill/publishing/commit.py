@@ -1,0 +1,71 @@
+"""Committing the project's own files, and nothing else that the user has staged or changed."""
+
+import time
+
+from shardmill.disk import remove
+from shardmill.errors import Error
+from shardmill.project import WORKING_STORE, Project
+from shardmill.publishing.git import attempt, git, identity
+from shardmill.publishing.layout import own_files
+
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+_INDEX_WAIT_SECONDS = 3
+
+
+def require_committable(project: Project) -> None:
+    git_folder = attempt(project.root, "rev-parse", "--git-dir")
+    if git_folder is None:
+        raise Error(f"{project.root} is not in a Git repository. Run `shardmill init .`")
+    for name, operation in _UNFINISHED.items():
+        if (project.root / git_folder / name).exists():
+            raise Error(
+                f"A Git {operation} is unfinished here, and a refresh commits. Finish it, or run "
+                f"`git {operation} --abort`, and refresh again."
+            )
+
+
+def head(project: Project) -> str | None:
+    return attempt(project.root, "rev-parse", "--quiet", "--verify", "HEAD")
+
+
+def commit_own_files(project: Project, message: str) -> str:
+    """Returns the commit that holds the files as they are, which is HEAD if none changed."""
+    root, parent = project.root, head(project)
+    private_index = project / WORKING_STORE / "git-index"
+    env = {"GIT_INDEX_FILE": str(private_index), **identity(root)}
+    remove(private_index.with_suffix(".lock"))
+    try:
+        git(root, "read-tree", parent or "--empty", env=env)
+        git(root, "update-index", "--add", "--", *map(str, own_files(project)), env=env)
+        tree = git(root, "write-tree", env=env)
+    finally:
+        remove(private_index)
+    if parent and tree == git(root, "rev-parse", f"{parent}^{{tree}}"):
+        return parent
+    commit = git(
+        root, "commit-tree", tree, *(["-p", parent] if parent else []), "-m", message, env=env
+    )
+    # Naming the parent makes this fail, not lose a commit, if the user has made one meanwhile.
+    git(root, "update-ref", "-m", message.splitlines()[0], "HEAD", commit, parent or "", env=env)
+    align_index(project)
+    return commit
+
+
+def align_index(project: Project) -> None:
+    """Tell the user's index of our commit, lest their next one undo it."""
+    paths = [f":(literal){path}" for path in own_files(project)]
+    deadline = time.monotonic() + _INDEX_WAIT_SECONDS
+    # An editor's `git status` holds the index for moments at a time.
+    while attempt(project.root, "reset", "--quiet", "HEAD", "--", *paths) is None:
+        if time.monotonic() > deadline:
+            raise Error(
+                "Git's index is locked, so the revision is committed but not yet tagged. Let the "
+                "other Git command end, or remove .git/index.lock, and refresh again."
+            )
+        time.sleep(0.2)

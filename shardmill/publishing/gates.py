@@ -1,0 +1,118 @@
+"""The checks that a build must pass to become a revision."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from shardmill.errors import Error
+from shardmill.manifest import Column, File, Manifest, SourceList, Split
+from shardmill.params import Gates
+from shardmill.project import CATALOG, Project
+from shardmill.revisions.resolve import open_revision
+
+_NAMES_SHOWN = 5
+
+
+def check_gates(
+    project: Project, gates: Gates, last_tag: str | None, empty_entries: Sequence[str]
+) -> None:
+    """Judge the reshuffle stage's catalog against the last revision."""
+    new = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
+    old, emptied = None, list(empty_entries)
+    if last_tag:
+        try:
+            last = open_revision(project.root, last_tag)
+            old = last.manifest
+            if not gates.allow_empty_source:
+                emptied += _emptied(old, last.read, new, lambda f: (project / f.path).read_bytes())
+        except Error as error:
+            raise Error(
+                f"The gates compare this build with {last_tag}, which cannot be read: {error} "
+                "To publish without comparing, run `shardmill refresh --accept`."
+            ) from None
+    if found := objections(gates, old, new, emptied):
+        kept = f"{last_tag} is still the latest revision" if last_tag else "nothing was published"
+        raise Error(
+            f"A gate stopped this build, and {kept}:\n"
+            + "".join(f"  - {objection}\n" for objection in found)
+            + "If this is meant, run `shardmill refresh --accept` once, or change the gate in "
+            "params.yaml."
+        )
+
+
+def objections(
+    gates: Gates, old: Manifest | None, new: Manifest, emptied: Sequence[str] = ()
+) -> list[str]:
+    found = []
+    if old and gates.max_row_drop is not None:
+        found += _row_drops(old, new, gates.max_row_drop)
+    if old and not gates.allow_schema_change and (changes := list(_schema_changes(old, new))):
+        found.append(f"the schema changed: {_some(changes)} (gates.allow_schema_change)")
+    if gates.max_quarantined is not None:
+        found += _quarantines(old, new, gates.max_quarantined)
+    if emptied and not gates.allow_empty_source:
+        found.append(f"a source has gone empty: {_some(emptied)} (gates.allow_empty_source)")
+    return found
+
+
+def _row_drops(old: Manifest, new: Manifest, limit: float) -> Iterator[str]:
+    for name, split in old.splits.items():
+        rows = new.splits[name].rows if name in new.splits else 0
+        if split.rows and (drop := (split.rows - rows) / split.rows) > limit:
+            yield (
+                f"{name} fell from {split.rows:,} to {rows:,} rows, by {drop:.1%} "
+                f"(gates.max_row_drop is {limit:g})"
+            )
+
+
+def _schema_changes(old: Manifest, new: Manifest) -> Iterator[str]:
+    for name, column in old.columns.items():
+        if name not in new.columns:
+            yield f"{name!r} is gone"
+        elif (before := _type(column)) != (after := _type(new.columns[name])):
+            yield f"{name!r} was {before} and is {after}"
+    yield from (f"{name!r} is new" for name in new.columns if name not in old.columns)
+
+
+def _type(column: Column) -> str:
+    # Token ids reach a batch as int64, however narrowly they are stored.
+    return "tokenized text" if column.tokenizer else column.describe()
+
+
+def _quarantines(old: Manifest | None, new: Manifest, limit: float) -> Iterator[str]:
+    for name, split in new.splits.items():
+        bad = _quarantined(split)
+        accepted = _quarantined(old.splits[name]) if old and name in old.splits else 0
+        if bad > accepted and (share := bad / (bad + split.rows)) > limit:
+            yield (
+                f"{name} has {bad:,} of {bad + split.rows:,} records quarantined, {share:.1%} "
+                f"(gates.max_quarantined is {limit:g})"
+            )
+
+
+def _quarantined(split: Split) -> int:
+    return sum(generation.quarantined for generation in split.generations)
+
+
+def _emptied(
+    old: Manifest,
+    read_old: Callable[[File], bytes],
+    new: Manifest,
+    read_new: Callable[[File], bytes],
+) -> Iterator[str]:
+    """Sources that gave rows before, and are still there but give none."""
+    for name in sorted(old.splits.keys() & new.splits.keys()):
+        old_lists = {generation.sources for generation in old.splits[name].generations}
+        new_lists = {generation.sources for generation in new.splits[name].generations}
+        after = _rows_by_source(new_lists - old_lists, read_new)
+        if empty := sorted(source for source, rows in after.items() if not rows):
+            before = _rows_by_source(old_lists - new_lists, read_old)
+            yield from (f"{name}/{source}" for source in empty if before.get(source))
+
+
+def _rows_by_source(lists: Iterable[File], read: Callable[[File], bytes]) -> dict[str, int]:
+    documents = (SourceList.from_bytes(read(file), file.path) for file in lists)
+    return {source.name: source.rows for document in documents for source in document.sources}
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _NAMES_SHOWN
+    return ", ".join(items[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,46 @@
+"""The last steps of a refresh: commit the build and, if it is new, tag it."""
+
+import logging
+
+from shardmill.errors import Error
+from shardmill.project import Project
+from shardmill.publishing.commit import commit_own_files, require_committable
+from shardmill.publishing.tagging import GitRemote, build_of, create_tag, last_tag, stage_entries
+
+log = logging.getLogger(__name__)
+
+
+def git_remote(project: Project, *, push_tag: bool, offline: bool) -> GitRemote | None:
+    """The Git remote to keep in step with, if there is one."""
+    remote = None if offline else GitRemote.find(project)
+    if push_tag and remote is None:
+        cause = "runtime.offline is set" if offline else "there is no Git remote"
+        remedy = "Unset it" if offline else "Run `git remote add origin URL`"
+        raise Error(f"The tag cannot be pushed, as {cause}. {remedy}, or leave out --push-tag.")
+    return remote
+
+
+def learn_of_tags(remote: GitRemote, *, required: bool) -> None:
+    """Fetch other machines' revisions, so that their numbers are not used again."""
+    try:
+        remote.fetch_tags()
+    except Error as error:
+        if required:
+            raise
+        log.warning("Going by this clone's tags alone. %s", error)
+
+
+def publish(project: Project, summary: str, remote: GitRemote | None) -> str:
+    """The tag that names the build, which is the last one if the build has not changed."""
+    require_committable(project)
+    message = f"Refresh the data\n\n{summary}"
+    tag = last_tag(project)
+    is_tagged = tag is not None and build_of(project, tag) == build_of(project)
+    # A tag made without --push-tag reaches the remote now, unless its number has gone there.
+    if tag and is_tagged and (remote is None or remote.claim(tag, f"refs/tags/{tag}")):
+        # The same rows may now have another address. Otherwise there is nothing to record, and
+        # the user's own edits to params.yaml are no reason for a commit.
+        if stage_entries(project) != stage_entries(project, "HEAD"):
+            commit_own_files(project, message)
+        return tag
+    return create_tag(project, commit_own_files(project, message), remote)

@@ -1,0 +1,110 @@
+"""Naming a revision `data-vN`, in step with other machines that share the Git remote."""
+
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import yaml
+
+from shardmill.errors import Error, TransientError
+from shardmill.project import INDEX, STAGES, Project
+from shardmill.publishing.git import attempt, git
+from shardmill.publishing.layout import DVC_LOCK
+from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
+
+log = logging.getLogger(__name__)
+
+_REMOTE_SECONDS = 600
+
+
+def stage_entries(project: Project, rev: str | None = None) -> dict[str, Any]:
+    """What dvc.lock says of the four stages, at `rev` or in the working tree."""
+    if rev:
+        text = attempt(project.root, "cat-file", "blob", f"{rev}:./{DVC_LOCK}")
+    else:
+        text = (project / DVC_LOCK).read_text("utf-8") if (project / DVC_LOCK).exists() else None
+    try:
+        stages = yaml.load(text or "", getattr(yaml, "CSafeLoader", yaml.SafeLoader))["stages"]
+        return {name: stages[name] for name in STAGES if name in stages}
+    except (yaml.YAMLError, KeyError, TypeError):
+        return {}
+
+
+def build_of(project: Project, rev: str | None = None) -> str | None:
+    """The index's DVC address. It holds the manifest, which names all the rest by content."""
+    outs = stage_entries(project, rev).get("index", {}).get("outs", [])
+    return next((out.get("md5") for out in outs if out["path"] == INDEX), None)
+
+
+def last_tag(project: Project) -> str | None:
+    """Projects that share a repository share its numbers, so some tags may not hold this one."""
+    newest_first = reversed(list_tags(project))
+    return next((name for name in newest_first if build_of(project, f"refs/tags/{name}")), None)
+
+
+def create_tag(project: Project, commit: str, remote: "GitRemote | None") -> str:
+    """Tag `commit` with the next number, first on `remote` if one is given."""
+    while True:
+        name = f"{TAG_PREFIX}{max((tag_number(t) or 0 for t in list_tags(project)), default=0) + 1}"
+        # The remote decides who gets a number. Had the name been made here first, losing it
+        # would mean changing a revision that a reader might have opened.
+        if remote and not remote.claim(name, commit):
+            log.info("Another machine has taken %s.", name)
+            remote.fetch_tags()
+            if (latest := last_tag(project)) and build_of(project, latest) == build_of(project):
+                return latest
+            continue
+        git(project.root, "update-ref", f"refs/tags/{name}", commit, "")
+        return name
+
+
+@dataclass(frozen=True)
+class GitRemote:
+    project: Project
+    name: str
+
+    @classmethod
+    def find(cls, project: Project) -> Self | None:
+        """The current branch's remote, or else `origin`, or else the only one."""
+        names = git(project.root, "remote").split()
+        branch = attempt(project.root, "symbolic-ref", "--quiet", "--short", "HEAD")
+        upstream = attempt(project.root, "config", f"branch.{branch}.remote")
+        choices = (upstream, "origin", names[0] if len(names) == 1 else None)
+        return next((cls(project, name) for name in choices if name and name in names), None)
+
+    def fetch_tags(self) -> None:
+        """Fetch the revisions that this clone lacks. A tag that it has is never moved."""
+        known = {f"refs/tags/{name}" for name in list_tags(self.project)}
+        if missing := [ref for ref in self._tags() if ref not in known]:
+            refspecs = [f"{ref}:{ref}" for ref in missing]
+            self._git(
+                "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", self.name, *refspecs
+            )
+
+    def claim(self, tag: str, commit: str) -> bool:
+        """Make the remote's `tag` name `commit`. False if it names another already."""
+        ref = f"refs/tags/{tag}"
+        try:
+            self._git("push", "--quiet", "--no-follow-tags", self.name, f"{commit}:{ref}")
+        except Error:
+            if ref not in (tags := self._tags()):
+                raise
+            return tags[ref] == attempt(self.project.root, "rev-parse", f"{commit}^{{commit}}")
+        return True
+
+    def _tags(self) -> dict[str, str]:
+        listing = self._git("ls-remote", "--tags", self.name, f"{TAG_PREFIX}*")
+        # An annotated tag's commit follows it, as `name^{}`, and so replaces it here.
+        found = re.findall(r"^(\w+)\trefs/tags/([\w-]+)(?:\^\{\})?$", listing, re.MULTILINE)
+        return {f"refs/tags/{name}": commit for commit, name in found if tag_number(name)}
+
+    def _git(self, *args: str) -> str:
+        try:
+            return git(self.project.root, *args, timeout_seconds=_REMOTE_SECONDS)
+        except Error as error:
+            passing = re.search(
+                r"timed out|no answer|resolve|connect|hung up|error: 5\d\d", str(error), re.I
+            )
+            kind = TransientError if passing else Error
+            raise kind(f"The Git remote {self.name!r} did not answer as needed: {error}") from None

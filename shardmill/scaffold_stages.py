@@ -1,0 +1,132 @@
+"""The four stages in dvc.yaml, and the local files that they watch."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from shardmill.disk import write_bytes
+from shardmill.errors import Error
+from shardmill.params import Params
+from shardmill.project import (
+    COLUMNS_LOCK,
+    DOWNLOADS,
+    INDEX,
+    SHARDS,
+    SOURCES_LOCK,
+    STAGES,
+    VERIFIED,
+    Project,
+)
+from shardmill.publishing.layout import DVC_YAML, METRICS, PLOTS_FOLDER, RAW
+from shardmill.publishing.user_yaml import UserYaml
+from shardmill.sources.inventory import local_paths
+
+log = logging.getLogger(__name__)
+
+
+def _stages() -> dict[str, dict[str, Any]]:
+    def lock(name: str) -> dict[str, Any]:
+        return {name: {"persist": True, "cache": False}}
+
+    stages: dict[str, dict[str, Any]] = {
+        "download": {"deps": [RAW], "params": ["sources"], "outs": [DOWNLOADS, lock(SOURCES_LOCK)]},
+        "checksum": {"deps": [DOWNLOADS, SOURCES_LOCK], "params": ["sources"], "outs": [VERIFIED]},
+        "reshuffle": {
+            "deps": [VERIFIED],
+            "params": ["sources", "columns", "rows", "shuffle"],
+            "outs": [SHARDS, lock(COLUMNS_LOCK)],
+        },
+        "index": {
+            "deps": [SHARDS],
+            "params": ["index"],
+            "outs": [INDEX, PLOTS_FOLDER],
+            "metrics": [{METRICS: {"cache": False}}],
+        },
+    }
+    return {name: {"cmd": f"shardmill stage {name}", **keys} for name, keys in stages.items()}
+
+
+def completed_stages(project: Project, params: Params) -> str:
+    """The user's dvc.yaml with the stages that it lacks."""
+    from shardmill.report.metrics import PLOTS
+
+    document = UserYaml.read(project / DVC_YAML)
+    before = document.plain()
+    stages = document.section("stages", {})
+    for name, stage in _stages().items():
+        if not _runs_stage(stages.setdefault(name, stage), name):
+            raise Error(
+                f"{DVC_YAML} has a stage of its own named {name!r}, which shardmill needs. "
+                "Rename that stage, or make the project in a subfolder: `shardmill init datasets`."
+            )
+    if "index" not in (before.get("stages") or {}):
+        plots = document.section("plots", [])
+        plots.extend([plot for plot in PLOTS if plot not in plots])
+    _watch(stages, project, params)
+    return document.text if document.plain() == before else document.dumped()
+
+
+def watch_local_files(project: Project, params: Params) -> None:
+    """Make the stages depend on the local sources and tokenizers that params.yaml names."""
+    document = UserYaml.read(project / DVC_YAML)
+    before = document.plain()
+    stages = document.section("stages", {})
+    for name in STAGES:
+        if not _runs_stage(stages.get(name), name):
+            raise Error(f"{DVC_YAML} lacks shardmill's {name} stage. Run `shardmill init .`")
+    _watch(stages, project, params)
+    if document.plain() != before:
+        write_bytes(project / DVC_YAML, document.dumped().encode())
+
+
+def warn_of_unwatched(project: Project, params: Params, stage: str) -> None:
+    if not (wanted := watched_paths(project, params, stage)) or wanted == [RAW]:
+        return
+    stages = UserYaml.read(project / DVC_YAML).section("stages", {})
+    for path in _uncovered(wanted, stages.get(stage, {}).get("deps") or []):
+        log.warning(
+            "%s is unwatched: `dvc repro` will not notice when it changes. "
+            "`shardmill refresh` or `shardmill init .` adds it to %s.",
+            path,
+            DVC_YAML,
+        )
+
+
+def watched_paths(project: Project, params: Params, stage: str) -> list[str]:
+    """The user's own files and folders that `stage` reads."""
+    if stage == "download":
+        paths = [RAW, *local_paths(project, params)]
+    elif stage == "reshuffle":
+        names = [column.tokenizer or "" for column in params.columns.values()]
+        paths = [name for name in names if name.endswith(".json") and (project / name).is_file()]
+    else:
+        return []
+    watched: list[str] = []
+    for path in sorted(paths, key=lambda path: (path != RAW, path)):
+        watched += _uncovered([Path(path).as_posix()], watched)
+    return watched
+
+
+def _runs_stage(stage: object, name: str) -> bool:
+    return isinstance(stage, dict) and f"shardmill stage {name}" in str(stage.get("cmd"))
+
+
+def _watch(stages: dict[str, Any], project: Project, params: Params) -> None:
+    for name in ("download", "reshuffle"):
+        deps = stages[name].setdefault("deps", [])
+        # DVC refuses a missing dependency, so a source that is gone must leave the list. Others
+        # may be the user's own additions, such as a generator's module.
+        for dep in list(deps):
+            if dep not in (RAW, VERIFIED) and _is_missing_file(project, dep):
+                deps.remove(dep)
+        wanted = [p for p in watched_paths(project, params, name) if (project / p).exists()]
+        deps.extend(path.replace("${", "\\${") for path in _uncovered(wanted, deps))
+
+
+def _is_missing_file(project: Project, dep: str) -> bool:
+    return "://" not in dep and "${" not in dep and not (project / dep).exists()
+
+
+def _uncovered(paths: list[str], deps: list[str]) -> list[str]:
+    covered = {Path(dep.replace("\\${", "${")) for dep in deps}
+    return [path for path in paths if covered.isdisjoint([Path(path), *Path(path).parents])]
