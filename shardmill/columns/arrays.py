@@ -1,0 +1,74 @@
+"""Moving between Arrow lists and NumPy without touching rows one by one."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def is_numeric(arrow_type: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_integer(arrow_type) or types.is_floating(arrow_type) or arrow_type == pa.bool_()
+
+
+def is_listlike(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_list(arrow_type) or pa.types.is_fixed_size_list(arrow_type)
+
+
+def leaf_type(arrow_type: pa.DataType) -> pa.DataType:
+    while is_listlike(arrow_type):
+        arrow_type = arrow_type.value_type
+    return arrow_type
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    """Each list's length, and 0 for a null."""
+    if pa.types.is_fixed_size_list(lists.type):
+        return lists.is_valid().to_numpy(zero_copy_only=False) * np.int64(lists.type.list_size)
+    return lists.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def lists_from(values: pa.Array, lengths: np.ndarray, nulls_of: pa.Array | None = None) -> pa.Array:
+    """Lists of the given lengths, null wherever `nulls_of` is."""
+    mask = nulls_of.is_null() if nulls_of is not None and nulls_of.null_count else None
+    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), values, mask=mask)
+
+
+def ranks_within(lengths: np.ndarray) -> np.ndarray:
+    """For each item of all the lists, its position in its own list."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+
+
+def bytes_as_lists(text: pa.Array) -> pa.Array:
+    """Strings as lists of their bytes, without a copy."""
+    validity, offsets, data = text.buffers()
+    data = data or pa.py_buffer(b"")
+    values = pa.Array.from_buffers(pa.uint8(), data.size, [None, data])
+    return pa.Array.from_buffers(
+        pa.list_(pa.uint8()), len(text), [validity, offsets], offset=text.offset, children=[values]
+    )
+
+
+def weight(array: pa.Array) -> int:
+    """The bytes of an array's values.
+
+    Unlike `nbytes` this adds up to the same total however the rows are cut into arrays, which
+    keeps shard boundaries free of the memory budget.
+    """
+    kind, present = array.type, len(array) - array.null_count
+    if not present:
+        return 0
+    if kind in (pa.string(), pa.binary()):
+        return 4 * present + int(lengths_of(bytes_as_lists(array)).sum())
+    if pa.types.is_map(kind):
+        return weight(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if is_listlike(kind):
+        return 4 * present * pa.types.is_list(kind) + weight(array.flatten())
+    if pa.types.is_struct(kind):
+        return sum(map(weight, array.flatten()))
+    return present * max(kind.bit_width // 8, 1)

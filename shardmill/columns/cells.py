@@ -1,0 +1,83 @@
+"""Numbers in cells of text, taken as numbers only when nothing would be lost."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# What a column's values were seen to be. Traits from any number of chunks and files unite.
+INTEGER, NEGATIVE, FLOAT, NON_FINITE, TEXT = "integer", "negative", "float", "non-finite", "text"
+BEYOND_FLOAT, BEYOND_INT64 = "beyond float64", "beyond int64"
+
+INTEGER_PATTERN = r"^(0|-?[1-9][0-9]*)$"
+_FLOAT_PATTERN = r"^-?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][-+]?[0-9]{1,3})?$"
+_NON_FINITE_PATTERN = r"^-?(nan|NaN|inf|Inf|Infinity)$"
+_PROBE_ROWS = 64
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Cells without outer spaces, and null where that leaves nothing."""
+    cells = pc.ascii_trim_whitespace(cells)
+    empty = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(empty, pa.scalar(None, pa.string()), cells) if empty.true_count else cells
+
+
+def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
+    if len(cells) > _PROBE_ROWS and TEXT in cell_traits(cells[:_PROBE_ROWS], decimal):
+        return {TEXT}
+    cells = trimmed(cells).drop_null()
+    traits: set[str] = set()
+    whole = pc.match_substring_regex(cells, INTEGER_PATTERN)
+    if whole.true_count:
+        traits = _integer_cell_traits(cells.filter(whole))
+        cells = cells.filter(pc.invert(whole))
+    fraction = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]")
+    for trait, pattern in ((FLOAT, fraction), (NON_FINITE, _NON_FINITE_PATTERN)):
+        if len(cells) and (matches := pc.match_substring_regex(cells, pattern)).true_count:
+            traits.add(trait)
+            cells = cells.filter(pc.invert(matches))
+    return {TEXT} if len(cells) else traits
+
+
+def _integer_cell_traits(cells: pa.Array) -> set[str]:
+    negative = pc.starts_with(cells, "-")
+    try:
+        below = integer_traits(cells.filter(negative).cast(pa.int64()))
+        return below | integer_traits(cells.filter(pc.invert(negative)).cast(pa.uint64()))
+    except pa.ArrowInvalid:
+        return {TEXT}
+
+
+def integer_traits(integers: pa.Array) -> set[str]:
+    low, high = pc.min_max(integers).as_py().values()
+    if low is None:
+        return set()
+    found = {
+        INTEGER: True,
+        NEGATIVE: low < 0,
+        BEYOND_FLOAT: max(-low, high) > 2**53,
+        BEYOND_INT64: high >= 2**63,
+    }
+    return {trait for trait, present in found.items() if present}
+
+
+def type_of_cells(traits: set[str]) -> pa.DataType:
+    """The type that holds every cell exactly: null if all were empty, and text at worst."""
+    if not traits:
+        return pa.null()
+    if TEXT in traits or traits == {NON_FINITE}:
+        return pa.string()
+    if traits & {FLOAT, NON_FINITE}:
+        return pa.string() if BEYOND_FLOAT in traits else pa.float64()
+    if BEYOND_INT64 in traits:
+        return pa.string() if NEGATIVE in traits else pa.uint64()
+    return pa.int64()
+
+
+def parse_cells(cells: pa.Array, decimal: str, target: pa.DataType) -> pa.Array:
+    if target == pa.string():
+        return cells
+    if target == pa.null():
+        return pa.nulls(len(cells))
+    cells = trimmed(cells)
+    if decimal != ".":
+        cells = pc.replace_substring(cells, decimal, ".")
+    return cells.cast(target)

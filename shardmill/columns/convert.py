@@ -1,0 +1,118 @@
+"""Giving one source's column the form that its declared type asks for."""
+
+import json
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardmill.columns import media, numbers
+from shardmill.columns.arrays import bytes_as_lists, is_listlike
+from shardmill.columns.labels import to_labels
+from shardmill.columns.lengths import stack_frames
+from shardmill.columns.rejected import Rejected
+from shardmill.columns.tokens import open_tokenizer
+from shardmill.params import ColumnParams
+from shardmill.readers.base import CLASSES, TYPE, UNTYPED
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A column's params, with what was learned for them."""
+
+    params: ColumnParams
+    tokenizer: str | None = None  # the text of a tokenizer.json
+    max_length: int | None = None
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        return open_tokenizer(self.tokenizer).frame if self.tokenizer else (0, 0)
+
+
+def recipe_from_reader(field: pa.Field) -> Recipe | None:
+    """The recipe for an undeclared column that its reader knows to be a label or media."""
+    kind = (field.metadata or {}).get(TYPE)
+    return Recipe(ColumnParams(type=kind.decode())) if kind else None
+
+
+class Converter:
+    """Converts a column of one source, chunk by chunk. Bad values raise one of BAD_VALUES."""
+
+    def __init__(self, recipe: Recipe, field: pa.Field) -> None:
+        metadata = field.metadata or {}
+        self.recipe = recipe
+        self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
+        self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
+        self._shape = recipe.params.shape
+
+    def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
+        """An undeclared shape is that of the source's first row, and the others must match."""
+        kind = self.recipe.params.type
+        if self._shape is not None or kind not in ("tensor", "sequence"):
+            return
+        if not (is_listlike(array.type) or array.type == pa.string()):
+            return
+        if kind == "tensor":
+            self._shape = known or numbers.shape_of_first(numbers.as_lists(array[:1])) or None
+        elif pa.types.is_fixed_size_list(array.type):
+            self._shape = known[1:]
+        elif is_listlike(array.type):
+            self._shape = known or numbers.shape_of_first(array.flatten()) or None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a converted tensor, or of one step of a converted sequence."""
+        params = self.recipe.params
+        shape = (params.log_mel.mels,) if params.log_mel else self._shape or ()
+        if params.stack > 1:
+            return (params.stack * shape[0], *shape[1:]) if shape else (params.stack,)
+        return shape
+
+    def leaves_cells(self, converted: pa.Array) -> bool:
+        """Whether the result is text that is to be read as numbers once all of it is seen."""
+        kind = self.recipe.params.type
+        is_open = kind == "number" or (kind == "label" and self.decimal is not None)
+        return is_open and converted.type == pa.string()
+
+    def __call__(self, array: pa.Array) -> pa.Array:
+        params = self.recipe.params
+        converted = self._convert(array)
+        return stack_frames(converted, params.stack) if params.stack > 1 else converted
+
+    def _convert(self, array: pa.Array) -> pa.Array:
+        params, decimal = self.recipe.params, self.decimal or "."
+        match params.type:
+            case "number" if array.type == pa.string() and not params.dtype:
+                cells = numbers.tidy_cells(array, decimal)
+                cells.cast(pa.float64())
+                return cells
+            case "number":
+                return numbers.to_numbers(array, params.dtype, decimal)
+            case "tensor":
+                if 0 in (self._shape or ()):
+                    raise Rejected("it is empty")
+                return numbers.to_tensors(array, params.dtype, self._shape or ())
+            case "sequence":
+                return numbers.to_sequences(array, params.dtype, self._shape or ())
+            case "text":
+                return self._tokens(array.cast(pa.string()))
+            case "bytes":
+                return array.cast(pa.binary())
+            case "label":
+                return self._labels(array)
+            case "image":
+                return media.check_images(media.encoded(array))
+            case "audio" if params.log_mel:
+                return media.to_log_mel(media.encoded(array), params.log_mel)
+        return media.check_audio(media.encoded(array))
+
+    def _tokens(self, text: pa.Array) -> pa.Array:
+        if self.recipe.tokenizer:
+            return open_tokenizer(self.recipe.tokenizer).encode(text)
+        return bytes_as_lists(text) if self.recipe.params.tokenizer else text
+
+    def _labels(self, array: pa.Array) -> pa.Array:
+        params = self.recipe.params
+        if self.class_names and params.classes is None and params.num_classes is None:
+            in_range = ColumnParams(type="label", num_classes=len(self.class_names))
+            return pa.array(self.class_names, pa.string()).take(to_labels(array, in_range, False))
+        return to_labels(array, params, self.decimal is not None)

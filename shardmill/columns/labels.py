@@ -1,0 +1,86 @@
+"""Labels: checked as they are read, and numbered once every class is known."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.columns.arrays import is_numeric
+from shardmill.columns.cells import INTEGER_PATTERN, trimmed
+from shardmill.columns.rejected import Rejected, reject_where
+from shardmill.errors import suggest
+from shardmill.params import ColumnParams
+
+MAX_CLASSES = 1_000_000
+Classes = tuple[str | int, ...]
+
+
+def is_integer_name(name: object) -> bool:
+    return re.fullmatch(INTEGER_PATTERN, str(name)) is not None
+
+
+def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
+    """Integers that are already class numbers, or names still to be numbered."""
+    labels = _names_or_integers(trimmed(array) if untyped else array)
+    reject_where(labels.is_null(), lambda _: "the label is empty")
+    if params.classes is not None:
+        return _declared_numbers(labels, params.classes)
+    if params.num_classes is not None:
+        numbers = labels.cast(pa.int64())
+        _check_range(numbers, params.num_classes, "")
+        return numbers
+    remedy = ". List its values under `classes` to number them from 0"
+    if labels.type == pa.int64():
+        _check_range(labels, MAX_CLASSES, remedy)
+    elif untyped:
+        outside = pc.match_substring_regex(labels, r"^(-[1-9][0-9]*|[1-9][0-9]{6,})$")
+        reject_where(outside, lambda row: _outside(labels[row], MAX_CLASSES) + remedy)
+    return labels
+
+
+def _names_or_integers(array: pa.Array) -> pa.Array:
+    if array.type in (pa.string(), pa.binary()):
+        return array.cast(pa.string())
+    if is_numeric(array.type) or array.type == pa.null():
+        return array.cast(pa.int64())
+    raise Rejected(f"it holds {array.type}, but a label is a name or a whole number")
+
+
+def _outside(label: pa.Scalar, count: int) -> str:
+    return f"the label {label} is outside 0 to {count - 1}"
+
+
+def _check_range(numbers: pa.Array, count: int, remedy: str) -> None:
+    values = numbers.to_numpy()
+    reject_where((values < 0) | (values >= count), lambda r: _outside(numbers[r], count) + remedy)
+
+
+def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
+    names = list(map(str, classes))
+    # Where no class is called by a number, a number can only be a position in the list.
+    positions = [] if any(map(is_integer_name, names)) else list(map(str, range(len(names))))
+    labels = labels.cast(pa.string())
+    found = pc.index_in(labels, pa.array(names + positions, pa.string()))
+    reject_where(
+        found.is_null(),
+        lambda row: (
+            f"{labels[row].as_py()!r} is not a declared class. "
+            + suggest(labels[row], names[:50]).rstrip(".")
+        ),
+    )
+    return pa.array(found.to_numpy() % len(names), pa.int64())
+
+
+def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Classes:
+    """`known`, followed by the names that are new. Integers stand at their own values."""
+    if integers and known == tuple(range(len(known))):
+        return tuple(range(max([len(known), *(int(name) + 1 for name in seen)])))
+    new = set(seen) - set(map(str, known))
+    return (*known, *sorted(new, key=int if all(map(is_integer_name, new)) else str))
+
+
+def number_labels(labels: pa.Array, classes: Sequence[str | int]) -> pa.Array:
+    if labels.type != pa.string():
+        return labels.cast(pa.int64())
+    return pc.index_in(labels, pa.array(map(str, classes), pa.string())).cast(pa.int64())

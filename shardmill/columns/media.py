@@ -1,0 +1,82 @@
+"""Encoded images and audio: proof that each decodes, and audio as log-mel frames."""
+
+import io
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.arrays import lists_from
+from shardmill.columns.mel import log_mel
+from shardmill.columns.rejected import Rejected
+from shardmill.errors import Error, require
+from shardmill.params import LogMel
+
+T = TypeVar("T")
+
+MAX_PIXELS = 89_000_000
+MAX_SAMPLES = 2**27
+
+
+def encoded(array: pa.Array) -> pa.Array:
+    """The bytes of each file. Hugging Face datasets keep them in a struct beside a path."""
+    if pa.types.is_struct(array.type) and "bytes" in array.type.names:
+        array = array.flatten()[array.type.names.index("bytes")]
+    if array.type not in (pa.binary(), pa.null()):
+        raise Rejected(f"it holds {array.type}, not a file's bytes. Decoded values are a tensor")
+    return array.cast(pa.binary())
+
+
+def check_images(files: pa.Array) -> pa.Array:
+    pillow = require("PIL.Image", "image", "An image column")
+
+    def decode(content: bytes) -> None:
+        with pillow.open(io.BytesIO(content)) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            image.draft(None, (1, 1))
+            image.load()
+
+    _decode_each(files, decode, "image")
+    return files
+
+
+def check_audio(files: pa.Array) -> pa.Array:
+    _decode_each(files, lambda content: len(_samples(content)), "audio")
+    return files
+
+
+def to_log_mel(files: pa.Array, params: LogMel) -> pa.Array:
+    rows = _decode_each(files, lambda content: log_mel(*_samples(content), params), "audio")
+    values = np.concatenate([np.empty(0, np.float32), *(r.ravel() for r in rows if r is not None)])
+    lengths = np.array([0 if row is None else len(row) for row in rows], np.int64)
+    return lists_from(pa.FixedSizeListArray.from_arrays(values, params.mels), lengths, files)
+
+
+def _samples(content: bytes) -> tuple[np.ndarray, int]:
+    soundfile = require("soundfile", "audio", "An audio column")
+    # libsndfile reads a truncated WAV as a shorter one. Streaming writers leave the size unset.
+    promised = int.from_bytes(content[4:8], "little") if content[:4] == b"RIFF" else 0
+    if len(content) < promised < 0x7FFF0000:
+        raise ValueError(f"it is truncated: {len(content)} of {promised + 8} bytes")
+    with soundfile.SoundFile(io.BytesIO(content)) as file:
+        if file.frames * file.channels > MAX_SAMPLES:
+            raise ValueError(f"it has more than {MAX_SAMPLES:,} samples")
+        return file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate
+
+
+def _decode_each(files: pa.Array, decode: Callable[[bytes], T], kind: str) -> list[T | None]:
+    results, bad = [], {}
+    for row, file in enumerate(files):
+        try:
+            results.append(decode(file.as_py()) if file.is_valid else None)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:  # decoders raise many unrelated types on damaged files
+            # Some messages hold an object's address, which would differ from build to build.
+            cause = "its format is unknown" if " at 0x" in str(error) else error
+            bad[row] = f"the {kind} cannot be decoded ({cause})"
+    if bad:
+        raise Rejected(rows=bad)
+    return results

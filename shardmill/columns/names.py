@@ -1,0 +1,21 @@
+"""Column names that differ only in case or spacing are one column."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold() or name
+
+
+def twins(names: Iterable[str]) -> set[str]:
+    """Folded names that one file uses twice, such as `X` and `x`. These stay apart."""
+    return {key for key, count in Counter(map(fold, names)).items() if count > 1}
+
+
+def match_declared(names: list[str], declared: Collection[str]) -> list[str]:
+    """A file's column names, spelt as they are declared."""
+    ambiguous = twins(names) | twins(declared)
+    spelling = {fold(name): name for name in declared if fold(name) not in ambiguous}
+    return [spelling.get(fold(name), name) for name in names]

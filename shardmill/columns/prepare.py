@@ -1,0 +1,256 @@
+"""From a reader's chunks to rows that are ready to shuffle.
+
+Everything here looks at one source at a time. What depends on all of them (inferred types, class
+numbers, duplicates) waits until the rows are gathered, so each source is decoded only once.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.columns import cells
+from shardmill.columns.arrays import lengths_of
+from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
+from shardmill.columns.fingerprint import fingerprints, held_out
+from shardmill.columns.labels import MAX_CLASSES, is_integer_name
+from shardmill.columns.lengths import split_into_segments, truncate
+from shardmill.columns.names import fold, match_declared, twins
+from shardmill.columns.plain import make_plain
+from shardmill.columns.rejected import BAD_VALUES, find_bad_rows
+from shardmill.columns.seen import ALL_NAMES, ALL_NUMBERS, Form, Seen
+from shardmill.errors import Error, suggest
+from shardmill.manifest import ORIGIN, encode_type
+from shardmill.params import Rows
+from shardmill.readers.base import UNTYPED, BadRecord, Chunk
+
+_encoded = lru_cache(maxsize=1024)(encode_type)
+
+
+@dataclass
+class Findings:
+    """What preparing some sources showed. Findings add up, in the sources' order."""
+
+    columns: dict[str, Seen] = field(default_factory=dict)
+    twins: set[str] = field(default_factory=set)
+    bad: list[BadRecord] = field(default_factory=list)
+    source_rows: list[int] = field(default_factory=list)
+    cut_rows: Counter[str] = field(default_factory=Counter)
+    cut_tokens: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Findings") -> None:
+        for name, seen in other.columns.items():
+            self.columns.setdefault(name, Seen()).add(seen)
+        self.twins |= other.twins
+        self.bad += other.bad
+        self.source_rows += other.source_rows
+        self.cut_rows.update(other.cut_rows)
+        self.cut_tokens.update(other.cut_tokens)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows, with each one's position in its source. The last two are None unless asked for."""
+
+    rows: pa.RecordBatch
+    positions: np.ndarray
+    fingerprints: np.ndarray | None
+    held_out: np.ndarray | None
+
+
+def segment_column(recipes: Mapping[str, Recipe]) -> str | None:
+    split = (name for name, recipe in recipes.items() if recipe.params.overflow == "split")
+    return next((f"{name}_segment" for name in split), None)
+
+
+def too_many_bad(bad: list[BadRecord], limit: int) -> Error:
+    last = bad[limit]
+    if not limit:
+        remedy = "Correct it, or set rows.max_bad to put bad records in quarantine."
+    else:
+        remedy = f"That is more bad records than rows.max_bad ({limit}). Correct them, or raise it."
+    return Error(f"{last.place}: {last.reason.rstrip('.')}. {remedy}")
+
+
+class Preparer:
+    """Prepares sources one after another, and collects their findings."""
+
+    def __init__(self, recipes: Mapping[str, Recipe], policy: Rows) -> None:
+        self._recipes, self._policy = recipes, policy
+        self.findings = Findings()
+
+    def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
+        self._source = source
+        self._converters: dict[str, Converter] = {}
+        self._labels: dict[str, set[str]] = {}
+        bad, bad_before, position, kept = self.findings.bad, len(self.findings.bad), 0, 0
+        for item in items:
+            if isinstance(item, BadRecord):
+                self._quarantine(item)
+                continue
+            prepared = self._prepare(item, position) if all(item.rows.shape) else None
+            position += item.rows.num_rows
+            if prepared and prepared.rows.num_rows:
+                kept += prepared.rows.num_rows
+                yield prepared
+        # Readers and conversions find bad records in an order that depends on the chunks' size.
+        bad[bad_before:] = sorted(bad[bad_before:], key=_in_file_order)
+        self.findings.source_rows.append(kept)
+        for name, labels in self._labels.items():
+            self._note_labels(name, labels)
+
+    def _quarantine(self, record: BadRecord) -> None:
+        self.findings.bad.append(record)
+        if len(self.findings.bad) > self._policy.max_bad:
+            raise too_many_bad(self.findings.bad, self._policy.max_bad)
+
+    def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
+        fields, arrays, shapes = self._plain_columns(chunk.rows)
+        for name, column in fields.items():
+            recipe = self._recipes.get(name) or recipe_from_reader(column)
+            if recipe and name not in self._converters:
+                self._converters[name] = Converter(recipe, column)
+            if recipe:
+                self._converters[name].learn_shape(arrays[name], shapes[name])
+        kept, converted = self._convert(chunk, arrays)
+        if not len(kept):
+            return None
+        prints, held = self._hashes(arrays)
+        kept = kept[self._cut(converted)]
+        schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
+        return Prepared(
+            pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
+            kept + start,
+            None if prints is None else prints[kept],
+            None if held is None else held[kept],
+        )
+
+    def _plain_columns(
+        self, rows: pa.RecordBatch
+    ) -> tuple[dict[str, pa.Field], dict[str, pa.Array], dict[str, tuple[int, ...]]]:
+        names = match_declared(rows.schema.names, self._recipes)
+        self.findings.twins |= twins(names)
+        fields, arrays, shapes = {}, {}, {}
+        for name, column, array in zip(names, rows.schema, rows.columns, strict=True):
+            if name == ORIGIN:  # a shard as a source: its rows get new origins
+                continue
+            if name in fields or name == segment_column(self._recipes):
+                raise Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
+            try:
+                arrays[name], shapes[name] = make_plain(column, array)
+            except (Error, pa.ArrowNotImplementedError) as error:
+                raise Error(f"{self._source}: column {name!r} cannot be stored: {error}") from None
+            fields[name] = column
+        return fields, arrays, shapes
+
+    def _convert(
+        self, chunk: Chunk, arrays: dict[str, pa.Array]
+    ) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        """The rows that every conversion accepts, and their converted columns."""
+        kept, arrays = np.arange(chunk.rows.num_rows), dict(arrays)
+        for name in sorted(self._converters.keys() & arrays.keys()):
+            convert = self._converters[name]
+            while len(kept):
+                try:
+                    arrays[name] = convert(arrays[name])
+                    break
+                except BAD_VALUES as error:
+                    good = np.ones(len(kept), bool)
+                    for row, reason in find_bad_rows(convert, arrays[name], error):
+                        good[row] = False
+                        what = f"{convert.recipe.params.type} column {name!r}: {reason}"
+                        self._quarantine(BadRecord(chunk.place(int(kept[row])), what))
+                    if good.all():
+                        raise Error(
+                            f"{self._source}: the rows of column {name!r} do not share one type "
+                            f"({error}). Declare its dtype and shape."
+                        ) from None
+                    kept, arrays = kept[good], {n: a.filter(good) for n, a in arrays.items()}
+        return kept, arrays
+
+    def _hashes(self, arrays: dict[str, pa.Array]) -> tuple[np.ndarray | None, np.ndarray | None]:
+        holdout = self._policy.holdout
+        whole = self._policy.dedup or (holdout and not holdout.by)
+        prints = fingerprints(pa.record_batch(arrays)) if whole else None
+        basis = prints
+        if holdout and holdout.by:
+            group = next((a for name, a in arrays.items() if fold(name) == fold(holdout.by)), None)
+            if group is None:
+                raise Error(
+                    f"rows.holdout.by: {self._source} has no column {holdout.by!r}. "
+                    + suggest(holdout.by, arrays)
+                )
+            basis = fingerprints(pa.record_batch({"group": group}))
+        held = held_out(basis, holdout.fraction) if holdout and basis is not None else None
+        return prints if self._policy.dedup else None, held
+
+    def _cut(self, arrays: dict[str, pa.Array]) -> np.ndarray | slice:
+        """Apply each max_length in place. Returns the row that each resulting row came from."""
+        splitting = None
+        for name, recipe in self._recipes.items():
+            if name not in arrays or not recipe.max_length:
+                continue
+            excess = np.maximum(lengths_of(arrays[name]) - recipe.max_length, 0)
+            self.findings.cut_rows[name] += int(np.count_nonzero(excess))
+            if recipe.params.overflow == "split":
+                splitting = name, recipe.max_length
+                continue
+            self.findings.cut_tokens[name] += int(excess.sum())
+            side = recipe.params.truncate_side
+            arrays[name] = truncate(arrays[name], recipe.max_length, side, recipe.frame)
+        if not splitting:
+            return slice(None)
+        name, limit = splitting
+        segments, rows, numbers = split_into_segments(arrays[name], limit)
+        arrays.update({n: segments if n == name else a.take(rows) for n, a in arrays.items()})
+        arrays[f"{name}_segment"] = pa.array(numbers)
+        return rows
+
+    def _note(
+        self, name: str, read_as: pa.Field | None, array: pa.Array, shape: tuple[int, ...]
+    ) -> pa.Field:
+        """Record a prepared column in the findings, and return the field to spill it under."""
+        seen = self.findings.columns.setdefault(name, Seen())
+        role, decimal = None, None
+        if converter := self._converters.get(name):
+            role, shape = converter.recipe.params.type, converter.shape
+            decimal = "." if converter.leaves_cells(array) else None
+            seen.class_names = seen.class_names or converter.class_names
+        elif read_as is not None and UNTYPED in (read_as.metadata or {}):
+            decimal = read_as.metadata[UNTYPED].decode() or "."
+        seen.rows += len(array)
+        seen.note_form(Form(_encoded(array.type), role, shape, bool(decimal)), self._source)
+        traits: set[str] = set()
+        if role == "label":
+            labels = self._labels.setdefault(name, set())
+            labels.update(map(str, pc.unique(array).to_pylist()))
+            if len(labels) > MAX_CLASSES:
+                raise Error(
+                    f"{self._source}: column {name!r} has over {MAX_CLASSES:,} classes. "
+                    "Declare it as text."
+                )
+            traits = {cells.TEXT} if array.type == pa.string() and not decimal else set()
+        elif decimal and cells.TEXT not in seen.traits:
+            traits = cells.cell_traits(array, decimal)
+        elif pa.types.is_integer(array.type):
+            traits = cells.integer_traits(array)
+        seen.traits = dict.fromkeys(traits, self._source) | seen.traits
+        return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
+
+    def _note_labels(self, name: str, labels: set[str]) -> None:
+        seen = self.findings.columns[name]
+        seen.labels |= labels
+        numeric = set(map(is_integer_name, labels))
+        if numeric == {True} and cells.TEXT not in seen.traits:
+            seen.traits.setdefault(ALL_NUMBERS, self._source)
+        elif numeric == {False}:
+            seen.traits.setdefault(ALL_NAMES, self._source)
+
+
+def _in_file_order(record: BadRecord) -> tuple[list[str], str]:
+    return [part.zfill(20) for part in re.split(r"(\d+)", record.place)], record.reason

@@ -1,0 +1,125 @@
+"""The columns and classes of a build, settled once all its sources have been seen."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardmill.columns.cells import TEXT, parse_cells
+from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
+from shardmill.columns.lock import ColumnsLock, digest
+from shardmill.columns.names import fold
+from shardmill.columns.prepare import Findings
+from shardmill.columns.seen import Seen, settle_column
+from shardmill.columns.unify import conform
+from shardmill.errors import Error, suggest
+from shardmill.manifest import ORIGIN, Column, decode_type
+from shardmill.params import ColumnParams
+from shardmill.readers.base import UNTYPED
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`spellings` maps each name that a source used to its column."""
+
+    columns: dict[str, Column]
+    classes: dict[str, Classes]
+    spellings: dict[str, str]
+
+    def of_part(self, findings: Findings) -> "Schema":
+        """The schema of one generation, which the arrival of other generations leaves alone."""
+        spellings = {name: self.spellings[name] for name in findings.columns}
+        seen = _by_column(findings, spellings)
+        columns, classes = {}, {}
+        for name in (name for name in self.columns if name in seen):
+            columns[name] = settle_column(name, seen[name], self.columns[name].type == "text")
+            if name in self.classes:
+                classes[name] = _classes_used(self.classes[name], seen[name])
+        return Schema(columns, classes, spellings)
+
+    def finish(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Prepared rows as they are stored."""
+        arrays = {ORIGIN: rows.column(ORIGIN)}
+        for column, array in zip(rows.schema, rows.columns, strict=True):
+            name = self.spellings.get(column.name, column.name)
+            if name in self.classes:
+                array = number_labels(array, self.classes[name])
+            elif decimal := (column.metadata or {}).get(UNTYPED):
+                array = parse_cells(array, decimal.decode(), self.columns[name].arrow_type)
+            arrays[name] = array
+        return conform(pa.record_batch(arrays), self.columns)
+
+
+def settle_schema(
+    findings: Findings, declared: Mapping[str, ColumnParams], lock: ColumnsLock
+) -> Schema:
+    """Columns keep the spelling, order and class numbers in `lock`, which this updates."""
+    key = digest(declared)
+    spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
+    seen = _by_column(findings, spellings)
+    for name in declared:
+        if name not in seen:
+            raise Error(f"columns.{name}: no source has this column. {suggest(name, seen)}")
+    order = dict.fromkeys([*(name for name in lock.schemas.get(key, {}) if name in seen), *seen])
+    columns = {name: settle_column(name, seen[name]) for name in order}
+    classes = {
+        name: _classes(name, seen[name], declared.get(name), lock)
+        for name, column in columns.items()
+        if column.type == "label"
+    }
+    total = sum(findings.source_rows)
+    for name in order:
+        if seen[name].rows < total:
+            log.warning("Column %r is missing from some sources, and null in their rows.", name)
+    lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
+    return Schema(columns, classes, spellings)
+
+
+def _classes_used(classes: Classes, seen: Seen) -> Classes:
+    """The classes up to the last one seen, which appending to the list does not change."""
+    if _numbered_source(seen):
+        return classes[: max(map(int, seen.labels)) + 1]
+    numbers = {str(label): number for number, label in enumerate(classes)}
+    return classes[: max(numbers[label] for label in seen.labels) + 1]
+
+
+def _numbered_source(seen: Seen) -> str | None:
+    """A source whose labels were prepared as class numbers, not as names."""
+    return next((s for form, s in seen.forms if decode_type(form.arrow) == pa.int64()), None)
+
+
+def _spellings(findings: Findings, preferred: list[str]) -> dict[str, str]:
+    first: dict[str, str] = {}
+    for name in (*preferred, *findings.columns):
+        first.setdefault(fold(name), name)
+    apart = {name for name in findings.columns if fold(name) in findings.twins or name in preferred}
+    return {name: name if name in apart else first[fold(name)] for name in findings.columns}
+
+
+def _by_column(findings: Findings, spellings: Mapping[str, str]) -> dict[str, Seen]:
+    seen: dict[str, Seen] = {}
+    for name, part in findings.columns.items():
+        seen.setdefault(spellings[name], Seen()).add(part)
+    return seen
+
+
+def _classes(name: str, seen: Seen, params: ColumnParams | None, lock: ColumnsLock) -> Classes:
+    if params and params.classes is not None:
+        return params.classes
+    if params and params.num_classes is not None:
+        return tuple(range(params.num_classes))
+    known = lock.classes.get(name, ())
+    integers = TEXT not in seen.traits and all(map(is_integer_name, seen.labels))
+    numbered = _numbered_source(seen)
+    if numbered and not (integers and known == tuple(range(len(known)))):
+        raise Error(
+            f"Column {name!r} has numbers as labels in {numbered}, but its classes are names. "
+            f"List the names in order under columns.{name}.classes."
+        )
+    if not integers:
+        known += tuple(n for n in seen.class_names if n not in known)
+    lock.classes[name] = grow_classes(known, seen.labels, integers)
+    return lock.classes[name]

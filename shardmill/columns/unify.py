@@ -1,0 +1,79 @@
+"""One type for values that came with several, and casting to it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.arrays import is_listlike
+from shardmill.errors import Error
+from shardmill.manifest import ORIGIN, Column
+
+_types = pa.types
+
+
+def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    """The narrowest type that holds both, or None when they conflict."""
+    if a == b or _types.is_null(b):
+        return a
+    if _types.is_null(a):
+        return b
+    if all(_types.is_integer(t) or _types.is_floating(t) for t in (a, b)):
+        if _types.is_integer(a) and _types.is_integer(b) and pa.uint64() in (a, b):
+            return pa.uint64()
+        return pa.from_numpy_dtype(np.promote_types(a.to_pandas_dtype(), b.to_pandas_dtype()))
+    if is_listlike(a) and is_listlike(b):
+        item = common_type(a.value_type, b.value_type)
+        if item is None or _types.is_list(a) or _types.is_list(b):
+            return None if item is None else pa.list_(item)
+        return pa.list_(item, a.list_size) if a.list_size == b.list_size else None
+    if _types.is_struct(a) and _types.is_struct(b):
+        fields = {field.name: field.type for field in a}
+        for field in b:
+            fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
+        return None if any(t is None for t in fields.values()) else pa.struct(fields)
+    if _types.is_temporal(a) == _types.is_temporal(b) and a.id == b.id:
+        try:
+            schemas = [pa.schema([("", a)]), pa.schema([("", b)])]
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            return None
+    return None
+
+
+def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
+    try:
+        return _widen(array, target)
+    except pa.ArrowException as error:
+        raise Error(
+            f"Column {column!r} is {array.type} in one source, which does not fit {target}, the "
+            f"type that the others need ({error}). Declare its type and dtype under `columns`."
+        ) from None
+
+
+def _widen(array: pa.Array, target: pa.DataType) -> pa.Array:
+    if array.type == target:
+        return array
+    if _types.is_null(array.type):
+        return pa.nulls(len(array), target)
+    mask = array.is_null() if array.null_count else None
+    if _types.is_struct(target):
+        have = dict(zip(array.type.names, array.flatten(), strict=True))
+        children = [_widen(have.get(f.name, pa.nulls(len(array))), f.type) for f in target]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=mask)
+    if _types.is_list(target) and _types.is_list(array.type):
+        values = _widen(array.values, target.value_type)
+        own = array.buffers()[:2]
+        return pa.Array.from_buffers(target, len(array), own, -1, array.offset, [values])
+    return array.cast(target)
+
+
+def conform(batch: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
+    """Give rows stored under an older schema exactly these columns, and ORIGIN last."""
+    have = batch.schema.names
+    names = [*columns, ORIGIN] if ORIGIN in have else list(columns)
+    arrays = []
+    for name in names:
+        array = batch.column(name) if name in have else pa.nulls(batch.num_rows)
+        arrays.append(array if name == ORIGIN else widen(array, columns[name].arrow_type, name))
+    return pa.RecordBatch.from_arrays(arrays, names)

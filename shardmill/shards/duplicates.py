@@ -1,0 +1,66 @@
+"""Exact duplicates, found from fingerprints a range at a time, so that memory stays bounded."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+
+def write_fingerprints(path: Path, records: np.ndarray) -> int:
+    """Store uint64 [rows, 3] of fingerprint and origin, sorted, by column. Returns a checksum."""
+    columns = np.ascontiguousarray(records[np.argsort(records[:, 0])].T)
+    path.write_bytes(columns.data)
+    return xxhash.xxh3_64_intdigest(columns.data)
+
+
+def find_duplicates(
+    generations: Sequence[tuple[str, Sequence[Path]]], memory: int
+) -> tuple[list[np.ndarray], dict[str, dict[str, int]]]:
+    """Each generation's sorted origins to drop, and the rows that each pair of splits shares.
+
+    `generations` gives a split and its fingerprint files, in order: the first copy is kept.
+    """
+    splits = list(dict.fromkeys(split for split, _ in generations))
+    split_of = np.array([splits.index(split) for split, _ in generations], np.int32)
+    files = [(number, path) for number, (_, paths) in enumerate(generations) for path in paths]
+    parts = 4 * sum(path.stat().st_size for _, path in files) // memory + 1
+    dropped = [[np.empty(0, np.uint64)] for _ in generations]
+    shared: Counter[tuple[str, str]] = Counter()
+    for part in range(parts if files else 0):
+        low, last = np.uint64(2**64 * part // parts), np.uint64(2**64 * (part + 1) // parts - 1)
+        slices = [_between(path, low, last) for _, path in files]
+        owners = np.repeat([number for number, _ in files], [s.shape[1] for s in slices])
+        records = np.concatenate(slices, axis=1)
+        repeated = _sharing_first_word(records[0])
+        records, owners = records[:, repeated], owners[repeated]
+        order = np.lexsort((records[2], owners, records[1], records[0]))
+        records, owners = records[:, order], owners[order]
+        is_new = np.ones(len(owners), bool)
+        is_new[1:] = (records[:2, 1:] != records[:2, :-1]).any(axis=0)
+        sides = split_of[owners]
+        is_copy = ~is_new & (sides == np.roll(sides, 1))
+        for owner in np.unique(owners[is_copy]):
+            dropped[owner].append(records[2, is_copy & (owners == owner)])
+        contents = np.cumsum(is_new)
+        for a, b in itertools.combinations(range(len(splits)), 2):
+            both = np.intersect1d(contents[sides == a], contents[sides == b])
+            shared[splits[a], splits[b]] += len(both)
+    overlap: dict[str, dict[str, int]] = {}
+    for (first, second), count in shared.items():
+        overlap.setdefault(first, {})[second] = count
+    return [np.sort(np.concatenate(origins)) for origins in dropped], overlap
+
+
+def _between(path: Path, low: np.uint64, last: np.uint64) -> np.ndarray:
+    columns = np.memmap(path, np.uint64, "r").reshape(3, -1)
+    start, stop = columns[0].searchsorted(low), columns[0].searchsorted(last, "right")
+    return np.array(columns[:, start:stop])
+
+
+def _sharing_first_word(words: np.ndarray) -> np.ndarray:
+    order = np.argsort(words)
+    same = np.flatnonzero(np.diff(words[order]) == 0)
+    return order[np.union1d(same, same + 1)]

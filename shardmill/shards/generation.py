@@ -1,0 +1,224 @@
+"""One generation on its way from sources to shards: its jobs, and what they gave."""
+
+import json
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.convert import Recipe
+from shardmill.columns.lock import digest
+from shardmill.columns.prepare import segment_column
+from shardmill.columns.schema import Schema
+from shardmill.disk import link_or_copy, replacing, write_bytes
+from shardmill.errors import Error
+from shardmill.manifest import ORIGIN, POSITION_BITS, Manifest
+from shardmill.params import Params, Shuffle
+from shardmill.project import BUILT, WORK, Project
+from shardmill.readers.base import SHAPE
+from shardmill.running.runner import Runner
+from shardmill.shards.blocks import checksum
+from shardmill.shards.budget import Budget
+from shardmill.shards.built import Built, assemble, find_built
+from shardmill.shards.gather import Gathered, GatherJob, Layout
+from shardmill.shards.inputs import GenerationInputs, Input
+from shardmill.shards.merge import merge_until_few
+from shardmill.shards.order import Order
+from shardmill.shards.scatter import Scattered, ScatterJob, Survey
+from shardmill.shards.spill import DamagedSpill, Run, divide
+
+PREFIX = "reshuffle"
+
+_BLOCK_BYTES = 256_000
+_MIN_BLOCKS, _MAX_BLOCKS = 1024, 1_000_000
+_MAX_JOB_SOURCES = 2000
+
+
+def libraries() -> dict[str, str]:
+    """The libraries whose versions can change a shard's bytes."""
+    return {"shardmill": version("shardmill"), "pyarrow": pa.__version__}
+
+
+@dataclass(frozen=True)
+class Build:
+    """What all the generations of a build share."""
+
+    project: Project
+    params: Params
+    recipes: Mapping[str, Recipe]
+    runner: Runner
+    budget: Budget
+
+    def share(self, content: bytes) -> str:
+        """Put a small file where steps can read it, and return its key."""
+        key = f"{PREFIX}/shared/{checksum(content):016x}"
+        write_bytes(self.project / WORK / key, content)
+        return self.runner.exchange.share(self.project / WORK / key, key)
+
+
+class GenerationBuild:
+    def __init__(self, build: Build, inputs: GenerationInputs) -> None:
+        if len(inputs.inputs) >= 2 ** (64 - POSITION_BITS):
+            raise Error(f"{inputs.split} has over 16 million new files. Put them in archives.")
+        self._build, self.inputs = build, inputs
+        params = build.params
+        holdout = params.rows.holdout if inputs.split == "train" else None
+        self._policy = params.rows.model_copy(update={"holdout": holdout})
+        self.splits = [inputs.split, *([holdout.split] if holdout else [])]
+        self._order = Order.of(
+            params.shuffle.seed,
+            (item.source.name for item in inputs.inputs),
+            segment_column(build.recipes),
+        )
+        recipes = {n: (r.params, r.tokenizer, r.max_length) for n, r in build.recipes.items()}
+        sources = [item.identity for item in inputs.inputs]
+        policy = (params.rows.dedup, holdout, params.shuffle.seed)
+        self._inputs_key = digest(libraries(), inputs.split, sources, recipes, policy)
+        self._runs: list[Run] | None = None
+        self.survey = Survey()
+        self.fingerprints: dict[Path, int] = {}
+        self.finished: tuple[Path, Built] | None = None
+        if known := find_built(build.project, f"{self._inputs_key}-*"):
+            self.survey = known[1].survey
+            self.fingerprints = {known[0] / n: c for n, c in known[1].fingerprints.items()}
+        self.is_surveyed = known is not None
+
+    @property
+    def is_scattered(self) -> bool:
+        return self._runs is not None
+
+    def scatter_jobs(self) -> list[ScatterJob]:
+        build, exchange = self._build, self._build.runner.exchange
+        recipes = {
+            name: replace(r, tokenizer=r.tokenizer and build.share(r.tokenizer.encode()))
+            for name, r in build.recipes.items()
+        }
+        inputs = self.inputs.inputs
+        if not exchange.is_local:
+            with ThreadPoolExecutor(8) as pool:
+                inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
+        return [
+            ScatterJob(
+                _label(self.inputs.split, inputs[start:stop]),
+                f"{PREFIX}/{self._inputs_key}/spill-{start}-{stop}",
+                exchange,
+                self.inputs.split,
+                start,
+                inputs[start:stop],
+                recipes,
+                self._policy,
+                self._order,
+                build.budget,
+                build.budget.piece_bytes(self.inputs.size),
+            )
+            for start, stop in _spans(inputs, build.budget.workers)
+        ]
+
+    def take_scattered(self, results: list[Scattered]) -> None:
+        exchange = self._build.runner.exchange
+        self._runs, self.survey, self.fingerprints = [], Survey(), {}
+        for result in results:
+            self._runs += result.runs
+            self.survey.add(result.survey)
+            for key, expected in result.fingerprints.items():
+                path = self._build.project / WORK / PREFIX / "collected" / digest(key)
+                exchange.collect(key, path)
+                if checksum(path.read_bytes()) != expected:
+                    exchange.remove(f"{key.rsplit('.', 2)[0]}.json")
+                    raise DamagedSpill(f"{key} changed on disk. Run again.")
+                self.fingerprints[path] = expected
+        self.is_surveyed = True
+
+    def settle(self, schema: Schema, dropped: np.ndarray) -> None:
+        """Fix how the rows are finished, and look for a folder that has them so."""
+        self._schema, self._dropped = schema.of_part(self.survey.findings), dropped
+        part, shuffle = self._schema, self._build.params.shuffle
+        finish = digest(
+            list(part.columns.items()),
+            part.classes,
+            part.spellings,
+            checksum(dropped.tobytes()),
+            shuffle,
+        )
+        self._name = f"{self._inputs_key}-{finish}"
+        self.finished = find_built(self._build.project, self._name)
+
+    def gather_jobs(self) -> list[GatherJob]:
+        build, jobs = self._build, []
+        dropped = build.share(self._dropped.tobytes()) if len(self._dropped) else None
+        kept = 1 - len(self._dropped) / max(self.survey.rows.total(), 1)
+        for split in (split for split in self.splits if self.survey.rows[split]):
+            rows, size = self.survey.rows[split] * kept, self.survey.weights[split] * kept
+            layout = _layout(int(rows), int(size), build.params.shuffle)
+            runs = [run for run in self._runs or () if run.split == split]
+            runs = merge_until_few(runs, self._order, build.budget, build.runner)
+            memory = max(sum(run.memory for run in runs), 1)
+            fit = layout.shards * build.budget.run_bytes // memory
+            step = max(min(fit, -(-layout.shards // build.budget.workers)), 1)
+            for first in range(0, layout.shards, step):
+                shards = range(first, min(first + step, layout.shards))
+                low, high = layout.first_key(shards.start), layout.first_key(shards.stop)
+                jobs.append(
+                    GatherJob(
+                        f"{split} generation {self.inputs.number}, from shard {first}",
+                        f"{PREFIX}/{self._name}/{split}",
+                        build.runner.exchange,
+                        shards,
+                        divide(runs, low, high, build.budget.run_bytes),
+                        layout,
+                        self._schema,
+                        _arrow_schema(self._schema),
+                        self._order,
+                        dropped,
+                    )
+                )
+        return jobs
+
+    def take_gathered(self, results: list[tuple[GatherJob, Gathered]]) -> None:
+        by_split = {
+            split: [pair for pair in results if pair[0].folder.endswith(f"/{split}")]
+            for split in self.splits
+        }
+        built, folder = Built(self.survey), self._build.project / BUILT / self._name
+        with replacing(folder) as temporary:
+            for number, (path, expected) in enumerate(self.fingerprints.items()):
+                link_or_copy(path, temporary / f"{number}.fingerprints")
+                built.fingerprints[f"{number}.fingerprints"] = expected
+            exchange = self._build.runner.exchange
+            assemble(temporary, self.inputs, built, by_split, _arrow_schema(self._schema), exchange)
+        self.finished = folder, built
+
+
+def _spans(inputs: tuple[Input, ...], workers: int) -> Iterator[tuple[int, int]]:
+    """Consecutive sources for each scatter job: several jobs a worker, never one a small file."""
+    target = min(max(sum(item.size for item in inputs) // (16 * workers), 2_000_000), 256_000_000)
+    start = size = 0
+    for stop, item in enumerate(inputs, 1):
+        size += item.size
+        if size >= target or stop - start == _MAX_JOB_SOURCES or stop == len(inputs):
+            yield start, stop
+            start, size = stop, 0
+
+
+def _label(split: str, inputs: tuple[Input, ...]) -> str:
+    others = f" and {len(inputs) - 1} more" if len(inputs) > 1 else ""
+    return f"{split}/{inputs[0].source.name}{others}"
+
+
+def _layout(rows: int, size: int, shuffle: Shuffle) -> Layout:
+    shards = shuffle.shards or min(-(-size // shuffle.shard_size), rows)
+    blocks = min(max(size // _BLOCK_BYTES, _MIN_BLOCKS), _MAX_BLOCKS)
+    return Layout(max(shards, 1), max(rows // blocks, 1), shuffle.compression)
+
+
+def _arrow_schema(schema: Schema) -> pa.Schema:
+    fields = [
+        pa.field(name, c.arrow_type, metadata={SHAPE: json.dumps(c.shape)} if c.shape else None)
+        for name, c in schema.columns.items()
+    ]
+    version = {"shardmill.format_version": str(Manifest.VERSION)}
+    return pa.schema([*fields, pa.field(ORIGIN, pa.uint64())], version)

@@ -1,0 +1,70 @@
+"""The order of rows: by a 64-bit hash of the seed, the source's name and the row's position."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardmill.manifest import ORIGIN, POSITION_BITS
+
+KEY_SPACE = 2**64
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_STEP = 32_768  # rows hashed at a time, so that the temporaries stay in the processor's cache
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function, in place."""
+    values ^= values >> np.uint64(30)
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    values ^= values >> np.uint64(31)
+    return values
+
+
+@dataclass(frozen=True)
+class Order:
+    """`salts` has a value for each source of a generation. `segments` names a column, if any."""
+
+    salts: np.ndarray
+    segments: str | None
+
+    @classmethod
+    def of(cls, seed: int, names: Iterable[str], segments: str | None) -> "Order":
+        salts = [xxhash.xxh3_64_intdigest(n.encode(errors="surrogatepass"), seed) for n in names]
+        return cls(np.array(salts, np.uint64), segments)
+
+    def keys(self, rows: pa.RecordBatch) -> np.ndarray:
+        origins = rows.column(ORIGIN).to_numpy()
+        keys = origins & np.uint64(2**POSITION_BITS - 1)
+        if self.segments in rows.schema.names:
+            keys += _mix(rows.column(self.segments).fill_null(0).to_numpy().astype(np.uint64))
+        for start in range(0, len(keys), _STEP):
+            part = keys[start : start + _STEP]
+            sources = origins[start : start + _STEP] >> np.uint64(POSITION_BITS)
+            part *= _GAMMA
+            part += self.salts[sources.view(np.int64)]
+            _mix(part)
+        return keys
+
+
+def sort_by_key(keys: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The indices that sort `keys`, with equal keys in the order of their origins.
+
+    Sorting values is several times faster than an argsort, so each index rides in the low bits
+    of its key, and the few keys that this leaves tied are put right afterwards.
+    """
+    low = np.uint64((1 << max(len(keys) - 1, 1).bit_length()) - 1)
+    packed = keys & ~low
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    tied = np.flatnonzero((packed[1:] ^ packed[:-1]) <= low)
+    packed &= low
+    order = packed.view(np.int64)
+    if len(tied):
+        places = np.union1d(tied, tied + 1)
+        rows = order[places]
+        order[places] = rows[np.lexsort((origins[rows], keys[rows]))]
+    return order

@@ -1,0 +1,34 @@
+"""Notes of finished work, kept so that it is not done again. A damaged note counts as none."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import xxhash
+from pydantic import TypeAdapter
+
+from shardmill.running.exchange import Exchange
+
+T = TypeVar("T")
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def save_record(exchange: Exchange, key: str, record: object) -> None:
+    content = _adapter(type(record)).dump_json(record)
+    with exchange.writing(key) as path:
+        path.write_bytes(xxhash.xxh3_64_hexdigest(content).encode() + b"\n" + content)
+
+
+def load_record(exchange: Exchange, key: str, kind: type[T]) -> T | None:
+    if not exchange.exists(key):
+        return None
+    seal, _, content = exchange.read(key).to_pybytes().partition(b"\n")
+    if seal != xxhash.xxh3_64_hexdigest(content).encode():
+        return None
+    try:
+        return _adapter(kind).validate_json(content)  # type: ignore[arg-type]
+    except ValueError:
+        return None

@@ -1,0 +1,101 @@
+"""The reshuffle stage."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from shardmill.columns.lock import ColumnsLock
+from shardmill.columns.prepare import Findings, too_many_bad
+from shardmill.columns.schema import settle_schema
+from shardmill.disk import remove, require_space, sweep
+from shardmill.errors import Error
+from shardmill.params import Params
+from shardmill.project import BUILT, WORK, Project
+from shardmill.running.runner import Runner
+from shardmill.shards.budget import Budget
+from shardmill.shards.catalog import summarise, write_catalog
+from shardmill.shards.duplicates import find_duplicates
+from shardmill.shards.gather import gather
+from shardmill.shards.generation import PREFIX, Build, GenerationBuild
+from shardmill.shards.inputs import GenerationInputs, generation_inputs
+from shardmill.shards.learn import learn_recipes
+from shardmill.shards.scatter import scatter
+from shardmill.shards.spill import DamagedSpill
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 3
+
+
+def reshuffle(project: Project, params: Params, runner: Runner) -> str:
+    for folder in (project / BUILT, *(project / WORK / PREFIX).glob("**/")):
+        sweep(folder)
+    lock, inputs = ColumnsLock.load(project), generation_inputs(project, params)
+    recipes = learn_recipes(project, params, inputs, lock)
+    build = Build(project, params, recipes, runner, Budget.of(params.runtime))
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            summary = _build(build, inputs, lock)
+            break
+        except DamagedSpill:
+            if attempt == _ATTEMPTS:
+                raise
+            log.warning("A temporary file was damaged. Writing it again.")
+    runner.exchange.remove(PREFIX)
+    remove(project / WORK / PREFIX)
+    return summary
+
+
+def _build(build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock) -> str:
+    params = build.params
+    parts = [GenerationBuild(build, generation) for generation in inputs]
+    _scatter(build, [part for part in parts if not part.is_surveyed])
+
+    findings = Findings()
+    for part in parts:
+        findings.add(part.survey.findings)
+    if len(findings.bad) > params.rows.max_bad:
+        raise too_many_bad(findings.bad, params.rows.max_bad)
+    if not any(findings.source_rows):
+        raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
+    schema = settle_schema(findings, params.columns, lock)
+    dropped, overlap = [np.empty(0, np.uint64)] * len(parts), dict[str, dict[str, int]]()
+    if params.rows.dedup:
+        prints = [(part.inputs.split, list(part.fingerprints)) for part in parts]
+        dropped, overlap = find_duplicates(prints, params.runtime.memory)
+    for part, origins in zip(parts, dropped, strict=True):
+        part.settle(schema, origins)
+
+    unfinished = [part for part in parts if not part.finished]
+    _scatter(build, [part for part in unfinished if not part.is_scattered])
+    _gather(build, unfinished)
+    lock.save(build.project)
+    return summarise(write_catalog(build, parts, schema, overlap), unfinished)
+
+
+def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
+    if not parts:
+        return
+    # Compressed input needs more, which the check before gathering knows exactly.
+    work = build.project / WORK / PREFIX
+    spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
+    require_space(work, 2 * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
+    jobs = [part.scatter_jobs() for part in parts]
+    every_job = [job for own in jobs for job in own]
+    results = iter(build.runner.map("scatter", scatter, every_job, build.budget.workers))
+    for part, own in zip(parts, jobs, strict=True):
+        part.take_scattered(list(islice(results, len(own))))
+
+
+def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
+    if not parts:
+        return
+    size = sum(part.survey.weights.total() for part in parts)
+    require_space(build.project / BUILT, size, "writing the shards")
+    jobs = [part.gather_jobs() for part in parts]
+    every_job = [job for own in jobs for job in own]
+    results = iter(build.runner.map("gather", gather, every_job, build.budget.workers))
+    for part, own in zip(parts, jobs, strict=True):
+        part.take_gathered(list(zip(own, islice(results, len(own)), strict=True)))

@@ -1,0 +1,139 @@
+"""Pass one: decode some sources, and spill their rows in runs sorted by key."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.arrays import weight
+from shardmill.columns.convert import Recipe
+from shardmill.columns.prepare import Findings, Prepared, Preparer
+from shardmill.manifest import ORIGIN, POSITION_BITS
+from shardmill.params import Rows
+from shardmill.running.exchange import Exchange
+from shardmill.shards.budget import Budget
+from shardmill.shards.duplicates import write_fingerprints
+from shardmill.shards.inputs import Input
+from shardmill.shards.order import Order, sort_by_key
+from shardmill.shards.records import load_record, save_record
+from shardmill.shards.spill import SORTING_BYTES_PER_ROW, Run, extend_run, start_run
+
+# A batch costs this much beyond its buffers, which matters when each holds one small file.
+_BATCH_OVERHEAD_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class ScatterJob:
+    """`first` numbers the first input within its generation. Recipes name tokenizers by key."""
+
+    label: str
+    file: str
+    exchange: Exchange
+    split: str
+    first: int
+    inputs: tuple[Input, ...]
+    recipes: Mapping[str, Recipe]
+    policy: Rows
+    order: Order
+    budget: Budget
+    piece_bytes: int
+
+
+@dataclass
+class Survey:
+    """What scattering showed. `rows` and `weights` are by the split that the rows go to."""
+
+    findings: Findings = field(default_factory=Findings)
+    rows: Counter[str] = field(default_factory=Counter)
+    weights: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Survey") -> None:
+        self.findings.add(other.findings)
+        self.rows.update(other.rows)
+        self.weights.update(other.weights)
+
+
+@dataclass
+class Scattered:
+    """`fingerprints` holds a key in the exchange, and a checksum, for each file of them."""
+
+    survey: Survey = field(default_factory=Survey)
+    runs: list[Run] = field(default_factory=list)
+    fingerprints: dict[str, int] = field(default_factory=dict)
+
+
+def scatter(job: ScatterJob) -> Scattered:
+    exchange = job.exchange
+    done = load_record(exchange, f"{job.file}.json", Scattered)
+    if done and exchange.exists(job.file):
+        return done
+    recipes = {
+        name: replace(r, tokenizer=r.tokenizer and exchange.read(r.tokenizer).to_pybytes().decode())
+        for name, r in job.recipes.items()
+    }
+    declared = {name: recipe.params.type for name, recipe in recipes.items()}
+    preparer = Preparer(recipes, job.policy)
+    with exchange.writing(job.file) as path, path.open("wb") as out:
+        spiller = _Spiller(job, out)
+        scratch = path.with_name(f".unpacked{path.name}")
+        for number, item in enumerate(job.inputs, job.first):
+            chunks = item.read(exchange, declared, job.budget.chunk_bytes, scratch)
+            for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
+                spiller.add(number, prepared)
+        spiller.flush()
+    spiller.result.survey.findings = preparer.findings
+    save_record(exchange, f"{job.file}.json", spiller.result)
+    return spiller.result
+
+
+class _Spiller:
+    """Holds rows until they fill a run. Rows of different splits or schemas make separate runs."""
+
+    def __init__(self, job: ScatterJob, out: BinaryIO) -> None:
+        self._job, self._out = job, out
+        self._held: dict[tuple[str, bytes], list[pa.RecordBatch]] = {}
+        self._prints: list[np.ndarray] = []
+        self._bytes = 0
+        self.result = Scattered()
+
+    def add(self, source: int, prepared: Prepared) -> None:
+        origins = prepared.positions.astype(np.uint64) | np.uint64(source << POSITION_BITS)
+        rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
+        if prepared.fingerprints is not None:
+            # The segments of one row share its origin, and are not duplicates of each other.
+            first = np.diff(prepared.positions, prepend=-1) > 0
+            self._prints.append(np.column_stack([prepared.fingerprints, origins])[first])
+            self._bytes += 3 * self._prints[-1].nbytes
+        holdout = self._job.policy.holdout
+        if holdout and prepared.held_out is not None:
+            self._hold(holdout.split, rows.filter(prepared.held_out))
+            rows = rows.filter(~prepared.held_out)
+        self._hold(self._job.split, rows)
+        if self._bytes >= self._job.budget.run_bytes - self._job.budget.chunk_bytes:
+            self.flush()
+
+    def _hold(self, split: str, rows: pa.RecordBatch) -> None:
+        if rows.num_rows:
+            self._held.setdefault((split, rows.schema.serialize().to_pybytes()), []).append(rows)
+            self._bytes += rows.nbytes + rows.num_rows * SORTING_BYTES_PER_ROW
+            self._bytes += rows.num_columns * _BATCH_OVERHEAD_BYTES
+
+    def flush(self) -> None:
+        job, result = self._job, self.result
+        for split, schema in list(self._held):
+            rows = pa.concat_batches(self._held.pop((split, schema)))
+            result.survey.rows[split] += rows.num_rows
+            result.survey.weights[split] += sum(map(weight, rows.columns))
+            keys = job.order.keys(rows)
+            run = start_run(self._out, job.file, split, rows.schema)
+            by_key = sort_by_key(keys, rows.column(ORIGIN).to_numpy())
+            extend_run(self._out, run, rows, keys, by_key, job.piece_bytes)
+            result.runs.append(run)
+        if self._prints:
+            key = f"{job.file}.{len(result.fingerprints)}.fingerprints"
+            with job.exchange.writing(key) as path:
+                result.fingerprints[key] = write_fingerprints(path, np.concatenate(self._prints))
+        self._prints, self._bytes = [], 0
