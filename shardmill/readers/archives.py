@@ -31,12 +31,6 @@ def open_archive(file: Input, scratch: Path) -> Iterator[dict[str, Input]]:
         yield members
 
 
-def top_folder(names: Sequence[str]) -> str:
-    """The folders that every name starts with, with the closing slash."""
-    shared = os.path.commonprefix(list(names))
-    return shared[: shared.rfind("/") + 1]
-
-
 def choose(names: Sequence[str], patterns: Sequence[str], place: str) -> list[str]:
     """The names that options.members asks for. A pattern may leave out leading folders."""
     if not patterns:
@@ -144,7 +138,7 @@ def _open_range(descriptor: int, offset: int, size: int) -> IO[bytes]:
 
 
 def _member(archive: Input, name: str, opener: "partial[IO[bytes]]") -> Input:
-    return Input(f"{archive.place}/{name}", name, opener, archive.allowance, in_archive=True)
+    return Input(f"{archive.place}/{name}", name, opener, archive.allowance)
 
 
 def _safe_name(name: str, place: str, members_so_far: int) -> str:

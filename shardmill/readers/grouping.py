@@ -4,7 +4,6 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from shardmill.errors import Error
 from shardmill.readers.base import Source
@@ -103,9 +102,14 @@ def _pair_by_role(roles: dict[str, str]) -> list[dict[str, str]]:
 
 
 def _by_varying_part(names: list[str]) -> dict[str, str]:
-    start = len(commonprefix(names))
-    end = len(commonprefix([name[start:][::-1] for name in names]))
+    start = _shared_length(names)
+    end = _shared_length([name[start:][::-1] for name in names])
     return {name[start : len(name) - end]: name for name in names}
+
+
+def _shared_length(names: list[str]) -> int:
+    first, last = min(names), max(names)
+    return next((i for i, letter in enumerate(first) if letter != last[i]), len(first))
 
 
 def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str]]:

@@ -35,7 +35,6 @@ class Input:
     open: Callable[[], IO[bytes]]
     allowance: Allowance
     path: Path | None = None
-    in_archive: bool = False
 
     def head(self, size: int) -> bytes:
         with self.open() as stream:

@@ -17,13 +17,10 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk]:
     with ExitStack() as stack:
         members = stack.enter_context(zip_members(file, reading.scratch))
         named = {name.removesuffix(".npy"): member for name, member in members.items()}
-        # In an archive, options.members has already chosen this file.
-        patterns = () if file.in_archive else reading.source.options.members
         arrays = []
-        for name in choose(list(named), patterns, file.place):
-            member = named[name]
-            if rows := open_array(name, member, reading, stack):
+        for name in choose(list(named), reading.source.options.members, file.place):
+            if rows := open_array(name, named[name], reading, stack):
                 arrays.append(rows)
             else:
-                log.info("%s holds one value, not rows, and is not read.", member.place)
+                log.info("%s holds one value, not rows, and is not read.", named[name].place)
         yield from chunks(arrays, file.place, reading)

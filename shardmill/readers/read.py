@@ -76,8 +76,6 @@ def _kind(file: Input, head: bytes, format: Format | None) -> Kind | None:
     kind = format or named or found
     if not head:
         return kind if kind in ("image", "audio") else None
-    if kind in ("npz", "pt") and named not in (None, *ARCHIVES):
-        return kind  # these are zip files themselves
     if kind == "webdataset" or (named in ARCHIVES and kind not in ("npz", "pt")):
         return "zip" if found == "zip" else "tar" if named != "zip" else named
     if found == "tar" or (found == "zip" and kind not in ("npz", "pt")):

@@ -1,0 +1,89 @@
+"""JSON: an array of objects, such an array under a key, or a single object."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.errors import Error, suggest
+from shardmill.readers import json_lines
+from shardmill.readers.base import BadRecord, Chunk, Reading
+from shardmill.readers.decoding import open_text
+from shardmill.readers.inputs import Input
+from shardmill.readers.json_records import RowMaker
+from shardmill.readers.json_stream import JsonStream
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+from shardmill.readers.lines import Spans
+
+
+def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    options, maker = reading.source.options, RowMaker(file.place, reading.chunk_bytes)
+    with open_text(file, options.encoding) as stream:
+        # Finding the commas takes several times the text.
+        document = JsonStream(stream, file.place, reading.chunk_bytes // 8)
+        if document.peek() == b"{" and options.field is None:
+            yield from _read_objects(document, file, reading, maker)
+        elif document.peek():
+            path = options.field if document.peek() == b"{" else None
+            for records in _records(document, path, file.place):
+                yield from maker.rows(records)
+            if document.peek():
+                raise document.broken("more follows the end of the document")
+
+
+def _records(document: JsonStream, path: str | None, place: str) -> Iterator[Spans]:
+    """The items of the array at a path of keys, written with dots."""
+    if document.peek() != (b"[" if path is None else b"{"):
+        raise document.broken("expected an array of objects" if path is None else "expected keys")
+    if path is None:
+        yield from document.items()
+        return
+    keys, is_found = set(), False
+    for key in document.fields():
+        keys.add(key)
+        if key == path or (path.startswith(f"{key}.") and document.peek() == b"{"):
+            is_found = True
+            yield from _records(document, None if key == path else path[len(key) + 1 :], place)
+        else:
+            document.skip()
+    if not is_found:
+        choices = sorted(keys)[:50]
+        raise Error(f"{place} has no key {path!r} for options.field. {suggest(path, choices)}")
+
+
+def _read_objects(
+    document: JsonStream, file: Input, reading: Reading, maker: RowMaker
+) -> Iterator[Chunk | BadRecord]:
+    """One object is a row, and several are JSON Lines under another name."""
+    tables = _keys_of_tables(document)
+    if document.peek():
+        yield from json_lines.read(file, reading)
+        return
+    if {"images", "annotations"} <= set(tables):
+        raise Error(
+            f"{file.place} looks like COCO annotations. Set `format: coco` on a source that "
+            "holds the images too, or choose one array with options.field."
+        )
+    if tables:
+        raise Error(
+            f"{file.place} is one object, with an array of objects under {tables[0]!r}. If those "
+            f"are the rows, set options.field to {tables[0]!r}. If the whole object is one row, "
+            "put [ and ] around it."
+        )
+    with open_text(file, reading.source.options.encoding) as stream:
+        content = b""
+        while part := stream.read(max(1 << 16, len(content))):
+            if len(content := content + part) > MAX_RECORD_BYTES:
+                raise record_too_large(file.place)
+    yield from maker.rows(Spans(content, *np.array([[0], [len(content)], [1]])).stripped())
+
+
+def _keys_of_tables(document: JsonStream) -> list[str]:
+    tables = []
+    for key in document.fields():
+        if document.peek() != b"[":
+            document.skip()
+            continue
+        firsts = {items.data[items.starts[0]] for items in document.items() if len(items)}
+        if ord("{") in firsts:
+            tables.append(key)
+    return tables

@@ -1,0 +1,41 @@
+"""Images and audio, a row a file. They stay encoded; the build checks that they decode."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.readers.arrays import column_names
+from shardmill.readers.base import TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.gathering import Record, gather
+from shardmill.readers.inputs import Input, blaming
+from shardmill.readers.naming import from_name, name_field
+
+
+def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    return read_many([file], str(reading.source.format), reading)
+
+
+def read_many(files: Iterable[Input], kind: str, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    (column,) = column_names([kind], reading.source.name, reading)
+
+    def record(file: Input) -> Record | BadRecord:
+        try:
+            # A paired file's row takes its other columns from its partner.
+            named = (
+                {} if reading.source.roles else from_name(file, reading.source.options.name_pattern)
+            )
+        except ValueError as error:
+            return BadRecord(file.place, str(error))
+        with blaming(file.place, kind):
+            content = file.content()
+        if not content:
+            return BadRecord(file.place, "the file is empty")
+        return Record({**named, column: content}, file.place, len(content))
+
+    def schema(rows: list[dict[str, Any]]) -> pa.Schema:
+        names = dict.fromkeys(name for row in rows for name in row if name != column)
+        media = pa.field(column, pa.binary(), metadata={TYPE: kind})
+        return pa.schema([media, *map(name_field, names)])
+
+    return gather(map(record, files), schema, reading.chunk_bytes)
