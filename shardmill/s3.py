@@ -28,6 +28,9 @@ def client(
     anonymous: bool = False,
     profile: str | None = None,
     region: str | None = None,
+    verify: str | bool | None = None,
+    use_ssl: bool = True,
+    timeout: float = 30,
     **credentials: str | None,
 ) -> Any:
     """A thread-safe client. It does not sign requests when the machine has no credentials.
@@ -42,9 +45,9 @@ def client(
         session = boto3.Session(profile_name=profile, region_name=region, **credentials)
         unsigned = anonymous or session.get_credentials() is None
         config = Config(
-            signature_version=UNSIGNED if unsigned else None,
+            signature_version=UNSIGNED if unsigned else "s3v4",
             connect_timeout=15,
-            read_timeout=30,
+            read_timeout=timeout,
             max_pool_connections=64,
             # One quick second try here; waiting longer is the job of our own retry policy.
             retries={"mode": "standard", "total_max_attempts": 2},
@@ -53,7 +56,9 @@ def client(
             response_checksum_validation="when_required",
         )
         try:
-            return session.client("s3", endpoint_url=endpoint_url, config=config)
+            return session.client(
+                "s3", endpoint_url=endpoint_url, verify=verify, use_ssl=use_ssl, config=config
+            )
         except ValueError:
             raise Error("The S3 endpoint is not a URL. Write it as https://host:port.") from None
 

@@ -1,0 +1,127 @@
+"""The checksum stage: hash every downloaded file against its pin and its declared digest."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardmill.disk import sweep, write_bytes
+from shardmill.errors import Error
+from shardmill.params import Params
+from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
+from shardmill.running.runner import Runner
+from shardmill.sizes import format_size
+from shardmill.sources.batches import batched, label_of, on_this_machine
+from shardmill.sources.cached import CachedDownloads
+from shardmill.sources.digests import hash_file
+from shardmill.sources.inventory import pinned_entries
+from shardmill.sources.lock import PinnedEntry
+from shardmill.sources.store import own_store
+from shardmill.stored import Document, Value
+
+_LEAST_JOB_BYTES = 32_000_000
+_MOST_LISTED = 20
+
+
+class VerifiedSplit(Value):
+    """`digest` covers each file's entry, name, role, digest and generation."""
+
+    files: int
+    size: int
+    digest: str
+
+
+class Verified(Document):
+    splits: dict[str, VerifiedSplit]
+
+
+class Check(NamedTuple):
+    name: str  # below data/downloads
+    size: int
+    pinned: str
+    declared: str | None
+
+
+class Failure(NamedTuple):
+    check: Check
+    message: str
+    is_damage: bool
+
+
+@dataclass(frozen=True)
+class ChecksumJob:
+    folder: str
+    checks: tuple[Check, ...]
+
+    @property
+    def label(self) -> str:
+        return label_of(self.checks[0].name, len(self.checks))
+
+
+def checksum(project: Project, params: Params, runner: Runner) -> str:
+    checks = []
+    splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
+    for placed, pinned in pinned_entries(project, params):
+        splits[placed.split].append(pinned)
+        starts = {r: pinned.prefix + placed.folder_of(r) for r in {p.role for p in pinned.files}}
+        for pin in pinned.files:
+            declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
+            checks.append(Check(f"{placed.split}/{pin.name}", pin.size, pin.digest, declared))
+    folder = os.path.abspath(project / DOWNLOADS)
+    jobs = [ChecksumJob(folder, b) for b in batched(checks, lambda c: c.size, _LEAST_JOB_BYTES)]
+    results = on_this_machine(runner).map("checksum", check_files, jobs, params.runtime.workers)
+    if failures := [failure for result in results for failure in result]:
+        (project / VERIFIED).unlink(missing_ok=True)
+        _remove_damaged(project, [failure.check for failure in failures if failure.is_damage])
+        lines = [failure.message for failure in failures[:_MOST_LISTED]]
+        more = len(failures) - len(lines)
+        raise Error("\n".join(lines) + (f"\n{more:,} more files failed." if more else ""))
+    sweep((project / VERIFIED).parent)
+    verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
+    write_bytes(project / VERIFIED, verified.to_bytes())
+    count = "1 file" if len(checks) == 1 else f"{len(checks):,} files"
+    return f"{count} verified ({format_size(sum(check.size for check in checks))})"
+
+
+def check_files(job: ChecksumJob) -> list[Failure]:
+    return [failure for check in job.checks if (failure := _check(job.folder, check))]
+
+
+def _check(folder: str, check: Check) -> Failure | None:
+    shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
+    try:
+        hasher = hash_file(f"{folder}/{check.name}", declared)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return Failure(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
+    if mismatch := hasher.mismatch([check.pinned]):
+        message = (
+            f"{shown} does not match {SOURCES_LOCK}: {mismatch}. It was edited or damaged on "
+            "disk, and has been removed. Run `dvc repro` to fetch that file again."
+        )
+        return Failure(check, message, True)
+    if mismatch := hasher.mismatch(declared):
+        message = (
+            f"{shown} does not match its checksum in params.yaml: {mismatch}. Restore the "
+            "source or, if the change is meant, update the checksum."
+        )
+        return Failure(check, message, False)
+    return None
+
+
+def _remove_damaged(project: Project, checks: list[Check]) -> None:
+    """The store and DVC's cache share the file by links, and would hand the damage back."""
+    store, cached = own_store(project), CachedDownloads(project)
+    for check in checks:
+        (project / DOWNLOADS / check.name).unlink(missing_ok=True)
+        copy = store.path(check.pinned)
+        if os.path.exists(copy) and hash_file(copy).digest() != check.pinned:
+            store.discard(check.pinned)
+        cached.discard_if_damaged(check.name)
+
+
+def _summarise(entries: list[PinnedEntry]) -> VerifiedSplit:
+    listing = [[(p.name, p.role, p.digest, p.generation) for p in e.files] for e in entries]
+    sizes = [pin.size for entry in entries for pin in entry.files]
+    digest = hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    return VerifiedSplit(files=len(sizes), size=sum(sizes), digest=f"sha256:{digest}")

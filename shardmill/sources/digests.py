@@ -1,0 +1,59 @@
+"""Digests, written as `algorithm:hex`. Pins are SHA-256; a user may declare others."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+READ_BYTES = 1 << 20
+_HEX_LENGTHS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32}
+
+
+def parse_digest(text: object) -> str:
+    """The usual spelling of a declared digest. Bare hex is recognised by its length."""
+    algorithm, _, digits = str(text).strip().lower().rpartition(":")
+    digits = digits.strip()
+    for known, length in _HEX_LENGTHS.items():
+        if algorithm.replace("-", "") in ("", known) and re.fullmatch(
+            f"[0-9a-f]{{{length}}}", digits
+        ):
+            return f"{known}:{digits}"
+    raise ValueError(
+        "this is not a digest. Write sha256: and 64 hex digits (or sha512:, sha1:, md5:)."
+    )
+
+
+def algorithm_of(digest: str) -> str:
+    return digest.partition(":")[0]
+
+
+class Hasher:
+    """SHA-256 and the algorithms of the `expected` digests, in one pass."""
+
+    def __init__(self, expected: Iterable[str] = ()) -> None:
+        names = {"sha256", *map(algorithm_of, expected)}
+        self._hashes = {name: hashlib.new(name, usedforsecurity=False) for name in names}
+        self.size = 0
+
+    def update(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        for running in self._hashes.values():
+            running.update(chunk)
+
+    def digest(self, algorithm: str = "sha256") -> str:
+        return f"{algorithm}:{self._hashes[algorithm].hexdigest()}"
+
+    def mismatch(self, expected: Iterable[str]) -> str | None:
+        """Both digests, for the first of `expected` that the bytes do not have."""
+        for digest in expected:
+            if (found := self.digest(algorithm_of(digest))) != digest:
+                return f"expected {digest}, found {found}"
+        return None
+
+
+def hash_file(path: Path | str, expected: Iterable[str] = ()) -> Hasher:
+    hasher = Hasher(expected)
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(READ_BYTES):
+            hasher.update(chunk)
+    return hasher

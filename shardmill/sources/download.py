@@ -1,0 +1,93 @@
+"""The download stage: sources.lock, and its files in data/downloads."""
+
+import logging
+import os
+from pathlib import Path
+
+import yaml
+
+from shardmill.disk import link_or_copy, replacing
+from shardmill.errors import Error
+from shardmill.params import Params
+from shardmill.project import DOWNLOADS, Project
+from shardmill.running.runner import Runner
+from shardmill.sizes import format_size
+from shardmill.sources import local
+from shardmill.sources.addresses import is_remote
+from shardmill.sources.inventory import is_within, local_paths
+from shardmill.sources.lock import SourcesLock
+from shardmill.sources.pinning import Pinning, pin_sources
+from shardmill.sources.store import own_store
+
+log = logging.getLogger(__name__)
+
+_PASSES = 3
+
+
+def download(project: Project, params: Params, runner: Runner) -> str:
+    _warn_of_unwatched(project, params)
+    _require_writable(project)
+    fetched = []
+    # DVC hashes the deps after the stage, so it would never see a change made meanwhile.
+    for _ in range(_PASSES):
+        pinning = pin_sources(project, params, runner)
+        fetched += pinning.fetched.values()
+        if is_settled := _local_files_are_as_listed(project, pinning):
+            break
+    if not is_settled:
+        log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
+    pinning.new.save(project)
+    _lay_out(project, pinning.new)
+    pins = pinning.new.by_path().values()
+    summary = f"{_files(len(pins))} pinned ({format_size(sum(pin.size for pin in pins))})"
+    if fetched:
+        summary += f", {len(fetched):,} fetched ({format_size(sum(c.size for c in fetched))})"
+    return summary
+
+
+def _files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def _require_writable(project: Project) -> None:
+    for folder in (project.root, (project / DOWNLOADS).parent):
+        if folder.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise Error(f"{folder} is not a folder that can be written. Check its permissions.")
+
+
+def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
+    return all(
+        [want.local for want in wants if want.local]
+        == [
+            file
+            for address in placed.entry.addresses.values()
+            if not is_remote(address)
+            for file in local.list_files(project, address)
+        ]
+        for placed, wants in pinning.found
+    )
+
+
+def _lay_out(project: Project, lock: SourcesLock) -> None:
+    store = own_store(project)
+    with replacing(project / DOWNLOADS) as folder:
+        folder.mkdir()
+        for name, pin in lock.by_path().items():
+            try:
+                os.link(store.path(pin.digest), f"{folder}/{name}")
+            except OSError:  # the first file of a folder, or no links on this file system
+                link_or_copy(Path(store.path(pin.digest)), folder / name)
+
+
+def _warn_of_unwatched(project: Project, params: Params) -> None:
+    try:
+        stage = yaml.safe_load((project / "dvc.yaml").read_bytes())["stages"]["download"]
+        watched = {os.path.normpath(dep) for dep in stage["deps"]}
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return  # a build without DVC, which reports its own file's faults
+    if unwatched := [p for p in local_paths(project, params) if not is_within(p, watched)]:
+        log.warning(
+            "Unwatched: `dvc repro` will not notice changes in %s. `shardmill refresh` adds "
+            "local sources to the download stage's deps.",
+            ", ".join(unwatched),
+        )
