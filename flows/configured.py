@@ -21,7 +21,7 @@ def server_is_configured() -> bool:
     profiles = _toml(Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"))
     profile = os.environ.get("PREFECT_PROFILE") or _at(profiles, "active")
     return bool(
-        re.search(rf"^\s*(export\s+)?{_API_URL}\s*=\s*['\"]?\w", _text(Path(".env")), re.MULTILINE)
+        re.search(rf"^\s*(export\s+)?{_API_URL} *= *['\"]?\w", _text(Path(".env")), re.MULTILINE)
         or _at(_toml(Path("prefect.toml")), "api", "url")
         or _at(_toml(Path("pyproject.toml")), "tool", "prefect", "api", "url")
         or _at(profiles, "profiles", str(profile), _API_URL)

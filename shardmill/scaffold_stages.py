@@ -1,6 +1,5 @@
 """The four stages in dvc.yaml, and the local files that they watch."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,6 @@ from shardmill.project import (
 from shardmill.publishing.layout import DVC_YAML, METRICS, PLOTS_FOLDER, RAW
 from shardmill.publishing.user_yaml import UserYaml
 from shardmill.sources.inventory import local_paths
-
-log = logging.getLogger(__name__)
 
 
 def _stages() -> dict[str, dict[str, Any]]:
@@ -79,32 +76,12 @@ def watch_local_files(project: Project, params: Params) -> None:
         write_bytes(project / DVC_YAML, document.dumped().encode())
 
 
-def warn_of_unwatched(project: Project, params: Params, stage: str) -> None:
-    if not (wanted := watched_paths(project, params, stage)) or wanted == [RAW]:
-        return
-    stages = UserYaml.read(project / DVC_YAML).section("stages", {})
-    for path in _uncovered(wanted, stages.get(stage, {}).get("deps") or []):
-        log.warning(
-            "%s is unwatched: `dvc repro` will not notice when it changes. "
-            "`shardmill refresh` or `shardmill init .` adds it to %s.",
-            path,
-            DVC_YAML,
-        )
-
-
 def watched_paths(project: Project, params: Params, stage: str) -> list[str]:
     """The user's own files and folders that `stage` reads."""
     if stage == "download":
-        paths = [RAW, *local_paths(project, params)]
-    elif stage == "reshuffle":
-        names = [column.tokenizer or "" for column in params.columns.values()]
-        paths = [name for name in names if name.endswith(".json") and (project / name).is_file()]
-    else:
-        return []
-    watched: list[str] = []
-    for path in sorted(paths, key=lambda path: (path != RAW, path)):
-        watched += _uncovered([Path(path).as_posix()], watched)
-    return watched
+        return local_paths(project, params)
+    names = {column.tokenizer or "" for column in params.columns.values() if stage == "reshuffle"}
+    return sorted(name for name in names if name.endswith(".json") and (project / name).is_file())
 
 
 def _runs_stage(stage: object, name: str) -> bool:

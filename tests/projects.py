@@ -8,9 +8,11 @@ import functools
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -104,3 +106,26 @@ def _shared_server(config):
 def prefect_server(pytestconfig):
     """The API address of a loopback Prefect server. It runs no schedules and has no UI."""
     return _shared_server(pytestconfig)
+
+
+def records(root):
+    """The bytes of the locks and of every out."""
+    paths = [*root.glob("*.lock"), *(root / "data").rglob("*")]
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths if path.is_file()}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.02)
+    return result
+
+
+def stage_processes(root):
+    """The `shardmill stage` processes at work in a project."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if process.info["cwd"] == str(root) and "stage" in (process.info["cmdline"] or [])
+    ]

@@ -29,6 +29,6 @@ def run(args: Namespace) -> None:
     else:
         print(f"Wrote {', '.join(scaffold.written)} in {root}.")
     change_folder = "" if root == Path.cwd() else f"cd {shlex.quote(str(args.folder))} && "
-    print(
-        f"Name your files in params.yaml, or put them in raw/. Then: {change_folder}shardmill refresh"
-    )
+    if not args.source:
+        print("Put your files in raw/, or name them in params.yaml.")
+    print(f"To build and publish a revision: {change_folder}shardmill refresh")

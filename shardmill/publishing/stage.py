@@ -1,36 +1,19 @@
-"""A stage as DVC runs it: the stage itself, and what DVC cannot see to."""
+"""A stage as DVC runs it."""
 
-import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from shardmill.errors import Error
 from shardmill.params import Params
 from shardmill.project import Project
 from shardmill.publishing.layout import dvc_root
 from shardmill.running.runner import Runner
-from shardmill.scaffold_stages import warn_of_unwatched, watched_paths
 from shardmill.stages import run_stage
-
-log = logging.getLogger(__name__)
-
-_ATTEMPTS = 3
 
 
 def build_stage(name: str, project: Project, params: Params, runner: Runner | None = None) -> str:
-    _borrow_from_workspace(project, params, name)
-    warn_of_unwatched(project, params, name)
-    # DVC hashes deps after the command, so it would take a file edited meanwhile as built.
-    for _ in range(_ATTEMPTS):
-        before = _stamps(project, params, name)
-        summary = run_stage(name, project, params, runner)
-        if not (changed := before ^ _stamps(project, params, name)):
-            break
-        path = min(changed)[0]
-        log.warning("%s changed while it was being read.", path)
-    else:
-        raise Error(f"{path} keeps changing. Let its writer finish, and run again.")
+    if workspace := _workspace_of_experiment(project):
+        _borrow_files(project, workspace, params, name)
+    summary = run_stage(name, project, params, runner)
     if name == "index":
         from shardmill.report.metrics import write_metrics
 
@@ -38,34 +21,23 @@ def build_stage(name: str, project: Project, params: Params, runner: Runner | No
     return summary
 
 
-def _stamps(project: Project, params: Params, stage: str) -> set[tuple[str, int, int]]:
-    stamps = set()
-    for path in _files(project, params, stage):
-        try:
-            status = os.stat(path)
-        except OSError:
+def _workspace_of_experiment(project: Project) -> Project | None:
+    """The user's own folder, if `project` is the copy that `dvc exp run --temp` made of it."""
+    here, original = dvc_root(project), os.environ.get("DVC_ROOT")
+    if here and original and here.is_relative_to(Path(original, ".dvc", "tmp")):
+        return Project(original / project.root.relative_to(here))
+    return None
+
+
+def _borrow_files(project: Project, workspace: Project, params: Params, stage: str) -> None:
+    """The copy holds only what Git tracks, which the files in raw/ need not be."""
+    from shardmill.scaffold_stages import watched_paths
+
+    for name in watched_paths(workspace, params, stage):
+        if os.path.isabs(name) or name.startswith(".."):
             continue
-        stamps.add((path, status.st_size, status.st_mtime_ns))
-    return stamps
-
-
-def _files(project: Project, params: Params, stage: str) -> Iterator[str]:
-    for name in watched_paths(project, params, stage):
-        if (project / name).is_file():
-            yield os.fspath(project / name)
-        for folder, _, names in os.walk(project / name):
-            yield from (os.path.join(folder, name) for name in names)
-
-
-def _borrow_from_workspace(project: Project, params: Params, stage: str) -> None:
-    """`dvc exp run --temp` copies only what Git tracks, so link the user's other files in."""
-    here, workspace = dvc_root(project), os.environ.get("DVC_ROOT")
-    if not here or not workspace or not here.is_relative_to(Path(workspace, ".dvc", "tmp")):
-        return
-    original = Project(workspace / project.root.relative_to(here))
-    for path in map(Path, _files(original, params, stage)):
-        if path.is_relative_to(original.root) and ".." not in path.parts:
-            link = project.root / path.relative_to(original.root)
-            if not link.exists():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(path)
+        for folder, _, files in os.walk(workspace / name, followlinks=True):
+            for path in (Path(folder, file) for file in files):
+                if not (link := project.root / path.relative_to(workspace.root)).exists():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(path)

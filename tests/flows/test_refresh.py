@@ -1,0 +1,174 @@
+"""`shardmill refresh` and `dvc repro` with real Prefect servers."""
+
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from shardmill.flows.temporary import temporary_server
+from shardmill.publishing.lifetime import is_alive
+from tests.projects import (
+    make_project,
+    prefect_server,  # noqa: F401
+    publish,
+    records,
+    run,
+    stage_processes,
+    tags,
+    wait_for,
+    write_rows,
+)
+from tests.publishing.website import website
+
+STEPS = {
+    "look at the sources", "stage download", "stage checksum", "stage reshuffle",
+    "check the gates", "stage index", "report", "push", "commit and tag",
+}  # fmt: skip
+
+
+def listed(api, kind, **filters):
+    return httpx.post(f"{api}/{kind}/filter", json=filters, timeout=300).json()
+
+
+def runs_of(api, root):
+    return [r for r in listed(api, "flow_runs") if r["parameters"].get("project") == str(root)]
+
+
+def tasks_of(api, flow_run):
+    return listed(api, "task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
+
+
+def start(root, **env):
+    return subprocess.Popen(
+        ["shardmill", "refresh"],
+        cwd=root,
+        env={**os.environ, **env},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+@pytest.fixture
+def api(prefect_server):  # noqa: F811
+    httpx.get(f"{prefect_server}/health", timeout=300)
+    return prefect_server
+
+
+def test_one_flow_run_shows_each_task_and_retry_when_called_by_full_path(api, tmp_path):
+    write_rows(tmp_path / "site/{a}.csv", range(50))
+    write_rows(tmp_path / "site/a.csv", range(50))
+    env = {
+        "PREFECT_API_URL": api,
+        "PATH": str(Path(shutil.which("git")).parent),
+        "SHELL": "/bin/false",
+    }
+    with website(tmp_path / "site") as site:
+        sources = {"train": [{"url": f"{site.url}/a.csv"}, {"url": str(tmp_path / "site/{a}.csv")}]}
+        root = make_project(tmp_path / "project", sources=sources)
+        site.failures = 2
+        done = run(root, shutil.which("shardmill"), "refresh", "--json", env=env)
+
+    outcome = json.loads(done.stdout)
+    assert (outcome["tag"], outcome["rows"]) == ("data-v1", {"train": 100})
+    assert "Traceback" not in done.stderr
+    [flow_run] = runs_of(api, root)
+    assert flow_run["state_type"] == "COMPLETED"
+    wait_for(lambda: any(t["name"] == "commit and tag" for t in tasks_of(api, flow_run)))
+    tasks = tasks_of(api, flow_run)
+    assert {task["name"] for task in tasks} > STEPS
+    assert {task["name"].split()[0] for task in tasks} > {"download", "checksum", "gather", "index"}
+    assert max(task["run_count"] for task in tasks) > 1
+    assert listed(api, "artifacts", flow_runs={"id": {"any_": [flow_run["id"]]}})
+
+
+def test_a_failed_refresh_is_a_failed_run_and_one_message(api, tmp_path):
+    root = make_project(tmp_path, sources={"train": [{"url": "raw/nowhere.csv"}]})
+
+    done = run(root, "shardmill", "refresh", check=False, env={"PREFECT_API_URL": api})
+
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: ")
+    assert "Traceback" not in done.stderr
+    [flow_run] = runs_of(api, root)
+    assert flow_run["state_type"] == "FAILED"
+    assert "nowhere.csv" in flow_run["state"]["message"]
+
+
+@pytest.mark.slow
+def test_dvc_repro_reports_to_a_configured_server(api, tmp_path):
+    root = make_project(tmp_path / "reported")
+
+    run(root, "dvc", "repro", "download", env={"PREFECT_API_URL": api})
+
+    [flow_run] = listed(api, "flow_runs", flow_runs={"name": {"any_": ["reported download"]}})
+    assert flow_run["state_type"] == "COMPLETED"
+    assert wait_for(lambda: tasks_of(api, flow_run))
+
+
+@pytest.mark.slow
+def test_the_temporary_server_keeps_every_record_and_ends_with_the_command(tmp_path):
+    root = make_project(tmp_path / "project")
+
+    with start(root, PREFECT_HOME=str(tmp_path / "home")) as refresh:
+        wait_for(lambda: stage_processes(root), seconds=300)
+        children = psutil.Process(refresh.pid).children()
+        out, errors = refresh.communicate()
+
+    assert out == "Published data-v1: 200 rows in train.\n", errors
+    assert not any(child.is_running() for child in children)
+    with closing(sqlite3.connect(tmp_path / "home/prefect.db")) as database:
+        tasks = dict(database.execute("SELECT name, state_type FROM task_run"))
+    assert set(tasks) > STEPS
+    assert set(tasks.values()) == {"COMPLETED"}
+    by_refresh = records(root)
+    run(root, "dvc", "repro", "--force")
+    assert records(root) == by_refresh
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_an_ended_refresh_leaves_no_process_and_the_next_completes(api, tmp_path, ending):
+    root = make_project(tmp_path)
+    # Killed, the refresh cannot stop its temporary server itself.
+    env = {"PREFECT_API_URL": api} if ending == signal.SIGTERM else {}
+
+    with start(root, **env) as refresh:
+        wait_for(lambda: stage_processes(root), seconds=300)
+        children = psutil.Process(refresh.pid).children(recursive=True)
+        refresh.send_signal(ending)
+        _, errors = refresh.communicate()
+
+    wait_for(lambda: not any(is_alive(child.pid) for child in children))
+    assert refresh.returncode != 0
+    assert "Traceback" not in errors
+    if ending == signal.SIGTERM:
+        assert list(records(root)) == ["data/.gitignore"]
+        assert runs_of(api, root)[0]["state_type"] == "CRASHED"
+    assert publish(root).tag == "data-v1"
+
+
+@pytest.mark.slow
+def test_a_server_that_goes_away_costs_the_record_but_not_the_revision(api, tmp_path):
+    root = make_project(tmp_path)
+    with temporary_server() as url:
+        httpx.get(f"{url}/health", timeout=300)
+        refresh = start(root, PREFECT_API_URL=url)
+        wait_for(lambda: stage_processes(root), seconds=300)
+
+    out, errors = refresh.communicate(timeout=300)
+
+    assert (refresh.returncode, tags(root)) == (0, ["data-v1"]), errors
+    assert out.startswith("Published data-v1")
+    assert "does not answer" in errors
+    assert "Traceback" not in errors
+    done = run(root, "shardmill", "refresh", env={"PREFECT_API_URL": url})
+    assert done.stdout.startswith("Nothing changed")
