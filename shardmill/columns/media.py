@@ -10,13 +10,13 @@ import pyarrow as pa
 from shardmill.columns.arrays import lists_from
 from shardmill.columns.mel import log_mel
 from shardmill.columns.rejected import Rejected
+from shardmill.columns.waveform import read_waveform
 from shardmill.errors import Error, require
 from shardmill.params import LogMel
 
 T = TypeVar("T")
 
 MAX_PIXELS = 89_000_000
-MAX_SAMPLES = 2**27
 
 
 def encoded(array: pa.Array) -> pa.Array:
@@ -43,27 +43,18 @@ def check_images(files: pa.Array) -> pa.Array:
 
 
 def check_audio(files: pa.Array) -> pa.Array:
-    _decode_each(files, lambda content: len(_samples(content)), "audio")
+    _decode_each(files, lambda content: read_waveform(content, None)[1], "audio")
     return files
 
 
 def to_log_mel(files: pa.Array, params: LogMel) -> pa.Array:
-    rows = _decode_each(files, lambda content: log_mel(*_samples(content), params), "audio")
+    def frames(content: bytes) -> np.ndarray:
+        return log_mel(read_waveform(content, params.sample_rate)[0], params)
+
+    rows = _decode_each(files, frames, "audio")
     values = np.concatenate([np.empty(0, np.float32), *(r.ravel() for r in rows if r is not None)])
     lengths = np.array([0 if row is None else len(row) for row in rows], np.int64)
     return lists_from(pa.FixedSizeListArray.from_arrays(values, params.mels), lengths, files)
-
-
-def _samples(content: bytes) -> tuple[np.ndarray, int]:
-    soundfile = require("soundfile", "audio", "An audio column")
-    # libsndfile reads a truncated WAV as a shorter one. Streaming writers leave the size unset.
-    promised = int.from_bytes(content[4:8], "little") if content[:4] == b"RIFF" else 0
-    if len(content) < promised < 0x7FFF0000:
-        raise ValueError(f"it is truncated: {len(content)} of {promised + 8} bytes")
-    with soundfile.SoundFile(io.BytesIO(content)) as file:
-        if file.frames * file.channels > MAX_SAMPLES:
-            raise ValueError(f"it has more than {MAX_SAMPLES:,} samples")
-        return file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate
 
 
 def _decode_each(files: pa.Array, decode: Callable[[bytes], T], kind: str) -> list[T | None]:

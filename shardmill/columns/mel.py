@@ -10,9 +10,8 @@ _FLOOR = 1e-10
 _FRAMES_AT_ONCE = 2048
 
 
-def log_mel(samples: np.ndarray, rate: int, params: LogMel) -> np.ndarray:
+def log_mel(samples: np.ndarray, params: LogMel) -> np.ndarray:
     """float32 [1 + samples // hop, mels]: the log of Hann-windowed power in HTK mel bands."""
-    samples = _resample(samples, rate, params.sample_rate)
     window = max(round(params.sample_rate * params.window_ms / 1000), 2)
     hop = max(round(params.sample_rate * params.hop_ms / 1000), 1)
     size = 1 << (window - 1).bit_length()
@@ -27,13 +26,6 @@ def log_mel(samples: np.ndarray, rate: int, params: LogMel) -> np.ndarray:
         energy = np.einsum("tf,mf->tm", power, bands)
         parts.append(np.log(np.maximum(energy, _FLOOR)).astype(np.float32))
     return np.concatenate(parts)
-
-
-def _resample(samples: np.ndarray, rate: int, target: int) -> np.ndarray:
-    count = round(len(samples) * target / rate)
-    if rate == target or not count:
-        return samples
-    return np.fft.irfft(np.fft.rfft(samples), count) * (count / len(samples))
 
 
 @lru_cache(maxsize=8)

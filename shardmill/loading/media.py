@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from shardmill.columns.waveform import read_waveform
 from shardmill.errors import Error, require, suggest
-from shardmill.loading.waveform import read_waveform
 
 _MODES = ("RGB", "L", "RGBA")
 _VALUES_IN_CACHE = 1 << 16
