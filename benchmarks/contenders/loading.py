@@ -1,0 +1,96 @@
+"""shardmill's loader. A job names a built `project` and the Loader's `settings`."""
+
+import os
+from collections import deque
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace as Job
+
+from benchmarks import tally
+from benchmarks.clocks import measured, one_epoch, whole_epochs_rate
+from shardmill import Dataset, Loader
+
+
+def load(job: Job) -> dict:
+    """Rows/s on each of `job.projects`, by workload."""
+    figures, rows = {}, {}
+    for workload, project in job.projects.items():
+        loader = Loader(Dataset(project), **job.settings[workload])
+        figures[workload] = whole_epochs_rate(loader.__iter__)
+        if job.check:
+            rows[workload] = tally.of_batches(loader)
+    return {**figures, "rows": rows}
+
+
+def epoch_from_disk(job: Job) -> dict:
+    """MB/s of shards over one epoch, which starts with them in the page cache or not."""
+    shards = Dataset(job.project).shards
+    (_evict if job.is_cold else _read)(shards)
+    with measured() as figures:
+        loader = Loader(Dataset(job.project), **job.settings)
+        deque(loader, maxlen=0)
+    rows = tally.of_batches(loader) if job.check else None
+    return {**figures, "mb_s": _megabytes(shards) / figures["seconds"], "rows": rows}
+
+
+def sequential_read(job: Job) -> dict:
+    shards = Dataset(job.project).shards
+    _evict(shards)
+    with measured() as figures:
+        _read(shards)
+    return {**figures, "mb_s": _megabytes(shards) / figures["seconds"]}
+
+
+def state_near_end(job: Job) -> dict:
+    """The state after 90% of an epoch, and the batch that follows it."""
+    loader = Loader(Dataset(job.project), **job.settings)
+    batches = iter(loader)
+    deque(islice(batches, len(loader) * 9 // 10), maxlen=0)
+    return {"state": loader.state_dict(), "next": tally.of_batches([next(batches)])}
+
+
+def first_batch(job: Job) -> dict:
+    """From opening the data to its length and first batch, resuming from `job.state` if given."""
+    with measured() as figures:
+        loader = Loader(Dataset(job.project), **job.settings)
+        if job.state:
+            loader.load_state_dict(job.state)
+        len(loader)
+        batch = next(iter(loader))
+    return {**figures, "rows": tally.of_batches([batch]) if job.state else None}
+
+
+def stream(job: Job) -> dict:
+    """One epoch from S3, into an empty cache."""
+    os.environ["AWS_ENDPOINT_URL"] = job.endpoint
+    # LitData imports boto3 with itself, before its clock starts.
+    import boto3  # noqa: F401
+
+    def epoch() -> Loader:
+        return Loader(Dataset(job.project), **job.settings)
+
+    return {**one_epoch(epoch), "rows": tally.of_batches(epoch()) if job.check else None}
+
+
+def stream_as_node(job: Job) -> dict:
+    os.environ["AWS_ENDPOINT_URL"] = job.endpoint
+    return {"share": tally.of_batches(Loader(Dataset(job.project), **job.settings))}
+
+
+def _evict(paths: list[Path]) -> None:
+    for path in paths:
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())  # pages not yet written out would stay
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _read(paths: list[Path]) -> None:
+    buffer = bytearray(8 << 20)
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def _megabytes(paths: list[Path]) -> float:
+    return sum(map(os.path.getsize, paths)) / 1e6

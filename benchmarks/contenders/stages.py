@@ -1,0 +1,48 @@
+"""shardmill's stages, in this process. A job has `project`, a folder with params.yaml."""
+
+import os
+import resource
+import shutil
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace as Job
+
+from benchmarks.clocks import measured
+from benchmarks.contenders.shuffling import checked
+from shardmill.params_file import load_params
+from shardmill.project import BUILT, COLUMNS_LOCK, SHARDS, WORK, Project
+from shardmill.stages import run_stage
+
+
+def run_stages(job: Job) -> dict:
+    project = Project(Path(job.project))
+    for stage in job.stages:
+        run_stage(stage, project, load_params(project))
+    return {}
+
+
+def reshuffle(job: Job) -> dict:
+    """The reshuffle stage from nothing, after `job.stages`, which the clock includes."""
+    if job.open_files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (job.open_files, job.open_files))
+    for module in ("sources.download", "sources.checksum", "shards.reshuffle"):
+        import_module(f"shardmill.{module}")
+    project = Project(Path(job.project))
+    if job.stages:
+        project = Project(Path(job.scratch))
+        shutil.copy(Path(job.project) / "params.yaml", project.root)
+    _forget_shards(project)
+    params = load_params(project)
+    with measured() as figures:
+        for stage in [*job.stages, "reshuffle"]:
+            run_stage(stage, project, params)
+    figures = checked(job, figures, project / SHARDS)
+    _forget_shards(project)
+    return figures
+
+
+def _forget_shards(project: Project) -> None:
+    for folder in (BUILT, WORK, SHARDS):
+        if os.path.exists(project / folder):
+            shutil.rmtree(project / folder)
+    (project / COLUMNS_LOCK).unlink(missing_ok=True)

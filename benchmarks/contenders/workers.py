@@ -1,0 +1,150 @@
+"""Loading through worker processes. Workers are started before the clock, and persist."""
+
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace as Job
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from benchmarks import tally
+from benchmarks.clocks import CORES, Epoch, whole_epochs_rate
+from benchmarks.contenders.formats import columns_of
+from benchmarks.contenders.peer_loaders import BATCH_SIZE, shuffled
+
+SIDE = 224
+
+
+def unchanged(value: dict) -> dict:
+    return value
+
+
+def shardmill_hand_over(job: Job) -> dict:
+    from shardmill import Dataset, Loader
+
+    settings = {"batch_size": BATCH_SIZE, "num_workers": 1, job.argument: unchanged}
+    return _rate(Loader(Dataset(job.project), **settings).__iter__, job)
+
+
+def pytorch_hand_over(job: Job) -> dict:
+    """The worker gathers whole batches from memory, so what is left is the hand-over."""
+    columns = columns_of(job.raw)
+
+    class Batches(IterableDataset):
+        def __iter__(self) -> Iterator[dict]:
+            for chosen in shuffled(len(columns["label"]), 0):
+                yield {name: column[chosen] for name, column in columns.items()}
+
+    # Small NumPy arrays go through the pipe faster than tensors go through shared memory.
+    settings = {"collate_fn": unchanged} if job.as_numpy else {}
+    loader = DataLoader(
+        Batches(), None, num_workers=1, persistent_workers=True, prefetch_factor=8, **settings
+    )
+    return _rate(lambda: ({k: torch.as_tensor(v) for k, v in b.items()} for b in loader), job)
+
+
+def shardmill_jpeg(job: Job) -> dict:
+    from shardmill import Dataset, Image, Loader
+
+    def epochs(workers: int) -> Epoch:
+        settings = {"decode": {"image": Image(SIDE)}, "num_workers": workers}
+        return Loader(Dataset(job.project), batch_size=BATCH_SIZE, **settings).__iter__
+
+    return _at_best_count(epochs)
+
+
+def files_jpeg(job: Job) -> dict:
+    paths = sorted(Path(job.folder).iterdir())
+
+    class Files(torch.utils.data.Dataset):
+        def __len__(self) -> int:
+            return len(paths)
+
+        def __getitem__(self, index: int) -> dict:
+            return _decode({"image": paths[index].read_bytes(), "label": int(paths[index].stem)})
+
+    def epochs(workers: int) -> Epoch:
+        settings = {"num_workers": workers, "persistent_workers": workers > 0}
+        return partial(_as_floats, DataLoader(Files(), BATCH_SIZE, shuffle=True, **settings))
+
+    return _at_best_count(epochs)
+
+
+def litdata_jpeg(job: Job) -> dict:
+    from litdata import StreamingDataLoader, StreamingDataset
+
+    def epochs(workers: int) -> Epoch:
+        rows = StreamingDataset(job.folder, shuffle=True, transform=_decode)
+        settings = {"num_workers": workers, "persistent_workers": workers > 0}
+        return partial(_as_floats, StreamingDataLoader(rows, batch_size=BATCH_SIZE, **settings))
+
+    return _at_best_count(epochs)
+
+
+def augment(row: dict, rounds: int) -> dict:
+    image = row["image"]
+    for _ in range(rounds):
+        image = image.flip(0).roll(1)
+    return {**row, "image": image}
+
+
+def tuner(job: Job) -> dict:
+    """Rows/s at every count of workers, and the count that `"auto"` chooses."""
+    from shardmill import Dataset, Loader
+
+    def loader(workers: int | str) -> Loader:
+        transform = partial(augment, rounds=job.rounds)
+        settings = {"transform": transform, "num_workers": workers, "limit": 8192}
+        return Loader(Dataset(job.project), batch_size=BATCH_SIZE, **settings)
+
+    tuned = loader("auto")
+    next(iter(tuned))
+    chosen = tuned.num_workers
+    del tuned
+    rates = {str(count): _warm_rate(loader(count).__iter__) for count in range(CORES + 1)}
+    return {**rates, "chosen": chosen}
+
+
+def _rate(epoch: Epoch, job: Job) -> dict:
+    rows = tally.of_batches(epoch()) if job.check else None
+    return {"rows_s": _warm_rate(epoch), "rows": rows}
+
+
+def _warm_rate(epoch: Epoch) -> float:
+    next(iter(epoch()))
+    return whole_epochs_rate(epoch)
+
+
+def _at_best_count(epochs: Callable[[int], Epoch]) -> dict:
+    rates = {}
+    for count in range(CORES + 1):
+        epoch = epochs(count)
+        rows = tally.of_batches(map(_labels, epoch()))  # also starts the workers
+        rates[count] = whole_epochs_rate(epoch)
+    best = max(rates, key=rates.get)
+    return {"rows_s": rates[best], "workers": best, "rows": rows}
+
+
+def _labels(batch: dict) -> dict:
+    images = batch["image"]
+    if images.shape[1:] != (3, SIDE, SIDE) or images.dtype != torch.float32:
+        raise SystemExit(f"its images are {images.dtype} {list(images.shape)}")
+    return {"label": batch["label"]}
+
+
+def _decode(row: dict) -> dict:
+    """The same Pillow calls as shardmill makes. Pixels cross between processes as uint8."""
+    from PIL import Image
+
+    image = Image.open(io.BytesIO(row["image"]))
+    image.draft("RGB", (SIDE, SIDE))
+    pixels = np.array(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return {"image": torch.from_numpy(pixels).permute(2, 0, 1), "label": row["label"]}
+
+
+def _as_floats(loader: DataLoader) -> Iterator[dict]:
+    for batch in loader:
+        yield {"image": batch["image"].float().mul_(1 / 255), "label": batch["label"]}

@@ -1,0 +1,166 @@
+"""Racing contenders: fresh processes, taken in turn, each checked for the rows it delivered."""
+
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.environment import isolated
+
+RUN_ONCE_ABOVE_SECONDS = 20
+
+
+class CannotRun(Exception):
+    """A benchmark or contender gave no figures, for the reason in the message."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`function` takes a job: `arguments`, with `scratch`, `repeat` and `check` added.
+
+    It returns its figures. When `check` is set they include `rows`, which must equal `expected`.
+    """
+
+    name: str
+    function: Callable[[Any], dict]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    expected: Any = None
+    is_peer: bool = False
+    limit_seconds: float = 900
+
+
+@dataclass
+class Outcome:
+    runs: list[dict] = field(default_factory=list)
+    problem: str | None = None
+
+    def values(self, figure: str) -> list[float]:
+        return [] if self.problem else [run[figure] for run in self.runs if figure in run]
+
+    def median(self, figure: str) -> float | None:
+        return statistics.median(values) if (values := self.values(figure)) else None
+
+
+Outcomes = dict[str, Outcome]
+
+
+@dataclass
+class Bench:
+    work: Path
+    scale: float = 1
+    repeats: int = 3
+    only: tuple[str, ...] = ()
+    peers: Path | None = None
+    has_failed: bool = False
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def wants(self, name: str) -> bool:
+        """`--only duckdb` takes duckdb-arrow too."""
+        return not self.only or any(f"{name}-".startswith(f"{word}-") for word in self.only)
+
+    def race(self, contenders: Sequence[Contender], repeats: int | None = None) -> Outcomes:
+        """Run every contender once, then every one again, so that drift falls on all alike."""
+        chosen = [contender for contender in contenders if self.wants(contender.name)]
+        outcomes = {contender.name: Outcome() for contender in chosen}
+        for repeat in range(repeats or self.repeats):
+            for contender in chosen:
+                outcome = outcomes[contender.name]
+                is_slow = (outcome.median("seconds") or 0) > RUN_ONCE_ABOVE_SECONDS
+                if outcome.problem or is_slow:
+                    continue
+                try:
+                    outcome.runs.append(self.run(contender, repeat))
+                except CannotRun as reason:
+                    outcome.problem = str(reason)
+        return outcomes
+
+    def run(self, contender: Contender, repeat: int = 0) -> dict:
+        try:
+            figures = self._run_in_child(contender, repeat)
+            if repeat == 0 and figures.get("rows") != contender.expected:
+                raise CannotRun(
+                    f"it delivered other rows: (count, checksum) is {figures.get('rows')} "
+                    f"and should be {contender.expected}"
+                )
+        except CannotRun:
+            self.has_failed |= not contender.is_peer
+            raise
+        return figures
+
+    def kept(self, name: str, make: Callable[[Path], object], stamp: str = "") -> Path:
+        """A folder that `make` fills once, and that later runs reuse while `stamp` is the same."""
+        folder, done = self.work / name, self.work / f"{name}.done"
+        if not (done.exists() and folder.exists() and done.read_text() == stamp):
+            print(f"preparing {name}", file=sys.stderr)
+            done.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            make(folder)
+            os.sync()  # so that writing it out does not slow whoever runs next
+            done.write_text(stamp)
+        return folder
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self.work.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.work) as folder:
+            yield Path(folder)
+
+    def _run_in_child(self, contender: Contender, repeat: int) -> dict:
+        python = self.peers if contender.is_peer else sys.executable
+        if python is None:
+            raise CannotRun("it needs the peers' environment; give --peers")
+        log = self.work / "logs" / f"{contender.function.__name__}-{contender.name}.log"
+        with self.scratch() as scratch:
+            request = scratch / "job.json"
+            job = {
+                "function": f"{contender.function.__module__}:{contender.function.__name__}",
+                "scratch": scratch,
+                "repeat": repeat,
+                "check": repeat == 0,
+                **contender.arguments,
+            }
+            request.write_text(json.dumps(job, default=os.fspath))
+            command = [python, "-m", "benchmarks.child", request]
+            with running(command, scratch, log) as process:
+                try:
+                    status = process.wait(contender.limit_seconds)
+                except subprocess.TimeoutExpired:
+                    raise CannotRun(f"stopped after {contender.limit_seconds:g} s") from None
+            if status != 0:
+                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise CannotRun(f"{last[:300] or f'exit status {status}'} (see {log})")
+            return json.loads((scratch / "figures.json").read_text())
+
+
+@contextmanager
+def running(command: Sequence[Any], folder: Path, log: Path) -> Iterator[subprocess.Popen]:
+    """An isolated process in `folder`, which ends with the block, as do its children."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            cwd=folder,
+            env=isolated(folder / "home"),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,1 @@
+"""The benchmarks: each prepares a workload, races its contenders and yields Markdown."""

@@ -1,0 +1,99 @@
+"""Over the network: downloading a file, and training from S3."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import projects, tally, workloads
+from benchmarks.contenders import commands, loading, peer_loaders
+from benchmarks.harness import Bench, CannotRun, Contender, Outcome
+from benchmarks.measures.loading import BUCKETED, converted
+from benchmarks.servers import capped_http, counting_relay
+from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
+from benchmarks.workloads import Workload
+from tests.seaweed import s3_client, seaweed
+
+BUCKET = "benchmark"
+NODES = 4
+
+
+def download(bench: Bench) -> Iterator[str]:
+    content = np.random.default_rng(0).bytes(bench.scaled(128 << 20))
+    digest = hashlib.sha256(content).hexdigest()
+    with capped_http(content, 20e6) as url:
+        source = {"url": url, "checksum": f"sha256:{digest}"}
+        params = projects.params(url, sources={"train": [source]})
+        outcomes = bench.race(
+            [
+                Contender("shardmill", commands.shardmill_download, {"params": params}, digest),
+                Contender("aria2c", commands.aria2c, {"url": url, "sha256": digest}, digest),
+            ]
+        )
+    times = ratio(*(median(outcomes, name, "seconds") for name in ("shardmill", "aria2c")))
+    yield f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, with SHA-256; whole commands."
+    yield figures(outcomes, {"seconds": "Seconds"})
+    yield targets(Target("Time against aria2c -x8", times, "×", at_most=1.2))
+
+
+def s3(bench: Bench) -> Iterator[str]:
+    workload = workloads.tokens_sample(bench)
+    with _pushed(bench, workload) as (endpoint, clone, _):
+        job = {"endpoint": endpoint, "project": clone, "settings": BUCKETED}
+        contenders = [Contender("shardmill", loading.stream, job, workload.rows)]
+        unprepared = {}
+        try:
+            for path in converted(bench, workload, "litdata").iterdir():
+                s3_client(endpoint).upload_file(str(path), BUCKET, f"litdata/{path.name}")
+        except CannotRun as reason:
+            unprepared["litdata"] = Outcome(problem=str(reason))
+        else:
+            job = {"endpoint": endpoint, "url": f"s3://{BUCKET}/litdata"}
+            stream = peer_loaders.stream_litdata
+            contenders.append(Contender("litdata", stream, job, workload.rows, is_peer=True))
+        outcomes = bench.race(contenders) | unprepared
+    speed = ratio(*(median(outcomes, name, "rows_s") for name in ("shardmill", "litdata")))
+    yield f"An epoch of tokens, {workload.size / 1e6:,.0f} MB, from SeaweedFS into an empty cache."
+    yield figures(outcomes, {"first_batch": "Seconds to the first batch", "rows_s": "Rows/s"})
+    yield targets(Target("Rows/s against litdata", speed, "×", at_least=3))
+
+
+def nodes(bench: Bench) -> Iterator[str]:
+    workload, shares, fetched = workloads.tokens(bench), [], []
+    with _pushed(bench, workload) as (endpoint, clone, size):
+        for rank in range(NODES):
+            settings = {**BUCKETED, "window": size // 4, "rank": rank, "world_size": NODES}
+            with counting_relay(endpoint) as (relay, received):
+                job = {"endpoint": relay, "project": clone, "settings": settings}
+                shares.append(bench.run(Contender("shardmill", loading.stream_as_node, job)))
+            fetched.append(sum(received))
+    if tally.combine(run["share"] for run in shares) != workload.rows:
+        bench.has_failed = True
+        raise CannotRun("together, the nodes did not deliver each row once")
+    quarters = [count / (size / NODES) for count in fetched]
+    yield f"Four nodes, a cache each; {size / 1e6:,.0f} MB of shards, four times the window."
+    yield markdown(
+        ["Rank", "MB received", "× its quarter"],
+        [[str(rank), number(fetched[rank] / 1e6), number(quarters[rank])] for rank in range(NODES)],
+    )
+    yield targets(Target("Most fetched by a node, in quarters", max(quarters), "×", at_most=1.3))
+
+
+@contextmanager
+def _pushed(bench: Bench, workload: Workload) -> Iterator[tuple[str, Path, int]]:
+    """Yields an S3 server holding the built workload, a clone with no data, and its size."""
+    if not shutil.which("weed"):
+        raise CannotRun("it needs SeaweedFS's `weed` on PATH")
+    with bench.scratch() as folder, seaweed(folder / "s3") as endpoint:
+        s3_client(endpoint).create_bucket(Bucket=BUCKET)
+        job = {
+            "endpoint": endpoint,
+            "url": f"s3://{BUCKET}/dvc",
+            "params": projects.params(workload.raw),
+            "clone": folder / "clone",
+        }
+        size = bench.run(Contender("shardmill", commands.push, job))["shard_bytes"]
+        yield endpoint, folder / "clone", size

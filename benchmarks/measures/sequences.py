@@ -1,0 +1,76 @@
+"""Variable lengths: the padding that batches carry, and what it costs a model."""
+
+from collections.abc import Iterator
+
+from benchmarks import projects, workloads
+from benchmarks.contenders import padding as padders
+from benchmarks.contenders import training as trainers
+from benchmarks.harness import Bench, Contender
+from benchmarks.tables import Target, figures, median, ratio, targets
+
+BUCKETS = (10, 30, 64)
+VOCABULARY = 2000
+
+
+def padding(bench: Bench) -> Iterator[str]:
+    sample, whole = workloads.tokens_sample(bench), workloads.tokens(bench)
+    tokens, whole_tokens = (int(padders.lengths_of(w.raw).sum()) for w in (sample, whole))
+    contenders = [Contender("random", padders.random_batches, {"raw": sample.raw}, tokens)]
+    for count in BUCKETS:
+        params = projects.params(sample.raw, index={"buckets": count})
+        ours = {"project": projects.kept(bench, f"buckets-{count}", params), "settings": {}}
+        theirs = {"raw": sample.raw, "buckets": count}
+        contenders += [
+            Contender(f"shardmill-{count}", padders.shardmill, ours, tokens),
+            Contender(f"lhotse-{count}", padders.lhotse, theirs, tokens, is_peer=True),
+        ]
+    for name, settings in (("shardmill-1gb", {}), ("shardmill-packed", {"pack": 2048})):
+        job = {"project": projects.built(bench, whole), "settings": settings}
+        contenders.append(Contender(name, padders.shardmill, job, whole_tokens))
+    outcomes = bench.race(contenders, repeats=1)  # nothing here depends on the clock
+
+    def share(name: str, figure: str = "padding") -> float | None:
+        return median(outcomes, name, figure)
+
+    yield "An epoch of tokens at 16,384 a batch. The number in a name is its count of buckets."
+    yield figures(outcomes, {"padding": "Padding, %", "full": "Budget filled, %"})
+    yield targets(
+        *(
+            Target(
+                f"Padding against Lhotse's, {count} buckets",
+                ratio(share(f"shardmill-{count}"), share(f"lhotse-{count}")),
+                "×",
+                at_most=1,
+            )
+            for count in BUCKETS
+        ),
+        Target("Padding by default", share("shardmill-1gb"), "%", at_most=3),
+        Target("Budget filled by default", share("shardmill-1gb", "full"), "%", at_least=90),
+        Target("Padding when packed", share("shardmill-packed"), "%", at_most=1),
+    )
+
+
+def training(bench: Bench) -> Iterator[str]:
+    params = projects.banking77_params("bpe")
+    params["columns"]["text"]["bpe"] = {"vocab_size": VOCABULARY}
+    epochs = bench.scaled(3)
+    project = projects.kept(bench, "banking77", params)
+    job = {"project": project, "epochs": epochs, "vocabulary": VOCABULARY}
+    rows = epochs * len(workloads.banking77_rows("train"))
+    outcomes = bench.race(
+        [
+            Contender("shardmill", trainers.bucketed, job, rows),
+            Contender("random", trainers.random_batches, job, rows),
+        ]
+    )
+    speeds, accuracies = (
+        [median(outcomes, name, figure) for name in ("shardmill", "random")]
+        for figure in ("rows_s", "accuracy")
+    )
+    lost = None if None in accuracies else accuracies[1] - accuracies[0]
+    yield f"A two-layer Transformer on banking77 as BPE tokens, {epochs} epochs, a seed a run."
+    yield figures(outcomes, {"rows_s": "Samples/s", "accuracy": "Accuracy, %", "steps": "Steps"})
+    yield targets(
+        Target("Samples/s against random batches", ratio(*speeds), "×", at_least=1.75),
+        Target("Accuracy lost", lost, " points", at_most=1),
+    )

@@ -1,0 +1,115 @@
+"""Loopback servers: HTTP with a cap on each connection, a relay that counts, and Prefect."""
+
+import re
+import socket
+import socketserver
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from benchmarks.harness import CannotRun, running
+from tests.seaweed import free_ports
+
+_PIECE = 1 << 18
+
+
+@contextmanager
+def capped_http(content: bytes, bytes_per_second: float) -> Iterator[str]:
+    """Yields the address of `content`, served with ranges."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_HEAD(self) -> memoryview:
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+            first, last = 0, len(content) - 1
+            self.send_response(206 if wanted else 200)
+            if wanted:
+                first, last = int(wanted[1]), min(int(wanted[2] or last), last)
+                self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+            self.send_header("Content-Length", str(last - first + 1))
+            self.send_header("Accept-Ranges", "bytes")
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+            return memoryview(content)[first : last + 1]
+
+        def do_GET(self) -> None:
+            body, started = self.do_HEAD(), time.monotonic()
+            for offset in range(0, len(body), _PIECE):
+                piece = body[offset : offset + _PIECE]
+                # The wait comes first, so that many small requests cannot beat the cap.
+                due = started + (offset + len(piece)) / bytes_per_second
+                time.sleep(max(0, due - time.monotonic()))
+                self.wfile.write(piece)
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):
+                super().handle()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with _serving(Server(("127.0.0.1", 0), Handler)) as address:
+        yield f"{address}/file.bin"
+
+
+@contextmanager
+def counting_relay(endpoint: str) -> Iterator[tuple[str, list[int]]]:
+    """Yields an address that stands for `endpoint`, and the sizes of all that it sends back."""
+    received: list[int] = []
+
+    def copy(source: socket.socket, target: socket.socket, sizes: list[int]) -> None:
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            while piece := source.recv(_PIECE):
+                sizes.append(len(piece))
+                target.sendall(piece)
+            target.shutdown(socket.SHUT_WR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.create_connection(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as far:
+                threading.Thread(target=copy, args=(self.request, far, []), daemon=True).start()
+                copy(far, self.request, received)
+
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads = True
+        request_queue_size = 128
+
+    with _serving(Server(("127.0.0.1", 0), Handler)) as address:
+        yield address, received
+
+
+@contextmanager
+def prefect_server(folder: Path, log: Path) -> Iterator[str]:
+    """Yields the address of its API."""
+    (port,) = free_ports(1)
+    command = ["prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port", port]
+    with running(command, folder, log) as server:
+        deadline = time.monotonic() + 180
+        while not _is_listening(port):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise CannotRun(f"Prefect's server did not start (see {log})")
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/api"
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def _serving(server: socketserver.TCPServer) -> Iterator[str]:
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()

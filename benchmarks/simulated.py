@@ -1,0 +1,59 @@
+"""A revision of a billion rows without the terabytes: a full-size index over repeated blocks."""
+
+import hashlib
+import shutil
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from shardmill.index.files import (
+    BUCKETS,
+    lengths_key,
+    read_buckets,
+    read_lengths,
+    write_buckets,
+    write_lengths,
+)
+from shardmill.manifest import File, Manifest, Split
+from shardmill.project import MANIFEST
+from shardmill.shards.blocks import decode_blocks, encode_blocks
+
+
+def repeated(project: Path, out: Path, times: int) -> None:
+    """Copy a built project, listing each of its blocks `times` times in the index."""
+    shutil.copytree(project / "data", out / "data")
+    manifest = Manifest.from_bytes((project / MANIFEST).read_bytes(), MANIFEST)
+    (old,) = manifest.splits["train"].generations
+
+    def fresh(file: File) -> Path:
+        (out / file.path).unlink()  # the copy may be read-only
+        return out / file.path
+
+    def measured(file: File) -> File:
+        with (out / file.path).open("rb") as content:
+            md5 = hashlib.file_digest(content, "md5").hexdigest()
+            return File(path=file.path, md5=md5, size=content.tell())
+
+    blocks, schema = decode_blocks((project / old.blocks.path).read_bytes(), old.blocks.path)
+    fresh(old.blocks).write_bytes(encode_blocks(np.tile(blocks, times), schema))
+
+    file = old.index[BUCKETS]
+    buckets = read_buckets(project / file.path, file.path, blocks["rows"])
+    histograms = np.tile(buckets.histograms, (times, 1))
+    write_buckets(
+        fresh(file), replace(buckets, histograms=histograms, counts=buckets.counts * times)
+    )
+
+    file = old.index[lengths_key("ids")]
+    lengths = read_lengths(project / file.path, file.path, old.rows)
+    write_lengths(fresh(file), repeat(lengths, times), int(lengths.max()))
+
+    index = {key: measured(file) for key, file in old.index.items()}
+    new = old.model_copy(
+        update={"rows": old.rows * times, "blocks": measured(old.blocks), "index": index}
+    )
+    manifest = manifest.model_copy(update={"splits": {"train": Split(generations=(new,))}})
+    (out / MANIFEST).unlink()
+    (out / MANIFEST).write_bytes(manifest.to_bytes())
