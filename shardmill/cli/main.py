@@ -61,7 +61,8 @@ def main(argv: list[str] | None = None) -> int:
         print(f"error: {error}. {_REMEDIES.get(error.errno or 0, '')}".strip(), file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to carry on.", file=sys.stderr)
-        return 130
+        sys.stdout.flush()
+        os._exit(130)  # a normal exit would wait for running steps, which are safe to abandon
     return 1
 
 

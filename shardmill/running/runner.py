@@ -37,14 +37,16 @@ class ThreadRunner:
     exchange: Exchange
 
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
-        with ThreadPoolExecutor(workers, verb) as pool, progress(verb, len(jobs)) as advance:
-            futures = [pool.submit(with_retries, partial(step, job)) for job in jobs]
-            try:
+        pool = ThreadPoolExecutor(workers, verb)
+        futures = [pool.submit(with_retries, partial(step, job)) for job in jobs]
+        try:
+            with progress(verb, len(jobs)) as advance:
                 for future in as_completed(futures):
                     if future.exception():
                         break
                     advance(1)
-            finally:
-                pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown()  # an interrupt does not wait here for a long download
         # Jobs start in order, so the failure raised here does not depend on timing.
         return [future.result() for future in futures]

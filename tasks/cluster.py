@@ -1,0 +1,103 @@
+"""The same tasks on a Dask cluster. Jobs and results pass the scheduler; data never does."""
+
+import hashlib
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from prefect.utilities.annotations import quote
+
+from shardmill import s3
+from shardmill.errors import Error, TransientError, require
+from shardmill.params import Params
+from shardmill.project import Project
+from shardmill.running.exchange import Exchange, FolderExchange
+from shardmill.running.progress import progress
+from shardmill.running.runner import J, R, Verb
+from shardmill.running.s3_exchange import S3Exchange
+from shardmill.tasks.runner import TASKS
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 120
+# Workers write the shards, so these must be the versions that the manifest records.
+_SAME_EVERYWHERE = ("shardmill", "pyarrow")
+
+
+@dataclass(frozen=True)
+class ClusterRunner:
+    """Each worker runs as many steps at a time as it has threads."""
+
+    exchange: Exchange
+    dask: Any
+
+    def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
+        from distributed import KilledWorker
+
+        futures = [self.dask.submit(TASKS[verb], {"step": step, "job": quote(j)}) for j in jobs]
+        results: list[R] = []
+        try:
+            with progress(verb, len(jobs)) as advance:
+                for future in futures:
+                    results.append(future.result())
+                    advance(1)
+        except TransientError as error:
+            raise Error(str(error)) from error  # its retries are spent
+        except KilledWorker:
+            raise Error(
+                f"Every worker that ran {verb} {jobs[len(results)].label} died. Give each worker "
+                "more memory than runtime.memory, and no more threads than runtime.workers."
+            ) from None
+        finally:
+            self.dask.client.cancel([future.wrapped_future for future in futures[len(results) :]])
+        return results
+
+
+@contextmanager
+def cluster_runner(project: Project, params: Params) -> Iterator[ClusterRunner]:
+    """Use within a flow run."""
+    cluster = params.runtime.cluster
+    assert cluster
+    prefect_dask = require("prefect_dask", "dask", "runtime.cluster")
+    options = {"timeout": _CONNECT_SECONDS}
+    with ExitStack() as stack:
+        try:
+            runner = prefect_dask.DaskTaskRunner(address=cluster.address, client_kwargs=options)
+            dask = stack.enter_context(runner)
+            dask.client.wait_for_workers(1, _WORKER_SECONDS)
+        except (OSError, ValueError) as error:
+            raise Error(
+                f"runtime.cluster.address: no Dask worker is ready at {cluster.address} ({error}). "
+                "Start `dask scheduler` and `dask worker`, or set runtime.cluster to null."
+            ) from None
+        _require_same_versions(dask.client)
+        yield ClusterRunner(_exchange(project, cluster.exchange), dask)
+
+
+def _exchange(project: Project, place: str) -> Exchange:
+    """A part of `place` for this copy of the project alone, the same from run to run."""
+    identity = hashlib.sha256(f"{socket.gethostname()}:{project.root}".encode()).hexdigest()
+    own = f"shardmill-{identity[:12]}"
+    if place.startswith("s3://"):
+        bucket, key = s3.split_url(place)
+        return S3Exchange(bucket, f"{key.strip('/')}/{own}".lstrip("/"))
+    if not Path(place).is_absolute():
+        raise Error(
+            f"runtime.cluster.exchange: {place!r} is neither s3://bucket/prefix nor an absolute "
+            "path. Give a place that every worker reaches by that name."
+        )
+    return FolderExchange(Path(place, own), is_local=False)
+
+
+def _require_same_versions(client: Any) -> None:
+    for name in _SAME_EVERYWHERE:
+        for worker, found in client.run(version, name, on_error="return").items():
+            if found != version(name):
+                has = f"{name} {found}" if isinstance(found, str) else f"no {name}"
+                raise Error(
+                    f"The Dask worker {worker} has {has}, and this machine has {version(name)}. "
+                    "Install the same version on both."
+                )

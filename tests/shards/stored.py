@@ -1,0 +1,40 @@
+"""Looking at what the reshuffle stage stored, with nothing but Arrow."""
+
+import hashlib
+
+import pyarrow as pa
+
+from shardmill.manifest import ORIGIN, Manifest
+from shardmill.project import CATALOG, STAGES
+from tests.building import build
+
+
+def shuffled(folder, files=None, **params):
+    return build(folder, files, stages=STAGES[:3], **params)
+
+
+def catalog(root):
+    return Manifest.from_bytes((root / CATALOG).read_bytes(), CATALOG)
+
+
+def rows(root, split="train"):
+    """Rows as dicts, in stored order."""
+    tables = [
+        pa.ipc.open_file(root / s.path).read_all() for s in catalog(root).splits[split].shards
+    ]
+    return [row for table in tables for row in table.drop_columns(ORIGIN).to_pylist()]
+
+
+def column(root, name, split="train", by="id"):
+    """A column's values, in the order of the column `by`."""
+    return [row.get(name) for row in sorted(rows(root, split), key=lambda row: row[by])]
+
+
+def types(root):
+    return {name: column.describe() for name, column in catalog(root).columns.items()}
+
+
+def digests(root):
+    folder = root / "data" / "shards"
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(p.relative_to(folder)): hashlib.md5(p.read_bytes()).hexdigest() for p in files}

@@ -1,0 +1,84 @@
+"""The `rows` params: quarantine, de-duplication and holdouts."""
+
+import json
+
+import pytest
+
+from shardmill import Error
+from tests.shards.stored import catalog, column, digests, rows, shuffled
+
+TWO_SPLITS = {"train": [{"url": "raw/train"}], "test": [{"url": "raw/test"}]}
+LABELS = {"y": {"type": "label", "num_classes": 3}}
+WITH_BAD = {"a.csv": "id,y\n0,1\n1,3\n2,2\n3,x\n4,0,extra\n5,0\n"}
+
+
+def table(numbers):
+    return "id,group\n" + "".join(f"{n},g{n % 200}\n" for n in numbers)
+
+
+def test_a_bad_record_stops_the_build_with_its_file_and_line(tmp_path):
+    with pytest.raises(Error, match=r"a\.csv, line 3: .*label 3 is outside 0 to 2.*rows\.max_bad"):
+        shuffled(tmp_path, {"a.csv": "id,y\n0,1\n1,3\n"}, columns=LABELS)
+
+
+def test_tolerated_records_are_listed_with_reasons_and_counted(tmp_path):
+    root = shuffled(tmp_path, WITH_BAD, columns=LABELS, rows={"max_bad": 3})
+    generation = catalog(root).splits["train"].generations[0]
+    listed = list(map(json.loads, (root / generation.quarantine.path).read_text().splitlines()))
+    assert [record["place"][-6:] for record in listed] == ["line 3", "line 5", "line 6"]
+    assert "outside 0 to 2" in listed[0]["reason"]
+    assert (generation.quarantined, column(root, "id")) == (3, [0, 2, 5])
+    with pytest.raises(Error, match=r"more bad records than rows\.max_bad \(2\)"):
+        shuffled(root, columns=LABELS, rows={"max_bad": 2})
+
+
+@pytest.mark.parametrize("memory", ["10kB", "1GB"])
+def test_duplicates_go_within_a_split_and_are_reported_between_splits(tmp_path, memory):
+    files = {
+        "train/a.csv": table([*range(300), *range(100)]),
+        "train/b.parquet": {"group": ["g5", "g100"], "id": [5, 300]},
+        "test/a.csv": table(range(290, 320)),
+    }
+    root = shuffled(
+        tmp_path, files, sources=TWO_SPLITS, rows={"dedup": True}, runtime={"memory": memory}
+    )
+    assert column(root, "id") == list(range(301))
+    assert column(root, "id", "test") == list(range(290, 320))
+    assert catalog(root).splits["train"].generations[0].duplicates == 101
+    assert catalog(root).overlap == {"train": {"test": 11}}
+
+
+def test_a_later_copy_takes_over_when_the_first_is_removed(tmp_path):
+    root = shuffled(tmp_path, {"b.csv": table(range(500))}, rows={"dedup": True})
+    first = {name: md5 for name, md5 in digests(root).items() if name != "catalog.json"}
+    shuffled(root, {"a.csv": table([1, 2, 500])}, rows={"dedup": True})
+    assert first.items() < digests(root).items()
+    assert [g.rows for g in catalog(root).splits["train"].generations] == [500, 1]
+    (root / "raw" / "b.csv").unlink()
+    assert column(shuffled(root, rows={"dedup": True}), "id") == [1, 2, 500]
+
+
+def test_rows_that_differ_only_inside_lists_or_by_column_are_not_duplicates(tmp_path):
+    records = [{"a": [1, 2]}, {"a": [2, 1]}, {"b": [1, 2]}, {"a": [1.0, 2.0]}, {"c": {"d": 1}}]
+    files = {"a.jsonl": "\n".join(map(json.dumps, records * 2))}
+    assert len(rows(shuffled(tmp_path, files, rows={"dedup": True}))) == 4
+
+
+def test_no_row_changes_side_as_data_grows_or_the_seed_changes(tmp_path):
+    holdout = {"holdout": {"fraction": 0.2}}
+    root = shuffled(tmp_path, {"a.csv": table(range(2000))}, rows=holdout)
+    held = column(root, "id", "validation")
+    assert 330 < len(held) < 470
+    assert sorted(held + column(root, "id")) == list(range(2000))
+    more = {"b.csv": "id,group,extra\n2000.5,g,x\n", "a.csv": table(range(1999, -1, -1))}
+    shuffled(root, more, rows=holdout, shuffle={"seed": 9})
+    assert [n for n in column(root, "id", "validation") if n < 2000] == held
+
+
+def test_a_group_stays_on_one_side(tmp_path):
+    holdout = {"holdout": {"fraction": 0.3, "by": "group", "split": "dev"}}
+    root = shuffled(tmp_path, {"a.csv": table(range(1000))}, rows=holdout)
+    train, dev = set(column(root, "group")), set(column(root, "group", "dev"))
+    assert not train & dev and len(train | dev) == 200 and 40 < len(dev) < 80
+    with pytest.raises(Error, match="no column 'grup'. Did you mean 'group'"):
+        shuffled(root, rows={"holdout": {"fraction": 0.3, "by": "grup"}})
