@@ -24,7 +24,7 @@ from shardmill.revisions.dvc_files import (
     object_key,
     read_listing,
 )
-from shardmill.revisions.remotes import MissingObject, Remote
+from shardmill.revisions.remotes import MissingObject, NoWayToRemote, Remote
 from shardmill.revisions.streaming import CorruptObject, Span
 from shardmill.sizes import format_size
 
@@ -218,6 +218,8 @@ class Objects:
         except MissingObject as error:
             if damage:
                 raise CorruptObject(f"{damage} Run `shardmill verify --repair`.") from None
+            if isinstance(error, NoWayToRemote):
+                raise
             raise MissingObject(
                 f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
                 "or `dvc repro` to build it here; `shardmill gc` may have removed it."

@@ -7,14 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardmill.errors import Error
-from shardmill.manifest import Manifest
-from shardmill.project import INDEX, MANIFEST, Project
+from shardmill.project import WORKING_STORE, Project
 from shardmill.publishing.layout import CACHED_OUTS
-from shardmill.revisions.dvc_files import DVC_LOCK, LISTING_SUFFIX, read_addresses
+from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
 from shardmill.revisions.git import git, read_blobs
+from shardmill.revisions.inventory import files_of_out
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.remotes import MissingObject
-from shardmill.revisions.resolve import read_manifest
 from shardmill.revisions.tags import tag_number
 
 log = logging.getLogger(__name__)
@@ -46,15 +45,17 @@ class References:
         """The distinct contents of one of the project's files at these Git objects."""
         path = posixpath.join(posixpath.dirname(self._own_lock), name)
         contents = read_blobs(self._top, [f"{target}:{path}" for target in set(targets)])
-        if (self._project / name).is_file():
-            contents.append((self._project / name).read_bytes())
+        # A killed refresh leaves the files that the next one will restore in the working store.
+        for local in (self._project / name, *(self._project / WORKING_STORE).glob(f"*/{name}")):
+            if local.is_file():
+                contents.append(local.read_bytes())
         return list({content for content in contents if content})
 
     def needed_at(self, targets: Iterable[str]) -> set[str]:
         """The addresses that the working build and the builds at these Git objects need."""
         locks = self.files_at(targets, DVC_LOCK)
         outs = {out for lock in locks for out in read_addresses(lock, DVC_LOCK).items()}
-        return self._expand(outs)
+        return self._expand(out for out in outs if out[0] in CACHED_OUTS)
 
     def ever_used(self, targets: Iterable[str]) -> tuple[set[str], set[str]]:
         """The addresses in all of history: those of shardmill's outs, and those of any other."""
@@ -126,15 +127,11 @@ class References:
         return addresses
 
     def _read_members(self, path: str, address: str) -> set[str]:
-        members = {address}
+        members = set()
         # What is missing everywhere was removed before. Any other failure must stop gc.
         with suppress(MissingObject):
-            if address.endswith(LISTING_SUFFIX):
-                members.update(self._objects.listing(address, path).values())
-            if path == INDEX:
-                # After a failed build, dvc.lock names new shards beside the old index.
-                manifest = Manifest.from_bytes(read_manifest(self._objects, address), MANIFEST)
-                members.update(file.md5 for file in manifest.files())
+            for _, member in files_of_out(self._objects, path, address):
+                members.add(member)
         return members
 
 

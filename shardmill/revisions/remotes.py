@@ -19,6 +19,10 @@ class MissingObject(Error):
     """No place that was asked holds the object."""
 
 
+class NoWayToRemote(MissingObject):
+    """The remote cannot be asked at all. The message has its own remedy."""
+
+
 class Remote(Protocol):
     """Picklable, and safe to use from threads and after a fork. Nothing here verifies bytes."""
 
@@ -122,16 +126,16 @@ class UnusableRemote:
     problem: str
 
     def connect(self) -> None:
-        raise Error(self.problem)
+        raise NoWayToRemote(self.problem)
 
     def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
-        raise Error(self.problem)
+        raise NoWayToRemote(self.problem)
 
     def sizes(self, addresses: Collection[str]) -> dict[str, int]:
-        raise Error(self.problem)
+        raise NoWayToRemote(self.problem)
 
     def write(self, address: str, source: Path) -> None:
-        raise Error(self.problem)
+        raise NoWayToRemote(self.problem)
 
     def remove(self, addresses: Collection[str]) -> None:
-        raise Error(self.problem)
+        raise NoWayToRemote(self.problem)

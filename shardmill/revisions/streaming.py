@@ -1,7 +1,9 @@
 """Fetching from a remote through the cache. Nothing is kept or returned unverified."""
 
+import functools
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -20,7 +22,7 @@ from shardmill.shards.blocks import checksum
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_CONNECTIONS = 16
+_CONNECTIONS = 24
 _REQUEST_BYTES = 8_000_000
 _CLAIM_BYTES = 1_000_000
 _FETCHES_BEFORE_REFUSING = 3
@@ -55,15 +57,14 @@ def fetch_spans(remote: Remote, cache: Cache, spans: Sequence[Span]) -> list[byt
     """The spans' bytes, in their order. Neighbours share a request; requests run in parallel."""
     remote.connect()
     runs = list(_runs(spans))
-    pool = ThreadPoolExecutor(_CONNECTIONS, "stream")
+    results = _pool(os.getpid()).map(partial(_fetch_run, remote, cache), runs)
     try:
-        fetched = {}
-        for run, contents in zip(
-            runs, pool.map(partial(_fetch_run, remote, cache), runs), strict=True
-        ):
-            fetched.update({s.cache_name: c for s, c in zip(run, contents, strict=True)})
+        fetched = {
+            span.cache_name: content
+            for run, contents in zip(runs, results, strict=True)
+            for span, content in zip(run, contents, strict=True)
+        }
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
         cache.settle()
     return [fetched[span.cache_name] for span in spans]
 
@@ -102,6 +103,12 @@ def read_pieces(remote: Remote, address: str) -> Iterator[bytes]:
         if len(piece) < _REQUEST_BYTES:
             return
         offset += len(piece)
+
+
+@functools.cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    """One a process, which bounds its sockets and serves the earliest reads first."""
+    return ThreadPoolExecutor(_CONNECTIONS, "stream")
 
 
 def _runs(spans: Sequence[Span]) -> Iterator[list[Span]]:

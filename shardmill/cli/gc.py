@@ -1,0 +1,72 @@
+"""`shardmill gc`"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from shardmill.errors import Error
+from shardmill.project import Project
+from shardmill.publishing.lock import exclusive
+from shardmill.revisions.gc import Garbage, find_garbage, require_no_build
+from shardmill.revisions.resolve import open_repository
+from shardmill.sizes import format_size
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--yes", action="store_true", help="remove it, instead of only showing it")
+    parser.add_argument("--keep", type=int, metavar="N", help="keep only the newest N tags' data")
+    parser.add_argument("--remote", action="store_true", help="clean the DVC remote as well")
+    parser.add_argument(
+        "--no-fetch", action="store_true", help="do not ask Git remotes for their tags"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.keep is not None and args.keep < 1:
+        raise Error(f"--keep is {args.keep}, but the newest revision always stays. Give 1 or more.")
+    project = Project.find()
+    with ExitStack() as stack:
+        if args.yes:
+            stack.enter_context(exclusive(project))
+            require_no_build(project)
+        garbage = find_garbage(
+            open_repository(project.root),
+            keep=args.keep,
+            fetch=not args.no_fetch,
+            remote=args.remote,
+        )
+        facts = _facts(garbage, project, args.yes)
+        if args.yes:
+            garbage.remove()
+    print(json.dumps(facts, indent=2) if args.json else "\n".join(_describe(facts)))
+
+
+def _facts(garbage: Garbage, project: Project, removed: bool) -> dict[str, Any]:
+    return {
+        "removed": removed,
+        "dropped_tags": garbage.dropped_tags,
+        "cache": dict(sorted(garbage.in_cache.items())),
+        "store": {str(p.relative_to(project.root)): size for p, size in garbage.in_store.items()},
+        "remote": dict(sorted(garbage.in_remote.items())),
+        "freed_bytes": garbage.freed_bytes(),
+    }
+
+
+def _describe(facts: dict[str, Any]) -> Iterator[str]:
+    places = {"cache": "DVC's cache", "store": "the working store", "remote": "the remote"}
+    if not any(facts[key] for key in places):
+        yield "Nothing to remove."
+        return
+    yield "Removed:" if facts["removed"] else "Would remove:"
+    for key, place in places.items():
+        if sizes := facts[key]:
+            yield f"  from {place}: {len(sizes):,} items, {format_size(sum(sizes.values()))}"
+    if tags := facts["dropped_tags"]:
+        names = ", ".join(tags) if len(tags) < 5 else f"{tags[0]} to {tags[-1]}"
+        fate = "is lost" if facts["remote"] else "remains only where it has been pushed"
+        yield f"Not kept: {names}. Data that only they use {fate}."
+    freed = f"{format_size(facts['freed_bytes'])} on this machine"
+    yield f"Freed {freed}." if facts["removed"] else f"Add --yes to free {freed}."
