@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from shardmill.loading.loader import Loader
     from shardmill.loading.masks import packed_sequence, sdpa_mask, transformer_masks
     from shardmill.loading.media import Audio, Image
+    from shardmill.loading.mix import Mix
+    from shardmill.loading.output import Padding
     from shardmill.loading.segments import iter_segments
     from shardmill.revisions.dataset import Dataset
 
@@ -18,6 +20,8 @@ __all__ = [
     "Error",
     "Image",
     "Loader",
+    "Mix",
+    "Padding",
     "iter_segments",
     "packed_sequence",
     "sdpa_mask",
@@ -34,6 +38,8 @@ _HOMES = {
     "transformer_masks": "shardmill.loading.masks",
     "Dataset": "shardmill.revisions.dataset",
     "Loader": "shardmill.loading.loader",
+    "Mix": "shardmill.loading.mix",
+    "Padding": "shardmill.loading.output",
 }
 
 

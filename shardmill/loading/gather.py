@@ -1,0 +1,157 @@
+"""Gathering batches from a window's columns, whole and several at a time.
+
+Each kind of column gives, for each of its keys, that key's value in each of some batches. The
+values are new memory or disjoint slices of it, so batches are safe to keep and to change.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+from shardmill.loading import arrays
+from shardmill.loading.output import Output, Padding
+from shardmill.loading.runs import bounds_of, expand
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The rows of some batches: batch i has `rows[bounds[i]:bounds[i + 1]]`.
+
+    When packing, `packs[i]` holds the bounds of batch i's packed rows among its rows.
+    """
+
+    rows: np.ndarray
+    bounds: np.ndarray
+    packs: list[np.ndarray]
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        bounds = self.bounds.tolist()
+        return list(map(slice, bounds, bounds[1:]))
+
+    def split(self, values: np.ndarray | list) -> Iterable:
+        return map(values.__getitem__, self.slices)
+
+
+class Dense:
+    """Numbers, labels and tensors."""
+
+    def __init__(self, values: np.ndarray, dtype: np.dtype) -> None:
+        self._values, self._dtype = values, dtype
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        taken = self._values.take(chosen.rows, axis=0, mode="clip")
+        return [chosen.split(taken.astype(self._dtype, copy=False))]
+
+
+class Objects:
+    """Text, files and nested values, which a batch holds as lists."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._values = arrays.joined(column)
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        return [chosen.split(self._values.take(chosen.rows).to_pylist())]
+
+
+class Padded:
+    """Sequences, one to a row of the batch."""
+
+    def __init__(
+        self,
+        name: str,
+        column: pa.ChunkedArray,
+        dtype: np.dtype,
+        shape: tuple[int, ...],
+        padding: Padding,
+    ) -> None:
+        self._dtype, self._shape, self._padding = dtype, shape, padding
+        self._lengths = arrays.lengths(column)
+        # With this margin, a run as long as any batch is wide can start or end at any row.
+        self._widest = margin = padding.width(int(self._lengths.max(initial=0)))
+        self._starts = margin + bounds_of(self._lengths)
+        flat = arrays.numbers(name, pc.list_flatten(column), dtype, margin * prod(shape))
+        values = flat.reshape(self._starts[-1] + margin, *shape)
+        runs = (len(values) - margin + 1, margin, *shape)
+        self._runs = as_strided(values, runs, (values.strides[0], *values.strides))
+        self._masks = sliding_window_view(np.repeat([True, False, True], margin), margin)
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        lengths, starts = self._lengths[chosen.rows], self._starts[chosen.rows]
+        shortest = longest = [0]
+        if len(lengths):
+            shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
+            longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
+        padded = map(self._pad, chosen.split(starts), chosen.split(lengths), shortest, longest)
+        return [*zip(*padded, strict=True), chosen.split(lengths)]
+
+    def _pad(
+        self, starts: np.ndarray, lengths: np.ndarray, shortest: int, longest: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Copy a full width from each row's start, then overwrite what is its neighbours'."""
+        width = self._padding.width(longest)
+        if self._padding.side == "right":
+            mask = self._masks[self._widest - lengths, :width]
+            ragged = np.s_[:, shortest:]
+        else:
+            starts = starts + lengths - width
+            mask = self._masks[2 * self._widest - width + lengths, :width]
+            ragged = np.s_[:, : width - shortest]
+        batch = self._runs[starts, :width].astype(self._dtype, copy=False)
+        blank = ~mask[ragged]
+        where = blank.reshape(blank.shape + (1,) * len(self._shape))
+        np.copyto(batch[ragged], self._padding.value, "unsafe", where)
+        return batch, mask
+
+
+class Packed:
+    """Sequences, as many to a row of the batch as the plan put there."""
+
+    def __init__(
+        self,
+        name: str,
+        column: pa.ChunkedArray,
+        dtype: np.dtype,
+        shape: tuple[int, ...],
+        padding: Padding,
+        capacity: int,
+    ) -> None:
+        self._dtype, self._shape, self._padding = dtype, shape, padding
+        self._places = np.arange(capacity)[:: 1 if padding.side == "right" else -1]
+        self._lengths = arrays.lengths(column)
+        self._starts = bounds_of(self._lengths)
+        self._values = arrays.numbers(name, pc.list_flatten(column), dtype).reshape(
+            self._starts[-1], *shape
+        )
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        return list(zip(*map(self._pack, chosen.split(chosen.rows), chosen.packs), strict=True))
+
+    def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
+        lengths = self._lengths[rows]
+        cumulative = bounds_of(lengths)
+        mask = self._places < np.diff(cumulative[packs])[:, None]
+        batch = np.full(mask.shape + self._shape, self._padding.value, self._dtype)
+        batch[mask] = self._values[expand(self._starts[rows], lengths)]
+        positions, segments = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, np.int64)
+        positions[mask] = expand(np.zeros_like(lengths), lengths)
+        segments[mask] = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
+        return batch, mask, lengths, positions, segments, cumulative.astype(np.int32)
+
+
+def hold(name: str, column: pa.ChunkedArray, output: Output) -> Dense | Objects | Padded | Packed:
+    """A column in memory, ready to be gathered from."""
+    if output.dtype is None:
+        return Objects(column)
+    if output.padding is None:
+        values = arrays.numbers(name, column, output.dtype)
+        return Dense(values.reshape(len(column), *output.shape), output.dtype)
+    if output.pack:
+        return Packed(name, column, output.dtype, output.shape, output.padding, output.pack)
+    return Padded(name, column, output.dtype, output.shape, output.padding)

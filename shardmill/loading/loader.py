@@ -1,0 +1,228 @@
+"""The loader: a revision's rows as PyTorch batches."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import torch
+
+from shardmill.errors import Error, suggest
+from shardmill.loading.batching import DEFAULT_WINDOW, Batching, whole_number
+from shardmill.loading.collate import Collate
+from shardmill.loading.feed import Feed
+from shardmill.loading.hashing import derive
+from shardmill.loading.mix import Mix
+from shardmill.loading.output import ROW_ID, Form, Padding, paddings
+from shardmill.loading.progress import Progress
+from shardmill.loading.ranks import find_rank
+from shardmill.loading.selection import Selection
+from shardmill.loading.steps import Position, Steps
+from shardmill.loading.windows import Batch
+from shardmill.manifest import ORIGIN
+from shardmill.revisions.dataset import Dataset
+from shardmill.sizes import parse_size
+
+if TYPE_CHECKING:
+    from shardmill.loading.media import Audio, Image
+    from shardmill.loading.transforms import Item
+    from shardmill.loading.workers import Pipeline
+
+
+class Loader:
+    """Batches of `data`, as dicts. Each full pass is one epoch; after a `break`, the next goes on.
+
+    Give `batch_size` or `max_tokens`; both are per rank. docs/loading.md describes the arguments
+    up to `world_size`, and docs/workers.md the rest.
+    """
+
+    def __init__(
+        self,
+        data: Dataset | Mix,
+        batch_size: int | None = None,
+        *,
+        max_tokens: int | None = None,
+        max_rows: int | None = None,
+        quadratic_length: int | None = None,
+        overlong: Literal["error", "alone"] = "error",
+        pack: int | None = None,
+        padding: Padding | Mapping[str, Padding] | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        window: int | str = DEFAULT_WINDOW,
+        limit: int | None = None,
+        drop_last: bool = False,
+        columns: Sequence[str] | None = None,
+        cast: Mapping[str, object] | None = None,
+        row_ids: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        decode: "Mapping[str, Image | Audio] | None" = None,
+        transform: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        batch_transform: Callable[[Batch], Any] | None = None,
+        num_workers: int | Literal["auto"] = 0,
+        pin_memory: bool = False,
+        prefetch: int = 2,
+        start_method: str | None = None,
+    ) -> None:
+        batching = Batching(
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+            max_rows=max_rows,
+            quadratic_length=quadratic_length,
+            pack=pack,
+            shuffle=shuffle,
+            seed=seed,
+            window=_window_size(window),
+            limit=limit,
+            drop_last=drop_last,
+        )
+        if pack and transform:
+            raise Error("transform could change lengths that pack relies on. Use batch_transform.")
+        self._selection = selection = Selection(data, columns, batching)
+        self._form = Form.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
+        if max_tokens and not pack:
+            selection.batching = replace(batching, multiple=self._form.multiple(selection.measured))
+        selection.check_lengths(overlong)
+        selection.announce()
+        self._given_rank = rank, world_size
+        if rank is not None and world_size is not None:
+            find_rank(rank, world_size)
+        self._progress = Progress(selection)
+        self._feed: Feed | None = None
+        self._pipeline: Pipeline | None = None
+        if (
+            num_workers != 0
+            or pin_memory
+            or any(x is not None for x in (decode, transform, batch_transform))
+        ):
+            from shardmill.loading import workers
+
+            self._pipeline = workers.Pipeline(
+                selection.columns,
+                transform=transform,
+                batch_transform=batch_transform,
+                decode=decode,
+                collate_rows=Collate(selection.columns, *paddings(padding)),
+                num_workers=num_workers,
+                pin_memory=pin_memory,
+                prefetch=prefetch,
+                start_method=start_method,
+                describe_row=selection.describe_row,
+            )
+
+    @property
+    def rank(self) -> int:
+        # Looked up late, as a loader may be made before the process group.
+        return find_rank(*self._given_rank)[0]
+
+    @property
+    def world_size(self) -> int:
+        return find_rank(*self._given_rank)[1]
+
+    @property
+    def num_workers(self) -> int | None:
+        """The workers in use, or None until "auto" has chosen."""
+        return self._pipeline.num_workers if self._pipeline else 0
+
+    @property
+    def epoch(self) -> int:
+        return self._progress.epoch
+
+    @property
+    def remaining(self) -> int:
+        """The steps of this epoch that are still to come."""
+        return len(self._progress.steps(self.world_size))
+
+    @property
+    def rows_dropped(self) -> int:
+        """The rows, over all ranks, that `drop_last` leaves out of this epoch."""
+        return self._progress.steps(self.world_size).rows_dropped()
+
+    def __len__(self) -> int:
+        """The steps of this epoch, from its start."""
+        return len(self._progress.steps(self.world_size, Position()))
+
+    def __iter__(self) -> Iterator[Any]:
+        progress = self._progress
+        rank, world_size = find_rank(*self._given_rank)
+        this_pass = progress.begin(world_size)
+        with closing(self._batches(this_pass.steps, rank)) as batches:
+            for this_pass.done, batch in enumerate(batches, 1):
+                yield batch
+                if progress.current is not this_pass:
+                    raise Error(
+                        "This pass over the loader was ended by a later one, or by set_epoch, "
+                        "load_state_dict or close. Start a new loop, or use a second Loader."
+                    )
+        progress.set_epoch(progress.epoch + 1)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start `epoch` next. Right after `load_state_dict`, the saved epoch keeps its place."""
+        self._progress.set_epoch(whole_number("epoch", epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch handed out, as plain JSON. All ranks give the same."""
+        return self._progress.save()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._progress.load(dict(state) if isinstance(state, Mapping) else state)
+
+    def step_tokens(self, accumulate: int = 1, column: str | None = None) -> list[int]:
+        """Real tokens, over all ranks, in each coming optimiser step of `accumulate` batches."""
+        selection = self._selection
+        sequences = [name for name, c in selection.columns.items() if c.type == "sequence"]
+        if column is not None and column not in sequences:
+            raise Error(f"{column!r} is not a loaded sequence. {suggest(column, sequences)}")
+        counted = selection.measured if column is None else [column]
+        measures = [part.measure(counted, np.add) for part in selection.parts]
+        steps = self._progress.steps(self.world_size)
+        return steps.totals(measures, whole_number("accumulate", accumulate, least=1))
+
+    def close(self) -> None:
+        """End the workers and free the data held in memory. The loader keeps its place."""
+        self._progress.interrupt()
+        self._feed = None
+        if self._pipeline:
+            self._pipeline.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_feed": None}
+
+    def _batches(self, steps: Steps, rank: int) -> Generator[Any, None, None]:
+        form = self._form
+        if self._feed is None:
+            id_key = form.id_key or (ORIGIN if self._pipeline else None)
+            self._feed = Feed(self._selection, form.outputs, id_key)
+        if self._pipeline:
+            batches = self._pipeline.run(self._items(self._feed, steps, rank))
+        else:
+            batches = self._feed.batches(steps, rank, torch.from_numpy)
+        return _narrowed(batches, form.bfloat16) if form.bfloat16 else batches
+
+    def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
+        from shardmill.loading.transforms import Item
+
+        seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
+        for batch in feed.batches(steps, rank, None):
+            yield Item(batch, batch.pop(ORIGIN) if ORIGIN in batch else batch[ROW_ID].copy(), seed)
+
+
+def _window_size(window: int | str) -> int:
+    try:
+        return min(parse_size(window), 2**62)
+    except ValueError as error:
+        raise Error(f"window: {error}") from None
+
+
+def _narrowed(
+    batches: Generator[Any, None, None], names: Sequence[str]
+) -> Generator[Any, None, None]:
+    with closing(batches):
+        for batch in batches:
+            for name in names:
+                if isinstance(batch, dict) and torch.is_tensor(wide := batch.get(name)):
+                    narrow = wide.bfloat16()
+                    batch[name] = narrow.pin_memory() if wide.is_pinned() else narrow
+            yield batch

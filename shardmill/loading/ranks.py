@@ -1,0 +1,33 @@
+"""Which rank this process is."""
+
+import os
+
+import torch.distributed
+
+from shardmill.errors import Error
+from shardmill.loading.batching import whole_number
+
+_MAX_WORLD_SIZE = 1 << 20
+
+
+def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and world size, each as given or else as the process group has it."""
+    found_rank, found_size = _launched_as()
+    size = found_size if world_size is None else world_size
+    size = whole_number("world_size", size, least=1, below=_MAX_WORLD_SIZE + 1)
+    if rank is None:
+        if size not in (1, found_size):
+            raise Error(
+                f"world_size is {size}, but the process group has {found_size}, so this "
+                "process's rank is unknown. Pass rank too."
+            )
+        rank = found_rank if size > 1 else 0
+    return whole_number(f"With world_size {size}, rank", rank, below=size), size
+
+
+def _launched_as() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    # torchrun sets these before the script has joined the group.
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
