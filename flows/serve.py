@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
@@ -27,6 +27,7 @@ from shardmill.flows import server
 from shardmill.flows.hooks import Webhook, failure_notice
 from shardmill.flows.serve_runner import Service
 from shardmill.flows.serve_runs import Runs
+from shardmill.flows.serve_schedule import next_time
 from shardmill.flows.server_children import Child
 from shardmill.project import WORKING_STORE, Project
 from shardmill.publishing.layout import make_working_store
@@ -43,15 +44,16 @@ _SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
 def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
     """Until a signal comes. Starts a server on `port`, or without one joins the configured."""
     project = Project(Path(service.project))
-    settings = {"PREFECT_API_URL": server.api_url(port)} if port else {}
-    # The loop below is the retry. Prefect's own would delay a stop by a minute.
-    own_settings = {**settings, "PREFECT_CLIENT_MAX_RETRIES": "0"}
+    url = server.api_url(port) if port else get_current_settings().api.url
+    environment = {**os.environ, "PREFECT_API_URL": url or ""}
     with ExitStack() as stack:
         lock = stack.enter_context(_only_service(project))
         stopping = stack.enter_context(_stop_signals())
-        stack.enter_context(temporary_settings(own_settings))
+        # The loop below is the retry. Prefect's own would delay a stop.
+        settings: dict[Any, Any] = {"api.url": url, "client.max_retries": 0}
+        defaults: dict[Any, Any] = {"ui_url": server.ui_url(port)} if port else {}
+        stack.enter_context(temporary_settings(settings, defaults))
         client = stack.enter_context(get_client(sync_client=True))
-        environment = {**os.environ, **settings}
         own_server = None
         if port:
             server.require_free(port)
@@ -70,6 +72,8 @@ def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
         print(
             f"Serving {service.name} at {_ui_url()}/deployments/deployment/{deployment}", flush=True
         )
+        if service.schedule:
+            log.info("The first refresh is due at %s.", f"{next_time(service.schedule):%F %T %Z}")
         is_reachable = True
         while not stopping.is_set():
             if own_server and not own_server.is_running:

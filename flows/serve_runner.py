@@ -7,8 +7,8 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
-from shardmill.flows.refresh import refresh
 
+from shardmill.flows.refresh import refresh
 from shardmill.stored import Value
 
 _POLL_SECONDS = 5

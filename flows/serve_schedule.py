@@ -1,11 +1,13 @@
 """When refreshes run, as the user writes it and as Prefect wants it."""
 
+import asyncio
 import re
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from zoneinfo import ZoneInfo, available_timezones
 
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.server.schemas import schedules as server_schedules
 
 from shardmill.errors import Error
 
@@ -28,6 +30,12 @@ def make_schedule(
     return None
 
 
+def next_time(schedule: CronSchedule | IntervalSchedule) -> datetime:
+    """As the server will work it out."""
+    twin = getattr(server_schedules, type(schedule).__name__)(**schedule.model_dump())
+    return asyncio.run(twin.get_dates(n=1))[0]
+
+
 def _zone(name: str) -> str:
     zones = {zone.lower(): zone for zone in sorted(available_timezones())}
     if name.lower() in zones:
@@ -40,12 +48,14 @@ def _zone(name: str) -> str:
 
 def _cron(expression: str, zone: str) -> CronSchedule:
     try:
-        return CronSchedule(cron=expression, timezone=zone)
+        schedule = CronSchedule(cron=expression, timezone=zone)
+        next_time(schedule)  # 30 February is well formed, and never comes
     except ValueError:
         raise Error(
             f"--cron: {expression!r} is not a cron expression. Give minute, hour, day, month and "
             'weekday in quotes, such as "0 3 * * *".'
         ) from None
+    return schedule
 
 
 def _duration(text: str) -> timedelta:

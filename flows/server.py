@@ -13,6 +13,11 @@ def api_url(port: int) -> str:
     return f"http://{_HOST}:{port}/api"
 
 
+def ui_url(port: int) -> str:
+    """A link without the prefix opens Prefect's old UI, under a warning."""
+    return f"http://{_HOST}:{port}/v2"
+
+
 def server_command(port: int) -> list[str]:
     """What `prefect server start` runs, less its banner and its questions about profiles."""
     application = ["--factory", "prefect.server.api.server:create_app"]

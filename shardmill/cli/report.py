@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from shardmill.disk import write_bytes
@@ -13,6 +14,8 @@ from shardmill.report.page import render_page
 from shardmill.revisions.resolve import open_revision
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.tags import list_tags
+
+log = logging.getLogger(__name__)
 
 _MAX_SAMPLES = 1000
 
@@ -44,14 +47,19 @@ def run(args: argparse.Namespace) -> None:
         splits = metrics_of(compute_figures(revision))
         print(json.dumps({"revision": revision.digest, "tag": revision.tag, "splits": splits}))
         return
-    against = args.against or _tag_before(project, revision)
-    previous = open_revision(project.root, against) if against else None
+    previous = (
+        open_revision(project.root, args.against) if args.against else _before(project, revision)
+    )
     page = render_page(project.root.name, revision, previous, args.samples)
     write_bytes(args.output, page.encode())
     print(args.output)
 
 
-def _tag_before(project: Project, revision: Revision) -> str | None:
+def _before(project: Project, revision: Revision) -> Revision | None:
     tags = list_tags(project)
     earlier = tags[: tags.index(revision.tag)] if revision.tag in tags else tags
-    return earlier[-1] if earlier else None
+    try:
+        return open_revision(project.root, earlier[-1]) if earlier else None
+    except Error as error:
+        log.warning("The page will not show what changed: %s", error)
+        return None

@@ -1,10 +1,11 @@
 """`shardmill serve`: the Prefect server, its UI and a schedule."""
 
 import argparse
+import os
 import re
 
 from shardmill.errors import Error
-from shardmill.flows.configured import quieten_prefect, server_is_configured
+from shardmill.flows.configured import server_is_configured
 from shardmill.params_file import load_params
 from shardmill.project import Project
 
@@ -20,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--port",
         type=int,
-        help=f"run a server on this port (default: join the configured one, or else {_DEFAULT_PORT})",
+        help=f"run a server on this port (default: the configured server, else {_DEFAULT_PORT})",
     )
     add("--name", help="the deployment's name in Prefect (default: from the project's folder)")
     add("--push-tag", action="store_true", help="push each new tag, as `refresh --push-tag` does")
@@ -36,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
     load_params(project)  # a mistake should show now, and not at three in the morning
     port = args.port or (None if server_is_configured() else _DEFAULT_PORT)
 
-    quieten_prefect()
+    # Tracebacks belong on the run's page. The service's log gets a line for each run.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from shardmill.flows.hooks import Webhook
     from shardmill.flows.serve import deployment_name, serve
     from shardmill.flows.serve_runner import Service

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 BATCH_ROWS = 64
-BATCH_TOKENS = 16_384
+BATCH_TOKENS = 4096
 PERCENTILES = (50, 90, 95, 99)
 _BINS = 64
 

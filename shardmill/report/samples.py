@@ -55,7 +55,7 @@ def sample_rows(reader: SplitReader, count: int) -> Sample:
                 for paint, value in zip(painters.values(), values, strict=True)
             ]
             origin = visible(reader.origin(g, batch[ORIGIN][i].as_py()))
-            rows.append([Cell(f"{first + place}"), *cells, Cell(detail=origin)])
+            rows.append([Cell(f"{first + place}"), *cells, Cell(origin)])
         first += generation.rows
     return Sample(["Row", *map(visible, names), "From"], rows)
 

@@ -1,0 +1,154 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from shardmill import Dataset
+from shardmill.cli.main import main
+from shardmill.report.charts import bar_chart
+from shardmill.report.text import visible
+from tests.browser import browser
+from tests.building import build
+from tests.projects import make_project, publish, run, set_params, write_rows
+from tests.report.hostile import FILE, LABELS
+
+
+class Parsed(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def sections(self):
+        return [attrs["id"] for tag, attrs in self.tags if tag == "section"]
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    def write(root, *arguments):
+        monkeypatch.chdir(root)
+        assert main(["report", "-o", str(tmp_path / "page.html"), *arguments]) == 0
+        return Parsed(tmp_path / "page.html")
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """Two revisions. The second adds a file with a hostile name, and a bad line."""
+    root = make_project(tmp_path_factory.mktemp("page"))
+    set_params(root, rows={"max_bad": 1})
+    publish(root)
+    write_rows(root / "raw" / FILE, range(200, 300), LABELS)
+    with (root / "raw" / FILE).open("a", newline="") as file:
+        csv.writer(file).writerow(["one", "cell", "too many"])
+    publish(root)
+    return root
+
+
+def test_the_page_shows_every_figure_and_what_changed(published, report):
+    page = report(published)
+    figures = ["changes", "splits", "columns", "quarantine", "classes", "mixing", "lengths"]
+    assert page.sections() == [*figures, "padding", "sample-train"]
+    assert {"data-v2", "What changed since data-v1", "300"} <= set(page.texts)
+    first = bytes(Dataset(published).to_arrow()["text"][0].as_py()).decode()
+    assert first in page.texts
+
+
+def test_an_earlier_revision_is_shown_as_it_was(published, report):
+    page = report(published, "data-v1", "--samples", "0")
+    assert "200" in page.texts
+    assert not {"quarantine", "sample-train"} & set(page.sections())
+
+
+def test_hostile_labels_and_file_names_stay_text(published, report):
+    page = report(published, "--samples", "300")
+    assert set(LABELS) <= set(page.texts)
+    assert any(text.startswith(FILE) for text in page.texts)
+    assert not {"script", "img"} & {tag for tag, _ in page.tags}
+    assert not [name for _, attrs in page.tags for name in attrs if name.startswith("on")]
+
+
+def test_dvc_shows_the_same_figures(published, monkeypatch, capsys):
+    monkeypatch.chdir(published)
+    assert main(["report", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)["splits"]
+    shown = json.loads(run(published, "dvc", "metrics", "show", "--json").stdout)
+    assert shown[""]["data"]["data/metrics.json"]["data"] == figures
+    assert (figures["train"]["rows"], figures["train"]["quarantined"]) == (300, 1)
+    run(published, "dvc", "plots", "diff", "data-v1", "data-v2")
+    plots = (published / "dvc_plots/index.html").read_text()
+    assert plots.count("vegaEmbed(") == 4
+    assert "<script>window.ran" not in plots
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["data-v9"], "no revision"), (["--samples", "-1"], "from 0"), (["-o", "raw"], "a folder")],
+)
+def test_a_mistake_is_named(published, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(published)
+    assert main(["report", *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_every_kind_of_column_is_sampled(tmp_path, report):
+    Image.new("RGB", (300, 200), "red").save(photo := io.BytesIO(), "JPEG")
+    columns = {
+        "photo": [photo.getvalue()],
+        "pixels": pa.FixedSizeListArray.from_arrays(np.zeros(3 * 8 * 9, np.uint8), 3 * 8 * 9),
+        "steps": [[0.5, 1.5]],
+        "blob": [b"\x00\xff"],
+        "nested": [{"a": 1}],
+        "missing": pa.array([None], pa.float32()),
+        "far": pa.array([2**60], pa.timestamp("ms")),
+    }
+    declared = {"photo": {"type": "image"}, "pixels": {"type": "tensor", "shape": [3, 8, 9]}}
+    page = report(build(tmp_path, {"a.parquet": columns}, columns=declared))
+    images = [attrs["src"] for tag, attrs in page.tags if tag == "img"]
+    assert [image[:22] for image in images] == ["data:image/png;base64,"] * 2
+    assert {"0.5 1.5", "00 ff", "{'a': 1}", "null", "[3, 8, 9]"} <= set(page.texts)
+
+
+def test_an_empty_split_and_thousands_of_classes_make_a_small_page(tmp_path, report):
+    files = {"a.parquet": {"y": np.arange(3000)}, "b.parquet": {"y": pa.array([], pa.int64())}}
+    sources = {"test": [{"url": "raw/b.parquet"}], "train": [{"url": "raw/a.parquet"}]}
+    page = report(build(tmp_path, files, sources=sources, columns={"y": {"type": "label"}}))
+    assert page.sections() == ["changes", "splits", "columns", "classes", "mixing", "sample-train"]
+    assert (tmp_path / "page.html").stat().st_size < 200_000
+
+
+@given(st.text(st.characters()))
+def test_any_name_gives_a_well_formed_chart(name):
+    chart = ElementTree.fromstring(bar_chart("title", [(name, 1, "1")]).svg.encode())
+    assert visible(name) in ["", *chart.itertext()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1280, 400])
+def test_chromium_shows_the_page_offline(published, report, tmp_path, width):
+    report(published)
+    address = (tmp_path / "page.html").as_uri()
+    with browser(tmp_path / "profile") as page:
+        page.open(address, width)
+        text = page.evaluate("document.body.innerText")
+        assert [label for label in [*LABELS, FILE] if label not in text] == []
+        assert page.evaluate("window.ran") is None
+        heights = "[...document.querySelectorAll('svg')].map(e => e.getBoundingClientRect().height)"
+        assert [height > 50 for height in page.evaluate(heights)] == [True] * 5
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert [url for url in page.requested() if not url.startswith("data:")] == [address]
