@@ -34,10 +34,13 @@ class BucketFile:
         self._object = {"Bucket": bucket, "Key": key}
         self._client = _client(entry)
 
-    def stamp(self) -> Stamp:
+    def stamp(self, known_etag: str | None = None) -> Stamp:
         with s3.translating(self.address):
             head = self._client.head_object(**self._object)
         return _stamp(head["ContentLength"], head)
+
+    def was_overwritten(self, stamp: Stamp) -> bool:
+        return False  # S3 replaces an object whole
 
     @contextmanager
     def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:

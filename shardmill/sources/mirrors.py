@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from shardmill.errors import Error, TransientError
 from shardmill.sources.addresses import local_path, reveal, scheme_of
-from shardmill.sources.remote import CHUNK_BYTES, Body, Remote, Stamp
+from shardmill.sources.remote import CHUNK_BYTES, DATE_VERSION, Body, Remote, Stamp
 from shardmill.sources.want import Want
 
 T = TypeVar("T")
@@ -25,10 +25,14 @@ class _MountedFile:
     address: str
     path: Path
 
-    def stamp(self) -> Stamp:
+    def stamp(self, known_etag: str | None = None) -> Stamp:
         if not self.path.is_file():
             raise Error(f"{self.address} does not exist.")
-        return Stamp(self.path.stat().st_size, None, False)
+        status = self.path.stat()
+        return Stamp(status.st_size, f"{DATE_VERSION}{status.st_mtime_ns}", False)
+
+    def was_overwritten(self, stamp: Stamp) -> bool:
+        return self.stamp() != stamp
 
     @contextmanager
     def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:

@@ -41,7 +41,10 @@ class Remote(Protocol):
     def address(self) -> str:
         """For messages: it holds no secret."""
 
-    def stamp(self) -> Stamp: ...
+    def stamp(self, known_etag: str | None = None) -> Stamp: ...
+
+    def was_overwritten(self, stamp: Stamp) -> bool:
+        """Whether the file may have changed under an answer that began with `stamp`."""
 
     def open(self, span: tuple[int, int] | None = None) -> AbstractContextManager[Body]:
         """Ask for the bytes from span[0] up to span[1]. The server may send them all instead."""

@@ -127,6 +127,9 @@ class Store:
             return None  # it only saves a download
         return Content(seen.digest, seen.size, seen.version)
 
+    def forget(self, key: str) -> None:
+        (self.folder / "seen" / key).unlink(missing_ok=True)
+
     def remember(self, key: str, content: Content) -> None:
         seen = Sighting(digest=content.digest, size=content.size, version=content.version)
         temporary = self.partial(key).with_suffix(".seen")

@@ -109,6 +109,10 @@ class Supply:
             fetched = self._fetch(distinct, runner, is_looking, force)
             by_key = {keys[want]: content for want, content in zip(distinct, fetched, strict=True)}
             contents |= {want: by_key[keys[want]] for want in missing}
+        for want in distinct:
+            # Without a version, nothing could show later that this download is still current.
+            if not want.expected and contents[want].version is None:
+                self.store.forget(key_of(want))
         return contents, distinct
 
     def _fetch(

@@ -80,7 +80,7 @@ class Survey:
         if scheme_of(url) == "s3" and not self.is_offline:
             wants = self._in_bucket(new(file_name(url), address))
         elif self.is_looking and not self.is_offline:
-            wants = [self._stamped(new(file_name(url), address))]
+            wants = [self._stamped(new(file_name(url), address), pins.get(address))]
         else:
             wants = [new(file_name(url), address)]
         return [self._unless_changed(want, pins.get(want.address)) for want in wants]
@@ -100,16 +100,13 @@ class Survey:
             for name, address, stamp in objects
         ]
 
-    def _stamped(self, want: Want) -> Want:
-        if want.declared and any(store.recall(key_of(want)) for store in self.stores):
-            return want
-        ask = partial(from_first_that_works, want, self.project.root, lambda file: file.stamp())
-        try:
-            stamp = with_retries(ask)
-        except Error:
-            if want.declared:
-                return want  # a store may have it; if not, the download will say what is wrong
-            raise
+    def _stamped(self, want: Want, pin: Pin | None) -> Want:
+        if want.declared:
+            return want  # its digest says all, and a store may have it already
+        etag = pin.etag if pin else None
+        stamp = with_retries(
+            lambda: from_first_that_works(want, self.project.root, lambda file: file.stamp(etag))
+        )
         return replace(want, size=stamp.size, version=stamp.lasting_version)
 
     def _unless_changed(self, want: Want, pin: Pin | None) -> Want:

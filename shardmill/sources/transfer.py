@@ -15,7 +15,7 @@ from shardmill.running.progress import progress
 from shardmill.sources import partial
 from shardmill.sources.digests import READ_BYTES, Hasher
 from shardmill.sources.ranges import RangeFiller, RangesUnusable
-from shardmill.sources.remote import CHUNK_BYTES, Body, Remote, Stamp
+from shardmill.sources.remote import Body, Remote, Stamp
 from shardmill.sources.store import Content
 from shardmill.sources.want import Want
 
@@ -36,25 +36,32 @@ class _Received:
 def transfer(remote: Remote, want: Want, path: Path) -> Content:
     """Fill `path`, going on from what an earlier attempt left there."""
     received = _receive(remote, want, path)
-    if received.hasher.mismatch(want.expected) or not (want.expected or _is_sure(remote, received)):
+    first = received.hasher.digest()
+    if _is_in_doubt(remote, want, received):
         # A second copy tells damage on the way from a file that really is different.
-        first = received.hasher.digest()
         with remote.open() as body:
             received = _receive_whole(remote, body, want, path)
-        mismatch = received.hasher.mismatch(want.expected)
-        if received.hasher.digest() != first and (mismatch or not want.expected):
-            partial.discard(path)
-            raise TransientError(
-                f"{remote.address}: two downloads gave different bytes"
-                f"{f' ({mismatch})' if mismatch else ''}. The file is changing, or the "
-                "connection damages it."
-            )
-        if mismatch:
-            partial.discard(path)
-            raise Error(f"{remote.address}: {want.name} {_explain(want, mismatch)}")
+    mismatch = received.hasher.mismatch(want.expected)
+    if received.hasher.digest() != first and (mismatch or not want.expected):
+        partial.discard(path)
+        raise TransientError(
+            f"{remote.address}: two downloads gave different bytes"
+            f"{f' ({mismatch})' if mismatch else ''}. The file is changing, or the "
+            "connection damages it."
+        )
+    if mismatch:
+        partial.discard(path)
+        raise Error(f"{remote.address}: {want.name} {_explain(want, mismatch)}")
     if not want.expected:
         _refuse_web_page(remote, want, path)
     return Content(received.hasher.digest(), received.hasher.size, received.stamp.lasting_version)
+
+
+def _is_in_doubt(remote: Remote, want: Want, received: _Received) -> bool:
+    if not want.expected:
+        return not received.has_end or remote.was_overwritten(received.stamp)
+    is_another_file = want.pin and received.stamp.size not in (None, want.pin.size)
+    return bool(received.hasher.mismatch(want.expected)) and not is_another_file
 
 
 def _explain(want: Want, mismatch: str) -> str:
@@ -67,17 +74,6 @@ def _explain(want: Want, mismatch: str) -> str:
         f"has changed since it was pinned: {mismatch}. The download was discarded. Run `dvc pull` "
         "to build the pinned content, or `shardmill refresh` to take the new."
     )
-
-
-def _is_sure(remote: Remote, received: _Received) -> bool:
-    """With no digest to check: did we see the end, and was the file left alone meanwhile?"""
-    if not received.has_end:
-        return False
-    if received.stamp.version is None or received.hasher.size <= CHUNK_BYTES:
-        return True
-    with suppress(Error):
-        return remote.stamp().version in (received.stamp.version, None)
-    return True
 
 
 def _receive(remote: Remote, want: Want, path: Path) -> _Received:

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 
@@ -17,6 +17,7 @@ from shardmill.sources.remote import CHUNK_BYTES, DATE_VERSION, Body, Stamp
 
 TIMEOUT_SECONDS = 30.0
 
+_RANGE_TROUBLE = (200, 206, 400, 416, 501)
 _ACCESS_REMEDY = "If it needs a token, export a valid one and name its variable with token_env."
 _REMEDIES = {
     401: _ACCESS_REMEDY,
@@ -38,19 +39,35 @@ class WebFile:
     def close(self) -> None:
         self._session.close()
 
-    def stamp(self) -> Stamp:
-        with self._request("HEAD") as response:
+    def stamp(self, known_etag: str | None = None) -> Stamp:
+        with self._request("HEAD", {}) as response:
             if response.status_code == 200:
                 return _stamp_of(response)
             if response.status_code in (429, 503):
                 raise self._refusal(response)
-        # Signed URLs and some servers refuse HEAD.
-        with self.open((0, 1)) as body:
+        # Signed URLs and some servers refuse HEAD, so ask for as little as possible.
+        condition = {"If-None-Match": known_etag} if known_etag else {}
+        with self._request("GET", {"Range": "bytes=0-0", **condition}) as response:
+            if response.status_code == 304 and known_etag:
+                return Stamp(None, known_etag, False)
+            if response.status_code == 200 or _content_range(response):
+                return _stamp_of(response)
+            if response.status_code not in _RANGE_TROUBLE:
+                raise self._refusal(response)
+        with self.open() as body:
             return body.stamp
+
+    def was_overwritten(self, stamp: Stamp) -> bool:
+        if stamp.version is not None:
+            with suppress(Error), self._request("HEAD", {}) as response:
+                now = _stamp_of(response).version
+                return response.status_code == 200 and now not in (None, stamp.version)
+        return False
 
     @contextmanager
     def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:
-        with self._request("GET", span) as response:
+        headers = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
+        with self._request("GET", headers) as response:
             status, extent = response.status_code, _content_range(response)
             encoding = _encoding_of(response)
             if status == 200 and not (span and "Content-Range" in response.headers):
@@ -60,18 +77,18 @@ class WebFile:
             if span and status == 206 and extent and extent[0] == span[0] and not encoding:
                 yield Body(_stamp_of(response), self._chunks(response), span[0])
                 return
-            if not span or status not in (200, 206, 400, 416, 501):
+            if not span or status not in _RANGE_TROUBLE:
                 raise self._refusal(response)
         # The file is empty, or the server's idea of a range is not one we can use.
         with self.open() as body:
             yield body
 
-    def _request(self, method: str, span: tuple[int, int] | None = None) -> requests.Response:
+    def _request(self, method: str, headers: dict[str, str]) -> requests.Response:
         with self._translating():
             return self._session.request(
                 method,
                 self._url,
-                headers={"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {},
+                headers=headers,
                 auth=self._authorize if self._token else None,
                 stream=True,
                 timeout=TIMEOUT_SECONDS,

@@ -1,0 +1,28 @@
+import pytest
+
+from shardmill.running import retry
+from shardmill.sources import partial
+from tests.sources.server import serving
+from tests.sources.sites import Site
+
+
+@pytest.fixture(autouse=True)
+def retries_without_waiting(monkeypatch):
+    monkeypatch.setattr(retry, "RETRY_DELAYS_SECONDS", (0,) * len(retry.RETRY_DELAYS_SECONDS))
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Makes a file of a few hundred kB a large one."""
+    monkeypatch.setattr(partial, "PIECE_BYTES", 20_000)
+
+
+@pytest.fixture
+def server():
+    with serving() as running:
+        yield running
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "project")

@@ -1,0 +1,95 @@
+"""A project that only downloads and verifies."""
+
+import hashlib
+import random
+import shutil
+
+from shardmill.params_file import load_params
+from shardmill.sources.changes import look_again
+from shardmill.sources.lock import SourcesLock
+from shardmill.stages import run_stage
+from tests.building import write_params, write_raw
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def sha256(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def flip_a_byte(path):
+    """Damage a file in place, as an editor would."""
+    mode = path.stat().st_mode
+    path.chmod(0o644)
+    with path.open("r+b") as file:
+        first = file.read(1)
+        file.seek(0)
+        file.write(bytes([first[0] ^ 1]))
+    path.chmod(mode)
+
+
+class Site:
+    def __init__(self, root):
+        self.root = root
+        self.project = write_params(root)
+
+    def use(self, *entries, runtime=None, **splits):
+        """Make these the entries of train. Text stands for a `url`."""
+        splits = {"train": entries, **splits} if entries else splits
+        sources = {
+            split: [{"url": entry} if isinstance(entry, str) else entry for entry in given]
+            for split, given in splits.items()
+        }
+        write_params(self.root, sources=sources, runtime=runtime or {})
+        return self
+
+    def write(self, files):
+        write_raw(self.root, files)
+        return self
+
+    @property
+    def params(self):
+        return load_params(self.project)
+
+    def run(self, stage, runner=None):
+        return run_stage(stage, self.project, self.params, runner)
+
+    def download(self, runner=None):
+        """Run both stages, and return the content of each file by `split/name`."""
+        self.run("download", runner)
+        self.run("checksum", runner)
+        folder = self.root / "data/downloads"
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+    def look_again(self, **options):
+        return look_again(self.project, self.params, **options)
+
+    @property
+    def pins(self):
+        return SourcesLock.load(self.project).by_path()
+
+    @property
+    def generations(self):
+        return {name: pin.generation for name, pin in self.pins.items()}
+
+    @property
+    def lock_bytes(self):
+        return (self.root / "sources.lock").read_bytes()
+
+    def tree(self):
+        return {
+            str(path.relative_to(self.root)): path.read_bytes()
+            for path in self.root.rglob("*")
+            if path.is_file()
+        }
+
+    def litter(self):
+        patterns = ("partial/*", "incoming/*", "*.shardmill-tmp")
+        return [path for pattern in patterns for path in self.root.rglob(pattern)]
+
+    def lose(self, *folders):
+        for folder in folders:
+            shutil.rmtree(self.root / folder)
