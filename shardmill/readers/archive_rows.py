@@ -11,7 +11,13 @@ from shardmill.readers.archives import choose, open_archive
 from shardmill.readers.base import BadRecord, Chunk, Reading, Source
 from shardmill.readers.grouping import group_sources
 from shardmill.readers.inputs import Input
-from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name, without_compression
+from shardmill.readers.kinds import (
+    ARCHIVES,
+    MEDIA,
+    kind_by_name,
+    names_cifar_classes,
+    without_compression,
+)
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
 
 ReadSource = Callable[[Mapping[str, Input], Reading, int], Iterator[Chunk | BadRecord]]
@@ -31,10 +37,8 @@ def read_archive(
         options = options.model_copy(update={"members": ()})
         reading = replace(reading, source=replace(reading.source, options=options))
         if format == "cifar":
-            from shardmill.readers.cifar import read_batches
-
-            yield from read_batches(names, everything, reading)
-            return
+            names = list({*names, *filter(names_cifar_classes, everything)})
+        names.sort()  # as a folder's are, whatever order they were packed in
         is_nested = any(kind_by_name(name) in ARCHIVES for name in names)
         if not is_nested and (format == "webdataset" or (not format and webdataset.fits(names))):
             yield from webdataset.read([everything[name] for name in names], file.place, reading)

@@ -7,7 +7,7 @@ import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
@@ -57,7 +57,7 @@ def zip_members(file: Input, scratch: Path) -> Iterator[dict[str, Input]]:
         # zipfile gives no more than the stated size, so the stated sizes can be trusted.
         file.allowance.spend(sum(entry.file_size for entry in entries))
         members: dict[str, Input] = {}
-        links = {}
+        links, sizes = {}, {}
         for entry in entries:
             name = _safe_name(entry.filename, file.place, len(members))
             if is_hidden(name):
@@ -71,14 +71,15 @@ def zip_members(file: Input, scratch: Path) -> Iterator[dict[str, Input]]:
                     target = link.read(4096).decode()
                 links[name] = posixpath.join(posixpath.dirname(name), target)
             members[name] = _member(file, name, partial(archive.open, entry))
-        yield _follow(links, members, file)
+            sizes[name] = entry.file_size
+        yield _follow(links, members, sizes, file)
 
 
 @contextmanager
 def _tar_members(file: Input, scratch: Path) -> Iterator[dict[str, Input]]:
     with file.on_disk(scratch) as path, path.open("rb") as handle:
         members: dict[str, Input] = {}
-        links = {}
+        links, sizes = {}, {}
         for entry in _tar_entries(handle, file.place):
             name = _safe_name(entry.name, file.place, len(members))
             if entry.isdir() or is_hidden(name):
@@ -95,7 +96,8 @@ def _tar_members(file: Input, scratch: Path) -> Iterator[dict[str, Input]]:
                 raise Error(f"{file.place} holds {name} twice. Pack it again with one of them.")
             opener = partial(_open_range, handle.fileno(), entry.offset_data, entry.size)
             members[name] = _member(file, name, opener)
-        yield _follow(links, members, file)
+            sizes[name] = entry.size
+        yield _follow(links, members, sizes, file)
 
 
 class _HeaderReader(io.BufferedReader):
@@ -137,7 +139,7 @@ def _open_range(descriptor: int, offset: int, size: int) -> IO[bytes]:
     return io.BufferedReader(PulledStream(pull, lambda: None))
 
 
-def _member(archive: Input, name: str, opener: "partial[IO[bytes]]") -> Input:
+def _member(archive: Input, name: str, opener: Callable[[], IO[bytes]]) -> Input:
     return Input(f"{archive.place}/{name}", name, opener, archive.allowance)
 
 
@@ -154,7 +156,9 @@ def _safe_name(name: str, place: str, members_so_far: int) -> str:
     return "/".join(part for part in parts if part not in ("", "."))
 
 
-def _follow(links: dict[str, str], members: dict[str, Input], file: Input) -> dict[str, Input]:
+def _follow(
+    links: dict[str, str], members: dict[str, Input], sizes: dict[str, int], file: Input
+) -> dict[str, Input]:
     """A link stands for a file in the same archive, and for nothing else."""
     for name, target in links.items():
         target = posixpath.normpath(target)
@@ -163,5 +167,6 @@ def _follow(links: dict[str, str], members: dict[str, Input], file: Input) -> di
                 f"{file.place}: its member {name!r} links to {target!r}, which is not a file in "
                 "the archive. Pack it again with the file itself (`tar -h`)."
             )
-        members[name] = _member(file, name, partial(members[target].open))
+        file.allowance.spend(sizes[target])
+        members[name] = _member(file, name, members[target].open)
     return members

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from shardmill.readers.base import Chunk, Reading, numbered
-from shardmill.readers.columnar import interpreter
+from shardmill.readers.columnar import decoded_bytes, interpreter
 from shardmill.readers.inputs import Input
 
 
@@ -36,10 +36,10 @@ def _open(content: pa.Buffer) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
 def _copies(batch: pa.RecordBatch, chunk_bytes: int) -> Iterator[pa.RecordBatch]:
     """Checked copies of a batch's slices. Arrow trusts the offsets in a file until asked."""
     batch.validate()
-    size = batch.get_total_buffer_size()
+    size = decoded_bytes(batch)
     if size <= chunk_bytes:
         batch.validate(full=True)
-    step = max(1, batch.num_rows * chunk_bytes // max(size, batch.num_rows, 1))
+    step = max(1, batch.num_rows * chunk_bytes // size)
     for start in range(0, batch.num_rows if batch.num_columns else 0, step):
         rows = pa.concat_batches([batch.slice(start, step)])
         if size > chunk_bytes:

@@ -9,7 +9,6 @@ import json
 import pickle
 import pickletools
 import posixpath
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,12 +18,12 @@ import pyarrow as pa
 from shardmill.errors import Error
 from shardmill.readers.arrays import to_column
 from shardmill.readers.base import CLASSES, TYPE, Chunk, Reading, numbered
+from shardmill.readers.compression import decompressed
 from shardmill.readers.inputs import Input, blaming, damaged
 
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
 _MAX_PICKLE_STEPS = 2_000_000
-_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
 # A batch's key for labels, their column, and the key of their names.
 _LABELS = (
     ("labels", "label", "label_names"),
@@ -33,29 +32,19 @@ _LABELS = (
 )
 
 
-def is_meta(name: str) -> bool:
-    return bool(_META.search(name))
-
-
-def read_batches(
-    names: Sequence[str], members: Mapping[str, Input], reading: Reading
-) -> Iterator[Chunk]:
-    """The batches among `names`, with class names from wherever `members` has them."""
+def read_named(files: Sequence[Input], reading: Reading) -> Iterator[Chunk]:
+    """A batch, followed by the files that name its classes."""
     classes: dict[str, Any] = {}
-    for name in filter(is_meta, members):
-        with blaming(members[name].place, "cifar"):
-            classes |= _class_names(members[name])
-    for name in sorted(names):
-        if not is_meta(name) and not re.search(r"(readme[^/]*|~)$", name, re.IGNORECASE):
-            with blaming(members[name].place, "cifar"):
-                yield from read(members[name], reading, classes)
+    for file in files[1:]:
+        with blaming(file.place, "cifar"):
+            classes |= _class_names(file)
+    with blaming(files[0].place, "cifar"):
+        yield from read(decompressed(files[0]), reading, classes)
 
 
 def read(
     file: Input, reading: Reading, classes: Mapping[str, Any] | None = None
 ) -> Iterator[Chunk]:
-    if is_meta(file.name):
-        return
     images, labels = (_binary if file.name.endswith(".bin") else _pickled)(file)
     columns = [to_column("image", images.reshape(-1, *_SHAPE), file.place)]
     for key, column, names_key in _LABELS:
@@ -65,7 +54,7 @@ def read(
                 metadata[CLASSES] = json.dumps([_text(name) for name in names])
             columns.append((pa.field(column, pa.int64(), metadata=metadata), labels[key]))
     fields, values = zip(*columns, strict=True)
-    rows = pa.RecordBatch.from_arrays(values, schema=pa.schema(fields))
+    rows = pa.RecordBatch.from_arrays(list(values), schema=pa.schema(fields))
     step = max(1, reading.chunk_bytes // _PIXELS)
     for start in range(0, rows.num_rows, step):
         yield numbered(rows.slice(start, step), file.place, start)

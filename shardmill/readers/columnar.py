@@ -1,6 +1,7 @@
 """What Parquet and Arrow files say about their columns, in the readers' own terms."""
 
 import json
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,18 @@ def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.D
         return [arrow_type]
     children = (arrow_type.field(i).type for i in range(arrow_type.num_fields))
     return [leaf for child in children for leaf in leaf_types(child, place, depth + 1)]
+
+
+def decoded_bytes(batch: pa.RecordBatch) -> int:
+    """The size of a batch once its dictionaries are written out."""
+    size = 0
+    for values in batch.columns:
+        if pa.types.is_dictionary(values.type):
+            words = values.dictionary
+            size += len(values) * (4 + words.get_total_buffer_size() // max(1, len(words)))
+        else:
+            size += values.get_total_buffer_size()
+    return max(size, batch.num_rows, 1)
 
 
 def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
@@ -59,6 +72,8 @@ def _column(
         values = values.storage
     elif pa.types.is_dictionary(field.type):
         values = values.dictionary_decode()
+    elif shape := _noted_shape(field):
+        metadata = {SHAPE: json.dumps(shape)}
     elif kind == "ClassLabel" and pa.types.is_integer(field.type) and isinstance(names, list):
         metadata = {TYPE: "label", CLASSES: json.dumps([str(name) for name in names])}
     elif kind in ("Image", "Audio") and _holds_bytes(field.type):
@@ -70,6 +85,17 @@ def _column(
             )
         values, metadata = content, {TYPE: kind.lower()}
     return pa.field(field.name, values.type, metadata=metadata or None), values
+
+
+def _noted_shape(field: pa.Field) -> list[int] | None:
+    """The shape in a generator's output: of a tensor, or of a sequence's steps."""
+    flat = field.type.value_type if pa.types.is_list(field.type) else field.type
+    try:
+        shape = json.loads((field.metadata or {})[SHAPE])
+        fits = all(type(n) is int and n > 0 for n in shape) and math.prod(shape) == flat.list_size
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+    return shape if fits else None
 
 
 def _holds_bytes(arrow_type: pa.DataType) -> bool:

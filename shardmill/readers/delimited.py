@@ -4,6 +4,7 @@ The file is cut at record ends here, and Arrow parses each piece as one block. L
 itself, it drops the LF of a quoted CRLF that straddles two blocks, and fails on long records.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ from shardmill.readers.dialect import Dialect, find_dialect
 from shardmill.readers.inputs import Input, damaged
 from shardmill.readers.kinds import kind_by_content
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+from shardmill.readers.syntax import UNCLOSED_QUOTE
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30
@@ -39,20 +41,22 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
         data, ended = _read_head(stream, file.place, reading.source.options.skip_lines or 0)
         head = data if ended else data[: after_last_line(data)]
         dialect = find_dialect(head, file.place, reading)
-        if dialect is None:
+        if dialect is None and ended:
             return
-        parser, rows = _Parser(dialect, file.place), 0
+        if dialect is None:
+            raise damaged(file.place, "csv", "no header is near its start")
+        parser, parsed = _Parser(dialect, file.place), 0
         line, data = count_lines(data, 0, dialect.body_start) + 1, data[dialect.body_start :]
         while True:
             used = yield from parser.parse(data, line, ended)
-            line, data, rows = line + count_lines(data, 0, used), data[used:], rows + used
+            line, data, parsed = line + count_lines(data, 0, used), data[used:], parsed + used
             if ended:
                 break
             if len(data) > MAX_RECORD_BYTES:
                 raise record_too_large(f"{file.place}, line {line}", _UNCLOSED)
             # Short cells double in size when each gains an offset.
             data, ended = read_more(stream, data, max(1, reading.chunk_bytes // 2))
-        if not rows:
+        if not parsed:
             yield Chunk(pa.RecordBatch.from_pylist([], parser.schema), lambda _: file.place)
 
 
@@ -118,7 +122,7 @@ class _Parser:
     def parse(self, data: bytes, line: int, ended: bool) -> Generator[Chunk | BadRecord, None, int]:
         """Yields the whole records in `data`, and returns where they end."""
         end = self.syntax.whole_records(data, ended)
-        if end is not None:
+        if end is not None and not self._may_repeat_header(data):
             try:
                 chunks = list(self._chunks(_Piece(data, 0, end, line, self.dialect)))
             except pa.ArrowInvalid:
@@ -128,6 +132,13 @@ class _Parser:
                 return end
         return (yield from self._parse_around_bad_records(data, line, ended))
 
+    def _may_repeat_header(self, data: bytes) -> bool:
+        return len(self.numbers) > 1 and bool(self.dialect.header) and self.dialect.header in data
+
+    def _is_header(self, record: bytes) -> bool:
+        bare = record.removeprefix(BOM_UTF8).rstrip(b"\r\n")
+        return len(self.numbers) > 1 and bare == self.dialect.header != b""
+
     def _parse_around_bad_records(
         self, data: bytes, line: int, ended: bool
     ) -> Generator[Chunk | BadRecord, None, int]:
@@ -136,7 +147,7 @@ class _Parser:
         start = position = 0
         while position < end:
             match = regular.match(data, position, end)
-            if match and (is_utf8 or not not_utf8(match[0])):
+            if match and (is_utf8 or not not_utf8(match[0])) and not self._is_header(match[0]):
                 position = match.end()
                 continue
             if not ended and self.syntax.open_quote.match(data, position, end):
@@ -156,24 +167,25 @@ class _Parser:
         if blank := self.syntax.blank.match(data, start, end):
             return blank.end(), None
         if record := self.syntax.record.match(data, start, end):
+            if self._is_header(record[0]):
+                return record.end(), "the header is repeated, as when files are joined end to end"
             return record.end(), not_utf8(record[0]) or (
                 f"expected {len(self.numbers)} cells separated by {self.syntax.delimiter!r}, "
                 f"found {len(self.syntax.cells(record[0]))}. Put quotes around a cell that holds "
                 "the separator; if the header was misread, set options.delimiter or "
                 "options.skip_lines"
             )
-        return LINE.match(data, start, end).end(), (  # type: ignore[union-attr]
-            "a quoted cell is not closed, or text follows its closing quote. Double each quote "
-            "inside a cell; if quotes are plain text in this file, set options.quote to none"
-        )
+        return LINE.match(data, start, end).end(), UNCLOSED_QUOTE  # type: ignore[union-attr]
 
     def _chunks(self, piece: _Piece) -> Iterator[Chunk]:
         if piece.start == piece.end:
             return
         content = pa.py_buffer(piece.data)[piece.start : piece.end]
+        if self.syntax.is_padded:
+            content = pa.py_buffer(self.syntax.without_padding(content.to_pybytes()))
         # Arrow would take a leading U+FEFF for a byte-order mark, so give it a line to skip.
-        has_mark = piece.data.startswith(b"\xef\xbb\xbf", piece.start)
-        if has_mark:
+        has_mark = content[:3] == BOM_UTF8
+        if has_mark or not content.size:
             content = pa.py_buffer(b"\n" + content.to_pybytes())
         reading = csv.ReadOptions(
             use_threads=False,

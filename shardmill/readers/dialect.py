@@ -2,38 +2,31 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
+from shardmill.columns.names import fold
 from shardmill.errors import Error
 from shardmill.readers.base import Reading
 from shardmill.readers.decoding import LINE, count_lines, not_utf8
+from shardmill.readers.header import (
+    Row,
+    declared_in,
+    is_header,
+    name_columns,
+    refuse_second_header,
+    title_rows,
+)
 from shardmill.readers.limits import MAX_COLUMNS
-from shardmill.readers.options import Options
-from shardmill.readers.syntax import Syntax
+from shardmill.readers.syntax import UNCLOSED_QUOTE, Syntax
 
 log = logging.getLogger(__name__)
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
-_MAX_TITLE_ROWS = 20
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_PADDING_SAMPLE_BYTES = 16384
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-
-
-@dataclass(frozen=True)
-class Row:
-    cells: list[str]
-    start: int
-    end: int
-    follows_blank: bool
-
-    @property
-    def is_title(self) -> bool:
-        return self.cells[0].startswith("#") or not any(self.cells[1:])
 
 
 @dataclass(frozen=True)
@@ -43,6 +36,7 @@ class Dialect:
     syntax: Syntax
     names: list[str | None]
     decimal: str
+    header: bytes
     body_start: int
 
 
@@ -57,17 +51,20 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     quote = "" if options.quote == "none" else options.quote
     if delimiter is None and reading.source.format == "tsv" and b"\t" in head:
         delimiter = "\t"
-    syntax = Syntax(delimiter or _find_delimiter(head, start, quote, place, reading), quote)
+    delimiter = delimiter or _find_delimiter(head, start, quote, place, reading)
+    syntax = _syntax(head, start, delimiter, quote)
     rows = _sample(head, start, syntax)
     if not rows:
         return None
 
-    title = 0 if options.skip_lines is not None else _title_rows(rows, reading.declared)
-    first, *rest = rows[title:]
+    title = 0 if options.skip_lines is not None else title_rows(rows, reading.declared)
+    first = rows[title]
     where = f"{place}, line {count_lines(head, 0, first.start) + 1}"
     if len(first.cells) > MAX_COLUMNS:
         raise Error(f"{where} has more than {MAX_COLUMNS:,} cells. Store such rows as arrays.")
-    has_header = _has_header(first, options, reading.declared, where)
+    if not syntax.record.match(head, first.start):
+        raise Error(f"{where}: {UNCLOSED_QUOTE}.")
+    has_header = is_header(first, options, reading.declared, where)
     if has_header and (problem := not_utf8(head[first.start : first.end])):
         raise Error(f"{where}: {problem}.")
     if title and not has_header:
@@ -81,9 +78,23 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
             "options.skip_lines.", where,
         )  # fmt: skip
     body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
-    names = _names(first.cells, has_header, body if rest else [], options, where)
+    if options.header is None and options.skip_lines is None and has_header:
+        refuse_second_header(rows[title:], reading.declared, where)
+    names = name_columns(first.cells, has_header, body, options, where)
     decimal = options.decimal or _decimal_mark(names, body, syntax, reading.declared, place)
-    return Dialect(syntax, names, decimal, first.end if has_header else start)
+    if not has_header:
+        return Dialect(syntax, names, decimal, b"", start)
+    return Dialect(syntax, names, decimal, head[first.start : first.end].rstrip(b"\r\n"), first.end)
+
+
+def _syntax(head: bytes, start: int, delimiter: str, quote: str) -> Syntax:
+    """Padded if a space follows every delimiter at the top of the file, the header's too."""
+    top = head[start : start + _PADDING_SAMPLE_BYTES]
+    if quote:
+        top = re.sub(f"{quote}[^{quote}]*+({quote}|$)".encode(), b"x", top)
+    mark = re.escape(delimiter.encode())
+    is_padded = delimiter in ",;|" and f"{delimiter} ".encode() in top
+    return Syntax(delimiter, quote, is_padded and not re.search(mark + rb"[^ \r\n]", top))
 
 
 def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
@@ -91,6 +102,8 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
     follows_blank = False
     while position < len(head) and len(rows) < _SAMPLE_ROWS:
         match = syntax.record.match(head, position)
+        if not match and rows and syntax.open_quote.match(head, position):
+            break  # the sample ends within a long cell
         end = (match or LINE.match(head, position)).end()  # type: ignore[union-attr]
         if syntax.blank.fullmatch(head, position, end):
             follows_blank = True
@@ -102,27 +115,21 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
     return rows
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """The commonest number of cells, the larger on a tie, and how many rows have it."""
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
-
-
 def _find_delimiter(head: bytes, start: int, quote: str, place: str, reading: Reading) -> str:
     """The one that divides the header, and most rows into as many cells."""
     scores = {}
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
             continue
-        syntax = Syntax(delimiter, quote)
+        syntax = _syntax(head, start, delimiter, quote)
         rows = _sample(head, start, syntax)
-        table = rows[_title_rows(rows, reading.declared) :]
+        table = rows[title_rows(rows, reading.declared) :]
         if table and (width := len(table[0].cells)) > 1:
             regular = sum(
                 len(row.cells) == width and bool(syntax.record.match(head, row.start))
                 for row in table
             )
-            scores[delimiter] = (_declared_in(table[0], reading.declared), regular / len(rows))
+            scores[delimiter] = (declared_in(table[0], reading.declared), regular / len(rows))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and "\t" not in best:
         raise Error(
@@ -130,80 +137,6 @@ def _find_delimiter(head: bytes, start: int, quote: str, place: str, reading: Re
             "options.delimiter."
         )
     return "\t" if "\t" in best else best[0] if best else ","
-
-
-def _declared_in(row: Row, declared: Mapping[str, str]) -> int:
-    return len({_plain(cell) for cell in row.cells} & set(map(_plain, declared))) if declared else 0
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
-
-
-def _title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
-    """How many rows are above the header. A row that is merely too short is not a title."""
-    top = rows[: _MAX_TITLE_ROWS + 1]
-    named = [_declared_in(row, declared) for row in top]
-    if any(named[:1]):
-        return 0
-    width, _ = _usual_width([row for row in rows if not row.is_title])
-    full = [i for i, row in enumerate(top) if len(row.cells) == width and not row.is_title]
-    if not full or not any(row.is_title or len(row.cells) != width for row in top[:1]):
-        # A title with a delimiter in it looks like a header, unless a declared name says not.
-        return next((i for i in full[:4] if named[i] > 1 or named[i] * top[i].follows_blank), 0)
-    header = next((i for i in full[:4] if named[i] and top[i].follows_blank), full[0])
-    below = rows[header:]
-    if sum(len(row.cells) == width for row in below) <= len(below) / 2 or len(below) < 2:
-        return 0
-    is_apart = top[header].follows_blank and header > 0
-    return header if named[header] or is_apart or all(r.is_title for r in top[:header]) else 0
-
-
-def _has_header(first: Row, options: Options, declared: Mapping[str, str], where: str) -> bool:
-    if options.header is not None:
-        return options.header
-    if options.column_names:
-        return list(map(_plain, first.cells)) == list(map(_plain, options.column_names))
-    numbers = [cell for cell in first.cells if _NUMBER.fullmatch(cell)]
-    if not numbers or _declared_in(first, declared):
-        return True
-    if all(re.fullmatch(r"\d{1,5}", number) for number in numbers):
-        values = list(map(int, numbers))
-        counts_up = values[0] == 0 and all(b == a + 1 for a, b in pairwise(values))
-        are_years = all(1900 <= value <= 2100 for value in values) and first.cells[0] != numbers[0]
-        if are_years or (counts_up and len(values) > 2):  # pandas numbers unnamed columns
-            return True
-    raise Error(
-        f"{where} should name the columns, but {numbers[0]!r} looks like data. If the file has no "
-        "header, give options.column_names or set `header: false` in options. If this is the "
-        "header, set `header: true`."
-    )
-
-
-def _names(
-    cells: list[str], has_header: bool, body: list[list[str]], options: Options, where: str
-) -> list[str | None]:
-    if given := options.column_names:
-        if len(given) != len(cells):
-            raise Error(
-                f"{where} has {len(cells)} cells, but options.column_names gives {len(given)} "
-                "names. Give one for each, or set options.delimiter."
-            )
-        return list(given)
-    names: list[str | None] = []
-    for position, cell in enumerate(cells):
-        if has_header and cell:
-            names.append(cell)
-        elif has_header and not any(row[position] for row in body) and any(cells):
-            names.append(None)
-        else:
-            names.append(f"column_{position + 1}")
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise Error(
-            f"{where} names two columns {twice[0]!r}. Rename one, or give options.column_names "
-            "with `header: true`."
-        )
-    return names
 
 
 def _decimal_mark(
@@ -214,12 +147,12 @@ def _decimal_mark(
     place: str,
 ) -> str:
     """Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two."""
-    not_numbers = {_plain(name) for name, kind in declared.items() if kind != "number"}
+    not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
     found = []
     for name, cells in zip(names, zip(*body, strict=True), strict=False):
         with_comma = [cell for cell in cells if "," in cell]
         is_numeric = with_comma and all(_COMMA_NUMBER.fullmatch(cell) for cell in cells if cell)
-        if name and is_numeric and _plain(name) not in not_numbers:
+        if name and is_numeric and fold(name) not in not_numbers:
             found += [(name, cell) for cell in with_comma]
     if not found:
         return "."

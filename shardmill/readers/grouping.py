@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from shardmill.errors import Error
 from shardmill.readers.base import Source
-from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name
+from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name, names_cifar_classes
 from shardmill.readers.options import Format, Options
 
 log = logging.getLogger(__name__)
 
 _HIDDEN = re.compile(
     r"(^|/)(\.[^/]|~\$|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$"
-    r"|_(common_)?metadata$)"
+    r"|_(common_)?metadata$)|~$"
 )
 _ABOUT_THE_DATA = re.compile(
     r"(^|/)((?i:readme|licen[cs]e|copying|changelog|citation|(md5|sha\d+)sums?)"
@@ -37,6 +37,10 @@ def group_sources(
     if format == "coco" and names:
         first = next((name for name in names if kind_by_name(name) == "json"), names[0])
         return [Source(first, tuple(names), format, options)]
+    if format == "cifar":
+        classes = [name for name in names if names_cifar_classes(name)]
+        batches = [name for name in names if name not in classes]
+        return [Source(name, (name, *classes), format, options) for name in batches]
     roles = {name: role for name, role in files if role is not None}
     if roles:
         groups = _pair_by_role({name: roles[name] for name in names})

@@ -38,6 +38,7 @@ _SIGNATURES: dict[Kind, bytes] = {
 }
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
 _IDX = re.compile(r"idx\d-(ubyte|byte|short|int|float|double)$")
+_CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
 
 ARCHIVES = ("zip", "tar")
 MEDIA = ("image", "audio")
@@ -51,6 +52,10 @@ def kind_by_name(name: str) -> Kind | None:
     name = without_compression(name).lower()
     _, dot, suffix = name.rpartition(".")
     return _BY_SUFFIX.get(suffix if dot else "") or ("idx" if _IDX.search(name) else None)
+
+
+def names_cifar_classes(name: str) -> bool:
+    return bool(_CIFAR_META.search(name))
 
 
 def kind_by_content(head: bytes) -> Kind | None:

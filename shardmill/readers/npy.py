@@ -1,10 +1,9 @@
 """NumPy's .npy, read from front to back and never unpickled."""
 
 import math
-import tokenize
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -13,6 +12,16 @@ from shardmill.errors import Error
 from shardmill.readers.arrays import UNNAMED, Rows, chunks, streamed
 from shardmill.readers.base import Chunk, Reading
 from shardmill.readers.inputs import Input, damaged
+
+_BAD_HEADER = (
+    ValueError,
+    TypeError,
+    LookupError,
+    SyntaxError,
+    RecursionError,
+    MemoryError,
+    TokenError,
+)
 
 
 def read(file: Input, reading: Reading) -> Iterator[Chunk]:
@@ -26,12 +35,14 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk]:
 def read_header(stream: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether values are in Fortran's order, and their type."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # about files from Python 2
-            if np.lib.format.read_magic(stream) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-            else:
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
-    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+        version = np.lib.format.read_magic(stream)
+        if version == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+        if version == (3, 0) and dtype.names:  # version 2, with names in UTF-8
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    except _BAD_HEADER as error:
         raise damaged(place, "npy", error) from None
     if dtype.hasobject:
         raise Error(

@@ -36,7 +36,7 @@ class Side:
             return current
         rows = current.rows.slice(start, count)
         if rows.num_columns == 1:
-            rows = rows.rename_columns([self.role])
+            rows = rows.set_column(0, rows.field(0).with_name(self.role), rows.column(0))
         return Chunk(rows, lambda row: current.place(start + row))
 
     def total(self) -> int:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.readers.base import Chunk, Reading, numbered
-from shardmill.readers.columnar import interpreter, leaf_types
+from shardmill.readers.columnar import decoded_bytes, interpreter, leaf_types
 from shardmill.readers.inputs import Input, damaged
 
 _BUFFERS_BYTES = 4 << 20
@@ -61,7 +61,7 @@ def _batches(parquet: pq.ParquetFile, group: int, chunk_bytes: int) -> Iterator[
     most = max(1, min(footer.num_rows, footer.num_rows * chunk_bytes // stated_bytes))
     size = min(most, _FIRST_BATCH_ROWS) if has_text else most
     for batch in parquet.iter_batches(size, row_groups=[group], use_threads=False):
-        fitting = batch.num_rows * chunk_bytes // max(1, batch.get_total_buffer_size())
+        fitting = batch.num_rows * chunk_bytes // decoded_bytes(batch)
         size = max(1, min(most, fitting, size * _GROWTH))
         parquet.reader.set_batch_size(size)
         yield batch

@@ -1,7 +1,6 @@
 """PyTorch's .pt, loaded with `weights_only` so that the file cannot run code."""
 
 import pickle
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,8 @@ from shardmill.readers.arrays import UNNAMED, Rows, chunks, flat_values
 from shardmill.readers.base import Chunk, Reading
 from shardmill.readers.inputs import Input, damaged
 
+_RESIDENT_BYTES = 16_000_000
+
 
 def read(file: Input, reading: Reading) -> Iterator[Chunk]:
     with file.on_disk(reading.scratch) as path:
@@ -24,16 +25,30 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk]:
         if is_zip:
             with zip_members(replace(file, path=path), reading.scratch):
                 pass  # applies the limit on expansion
-        columns = _columns(_load(path, is_zip, file.place), file.place)
-        names = choose(list(columns), reading.source.options.members, file.place)
-        arrays = [_rows(name, columns[name], file) for name in names]
-        yield from chunks(arrays, file.place, reading)
+        loaded = _Loaded(path, is_zip, file.place)
+        names = choose(list(loaded.columns), reading.source.options.members, file.place)
+        for chunk in chunks([_rows(name, loaded, file) for name in names], file.place, reading):
+            loaded.release(chunk.rows.nbytes)
+            yield chunk
+
+
+class _Loaded:
+    """The pages of a mapped file stay resident once read, so it is mapped anew now and then."""
+
+    def __init__(self, path: Path, is_mapped: bool, place: str) -> None:
+        self._load = lambda: _columns(_load(path, is_mapped, place), place)
+        self.columns, self._read_bytes = self._load(), 0
+        self._is_cheap = is_mapped and all(map(torch.is_tensor, self.columns.values()))
+
+    def release(self, size: int) -> None:
+        self._read_bytes += size
+        if self._is_cheap and self._read_bytes > _RESIDENT_BYTES:
+            self.columns, self._read_bytes = self._load(), 0
 
 
 def _load(path: Path, is_zip: bool, place: str) -> Any:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except pickle.UnpicklingError:
         raise Error(
             f"{place} is not loaded: it is damaged, or holds objects whose loading could run code. "
@@ -67,7 +82,7 @@ def _has_rows(value: Any) -> bool:
 
 
 def _are_columns(loaded: Sequence[Any]) -> bool:
-    """(x, y) are columns. A list of tensors is rows, unless they could not be rows of one column."""
+    """(x, y) are columns. A list of tensors is rows, unless no column could hold them."""
     if not loaded or not all(isinstance(item, torch.Tensor) and item.ndim for item in loaded):
         return False
     return isinstance(loaded, tuple) or len({(item.dtype, item.shape[1:]) for item in loaded}) > 1
@@ -77,8 +92,8 @@ def _positional_names(count: int) -> list[str]:
     return ["x", "y"] if count == 2 else [f"column_{number + 1}" for number in range(count)]
 
 
-def _rows(name: str, values: Any, file: Input) -> Rows:
-    place = f"{file.place}: {name!r}"
+def _rows(name: str, loaded: _Loaded, file: Input) -> Rows:
+    place, values = f"{file.place}: {name!r}", loaded.columns[name]
     if isinstance(values, torch.Tensor) and values.ndim and not values.is_nested:
         # A view can repeat a few stored values without end.
         size = values.numel() * values.element_size()
@@ -86,7 +101,9 @@ def _rows(name: str, values: Any, file: Input) -> Rows:
             0 if values.layout == torch.strided and values.is_contiguous() else size
         )
         row_bytes = size // max(1, len(values))
-        return Rows(name, len(values), row_bytes, lambda a, b: _to_numpy(values, place, a, b))
+        return Rows(
+            name, len(values), row_bytes, lambda a, b: _to_numpy(loaded.columns[name], place, a, b)
+        )
     if not isinstance(values, list | tuple):
         raise _unusable(place, f"is a {type(values).__name__}")
     if values and all(isinstance(row, torch.Tensor) and row.ndim for row in values):

@@ -1,5 +1,6 @@
 """Reading a source: unpack what is packed, and hand each file to its format's reader."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,8 @@ _MODULES = {
     "text": "plain_text", "parquet": "parquet", "arrow": "arrow", "npy": "npy", "npz": "npz",
     "pt": "pt", "idx": "idx", "cifar": "cifar", "image": "media", "audio": "media",
 }  # fmt: skip
+# The lock sets entries with clashing names apart as (2)/name. That folder is not a class.
+_CLASH_PREFIX = re.compile(r"^\(\d+\)/")
 
 
 def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
@@ -28,7 +31,9 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
     for name in source.files:
         path = reading.paths[name]
         allowance = Allowance(name, path.stat().st_size, source.options.max_expansion)
-        files[name] = Input(name, name, partial(open, path, "rb"), allowance, path)
+        files[name] = Input(
+            name, _CLASH_PREFIX.sub("", name), partial(open, path, "rb"), allowance, path
+        )
     return _read_source(files, reading, depth=0)
 
 
@@ -40,6 +45,10 @@ def _read_source(
         from shardmill.readers import coco
 
         return coco.read([files[name] for name in source.files], reading)
+    if source.format == "cifar" and len(source.files) > 1 and not source.roles:
+        from shardmill.readers import cifar
+
+        return cifar.read_named([files[name] for name in source.files], reading)
     if source.roles:
         from shardmill.readers.paired import Side, side_by_side
 
@@ -76,12 +85,17 @@ def _kind(file: Input, head: bytes, format: Format | None) -> Kind | None:
     kind = format or named or found
     if not head:
         return kind if kind in ("image", "audio") else None
-    if kind == "webdataset" or (named in ARCHIVES and kind not in ("npz", "pt")):
-        return "zip" if found == "zip" else "tar" if named != "zip" else named
-    if found == "tar" or (found == "zip" and kind not in ("npz", "pt")):
-        if file.name.lower().endswith((".xlsx", ".ods")):
-            raise Error(f"{file.place} is a spreadsheet. Save it as CSV, and give that file.")
-        return found
+    if kind in ("npz", "pt"):  # these are zip files themselves
+        return kind
+    if file.name.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise Error(f"{file.place} is a spreadsheet. Save it as CSV, and give that file.")
+    for evidence in (found, named):
+        if evidence in ARCHIVES:
+            return evidence
+    if kind == "webdataset":
+        return "tar"
+    if format is None and kind == "jsonl" and re.match(rb"\s*\[\s*\{", head):
+        return "json"
     if kind is None:
         raise Error(
             f"{file.place}: neither its name nor its first bytes tell its format. Set `format` to "

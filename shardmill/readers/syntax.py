@@ -8,6 +8,10 @@ import numpy as np
 
 from shardmill.readers.decoding import after_last_line
 
+UNCLOSED_QUOTE = (
+    "a quoted cell is not closed, or text follows its closing quote. Double each quote inside a "
+    "cell; if quotes are plain text in this file, set options.quote to none"
+)
 _END = r"(?:\r\n|\r|\n|\Z)"
 
 
@@ -17,6 +21,7 @@ class Syntax:
 
     delimiter: str
     quote: str
+    is_padded: bool = False  # a space follows each delimiter, and is no part of the cell
 
     @cached_property
     def _separator(self) -> str:
@@ -25,7 +30,16 @@ class Syntax:
     @cached_property
     def _cell(self) -> str:
         plain, q = rf"[^{self._separator}\r\n]*+", self.quote
-        return f"(?>{q}[^{q}]*+(?:{q}{q}[^{q}]*+)*+{q}|(?!{q}){plain})" if q else plain
+        cell = f"(?>{q}[^{q}]*+(?:{q}{q}[^{q}]*+)*+{q}|(?!{q}){plain})" if q else plain
+        return self._padding + cell
+
+    @property
+    def _padding(self) -> str:
+        return " *+" if self.is_padded else ""
+
+    def without_padding(self, records: bytes) -> bytes:
+        cell = rf" *+({self._cell}(?:{self._separator}|{_END}))"
+        return b"".join(re.findall(cell.encode(), records))
 
     @cached_property
     def record(self) -> re.Pattern[bytes]:
@@ -40,7 +54,9 @@ class Syntax:
         """A record whose last cell's quote is still open at the end of the data."""
         q = self.quote or "(?!)"
         inside = f"[^{q}]*+(?:{q}{q}[^{q}]*+)*+" if self.quote else ""
-        return re.compile(rf"(?:{self._cell}{self._separator})*+{q}{inside}\Z".encode())
+        return re.compile(
+            rf"(?:{self._cell}{self._separator})*+{self._padding}{q}{inside}\Z".encode()
+        )
 
     def record_of(self, width: int) -> re.Pattern[bytes]:
         more = f"(?:{self._separator}{self._cell}){{{width - 1}}}"
@@ -50,7 +66,7 @@ class Syntax:
         text, q = record.decode(errors="replace").rstrip("\r\n"), self.quote
         if not (is_well_formed and q and q in text):
             return text.split(self.delimiter)
-        cells = re.findall(f"({self._cell}){self._separator}", text + self.delimiter)
+        cells = re.findall(f"{self._padding}({self._cell}){self._separator}", text + self.delimiter)
         return [cell[1:-1].replace(q + q, q) if cell[:1] == q else cell for cell in cells]
 
     def whole_records(self, data: bytes, ended: bool) -> int | None:

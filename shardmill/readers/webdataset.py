@@ -23,6 +23,7 @@ from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name
 from shardmill.readers.npy import read_header
 
 KEY = "key"
+_FEW_SAMPLES = 8
 _LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
 
 
@@ -37,10 +38,11 @@ def fits(names: Sequence[str]) -> bool:
     for name in names:
         kinds[_key_and_suffix(name)[0]].add(kind_by_name(name))
     tables = {"csv", "tsv", "jsonl", "parquet", "arrow", "idx", *ARCHIVES}
-    return (
-        not any(found & tables for found in kinds.values())
-        and sum(len(found) > 1 for found in kinds.values()) > len(kinds) / 2
-    )
+    present = set().union(*kinds.values())
+    # A few pairs such as train.txt and train.json are more likely files of many rows.
+    are_samples = len(kinds) > _FEW_SAMPLES or not present <= {"text", "json"}
+    paired = sum(len(found) > 1 for found in kinds.values())
+    return are_samples and not present & tables and paired > len(kinds) / 2
 
 
 def read(members: Sequence[Input], place: str, reading: Reading) -> Iterator[Chunk | BadRecord]:
@@ -85,8 +87,8 @@ class _Decoder:
                 known = fields.get(field.name, field)
                 if field.name not in json_types and not known.equals(field, check_metadata=True):
                     raise ValueError(
-                        f"its type or shape differs from that of earlier .{suffix} files. If arrays "
-                        f"differ in length, declare the column {field.name!r} a sequence"
+                        f"its type or shape differs from that of earlier .{suffix} files. If "
+                        f"arrays differ in length, declare the column {field.name!r} a sequence"
                     )
             except ValueError as error:
                 return BadRecord(member.place, str(error))
