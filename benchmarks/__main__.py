@@ -6,6 +6,7 @@ import platform
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 import psutil
@@ -85,6 +86,10 @@ def main() -> int:
                 show(text)
         except CannotRun as reason:
             show(f"Could not run: {reason}")
+        except Exception as error:  # one broken benchmark must not cost the others their turn
+            traceback.print_exc()
+            bench.has_failed = True
+            show(f"Failed: {error!r}")
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
     print(f"Saved in {results}", file=sys.stderr)
     return int(bench.has_failed)

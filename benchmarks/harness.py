@@ -88,14 +88,15 @@ class Bench:
     def run(self, contender: Contender, repeat: int = 0) -> dict:
         try:
             figures = self._run_in_child(contender, repeat)
-            if repeat == 0 and figures.get("rows") != contender.expected:
-                raise CannotRun(
-                    f"it delivered other rows: (count, checksum) is {figures.get('rows')} "
-                    f"and should be {contender.expected}"
-                )
         except CannotRun:
-            self.has_failed |= not contender.is_peer
+            self.has_failed |= contender.name.startswith("shardmill")
             raise
+        if repeat == 0 and figures.get("rows") != contender.expected:
+            self.has_failed = True
+            raise CannotRun(
+                f"it delivered other rows: their tally is {figures.get('rows')} "
+                f"and should be {contender.expected}"
+            )
         return figures
 
     def kept(self, name: str, make: Callable[[Path], object], stamp: str = "") -> Path:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace as Job
 
@@ -13,7 +14,9 @@ import yaml
 from benchmarks import tally, workloads
 from benchmarks.clocks import measured
 from benchmarks.contenders.shuffling import unshuffled
-from shardmill.project import DOWNLOADS, SHARDS, STAGES
+from shardmill.params import Params
+from shardmill.project import DOWNLOADS, SHARDS, STAGES, Project
+from shardmill.stages import run_stage
 
 # Stands before the real command on PATH, to part a stage's own time from DVC's.
 _STOPWATCH = """#!/bin/sh
@@ -97,6 +100,17 @@ def shardmill_download(job: Job) -> dict:
     (folder / "params.yaml").write_text(yaml.safe_dump(job.params))
     seconds = _time(folder, "shardmill", "stage", "download")
     return {"seconds": seconds, "rows": _digest(next((folder / DOWNLOADS).rglob("file.bin")))}
+
+
+def shardmill_download_imported(job: Job) -> dict:
+    """The same without Python's start-up, which a larger file would make up for."""
+    for module in ("requests", "shardmill.sources.download"):
+        import_module(module)
+    project = Project(Path(job.scratch))
+    (project / "raw").mkdir()
+    with measured() as figures:
+        run_stage("download", project, Params(**job.params))
+    return {**figures, "rows": _digest(next((project / DOWNLOADS).rglob("file.bin")))}
 
 
 def aria2c(job: Job) -> dict:

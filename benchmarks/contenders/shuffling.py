@@ -72,15 +72,19 @@ def ray_data(job: Job) -> dict:
     return checked(job, figures, out)
 
 
-def hugging_face(job: Job) -> dict:
+def hugging_face(job: Job, processes: int | None = CORES) -> dict:
     from datasets import Dataset
 
     inputs, out = _inputs(job), _out(job)
     read = {".parquet": Dataset.from_parquet, ".csv": Dataset.from_csv, ".jsonl": Dataset.from_json}
     with measured(with_children=True) as figures:
-        rows = read[Path(inputs[0]).suffix](inputs, num_proc=CORES)
-        rows.shuffle(seed=0).save_to_disk(out, num_proc=CORES)
+        rows = read[Path(inputs[0]).suffix](inputs, num_proc=processes)
+        rows.shuffle(seed=0).save_to_disk(out, num_proc=processes)
     return checked(job, figures, out)
+
+
+def hugging_face_alone(job: Job) -> dict:
+    return hugging_face(job, processes=None)
 
 
 def checked(job: Job, figures: dict, out: Path) -> dict:

@@ -1,6 +1,5 @@
 """shardmill's stages, in this process. A job has `project`, a folder with params.yaml."""
 
-import os
 import resource
 import shutil
 from importlib import import_module
@@ -43,6 +42,6 @@ def reshuffle(job: Job) -> dict:
 
 def _forget_shards(project: Project) -> None:
     for folder in (BUILT, WORK, SHARDS):
-        if os.path.exists(project / folder):
+        if (project / folder).exists():
             shutil.rmtree(project / folder)
     (project / COLUMNS_LOCK).unlink(missing_ok=True)

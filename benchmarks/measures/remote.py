@@ -26,15 +26,16 @@ def download(bench: Bench) -> Iterator[str]:
     digest = hashlib.sha256(content).hexdigest()
     with capped_http(content, 20e6) as url:
         source = {"url": url, "checksum": f"sha256:{digest}"}
-        params = projects.params(url, sources={"train": [source]})
+        job = {"params": projects.params(url, sources={"train": [source]})}
         outcomes = bench.race(
             [
-                Contender("shardmill", commands.shardmill_download, {"params": params}, digest),
+                Contender("shardmill", commands.shardmill_download, job, digest),
+                Contender("shardmill-imported", commands.shardmill_download_imported, job, digest),
                 Contender("aria2c", commands.aria2c, {"url": url, "sha256": digest}, digest),
             ]
         )
     times = ratio(*(median(outcomes, name, "seconds") for name in ("shardmill", "aria2c")))
-    yield f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, with SHA-256; whole commands."
+    yield f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, with SHA-256."
     yield figures(outcomes, {"seconds": "Seconds"})
     yield targets(Target("Time against aria2c -x8", times, "×", at_most=1.2))
 

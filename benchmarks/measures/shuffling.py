@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import projects, workloads
@@ -45,12 +45,16 @@ def text(bench: Bench) -> Iterator[str]:
                 [
                     _ours("shardmill", project, workload.rows, stages=STAGES[:2]),
                     _peer("datasets", shuffling.hugging_face, workload),
+                    _peer("datasets-one-process", shuffling.hugging_face_alone, workload),
                 ]
             )
         yield f"{workload.size / 1e6:,.0f} MB of {suffix}: download, checksum and reshuffle."
         yield figures(outcomes, COLUMNS, relative="seconds")
-        speed = ratio(*(median(outcomes, name, "seconds") for name in ("datasets", "shardmill")))
-        yield targets(Target(f"Speed against datasets, {suffix}", speed, "×", at_least=2))
+        faster = pick(min, outcomes, ["datasets", "datasets-one-process"], "seconds")
+        speed = ratio(faster, median(outcomes, "shardmill", "seconds"))
+        yield targets(
+            Target(f"Speed against the faster datasets, {suffix}", speed, "×", at_least=2)
+        )
 
 
 def scaling(bench: Bench) -> Iterator[str]:
@@ -117,7 +121,7 @@ def _ours(
     return Contender(name, reshuffle, job, rows)
 
 
-def _peer(name: str, function, workload: Workload, memory: int = MEMORY) -> Contender:
+def _peer(name: str, function: Callable, workload: Workload, memory: int = MEMORY) -> Contender:
     job = {"raw": workload.raw, "memory": memory}
     return Contender(name, function, job, workload.rows, True, PEER_LIMIT_SECONDS)
 
