@@ -1,0 +1,193 @@
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shardmill
+from shardmill import Audio, Image, Loader
+from shardmill.columns.waveform import read_waveform
+from tests.building import build
+
+
+def encode(pixels, format="PNG", mode=None):
+    image, file = PIL.Image.fromarray(pixels), io.BytesIO()
+    (image.convert(mode) if mode else image).save(file, format, quality=95)
+    return file.getvalue()
+
+
+def gradient(height, width):
+    y, x = np.meshgrid(np.linspace(0, 255, height), np.linspace(0, 255, width), indexing="ij")
+    return np.stack([y, x, np.full_like(x, 90)], axis=-1).astype(np.uint8)
+
+
+def tone(hertz, rate, seconds=0.2):
+    return 0.5 * np.sin(2 * np.pi * hertz * np.arange(int(rate * seconds)) / rate)
+
+
+def recording(samples, rate, format="WAV"):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format=format)
+    return file.getvalue()
+
+
+def dataset(folder, contents):
+    return shardmill.Dataset(build(folder, {"files.parquet": {"file": contents}}))
+
+
+def decoded(folder, contents, decoder, **how):
+    loader = Loader(dataset(folder, contents), batch_size=64, decode={"file": decoder}, **how)
+    [batch] = loader
+    return batch["file"]
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    files = {f"c{n % 2}/{n}.jpg": encode(gradient(40 + n, 70), "JPEG") for n in range(9)}
+    return shardmill.Dataset(build(tmp_path_factory.mktemp("pictures"), files))
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{}, {"num_workers": 1}, {"transform": dict}, {"batch_transform": dict, "num_workers": 1}],
+)
+def test_pixels_are_scaled_and_normalised_by_channel(tmp_path, how):
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+    mean, std = (0.1, 0.5, 0.9), (0.2, 0.3, 0.4)
+
+    images = decoded(tmp_path, [encode(pixels)] * 2, Image(mean=mean, std=std), **how)
+
+    expected = torch.tensor((pixels / 255 - mean) / std).float().permute(2, 0, 1)
+    torch.testing.assert_close(images, expected.expand(2, -1, -1, -1))
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_a_large_jpeg_matches_a_full_decode_and_resize(tmp_path, crop):
+    content = encode(gradient(301, 603), "JPEG")
+
+    [image] = decoded(tmp_path, [content], Image((32, 48), crop=crop))
+
+    box = (75.75, 0, 527.25, 301) if crop else None
+    full = PIL.Image.open(io.BytesIO(content)).resize((48, 32), PIL.Image.BILINEAR, box)
+    np.testing.assert_allclose(image.permute(1, 2, 0) * 255, np.asarray(full), atol=4)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+def test_every_kind_of_image_comes_out_in_one_mode(tmp_path, mode):
+    grey = np.full((20, 30), 102, np.uint8)
+    contents = [encode(grey, "PNG", stored) for stored in ("L", "P", "LA", "RGBA")]
+    contents += [encode(grey, "JPEG", stored) for stored in ("L", "RGB", "CMYK")]
+    contents.append(encode(grey.astype(np.uint16) * 257))
+
+    images = decoded(tmp_path, contents, Image(8, mode=mode))
+
+    assert images.shape == (8, len(mode), 8, 8)
+    np.testing.assert_allclose(images[:, :3], 0.4, atol=0.01)
+
+
+def test_images_of_several_sizes_need_a_size_or_a_transform(pictures):
+    def corner(row):
+        return {**row, "image": row["image"][:, :16, :16]}
+
+    [batch] = Loader(pictures, batch_size=9, decode={"image": Image()}, transform=corner)
+
+    assert batch["image"].shape == (9, 3, 16, 16)
+    with pytest.raises(shardmill.Error, match=r"\.jpg.*Give Image a size"):
+        list(Loader(pictures, batch_size=9, decode={"image": Image()}))
+
+
+def test_a_rank_with_no_rows_gets_every_key(tmp_path):
+    row = {"image": [encode(gradient(4, 4))], "audio": [recording(tone(440, 8000), 8000)]}
+    data = shardmill.Dataset(build(tmp_path, {"one.parquet": row}))
+    how = {"batch_size": 2, "world_size": 2, "decode": {"image": Image(6), "audio": Audio()}}
+
+    batches = [batch for rank in (0, 1) for batch in Loader(data, rank=rank, **how)]
+
+    empty, full = sorted(batches, key=lambda batch: len(batch["image"]))
+    assert empty["image"].shape == (0, 3, 6, 6)
+    assert {k: v.dtype for k, v in empty.items()} == {k: v.dtype for k, v in full.items()}
+
+
+@pytest.mark.parametrize("bad", [b"not a picture", encode(gradient(64, 64), "JPEG")[:700], None])
+def test_a_file_that_does_not_decode_is_named(tmp_path, bad):
+    good = encode(gradient(4, 4))
+    data = dataset(tmp_path, [good, bad, good])
+    origin = data.trace(data.to_arrow()["file"].to_pylist().index(bad))
+
+    with pytest.raises(shardmill.Error, match="Decoding 'file' failed") as caught:
+        list(Loader(data, batch_size=3, decode={"file": Image(4)}, num_workers=1))
+
+    assert str(origin) in str(caught.value)
+
+
+@pytest.mark.parametrize("how", [{}, {"transform": dict, "num_workers": 1}])
+def test_recordings_become_padded_mono_sequences_at_one_rate(tmp_path, how):
+    stereo = np.stack([tone(440, 44100) + 0.1, tone(440, 44100) - 0.1], axis=1)
+    files = {
+        "a/short.wav": recording(tone(440, 8000, 0.1), 8000),
+        "b/long.flac": recording(stereo, 44100, "FLAC"),
+    }
+    data = shardmill.Dataset(build(tmp_path, files))
+
+    [batch] = Loader(data, batch_size=2, decode={"audio": Audio(16000)}, **how)
+
+    assert batch["audio"].dtype == torch.float32
+    assert batch["audio_length"][batch["label"].argsort()].tolist() == [1600, 3200]
+    assert batch["audio_mask"].sum(dim=1).tolist() == batch["audio_length"].tolist()
+    np.testing.assert_allclose(
+        batch["audio"][:, 100:1500], [tone(440, 16000)[100:1500]] * 2, atol=2e-3
+    )
+    with pytest.raises(shardmill.Error, match="Give Audio a sample_rate"):
+        list(Loader(data, batch_size=2, decode={"audio": Audio()}))
+
+
+def test_recordings_of_one_length_still_have_a_mask_and_can_be_normalised(tmp_path):
+    data = dataset(tmp_path, [recording(tone(440, 8000) / 9 + 0.2, 8000)] * 2)
+
+    [batch] = Loader(data, batch_size=2, decode={"file": Audio(normalise=True)})
+
+    assert batch["file_mask"].all()
+    np.testing.assert_allclose(torch.std_mean(batch["file"]), (1, 0), atol=1e-3)
+
+
+RATES = st.sampled_from([8000, 11025, 16000, 22050, 44100, 48000])
+
+
+@given(RATES, RATES, st.integers(100, 3000))
+def test_resampling_keeps_a_tone(old, new, hertz):
+    samples, rate = read_waveform(recording(tone(hertz, old), old), new)
+
+    assert (rate, len(samples)) == (new, new // 5)
+    np.testing.assert_allclose(samples[200:-200], tone(hertz, new)[200:-200], atol=2e-3)
+
+
+def test_resampling_removes_what_the_new_rate_cannot_hold():
+    samples, _ = read_waveform(recording(tone(6000, 48000), 48000), 8000)
+
+    assert np.abs(samples[100:-100]).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: {"image": Image(0)}, "size is 0"),
+        (lambda: {"image": Image((1, 2, 3))}, "Give .height, width."),
+        (lambda: {"image": Image(crop=True)}, "crop needs a size"),
+        (lambda: {"image": Image(mode="HSV")}, "not a mode"),
+        (lambda: {"image": Image(mean=(0.5, 0.5))}, "each of the 3 channels"),
+        (lambda: {"image": Image(std=0)}, "std is 0"),
+        (lambda: {"image": Audio(16.0)}, "sample_rate is 16.0"),
+        (lambda: {"image": Audio()}, "Audio decodes audio files"),
+        (lambda: {"label": Image()}, "'label' is label"),
+        (lambda: {"imgae": Image()}, "Did you mean 'image'"),
+        (lambda: {"image": Image}, r"Give shardmill.Image\(\)"),
+        (lambda: Image(), "maps columns to decoders"),
+    ],
+)
+def test_mistakes_are_explained(pictures, make, message):
+    with pytest.raises(shardmill.Error, match=message):
+        Loader(pictures, batch_size=2, decode=make())
