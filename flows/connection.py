@@ -3,10 +3,11 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 import httpx
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 10
 _START_SECONDS = 300
-_SEND_SECONDS = 30
 _RECORD_SECONDS = 120
 
 
@@ -72,7 +72,7 @@ def run_flow(flow: Callable[[], object], unreported: Callable[[], T], *, is_temp
             log.warning("Prefect could not record this run (%s).", type(error).__name__)
     finally:
         _witness.reset(token)
-        if is_temporary and witness.flow_run_id:
+        if send_records() and is_temporary:
             _wait_until_recorded()
     if witness.error:
         raise witness.error
@@ -92,10 +92,21 @@ def server_answers(timeout_seconds: float = _ANSWER_SECONDS) -> bool:
     return False
 
 
+def send_records() -> bool:
+    """Send this process's task records, unless the server has gone. True if they were sent."""
+    worker = EventsWorker.instance()
+    _, unsent = cast(Any, EventsWorker.drain_all(timeout=1))
+    while unsent and server_answers():
+        _, unsent = wait(unsent, timeout=_ANSWER_SECONDS)
+    if unsent and worker._done_event:
+        # At exit Prefect would try each record for some seconds, and it has no setting for that.
+        worker._done_event.set()
+    return not unsent
+
+
 def _wait_until_recorded() -> None:
     """A server that is stopped loses the task records that it has yet to write."""
-    EventsWorker.drain_all(timeout=_SEND_SECONDS, at_exit=False)
-    APILogWorker.drain_all(timeout=_SEND_SECONDS, at_exit=False)
+    APILogWorker.drain_all(timeout=_ANSWER_SECONDS)
     if (task_run_id := latest_task_run_id()) is None:
         return
     deadline = time.monotonic() + _RECORD_SECONDS

@@ -6,13 +6,12 @@ from pathlib import Path
 from prefect import flow, get_client, get_run_logger
 from prefect.settings import get_current_settings
 
-from shardmill.flows.connection import current_flow_run_id, witnessed
-from shardmill.project import WORK, Project
+from shardmill.flows.connection import current_flow_run_id, server_answers, witnessed
+from shardmill.flows.stage import task_runner
+from shardmill.project import Project
 from shardmill.publishing import refresh as steps
-from shardmill.running.exchange import FolderExchange
 from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.perform import perform
-from shardmill.tasks.runner import PrefectRunner
 
 
 @flow(name="refresh", persist_result=False)
@@ -44,10 +43,10 @@ def _refresh(project: Project, request: steps.Request) -> steps.Outcome:
     environment["PREFECT_API_URL"] = str(get_client(sync_client=True).api_url).rstrip("/")
     wiring = steps.Wiring(
         perform=perform,
-        runner=PrefectRunner(FolderExchange(project / WORK)),
+        open_runner=partial(task_runner, project),
         flow_run_id=str(current_flow_run_id()),
         stage_environment=environment,
-        show_build=partial(publish_artifacts, project),
+        show_build=lambda tag: server_answers() and publish_artifacts(project, tag),
     )
     outcome = steps.refresh(project, request, wiring)
     get_run_logger().info("%s", outcome.describe())

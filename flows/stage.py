@@ -11,7 +11,7 @@ from prefect import Flow, flow, get_client
 from prefect.context import hydrated_context
 from prefect.results import get_result_store
 
-from shardmill.flows.connection import run_flow, server_answers, witnessed
+from shardmill.flows.connection import run_flow, send_records, server_answers, witnessed
 from shardmill.params import Params
 from shardmill.project import WORK, Project
 from shardmill.publishing.stage import build_stage
@@ -62,7 +62,10 @@ def join_flow_run(flow_run_id: UUID, name: str, project: Project, params: Params
             "result_store": get_result_store(),
         }
         with hydrated_context({"flow_run_context": context}, client), forwarding_logs():
-            return _build(name, project, params)
+            try:
+                return _build(name, project, params)
+            finally:
+                send_records()
 
 
 def _build(name: str, project: Project, params: Params) -> str:

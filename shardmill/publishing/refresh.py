@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -40,12 +41,20 @@ class Perform(Protocol):
     def __call__(self, name: str, step: Callable[[], T], /) -> T: ...
 
 
+def _call(name: str, step: Callable[[], T]) -> T:
+    return with_retries(step)
+
+
+def _threads(params: Params) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 @dataclass(frozen=True)
 class Wiring:
     """How the steps are run and shown. By default they are plain calls."""
 
-    perform: Perform = lambda name, step: with_retries(step)
-    runner: Runner | None = None
+    perform: Perform = _call
+    open_runner: Callable[[Params], AbstractContextManager[Runner | None]] = _threads
     flow_run_id: str | None = None
     stage_environment: Mapping[str, str] = field(default_factory=dict)
     show_build: Callable[[str | None], object] = lambda previous_tag: None
@@ -104,15 +113,9 @@ def refresh(project: Project, request: Request, wiring: Wiring | None = None) ->
 def _build(
     project: Project, params: Params, request: Request, wiring: Wiring, previous: str | None
 ) -> tuple[Changes, dict[str, str]]:
-    look = partial(
-        look_again,
-        project,
-        params,
-        compact=request.compact,
-        force=request.force,
-        runner=wiring.runner,
-    )
-    changes = wiring.perform("look at the sources", look)
+    look = partial(look_again, project, params, compact=request.compact, force=request.force)
+    with wiring.open_runner(params) as runner:
+        changes = wiring.perform("look at the sources", partial(look, runner=runner))
     if changes.added or changes.changed or changes.removed or changes.rewrite_bytes:
         log.info("%s", changes.describe())
     summaries = {}
@@ -130,7 +133,7 @@ def _build(
             environment=wiring.stage_environment,
         )
         if (summary := wiring.perform(f"stage {stage}", reproduce)) is not None:
-            log.info("%s", summary)
+            log.info("%s: %s", stage, summary.replace("\n", "\n  "))
             summaries[stage] = summary
     return changes, summaries
 

@@ -74,7 +74,7 @@ def test_one_flow_run_shows_each_task_and_retry_when_called_by_full_path(api, tm
     with website(tmp_path / "site") as site:
         sources = {"train": [{"url": f"{site.url}/a.csv"}, {"url": str(tmp_path / "site/{a}.csv")}]}
         root = make_project(tmp_path / "project", sources=sources)
-        site.failures = 2
+        site.statuses = [200, 503, 503]  # the look succeeds, and the download fails twice
         done = run(root, shutil.which("shardmill"), "refresh", "--json", env=env)
 
     outcome = json.loads(done.stdout)

@@ -9,16 +9,15 @@ from types import SimpleNamespace
 
 @contextmanager
 def website(folder):
-    """Yields its `url`, the paths whose `bodies` it sent, and the `failures` still to give."""
-    site = SimpleNamespace(bodies=[], failures=0)
+    """Yields its `url`, the paths whose `bodies` it sent, and the `statuses` to force next."""
+    site = SimpleNamespace(bodies=[], statuses=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             content = (folder / self.path[1:]).read_bytes()
             etag = f'"{hashlib.md5(content).hexdigest()}"'
             status = 304 if self.headers["If-None-Match"] == etag else 200
-            if site.failures:
-                status, site.failures = 503, site.failures - 1
+            status = site.statuses.pop(0) if site.statuses else status
             self.send_response(status)
             self.send_header("ETag", etag)
             self.send_header("Content-Length", str(len(content) if status == 200 else 0))
