@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 READ_BYTES = 1 << 20
+EITHER = " or "  # joins the digests of a preset's file that is published in several forms
 _HEX_LENGTHS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32}
 
 
@@ -46,7 +47,7 @@ class Hasher:
     def mismatch(self, expected: Iterable[str]) -> str | None:
         """Both digests, for the first of `expected` that the bytes do not have."""
         for digest in expected:
-            if (found := self.digest(algorithm_of(digest))) != digest:
+            if (found := self.digest(algorithm_of(digest))) not in digest.split(EITHER):
                 return f"expected {digest}, found {found}"
         return None
 

@@ -17,7 +17,7 @@ _KEYS_BY_KIND = {
     "url": _FETCH_KEYS,
     "url_env": _FETCH_KEYS,
     "files": _FETCH_KEYS,
-    "preset": {"mirrors", "endpoint_url", "anonymous"},
+    "preset": {"checksum", "mirrors", "endpoint_url", "anonymous"},
     "generator": {"args", "rows"},
 }
 

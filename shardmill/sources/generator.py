@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.errors import Error, suggest
+from shardmill.revisions.git import redact
 from shardmill.sources.digests import hash_file
 from shardmill.sources.inventory import PlacedEntry
 from shardmill.sources.store import Content, Store
@@ -130,4 +131,4 @@ def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
     place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{type(error).__name__}: {redact(str(error))}{place}"

@@ -86,7 +86,9 @@ def _spelt_out(entry: Entry, split: str) -> Entry:
             f"Write `preset: {name}/train` or `preset: {name}/test`."
         )
     plain = Entry.model_validate(PRESETS[name].keys_of(part or split))
-    return entry.model_copy(update={key: getattr(plain, key) for key in plain.model_fields_set})
+    keys = {key: getattr(plain, key) for key in plain.model_fields_set}
+    checksum = entry.checksum or PRESETS[name].checksums(part or split)
+    return entry.model_copy(update=keys | {"checksum": checksum})
 
 
 def pinned_entries(project: Project, params: Params) -> list[tuple[PlacedEntry, PinnedEntry]]:

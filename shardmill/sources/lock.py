@@ -13,26 +13,27 @@ from shardmill.sources.addresses import check_name
 from shardmill.stored import Document, Value
 
 Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
+Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates
 
 
 class Pin(Value):
     """One file. `pinned` is the day (UTC) when this content was first seen."""
 
     name: Annotated[str, AfterValidator(check_name)]
-    role: str | None = None
-    address: str
+    role: Text | None = None
+    address: Text
     size: Count
     digest: Digest
     generation: Annotated[int, Field(strict=True, ge=0, lt=2**31)]
     pinned: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")]
-    checksum: str | None = None  # what the entry declared when the file was pinned
-    etag: str | None = None
+    checksum: Text | None = None  # what the entry declared when the file was pinned
+    etag: Text | None = None
 
 
 class PinnedEntry(Value):
     """`prefix` starts every name of an entry whose names would clash with another's."""
 
-    source: str
+    source: Text
     prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
     files: tuple[Pin, ...]
 

@@ -76,11 +76,12 @@ def pin_sources(
             entry_wants += made
             contents |= made
     found = list(zip(entries, listed, strict=True))
-    for split in params.sources:
-        if split not in old.splits and not any(w for p, w in found if p.split == split):
+    for split in sorted(params.sources.keys() - {p.split for p, wants in found if wants}):
+        # Only a refresh, which has a gate for it, may empty a split.
+        if split not in old.splits or (not is_looking and any(old.pins(split))):
             raise Error(
-                f"params.yaml: sources.{split} has no files. Add some to its folder, "
-                "or name another source."
+                f"params.yaml: sources.{split} has no files. Add some to its folder, or name "
+                "another source."
             )
     new = next_lock(old, found, contents, compaction)
     return Pinning(old, new, found, {want: contents[want] for want in fetched})

@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,13 +59,13 @@ class Supply:
             if pin.digest in damaged:
                 self.cached.discard_if_damaged(name)
 
-    def nearby(self, want: Want) -> Content | None:
-        """The file from anywhere that takes no request."""
+    def nearby(self, want: Want, unclear: Container[str] = ()) -> Content | None:
+        """The file from anywhere that takes no request, but not under an `unclear` name."""
         if want.digest and self.store.has(want.digest):
             return Content(want.digest, os.path.getsize(self.store.path(want.digest)))
         if not (want.expected or self.params.runtime.offline):
             return None
-        for path, is_write_once in self._candidates(want):
+        for path, is_write_once in self._candidates(want, unclear):
             if os.path.isfile(path):
                 hasher = self.store.take(path, want.expected, link=is_write_once)
                 if not (mismatch := hasher.mismatch(want.expected)):
@@ -75,13 +75,14 @@ class Supply:
             self.cached.discard_if_damaged(name)
         return None
 
-    def _candidates(self, want: Want) -> Iterator[tuple[Path | str, bool]]:
+    def _candidates(self, want: Want, unclear: Container[str]) -> Iterator[tuple[Path | str, bool]]:
         stores = [store for store in (self.store, self.shared) if store]
         if want.digest and self.shared:
             yield self.shared.path(want.digest), True
         for store in stores:
-            yield store.folder / want.split / want.name, False
-            yield store.folder / want.name, False
+            for placed in _placed_names(want):
+                if want.expected or placed not in unclear:
+                    yield store.folder / placed, False
             if not want.digest and (seen := store.recall(key_of(want))) and store.has(seen.digest):
                 yield store.path(seen.digest), True
         if name := self._last_path(want):
@@ -98,10 +99,11 @@ class Supply:
         self, wants: Sequence[Want], runner: Runner, *, is_looking: bool, force: bool
     ) -> tuple[dict[Want, Content], list[Want]]:
         """Each file's content, and the files that were not at hand."""
-        contents = {want: found for want in wants if not force and (found := self.nearby(want))}
+        unclear = _shared_names(wants) if self.params.runtime.offline else set()
+        contents = {w: found for w in wants if not force and (found := self.nearby(w, unclear))}
         missing = [want for want in wants if want not in contents]
         if missing and self.params.runtime.offline:
-            raise Error(self._list_missing(missing))
+            raise Error(self._list_missing(missing, unclear))
         # Two splits may read one archive.
         keys = {want: (key_of(want), *want.expected) for want in missing}
         distinct = list({key: want for want, key in keys.items()}.values())
@@ -119,6 +121,8 @@ class Supply:
         self, wants: list[Want], runner: Runner, is_looking: bool, force: bool
     ) -> list[Content]:
         store = self._writable_shared() or self.store
+        if self.shared and store is not self.shared and not force:
+            self._borrow(self.shared, wants)
         needed = sum(want.size or 0 for want in wants)
         begun = sum(path.stat().st_blocks * 512 for path in _begun(store, wants))
         require_space(store.folder, needed - begun, "downloading the sources")
@@ -168,6 +172,14 @@ class Supply:
             shared.discard(content.digest)
             raise TransientError(f"{want.name} was damaged in {shared.folder}: {mismatch}.")
 
+    def _borrow(self, shared: Store, wants: list[Want]) -> None:
+        """Take a read-only store's last downloads, for the step to check against the server."""
+        for want in wants:
+            seen = shared.recall(key_of(want))
+            if seen and not want.expected and shared.has(seen.digest):
+                self.store.take(shared.path(seen.digest), [seen.digest], link=True)
+                self.store.remember(key_of(want), seen)
+
     def _writable_shared(self) -> Store | None:
         if self.shared is None:
             return None
@@ -183,9 +195,10 @@ class Supply:
             return None
         return self.shared
 
-    def _list_missing(self, missing: list[Want]) -> str:
+    def _list_missing(self, missing: list[Want], unclear: Container[str]) -> str:
         lines = [
-            f"  {want.name}  {want.address}  {want.digest or want.declared or 'not pinned'}"
+            f"  {_placed_names(want)[want.name not in unclear]}  {want.address}  "
+            f"{want.digest or want.declared or 'not pinned'}"
             for want in missing[:_MOST_LISTED]
         ]
         if len(missing) > _MOST_LISTED:
@@ -195,6 +208,21 @@ class Supply:
             f"Put them under these names in {(self.shared or self.store).folder}, "
             "or turn runtime.offline off."
         )
+
+
+def _placed_names(want: Want) -> tuple[str, str]:
+    return f"{want.split}/{want.name}", want.name
+
+
+def _shared_names(wants: Sequence[Want]) -> set[str]:
+    """Names under which a file placed by hand could be meant for either of two addresses."""
+    addresses: dict[str, str] = {}
+    return {
+        name
+        for want in wants
+        for name in _placed_names(want)
+        if addresses.setdefault(name, want.address) != want.address
+    }
 
 
 def _begun(store: Store, wants: list[Want]) -> Iterator[Path]:

@@ -115,6 +115,14 @@ def test_an_entry_that_lost_its_files_is_reported(site):
     assert site.download() == {"train/a.csv": b"a"}
 
 
+def test_a_clone_without_its_local_files_keeps_the_lock(site):
+    site.write({"a.csv": "a"}).download()
+    (site.root / "raw/a.csv").unlink()
+    with pytest.raises(Error, match="sources.train has no files"):
+        site.download()
+    assert list(site.pins) == ["train/a.csv"]
+
+
 def test_only_a_refresh_compacts_and_small_additions_leave_the_large_generation(site):
     site.write({"base.bin": noise(10_000)}).download()
     for day in range(5):
@@ -131,6 +139,7 @@ def test_only_a_refresh_compacts_and_small_additions_leave_the_large_generation(
     assert set(site.generations.values()) == {0}
 
 
+@pytest.mark.slow
 def test_a_year_of_daily_refreshes_leaves_few_generations_and_rewrites_little(site):
     site.write({"base.bin": noise(10_000)}).download()
     rewritten, counts = 0, []

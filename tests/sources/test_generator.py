@@ -80,6 +80,7 @@ def test_a_column_that_appears_late_is_kept(site):
         ("yield from ({'n': n} for n in itertools.count())", {"rows": 5}, "more than its 5"),
         ("yield {'n': 1}", {"rows": 5}, "yielded 1 of its 5 declared rows"),
         ("yield {'n': 1}\nyield 1 / 0", {}, r"ZeroDivisionError.*mine.py, line 4"),
+        ("raise OSError('postgres://me:hunter2@db/x')", {}, r"OSError: postgres://[^h]*db/x"),
         ("yield (1, 2)", {}, "yielded a tuple as row 1"),
         ("yield {'n': 1}\nyield {'n': 'x'}", {}, "values for 'n' that fit no one type"),
         ("return", {}, "NoneType' object is not iterable"),

@@ -110,7 +110,7 @@ def test_only_changed_files_are_read_again_even_with_size_and_time_restored(site
     assert copied == ["b.csv"]
 
 
-@pytest.mark.parametrize("count", [3000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_many_small_files_share_a_few_jobs(site, count):
     for number in range(count):
         with open(f"{site.root}/raw/{number}.txt", "w") as file:

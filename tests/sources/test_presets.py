@@ -12,6 +12,7 @@ import shardmill
 from shardmill.errors import Error
 from shardmill.sources.presets import PRESETS
 from tests.building import build
+from tests.sources.sites import sha256
 
 
 @pytest.fixture(autouse=True)
@@ -72,10 +73,12 @@ def test_cifar10_gives_both_splits_from_one_download(site, server, monkeypatch):
     assert len(server.gets) == 1
 
 
-def test_the_real_fashion_mnist_files_match_the_presets_digests(site, server, fashion_mnist):
+def test_debians_fashion_mnist_serves_as_a_mirror(site, server, fashion_mnist):
     for path in fashion_mnist.glob("*.gz"):
         server.put(f"public/{path.name}", path.read_bytes())
-    site.use({"preset": "fashion-mnist"}, validation=[{"preset": "fashion-mnist/test"}]).download()
+    mounted = {"preset": "fashion-mnist/test", "mirrors": [str(fashion_mnist)]}
+    site.use({"preset": "fashion-mnist"}, validation=[mounted]).download()
+    assert not any("t10k" in request.target for request in server.requests)
     assert {name: pin.role for name, pin in site.pins.items()} == {
         "train/train-images-idx3-ubyte.gz": "image",
         "train/train-labels-idx1-ubyte.gz": "label",
@@ -88,6 +91,7 @@ def test_a_preset_refuses_other_bytes(site, server):
     server.put("public/cifar-10-python.tar.gz", "not it")
     with pytest.raises(Error, match="expected md5:c58f30108f718f92721af3b95e74349a, found md5:"):
         site.use({"preset": "cifar10"}).download()
+    assert site.use({"preset": "cifar10", "checksum": sha256(b"not it")}).download()
 
 
 def test_a_split_that_the_preset_lacks_must_choose_a_part(site):

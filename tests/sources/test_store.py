@@ -207,11 +207,11 @@ def test_dvc_heals_a_damaged_download_and_a_clone_rebuilds_after_the_source_chan
     shell(site.root, "dvc repro -q")
     assert [request.target for request in server.gets] == ["/b.csv"]
 
-    shell(site.root, "dvc remote add -qd r ../remote; dvc push -q; echo .shardmill >.gitignore")
+    shell(site.root, "dvc remote add -d r ../remote; dvc push -q; echo .shardmill >.gitignore")
     shell(site.root, "git add .; git commit -qm data; git clone -q . ../clone")
     server.put("a.csv", "new")
     server.requests.clear()
-    shell(tmp_path / "clone", "dvc pull -q; dvc repro -qf; git diff --exit-code")
+    shell(tmp_path / "clone", "dvc pull -q; dvc repro -f; git diff --exit-code")
     assert (tmp_path / "clone/data/downloads/train/a.csv").read_text() == "old"
     assert (tmp_path / "clone/data/downloads/train/b.csv").read_text() == "bbb"
     assert not server.requests

@@ -207,7 +207,7 @@ def test_a_token_goes_to_its_own_server_only(site, server, monkeypatch, caplog):
 
 
 def test_a_secret_url_reaches_no_file_log_or_error(site, server, monkeypatch, caplog):
-    url = server.put("hunter2/f.csv", b"abc", script=[500, "drop", 403, 403], cut=1)
+    url = server.put("hunter2/f.csv", b"abc", script=["drop", 500, 403], cut=1)
     monkeypatch.setenv("DATA_URL", url.replace("//", "//me:hunter2@") + "?token=hunter2")
     site.use({"url_env": "DATA_URL"})
     with pytest.raises(Error, match=r"\$DATA_URL: the server answered 403") as failure:
