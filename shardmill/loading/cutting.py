@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.index.files import damaged
 from shardmill.loading.batching import Batching
-from shardmill.loading.hashing import derive, hashes, permutation
+from shardmill.loading.hashing import derive, hashes, longest_first, permutation
 from shardmill.loading.runs import bounds_of, divide, expand
 
 
@@ -77,8 +77,8 @@ def cut_by_length(
     Generations have edges of their own, yet the rows can be sorted by length alone: the nth
     longest row never exceeds the nth highest of the rows' edges.
     """
-    order = longest_first(lengths, derive(key, "rows"))
-    ordered = lengths[order]
+    order = longest_first(derive(key, "rows"), lengths)
+    ordered = lengths.astype(np.min_scalar_type(lengths.max()))[order]
     buckets = bounds_of(histogram)
     used = histogram > 0
     if (ordered[buckets[:-1][used]] > edges[used]).any():
@@ -90,15 +90,6 @@ def cut_by_length(
     bounds = bounds_of(divide(sizes, count))
     shuffled = permutation(derive(key, "batches"), count)
     return Cut(order, bounds[:-1][shuffled], bounds[1:][shuffled])
-
-
-def longest_first(lengths: np.ndarray, key: int) -> np.ndarray:
-    """Rows by falling length, and in random order where lengths are equal."""
-    shuffled = permutation(key, len(lengths))
-    top = int(lengths.max(initial=0))
-    # NumPy sorts keys of up to 16 bits by radix.
-    shortfall = (top - lengths.astype(np.int64)).astype(np.min_scalar_type(top))
-    return shuffled[np.argsort(shortfall[shuffled], kind="stable")]
 
 
 def _blur(
@@ -113,5 +104,5 @@ def _blur(
     rare = sizes < capacities[np.searchsorted(buckets, ties[:-1], "right") - 1]
     places = expand(ties[:-1][rare], sizes[rare])
     bucket = np.searchsorted(buckets, places, "right") - 1
-    moved = places + (hashes(key, len(places)) >> 1).view(np.int64) % capacities[bucket]
+    moved = places + (hashes(key, places) >> 1).view(np.int64) % capacities[bucket]
     order[places] = order[places[np.lexsort((moved, bucket))]]

@@ -4,6 +4,12 @@ import hashlib
 
 import numpy as np
 
+# A permutation makes many passes, over no more values than the processor's cache holds.
+_AT_ONCE = 1 << 16
+_ROUNDS = 6
+# Too few bits would mix badly.
+_LEAST_BITS = 12
+
 
 def derive(*parts: int | str) -> int:
     """A 64-bit key for one use, such as (seed, epoch, "rows", window)."""
@@ -11,26 +17,45 @@ def derive(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-def hashes(key: int, count: int) -> np.ndarray:
-    """The first `count` outputs of SplitMix64 seeded with `key`."""
-    values = np.arange(1, count + 1, dtype=np.uint64)
+def hashes(key: int, counters: np.ndarray) -> np.ndarray:
+    """For each counter, that output of SplitMix64 seeded with `key`, counting from 0."""
+    values = (counters + 1).astype(np.uint64)
     values *= np.uint64(0x9E3779B97F4A7C15)
     values += np.uint64(key)
-    shifted = np.empty_like(values)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values ^= np.right_shift(values, shift, out=shifted)
+        values ^= values >> shift
         values *= np.uint64(factor)
-    values ^= np.right_shift(values, 31, out=shifted)
+    values ^= values >> 31
     return values
 
 
 def permutation(key: int, count: int) -> np.ndarray:
-    # With each position in its hash's low bits, a plain sort does the work of an argsort in a
-    # fraction of the time, and there are no ties for the sorting algorithm to decide.
-    low = np.uint64((1 << count.bit_length()) - 1)
-    values = hashes(key, count)
-    values &= ~low
-    values |= np.arange(count, dtype=np.uint64)
-    values.sort()
-    values &= low
-    return values.view(np.int64)
+    """The numbers below `count`, in random order.
+
+    Each step below maps the numbers of so many bits onto themselves, so the result needs no sort,
+    which would cost as much as gathering the rows. Numbers that are too large are then left out.
+    """
+    bits = max((count - 1).bit_length(), _LEAST_BITS)
+    dtype, mask = np.dtype(np.uint32 if bits < 32 else np.uint64), (1 << bits) - 1
+    keys = (hashes(key, np.arange(2 * _ROUNDS)) & mask).reshape(-1, 2).tolist()
+    order, done = np.empty(count, dtype), 0
+    for start in range(0, 1 << bits, _AT_ONCE):
+        values = np.arange(start, min(start + _AT_ONCE, 1 << bits), dtype=dtype)
+        for addend, factor in keys:
+            values *= factor | 1
+            values += addend
+            values &= mask
+            values ^= values >> (bits // 2)
+        kept = values.compress(values < count)
+        order[done : done + len(kept)] = kept
+        done += len(kept)
+    return order.view(f"i{dtype.itemsize}")
+
+
+def longest_first(key: int, lengths: np.ndarray) -> np.ndarray:
+    """Positions by falling length, and in random order where lengths are equal."""
+    shuffled = permutation(key, len(lengths))
+    top = int(lengths.max(initial=0))
+    # NumPy's stable sort of integers of up to 16 bits takes linear time.
+    shortfall = top - lengths.astype(np.min_scalar_type(top))
+    return shuffled[np.argsort(shortfall[shuffled], kind="stable")]

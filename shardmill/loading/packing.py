@@ -7,8 +7,7 @@ row counts as one token, so that it too has a place.
 import numpy as np
 
 from shardmill.index.files import damaged
-from shardmill.loading.cutting import longest_first
-from shardmill.loading.hashing import derive, permutation
+from shardmill.loading.hashing import derive, longest_first, permutation
 from shardmill.loading.runs import bounds_of, expand
 
 # How many rows of which length one packed row holds.
@@ -38,7 +37,7 @@ def pack_tightly(lengths: np.ndarray, capacity: int, key: int) -> tuple[np.ndarr
     slots = members[expand(bounds[chosen], rows)]
     order = np.empty(len(sizes), np.int64)
     shortfall = (capacity - slots).astype(np.min_scalar_type(capacity))
-    order[np.argsort(shortfall, kind="stable")] = longest_first(sizes, derive(key, "rows"))
+    order[np.argsort(shortfall, kind="stable")] = longest_first(derive(key, "rows"), sizes)
     return order, bounds_of(rows)
 
 
