@@ -5,11 +5,10 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-from prefect.utilities.annotations import quote
 
 from shardmill import s3
 from shardmill.errors import Error, TransientError, require
@@ -27,6 +26,16 @@ _WORKER_SECONDS = 120
 _SAME_EVERYWHERE = ("shardmill", "pyarrow")
 
 
+class _Parcel:
+    """Opaque to Dask and Prefect, which would take a job's containers apart to look for futures."""
+
+    def __init__(self, step: Callable[[J], object], job: J) -> None:
+        self.label, self._call = job.label, partial(step, job)
+
+    def run(self) -> object:
+        return self._call()
+
+
 @dataclass(frozen=True)
 class ClusterRunner:
     """Each worker runs as many steps at a time as it has threads."""
@@ -37,7 +46,10 @@ class ClusterRunner:
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
         from distributed import KilledWorker
 
-        futures = [self.dask.submit(TASKS[verb], {"step": step, "job": quote(j)}) for j in jobs]
+        futures = [
+            self.dask.submit(TASKS[verb], {"step": _Parcel.run, "job": _Parcel(step, job)})
+            for job in jobs
+        ]
         results: list[R] = []
         try:
             with progress(verb, len(jobs)) as advance:

@@ -10,6 +10,7 @@ BEYOND_FLOAT, BEYOND_INT64 = "beyond float64", "beyond int64"
 INTEGER_PATTERN = r"^(0|-?[1-9][0-9]*)$"
 _FLOAT_PATTERN = r"^-?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][-+]?[0-9]{1,3})?$"
 _NON_FINITE_PATTERN = r"^-?(nan|NaN|inf|Inf|Infinity)$"
+_NUMBER_LIKE_PATTERN = r"^[-+−($€£ ]*[0-9][0-9.,' \x{a0}\x{202f}]*([eE][-+]?[0-9]+)?[-%)€ ]*$"
 _PROBE_ROWS = 64
 
 
@@ -35,6 +36,18 @@ def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
             traits.add(trait)
             cells = cells.filter(pc.invert(matches))
     return {TEXT} if len(cells) else traits
+
+
+def odd_cell_out(cells: pa.Array, decimal: str) -> int | None:
+    """The row that keeps as text a column which a person would take for numbers."""
+    cells = trimmed(cells)
+    sample = cells[:_PROBE_ROWS].drop_null()
+    if pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count * 2 <= len(sample):
+        return None
+    # Codes such as 007 are meant as text, and need no remark.
+    plain = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]") + r"|^\+?[0-9]+$"
+    row = pc.index(pc.match_substring_regex(cells, plain), False).as_py()
+    return None if row < 0 else row
 
 
 def _integer_cell_traits(cells: pa.Array) -> set[str]:

@@ -38,8 +38,8 @@ class Converter:
     """Converts a column of one source, chunk by chunk. Bad values raise one of BAD_VALUES."""
 
     def __init__(self, recipe: Recipe, field: pa.Field) -> None:
-        metadata = field.metadata or {}
         self.recipe = recipe
+        self.metadata = metadata = field.metadata or {}
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
         self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
         self._shape = recipe.params.shape

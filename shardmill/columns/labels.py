@@ -22,7 +22,11 @@ def is_integer_name(name: object) -> bool:
 
 def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
     """Integers that are already class numbers, or names still to be numbered."""
-    labels = _names_or_integers(trimmed(array) if untyped else array)
+    if untyped:
+        array = trimmed(array)
+        if params.classes is None and pc.ends_with(array, ".0").true_count:  # as pandas saves them
+            array = pc.replace_substring_regex(array, r"^([0-9]+)\.0$", r"\1")
+    labels = _names_or_integers(array)
     reject_where(labels.is_null(), lambda _: "the label is empty")
     if params.classes is not None:
         return _declared_numbers(labels, params.classes)

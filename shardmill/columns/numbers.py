@@ -17,11 +17,14 @@ def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
     """Cells known to be numbers, spelt as inference expects: `+007` is 7, and `NA` is null."""
     cells = trimmed(cells)
     cells = pc.if_else(pc.is_in(cells, _MISSING), pa.scalar(None, pa.string()), cells)
+    reject_where(
+        pc.match_substring(cells, "," if decimal == "." else "."),
+        lambda row: (
+            f"{cells[row].as_py()!r} does not fit the decimal mark {decimal!r}. Set the "
+            "source's options.decimal, or remove the separators between thousands"
+        ),
+    )
     if decimal != ".":
-        reject_where(
-            pc.match_substring(cells, "."),
-            lambda row: f"{cells[row].as_py()!r} has a point, but the decimal mark is {decimal!r}",
-        )
         cells = pc.replace_substring(cells, decimal, ".")
     return pc.replace_substring_regex(cells, r"^\+?(-?)0*([0-9.])", r"\1\2")
 

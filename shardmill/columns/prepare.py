@@ -113,16 +113,20 @@ class Preparer:
         fields, arrays, shapes = self._plain_columns(chunk.rows)
         for name, column in fields.items():
             recipe = self._recipes.get(name) or recipe_from_reader(column)
-            if recipe and name not in self._converters:
-                self._converters[name] = Converter(recipe, column)
+            # The members of an archive may differ in what their readers know of a column.
+            converter = self._converters.pop(name, None)
             if recipe:
-                self._converters[name].learn_shape(arrays[name], shapes[name])
+                if not converter or converter.metadata != (column.metadata or {}):
+                    converter = Converter(recipe, column)
+                converter.learn_shape(arrays[name], shapes[name])
+                self._converters[name] = converter
         kept, converted = self._convert(chunk, arrays)
         if not len(kept):
             return None
         prints, held = self._hashes(arrays)
         kept = kept[self._cut(converted)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
+        self._note_odd_cells(chunk, schema, arrays)
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
             kept + start,
@@ -241,6 +245,17 @@ class Preparer:
             traits = cells.integer_traits(array)
         seen.traits = dict.fromkeys(traits, self._source) | seen.traits
         return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
+
+    def _note_odd_cells(
+        self, chunk: Chunk, schema: list[pa.Field], arrays: dict[str, pa.Array]
+    ) -> None:
+        for column in schema:
+            seen, name = self.findings.columns[column.name], column.name
+            is_text = column.metadata and cells.TEXT in seen.traits and not seen.role
+            if is_text and not seen.odd_cell:
+                row = cells.odd_cell_out(arrays[name], column.metadata[UNTYPED].decode())
+                if row is not None:
+                    seen.odd_cell = f"{arrays[name][row].as_py()[:40]!r} ({chunk.place(row)})"
 
     def _note_labels(self, name: str, labels: set[str]) -> None:
         seen = self.findings.columns[name]

@@ -74,6 +74,13 @@ def settle_schema(
     for name in order:
         if seen[name].rows < total:
             log.warning("Column %r is missing from some sources, and null in their rows.", name)
+        if seen[name].odd_cell and name not in declared:
+            log.warning(
+                "Column %r looks like numbers, but stays text because of %s. Declare it as "
+                "{type: number} or {type: text}.",
+                name,
+                seen[name].odd_cell,
+            )
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)
 

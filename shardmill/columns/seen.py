@@ -31,6 +31,7 @@ class Seen:
     labels: set[str] = field(default_factory=set)
     class_names: list[str] = field(default_factory=list)
     rows: int = 0
+    odd_cell: str | None = None
 
     def note_form(self, form: Form, source: str) -> None:
         if all(form != known for known, _ in self.forms):
@@ -43,6 +44,7 @@ class Seen:
         self.labels |= other.labels
         self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
         self.rows += other.rows
+        self.odd_cell = self.odd_cell or other.odd_cell
 
     @property
     def role(self) -> str | None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardmill import Error
+from shardmill.columns import schema
 from shardmill.columns.cells import cell_traits, parse_cells, type_of_cells
 from tests.shards.stored import catalog, column, digests, shuffled, types
 
@@ -153,7 +154,7 @@ def test_classes_are_sorted_shared_by_splits_and_keep_their_numbers(tmp_path):
 
 
 def test_integer_labels_keep_their_values(tmp_path):
-    files = {"a.csv": cells(10, 2), "b.parquet": {"id": [2], "v": [7]}}
+    files = {"a.csv": cells(" 10", "2.0"), "b.parquet": {"id": [2], "v": [7]}}
     root = shuffled(tmp_path, files, columns={"v": {"type": "label"}})
     assert column(root, "v") == [10, 2, 7]
     assert catalog(root).classes["v"] == tuple(range(11))
@@ -165,3 +166,11 @@ def test_numbers_in_one_file_and_names_in_another_need_the_class_list(tmp_path):
         shuffled(tmp_path, files, columns={"v": {"type": "label"}})
     root = shuffled(tmp_path, columns={"v": {"type": "label", "classes": ["dog", "cat"]}})
     assert column(root, "v") == [0, 1]
+
+
+@pytest.mark.parametrize("odd", ["n/a", "1,234.5", "$5", "007"])
+def test_one_odd_cell_among_numbers_is_pointed_out(tmp_path, monkeypatch, odd):
+    warnings = []
+    monkeypatch.setattr(schema.log, "warning", lambda text, *args: warnings.append(text % args))
+    assert column(shuffled(tmp_path, {"a.csv": cells(1, odd, 2.5)}), "v") == ["1", odd, "2.5"]
+    assert [f"{odd!r} (a.csv, line 3)" in text for text in warnings] == [True] * (odd != "007")

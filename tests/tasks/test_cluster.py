@@ -1,0 +1,98 @@
+"""A real Dask scheduler and workers on loopback, each in a folder of its own."""
+
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+
+import boto3
+import numpy as np
+import pytest
+from distributed import Client
+
+from tests.building import build, write_params, write_raw
+from tests.projects import prefect_server, run  # noqa: F401
+from tests.shards.stored import digests
+from tests.soak.network import s3_behind_proxy
+
+pytestmark = pytest.mark.slow
+
+FILES = {
+    f"{n}.parquet": {"x": np.random.default_rng(n).random(70_000), "y": np.full(70_000, n)}
+    for n in range(12)
+}
+PARAMS = {"columns": {"y": {"type": "label"}}, "shuffle": {"shards": 24}}
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    with s3_behind_proxy() as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        boto3.client("s3").create_bucket(Bucket="cluster")
+        yield proxy
+
+
+@pytest.fixture
+def cluster(tmp_path, proxy):
+    address_file = tmp_path / "scheduler.json"
+    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    common += ["--scheduler-file", address_file]
+    with ExitStack() as stack:
+
+        def start(name, *command):
+            (folder := tmp_path / name).mkdir()
+            env = {**os.environ, "TMPDIR": str(folder)}
+            process = stack.enter_context(
+                subprocess.Popen(["dask", *command, *common], cwd=folder, env=env)
+            )
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "scheduler", "--port", "0")
+        workers = [start(name, "worker", "--nthreads", "1", "--no-nanny") for name in "ab"]
+        with Client(scheduler_file=address_file, timeout=120) as client:
+            client.wait_for_workers(2, 120)
+            yield client, workers
+
+
+@pytest.mark.parametrize("exchange", ["s3", "folder"])
+def test_a_cluster_builds_the_same_bytes_though_a_worker_is_killed(
+    tmp_path,
+    proxy,
+    cluster,
+    prefect_server,  # noqa: F811
+    exchange,
+):
+    client, workers = cluster
+    local = build(tmp_path / "local", FILES, **PARAMS)
+    place = "s3://cluster/work" if exchange == "s3" else str(tmp_path / "shared")
+    runtime = {"cluster": {"address": client.scheduler.address, "exchange": place}}
+    entries = [{"url": "raw"}]
+    files = dict(FILES)
+    if exchange == "s3":
+        boto3.client("s3").upload_file(str(local / "raw" / "0.parquet"), "cluster", "0.parquet")
+        entries.append({"url": "s3://cluster/0.parquet"})
+        del files["0.parquet"]
+    write_raw(root := tmp_path / "driver", files)
+    write_params(root, sources={"train": entries}, runtime=runtime, **PARAMS)
+    env = {"PREFECT_API_URL": prefect_server}
+    run(root, "shardmill", "stage", "download", env=env)
+    run(root, "shardmill", "stage", "checksum", env=env)
+
+    proxy.requests.clear()
+    command = ["shardmill", "stage", "reshuffle"]
+    with subprocess.Popen(command, cwd=root, env={**os.environ, **env}) as stage:
+        while not (busy := [a for a, keys in client.processing().items() if keys]):
+            assert stage.poll() is None
+            time.sleep(0.02)
+        victim = client.run(os.getpid, workers=busy[:1])[busy[0]]
+        next(worker for worker in workers if worker.pid == victim).kill()
+        assert stage.wait(300) == 0
+    assert sum(method == "GET" for method, _, _ in proxy.requests) < len(FILES) * 24 / 2
+    run(root, "shardmill", "stage", "index", env=env)
+
+    assert digests(root) == digests(local)
+    manifest = "data/index/manifest.json"
+    assert (root / manifest).read_bytes() == (local / manifest).read_bytes()
+    assert not boto3.client("s3").list_objects_v2(Bucket="cluster", Prefix="work")["KeyCount"]
+    assert not [path for path in (tmp_path / "shared").rglob("*") if path.is_file()]

@@ -1,0 +1,81 @@
+"""The docs' commands and snippets run, their params are valid, and their links lead somewhere.
+
+Blocks run in a small project with two revisions. One under `<!-- not run -->` is left out.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from shardmill.cli.main import COMMANDS
+from shardmill.params import Params
+from shardmill.params_file import parse_params
+from tests.projects import make_project, prefect_server, publish, run, write_rows  # noqa: F401
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    pattern = r"^(<!-- not run -->\n+)?```(\w*)\n(.*?)^```$"
+    found = re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(kind, code) for skipped, kind, code in found if kind in languages and not skipped]
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    sources = {"train": [{"url": "raw/*.csv"}], "test": [{"url": "raw/test"}]}
+    root = make_project(folder / "project", remote="../../remote", sources=sources)
+    write_rows(root / "raw" / "test" / "a.csv", range(1000, 1050))
+    publish(root)
+    write_rows(root / "raw" / "b.csv", range(200, 260))
+    publish(root)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name
+)
+def test_commands_and_snippets_run(page, published, tmp_path, prefect_server):  # noqa: F811
+    subprocess.run(["cp", "-a", f"{published}/.", tmp_path], check=True)
+    steps = [
+        code
+        if kind == "python"
+        else f"__import__('subprocess').check_call({['bash', '-ec', code]})"
+        for kind, code in blocks(page, "sh", "python")
+    ]
+    (tmp_path / "page.py").write_text("\n".join(steps))
+    env = {"PREFECT_API_URL": prefect_server}
+    assert run(tmp_path / "project", sys.executable, tmp_path / "page.py", env=env).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_params_are_valid_and_links_lead_somewhere(page):
+    for _, code in blocks(page, "yaml"):
+        fields = yaml.safe_load(code)
+        assert fields.keys() <= Params.model_fields.keys()
+        parse_params({"sources": {"train": [{"url": "raw"}]}, **fields})
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_names_every_key_command_and_export():
+    import shardmill
+
+    reference = (CHECKOUT / "docs" / "reference.md").read_text()
+    schema = Params.model_json_schema()
+    keys = [key for model in (schema, *schema["$defs"].values()) for key in model["properties"]]
+    missing = [
+        n for n in (*keys, *COMMANDS, *shardmill.__all__) if not re.search(rf"\b{n}\b", reference)
+    ]
+    assert not missing
