@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 3
 _START_SECONDS = 300
-_JOIN_SECONDS = 10
+_JOIN_SECONDS = 20
 _SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
 
 
@@ -49,8 +49,8 @@ def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
     with ExitStack() as stack:
         lock = stack.enter_context(_only_service(project))
         stopping = stack.enter_context(_stop_signals())
-        # The loop below is the retry. Prefect's own would delay a stop.
-        settings: dict[Any, Any] = {"api.url": url, "client.max_retries": 0}
+        # With Prefect's five retries, a server that has gone would delay a stop by minutes.
+        settings: dict[Any, Any] = {"api.url": url, "client.max_retries": 2}
         defaults: dict[Any, Any] = {"ui_url": server.ui_url(port)} if port else {}
         stack.enter_context(temporary_settings(settings, defaults))
         client = stack.enter_context(get_client(sync_client=True))
@@ -62,36 +62,41 @@ def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
             own_server = Child(server.server_command(port), project.root, variables, lock)
             stack.callback(own_server.stop)
             own_server.start()
-        if not _wait_for_server(client, own_server, stopping):
+        if (runs := _register(client, service, own_server, stopping)) is None:
             return
-        deployment, runs = _register(client, service)
-        stack.callback(_pause, client, deployment)
+        stack.callback(_pause, client, runs.deployment)
         command = [Service.__module__, service.model_dump_json()]
         runner = Child(command, project.root, environment, lock)
         stack.callback(runner.stop)
-        print(
-            f"Serving {service.name} at {_ui_url()}/deployments/deployment/{deployment}", flush=True
-        )
+        page = f"{_ui_url()}/deployments/deployment/{runs.deployment}"
+        print(f"Serving {service.name} at {page}", flush=True)
         if service.schedule:
             log.info("The first refresh is due at %s.", f"{next_time(service.schedule):%F %T %Z}")
-        is_reachable = True
-        while not stopping.is_set():
-            if own_server and not own_server.is_running:
-                own_server.start()
-            try:
-                if not runner.is_running:
-                    runs.close_abandoned()
-                    runner.start()
-                runs.skip_overtaken()
-                for run in runs.newly_ended():
-                    _announce(run, service, webhook)
-                is_reachable = True
-            except _SERVER_FAULTS as fault:
-                if is_reachable:
-                    log.warning("%s Waiting for it.", _unusable(fault))
-                is_reachable = False
-            stopping.wait(_POLL_SECONDS)
+        for run in _supervise(runs, runner, own_server, stopping):
+            _announce(run, service, webhook)
         log.info("Stopping.")
+
+
+def _supervise(
+    runs: Runs, runner: Child, own_server: Child | None, stopping: threading.Event
+) -> Iterator[FlowRun]:
+    """Yields each run as it ends."""
+    is_reachable = True
+    while not stopping.is_set():
+        if own_server and not own_server.is_running:
+            own_server.start()
+        try:
+            if not runner.is_running:
+                runs.close_abandoned()
+                runner.start()
+            runs.skip_overtaken()
+            yield from runs.newly_ended()
+            is_reachable = True
+        except _SERVER_FAULTS as fault:
+            if is_reachable:
+                log.warning("%s Waiting for it.", _unusable(fault))
+            is_reachable = False
+        stopping.wait(_POLL_SECONDS)
 
 
 def deployment_name(project: Project, *, is_shared: bool) -> str:
@@ -132,31 +137,27 @@ def _stop_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _wait_for_server(
-    client: SyncPrefectClient, own_server: Child | None, stopping: threading.Event
-) -> bool:
-    """False if told to stop first."""
+def _register(
+    client: SyncPrefectClient, service: Service, own_server: Child | None, stopping: threading.Event
+) -> Runs | None:
+    """Tries until the server is up and not too busy. None if told to stop first."""
     deadline = time.monotonic() + (_START_SECONDS if own_server else _JOIN_SECONDS)
-    while (fault := client.api_healthcheck()) is not None:
-        if own_server and not own_server.is_running:
-            raise Error("The Prefect server stopped while starting. Its message is above.")
-        if time.monotonic() > deadline:
-            advice = "" if own_server else " Start it, or give --port to run a server here."
-            raise Error(_unusable(fault) + advice)
-        if stopping.wait(0.5):
-            return False
-    return True
-
-
-def _register(client: SyncPrefectClient, service: Service) -> tuple[UUID, Runs]:
-    try:
-        deployment = cast(UUID, service.deployment().apply())
-        if service.schedule is None:  # Prefect would keep that of an earlier start
-            for schedule in client.read_deployment_schedules(deployment):
-                client.delete_deployment_schedule(deployment, schedule.id)
-        return deployment, Runs(client, deployment)
-    except _SERVER_FAULTS as fault:
-        raise Error(f"{_unusable(fault)} Check PREFECT_API_URL and its key.") from None
+    while not stopping.is_set():
+        try:
+            client.hello()
+            deployment = cast(UUID, service.deployment().apply())
+            if service.schedule is None:  # Prefect would keep that of an earlier start
+                for schedule in client.read_deployment_schedules(deployment):
+                    client.delete_deployment_schedule(deployment, schedule.id)
+            return Runs(client, deployment)
+        except _SERVER_FAULTS as fault:
+            if own_server and not own_server.is_running:
+                raise Error("The Prefect server stopped while starting. See above.") from None
+            if time.monotonic() > deadline:
+                advice = " Start it, check PREFECT_API_KEY, or give --port to run one here."
+                raise Error(_unusable(fault) + ("" if own_server else advice)) from None
+        stopping.wait(0.5)
+    return None
 
 
 def _pause(client: SyncPrefectClient, deployment: UUID) -> None:
@@ -168,7 +169,7 @@ def _pause(client: SyncPrefectClient, deployment: UUID) -> None:
 
 def _announce(run: FlowRun, service: Service, webhook: Webhook | None) -> None:
     message = (run.state and run.state.message) or ""
-    log.info("Run %s: %s. %s", run.name, run.state_name, visible(message, 1000))
+    log.info("%s", f"Run {run.name}: {run.state_name}. {visible(message, 1000)}".strip())
     if webhook and run.state and not run.state.is_completed():
         notice = failure_notice(service.name, run, _ui_url())
         threading.Thread(target=webhook.send, args=[notice], daemon=True).start()

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 class Runs:
     def __init__(self, client: SyncPrefectClient, deployment: UUID) -> None:
-        self._client, self._deployment = client, deployment
+        self._client, self.deployment = client, deployment
         self._seen: set[UUID | None] = set()
         self.newly_ended()  # those before this start are not news
 
@@ -44,7 +44,7 @@ class Runs:
 
     def _read(self, *states: str, **conditions: object) -> list[FlowRun]:
         """The latest first."""
-        ours = {"deployment_id": {"any_": [self._deployment]}, "state": {"type": {"any_": states}}}
+        ours = {"deployment_id": {"any_": [self.deployment]}, "state": {"type": {"any_": states}}}
         return self._client.read_flow_runs(
             flow_run_filter=FlowRunFilter.model_validate({**ours, **conditions}),
             sort=FlowRunSort.EXPECTED_START_TIME_DESC,

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import wrap
 
 from prefect import task
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
@@ -16,6 +17,9 @@ from shardmill.report.sections import Section, describe_changes, describe_figure
 from shardmill.revisions.resolve import open_revision, open_workspace
 
 log = logging.getLogger(__name__)
+
+# Punctuation is escaped. Prefect links what looks like an address even then, unless it is code.
+_SPECIAL = re.compile(r"(?P<link>[\w.+-]*(://|www\.|@)[\w.+:/@-]*)|[!-/:-@\[-`{-~]", re.IGNORECASE)
 
 
 @task(name="report", task_run_name="report", cache_policy=NO_CACHE, persist_result=False)
@@ -41,20 +45,23 @@ def _sparing_the_refresh(what: str) -> Iterator[None]:
 
 
 def _publish(section: Section) -> None:
-    create_markdown_artifact(to_markdown(section), section.key, _literal(section.title))
+    # A run's page shows only descriptions, so each carries its section's gist.
+    description = f"**{_literal(section.title.strip())}**\n\n{_literal(section.note)}"
+    create_markdown_artifact(to_markdown(section) or description, section.key, description)
     for number, chart in enumerate(section.charts, start=1):
         address = f"data:image/svg+xml;base64,{base64.b64encode(chart.svg.encode()).decode()}"
         create_image_artifact(address, f"{section.key}-chart-{number}", _literal(chart.title))
 
 
 def to_markdown(section: Section) -> str:
-    blocks = [section.note]
+    blocks = []
     if section.rows:
         rule = ["--:" if i >= section.numbers_from else ":--" for i in range(len(section.header))]
         lines = [_row(section.header), "|".join(["", *rule, ""]), *map(_row, section.rows)]
         blocks.append("\n".join(lines))
     # Indented code has no closing mark for the text to imitate.
-    blocks.append("\n".join(f"    {line}" for line in section.lines))
+    lines = [part for line in section.lines for part in wrap(line, 90, subsequent_indent="    ")]
+    blocks.append("\n".join(f"    {line}" for line in lines))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -64,4 +71,4 @@ def _row(cells: Sequence[str]) -> str:
 
 def _literal(text: str) -> str:
     """Markdown for exactly this line of text."""
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda match: "\\" + match[0], text)
+    return _SPECIAL.sub(lambda match: f"`{match[0]}`" if match["link"] else f"\\{match[0]}", text)

@@ -27,7 +27,7 @@ def wait_for(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.3)
+        time.sleep(0.5)
     return value
 
 
@@ -57,12 +57,16 @@ class Page:
 
     def click(self, selector, text):
         """With the mouse, on the first element that shows `text`."""
-        x, y = self.wait(
+        centre = (
             f"[...document.querySelectorAll({json.dumps(selector)})]"
             f".filter(e => e.innerText.trim().startsWith({json.dumps(text)}))"
             ".map(e => e.getBoundingClientRect()).filter(r => r.width)"
             ".map(r => [r.x + r.width / 2, r.y + r.height / 2])[0]"
         )
+        place = None
+        while place != (place := self.wait(centre)):  # menus and dialogs slide in
+            time.sleep(0.3)
+        x, y = place
         for kind in ("mousePressed", "mouseReleased"):
             self._call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
 

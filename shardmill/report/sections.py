@@ -28,7 +28,7 @@ _STRATEGIES = {
 
 @dataclass(frozen=True)
 class Section:
-    """`key` and `note` hold none of the user's text. Columns from `numbers_from` are numbers."""
+    """`note` gives the gist in a line. Columns from `numbers_from` are numbers."""
 
     key: str
     title: str
@@ -46,7 +46,9 @@ def describe_changes(previous: Revision | None, revision: Revision) -> Section:
     lines = [visible(line, 400) for line in diff(previous, revision).describe().split("\n")]
     if len(lines) > _MAX_CHANGES:
         lines[_MAX_CHANGES:] = [f"… and {len(lines) - _MAX_CHANGES:,} more lines"]
-    return Section("changes", f"What changed since {previous.name}", "", lines=lines)
+    before, after = (sum(s.rows for s in r.manifest.splits.values()) for r in (previous, revision))
+    note = f"From {before:,} rows to {after:,}."
+    return Section("changes", f"What changed since {previous.name}", note, lines=lines)
 
 
 def describe_figures(figures: Figures) -> list[Section]:
@@ -61,7 +63,8 @@ def _splits(figures: Figures) -> Iterator[Section]:
         + [f"{count:,}" for count in (s.shards, s.generations, s.quarantined, s.duplicates)]
         for name, s in figures.splits.items()
     ]
-    yield Section("splits", "Splits", "", header, rows)
+    note = "; ".join(f"{name}: {count} rows in {size}" for name, count, size, *_ in rows) + "."
+    yield Section("splits", "Splits", note, header, rows)
     rows = [
         [name, other, f"{count:,}"]
         for name, others in figures.manifest.overlap.items()
@@ -146,8 +149,8 @@ def _mixing(figures: Figures) -> Iterator[Section]:
             if position == 0:
                 charts.append(mixing_chart(f"{name}: stored rows, coloured by {by}", mixing))
     note = (
-        "Read from the shards, each generation by itself. A uniform shuffle scores 1 and draws "
-        "level bands; sorted rows score near 0."
+        f"The lowest score is {min((row[-1] for row in rows), default='')}. A uniform shuffle "
+        "scores 1 and draws level bands within each generation; sorted rows score near 0."
     )
     header = ["Split", "Mixed by", "Rows sampled", "Score"]
     yield Section("mixing", "Mixing", note, header, rows, 2, charts)
@@ -156,6 +159,10 @@ def _mixing(figures: Figures) -> Iterator[Section]:
 def _lengths(figures: Figures) -> Iterator[Section]:
     column = visible(" or ".join(measured_columns(figures.manifest)), 60)
     measured = {name: split.lengths for name, split in figures.splits.items() if split.lengths}
+    if not measured:
+        return
+    name, first = next(iter(measured.items()))
+    note = f"In {name} the median is {first.percentiles[50]:,} and the longest {first.longest:,}."
     rows = [
         [name, f"{s.tokens:,}", f"{s.mean:,.1f}"]
         + [f"{n:,}" for n in (s.shortest, *s.percentiles.values(), s.longest, len(s.edges))]
@@ -164,7 +171,7 @@ def _lengths(figures: Figures) -> Iterator[Section]:
     header = ["Split", "Tokens", "Mean", "Min", *(f"p{p}" for p in PERCENTILES), "Max", "Buckets"]
     charts = [length_chart(f"{name}: rows by length", s) for name, s in measured.items()]
     lines = [f"{name} edges: {' '.join(map(str, s.edges))}" for name, s in measured.items()]
-    yield Section("lengths", f"Lengths: {column}", "", header, rows, 1, charts, lines)
+    yield Section("lengths", f"Lengths: {column}", note, header, rows, 1, charts, lines)
 
 
 def _padding(figures: Figures) -> Iterator[Section]:
@@ -178,6 +185,9 @@ def _padding(figures: Figures) -> Iterator[Section]:
     name, padding = next(iter(measured.items()))
     bars = [(words, padding[key], percent(padding[key])) for key, words in _STRATEGIES.items()]
     chart = bar_chart(f"{name}: share of each batch that is padding", bars)
-    note = "Worked out from the length histogram of the whole split."
+    note = (
+        f"In {name}, random batches are {percent(padding['random'])} padding, and batches under "
+        f"a token budget {percent(padding['sorted'])}."
+    )
     header = ["Strategy", *(f"{split} padding" for split in measured)]
     yield Section("padding", "Padding", note, header, rows, 1, [chart])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 from contextlib import contextmanager
 from datetime import datetime
@@ -38,9 +39,11 @@ class Served:
 
     def api(self, path, body=None):
         method = "GET" if body is None else "POST"
-        reply = httpx.request(
-            method, f"{self.ui.removesuffix('/v2')}/api/{path}", json=body, timeout=60
-        )
+        url = f"{self.ui.removesuffix('/v2')}/api/{path}"
+        for _ in range(20):
+            reply = httpx.request(method, url, json=body, timeout=60)
+            if reply.status_code != 503:  # as it answers while SQLite is locked
+                break
         return reply.raise_for_status().json()
 
     def runs(self, *states):
@@ -55,6 +58,11 @@ class Served:
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -128,6 +136,7 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.open(f"{served.ui}/deployments/deployment/{served.deployment}")
         page.click("button", "Run")
         page.click("[role=menuitem]", "Quick run")
+        page.click("[role=dialog] button", "Run")
         ended = served.wait_for_run("Completed", "Failed", "Crashed")
         assert tags(root) == ["data-v1"]
 
@@ -141,7 +150,7 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.open(f"{served.ui}/artifacts/artifact/{ids['classes']}")
         for label in LABELS:
             page.wait_for_text(label)
-        assert page.evaluate("document.querySelectorAll('td *').length") == 0
+        assert page.evaluate("document.querySelectorAll('td :not(code)').length") == 0
         assert page.evaluate("window.ran") is None
         page.open(f"{served.ui}/artifacts/artifact/{ids['classes-chart-1']}")
         page.wait("[...document.images].some(image => image.naturalWidth == 720)")
@@ -172,6 +181,12 @@ def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
         assert tags(root) == ["data-v1"]
         assert [(notice["run"], notice["state"]) for notice in notices] == [(dead["id"], "crashed")]
         assert served.api(f"deployments/{served.deployment}")["schedules"] == []
+
+        (server,) = [child for child in served.family() if "uvicorn" in child.cmdline()[:4]]
+        server.kill()
+        wait_for(lambda: "Starting it again" in served.output(), "the restart")
+        wait_for(lambda: listens(port), "a new server")
+        assert served.runs("Completed")
         family = served.family()
         served.process.terminate()
         assert served.process.wait(120) == 0

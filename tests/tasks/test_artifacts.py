@@ -13,12 +13,12 @@ from shardmill.tasks import artifacts
 from tests.building import build
 
 
-@given(st.text("<>&;|\\`*_[]()!#~:/. a\n\t\"'$"))
-def test_any_text_is_one_cell_and_one_line_of_plain_text(text):
-    text = f"a{visible(text)}z"
+@given(st.lists(st.sampled_from([*"<>&;|\\`*_[]()!#~:/.@ a\n\t\"'$", "://"]), max_size=25))
+def test_any_text_is_one_cell_and_one_line_of_plain_text(parts):
+    text = f"a{visible(''.join(parts))}z"
     markdown = artifacts.to_markdown(Section("key", "", "", ["name"], [[text]], lines=[text]))
     html = MarkdownIt().enable(["table", "strikethrough"]).render(markdown)
-    (cell,) = re.findall(r"<td[^>]*>([^<]*)</td>", html)
+    (cell,) = re.findall(r"<td[^>]*>([^<]*)</td>", re.sub("</?code>", "", html))
     (line,) = re.findall(r"<code>([^<]*)\n</code>", html)
     assert unescape(cell) == unescape(line) == text
 
