@@ -1,29 +1,23 @@
 """An S3 remote's requests, through boto3."""
 
 import base64
-import os
-import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from botocore.awsrequest import AWSPreparedRequest
 from botocore.credentials import SharedCredentialProvider
-from botocore.exceptions import BotoCoreError, ClientError
-from botocore.httpsession import URLLib3Session
+from botocore.exceptions import ClientError
 from botocore.utils import get_environ_proxies
-from urllib3.exceptions import HTTPError
 
 from shardmill import s3
 from shardmill.errors import Error
 from shardmill.revisions.remotes import MissingObject
+from shardmill.revisions.signed import SignedRanges
 from shardmill.running.retry import with_retries
 
 _TIMEOUT_SECONDS = 30
-_KEPT_CONNECTIONS = 32
-# boto3 renews temporary credentials at least ten minutes before they expire.
-_SIGNATURE_SECONDS = 300
 _REFUSALS_BEFORE_GIVING_UP = 20
 
 
@@ -49,26 +43,26 @@ class Bucket:
                 **_credentials(settings),
             )
         self._encryption = _customer_key(settings)
-        self._direct = URLLib3Session(
-            verify=os.environ.get("AWS_CA_BUNDLE", True) if verify is None else verify,
-            proxies=get_environ_proxies(self._client.meta.endpoint_url),
-            timeout=seconds,
-            max_pool_connections=_KEPT_CONNECTIONS,
-        )
-        self._signed: dict[str, tuple[str, float]] = {}
+        self._ranges: SignedRanges | None = None
         self._refusals = 0
+        is_proxied = bool(get_environ_proxies(self._client.meta.endpoint_url).keys() - {"no"})
+        if not (self._encryption or is_proxied or verify is False):
+            with suppress(OSError):  # boto3 will say what is wrong with the authorities' file
+                self._ranges = SignedRanges(self._client, self._name, verify or None, seconds)
 
     def read(self, key: str, offset: int, size: int | None) -> bytes:
         """One attempt. The whole object if `size` is None."""
         if size is None:
             return self._get(key, {})
         wanted = f"bytes={offset}-{offset + size - 1}"
-        if not self._encryption and self._refusals < _REFUSALS_BEFORE_GIVING_UP:
-            if (content := self._get_directly(key, wanted)) is not None:
-                self._refusals = 0
-                return content
-            self._refusals += 1
-        return self._get(key, {"Range": wanted}, slice(offset, offset + size))
+        ranges = self._ranges if self._refusals < _REFUSALS_BEFORE_GIVING_UP else None
+        if ranges and (content := ranges.get(self._prefix + key, wanted)) is not None:
+            self._refusals = 0
+            return content
+        # boto3 deals with a redirect, an error or a bucket that allows no signed URLs.
+        content = self._get(key, {"Range": wanted}, slice(offset, offset + size))
+        self._refusals += 1
+        return content
 
     def sizes(self, prefix: str) -> dict[str, int]:
         def attempt() -> dict[str, int]:
@@ -110,33 +104,6 @@ class Bucket:
                     "Use credentials that may delete objects."
                 )
 
-    def _get_directly(self, key: str, wanted: str) -> bytes | None:
-        """A range by a URL that boto3 signed once, which spares most of a request's CPU time.
-
-        Anything but a whole, plain answer gives None, and boto3 then deals with the redirect,
-        the error or the bucket that allows no signed URLs.
-        """
-        try:
-            url, signed_at = self._signed.get(key, ("", 0.0))
-            if not url or time.time() - signed_at > _SIGNATURE_SECONDS:
-                place = {"Bucket": self._name, "Key": self._prefix + key}
-                url = self._client.generate_presigned_url("get_object", place)
-                self._signed[key] = url, time.time()
-            request = AWSPreparedRequest("GET", url, {"Range": wanted}, None, stream_output=True)
-            response = self._direct.send(request).raw
-            try:
-                if response.status == 206:
-                    content = response.read()
-                    if str(len(content)) == response.headers.get("Content-Length"):
-                        return content
-                response.close()
-            finally:
-                response.release_conn()
-        except (BotoCoreError, ClientError, HTTPError, OSError):
-            pass  # never shown, as the message would hold the signature
-        self._signed.pop(key, None)
-        return None
-
     def _get(self, key: str, arguments: dict[str, str], part: slice = slice(None)) -> bytes:
         with s3.translating(f"{self._url}/{key}"):
             try:
@@ -155,9 +122,11 @@ class Bucket:
         return content if "ContentRange" in answer else content[part]  # Range may be ignored
 
 
-def _certificates(settings: Mapping[str, str]) -> bool | str | None:
+def _certificates(settings: Mapping[str, str]) -> Literal[False] | str | None:
     value = settings.get("ssl_verify", "true")
-    return {"true": None, "false": False}.get(value.lower(), value)
+    if value.lower() == "false":
+        return False
+    return None if value.lower() == "true" else value
 
 
 def _credentials(settings: Mapping[str, str]) -> dict[str, Any]:

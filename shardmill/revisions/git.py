@@ -8,6 +8,9 @@ from pathlib import Path
 
 from shardmill.errors import Error
 
+# Git sets these for hooks. Inherited, they would aim a command at a repository other than `root`.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
 
 def redact(text: str) -> str:
     """`text` without the passwords and tokens that URLs in it may hold."""
@@ -61,13 +64,14 @@ def _run(
     timeout_seconds: float | None = None,
     request: bytes = b"",
 ) -> bytes:
+    inherited = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
             ["git", "-C", os.fspath(root), *args],
             input=request,
             capture_output=True,
             # An unattended run must fail, not wait for a password.
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **(env or {})},
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(env or {})},
             timeout=timeout_seconds,
         )
     except FileNotFoundError:

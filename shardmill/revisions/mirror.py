@@ -21,7 +21,7 @@ _REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
 
 def is_git_url(location: str) -> bool:
-    if re.match(r"[a-z][a-z+]*://", location):
+    if re.match(r"[a-z][a-z0-9+]*://", location):
         return True
     if os.path.exists(location):
         return all(os.path.exists(f"{location}/{part}") for part in ("HEAD", "objects", "refs"))

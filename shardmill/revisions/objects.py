@@ -46,7 +46,7 @@ class Objects:
         """A whole object, verified. `name` is its path in the project."""
         damage = None
         for path in self._by_name(address, name):
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
                 content = Path(path).read_bytes()
                 if md5_of(content) == address[:32]:
                     self._note_use(path, address, damage)
@@ -120,10 +120,14 @@ class Objects:
     ) -> str | None:
         """Fill `contents` with the wanted spans of one file. Returns the damage met, if any."""
         file, damage = spans[wanted[0]].file, None
-        for path in self._copies(file):
+        for path in self._by_name(file.md5, file.path):
             try:
+                if (size := os.stat(path).st_size) != file.size:
+                    cause = f"it has {size:,} bytes, not {file.size:,}"
+                    damage = damage or self._damage(path, file.md5, file.path, cause)
+                    continue
                 whole = _map(path, [spans[i] for i in wanted])
-            except (FileNotFoundError, PermissionError):
+            except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
                 continue
             for i in wanted:
                 content = whole[spans[i].offset : spans[i].offset + spans[i].size]

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardmill.errors import Error
-from shardmill.project import WORKING_STORE, Project
-from shardmill.publishing.layout import CACHED_OUTS
-from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
+from shardmill.project import SHARDS, WORKING_STORE, Project
+from shardmill.publishing.layout import CACHED_OUTS, METRICS
+from shardmill.revisions.dvc_files import DVC_LOCK, LISTING_SUFFIX, read_addresses
 from shardmill.revisions.git import git, read_blobs
 from shardmill.revisions.inventory import files_of_out
 from shardmill.revisions.objects import Objects
@@ -19,6 +19,8 @@ from shardmill.revisions.tags import tag_number
 log = logging.getLogger(__name__)
 
 _FETCH_SECONDS = 600
+# Git holds the metrics, but DVC's record of a run keeps a copy in its cache.
+_OWN_OUTS = (*CACHED_OUTS, METRICS)
 
 Out = tuple[str, str]  # a path and its address
 
@@ -55,7 +57,7 @@ class References:
         """The addresses that the working build and the builds at these Git objects need."""
         locks = self.files_at(targets, DVC_LOCK)
         outs = {out for lock in locks for out in read_addresses(lock, DVC_LOCK).items()}
-        return self._expand(out for out in outs if out[0] in CACHED_OUTS)
+        return self._expand(out for out in outs if out[0] in _OWN_OUTS)
 
     def ever_used(self, targets: Iterable[str]) -> tuple[set[str], set[str]]:
         """The addresses in all of history: those of shardmill's outs, and those of any other."""
@@ -68,8 +70,8 @@ class References:
                 log.warning("Skipping a version of %s. %s", path, error)
                 continue
             for out in outs.items():
-                (ours if path == self._own_lock and out[0] in CACHED_OUTS else others).add(out)
-        return self._expand(ours | self._run_cache_outs()), self._expand(others)
+                (ours if path == self._own_lock and out[0] in _OWN_OUTS else others).add(out)
+        return self._expand(ours | self._uncommitted_outs()), self._expand(others)
 
     def _fetch_refs(self, remote: str) -> list[str]:
         """Bring a remote's commits here without making or moving any ref of the user's."""
@@ -105,17 +107,21 @@ class References:
             if (self._top / path).is_file():
                 yield path, (self._top / path).read_bytes()
 
-    def _run_cache_outs(self) -> set[Out]:
-        """What builds that were never committed left, going by DVC's record of its runs."""
+    def _uncommitted_outs(self) -> set[Out]:
+        """What builds that were never committed left in DVC's cache."""
         cache = self._objects.dvc_cache
         if cache is None or not cache.resolve().is_relative_to(self._top.resolve()):
-            return set()  # in a shared cache, the runs may be another repository's
+            return set()  # in a shared cache, they may be another repository's
         outs: set[Out] = set()
         for path in cache.glob("runs/*/*/*"):
             with suppress(Error, OSError):
                 if b"shardmill stage " in (content := path.read_bytes()):
                     found = read_addresses(content, str(path), ("deps", "outs"))
-                    outs |= {out for out in found.items() if out[0] in CACHED_OUTS}
+                    outs |= {out for out in found.items() if out[0] in _OWN_OUTS}
+        # DVC records no run for shards that a gate stopped, but their listing gives them away.
+        for path in cache.glob(f"files/md5/*/*{LISTING_SUFFIX}"):
+            if b'"catalog.json"' in (content := path.read_bytes()) and b'/blocks.bin"' in content:
+                outs.add((SHARDS, path.parent.name + path.name))
         return outs
 
     def _expand(self, outs: Iterable[Out]) -> set[str]:

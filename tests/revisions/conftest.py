@@ -76,11 +76,16 @@ class Store(ThreadingHTTPServer):
 
     daemon_threads = True
     request_queue_size = 128
+    tls = None
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _GetObject)
         self.folder, self.fault, self.sent = folder, lambda request: None, []
         self.stopping = threading.Event()
+
+    def get_request(self):
+        connection, address = super().get_request()
+        return (self.tls.wrap_socket(connection, True) if self.tls else connection), address
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose."""

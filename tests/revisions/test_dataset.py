@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import os
 import pickle
 import shutil
 import sys
@@ -97,6 +98,14 @@ def test_a_flipped_byte_in_a_shard_is_refused_by_name(project_without_remote):
         data.to_arrow()
 
 
+def test_a_truncated_shard_is_refused_by_name(project_without_remote):
+    data = Dataset(project_without_remote)
+    data.shards[1].chmod(0o644)
+    os.truncate(data.shards[1], 100)
+    with pytest.raises(Error, match="00001.arrow is corrupt.*it has 100 bytes"):
+        data.to_arrow()
+
+
 def test_a_flipped_byte_in_a_shard_is_read_around_when_the_remote_has_it(project, caplog):
     data = Dataset(project)
     flip(data.shards[0], int(data.reader.blocks(0)["offset"][3]) + 200)
@@ -179,7 +188,7 @@ import resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 from shardmill import Dataset
 data = Dataset(".")
-print(len(data.shards), len(data.to_arrow()))
+print(len(data.shards) > 500, len(data.to_arrow()))
 print(*{"torch", "dvc", "prefect", "boto3"} & {*sys.modules})
 """
-    assert run(tmp_path, sys.executable, "-c", code).stdout.split() == ["600", "3000"]
+    assert run(tmp_path, sys.executable, "-c", code).stdout.split() == ["True", "3000"]

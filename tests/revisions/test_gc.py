@@ -50,6 +50,29 @@ def test_gc_removes_an_abandoned_build_and_nothing_else(littered, published, cli
     assert cli(littered, "gc") == (0, "Nothing to remove.\n")
 
 
+def test_shards_that_were_never_indexed_are_removed_too(littered, cli):
+    shards = set(cli(littered, "gc", "--json")[1]["cache"])
+    shutil.rmtree(littered / ".dvc" / "cache" / "runs")
+    found = cli(littered, "gc", "--json")[1]["cache"]
+    assert set(found) < shards
+    assert sum(found.values()) > 500_000
+
+
+def test_a_project_below_its_repository_spares_its_neighbours_build(littered, cli):
+    top = littered.parent
+    shutil.rmtree(littered / ".git")
+    (littered / ".dvc").rename(top / ".dvc")
+    git(top, "init", "-q")
+    git(top, "add", "project/dvc.lock")
+    git(top, "commit", "-qm", "Build")
+    alone = cli(littered, "gc", "--json")[1]["cache"]
+    (top / "neighbour").mkdir()
+    (top / "experiment.lock").rename(top / "neighbour" / "dvc.lock")
+    beside = cli(littered, "gc", "--yes", "--json")[1]["cache"]
+    assert set(beside) < set(alone)
+    assert len(texts(top / "neighbour")) == len(texts(littered, "HEAD")) == 3200
+
+
 def test_gc_cleans_the_remote_when_asked(littered, published, cli):
     cli(littered, "gc", "--remote", "--yes")
     assert stored(littered) == stored(published / "project")

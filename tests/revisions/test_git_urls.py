@@ -41,6 +41,14 @@ def test_a_cached_revision_opens_with_git_and_the_remote_both_gone(project, capl
         texts(url, "data-v2")
 
 
+def test_inside_a_git_hook_the_hooks_repository_is_left_alone(project, tmp_path, monkeypatch):
+    Dataset(project.as_uri())
+    git(tmp_path, "init", "-q", "code")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "code" / ".git"))
+    assert Dataset(project.as_uri()).tag == "data-v2"
+    assert git(tmp_path, "for-each-ref") == ""
+
+
 def test_a_bare_repository_streams_from_the_remote_that_is_given(origin):
     data = Dataset(origin, remote=str(origin.parent / "remote"))
     assert (data.tag, len(data.to_arrow())) == ("data-v2", 3200)

@@ -67,7 +67,8 @@ def test_any_structure_gives_valid_addresses_or_an_error(value):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"[" * 1_000_000, "nests deeper"),
+        (b"[" * 1_000_000, "nest"),
+        (b"[" * 101 + b"]" * 101, "nests deeper"),
         (b"#" * 64_000_001, "over the limit"),
         (b"stages:\n<<<<<<< HEAD\n", "merge conflict"),
         (b"schema: '3.0'\n", "schema is not 2.0"),

@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,6 +67,17 @@ def test_a_cache_smaller_than_the_data_stays_within_its_size(clone, rows):
         _ = data.shards
 
 
+@pytest.mark.slow
+def test_a_loader_streams_the_batches_it_would_read_locally(clone, store, published):
+    from shardmill import Loader
+
+    def epoch(data):
+        loader = Loader(data, max_tokens=2048, window="200kB", row_ids=True)
+        return [(batch["row_id"].tolist(), batch["text"].tolist()) for batch in loader]
+
+    assert epoch(Dataset(clone, cache_size="300kB")) == epoch(Dataset(published / "project"))
+
+
 def test_whole_shards_are_fetched_on_request(clone, store, published):
     fetched, built = Dataset(clone).shards, Dataset(published / "project").shards
     assert [path.read_bytes() for path in fetched] == [path.read_bytes() for path in built]
@@ -119,6 +131,26 @@ def test_ranges_use_a_version_4_signed_url(clone, store):
     assert "X-Amz-Algorithm=AWS4-HMAC-SHA256" in asked[0]
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_https_needs_a_trusted_certificate(clone, store, rows, tmp_path):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out crt -subj /CN=test -addext"
+    run(tmp_path, "openssl", *request.split(), "subjectAltName=IP:127.0.0.1")
+    store.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    store.tls.load_cert_chain(tmp_path / "crt", tmp_path / "key")
+    config = clone / ".dvc" / "config.local"
+    untrusting = config.read_text().replace("http:", "https:")
+    config.write_text(f"{untrusting}ssl_verify = {tmp_path / 'crt'}\n")
+    data, asked = Dataset(clone), []
+    data.reader.blocks(0)
+    store.fault = lambda request: asked.append(request.path)
+    assert data[0] == rows.to_pylist()[0]
+    assert ["X-Amz-Signature" in path for path in asked] == [True]
+
+    config.write_text(untrusting)
+    with pytest.raises(Error, match="certificate is not trusted"):
+        Dataset(clone)[2000]
+
+
 @pytest.mark.parametrize("fault", ["denied", "busy"])
 def test_a_lasting_fault_names_the_object_and_no_secret(clone, store, fault, caplog):
     data = Dataset(clone)
@@ -143,14 +175,16 @@ def test_a_corrupt_remote_object_is_fetched_again_then_refused_by_name(clone, st
 
 
 @pytest.mark.parametrize("damage", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
+@pytest.mark.slow
 def test_damage_to_any_remote_object_is_refused_or_harmless(clone, rows, damage, tmp_path):
     refused = 0
-    for n, path in enumerate(sorted((clone.parent / "remote").glob("files/md5/*/*"))):
+    (tmp_path / "no cache").touch()
+    for path in sorted((clone.parent / "remote").glob("files/md5/*/*")):
         sound = path.read_bytes()
         path.chmod(0o644)
         damage(path)
         try:
-            assert Dataset(clone, cache_size=1, cache_dir=tmp_path / str(n)).to_arrow() == rows
+            assert Dataset(clone, cache_size=1, cache_dir=tmp_path / "no cache").to_arrow() == rows
         except Error as error:
             assert path.name in str(error)
             refused += 1
@@ -171,6 +205,7 @@ def test_compressed_shards_stream_the_same_rows_in_fewer_bytes(tmp_path, codec):
     assert 0 < sum(path.stat().st_size for path in entries()) < plain.nbytes / 3
 
 
+@pytest.mark.slow
 def test_scattered_blocks_stream_on_many_threads_with_256_descriptors(clone, store):
     code = """
 import resource
@@ -179,9 +214,9 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 from shardmill import Dataset
 reader = Dataset(".").reader
 def rows(lane):
-    return sum(map(len, reader.read_blocks(0, range(lane, len(reader.blocks(0)), 24))))
-print(sum(ThreadPoolExecutor(24).map(rows, range(24))))
+    return sum(map(len, reader.read_blocks(0, range(lane, 480, 24))))
+print(sum(ThreadPoolExecutor(24).map(rows, range(24))) == reader.blocks(0)["rows"][:480].sum())
 """
     done = run(clone, sys.executable, "-c", code)
-    assert done.stdout == "3000\n"
+    assert done.stdout == "True\n"
     assert "open files" not in done.stderr

@@ -45,7 +45,8 @@ def test_a_flipped_byte_is_named_then_mended_in_every_hard_link(project, cli, na
 def test_every_file_damaged_at_once_is_mended_from_the_remote(project, cli):
     before = data_of(project)
     for path in (project / ".dvc" / "cache").glob("files/md5/*/*"):
-        flip(path)
+        if (project.parent / "remote" / path.relative_to(project / ".dvc" / "cache")).exists():
+            flip(path)
     assert cli(project, "verify", "--all", "--repair")[0] == 0
     assert data_of(project) == before
     assert "up to date" in run(project, "dvc", "status").stdout
@@ -80,9 +81,8 @@ def test_a_lost_dvc_cache_is_refilled_from_the_workspace(project_without_remote,
     assert len(texts(root)) == 3200
 
 
-@pytest.mark.parametrize(
-    "name", [SHARD, pytest.param("data/index/manifest.json", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [SHARD, "data/index/manifest.json"])
 def test_with_no_good_copy_a_rebuild_gives_the_same_bytes(project_without_remote, cli, name):
     root = project_without_remote
     before, lock = contents(root / "data"), (root / "dvc.lock").read_bytes()
@@ -123,6 +123,7 @@ def test_the_remote_is_mended_from_a_project_but_not_from_an_empty_clone(project
     assert contents(remote) == before
 
 
+@pytest.mark.slow
 def test_an_s3_remote_is_filled_verified_streamed_and_cleaned(project, clone, s3, cli):
     client, bucket = s3
     for root in (project, clone):
