@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import tempfile
 import time
@@ -60,6 +61,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
+    # Contenders and servers have sessions of their own, and end only if this process unwinds.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     work = args.work.resolve() / f"scale-{args.scale:g}"
     # Not resolved: a virtual environment's Python is a link, and is known by the link's place.
     peers = args.peers and args.peers.absolute()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -140,9 +141,15 @@ class Bench:
                 except subprocess.TimeoutExpired:
                     raise CannotRun(f"stopped after {contender.limit_seconds:g} s") from None
             if status != 0:
-                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise CannotRun(f"{last[:300] or f'exit status {status}'} (see {log})")
+                raise CannotRun(f"{_cause(log) or f'exit status {status}'} (see {log})")
             return json.loads((scratch / "figures.json").read_text())
+
+
+def _cause(log: Path) -> str:
+    """The last line that reports an error, or else the last line."""
+    lines = log.read_text(errors="replace").strip().split("\n")
+    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception|error): ", line)]
+    return (errors or lines)[-1][:300]
 
 
 @contextmanager

@@ -87,7 +87,7 @@ def litdata_jpeg(job: Job) -> dict:
 def augment(row: dict, rounds: int) -> dict:
     image = row["image"]
     for _ in range(rounds):
-        image = image.flip(0).roll(1)
+        image = np.roll(image[::-1], 1)
     return {**row, "image": image}
 
 
