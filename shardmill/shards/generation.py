@@ -34,7 +34,9 @@ from shardmill.shards.spill import DamagedSpill, Run, divide
 PREFIX = "reshuffle"
 
 _BLOCK_BYTES = 256_000
-_MIN_BLOCKS, _MAX_BLOCKS = 1024, 1_000_000
+_MAX_BLOCKS = 1_000_000
+# A generation needs many blocks to spread evenly over an epoch, but each costs some 500 bytes.
+_WANTED_BLOCKS, _MIN_BLOCK_BYTES, _MIN_BLOCKS = 1024, 2000, 32
 _MAX_JOB_SOURCES = 2000
 
 
@@ -211,7 +213,8 @@ def _label(split: str, inputs: tuple[Input, ...]) -> str:
 
 def _layout(rows: int, size: int, shuffle: Shuffle) -> Layout:
     shards = shuffle.shards or min(-(-size // shuffle.shard_size), rows)
-    blocks = min(max(size // _BLOCK_BYTES, _MIN_BLOCKS), _MAX_BLOCKS)
+    fewest = max(min(size // _MIN_BLOCK_BYTES, _WANTED_BLOCKS), _MIN_BLOCKS)
+    blocks = min(max(size // _BLOCK_BYTES, fewest), _MAX_BLOCKS)
     return Layout(max(shards, 1), max(rows // blocks, 1), shuffle.compression)
 
 

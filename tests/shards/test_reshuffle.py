@@ -142,7 +142,7 @@ def test_blocks_are_readable_and_checkable_by_range(tmp_path, compression):
         assert checksum(message) == block["checksum"]
         ids += decode_block(message, schema)["id"].to_pylist()
     assert ids == [row["id"] for row in rows(root)]
-    assert len(blocks) >= 1000
+    assert len(blocks) >= 32
     assert all(digests(root)[f.path[12:]] == f.md5 for f in catalog(root).files())
 
 
