@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Protocol
 
 from shardmill.disk import link_or_copy, remove, replacing
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Exchange(Protocol):
@@ -21,7 +22,7 @@ class Exchange(Protocol):
 
     def exists(self, key: str) -> bool: ...
 
-    def read(self, key: str, offset: int = 0, size: int | None = None) -> pa.Buffer: ...
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> "pa.Buffer": ...
 
     def writing(self, key: str) -> AbstractContextManager[Path]:
         """A path to write, which appears under `key` if the block succeeds."""
@@ -47,7 +48,9 @@ class FolderExchange:
     def exists(self, key: str) -> bool:
         return (self.folder / key).exists()
 
-    def read(self, key: str, offset: int = 0, size: int | None = None) -> pa.Buffer:
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> "pa.Buffer":
+        import pyarrow as pa  # here, so that downloading does not wait for it
+
         with pa.OSFile(os.fspath(self.folder / key)) as file:
             file.seek(offset)
             return file.read_buffer(size)
