@@ -1,5 +1,6 @@
 """Which Prefect server to use, decided without the two seconds that importing Prefect takes."""
 
+import logging
 import os
 import re
 import tomllib
@@ -33,6 +34,8 @@ def prefect_session() -> Iterator[bool]:
     """Enter before importing Prefect. Yields whether the server is a temporary one."""
     # Tracebacks belong on the run's page. The terminal gets shardmill's message.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False  # or each log line that a lost server missed is reported
     # The default waits over a minute, each time, for a server that has gone.
     os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "2")
     if server_is_configured():

@@ -7,6 +7,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -84,12 +85,13 @@ def server_answers(timeout_seconds: float = _ANSWER_SECONDS) -> bool:
         if (failure := client.api_healthcheck()) is None:
             return True
         address = client.api_url.copy_with(userinfo=b"")
-    log.warning(
-        "The Prefect server at %s does not answer (%s). Carrying on without a record there.",
-        address,
-        type(failure).__name__,
-    )
+    _warn_once(str(address), type(failure).__name__)
     return False
+
+
+@cache
+def _warn_once(address: str, cause: str) -> None:
+    log.warning("The Prefect server at %s does not answer (%s). Carrying on.", address, cause)
 
 
 def send_records() -> bool:

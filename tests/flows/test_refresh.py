@@ -169,6 +169,6 @@ def test_a_server_that_goes_away_costs_the_record_but_not_the_revision(api, tmp_
     assert (refresh.returncode, tags(root)) == (0, ["data-v1"]), errors
     assert out.startswith("Published data-v1")
     assert "does not answer" in errors
-    assert "Traceback" not in errors
+    assert not any(noise in errors for noise in ("Traceback", "EventsWorker", "Error logging"))
     done = run(root, "shardmill", "refresh", env={"PREFECT_API_URL": url})
     assert done.stdout.startswith("Nothing changed")
