@@ -17,7 +17,7 @@ from shardmill.sources.addresses import is_remote
 from shardmill.sources.inventory import is_within, local_paths
 from shardmill.sources.lock import SourcesLock
 from shardmill.sources.pinning import Pinning, pin_sources
-from shardmill.sources.store import own_store
+from shardmill.sources.store import Content, own_store
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _PASSES = 3
 def download(project: Project, params: Params, runner: Runner) -> str:
     _warn_of_unwatched(project, params)
     _require_writable(project)
-    fetched = []
+    fetched: list[Content] = []
     # DVC hashes the deps after the stage, so it would never see a change made meanwhile.
     for _ in range(_PASSES):
         pinning = pin_sources(project, params, runner)

@@ -45,7 +45,7 @@ def follow(
     dry_run: bool = False,
 ) -> dict[str, Content]:
     """Each file's content, by path."""
-    record = store.folder / "local.json"
+    record = store.folder / ".local.json"
     before = {} if force else _load(record)
     contents, known, unread = {}, {}, {}
     for file in files:

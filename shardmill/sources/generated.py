@@ -1,8 +1,9 @@
-"""Turning what a generator yields into Arrow batches."""
+"""Turning what a generator yields into Arrow batches and files."""
 
 import copy
 import json
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from shardmill.errors import Error
 from shardmill.readers.base import SHAPE
 
 # Fixed, and not drawn from the memory budget, because they decide the pinned bytes.
+_FILE_BYTES = 256_000_000
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 16_000_000
 
@@ -42,6 +44,19 @@ def to_batches(items: Iterator[object], declared_rows: int | None) -> Iterator[p
         raise Error(f"yielded {count:,} of its {declared_rows:,} declared rows. Correct `rows`.")
     if rows:
         yield _batch(rows, count)
+
+
+def write_file(
+    path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]
+) -> pa.RecordBatch | None:
+    """Returns the batch that starts the next file. Differing schemas are unified on reading."""
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
+        for batch in chain([first], rest):
+            is_alike = batch.schema.equals(first.schema, check_metadata=True)
+            if not is_alike or sink.tell() >= _FILE_BYTES:
+                return batch
+            writer.write_batch(batch)
+    return None
 
 
 def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:

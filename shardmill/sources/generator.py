@@ -6,11 +6,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from importlib import import_module, invalidate_caches
-from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from shardmill.errors import Error, suggest
 from shardmill.revisions.git import redact
@@ -19,8 +16,6 @@ from shardmill.sources.inventory import PlacedEntry
 from shardmill.sources.store import Content, Store
 from shardmill.sources.supply import Supply
 from shardmill.sources.want import Want
-
-_FILE_BYTES = 256_000_000
 
 
 def generate(
@@ -58,7 +53,7 @@ def generate(
 
 
 def _run(placed: PlacedEntry, root: Path, store: Store) -> list[Content]:
-    from shardmill.sources.generated import to_batches
+    from shardmill.sources.generated import to_batches, write_file
 
     entry = placed.entry
     with _imported(entry.generator or "", root) as function:
@@ -67,25 +62,12 @@ def _run(placed: PlacedEntry, root: Path, store: Store) -> list[Content]:
         first = next(batches, None)
         while first is not None:
             with store.incoming() as path:
-                first = _write_file(path, first, batches)
+                first = write_file(path, first, batches)
                 hasher = hash_file(path)
                 if not store.has(hasher.digest()):
                     store.admit(path, hasher.digest())
             contents.append(Content(hasher.digest(), hasher.size))
         return contents
-
-
-def _write_file(
-    path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]
-) -> pa.RecordBatch | None:
-    """Returns the batch that starts the next file. Differing schemas are unified on reading."""
-    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
-        for batch in chain([first], rest):
-            is_alike = batch.schema.equals(first.schema, check_metadata=True)
-            if not is_alike or sink.tell() >= _FILE_BYTES:
-                return batch
-            writer.write_batch(batch)
-    return None
 
 
 @contextmanager
@@ -122,7 +104,7 @@ def _imported(name: str, root: Path) -> Iterator[Callable[..., Any]]:
 def _guarded(call: Callable[[], Any]) -> Iterator[object]:
     try:
         result = call()
-        yield from [result] if isinstance(result, pa.Table | pa.RecordBatch) else result
+        yield from [result] if hasattr(result, "num_rows") else result  # one Arrow table
     except (Exception, SystemExit) as error:
         raise Error(f"failed: {_describe(error)}. Nothing was pinned.") from error
 

@@ -132,4 +132,4 @@ def local_paths(project: Project, params: Params) -> list[str]:
 
 
 def is_within(path: str, folders: set[str]) -> bool:
-    return any(os.fspath(above) in folders for above in (path, *Path(path).parents))
+    return path in folders or any(str(above) in folders for above in Path(path).parents)

@@ -101,12 +101,14 @@ class Survey:
         ]
 
     def _stamped(self, want: Want, pin: Pin | None) -> Want:
-        if want.declared:
-            return want  # its digest says all, and a store may have it already
         etag = pin.etag if pin else None
-        stamp = with_retries(
-            lambda: from_first_that_works(want, self.project.root, lambda file: file.stamp(etag))
-        )
+        ask = partial(from_first_that_works, want, self.project.root, lambda file: file.stamp(etag))
+        try:
+            stamp = ask() if want.declared else with_retries(ask)
+        except Error:
+            if want.declared:
+                return want  # only its size was needed, and a store may have the file
+            raise
         return replace(want, size=stamp.size, version=stamp.lasting_version)
 
     def _unless_changed(self, want: Want, pin: Pin | None) -> Want:

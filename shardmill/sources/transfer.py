@@ -7,8 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from shardmill.disk import require_space
 from shardmill.errors import Error, TransientError
 from shardmill.running.progress import progress
@@ -141,6 +139,8 @@ def _is_mislabelled(want: Want, encoding: str, path: Path) -> bool:
 
 
 def _decode(remote: Remote, encoding: str, path: Path, hasher: Hasher) -> Hasher:
+    import pyarrow as pa
+
     if encoding not in _CODECS:
         raise Error(
             f"{remote.address}: the server sent it in the unknown encoding {encoding!r}. "

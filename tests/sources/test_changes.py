@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from shardmill.errors import Error
 from shardmill.sources.generations import assign
-from tests.sources.sites import noise
+from tests.sources.sites import noise, sha256
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,12 @@ def test_a_dry_run_foresees_the_refresh_and_writes_nothing(site, server):
         "train/c.csv": 1,
         "train/d.csv": 2,
     }
+
+
+def test_a_dry_run_knows_the_size_of_a_new_file_with_a_checksum(site, server):
+    site.use({"url": server.put("a.csv", "aaa"), "checksum": sha256(b"aaa")})
+    assert site.look_again(dry_run=True).download_bytes == 3
+    assert list(site.tree()) == ["params.yaml"]
 
 
 def test_a_dry_run_admits_what_it_cannot_know(site, server):

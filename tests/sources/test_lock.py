@@ -113,7 +113,7 @@ def test_a_damaged_partial_download_keeps_only_true_bytes(
 def test_damaged_notes_in_the_store_cost_only_a_second_look(site, server):
     whole = site.write({"a.csv": "a"}).use("raw", server.put("r.csv", "r")).download()
     store = site.root / ".shardmill/store"
-    for path in (store / "local.json", *store.glob("seen/*")):
+    for path in (store / ".local.json", *store.glob("seen/*")):
         path.write_bytes(path.read_bytes()[:-20])
     (site.root / "sources.lock").unlink()
     assert site.download() == whole
