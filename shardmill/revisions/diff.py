@@ -106,9 +106,9 @@ def diff(a: Revision, b: Revision) -> Diff:
     before, after = a.manifest, b.manifest
     schema = {}
     for name in {**before.columns, **after.columns}:
-        old, new = before.columns.get(name), after.columns.get(name)
-        if (pair := (old and _describe(old), new and _describe(new)))[0] != pair[1]:
-            schema[name] = pair
+        old, new = _describe(before.columns.get(name)), _describe(after.columns.get(name))
+        if old != new:
+            schema[name] = (old, new)
     classes = {
         column: Names.between(_numbers(a, column), _numbers(b, column))
         for column in {**before.classes, **after.classes}
@@ -175,7 +175,9 @@ def _summarise(lengths: np.ndarray, counts: np.ndarray) -> dict[str, int] | None
     return {name: int(lengths[reached.searchsorted(s * reached[-1])]) for name, s in shares.items()}
 
 
-def _describe(column: Column) -> str:
+def _describe(column: Column | None) -> str | None:
+    if column is None:
+        return None
     words = [column.describe()]
     if tokenizer := column.tokenizer:
         words.append(f"tokenizer {tokenizer.md5[:8] if isinstance(tokenizer, File) else tokenizer}")

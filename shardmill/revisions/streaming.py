@@ -144,7 +144,7 @@ def _fetch_run(remote: Remote, cache: Cache, run: list[Span]) -> Sequence[bytes 
     with cache.claim(run[0].cache_name) if is_large else nullcontext():
         if is_large and (last := cached_span(cache, run[-1])):
             # Another process fetched this run while we waited for the claim.
-            found = [content for span in run[:-1] if (content := cached_span(cache, span))]
+            found = [kept for span in run[:-1] if (kept := cached_span(cache, span))]
             if len(found) == len(run) - 1:
                 return [*found, last]
         contents = _until_sound(attempt, remote, file.md5, file.path)
