@@ -11,7 +11,15 @@ from shardmill.errors import Error
 from shardmill.project import PARAMS, WORKING_STORE, Project
 from shardmill.publishing.commit import commit_own_files
 from shardmill.publishing.git import attempt, git
-from shardmill.publishing.layout import DVC_YAML, IGNORED_OUTS, RAW, dvc_root, make_working_store
+from shardmill.publishing.layout import (
+    DVC_YAML,
+    IGNORED_OUTS,
+    RAW,
+    RAW_KEEPER,
+    can_keep_raw,
+    dvc_root,
+    make_working_store,
+)
 from shardmill.scaffold_params import completed_params
 from shardmill.scaffold_stages import completed_stages
 
@@ -33,6 +41,12 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
     project = Project(folder.resolve())
     if project.root.exists() and not project.root.is_dir():
         raise Error(f"{folder} is a file. Name a folder for the project.")
+    data = project / "data"
+    if data.is_symlink() or data.is_file() or (project / "data.dvc").exists():
+        raise Error(
+            f"{data} is a link, a file or tracked by DVC, and the stages write their outs there. "
+            "Make the project in a subfolder, as in `shardmill init datasets`."
+        )
     params_text, params = completed_params(project, [_address(project, s) for s in sources])
     files = {PARAMS: params_text, DVC_YAML: completed_stages(project, params)}
 
@@ -45,7 +59,8 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
         files[".dvc/.gitignore"] = "/config.local\n/tmp\n/cache\n"
     files[".dvcignore"] = _with_lines(project / ".dvcignore", [f"/{WORKING_STORE}/"])
     files["data/.gitignore"] = _with_lines(project / "data/.gitignore", IGNORED_OUTS)
-    files[f"{RAW}/.gitkeep"] = ""  # DVC refuses a missing dependency, also in a clone
+    if can_keep_raw(project):
+        files[RAW_KEEPER] = ""
 
     written = [name for name, text in files.items() if _write(project / name, text)]
     make_working_store(project)

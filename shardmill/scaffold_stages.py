@@ -71,6 +71,7 @@ def watch_local_files(project: Project, params: Params) -> None:
     for name in STAGES:
         if not _runs_stage(stages.get(name), name):
             raise Error(f"{DVC_YAML} lacks shardmill's {name} stage. Run `shardmill init .`")
+    (project / RAW).mkdir(exist_ok=True)
     _watch(stages, project, params)
     if document.plain() != before:
         write_bytes(project / DVC_YAML, document.dumped().encode())
@@ -91,12 +92,12 @@ def _runs_stage(stage: object, name: str) -> bool:
 def _watch(stages: dict[str, Any], project: Project, params: Params) -> None:
     for name in ("download", "reshuffle"):
         deps = stages[name].setdefault("deps", [])
+        wanted = watched_paths(project, params, name)
         # DVC refuses a missing dependency, so a source that is gone must leave the list. Others
         # may be the user's own additions, such as a generator's module.
         for dep in list(deps):
-            if dep not in (RAW, VERIFIED) and _is_missing_file(project, dep):
+            if dep not in (VERIFIED, *wanted) and _is_missing_file(project, dep):
                 deps.remove(dep)
-        wanted = [p for p in watched_paths(project, params, name) if (project / p).exists()]
         deps.extend(path.replace("${", "\\${") for path in _uncovered(wanted, deps))
 
 

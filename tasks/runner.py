@@ -13,6 +13,7 @@ from shardmill.errors import Error, TransientError
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import J, R, ThreadRunner, Verb
 from shardmill.tasks.policy import attempt, retrying_task
+from shardmill.tasks.progress import ProgressArtifact
 
 
 def _run_job(step: Callable[[J], R], job: J) -> R:
@@ -37,13 +38,15 @@ class PrefectRunner:
     exchange: Exchange
 
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
-        context = copy_context()
+        context, bar = copy_context(), ProgressArtifact(verb, len(jobs))
 
         def run_task(job: J) -> R:
             try:
                 # Unquoted, a job's every item would be searched for futures.
-                return context.copy().run(TASKS[verb], step, quote(job))
+                result = context.copy().run(TASKS[verb], step, quote(job))
             except TransientError as error:
                 raise Error(str(error)) from error  # its retries are spent
+            context.copy().run(bar.advance)
+            return result
 
         return ThreadRunner(self.exchange).map(verb, run_task, jobs, workers)

@@ -193,3 +193,20 @@ def test_any_text_is_read_as_yaml_or_refused_by_name(text):
         assert str(error).startswith("dvc.yaml")
     else:
         assert isinstance(document.fields, dict)
+
+
+def test_a_linked_raw_folder_is_left_alone(tmp_path):
+    for name in ("elsewhere", "project"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "project/raw").symlink_to(tmp_path / "elsewhere")
+
+    init(tmp_path / "project")
+
+    assert list((tmp_path / "elsewhere").iterdir()) == []
+
+
+def test_a_data_folder_that_dvc_tracks_is_refused(repository):
+    (repository / "data.dvc").touch()
+
+    with pytest.raises(Error, match="subfolder"):
+        init(repository)

@@ -31,7 +31,8 @@ def run(args: Namespace) -> int:
     try:
         handover.reply(_run(args.name, bool(handover.flow_run_id), handover.flow_run_id))
     except (Error, OSError) as error:
-        handover.reply(str(error))
+        remedy = "" if isinstance(error, Error) else ". Mend that and run again; work is kept."
+        handover.reply(f"{error}{remedy}")
         return 1
     return 0
 

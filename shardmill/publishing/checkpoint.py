@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from ruamel.yaml import YAML, YAMLError
 
-from shardmill.disk import remove, replacing, write_bytes
+from shardmill.disk import link_or_copy, remove, replacing, write_bytes
 from shardmill.errors import Error
 from shardmill.project import STAGES, WORKING_STORE, Project
 from shardmill.publishing import pipeline
@@ -92,8 +92,11 @@ def _restore(project: Project) -> None:
     for name, content in saved.items():
         if content is None:
             remove(project / name)
-        elif content != _content(project, name):
+        elif content != _content(project, f"{_FOLDER}/{name}"):
             write_bytes(project / name, content)
+        elif content != _content(project, name):
+            with replacing(project / name) as temporary:  # a link needs no room on a full disk
+                link_or_copy(project / _FOLDER / name, temporary)
 
     entries = _parsed(saved[DVC_LOCK]).get("stages", {})
     built = [name for name in STAGES if name in entries]

@@ -1,27 +1,32 @@
 """The checks that a build must pass to become a revision."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from shardmill.errors import Error
 from shardmill.manifest import Column, File, Manifest, SourceList, Split
 from shardmill.params import Gates
-from shardmill.project import CATALOG, Project
+from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
+from shardmill.publishing.git import git
+from shardmill.publishing.tagging import address_of
 from shardmill.revisions.resolve import open_revision
+from shardmill.sources.lock import SourcesLock
 
 _NAMES_SHOWN = 5
 
 
-def check_gates(
-    project: Project, gates: Gates, last_tag: str | None, empty_entries: Sequence[str]
-) -> None:
+def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
     """Judge the reshuffle stage's catalog against the last revision."""
+    if last_tag and address_of(project, SHARDS, last_tag) == address_of(project, SHARDS):
+        return  # also in a fresh clone, which has rebuilt the revision but cannot yet read it
     new = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
-    old, emptied = None, list(empty_entries)
+    old, emptied = None, []
     if last_tag:
         try:
             last = open_revision(project.root, last_tag)
             old = last.manifest
             if not gates.allow_empty_source:
+                emptied += _emptied_entries(project, last_tag)
                 emptied += _emptied(old, last.read, new, lambda f: (project / f.path).read_bytes())
         except Error as error:
             raise Error(
@@ -90,6 +95,18 @@ def _quarantines(old: Manifest | None, new: Manifest, limit: float) -> Iterator[
 
 def _quarantined(split: Split) -> int:
     return sum(generation.quarantined for generation in split.generations)
+
+
+def _emptied_entries(project: Project, last_tag: str) -> list[str]:
+    # Judged against the tag, as a `dvc repro` may have rewritten the lock on disk since.
+    content = git(project.root, "cat-file", "blob", f"refs/tags/{last_tag}:./{SOURCES_LOCK}")
+    old = SourcesLock.from_bytes(os.fsencode(content), f"{SOURCES_LOCK} at {last_tag}")
+    return [
+        f"{split}: {entry.source}"
+        for split, entries in SourcesLock.load(project).splits.items()
+        for entry in entries
+        if not entry.files and (before := old.entry(split, entry.source)) and before.files
+    ]
 
 
 def _emptied(

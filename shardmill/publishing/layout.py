@@ -16,6 +16,7 @@ from shardmill.project import (
 )
 
 RAW = "raw"
+RAW_KEEPER = "raw/.gitkeep"  # DVC refuses a missing dependency, also in a clone
 DVC_YAML = "dvc.yaml"
 DVC_LOCK = "dvc.lock"
 METRICS = "data/metrics.json"
@@ -38,9 +39,15 @@ def dvc_root(project: Project) -> Path | None:
     return None
 
 
+def can_keep_raw(project: Project) -> bool:
+    """Git cannot hold a file behind a link, and must not hold one in a folder that DVC tracks."""
+    return not ((project / RAW).is_symlink() or (project / f"{RAW}.dvc").exists())
+
+
 def own_files(project: Project) -> list[Path]:
     """All that a refresh commits."""
-    names = (PARAMS, DVC_YAML, *BUILD_RECORDS, ".dvcignore", "data/.gitignore", f"{RAW}/.gitkeep")
+    names: tuple[str, ...] = (PARAMS, DVC_YAML, *BUILD_RECORDS, ".dvcignore", "data/.gitignore")
+    names += (RAW_KEEPER,) if can_keep_raw(project) else ()
     dvc = (dvc_root(project) or project.root) / ".dvc"
     paths = [*(project / name for name in names), dvc / "config", dvc / ".gitignore"]
     return [path for path in paths if path.is_file()]

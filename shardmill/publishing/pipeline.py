@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from typing import Any
 
+from dvc.dependency.param import MissingParamsError
 from dvc.exceptions import DvcException, UploadError
 from dvc.repo import Repo
 from dvc.stage.exceptions import StageCmdFailedError
@@ -18,6 +19,7 @@ from shardmill.project import STAGES, WORKING_STORE, Project
 from shardmill.publishing.handover import Handover
 from shardmill.publishing.layout import DVC_YAML, dvc_root
 from shardmill.publishing.lifetime import ending_new_children
+from shardmill.revisions.git import redact
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,9 @@ def _repository(project: Project) -> Iterator[Any]:
         with chdir(project.root), Repo(os.fspath(root), config=config) as repo:
             yield repo
     except DvcException as error:
-        raise Error(f"DVC stopped: {_explain(error)}.") from None
+        lacks_section = isinstance(error.__cause__, MissingParamsError)
+        remedy = " `shardmill init .` adds the missing sections." if lacks_section else ""
+        raise Error(f"DVC stopped: {_explain(error)}.{remedy}") from None
 
 
 def _targets(stages: Sequence[str]) -> list[str]:
@@ -101,7 +105,7 @@ def _targets(stages: Sequence[str]) -> list[str]:
 
 
 def _explain(error: BaseException) -> str:
-    text = str(error).strip().rstrip(".") or type(error).__name__
+    text = redact(str(error)).strip().rstrip(".") or type(error).__name__
     return f"{text}: {_explain(error.__cause__)}" if error.__cause__ else text
 
 
@@ -147,7 +151,7 @@ def _collected_errors() -> Iterator[list[str]]:
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             error = record.exc_info[1] if record.exc_info else None
-            causes.append(_explain(error) if error else record.getMessage())
+            causes.append(_explain(error) if error else redact(record.getMessage()))
 
     loggers = [logging.getLogger(name) for name in ("dvc", "dvc_data", "dvc_objects")]
     saved = [(logger.handlers, logger.propagate) for logger in loggers]

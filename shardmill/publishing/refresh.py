@@ -122,7 +122,7 @@ def _build(
     for stage in STAGES:
         # Readers trust the index stage's entry in dvc.lock, so a bad build must stop before it.
         if stage == "index" and not request.accept:
-            gates = partial(check_gates, project, params.gates, previous, changes.empty_entries)
+            gates = partial(check_gates, project, params.gates, previous)
             wiring.perform("check the gates", gates)
         reproduce = partial(
             pipeline.reproduce,

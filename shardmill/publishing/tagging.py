@@ -31,10 +31,14 @@ def stage_entries(project: Project, rev: str | None = None) -> dict[str, Any]:
         return {}
 
 
+def address_of(project: Project, path: str, rev: str | None = None) -> str | None:
+    outs = (out for entry in stage_entries(project, rev).values() for out in entry.get("outs", []))
+    return next((out.get("md5") for out in outs if out["path"] == path), None)
+
+
 def build_of(project: Project, rev: str | None = None) -> str | None:
     """The index's DVC address. It holds the manifest, which names all the rest by content."""
-    outs = stage_entries(project, rev).get("index", {}).get("outs", [])
-    return next((out.get("md5") for out in outs if out["path"] == INDEX), None)
+    return address_of(project, INDEX, rev)
 
 
 def last_tag(project: Project) -> str | None:

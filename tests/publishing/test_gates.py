@@ -7,7 +7,7 @@ from shardmill import Error
 from shardmill.manifest import Column, File, Generation, Manifest, Split, encode_type
 from shardmill.params import Gates
 from shardmill.publishing.gates import objections
-from tests.projects import git, publish, records, tags, texts, write_rows
+from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
 
 FILE = File(path="a", md5="0" * 32, size=0)
 
@@ -69,4 +69,16 @@ def test_a_file_that_has_lost_its_rows_is_stopped_though_the_total_grew(root):
     write_rows(root / "raw/b.csv", range(300))
 
     with pytest.raises(Error, match=r"gone empty: train/a\.csv"):
+        publish(root)
+
+
+@pytest.mark.slow
+def test_an_entry_that_has_lost_its_files_is_stopped_even_after_dvc_repro(root):
+    set_params(root, sources={"train": [{"url": "raw/*.csv"}, {"url": "raw/more"}]})
+    write_rows(root / "raw/more/b.csv", range(200, 205))
+    publish(root)
+    (root / "raw/more/b.csv").unlink()
+    run(root, "dvc", "repro", "download")
+
+    with pytest.raises(Error, match="gone empty: train: raw/more"):
         publish(root)

@@ -174,3 +174,13 @@ def test_a_project_in_a_subfolder_commits_only_its_own_and_never_runs_the_users_
     assert not (root / "trained").exists()
     assert len(texts(root, "data-v1")) == 200
     assert git(tmp_path, "diff", "--cached", "--name-only") == ".dvcignore"
+
+
+def test_a_refresh_in_a_clean_clone_with_no_remote_rebuilds_and_makes_no_tag(root, tmp_path):
+    git(tmp_path, "clone", "-q", root, "clone")
+    shutil.rmtree(tmp_path / "remote")
+    run(tmp_path / "clone", "dvc", "remote", "remove", "store")
+    shutil.copy(root / "raw/a.csv", tmp_path / "clone/raw")
+
+    assert not publish(tmp_path / "clone").published
+    assert records(tmp_path / "clone") == records(root)
