@@ -5,6 +5,8 @@ import io
 import re
 from typing import IO
 
+import numpy as np
+
 from shardmill.errors import Error
 from shardmill.readers.inputs import Input, PulledStream
 
@@ -16,6 +18,8 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+_SHORT_BYTES = 4096
 
 
 def open_text(file: Input, encoding: str | None) -> IO[bytes]:
@@ -71,11 +75,24 @@ def not_utf8(data: bytes) -> str | None:
 
 
 def count_lines(data: bytes, start: int = 0, end: int | None = None) -> int:
-    """Line ends of all three kinds."""
-    feeds = data.count(b"\n", start, end)
-    if data.find(b"\r", start, end) < 0:
-        return feeds
-    return feeds + data.count(b"\r", start, end) - data.count(b"\r\n", start, end)
+    """Line ends of all three kinds. NumPy counts long data faster, and lets other threads run."""
+    end = len(data) if end is None else end
+    if end - start < _SHORT_BYTES:
+        part = data[start:end]
+        return part.count(b"\n") + part.count(b"\r") - part.count(b"\r\n")
+    octets = np.frombuffer(data, np.uint8)[start:end]
+    ends = octets == ord("\n")
+    if data.find(b"\r", start, end) >= 0:
+        returns = octets == ord("\r")
+        ends[1:] &= ~returns[:-1]
+        ends |= returns
+    return int(np.count_nonzero(ends))
+
+
+def after_line(data: bytes, start: int) -> int:
+    """Where the line that holds `start` ends."""
+    match = _LINE_END.search(data, start)
+    return match.end() if match else len(data)
 
 
 def after_last_line(data: bytes) -> int:
@@ -89,6 +106,3 @@ def read_more(stream: IO[bytes], held: bytes, size: int) -> tuple[bytes, bool]:
     size = max(size, min(len(held), 32 << 20))
     more = stream.read(size)
     return held + more, len(more) < size
-
-
-LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n|\Z)")

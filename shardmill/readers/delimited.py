@@ -18,8 +18,8 @@ from pyarrow import csv
 from shardmill.errors import Error
 from shardmill.readers.base import UNTYPED, BadRecord, Chunk, Reading
 from shardmill.readers.decoding import (
-    LINE,
     after_last_line,
+    after_line,
     count_lines,
     not_utf8,
     open_text,
@@ -175,7 +175,7 @@ class _Parser:
                 "the separator; if the header was misread, set options.delimiter or "
                 "options.skip_lines"
             )
-        return LINE.match(data, start, end).end(), UNCLOSED_QUOTE  # type: ignore[union-attr]
+        return after_line(data, start), UNCLOSED_QUOTE
 
     def _chunks(self, piece: _Piece) -> Iterator[Chunk]:
         if piece.start == piece.end:

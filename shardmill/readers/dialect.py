@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardmill.columns.names import fold
 from shardmill.errors import Error
 from shardmill.readers.base import Reading
-from shardmill.readers.decoding import LINE, count_lines, not_utf8
+from shardmill.readers.decoding import after_line, count_lines, not_utf8
 from shardmill.readers.header import (
     Row,
     declared_in,
@@ -44,7 +44,7 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     """None if there is not even a header. `head` is whole lines from the start of the file."""
     options, start = reading.source.options, 0
     for _ in range(min(options.skip_lines or 0, len(head))):
-        start = LINE.match(head, start).end()  # type: ignore[union-attr]
+        start = after_line(head, start)
     delimiter = options.delimiter
     if hint := re.compile(rb'"?sep=([,;\t|])"?(\r\n|\r|\n)').match(head, start):  # Excel's
         delimiter, start = delimiter or hint[1].decode(), hint.end()
@@ -104,7 +104,7 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
         match = syntax.record.match(head, position)
         if not match and rows and syntax.open_quote.match(head, position):
             break  # the sample ends within a long cell
-        end = (match or LINE.match(head, position)).end()  # type: ignore[union-attr]
+        end = match.end() if match else after_line(head, position)
         if syntax.blank.fullmatch(head, position, end):
             follows_blank = True
         else:

@@ -2,12 +2,18 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from shardmill.errors import Error
 from shardmill.readers.base import Source
-from shardmill.readers.kinds import ARCHIVES, MEDIA, kind_by_name, names_cifar_classes
+from shardmill.readers.kinds import (
+    ARCHIVES,
+    MEDIA,
+    kind_by_name,
+    names_cifar_classes,
+    without_compression,
+)
 from shardmill.readers.options import Format, Options
 
 log = logging.getLogger(__name__)
@@ -119,17 +125,24 @@ def _shared_length(names: list[str]) -> int:
 def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str]]:
     """Arrays named like x_0.npy and y_0.npy, or as MNIST's are, are columns of the same rows."""
     arrays = {
-        re.sub(r"idx\d", "idx", name.lower()): name
+        re.sub(r"idx\d", "idx", without_compression(name).lower()): name
         for name in names
         if (format or kind_by_name(name)) in ("npy", "pt", "idx")
     }
-    pairs = []
+    by_partner: dict[str, dict[str, str]] = {}
     for key, name in sorted(arrays.items()):
         for match in re.finditer(rf"(?<![a-z])({'|'.join(_PARTNERS)})(?![a-z])", key):
             words = match[0], _PARTNERS[match[0]]
             partner = arrays.get(key[: match.start()] + words[1] + key[match.end() :])
             if partner:
                 roles = _IDX_ROLES if (format or kind_by_name(name)) == "idx" else words
-                pairs.append({name: roles[0], partner: roles[1]})
+                by_partner.setdefault(partner, {partner: roles[1]})[name] = roles[0]
                 break
-    return pairs
+    groups = [dict(sorted(group.items())) for group in by_partner.values()]
+    uses = Counter(name for group in groups for name in group)
+    if groups and (odd := [name for name in arrays.values() if uses[name] != 1]):
+        raise Error(
+            f"{' and '.join(groups[0])} are read as columns of the same rows, but {odd[0]} has no "
+            "clear partner. Add one, leave the file out, or name each column's files under `files`."
+        )
+    return groups

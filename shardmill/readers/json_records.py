@@ -29,6 +29,7 @@ from shardmill.readers.limits import MAX_JSON_FIELDS, MAX_NESTING
 from shardmill.readers.lines import Spans
 
 _FEW_RECORDS = 16
+_DOUBTFUL_NUMBER = re.compile(rb"[^.\d]\d{16,}+(?![.eE])|Inf(?!inity)")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -111,7 +112,10 @@ class RowMaker:
         if table.num_rows != len(records):
             return None
         (rows,) = table.combine_chunks().to_batches()
-        return None if any(map(_may_be_rounded, rows.columns)) else rows
+        # Arrow rounds a long whole number in a column of floats, and takes `Inf` for JSON.
+        if any(map(_has_huge_float, rows.columns)) and _DOUBTFUL_NUMBER.search(content):
+            return None
+        return rows
 
     def _rows_by_python(self, records: Spans) -> Iterator[Chunk | BadRecord]:
         values: list[dict] = []
@@ -151,12 +155,11 @@ class RowMaker:
         yield self._chunk(pa.RecordBatch.from_struct_array(rows), lines)
 
 
-def _may_be_rounded(values: pa.Array) -> bool:
-    """Whether a float is so large that it may have been a whole number with more digits."""
+def _has_huge_float(values: pa.Array) -> bool:
     if pa.types.is_struct(values.type):
-        return any(map(_may_be_rounded, values.flatten()))
+        return any(map(_has_huge_float, values.flatten()))
     if pa.types.is_list(values.type):
-        return _may_be_rounded(values.values)
+        return _has_huge_float(values.values)
     if not pa.types.is_floating(values.type):
         return False
     return any(abs(bound.as_py() or 0) >= EXACT_IN_A_FLOAT for bound in pc.min_max(values).values())

@@ -69,6 +69,8 @@ def _read_file(file: Input, reading: Reading, depth: int) -> Iterator[Chunk | Ba
     kind = _kind(file, head, reading.source.format)
     if kind is None:
         return
+    if reading.source.options.column_names and kind in ("jsonl", "json", "parquet", "arrow"):
+        raise Error(f"{file.place} names its own columns. Remove options.column_names.")
     with blaming(file.place, kind):
         if kind in ARCHIVES:
             from shardmill.readers.archive_rows import read_archive

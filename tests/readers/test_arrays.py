@@ -119,6 +119,17 @@ def test_pairs_that_do_not_match_are_refused(tmp_path, lengths, cause):
         read_all(tmp_path, files, roles={name: name[0] for name in files})
 
 
+def test_array_without_the_partner_that_its_fellows_have_is_refused(tmp_path):
+    files = dict.fromkeys(["x_0.npy", "y_0.npy", "x_1.npy"], samples.npy(Y))
+    with pytest.raises(Error, match="x_1.npy has no clear partner"):
+        read_all(tmp_path, files)
+
+
+def test_several_arrays_can_share_their_labels(tmp_path):
+    files = dict.fromkeys(["images.npy", "features.npy", "labels.npy"], samples.npy([7]))
+    assert read_all(tmp_path, files).rows == [{"images": 7, "features": 7, "labels": 7}]
+
+
 def test_bad_record_takes_its_partner_and_blank_lines_keep_theirs(tmp_path):
     files = {"de.txt": b"eins\nzw\xf6lf\n\nvier\n", "en.txt": "one\ntwelve\nthree\nfour\n"}
     result = read_all(tmp_path, files, roles={"de.txt": "de", "en.txt": "en"})

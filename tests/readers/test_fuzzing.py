@@ -55,7 +55,7 @@ FILES = {
     "a.csv.gz": lambda: gzip.compress(CSV, mtime=0),
     "a.csv.xz": lambda: lzma.compress(CSV),
     "a.csv.zst": lambda: pa.compress(CSV, "zstd", asbytes=True),
-    "cifar": lambda: samples.cifar(np.zeros((0, 3072), "u1"), labels=[]),
+    "cifar": lambda: samples.cifar(np.zeros((0, 3072), "u1"), 4, labels=[]),
     "coco.json": lambda: samples.coco().encode(),
 }
 FORMATS = {"cifar": "cifar", "coco.json": "coco"}
