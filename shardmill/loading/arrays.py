@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import Error
+from shardmill.loading.runs import bounds_of
 
 
 def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0) -> np.ndarray:
@@ -35,9 +36,9 @@ def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0
     return values
 
 
-def lengths(column: pa.ChunkedArray) -> np.ndarray:
-    """A null sequence is empty."""
-    return pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
+def bounds(column: pa.ChunkedArray) -> np.ndarray:
+    """Where each sequence starts among the column's steps. A null sequence is empty."""
+    return bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
 
 
 def joined(column: pa.ChunkedArray) -> pa.Array:

@@ -17,8 +17,8 @@ from shardmill.manifest import Column
 class Collate:
     """Numbers are stacked and anything else is listed.
 
-    Arrays are padded, with a mask and lengths, where they stand for a sequence, a recording or
-    a text; where `named` has their key; and where their lengths differ.
+    Arrays are padded, with a mask and lengths, where they stand for a sequence, a recording, a
+    text or bytes; where `named` has their key; and where their lengths differ.
     """
 
     columns: Mapping[str, Column]
@@ -42,6 +42,7 @@ class Collate:
                     "the first dimension may differ."
                 )
             is_sequence = kind in ("sequence", "audio", "text") or key in self.named
+            is_sequence |= kind == "bytes" and arrays[0].ndim == 1  # such as decoded audio
             if len(shapes) > 1 or (is_sequence and arrays[0].ndim):
                 batch = _padded(key, arrays, self.named.get(key, self.padding)) | batch
             else:

@@ -78,7 +78,7 @@ def cut_by_length(
     longest row never exceeds the nth highest of the rows' edges.
     """
     order = longest_first(derive(key, "rows"), lengths)
-    ordered = lengths.astype(np.min_scalar_type(lengths.max()))[order]
+    ordered = np.sort(lengths.astype(np.min_scalar_type(lengths.max())), kind="stable")[::-1]
     buckets = bounds_of(histogram)
     used = histogram > 0
     if (ordered[buckets[:-1][used]] > edges[used]).any():

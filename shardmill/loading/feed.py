@@ -1,7 +1,8 @@
 """One rank's batches, from windows that are read ahead on threads."""
 
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,15 @@ from shardmill.loading.windows import Batch, Convert, Window
 _THREADS = 4
 
 
+class _Loading(NamedTuple):
+    window: Future[Window]
+    cut: Future[Cut]
+
+    @property
+    def has_succeeded(self) -> bool:
+        return all(f.done() and not f.cancelled() and f.exception() is None for f in self)
+
+
 class Feed:
     """Holds the rank's windows of the present round and of the next.
 
@@ -29,7 +39,7 @@ class Feed:
     ) -> None:
         self._selection, self._outputs, self._id_key = selection, outputs, id_key
         self._plan: Plan | None = None
-        self._open: dict[int, Future[tuple[Window, Cut]]] = {}
+        self._open: dict[int, _Loading] = {}
         self._only_window: Window | None = None
 
     def batches(
@@ -37,9 +47,9 @@ class Feed:
     ) -> Generator[Batch, None, None]:
         plan = steps.plan
         self._open = {
-            number: future
-            for number, future in self._open.items()
-            if plan is self._plan and future.done() and not _failed(future)
+            number: loading
+            for number, loading in self._open.items()
+            if plan is self._plan and loading.has_succeeded
         }
         self._plan = plan
         pool = ThreadPoolExecutor(_THREADS, "shardmill-window")
@@ -71,9 +81,11 @@ class Feed:
         self._open = {number: self._open[number] for number in needed if number in self._open}
         for number in needed:
             if number not in self._open:
-                self._open[number] = pool.submit(self._load, plan, number)
+                self._open[number] = _Loading(
+                    pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
+                )
             if number == order[0]:  # the first batch should not share the network with the rest
-                self._open[number].result()
+                wait(self._open[number])
         sources = {
             number: _batches(
                 self._open[number],
@@ -86,28 +98,24 @@ class Feed:
         }
         return map(next, map(sources.__getitem__, order))
 
-    def _load(self, plan: Plan, number: int) -> tuple[Window, Cut]:
+    def _load(self, plan: Plan, number: int) -> Window:
         pieces, window = plan.pieces(number), self._only_window
         if window is None or window.pieces != pieces:
             self._only_window = window = None  # frees the old before the new is read
             window = Window(self._selection, plan, pieces, self._outputs, self._id_key)
             if plan.windows == 1:
                 self._only_window = window
-        return window, plan.cut(number)
-
-
-def _failed(future: Future) -> bool:
-    return future.cancelled() or future.exception() is not None
+        return window
 
 
 def _batches(
-    loading: Future[tuple[Window, Cut]],
+    loading: _Loading,
     numbers: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
     convert: Convert | None,
 ) -> Iterator[Batch]:
-    window, cut = loading.result()
+    window, cut = loading.window.result(), loading.cut.result()
     first = cut.starts[numbers]
     yield from window.batches(
         cut, first + starts, np.minimum(first + stops, cut.stops[numbers]), convert

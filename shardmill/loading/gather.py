@@ -72,18 +72,20 @@ class Padded:
         padding: Padding,
     ) -> None:
         self._dtype, self._shape, self._padding = dtype, shape, padding
-        self._lengths = arrays.lengths(column)
+        self._bounds = arrays.bounds(column)
+        longest = pc.max(pc.list_value_length(column)).as_py() or 0
         # With this margin, a run as long as any batch is wide can start or end at any row.
-        self._widest = margin = padding.width(int(self._lengths.max(initial=0)))
-        self._starts = margin + bounds_of(self._lengths)
+        self._widest = margin = padding.width(longest)
         flat = arrays.numbers(name, pc.list_flatten(column), dtype, margin * prod(shape))
-        values = flat.reshape(self._starts[-1] + margin, *shape)
+        values = flat.reshape(self._bounds[-1] + 2 * margin, *shape)
         runs = (len(values) - margin + 1, margin, *shape)
         self._runs = as_strided(values, runs, (values.strides[0], *values.strides))
         self._masks = sliding_window_view(np.repeat([True, False, True], margin), margin)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        lengths, starts = self._lengths[chosen.rows], self._starts[chosen.rows]
+        starts = self._bounds[chosen.rows]
+        lengths = self._bounds[1:][chosen.rows] - starts
+        starts += self._widest
         shortest = longest = [0]
         if len(lengths):
             shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
@@ -124,21 +126,21 @@ class Packed:
     ) -> None:
         self._dtype, self._shape, self._padding = dtype, shape, padding
         self._places = np.arange(capacity)[:: 1 if padding.side == "right" else -1]
-        self._lengths = arrays.lengths(column)
-        self._starts = bounds_of(self._lengths)
+        self._bounds = arrays.bounds(column)
         self._values = arrays.numbers(name, pc.list_flatten(column), dtype).reshape(
-            self._starts[-1], *shape
+            self._bounds[-1], *shape
         )
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         return list(zip(*map(self._pack, chosen.split(chosen.rows), chosen.packs), strict=True))
 
     def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
-        lengths = self._lengths[rows]
+        starts = self._bounds[rows]
+        lengths = self._bounds[1:][rows] - starts
         cumulative = bounds_of(lengths)
         mask = self._places < np.diff(cumulative[packs])[:, None]
         batch = np.full(mask.shape + self._shape, self._padding.value, self._dtype)
-        batch[mask] = self._values[expand(self._starts[rows], lengths)]
+        batch[mask] = self._values[expand(starts, lengths)]
         positions, segments = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, np.int64)
         positions[mask] = expand(np.zeros_like(lengths), lengths)
         segments[mask] = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)

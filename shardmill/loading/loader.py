@@ -148,15 +148,20 @@ class Loader:
         progress = self._progress
         rank, world_size = find_rank(*self._given_rank)
         this_pass = progress.begin(world_size)
-        with closing(self._batches(this_pass.steps, rank)) as batches:
-            for this_pass.done, batch in enumerate(batches, 1):
+        batches = self._batches(this_pass.steps, rank)
+        try:
+            for batch in batches:
+                this_pass.done += 1
                 yield batch
                 if progress.current is not this_pass:
                     raise Error(
                         "This pass over the loader was ended by a later one, or by set_epoch, "
                         "load_state_dict or close. Start a new loop, or use a second Loader."
                     )
-        progress.set_epoch(progress.epoch + 1)
+        finally:
+            this_pass.is_open = False
+            batches.close()
+        progress.end_pass()
 
     def set_epoch(self, epoch: int) -> None:
         """Start `epoch` next. Right after `load_state_dict`, the saved epoch keeps its place."""
@@ -182,7 +187,7 @@ class Loader:
 
     def close(self) -> None:
         """End the workers and free the data held in memory. The loader keeps its place."""
-        self._progress.interrupt()
+        self._progress.end_pass()
         self._feed = None
         if self._pipeline:
             self._pipeline.close()

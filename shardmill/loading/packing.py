@@ -48,7 +48,7 @@ def count_tight_packs(lengths: np.ndarray, capacity: int) -> int:
 def _sizes(lengths: np.ndarray, capacity: int) -> np.ndarray:
     if lengths.max(initial=0) > capacity:
         raise damaged("The index")
-    return np.maximum(lengths, 1)
+    return np.maximum(lengths, 1, dtype=np.int64)
 
 
 def _patterns(sizes: np.ndarray, capacity: int) -> tuple[list[_Pattern], list[int]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from shardmill.index.buckets import Buckets
 from shardmill.loading.hashing import derive, permutation
 from shardmill.loading.runs import bounds_of, expand, grouped
 
-# Gives a number for each of some rows of a generation, from their positions in it.
+# Gives a count for each of some rows of a generation, from their positions in it.
 Measure = Callable[[np.ndarray], np.ndarray]
+
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,14 @@ class Pieces:
         return grouped(self.span)
 
     def measure(self, measures: Sequence[Measure]) -> np.ndarray:
-        """A number for each row, by its span's measure."""
-        found = np.empty(self.bounds[-1], np.int64)
-        for span, which in self.by_span():
-            values = measures[span](expand(self.start[which], self.rows[which]))
-            if len(which) == len(self):
-                return values
-            found[expand(self.bounds[which], self.rows[which])] = values
+        """A count for each row, by its span's measure."""
+        found = np.empty(self.bounds[-1], np.uint32)
+        # Runs of one span's pieces, short enough that their row numbers stay in the cache.
+        changes = np.diff(self.span) | np.diff(self.bounds[:-1] // _ROWS_AT_ONCE)
+        runs = [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)] if len(self) else []
+        for first, last in pairwise(runs):
+            rows = expand(self.start[first:last], self.rows[first:last])
+            found[self.bounds[first] : self.bounds[last]] = measures[self.span[first]](rows)
         return found
 
     def sizes(self, spans: Sequence[Span]) -> np.ndarray:

@@ -11,8 +11,8 @@ import numpy as np
 def bounds_of(sizes: np.ndarray | Sequence[int]) -> np.ndarray:
     """Where runs of these sizes start when laid end to end, then where the last one stops."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, dtype=np.int64, out=bounds[1:])
-    return bounds
+    bounds[1:] = sizes
+    return np.cumsum(bounds, out=bounds)
 
 
 def expand(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

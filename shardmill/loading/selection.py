@@ -180,7 +180,7 @@ def _shared_column(mix: Mix, name: str) -> Column:
             cause = "numbers its classes differently. Declare the same classes"
         else:
             if arrow_type != shared.arrow_type:
-                shared = Column(**{**dict(shared), "arrow": encode_type(arrow_type)})
+                shared = Column(**{**shared.model_dump(), "arrow": encode_type(arrow_type)})
             continue
         raise Error(
             f"Column {name!r} cannot be mixed: in {data!r} it {cause} in each params.yaml, or "

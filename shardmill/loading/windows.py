@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import Error
 from shardmill.loading.cutting import Cut
 from shardmill.loading.gather import Chosen, Dense, hold
 from shardmill.loading.output import Output
@@ -87,7 +88,7 @@ def _read(selection: Selection, plan: Plan, pieces: Pieces) -> pa.Table:
         ids, positions = np.unique(some.block, return_inverse=True)
         found = part.reader.read_blocks(part.generation, ids.tolist(), schema.names)
         table = pa.Table.from_batches(found).select(schema.names)
-        found = (table if table.schema == schema else table.cast(schema)).to_batches()
+        found = _widened(table, schema).to_batches()
         offsets = some.start - plan.spans[span].bounds[some.block]
         for piece, position, offset, rows in np.array(
             [which, positions, offsets, some.rows]
@@ -95,3 +96,13 @@ def _read(selection: Selection, plan: Plan, pieces: Pieces) -> pa.Table:
             block = found[position]
             blocks[piece] = block if rows == block.num_rows else block.slice(offset, rows)
     return pa.Table.from_batches(blocks, schema)
+
+
+def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return table if table.schema == schema else table.cast(schema)
+    except pa.ArrowException as error:
+        raise Error(
+            f"The mixed datasets have no type in common that holds all their values: {error}. "
+            "Declare the same dtype in each params.yaml."
+        ) from None
