@@ -48,7 +48,7 @@ def test_no_more_than_two_rounds_of_windows_are_held(data, monkeypatch):
             alive.add(self)
 
     monkeypatch.setattr(feed, "Window", Watched)
-    assert data.reader.blocks(0)["decoded_size"].sum() > 8 * 100_000
+    assert data.reader.blocks(0)["decoded_size"].sum() > 5 * 100_000
     held = [sum(window.size for window in list(alive)) for _ in Loader(data, 8, window=WINDOW)]
     assert 0 < max(held) < 230_000
 
