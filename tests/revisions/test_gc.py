@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from shardmill.errors import Error
+from shardmill.revisions.dvc_files import read_addresses
 from tests.projects import git, run, set_params, texts
 from tests.revisions.files import contents, object_in
 
@@ -51,11 +52,11 @@ def test_gc_removes_an_abandoned_build_and_nothing_else(littered, published, cli
 
 
 def test_shards_that_were_never_indexed_are_removed_too(littered, cli):
-    shards = set(cli(littered, "gc", "--json")[1]["cache"])
+    outs = read_addresses((littered.parent / "experiment.lock").read_bytes(), "dvc.lock")
     shutil.rmtree(littered / ".dvc" / "cache" / "runs")
     found = cli(littered, "gc", "--json")[1]["cache"]
-    assert set(found) < shards
-    assert sum(found.values()) > 500_000
+    assert outs["data/shards"] in found
+    assert outs["data/index"] not in found
 
 
 def test_a_project_below_its_repository_spares_its_neighbours_build(littered, cli):
