@@ -19,6 +19,27 @@ class Record:
     size: int
 
 
+def to_batch(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
+    """Arrow fills the fields of a null object with empty values here, and with nulls everywhere
+    else. Which rows come this way depends on the chunk size, and shards must not show it."""
+    batch = pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
+    if not any(field.type.num_fields for field in schema):
+        return batch
+    return pa.RecordBatch.from_arrays(list(map(_null_throughout, batch.columns)), schema=schema)
+
+
+def _null_throughout(values: pa.Array) -> pa.Array:
+    if pa.types.is_struct(values.type):
+        children = values.flatten()
+    elif pa.types.is_list(values.type):
+        children = [values.values]
+    else:
+        return values
+    own = values.buffers()[: values.type.num_buffers]
+    children = list(map(_null_throughout, children))
+    return pa.Array.from_buffers(values.type, len(values), own, children=children)
+
+
 def gather(
     records: Iterable[Record | BadRecord],
     schema: Callable[[list[dict[str, Any]]], pa.Schema],
@@ -32,7 +53,7 @@ def gather(
         rows, places = [record.values for record in held], [record.place for record in held]
         held, size = [], 0
         if rows:
-            batch = pa.RecordBatch.from_pylist(rows, schema(rows))
+            batch = to_batch(rows, schema(rows))
             rows.clear()
             yield Chunk(batch, places.__getitem__)
 

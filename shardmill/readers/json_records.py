@@ -18,6 +18,7 @@ import pyarrow.json
 from shardmill.errors import Error
 from shardmill.readers.base import BadRecord, Chunk
 from shardmill.readers.decoding import not_utf8
+from shardmill.readers.gathering import to_batch
 from shardmill.readers.json_types import (
     EXACT_IN_A_FLOAT,
     JsonType,
@@ -146,13 +147,13 @@ class RowMaker:
         if not values:
             return
         try:
-            rows = pa.array(values, pa.struct(self.schema))
+            rows = to_batch(values, self.schema)
         except (pa.ArrowException, OverflowError) as error:
             raise Error(
                 f"{self.place}, lines {lines[0]} to {lines[-1]}: no number type holds all of a "
                 f"field's values exactly ({error}). Write them as text."
             ) from None
-        yield self._chunk(pa.RecordBatch.from_struct_array(rows), lines)
+        yield self._chunk(rows, lines)
 
 
 def _has_huge_float(values: pa.Array) -> bool:

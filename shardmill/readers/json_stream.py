@@ -15,6 +15,7 @@ from shardmill.readers.lines import Spans
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\w.+-]++', re.DOTALL)
 _FIRST_SCAN_BYTES = 512
+_SCAN_BYTES = 1 << 20
 _DEPTH_STEPS = np.zeros(256, np.int8)
 _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
 
@@ -130,15 +131,20 @@ def _item_ends(window: bytes) -> tuple[np.ndarray, bool]:
     """The outermost commas, and the closing bracket if the window reaches it."""
     if b"\\" in window:
         window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    octets = np.frombuffer(window, np.uint8)
-    folded = octets | 0x20  # makes [ and ] into { and }
-    marks = np.flatnonzero(
-        (folded == ord("{")) | (folded == ord("}")) | (octets == ord(",")) | (octets == ord('"'))
-    )
-    kinds = octets[marks]
-    outside = ~np.logical_xor.accumulate(kinds == ord('"'))
-    depths = np.cumsum(_DEPTH_STEPS[kinds] * outside, dtype=np.int32)
-    commas = marks[(kinds == ord(",")) & outside & (depths == 0)]
-    if len(closers := marks[depths < 0]):
-        return np.append(commas[commas < closers[0]], closers[0]), True
-    return commas, False
+    ends, depth, in_text = [], 0, False
+    for start in range(0, len(window) + 1, _SCAN_BYTES):
+        octets = np.frombuffer(window, np.uint8)[start : start + _SCAN_BYTES]
+        folded = octets | 0x20  # makes [ and ] into { and }
+        is_bracket = (folded == ord("{")) | (folded == ord("}"))
+        marks = np.flatnonzero(is_bracket | (octets == ord(",")) | (octets == ord('"')))
+        kinds = octets[marks]
+        outside = np.logical_xor.accumulate(kinds == ord('"')) == in_text
+        depths = depth + np.cumsum(_DEPTH_STEPS[kinds] * outside, dtype=np.int32)
+        commas = marks[(kinds == ord(",")) & outside & (depths == 0)]
+        if len(closers := marks[depths < 0]):
+            ends += [start + commas[commas < closers[0]], start + closers[:1]]
+            return np.concatenate(ends), True
+        ends.append(start + commas)
+        if len(marks):
+            depth, in_text = depths[-1], not outside[-1]
+    return np.concatenate(ends), False

@@ -10,6 +10,9 @@ from shardmill.readers.decoding import after_last_line, read_more
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 
 _LF, _CR = 10, 13
+_SPACE = b" \t\r\n"
+_IS_SPACE = np.isin(np.arange(256), list(_SPACE))
+_USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, span by span
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,20 @@ class Spans:
 
     def stripped(self) -> "Spans":
         """Without the white space at either end of each span."""
-        octets, starts, ends = np.frombuffer(self.data, np.uint8), self.starts, self.ends
-        filled = np.flatnonzero(starts < ends)
-        padded = filled[(octets[starts[filled]] <= 32) | (octets[ends[filled] - 1] <= 32)]
-        if len(padded):
-            solid = np.flatnonzero(
-                (octets != 32) & (octets != 9) & (octets != _LF) & (octets != _CR)
-            )
-            solid = np.concatenate([[-1], solid, [len(octets)]])
-            starts = np.minimum(solid[np.searchsorted(solid, starts)], ends)
-            ends = np.maximum(solid[np.searchsorted(solid, ends) - 1] + 1, starts)
+        octets = np.frombuffer(self.data, np.uint8)
+        starts, ends = self.starts.copy(), self.ends.copy()
+        for edges, inward, offset in ((starts, 1, 0), (ends, -1, -1)):
+            moving = np.arange(len(self))
+            for _ in range(_USUAL_INDENT):
+                moving = moving[starts[moving] < ends[moving]]
+                moving = moving[_IS_SPACE[octets[edges[moving] + offset]]]
+                if not len(moving):
+                    break
+                edges[moving] += inward
+            for span in moving:
+                text = self.data[starts[span] : ends[span]]
+                kept = text.lstrip(_SPACE) if inward > 0 else text.rstrip(_SPACE)
+                edges[span] += inward * (len(text) - len(kept))
         return Spans(self.data, starts, ends, self.lines)
 
     def not_empty(self) -> "Spans":

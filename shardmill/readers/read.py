@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import get_args
+from pathlib import Path
+from typing import IO, cast, get_args
 
 from shardmill.errors import Error
 from shardmill.readers.base import BadRecord, Chunk, Reading
@@ -32,9 +33,13 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
         path = reading.paths[name]
         allowance = Allowance(name, path.stat().st_size, source.options.max_expansion)
         files[name] = Input(
-            name, _CLASH_PREFIX.sub("", name), partial(open, path, "rb"), allowance, path
+            name, _CLASH_PREFIX.sub("", name), partial(_open, path), allowance, path
         )
     return _read_source(files, reading, depth=0)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _read_source(
@@ -77,7 +82,7 @@ def _read_file(file: Input, reading: Reading, depth: int) -> Iterator[Chunk | Ba
 
             yield from read_archive(file, reading, depth, _read_source)
         else:
-            reading = replace(reading, source=replace(reading.source, format=kind))
+            reading = replace(reading, source=replace(reading.source, format=cast(Format, kind)))
             yield from import_module(f"{__package__}.{_MODULES[kind]}").read(file, reading)
 
 

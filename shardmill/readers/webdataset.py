@@ -128,7 +128,9 @@ class _Decoder:
         stream = io.BytesIO(content)
         try:
             shape, is_fortran, dtype = read_header(stream, "it")
-            array = np.frombuffer(stream.read(), dtype).reshape(shape, order="CF"[is_fortran])
+            array = np.frombuffer(stream.read(), dtype).reshape(
+                shape, order="F" if is_fortran else "C"
+            )
             flat = flat_values(array, "it")
         except Error as error:
             raise ValueError(str(error).rstrip(".")) from None

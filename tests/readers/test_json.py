@@ -64,8 +64,11 @@ def test_bad_line_among_many_is_named(tmp_path, line, reason):
 
 
 def test_line_far_longer_than_a_chunk(tmp_path):
-    records = [{"t": "a"}] * 20 + [{"t": "b" * 3_000_000}, {"t": "c"}]
+    records = [{"t": "a"}] * 20 + [{"t": "b,]" * 1_000_000}, {"t": "c"}]
     assert read_all(tmp_path, {"a.jsonl": lines(records)}, chunk=1000).rows == records
+    assert (
+        read_all(tmp_path, {"a.json": json.dumps(records, indent=40)}, chunk=1000).rows == records
+    )
 
 
 def test_keys_that_are_data_are_refused(tmp_path):
