@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 
+import httpx
 from prefect import task
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
@@ -33,7 +34,11 @@ def publish_artifacts(project: Project, previous_tag: str | None) -> None:
         sections += describe_figures(compute_figures(open_workspace(project)))
     for section in sections:
         with _sparing_the_refresh(section.key):
-            _publish(section)
+            try:
+                _publish(section)
+            except httpx.TransportError:  # each of the rest would wait out its own retries
+                log.warning("The run's page will not show the figures: Prefect does not answer.")
+                return
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def describe_changes(previous: Revision | None, revision: Revision) -> Section:
     if len(lines) > _MAX_CHANGES:
         lines[_MAX_CHANGES:] = [f"… and {len(lines) - _MAX_CHANGES:,} more lines"]
     before, after = (sum(s.rows for s in r.manifest.splits.values()) for r in (previous, revision))
-    note = f"From {before:,} rows to {after:,}."
+    note = f"{after:,} rows ({after - before:+,})."
     return Section("changes", f"What changed since {previous.name}", note, lines=lines)
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -94,6 +95,16 @@ def test_dvc_shows_the_same_figures(published, monkeypatch, capsys):
     plots = (published / "dvc_plots/index.html").read_text()
     assert plots.count("vegaEmbed(") == 4
     assert "<script>window.ran" not in plots
+
+
+@pytest.mark.slow
+def test_dvc_plots_data_that_has_no_lengths_or_labels(tmp_path):
+    root = make_project(tmp_path)
+    params = yaml.safe_load((root / "params.yaml").read_text())
+    (root / "params.yaml").write_text(yaml.safe_dump({**params, "columns": {}}))
+    publish(root)
+    assert not run(root, "dvc", "plots", "show").stderr
+    assert "input_place" in (root / "dvc_plots/index.html").read_text()
 
 
 @pytest.mark.parametrize(

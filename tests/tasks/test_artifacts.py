@@ -1,6 +1,8 @@
 import re
 from html import unescape
+from unittest.mock import Mock
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +44,13 @@ def test_what_cannot_be_shown_spares_the_rest(tmp_path, keys):
     root = build(tmp_path, {"a.parquet": {"x": [1, 2, 3]}})
     artifacts.publish_artifacts.fn(Project(root), "data-v7")  # there is no such tag either
     assert keys == ["columns", "mixing", "mixing-chart-1"]
+
+
+def test_a_server_that_has_gone_is_asked_only_once(tmp_path, monkeypatch):
+    create = Mock(side_effect=httpx.ConnectError("refused"))
+    monkeypatch.setattr(artifacts, "create_markdown_artifact", create)
+    artifacts.publish_artifacts.fn(Project(build(tmp_path, {"a.parquet": {"x": [1]}})), None)
+    assert create.call_count == 1
 
 
 def test_a_build_that_cannot_be_read_raises_nothing(tmp_path, keys):
