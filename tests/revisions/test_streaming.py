@@ -214,9 +214,9 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 from shardmill import Dataset
 reader = Dataset(".").reader
 def rows(lane):
-    return sum(map(len, reader.read_blocks(0, range(lane, 480, 24))))
-print(sum(ThreadPoolExecutor(24).map(rows, range(24))) == reader.blocks(0)["rows"][:480].sum())
+    return sum(map(len, reader.read_blocks(0, range(lane, len(reader.blocks(0)), 24))))
+print(sum(ThreadPoolExecutor(24).map(rows, range(24))))
 """
     done = run(clone, sys.executable, "-c", code)
-    assert done.stdout == "True\n"
+    assert done.stdout == "3000\n"
     assert "open files" not in done.stderr
