@@ -47,15 +47,16 @@ def make_buckets(columns: Sequence[np.ndarray], block_rows: np.ndarray, buckets:
     starts = np.append(0, np.cumsum(block_rows, dtype=np.int64))
     lengths, counts = merge_counts([])
     for first, last in _runs(starts):
-        found = np.unique(longest(columns, starts[first], starts[last]), return_counts=True)
-        lengths, counts = merge_counts([(lengths, counts), found])
+        some = np.unique(longest(columns, starts[first], starts[last]), return_counts=True)
+        lengths, counts = merge_counts([(lengths, counts), some])
     edges = choose_edges(lengths, counts, buckets)
     dtype = np.min_scalar_type(int(block_rows.max(initial=0)))
     histograms = np.zeros((len(block_rows), len(edges)), dtype)
     for first, last in _runs(starts):
         cells = np.repeat(np.arange(last - first) * len(edges), block_rows[first:last])
         cells += bucket_of(edges, longest(columns, starts[first], starts[last]))
-        histograms[first:last].flat = np.bincount(cells, minlength=(last - first) * len(edges))
+        found = np.bincount(cells, minlength=(last - first) * len(edges))
+        histograms[first:last] = found.reshape(-1, len(edges))
     return Buckets(edges, histograms, lengths, counts)
 
 

@@ -1,7 +1,7 @@
 """One rank's batches, from windows that are read ahead on threads."""
 
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ class Feed:
                     pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
                 )
             if number == order[0]:  # the first batch should not share the network with the rest
-                wait(self._open[number])
+                self._open[number].window.result()
         sources = {
             number: _batches(
                 self._open[number],

@@ -7,6 +7,7 @@ values are new memory or disjoint slices of it, so batches are safe to keep and 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -91,7 +92,7 @@ class Padded:
             shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
             longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
         padded = map(self._pad, chosen.split(starts), chosen.split(lengths), shortest, longest)
-        return [*zip(*padded, strict=True), chosen.split(lengths)]
+        return [*_by_key(padded, 2), chosen.split(lengths)]
 
     def _pad(
         self, starts: np.ndarray, lengths: np.ndarray, shortest: int, longest: int
@@ -100,15 +101,15 @@ class Padded:
         width = self._padding.width(longest)
         if self._padding.side == "right":
             mask = self._masks[self._widest - lengths, :width]
-            ragged = np.s_[:, shortest:]
+            ragged = slice(shortest, width)
         else:
             starts = starts + lengths - width
             mask = self._masks[2 * self._widest - width + lengths, :width]
-            ragged = np.s_[:, : width - shortest]
+            ragged = slice(0, width - shortest)
         batch = self._runs[starts, :width].astype(self._dtype, copy=False)
-        blank = ~mask[ragged]
+        blank = ~mask[:, ragged]
         where = blank.reshape(blank.shape + (1,) * len(self._shape))
-        np.copyto(batch[ragged], self._padding.value, "unsafe", where)
+        np.copyto(batch[:, ragged], self._padding.value, "unsafe", where)
         return batch, mask
 
 
@@ -132,7 +133,7 @@ class Packed:
         )
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        return list(zip(*map(self._pack, chosen.split(chosen.rows), chosen.packs), strict=True))
+        return _by_key(map(self._pack, chosen.split(chosen.rows), chosen.packs), 6)
 
     def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
         starts = self._bounds[rows]
@@ -145,6 +146,14 @@ class Packed:
         positions[mask] = expand(np.zeros_like(lengths), lengths)
         segments[mask] = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
         return batch, mask, lengths, positions, segments, cumulative.astype(np.int32)
+
+
+def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterable]:
+    """One iterator for all the keys, as a batch takes its values in order.
+
+    Padding can be many times the stored size, so no batch is padded before it is wanted.
+    """
+    return [chain.from_iterable(batches)] * keys
 
 
 def hold(name: str, column: pa.ChunkedArray, output: Output) -> Dense | Objects | Padded | Packed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import repeat
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from shardmill.loading.selection import Selection
 Batch = dict[str, Any]
 Convert = Callable[[np.ndarray], Any]
 
-# Batches are gathered this many bytes at a time: enough to spread NumPy's overhead thinly,
-# little enough to stay in the processor's cache, and all that keeping one batch can keep alive.
-_GATHER_BYTES = 1 << 18
+# Batches are gathered this many bytes at a time, which spreads NumPy's overhead thinly. It is
+# also all that keeping one batch can keep alive.
+_GATHER_BYTES = 1 << 20
 _GATHER_BATCHES = 256
 
 
@@ -49,7 +50,11 @@ class Window:
             ids = expand(first_ids[pieces.span] + pieces.start, pieces.rows)
             self._columns.append(Dense(ids, ids.dtype))
             self._is_array[id_key] = True
-        self._rows_at_once = _GATHER_BYTES * len(table) // max(pieces.sizes(plan.spans).sum(), 1)
+        stored = int(pieces.sizes(plan.spans).sum()) // max(len(table), 1)
+        cast = sum(
+            o.dtype.itemsize * prod(o.shape) for o in outputs.values() if o.dtype is not None
+        )
+        self._rows_at_once = _GATHER_BYTES // max(stored, cast, 1)
 
     def batches(
         self, cut: Cut, starts: np.ndarray, stops: np.ndarray, convert: Convert | None
