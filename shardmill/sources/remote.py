@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 CHUNK_BYTES = 1 << 18
-CONNECTIONS = 8
+CONNECTIONS = 16
 DATE_VERSION = "date "  # starts a version that is not an ETag
 
 

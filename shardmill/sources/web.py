@@ -13,7 +13,7 @@ import urllib3
 
 from shardmill.errors import Error, TransientError
 from shardmill.sources.addresses import read_variable, reveal
-from shardmill.sources.remote import CHUNK_BYTES, DATE_VERSION, Body, Stamp
+from shardmill.sources.remote import CHUNK_BYTES, CONNECTIONS, DATE_VERSION, Body, Stamp
 
 TIMEOUT_SECONDS = 30.0
 
@@ -32,6 +32,8 @@ class WebFile:
         self._url = reveal(address)
         self._token = read_variable(token_env, "token_env") if token_env else None
         self._session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
         self._session.headers.update({"Accept-Encoding": "identity", "User-Agent": "shardmill"})
         # requests itself reads REQUESTS_CA_BUNDLE, which then takes precedence.
         self._session.verify = os.environ.get("SSL_CERT_FILE") or True

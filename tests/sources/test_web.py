@@ -85,13 +85,13 @@ def test_any_mix_of_faults_ends_in_the_declared_bytes(tmp_path_factory, size, be
         assert site.download() == {"train/f.bin": content}
 
 
-def test_a_large_file_comes_over_eight_connections_at_once(site, server):
-    together = threading.Barrier(8)
+def test_a_large_file_comes_over_sixteen_connections_at_once(site, server):
+    together = threading.Barrier(16)
 
     def meet():
         together.wait(20)
 
-    content = CONTENT[:160_000]
+    content = noise(320_000)
     assert fetched(site, server.put("f.bin", content, midway=meet)) == content
     assert not together.broken and server.sent == len(content)
 
