@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import torch
+from torch.nn.functional import interpolate
 
 from shardmill.columns.waveform import read_waveform
 from shardmill.errors import Error, require, suggest
@@ -17,6 +19,14 @@ _VALUES_IN_CACHE = 1 << 16
 
 def _is_count(value: object) -> bool:
     return type(value) is int and value > 0
+
+
+def _centre_box(height: int, width: int, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """The largest box around the centre with the proportions of `rows` to `columns`."""
+    scale = min(height / rows, width / columns)
+    kept_height, kept_width = max(1, round(rows * scale)), max(1, round(columns * scale))
+    top, left = (height - kept_height) // 2, (width - kept_width) // 2
+    return left, top, left + kept_width, top + kept_height
 
 
 @dataclass(frozen=True)
@@ -69,26 +79,25 @@ class Image:
         from PIL import Image as pillow
 
         image: pillow.Image = pillow.open(io.BytesIO(content))
-        width, height = image.size
-        target = (self._shape[1], self._shape[0]) if self._shape else image.size
-        # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
-        drafted = image.draft(self.mode, target) if self._shape else None
-        if drafted:
-            width, height = drafted[1][2:]  # type: ignore[assignment]
+        if self._shape:
+            # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
+            image.draft(self.mode, (self._shape[1], self._shape[0]))
         if image.mode.startswith("I;16"):  # convert() would clip these at 255
             image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
         if image.mode != self.mode:
             image = image.convert(self.mode)
-        if image.size != target:
-            left = top = 0.0
-            if self.crop:
-                scale = min(width / target[0], height / target[1])
-                left = max(0, (width - target[0] * scale) / 2)
-                top = max(0, (height - target[1] * scale) / 2)
-            box = (left, top, width - left, height - top)
-            image = image.resize(target, pillow.Resampling.BILINEAR, box)
-        planes = b"".join([image.tobytes("raw", band) for band in self.mode])
-        return np.frombuffer(planes, np.uint8).reshape(len(self.mode), target[1], target[0])
+        if self._shape and self.crop:
+            image = image.crop(_centre_box(image.height, image.width, *self._shape))
+        # PyTorch's resize is vectorised and Pillow's is not. It is fastest on four bytes a pixel.
+        packed = bytearray(image.tobytes("raw", "RGBX" if self.mode == "RGB" else self.mode))
+        pixels = np.frombuffer(packed, np.uint8).reshape(1, image.height, image.width, -1)
+        pixels = pixels.transpose(0, 3, 1, 2)
+        if self._shape not in (None, pixels.shape[2:]):
+            tensor = torch.from_numpy(pixels)
+            pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()
+        return np.ascontiguousarray(pixels[0, : len(self.mode)])
 
     def _normalise(self, pixels: np.ndarray) -> np.ndarray:
         """A batch `[B, C, H, W]` as float32, in pieces that stay in the processor's cache."""

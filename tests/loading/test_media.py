@@ -16,7 +16,7 @@ from tests.building import build
 
 def encode(pixels, format="PNG", mode=None):
     image, file = PIL.Image.fromarray(pixels), io.BytesIO()
-    (image.convert(mode) if mode else image).save(file, format, quality=95)
+    (image.convert(mode) if mode else image).save(file, format)
     return file.getvalue()
 
 
@@ -76,6 +76,21 @@ def test_a_large_jpeg_matches_a_full_decode_and_resize(tmp_path, crop):
     np.testing.assert_allclose(image.permute(1, 2, 0) * 255, np.asarray(full), atol=4)
 
 
+SIDES = st.tuples(st.integers(1, 70), st.integers(1, 70))
+
+
+@given(SIDES, SIDES, st.sampled_from(["RGB", "L"]))
+def test_resizing_agrees_with_pillow_at_any_size(stored, size, mode):
+    pixels = np.random.default_rng(0).integers(0, 256, (*stored, 3), np.uint8)
+    content = encode(pixels, mode=mode)
+
+    resized = Image(size, mode=mode)._decode(content)
+
+    expected = PIL.Image.open(io.BytesIO(content)).resize(size[::-1], PIL.Image.BILINEAR)
+    np.testing.assert_allclose(resized.transpose(1, 2, 0), np.atleast_3d(expected) * 1.0, atol=2)
+    assert Image(size, mode=mode, crop=True)._decode(content).shape == resized.shape
+
+
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
 def test_every_kind_of_image_comes_out_in_one_mode(tmp_path, mode):
     grey = np.full((20, 30), 102, np.uint8)
@@ -112,7 +127,11 @@ def test_a_rank_with_no_rows_gets_every_key(tmp_path):
     assert {k: v.dtype for k, v in empty.items()} == {k: v.dtype for k, v in full.items()}
 
 
-@pytest.mark.parametrize("bad", [b"not a picture", encode(gradient(64, 64), "JPEG")[:700], None])
+@pytest.mark.parametrize(
+    "bad",
+    [b"text", encode(gradient(64, 64), "JPEG")[:700], encode(np.ones((2, 2), "f4"), "TIFF"), None],
+    ids=["no picture", "truncated", "floats", "null"],
+)
 def test_a_file_that_does_not_decode_is_named(tmp_path, bad):
     good = encode(gradient(4, 4))
     data = dataset(tmp_path, [good, bad, good])
