@@ -60,7 +60,7 @@ def read(files: Sequence[Input], reading: Reading) -> Iterator[Chunk | BadRecord
         with blaming(annotations.place, "coco"):
             keys = yield from _load(annotations, database, reading)
             join = _Join(database, keys, images, annotations.place)
-            yield from gather(join.records(), lambda _: join.schema, reading.chunk_bytes)
+            yield from gather(join.records(), reading.chunk_bytes)
 
 
 def _unpacked(file: Input, reading: Reading, stack: ExitStack) -> list[Input]:
@@ -179,7 +179,9 @@ class _Join:
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise ValueError(f"it or an annotation does not follow COCO's form ({error})") from None
         content = self._file(values["file_name"] or "").content()
-        return Record({"image": content, **values}, place, len(content) + sum(map(len, bodies)))
+        return Record(
+            {"image": content, **values}, self.schema, place, len(content) + sum(map(len, bodies))
+        )
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         if "category" in self.fields and (category := annotation.get("category_id")) is not None:

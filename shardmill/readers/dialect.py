@@ -88,13 +88,18 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
 
 
 def _syntax(head: bytes, start: int, delimiter: str, quote: str) -> Syntax:
-    """Padded if a space follows every delimiter at the top of the file, the header's too."""
+    """Padded if a space precedes each unquoted cell at the top of the file, the header's too."""
     top = head[start : start + _PADDING_SAMPLE_BYTES]
     if quote:
-        top = re.sub(f"{quote}[^{quote}]*+({quote}|$)".encode(), b"x", top)
-    mark = re.escape(delimiter.encode())
-    is_padded = delimiter in ",;|" and f"{delimiter} ".encode() in top
-    return Syntax(delimiter, quote, is_padded and not re.search(mark + rb"[^ \r\n]", top))
+        top = re.sub(f"{quote}[^{quote}]*+({quote}|$)".encode(), b"\n", top)
+    following = re.findall(re.escape(delimiter.encode()) + rb"(?=(.))", top, re.DOTALL)
+    is_padded = (
+        delimiter in ",;|"
+        and following[:1] == [b" "]
+        and following.count(b" ") > 1
+        and set(following) <= {b" ", b"\r", b"\n"}
+    )
+    return Syntax(delimiter, quote, is_padded)
 
 
 def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:

@@ -1,6 +1,6 @@
 """Chunks from formats that are read a record at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ _OVERHEAD_BYTES = 400
 @dataclass(frozen=True, slots=True)
 class Record:
     values: dict[str, Any]
+    schema: pa.Schema
     place: str
     size: int
 
@@ -40,29 +41,26 @@ def _null_throughout(values: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(values.type, len(values), own, children=children)
 
 
-def gather(
-    records: Iterable[Record | BadRecord],
-    schema: Callable[[list[dict[str, Any]]], pa.Schema],
-    chunk_bytes: int,
-) -> Iterator[Chunk | BadRecord]:
+def gather(records: Iterable[Record | BadRecord], chunk_bytes: int) -> Iterator[Chunk | BadRecord]:
     held: list[Record] = []
     size = 0
-
-    def release() -> Iterator[Chunk]:
-        nonlocal held, size
-        rows, places = [record.values for record in held], [record.place for record in held]
-        held, size = [], 0
-        if rows:
-            batch = to_batch(rows, schema(rows))
-            rows.clear()
-            yield Chunk(batch, places.__getitem__)
-
     for record in records:
+        if held and (
+            size >= chunk_bytes or isinstance(record, BadRecord) or record.schema != held[0].schema
+        ):
+            yield _release(held)
+            size = 0
         if isinstance(record, BadRecord):
-            yield from release()
             yield record
         else:
             held.append(record)
-            if (size := size + record.size + _OVERHEAD_BYTES) >= chunk_bytes:
-                yield from release()
-    yield from release()
+            size += record.size + _OVERHEAD_BYTES
+    if held:
+        yield _release(held)
+
+
+def _release(held: list[Record]) -> Chunk:
+    rows = to_batch([record.values for record in held], held[0].schema)
+    places = [record.place for record in held]
+    held.clear()
+    return Chunk(rows, places.__getitem__)

@@ -138,6 +138,9 @@ class RowMaker:
                         f"{self.place}, line {line}: the records have more than {MAX_JSON_FIELDS:,}"
                         " different fields. Where keys are data, write a list of pairs instead."
                     )
+                # So a row has the same columns wherever the chunks are cut.
+                yield from self._convert(values, lines)
+                values, lines = [], []
                 self.known, self.schema = wider, pa.schema(to_arrow(wider))
             values.append(value)
             lines.append(line)

@@ -1,7 +1,7 @@
 """Images and audio, a row a file. They stay encoded; the build checks that they decode."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -31,11 +31,17 @@ def read_many(files: Iterable[Input], kind: str, reading: Reading) -> Iterator[C
             content = file.content()
         if not content:
             return BadRecord(file.place, "the file is empty")
-        return Record({**named, column: content}, file.place, len(content))
+        return Record(
+            {**named, column: content},
+            _schema(column, kind, tuple(named)),
+            file.place,
+            len(content),
+        )
 
-    def schema(rows: list[dict[str, Any]]) -> pa.Schema:
-        names = dict.fromkeys(name for row in rows for name in row if name != column)
-        media = pa.field(column, pa.binary(), metadata={TYPE: kind})
-        return pa.schema([media, *map(name_field, names)])
+    return gather(map(record, files), reading.chunk_bytes)
 
-    return gather(map(record, files), schema, reading.chunk_bytes)
+
+@lru_cache
+def _schema(column: str, kind: str, named: tuple[str, ...]) -> pa.Schema:
+    media = pa.field(column, pa.binary(), metadata={TYPE: kind})
+    return pa.schema([media, *(name_field(name) for name in named if name != column)])

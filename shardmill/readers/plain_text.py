@@ -36,8 +36,8 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
         blocks = (block[block.lines > (options.skip_lines or 0)] for block in blocks)
         if options.unit != "line":
             passages = _passages(blocks, options.unit == "paragraph", file.place)
-            records = (_record(*passage, column, named, file.place) for passage in passages)
-            yield from gather(records, lambda _: schema, reading.chunk_bytes)
+            records = (_record(*passage, schema, named, file.place) for passage in passages)
+            yield from gather(records, reading.chunk_bytes)
             return
         for lines in blocks:
             if not is_paired:  # there, a blank line still has a partner
@@ -90,8 +90,10 @@ def _passages(
 
 
 def _record(
-    content: bytes, line: int, column: str, named: dict[str, str | None], place: str
+    content: bytes, line: int, schema: pa.Schema, named: dict[str, str | None], place: str
 ) -> Record | BadRecord:
     if problem := not_utf8(content):
         return BadRecord(f"{place}, line {line}", problem)
-    return Record({column: content, **named}, f"{place}, line {line}", len(content))
+    return Record(
+        {schema.names[0]: content, **named}, schema, f"{place}, line {line}", len(content)
+    )

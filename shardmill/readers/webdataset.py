@@ -54,7 +54,7 @@ def read(members: Sequence[Input], place: str, reading: Reading) -> Iterator[Chu
     decoder = _Decoder(reading)
     records = (decoder.record(key, parts, place) for key, parts in samples.items())
     try:
-        yield from gather(records, decoder.schema, reading.chunk_bytes)
+        yield from gather(records, reading.chunk_bytes)
     except OverflowError as error:
         raise Error(
             f"{place}: no number type holds all of a JSON field's values ({error})."
@@ -68,9 +68,6 @@ class _Decoder:
         self.declared = reading.declared
         self.fields = {KEY: pa.field(KEY, pa.string())}
         self.json_types: dict[str, JsonType] = {}
-
-    def schema(self, _: object) -> pa.Schema:
-        return pa.schema(self.fields.values())
 
     def record(self, key: str, parts: dict[str, Input], place: str) -> Record | BadRecord:
         values, size = {KEY: key}, 0
@@ -94,7 +91,7 @@ class _Decoder:
                 return BadRecord(member.place, str(error))
             fields[field.name], values[field.name] = field, value
         self.fields, self.json_types = fields, json_types
-        return Record(values, f"{place}/{key}", size)
+        return Record(values, pa.schema(fields.values()), f"{place}/{key}", size)
 
     def _decode(
         self, suffix: str, content: bytes, json_types: dict[str, JsonType]

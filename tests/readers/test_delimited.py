@@ -27,6 +27,7 @@ SAVED_ANOTHER_WAY = {
     "tabs": separated_by("\t"),
     "bars": separated_by("|"),
     "a space after each comma": separated_by(", "),
+    "spaces only before plain cells": separated_by(", ").replace(', "', ',"'),
     "Excel's separator line": "sep=;\r\n" + separated_by(";"),
     "UTF-8 with a mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
