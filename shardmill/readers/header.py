@@ -11,6 +11,7 @@ from shardmill.errors import Error
 from shardmill.readers.options import Options
 
 _MAX_TITLE_ROWS = 20
+_MAX_PLAIN_TITLES = 4
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "-", "inf", "-inf")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -64,7 +65,9 @@ def title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
         return 0
     is_apart = top[header].follows_blank
     are_titles = all(row.is_title or row.is_comment for row in top[:header])
-    return header if named[header] or is_apart or are_titles else 0
+    # Many plain lines are more likely the rows of a single column.
+    plain = sum(len(row.cells) == 1 and not row.is_comment for row in top[:header])
+    return header if named[header] or is_apart or (are_titles and plain <= _MAX_PLAIN_TITLES) else 0
 
 
 def is_header(first: Row, options: Options, declared: Mapping[str, str], where: str) -> bool:

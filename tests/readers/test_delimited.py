@@ -109,6 +109,8 @@ def test_declared_names_tell_the_header_from_a_title_as_wide(tmp_path):
 def test_only_column_keeps_its_header_when_rows_hold_other_separators(tmp_path):
     result = read_all(tmp_path, {"a.csv": 'text\na;b\nc;d\n""\n\n'})
     assert result.column("text") == ["a;b", "c;d", ""]
+    rows = ["plain"] * 5 + ["a;b", "c;d"]
+    assert read_all(tmp_path, {"a.csv": "\n".join(["my text", *rows])}).column("my text") == rows
 
 
 def test_header_narrower_than_the_rows_is_not_taken_for_a_title(tmp_path):
