@@ -6,7 +6,7 @@ from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Cancelled, Crashed
 
@@ -23,7 +23,7 @@ class Runs:
         """Only while no runner lives. Prefect itself would show them as running for ever."""
         for run in self._read("PENDING", "RUNNING"):
             log.warning("The run %s died with its process. Marking it crashed.", run.name)
-            state = Crashed(message="Its process ended before the refresh did.")
+            state: State = Crashed(message="Its process ended before the refresh did.")
             self._client.set_flow_run_state(run.id, state, force=True)
         for run in self._read("CANCELLING"):
             self._client.set_flow_run_state(run.id, Cancelled(), force=True)
@@ -32,7 +32,7 @@ class Runs:
         """One refresh takes in all that changed, so of several overdue only the last need run."""
         due = self._read("SCHEDULED", expected_start_time={"before_": datetime.now(UTC)})
         for run in [run for run in due if run.auto_scheduled][1:]:
-            state = Cancelled(name="Skipped", message="A later refresh was already due.")
+            state: State = Cancelled(name="Skipped", message="A later refresh was already due.")
             self._client.set_flow_run_state(run.id, state)
 
     def newly_ended(self) -> list[FlowRun]:

@@ -32,7 +32,7 @@ def test_percentiles_and_bins_are_those_of_the_rows(rows):
 def test_sorted_batches_cost_what_cutting_them_one_by_one_does(rows):
     waiting, cells = sorted(rows, reverse=True), 0
     while waiting:
-        batch = waiting[: BATCH_TOKENS // max(1, waiting[0])]
+        batch = waiting[: max(1, BATCH_TOKENS // max(1, waiting[0]))]
         cells += batch[0] * len(batch)
         del waiting[: len(batch)]
     assert summarize(rows).padding["sorted"] == padding(rows, cells)

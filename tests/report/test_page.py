@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 import pytest
+import soundfile
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,6 +134,29 @@ def test_every_kind_of_column_is_sampled(tmp_path, report):
     images = [attrs["src"] for tag, attrs in page.tags if tag == "img"]
     assert [image[:22] for image in images] == ["data:image/png;base64,"] * 2
     assert {"0.5 1.5", "00 ff", "{'a': 1}", "null", "[3, 8, 9]"} <= set(page.texts)
+
+
+def test_audio_plays_and_trained_tokens_are_decoded(tmp_path, report):
+    soundfile.write(sound := io.BytesIO(), np.zeros(1600), 16000, format="WAV")
+    columns = {"sound": [sound.getvalue()], "frames": [sound.getvalue()], "text": ["hello there"]}
+    declared = {
+        "sound": {"type": "audio"},
+        "frames": {"type": "audio", "log_mel": {"mels": 4}},
+        "text": {"type": "text", "tokenizer": "bpe"},
+    }
+    page = report(build(tmp_path, {"a.parquet": columns}, columns=declared))
+    (player,) = [attrs["src"] for tag, attrs in page.tags if tag == "audio"]
+    assert player.startswith("data:audio/wav;base64,")
+    assert {"hello there", "Lengths: frames or text"} <= set(page.texts)
+
+
+def test_rows_in_two_splits_are_pointed_out(tmp_path, report):
+    files = {"a.parquet": {"x": [1, 2, 3]}, "b.parquet": {"x": [3, 4]}}
+    sources = {"train": [{"url": "raw/a.parquet"}], "test": [{"url": "raw/b.parquet"}]}
+    assert (
+        "overlap"
+        in report(build(tmp_path, files, sources=sources, rows={"dedup": True})).sections()
+    )
 
 
 def test_an_empty_split_and_thousands_of_classes_make_a_small_page(tmp_path, report):
