@@ -22,8 +22,7 @@ _latest: deque[UUID] = deque(maxlen=1)
 def retrying_task(name: str, body: Callable[..., Any], run_name: Callable[..., str]) -> Task:
     # DVC and the working store decide what is current. Prefect's cache, keyed on arguments,
     # would return a stale result for a file that has changed.
-    return task(
-        body,
+    decorate = task(
         name=name,
         task_run_name=run_name,
         retries=len(RETRY_DELAYS_SECONDS),
@@ -32,6 +31,7 @@ def retrying_task(name: str, body: Callable[..., Any], run_name: Callable[..., s
         cache_policy=NO_CACHE,
         persist_result=False,
     )
+    return decorate(body)
 
 
 def attempt(step: Callable[[], T]) -> T:

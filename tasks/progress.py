@@ -2,6 +2,7 @@
 
 import threading
 import time
+from typing import cast
 from uuid import UUID
 
 import httpx
@@ -34,4 +35,4 @@ class ProgressArtifact:
         if self._id:
             update_progress_artifact(self._id, percent)
         else:
-            self._id = create_progress_artifact(percent, description=self._title)
+            self._id = cast(UUID, create_progress_artifact(percent, description=self._title))

@@ -43,7 +43,7 @@ class PrefectRunner:
         def run_task(job: J) -> R:
             try:
                 # Unquoted, a job's every item would be searched for futures.
-                result = context.copy().run(TASKS[verb], step, quote(job))
+                result: Any = context.copy().run(TASKS[verb], step, quote(job))
             except TransientError as error:
                 raise Error(str(error)) from error  # its retries are spent
             context.copy().run(bar.advance)

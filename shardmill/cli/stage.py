@@ -34,6 +34,8 @@ def run(args: Namespace) -> int:
         remedy = "" if isinstance(error, Error) else ". Mend that and run again; work is kept."
         handover.reply(f"{error}{remedy}")
         return 1
+    except KeyboardInterrupt:
+        os._exit(130)  # without waiting for threads, or repeating what the refresh will say
     return 0
 
 

@@ -46,7 +46,7 @@ def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
 def objections(
     gates: Gates, old: Manifest | None, new: Manifest, emptied: Sequence[str] = ()
 ) -> list[str]:
-    found = []
+    found: list[str] = []
     if old and gates.max_row_drop is not None:
         found += _row_drops(old, new, gates.max_row_drop)
     if old and not gates.allow_schema_change and (changes := list(_schema_changes(old, new))):

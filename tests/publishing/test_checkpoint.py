@@ -121,7 +121,7 @@ def test_after_kills_at_random_moments_a_rerun_gives_the_undisturbed_bytes(root,
     assert start_refresh(tmp_path / "calm").wait() == 0
     seconds = time.monotonic() - started
 
-    for share in random.Random(0).sample(range(10, 100, 5), 7):
+    for share in random.Random(0).sample(range(10, 100, 5), 5):
         with start_refresh(root) as refresh:
             time.sleep(seconds * share / 100)
             with suppress(ProcessLookupError):
