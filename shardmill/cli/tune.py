@@ -111,8 +111,9 @@ def _items(data: "Dataset", args: Namespace) -> "Iterator[Item]":
     size = _DEFAULT_BATCH_SIZE if unsized else args.batch_size
     loader = Loader(data, size, max_tokens=args.max_tokens, row_ids=True, rank=0, world_size=1)
     for batch in loader:
+        row_ids = batch.pop("row_id").numpy()
         arrays = {key: v if isinstance(v, list) else v.numpy() for key, v in batch.items()}
-        yield Item(arrays, arrays.pop("row_id"), 0)
+        yield Item(arrays, row_ids, 0)
 
 
 def _first_batch(pipeline: "Pipeline", sample: "Sample", workers: int) -> tuple[Any, float]:

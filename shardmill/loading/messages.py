@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
 def _fields(array: np.ndarray) -> tuple[Any, ...]:
     if not (array.flags.c_contiguous and array.flags.writeable):
         array = array.copy(order="C")
-    return array.shape, array.dtype.str, pickle.PickleBuffer(array)
+    return array.shape, array.dtype.str, pickle.PickleBuffer(array.data)
 
 
 def _array(shape: tuple[int, ...], dtype: str, buffer: Any) -> np.ndarray:

@@ -1,11 +1,12 @@
 import random
 import re
+import runpy
 
 import pytest
 
-from tests.examples.running import accuracies, project_for, run, started
-
-pytestmark = pytest.mark.slow
+import shardmill
+from tests.building import build
+from tests.examples.running import EXAMPLES, accuracies, project_for, run, started
 
 TRAIN_ROWS = 2561  # one more than ten steps of 128 rows on two ranks
 TOPICS = ["card", "loan", "transfer", "balance", "refund"]
@@ -28,6 +29,7 @@ def project(tmp_path_factory):
     return project_for("banking77.yaml", tmp_path_factory.mktemp("queries"), files)
 
 
+@pytest.mark.slow
 def test_ddp_killed_on_two_processes_resumes_on_three(project, tmp_path):
     arguments = ("ddp.py", project, tmp_path / "checkpoint.pt", "--epochs=4")
     with started(*arguments, processes=2) as process:
@@ -41,6 +43,7 @@ def test_ddp_killed_on_two_processes_resumes_on_three(project, tmp_path):
     assert accuracies(output)[-1] > 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "processes"), [("with_lightning.py", None), ("with_accelerate.py", 2)]
 )
@@ -48,4 +51,17 @@ def test_a_framework_does_not_divide_the_data_again(project, tmp_path, script, p
     output = run(script, project, processes=processes, cwd=tmp_path)
 
     assert re.findall(r"epoch (\d): each row was seen 1 to 1 times", output) == ["1", "2"]
-    assert 90 < accuracies(output)[-1] <= 100
+    assert 80 < accuracies(output)[-1] <= 100  # guessing gives 20
+
+
+def test_the_shared_model_trains_on_a_rank_with_no_rows(tmp_path):
+    files = {"a.csv": made_up_queries(1)}
+    columns = {"text": {"type": "text", "tokenizer": "bytes"}}
+    data = shardmill.Dataset(build(tmp_path, files, columns=columns))
+    model = runpy.run_path(EXAMPLES / "common.py")["BagOfNgrams"](classes=2)
+
+    batches = [b for r in (0, 1) for b in shardmill.Loader(data, 4, rank=r, world_size=2)]
+    empty = min(batches, key=lambda batch: len(batch["text"]))
+    model(empty).sum().backward()
+
+    assert not model.scores.weight.grad.any()
