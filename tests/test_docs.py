@@ -74,7 +74,9 @@ def test_the_reference_names_every_key_command_and_export():
 
     reference = (CHECKOUT / "docs" / "reference.md").read_text()
     schema = Params.model_json_schema()
-    keys = [key for model in (schema, *schema["$defs"].values()) for key in model["properties"]]
+    keys = [
+        key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())
+    ]
     missing = [
         n for n in (*keys, *COMMANDS, *shardmill.__all__) if not re.search(rf"\b{n}\b", reference)
     ]
