@@ -9,7 +9,6 @@ CHECKOUT = Path(__file__).parents[1]
 _SETTINGS = {
     "AWS_ACCESS_KEY_ID": "testing",
     "AWS_SECRET_ACCESS_KEY": "testing",
-    "AWS_ALLOW_HTTP": "true",  # for LitData's S3 client, on loopback
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",

@@ -118,7 +118,13 @@ def aria2c(job: Job) -> dict:
         raise SystemExit("it needs aria2c on PATH")
     folder = Path(job.scratch)
     # Unless allowed pieces under 20 MiB, it would open only six connections for this file.
-    settings = ["-x8", "-s8", "-k1M", "--file-allocation=none", "--quiet"]
+    settings = [
+        f"-x{job.connections}",
+        f"-s{job.connections}",
+        "-k1M",
+        "--file-allocation=none",
+        "--quiet",
+    ]
     seconds = _time(folder, "aria2c", *settings, f"--checksum=sha-256={job.sha256}", job.url)
     return {"seconds": seconds, "rows": _digest(folder / "file.bin")}
 

@@ -38,6 +38,10 @@ def stream_litdata(job: Job) -> dict:
     """One epoch from S3, into an empty cache."""
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
     from litdata import StreamingDataset
+    from litdata.streaming import downloader
+
+    # Its fast client expects TLS, which the loopback server lacks, and it has no setting for that.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
     def epoch() -> Iterator[dict]:
         options = {"storage_options": {"endpoint_url": job.endpoint}, "max_pre_download": 8}

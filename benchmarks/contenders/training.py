@@ -54,6 +54,8 @@ def random_batches(job: Job) -> dict:
 
 
 def _train(job: Job, batches: Iterable[dict]) -> dict:
+    # So small a model gains little from more threads, which stall whenever a core is busy.
+    torch.set_num_threads(1)
     torch.manual_seed(job.repeat)
     test = Dataset(job.project, "test")
     model = Classifier(job.vocabulary, len(test.classes["category"]))

@@ -27,16 +27,19 @@ def download(bench: Bench) -> Iterator[str]:
     with capped_http(content, 20e6) as url:
         source = {"url": url, "checksum": f"sha256:{digest}"}
         job = {"params": projects.params(url, sources={"train": [source]})}
+        theirs = {"url": url, "sha256": digest}
         outcomes = bench.race(
             [
                 Contender("shardmill", commands.shardmill_download, job, digest),
                 Contender("shardmill-imported", commands.shardmill_download_imported, job, digest),
-                Contender("aria2c", commands.aria2c, {"url": url, "sha256": digest}, digest),
+                Contender("aria2c-x8", commands.aria2c, {**theirs, "connections": 8}, digest),
+                Contender("aria2c-x16", commands.aria2c, {**theirs, "connections": 16}, digest),
             ]
         )
-    times = ratio(*(median(outcomes, name, "seconds") for name in ("shardmill", "aria2c")))
+    times = ratio(*(median(outcomes, name, "seconds") for name in ("shardmill", "aria2c-x8")))
     yield f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, with SHA-256."
-    yield figures(outcomes, {"seconds": "Seconds"})
+    yield "shardmill opens up to 16 connections, so `aria2c-x16` is the like-for-like row."
+    yield figures(outcomes, {"seconds": "Seconds"}, relative="seconds")
     yield targets(Target("Time against aria2c -x8", times, "×", at_most=1.2))
 
 

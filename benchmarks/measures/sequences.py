@@ -68,7 +68,7 @@ def training(bench: Bench) -> Iterator[str]:
         for figure in ("rows_s", "accuracy")
     )
     lost = None if None in accuracies else accuracies[1] - accuracies[0]
-    yield f"A two-layer Transformer on banking77 as BPE tokens, {epochs} epochs, a seed a run."
+    yield f"A two-layer Transformer on banking77 as BPE tokens, {epochs} epochs on one thread."
     yield figures(outcomes, {"rows_s": "Samples/s", "accuracy": "Accuracy, %", "steps": "Steps"})
     yield targets(
         Target("Samples/s against random batches", ratio(*speeds), "×", at_least=1.75),
