@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import pyarrow as pa
+from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import media, numbers
 from shardmill.columns.arrays import bytes_as_lists, is_listlike
@@ -43,17 +44,19 @@ class Converter:
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
         self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
         self._shape = recipe.params.shape
+        self._stored_shape: tuple[int, ...] = ()
 
     def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
         """An undeclared shape is that of the source's first row, and the others must match."""
         kind = self.recipe.params.type
+        self._stored_shape = known[1:] if kind == "sequence" and is_tensor(array.type) else known
         if self._shape is not None or kind not in ("tensor", "sequence"):
             return
         if not (is_listlike(array.type) or array.type == pa.string()):
             return
         if kind == "tensor":
             self._shape = known or numbers.shape_of_first(numbers.as_lists(array[:1])) or None
-        elif pa.types.is_fixed_size_list(array.type):
+        elif is_tensor(array.type):
             self._shape = known[1:]
         elif is_listlike(array.type):
             self._shape = known or numbers.shape_of_first(array.flatten()) or None
@@ -80,6 +83,16 @@ class Converter:
 
     def _convert(self, array: pa.Array) -> pa.Array:
         params, decimal = self.recipe.params, self.decimal or "."
+        if params.type in ("number", "label") and is_tensor(array.type):
+            array = (
+                array.values[array.offset :][: len(array)] if array.type.list_size == 1 else array
+            )
+        # Flattening or adding an axis of 1 keeps each value's meaning. Any other shape would not.
+        stored, declared = (
+            [n for n in s or () if n > 1] for s in (self._stored_shape, params.shape)
+        )
+        if len(stored) > 1 and len(declared) > 1 and stored != declared:
+            raise Rejected(f"it has the shape {list(self._stored_shape)}, not {list(self.shape)}")
         match params.type:
             case "number" if array.type == pa.string() and not params.dtype:
                 cells = numbers.tidy_cells(array, decimal)

@@ -50,7 +50,7 @@ def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
     if not pa.types.is_floating(target):
         return values.cast(target)
     narrowed = values.cast(target, safe=False)
-    if pa.types.is_floating(values.type) and _infinities(narrowed) > _infinities(values):
+    if _infinities(narrowed) > (_infinities(values) if pa.types.is_floating(values.type) else 0):
         raise Rejected(f"it is too large for {dtype}")
     return narrowed
 

@@ -34,9 +34,13 @@ _encoded = lru_cache(maxsize=1024)(encode_type)
 
 @dataclass
 class Findings:
-    """What preparing some sources showed. Findings add up, in the sources' order."""
+    """What preparing some sources showed. Findings add up, in the sources' order.
+
+    `headers` has the first source to show each set of folded column names, joined by spaces.
+    """
 
     columns: dict[str, Seen] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
     twins: set[str] = field(default_factory=set)
     bad: list[BadRecord] = field(default_factory=list)
     source_rows: list[int] = field(default_factory=list)
@@ -46,6 +50,7 @@ class Findings:
     def add(self, other: "Findings") -> None:
         for name, seen in other.columns.items():
             self.columns.setdefault(name, Seen()).add(seen)
+        self.headers = other.headers | self.headers
         self.twins |= other.twins
         self.bad += other.bad
         self.source_rows += other.source_rows
@@ -88,6 +93,7 @@ class Preparer:
         self._source = source
         self._converters: dict[str, Converter] = {}
         self._labels: dict[str, set[str]] = {}
+        names: set[str] = set()
         bad, bad_before, position, kept = self.findings.bad, len(self.findings.bad), 0, 0
         for item in items:
             if isinstance(item, BadRecord):
@@ -97,10 +103,13 @@ class Preparer:
             position += item.rows.num_rows
             if prepared and prepared.rows.num_rows:
                 kept += prepared.rows.num_rows
+                names.update(map(fold, prepared.rows.schema.names))
                 yield prepared
         # Readers and conversions find bad records in an order that depends on the chunks' size.
         bad[bad_before:] = sorted(bad[bad_before:], key=_in_file_order)
         self.findings.source_rows.append(kept)
+        if kept:
+            self.findings.headers.setdefault(" ".join(sorted(names)), source)
         for name, labels in self._labels.items():
             self._note_labels(name, labels)
 
@@ -227,7 +236,6 @@ class Preparer:
             seen.class_names = seen.class_names or converter.class_names
         elif read_as is not None and UNTYPED in (read_as.metadata or {}):
             decimal = read_as.metadata[UNTYPED].decode() or "."
-        seen.rows += len(array)
         seen.note_form(Form(_encoded(array.type), role, shape, bool(decimal)), self._source)
         traits: set[str] = set()
         if role == "label":

@@ -70,10 +70,10 @@ def settle_schema(
         for name, column in columns.items()
         if column.type == "label"
     }
-    total = sum(findings.source_rows)
+    headers = [(set(names.split(" ")), source) for names, source in findings.headers.items()]
     for name in order:
-        if seen[name].rows < total:
-            log.warning("Column %r is missing from some sources, and null in their rows.", name)
+        if lacking := next((source for names, source in headers if fold(name) not in names), None):
+            log.warning("Column %r is missing from %s, and null in its rows.", name, lacking)
         if seen[name].odd_cell and name not in declared:
             log.warning(
                 "Column %r looks like numbers, but stays text because of %s. Declare it as "

@@ -30,7 +30,6 @@ class Seen:
     traits: dict[str, str] = field(default_factory=dict)
     labels: set[str] = field(default_factory=set)
     class_names: list[str] = field(default_factory=list)
-    rows: int = 0
     odd_cell: str | None = None
 
     def note_form(self, form: Form, source: str) -> None:
@@ -43,7 +42,6 @@ class Seen:
         self.traits = other.traits | self.traits
         self.labels |= other.labels
         self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
-        self.rows += other.rows
         self.odd_cell = self.odd_cell or other.odd_cell
 
     @property
@@ -144,6 +142,6 @@ def _phrase(kind: pa.DataType, form: Form, source: str, seen: Seen) -> str:
 
 def _conflict(name: str, first: str, second: str) -> Error:
     return Error(
-        f"Column {name!r} is {first}, but {second}. Correct one of the files, or declare one "
-        f"type for both under columns.{name} in params.yaml."
+        f"Column {name!r} is {first}, but {second}. Correct the data, or declare its type under "
+        f"columns.{name} in params.yaml; a row that does not fit is then named."
     )

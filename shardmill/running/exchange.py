@@ -51,8 +51,9 @@ class FolderExchange:
     def read(self, key: str, offset: int = 0, size: int | None = None) -> "pa.Buffer":
         import pyarrow as pa  # here, so that downloading does not wait for it
 
-        with pa.OSFile(os.fspath(self.folder / key)) as file:
-            file.seek(offset)
+        # Mapping spares a copy, but would turn a network file system's error into a crash.
+        with (pa.memory_map if self.is_local else pa.OSFile)(os.fspath(self.folder / key)) as file:
+            file.seek(min(offset, file.size()))
             return file.read_buffer(size)
 
     def writing(self, key: str) -> AbstractContextManager[Path]:

@@ -10,6 +10,7 @@ import xxhash
 from shardmill.manifest import ORIGIN, POSITION_BITS
 
 KEY_SPACE = 2**64
+ROUGH_GRAIN = 2**48
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _STEP = 32_768  # rows hashed at a time, so that the temporaries stay in the processor's cache
 
@@ -50,21 +51,30 @@ class Order:
         return keys
 
 
+def sort_roughly(keys: np.ndarray) -> np.ndarray:
+    """The indices that sort `keys` to within ROUGH_GRAIN. NumPy sorts 16 bits in linear time."""
+    return np.argsort(_digit(keys, 3), kind="stable")
+
+
 def sort_by_key(keys: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """The indices that sort `keys`, with equal keys in the order of their origins.
 
-    Sorting values is several times faster than an argsort, so each index rides in the low bits
-    of its key, and the few keys that this leaves tied are put right afterwards.
+    Two linear passes sort by the 32 highest bits in which the keys differ. That leaves few of
+    them tied, and those are put right afterwards.
     """
-    low = np.uint64((1 << max(len(keys) - 1, 1).bit_length()) - 1)
-    packed = keys & ~low
-    packed |= np.arange(len(keys), dtype=np.uint64)
-    packed.sort()
-    tied = np.flatnonzero((packed[1:] ^ packed[:-1]) <= low)
-    packed &= low
-    order = packed.view(np.int64)
-    if len(tied):
+    if not len(keys):
+        return np.empty(0, np.int64)
+    spread = keys - keys.min()
+    spread <<= np.uint64(64 - max(int(spread.max()).bit_length(), 1))
+    order = np.argsort(_digit(spread, 2), kind="stable")
+    order = order.take(np.argsort(_digit(spread, 3).take(order), kind="stable"))
+    high = spread.view("<u4")[1::2].take(order)
+    if len(tied := np.flatnonzero(high[1:] == high[:-1])):
         places = np.union1d(tied, tied + 1)
         rows = order[places]
         order[places] = rows[np.lexsort((origins[rows], keys[rows]))]
     return order
+
+
+def _digit(keys: np.ndarray, place: int) -> np.ndarray:
+    return np.ascontiguousarray(keys.view("<u2")[place::4])

@@ -14,10 +14,10 @@ from shardmill.columns.prepare import Findings, Prepared, Preparer
 from shardmill.manifest import ORIGIN, POSITION_BITS
 from shardmill.params import Rows
 from shardmill.running.exchange import Exchange
-from shardmill.shards.budget import Budget
+from shardmill.shards.budget import WRITE_BUFFER_BYTES, Budget
 from shardmill.shards.duplicates import write_fingerprints
 from shardmill.shards.inputs import Input
-from shardmill.shards.order import Order, sort_by_key
+from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import SORTING_BYTES_PER_ROW, Run, extend_run, start_run
 
@@ -76,7 +76,7 @@ def scatter(job: ScatterJob) -> Scattered:
     }
     declared = {name: recipe.params.type for name, recipe in recipes.items()}
     preparer = Preparer(recipes, job.policy)
-    with exchange.writing(job.file) as path, path.open("wb") as out:
+    with exchange.writing(job.file) as path, path.open("wb", WRITE_BUFFER_BYTES) as out:
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         for number, item in enumerate(job.inputs, job.first):
@@ -128,9 +128,9 @@ class _Spiller:
             result.survey.rows[split] += rows.num_rows
             result.survey.weights[split] += sum(map(weight, rows.columns))
             keys = job.order.keys(rows)
-            run = start_run(self._out, job.file, split, rows.schema)
-            by_key = sort_by_key(keys, rows.column(ORIGIN).to_numpy())
-            extend_run(self._out, run, rows, keys, by_key, job.piece_bytes)
+            run = start_run(self._out, job.file, split, rows.schema, ROUGH_GRAIN)
+            extend_run(self._out, run, rows, keys, sort_roughly(keys), job.piece_bytes)
+            del rows, keys  # before the next schema's rows are joined
             result.runs.append(run)
         if self._prints:
             key = f"{job.file}.{len(result.fingerprints)}.fingerprints"

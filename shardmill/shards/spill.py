@@ -27,11 +27,15 @@ class DamagedSpill(Error):
 
 @dataclass
 class Run:
-    """`file` is a key in the exchange. Piece i starts at `offsets[i]` with the key `starts[i]`."""
+    """Rows in the order of their keys, once those are rounded down to a multiple of `grain`.
+
+    `file` is a key in the exchange. Piece i starts at `offsets[i]` with the key `starts[i]`.
+    """
 
     file: str
     split: str
     schema: str
+    grain: int
     offsets: list[int]
     starts: list[int] = field(default_factory=list)
     rows: int = 0
@@ -58,8 +62,8 @@ class KeyRange:
     extents: tuple[tuple[str, str, int, int], ...]
 
 
-def start_run(out: BinaryIO, file: str, split: str, schema: pa.Schema) -> Run:
-    return Run(file, split, base64.b64encode(schema.serialize()).decode(), [out.tell()])
+def start_run(out: BinaryIO, file: str, split: str, schema: pa.Schema, grain: int) -> Run:
+    return Run(file, split, base64.b64encode(schema.serialize()).decode(), grain, [out.tell()])
 
 
 def extend_run(
@@ -72,7 +76,7 @@ def extend_run(
         message = take(order[start : start + step]).serialize()
         out.write(_HEAD.pack(message.size, checksum(message)))
         out.write(message)
-        run.starts.append(int(keys[order[start]]))
+        run.starts.append(int(keys[order[start]]) // run.grain * run.grain)
         run.offsets.append(run.offsets[-1] + _HEAD.size + message.size)
     run.rows += len(order)
 
@@ -85,7 +89,7 @@ def divide(runs: Sequence[Run], low: int, high: int, memory: int) -> list[KeyRan
         start, stop = (low + (high - low) * n // count for n in (part, part + 1))
         extents = []
         for run in runs:
-            first = max(bisect_left(run.starts, start) - 1, 0)
+            first = max(bisect_left(run.starts, start - start % run.grain) - 1, 0)
             if (last := bisect_left(run.starts, stop)) > first:
                 size = run.offsets[last] - run.offsets[first]
                 extents.append((run.file, run.schema, run.offsets[first], size))

@@ -9,6 +9,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import xxhash
 
+from shardmill.shards.budget import WRITE_BUFFER_BYTES
+
 
 @dataclass
 class WrittenShard:
@@ -44,7 +46,7 @@ def write_shard(
     # Arrow writes the magic bytes and the schema together with the first block.
     head = 8 + schema.serialize().size
     places = []
-    with path.open("wb") as out:
+    with path.open("wb", WRITE_BUFFER_BYTES) as out:
         sink = _Digests(out, head)
         with pa.ipc.new_file(sink, schema, options=options) as writer:
             start = head

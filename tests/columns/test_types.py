@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -115,6 +116,7 @@ def test_declared_types_convert(tmp_path, declared, files, expected):
         ({"type": "number", "dtype": "uint8"}, 1, 256),
         ({"type": "number", "dtype": "int32"}, 1, 1.5),
         ({"type": "number", "dtype": "float16"}, 1, 1e9),
+        ({"type": "number", "dtype": "float16"}, 1, 300_000),
         ({"type": "number", "dtype": "bool"}, 1, 2),
         ({"type": "tensor", "shape": [2]}, [1, 2], [1, 2, 3]),
         ({"type": "tensor"}, [1, 2], [1]),
@@ -174,3 +176,21 @@ def test_one_odd_cell_among_numbers_is_pointed_out(tmp_path, monkeypatch, odd):
     monkeypatch.setattr(schema.log, "warning", lambda text, *args: warnings.append(text % args))
     assert column(shuffled(tmp_path, {"a.csv": cells(1, odd, 2.5)}), "v") == ["1", odd, "2.5"]
     assert [f"{odd!r} (a.csv, line 3)" in text for text in warnings] == [True] * (odd != "007")
+
+
+def test_a_declared_shape_may_flatten_a_tensor_but_not_scramble_it(tmp_path):
+    (tmp_path / "raw").mkdir()
+    np.savez(tmp_path / "raw" / "a.npz", id=[0], x=np.arange(6).reshape(1, 2, 3), y=[[4]])
+    for shape in ([2, 3], [6], [1, 2, 3]):
+        columns = {"x": {"type": "tensor", "shape": shape}, "y": {"type": "label"}}
+        root = shuffled(tmp_path, columns=columns)
+        assert (column(root, "x"), column(root, "y")) == ([list(range(6))], [4])
+    with pytest.raises(Error, match=r"has the shape \[2, 3\], not \[3, 2\]"):
+        shuffled(tmp_path, columns={"x": {"type": "tensor", "shape": [3, 2]}})
+
+
+def test_a_missing_column_is_pointed_out_with_a_file_that_lacks_it(tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(schema.log, "warning", lambda text, *args: warnings.append(text % args))
+    shuffled(tmp_path, {"a.csv": "id,v\n0,a\n", "b.csv": "ID\n1\n", "c.csv": ""})
+    assert warnings == ["Column 'v' is missing from train/b.csv, and null in its rows."]
