@@ -7,7 +7,7 @@ from pathlib import Path
 
 def isolate(home):
     for name in list(os.environ):
-        if name.startswith(("PREFECT_", "AWS_", "GIT_DIR", "GIT_INDEX")):
+        if name.startswith(("PREFECT_", "AWS_", "GIT_DIR", "GIT_INDEX", "PYTHONDONTWRITEBYTECODE")):
             del os.environ[name]
     os.environ.update(
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

@@ -48,7 +48,7 @@ class Refresh:
             self._look()
             if condition():
                 return True
-            time.sleep(0.005)
+            time.sleep(0.02)
         return False
 
     def _look(self):
