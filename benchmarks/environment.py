@@ -33,7 +33,7 @@ _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-_DROPPED = ("AWS_", "DVC_", "GIT_", "HF_", "OMP_", "PREFECT_", "RAY_", "XDG_")
+_DROPPED = ("AWS_", "DVC_", "GIT_", "HF_", "OMP_", "PREFECT_", "PYTHONDONTWRITE", "RAY_", "XDG_")
 
 
 def isolated(home: Path) -> dict[str, str]:

@@ -37,11 +37,13 @@ class Tokenizer:
     def encode(self, text: pa.Array) -> pa.Array:
         starts = offsets_of(lengths_of(bytes_as_lists(text)) + 16)[:-1] // _SLICE_BYTES
         cuts = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(text)]
-        ids, lengths = [], []
+        ids: list[np.ndarray] = []
+        lengths: list[int] = []
         for start, stop in itertools.pairwise(cuts):
             texts = text[start:stop].to_pylist()
             encoded = self._tokenizer.encode_batch_fast([t or "" for t in texts])
-            rows = [[] if t is None else e.ids for t, e in zip(texts, encoded, strict=True)]
+            pairs = zip(texts, encoded, strict=True)
+            rows: list[list[int]] = [[] if t is None else e.ids for t, e in pairs]
             lengths += map(len, rows)
             ids.append(np.fromiter(itertools.chain.from_iterable(rows), self._dtype))
         return lists_from(pa.array(np.concatenate(ids)), np.array(lengths, np.int64), text)

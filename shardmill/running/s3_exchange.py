@@ -55,9 +55,8 @@ class S3Exchange:
         return key
 
     def collect(self, key: str, path: Path) -> None:
-        with replacing(path) as temporary, temporary.open("wb") as out:
-            with s3.translating(self._url(key)):
-                s3.client().download_fileobj(self.bucket, self._key(key), out)
+        with replacing(path) as new, new.open("wb") as out, s3.translating(self._url(key)):
+            s3.client().download_fileobj(self.bucket, self._key(key), out)
 
     def remove(self, prefix: str) -> None:
         whole, client = self._key(prefix), s3.client()

@@ -97,7 +97,7 @@ class _Train:
                     wanted = order.keys(origins) <= share * 2**64
                     if prepared.held_out is not None:
                         wanted &= ~prepared.held_out
-                    found += np.count_nonzero(wanted)
+                    found += int(wanted.sum())
                     yield prepared.rows.column(name).filter(wanted)
         if not found:
             hint = suggest(name, preparer.findings.columns)

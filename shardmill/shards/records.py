@@ -1,5 +1,6 @@
 """Notes of finished work, kept so that it is not done again. A damaged note counts as none."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,9 +12,7 @@ from shardmill.running.exchange import Exchange
 T = TypeVar("T")
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def save_record(exchange: Exchange, key: str, record: object) -> None:
@@ -29,6 +28,6 @@ def load_record(exchange: Exchange, key: str, kind: type[T]) -> T | None:
     if seal != xxhash.xxh3_64_hexdigest(content).encode():
         return None
     try:
-        return _adapter(kind).validate_json(content)  # type: ignore[arg-type]
+        return _adapter(kind).validate_json(content)
     except ValueError:
         return None
