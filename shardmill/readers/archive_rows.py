@@ -59,6 +59,7 @@ def read_archive(
                 yield from media.read_many((members[source.name] for source in run), kind, reading)
             else:
                 for source in run:
+                    source = replace(source, is_first=source.is_first and reading.source.is_first)
                     yield from read_source(members, replace(reading, source=source), depth + 1)
 
 

@@ -20,7 +20,8 @@ class Source:
     """One file, or the few files that give rows only together.
 
     `name` is its path below its entry. `files` holds each file's name in the lock, and `roles`
-    the column of each file that an entry's `files` key paired.
+    the column of each file that an entry's `files` key paired. `is_first` marks the source that
+    gives the warnings which would otherwise be repeated for each file of its entry.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Source:
     format: Format | None
     options: Options
     roles: Mapping[str, str] = field(default_factory=dict)
+    is_first: bool = False
 
 
 @dataclass(frozen=True)

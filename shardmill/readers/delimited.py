@@ -4,6 +4,7 @@ The file is cut at record ends here, and Arrow parses each piece as one block. L
 itself, it drops the LF of a quoted CRLF that straddles two blocks, and fails on long records.
 """
 
+import logging
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ from shardmill.readers.inputs import Input, damaged
 from shardmill.readers.kinds import kind_by_content
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.syntax import UNCLOSED_QUOTE
+
+log = logging.getLogger(__name__)
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30
@@ -106,6 +109,8 @@ class _Piece:
 class _Parser:
     def __init__(self, dialect: Dialect, place: str) -> None:
         self.dialect, self.syntax, self.place = dialect, dialect.syntax, place
+        # Prose has commas and semicolons on most lines, so there a count of them tells nothing.
+        self.doubts_quotes = bool(self.syntax.quote) and self.syntax.delimiter not in ",; "
         untyped = {UNTYPED: dialect.decimal}
         self.schema = pa.schema(
             [pa.field(name, pa.string(), metadata=untyped) for name in dialect.names if name]
@@ -203,6 +208,13 @@ class _Parser:
         def place(row: int) -> str:
             return f"{self.place}, line {piece.lines[records[row]]}"
 
+        if self.doubts_quotes and (merged := self._merged_records(piece, rows, records)):
+            self.doubts_quotes = False
+            log.warning(
+                "%s: a quoted cell runs over lines that each look like a whole row, and they are "
+                "read as one. If quotes are plain text in this file, set `quote: none` in options.",
+                place(merged[0]),
+            )
         columns = []
         for name, cells in zip(self.dialect.names, rows.columns, strict=True):
             if name:
@@ -213,6 +225,22 @@ class _Parser:
                     "it there, or give options.column_names with `header: true`."
                 )
         yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), place)
+
+    def _merged_records(
+        self, piece: _Piece, rows: pa.RecordBatch, records: np.ndarray
+    ) -> list[int]:
+        """The rows of several lines, each with as many delimiters as the header."""
+        delimiter = self.syntax.delimiter
+        if piece.data.find(self.syntax.quote.encode(), piece.start, piece.end) < 0:
+            return []
+        holders = (pc.indices_nonzero(pc.match_substring(c, delimiter)) for c in rows.columns)
+        merged = []
+        for row in sorted({row for found in holders for row in found.to_pylist()}):
+            start, end = piece.bounds[records[row] : records[row] + 2]
+            counts = [line.count(delimiter.encode()) for line in piece.data[start:end].splitlines()]
+            if len(counts) > 1 and set(counts) == {rows.num_columns - 1}:
+                merged.append(row)
+        return merged
 
 
 def _is_blank(cells: pa.Array) -> pa.Array:

@@ -12,6 +12,7 @@ from shardmill.readers.decoding import after_line, count_lines, not_utf8
 from shardmill.readers.header import (
     Row,
     declared_in,
+    doubt_title,
     is_header,
     name_columns,
     refuse_second_header,
@@ -27,6 +28,8 @@ _SAMPLE_ROWS = 200
 _PADDING_SAMPLE_BYTES = 16384
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+_POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
     if options.header is None and options.skip_lines is None and has_header:
         refuse_second_header(rows[title:], reading.declared, where)
+        if not options.column_names:
+            doubt_title(rows[title:], reading.declared, where)
     names = name_columns(first.cells, has_header, body, options, where)
     decimal = options.decimal or _decimal_mark(names, body, syntax, reading.declared, place)
     if not has_header:
@@ -153,13 +158,22 @@ def _decimal_mark(
 ) -> str:
     """Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two."""
     not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
-    found = []
+    found, with_point = [], []
     for name, cells in zip(names, zip(*body, strict=True), strict=False):
         with_comma = [cell for cell in cells if "," in cell]
         is_numeric = with_comma and all(_COMMA_NUMBER.fullmatch(cell) for cell in cells if cell)
         if name and is_numeric and fold(name) not in not_numbers:
             found += [(name, cell) for cell in with_comma]
+        if name and fold(name) not in not_numbers:
+            with_point += [(name, cell) for cell in cells if _POINT_NUMBER.fullmatch(cell)]
     if not found:
+        may_be_thousands = all(_POINT_THOUSANDS.fullmatch(cell) for _, cell in with_point)
+        if syntax.delimiter == ";" and with_point and may_be_thousands:
+            raise Error(
+                f"{place}: the point in {with_point[0][1]!r}, in column {with_point[0][0]!r}, may "
+                "or may not be a decimal mark. Set options.decimal to '.' if it is. If it separates "
+                "thousands, remove it from the file, or set ',' to keep the column as text."
+            )
         return "."
     if syntax.delimiter == ";" and not all(_THOUSANDS.fullmatch(cell) for _, cell in found):
         return ","

@@ -4,6 +4,8 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 from shardmill.errors import Error
 from shardmill.readers.base import Source
@@ -27,7 +29,9 @@ _ABOUT_THE_DATA = re.compile(
     r"|NOTICE|AUTHORS|SOURCES?)(?i:\.(txt|md|rst|html|pdf|cff|bib))?$"
     r"|\.(md5|sha1|sha256|crc|dvc)$"
 )
-_PARTNERS = {"x": "y", "images": "labels", "features": "labels", "inputs": "targets"}
+_SAMPLES = re.compile(r"(?<![a-z])(x|data|images?|features?|inputs?)(?![a-z])")
+_ANSWERS = ("y", "labels", "label", "targets", "target")
+_NAMES_ANSWERS = re.compile(r"(?<![a-z])(labels?|targets?)(?![a-z])|(?<![a-z\d])y(?![a-z\d])")
 _IDX_ROLES = ("image", "label")
 
 
@@ -51,13 +55,14 @@ def group_sources(
     if roles:
         groups = _pair_by_role({name: roles[name] for name in names})
     else:
-        _refuse_media_among_tables(names, format)
+        _check_kinds_agree(names, format)
         groups = _pair_by_name(names, format)
     paired = {name for group in groups for name in group}
     sources = [Source(min(group), tuple(group), format, options, group) for group in groups]
     sources += [Source(name, (name,), format, options) for name in names if name not in paired]
     order = {name: position for position, name in enumerate(names)}
-    return sorted(sources, key=lambda source: order[source.name])
+    sources.sort(key=lambda source: order[source.name])
+    return [replace(source, is_first=True) for source in sources[:1]] + sources[1:]
 
 
 def _data_files(names: list[str], format: Format | None) -> list[str]:
@@ -72,7 +77,7 @@ def _data_files(names: list[str], format: Format | None) -> list[str]:
     return kept
 
 
-def _refuse_media_among_tables(names: list[str], format: Format | None) -> None:
+def _check_kinds_agree(names: list[str], format: Format | None) -> None:
     if format is not None:
         return
     examples = {kind_by_name(name): name for name in reversed(names)}
@@ -84,6 +89,11 @@ def _refuse_media_among_tables(names: list[str], format: Format | None) -> None:
             f"rows. Set `format: {media[0]}` to read only the {media[0]} files, set `format: coco` "
             "for COCO annotations, or narrow `url` or options.members."
         )
+    if "text" in examples and (others := [name for name in tables if name != examples["text"]]):
+        log.warning(
+            "%s is read as rows of plain text, beside the rows of %s. If it is not data, leave it "
+            "out with a glob in `url` or with options.members.", examples["text"], others[0],
+        )  # fmt: skip
 
 
 def _pair_by_role(roles: dict[str, str]) -> list[dict[str, str]]:
@@ -131,9 +141,9 @@ def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str
     }
     by_partner: dict[str, dict[str, str]] = {}
     for key, name in sorted(arrays.items()):
-        for match in re.finditer(rf"(?<![a-z])({'|'.join(_PARTNERS)})(?![a-z])", key):
-            words = match[0], _PARTNERS[match[0]]
-            partner = arrays.get(key[: match.start()] + words[1] + key[match.end() :])
+        for match, answer in product(_SAMPLES.finditer(key), _ANSWERS):
+            words = match[0], answer
+            partner = arrays.get(key[: match.start()] + answer + key[match.end() :])
             if partner:
                 roles = _IDX_ROLES if (format or kind_by_name(name)) == "idx" else words
                 by_partner.setdefault(partner, {partner: roles[1]})[name] = roles[0]
@@ -144,5 +154,12 @@ def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str
         raise Error(
             f"{' and '.join(groups[0])} are read as columns of the same rows, but {odd[0]} has no "
             "clear partner. Add one, leave the file out, or name each column's files under `files`."
+        )
+    answers = [name for key, name in arrays.items() if _NAMES_ANSWERS.search(key)]
+    if not groups and 0 < len(answers) < len(arrays):
+        other = min(set(arrays.values()) - set(answers))
+        raise Error(
+            f"{answers[0]} looks like the labels of {other}, but would be read as more rows. Name "
+            "each column's files under `files`; if they are more rows, give each its own entry."
         )
     return groups

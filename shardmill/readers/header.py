@@ -1,5 +1,6 @@
 """Which row of a delimited file is its header, and what it names the columns."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from itertools import pairwise
 from shardmill.columns.names import fold
 from shardmill.errors import Error
 from shardmill.readers.options import Options
+
+log = logging.getLogger(__name__)
 
 _MAX_TITLE_ROWS = 20
 _MAX_PLAIN_TITLES = 4
@@ -89,6 +92,27 @@ def is_header(first: Row, options: Options, declared: Mapping[str, str], where: 
         "header, give options.column_names or set `header: false` in options. If this is the "
         "header, set `header: true`."
     )
+
+
+def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> None:
+    """A title as wide as the table differs from a header only by the blank line below it."""
+    gaps = [i for i, row in enumerate(rows) if i and row.follows_blank]
+    is_double_spaced = len(gaps) > 1 and gaps[1] == gaps[0] + 1
+    if not gaps or gaps[0] > _MAX_PLAIN_TITLES or is_double_spaced:
+        return
+    cells = rows[gaps[0]].cells
+    could_be_names = len(cells) == len(rows[0].cells) and not any(map(_NUMBER.fullmatch, cells))
+    if not could_be_names or declared_in(rows[0], declared):
+        return
+    doubt = (
+        f"{where} is taken for the header, but may be a title: after a blank line comes a row "
+        f"that could name the columns, starting {cells[0][:40]!r}. Set options.skip_lines to the "
+        "number of lines above the header, which may be 0."
+    )
+    if gaps[0] == 1 and len(cells) > 1:
+        raise Error(doubt)
+    # Blank lines further down, or in a single column, are common in ordinary data.
+    log.warning("%s", doubt)
 
 
 def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: str) -> None:

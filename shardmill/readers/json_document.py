@@ -1,6 +1,8 @@
 """JSON: an array of objects, such an array under a key, or a single object."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from shardmill.readers import json_lines
 from shardmill.readers.base import BadRecord, Chunk, Reading
 from shardmill.readers.decoding import open_text
 from shardmill.readers.inputs import Input
-from shardmill.readers.json_records import RowMaker
+from shardmill.readers.json_records import RowMaker, parse_value
 from shardmill.readers.json_stream import JsonStream
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.lines import Spans
@@ -58,23 +60,44 @@ def _read_objects(
     if document.peek():
         yield from json_lines.read(file, reading)
         return
-    if {"images", "annotations"} <= set(tables):
+    is_one_row = reading.source.options.unit == "file"
+    if {"images", "annotations"} <= set(tables) and not is_one_row:
         raise Error(
             f"{file.place} looks like COCO annotations. Set `format: coco` on a source that "
             "holds the images too, or choose one array with options.field."
         )
-    if tables:
+    if tables and not is_one_row:
         raise Error(
             f"{file.place} is one object, with an array of objects under {tables[0]!r}. If those "
             f"are the rows, set options.field to {tables[0]!r}. If the whole object is one row, "
-            "put [ and ] around it."
+            "set `unit: file` in options."
         )
     with open_text(file, reading.source.options.encoding) as stream:
         content = b""
         while part := stream.read(max(1 << 16, len(content))):
             if len(content := content + part) > MAX_RECORD_BYTES:
                 raise record_too_large(file.place)
+    with suppress(ValueError):  # the row's maker reports it, as a bad record
+        if not is_one_row and _is_table(parse_value(content)):
+            raise Error(
+                f"{file.place} is one object, but looks like a table stored by column or by key. "
+                "Write an object for each row, as pandas' to_json(orient='records') does. If the "
+                "whole object is one row, set `unit: file` in options."
+            )
     yield from maker.rows(Spans(content, *np.array([[0], [len(content)], [1]])).stripped())
+
+
+def _is_table(document: dict[str, Any]) -> bool:
+    """Equal lists, objects that share keys, or `columns` with `data`, as pandas writes them."""
+    values = list(document.values())
+    if all(isinstance(document.get(key), list) for key in ("columns", "data")):
+        return True
+    if values and all(isinstance(value, list) for value in values):
+        return len(set(map(len, values))) == 1 and len(values[0]) > 1
+    if values and all(isinstance(value, dict) for value in values):
+        shared = set(values[0]).intersection(*values)
+        return bool(shared) and (len(values) > 1 or all(map(str.isdigit, shared)))
+    return False
 
 
 def _keys_of_tables(document: JsonStream) -> list[str]:

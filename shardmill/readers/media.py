@@ -1,5 +1,6 @@
 """Images and audio, a row a file. They stay encoded; the build checks that they decode."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
@@ -11,6 +12,8 @@ from shardmill.readers.gathering import Record, gather
 from shardmill.readers.inputs import Input, blaming
 from shardmill.readers.naming import from_name, name_field
 
+log = logging.getLogger(__name__)
+
 
 def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
     return read_many([file], str(reading.source.format), reading)
@@ -18,8 +21,10 @@ def read(file: Input, reading: Reading) -> Iterator[Chunk | BadRecord]:
 
 def read_many(files: Iterable[Input], kind: str, reading: Reading) -> Iterator[Chunk | BadRecord]:
     (column,) = column_names([kind], reading.source.name, reading)
+    warns = reading.source.is_first and not reading.source.roles
 
     def record(file: Input) -> Record | BadRecord:
+        nonlocal warns
         try:
             # A paired file's row takes its other columns from its partner.
             named = (
@@ -27,6 +32,14 @@ def read_many(files: Iterable[Input], kind: str, reading: Reading) -> Iterator[C
             )
         except ValueError as error:
             return BadRecord(file.place, str(error))
+        if warns and not named:
+            warns = False
+            log.warning(
+                "%s and files like it get no label, as no folder within their source sets them "
+                "apart. If they have classes, point `url` at the folder above the classes' "
+                "folders, or take the label from a file's or an archive's name with "
+                "options.name_pattern.", file.place,
+            )  # fmt: skip
         with blaming(file.place, kind):
             content = file.content()
         if not content:

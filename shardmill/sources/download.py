@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 import yaml
@@ -14,7 +15,7 @@ from shardmill.running.runner import Runner
 from shardmill.sizes import format_size
 from shardmill.sources import local
 from shardmill.sources.addresses import is_remote
-from shardmill.sources.inventory import is_within, local_paths
+from shardmill.sources.inventory import is_within, local_paths, locked_entries
 from shardmill.sources.lock import SourcesLock
 from shardmill.sources.pinning import Pinning, pin_sources
 from shardmill.sources.store import Content, own_store
@@ -22,6 +23,10 @@ from shardmill.sources.store import Content, own_store
 log = logging.getLogger(__name__)
 
 _PASSES = 3
+_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(
+    r"(?<![a-z])(test(ing)?|t10k|val|valid|validation|dev)(?![a-z])", re.IGNORECASE
+)
 
 
 def download(project: Project, params: Params, runner: Runner) -> str:
@@ -38,6 +43,7 @@ def download(project: Project, params: Params, runner: Runner) -> str:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
     pinning.new.save(project)
     _lay_out(project, pinning.new)
+    _warn_of_mixed_splits(project, params)
     pins = pinning.new.by_path().values()
     summary = f"{_files(len(pins))} pinned ({format_size(sum(pin.size for pin in pins))})"
     if fetched:
@@ -77,6 +83,22 @@ def _lay_out(project: Project, lock: SourcesLock) -> None:
                 os.link(store.path(pin.digest), f"{folder}/{name}")
             except OSError:  # the first file of a folder, or no links on this file system
                 link_or_copy(Path(store.path(pin.digest)), folder / name)
+
+
+def _warn_of_mixed_splits(project: Project, params: Params) -> None:
+    for entry in locked_entries(project, params):
+        if entry.options.members:
+            continue
+        names = [file.name for file in entry.files]
+        training = next((n for n in names if _TRAINING.search(n) and not _HELD_OUT.search(n)), None)
+        held_out = training and next(
+            (n for n in names if _HELD_OUT.search(n) and not _TRAINING.search(n)), None
+        )
+        if held_out:
+            log.warning(
+                "%s and %s both go to the split %s. If they are different splits, give each its "
+                "own key under `sources`, with a glob in `url`.", training, held_out, entry.split,
+            )  # fmt: skip
 
 
 def _warn_of_unwatched(project: Project, params: Params) -> None:

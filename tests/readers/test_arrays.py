@@ -125,6 +125,18 @@ def test_array_without_the_partner_that_its_fellows_have_is_refused(tmp_path):
         read_all(tmp_path, files)
 
 
+@pytest.mark.parametrize("names", [("data", "labels"), ("x", "target"), ("image", "label")])
+def test_samples_and_their_labels_pair_under_any_usual_names(tmp_path, names):
+    files = {f"{name}.npy": samples.npy([n]) for n, name in enumerate(names)}
+    assert read_all(tmp_path, files).rows == [dict(zip(names, (0, 1), strict=True))]
+
+
+def test_labels_are_not_appended_to_samples_of_another_name(tmp_path):
+    files = dict.fromkeys(["spectra.npy", "train_labels.npy"], samples.npy(Y))
+    with pytest.raises(Error, match="train_labels.npy looks like the labels of spectra.*`files`"):
+        read_all(tmp_path, files)
+
+
 def test_several_arrays_can_share_their_labels(tmp_path):
     files = dict.fromkeys(["images.npy", "features.npy", "labels.npy"], samples.npy([7]))
     assert read_all(tmp_path, files).rows == [{"images": 7, "features": 7, "labels": 7}]

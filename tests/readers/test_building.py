@@ -95,3 +95,18 @@ def test_paired_files_of_different_formats(tmp_path):
     files = {"x/0.npy": samples.npy(np.eye(2, dtype="u1")), "y/0.txt": "4\n5\n"}
     data = built(tmp_path, files, {"files": {"x": "raw/x/*.npy", "y": "raw/y/*.txt"}})
     assert by(data, "y") == [{"x": [1, 0], "y": 4}, {"x": [0, 1], "y": 5}]
+
+
+def test_points_between_thousands_need_the_decimal_mark(tmp_path):
+    files = {"a.csv": "a;b\n1.234;x\n2.500;y\n12;z\n"}
+    with pytest.raises(Error, match="options.decimal"):
+        built(tmp_path, files)
+    data = built(tmp_path, files, {"url": "raw", "options": {"decimal": ","}})
+    assert [row["a"] for row in by(data, "b")] == ["1.234", "2.500", "12"]
+
+
+def test_train_and_test_files_in_one_split_are_warned_of(tmp_path, caplog):
+    built(tmp_path / "apart", {"train.csv": "a\nx\n", "latest.csv": "a\ny\n"})
+    assert "both go to" not in caplog.text
+    built(tmp_path / "mixed", {"train.csv": "a\nx\n", "test.csv": "a\ny\n"})
+    assert "train.csv and test.csv both go to the split train" in caplog.text

@@ -68,6 +68,9 @@ def test_cells_are_not_interpreted(tmp_path):
         ("a;b\n1,234;x\n", "options.decimal", {"decimal": ","}, [{"a": "1,234", "b": "x"}]),
         ("a\tb\n8,20\tx\n", "options.decimal", {"decimal": "."}, [{"a": "8,20", "b": "x"}]),
         ("é,b\nx,y\n".encode("cp1252"), "encoding", {"encoding": "cp1252"}, [{"é": "x", "b": "y"}]),
+        ("Report, 2024\n\nt,l\na,x\n", "skip_lines", {"skip_lines": 2}, [{"t": "a", "l": "x"}]),
+        ("t,l\n\na,x\n", "skip_lines", {"skip_lines": 0}, [{"t": "a", "l": "x"}]),
+        ("a;b\n1.234;x\n", "options.decimal", {"decimal": "."}, [{"a": "1.234", "b": "x"}]),
         (
             "a,a\nx,y\n",
             "column_names",
@@ -132,6 +135,28 @@ def test_quotes_can_be_plain_text(tmp_path):
     files = {"a.tsv": 'a\tb\n"Hi" he said\tx\n'}
     assert "options.quote" in read_all(tmp_path, files).bad[0].reason
     assert read_all(tmp_path, files, quote="none").column("a") == ['"Hi" he said']
+
+
+@pytest.mark.parametrize(
+    "content", ["t,l\n\na,1\nb,2\n", "t,l\r\r\na,x\r\r\nb,y\r\r\n", "t;l\n1.234;0.5\n2;1\n"]
+)
+def test_blank_lines_and_points_that_leave_no_doubt_pass_quietly(tmp_path, caplog, content):
+    assert len(read_all(tmp_path, {"a.csv": content}).rows) == 2
+    assert not caplog.text
+
+
+def test_title_of_two_lines_as_wide_as_the_table_is_warned_of(tmp_path, caplog):
+    read_all(tmp_path, {"a.csv": "Report, May\nSales, north\n\nt,l\na,x\n"})
+    assert "options.skip_lines" in caplog.text
+
+
+def test_rows_that_stray_quotes_merge_are_warned_of(tmp_path, caplog):
+    plain = "t\tl\n" + "ok\t0\n" * 300 + '"two\nlines\there"\t1\n'
+    read_all(tmp_path, {"a.tsv": plain})
+    assert not caplog.text
+    read_all(tmp_path, {"a.tsv": plain + '"hi there\t1\nfoo\t0\nsize 5"\t1\n' * 2})
+    (warning,) = caplog.messages
+    assert "a.tsv, line 304" in warning and "quote: none" in warning
 
 
 def test_quoted_crlf_across_arrows_block_boundary_keeps_its_lf(tmp_path):

@@ -92,7 +92,26 @@ def test_either_form_under_either_name(tmp_path, name, content):
 
 
 def test_single_object_is_a_row(tmp_path):
-    assert read_all(tmp_path, {"a.json": '{\n "a": [1, 2]\n}\n'}).rows == [{"a": [1, 2]}]
+    files = {"a.json": '{\n "a": [1, 2], "b": 3\n}\n'}
+    assert read_all(tmp_path, files).rows == [{"a": [1, 2], "b": 3}]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"t": {"0": "a", "1": "b"}, "l": {"0": 1, "1": 0}},
+        {"t": {"0": "a", "1": "b"}},
+        {"t": ["a", "b"], "l": [1, 0]},
+        {"first": {"t": "a"}, "second": {"t": "b"}},
+        {"columns": ["t"], "index": [0, 1], "data": [["a"], ["b"]]},
+        {"data": [{"t": "a"}]},
+    ],
+)
+def test_table_in_one_object_is_a_row_only_if_asked(tmp_path, table):
+    files = {"a.json": json.dumps(table)}
+    with pytest.raises(Error, match="a.json is one object.*unit: file"):
+        read_all(tmp_path, files)
+    assert read_all(tmp_path, files, unit="file").rows == [table]
 
 
 def test_array_under_a_key_needs_the_key(tmp_path):

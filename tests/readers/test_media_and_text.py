@@ -30,6 +30,30 @@ def test_name_pattern_gives_the_label_and_other_columns(tmp_path):
     assert read_all(tmp_path, files, name_pattern=r"(\w+)\.zip/").column("label") == ["a"] * 3
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.png": b"a", "b.png": b"b"},
+        {f"{c}.zip": zip_of({f"{c}/a.png": b"a", f"{c}/b.png": b"b"}) for c in ("cat", "dog")},
+    ],
+)
+def test_media_without_labels_are_warned_of_once(tmp_path, caplog, files):
+    read_all(tmp_path, files)
+    (warning,) = caplog.messages
+    assert "a.png and files like it get no label" in warning
+
+
+def test_archives_name_their_classes_by_a_pattern(tmp_path, caplog):
+    files = {f"{c}.zip": zip_of({f"{c}/a.png": b"a"}) for c in ("cat", "dog")}
+    assert read_all(tmp_path, files, name_pattern=r"(\w+)\.zip/").column("label") == ["cat", "dog"]
+    assert not caplog.text
+
+
+def test_notes_beside_a_table_are_warned_of(tmp_path, caplog):
+    read_all(tmp_path, {"a.csv": "text,l\na,b\n", "notes.md": "To do\n"})
+    assert "notes.md is read as rows of plain text, beside the rows of a.csv" in caplog.text
+
+
 def test_empty_image_is_a_bad_record(tmp_path):
     assert read_all(tmp_path, {"a.png": b""}).bad[0].reason == "the file is empty"
 
