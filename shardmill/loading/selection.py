@@ -91,7 +91,7 @@ class Selection:
         for buckets in filter(None, (span.buckets for span in self._spans)):
             padded = round_up(np.maximum(buckets.lengths, 1), batching.multiple)
             count += int(buckets.counts[padded > room].sum())
-            longest = max(longest, int(padded[-1]))
+            longest = max(longest, int(buckets.lengths[-1]))
         if not count:
             return
         setting = "pack" if batching.pack else "max_tokens"
@@ -99,9 +99,14 @@ class Selection:
             f"{count:,} of the rows are longer in {columns} than {setting}={room}; the longest "
             f"takes {longest} tokens"
         )
+        remedy = "set max_length in params.yaml"
+        if batching.multiple > 1:
+            rounded = -(-max(longest, 1) // batching.multiple) * batching.multiple
+            fact += f", or {rounded} once padded to Padding(multiple={batching.multiple})"
+            remedy = "lower that multiple" if longest <= room else remedy
         if overlong == "error" or batching.pack:
             alone = "" if batching.pack else 'pass overlong="alone" to give each its own batch, '
-            raise Error(f"{fact}. Raise {setting}, {alone}or set max_length in params.yaml.")
+            raise Error(f"{fact}. Raise {setting}, {alone}or {remedy}.")
         log.warning("%s. Each gets a batch of its own, which exceeds the budget.", fact)
 
     def announce(self) -> None:

@@ -79,6 +79,16 @@ def test_a_state_counts_batches_handed_out_and_not_those_with_workers(data, sizi
     loader.close()
 
 
+def test_the_epoch_moves_on_when_a_loop_is_left_at_its_last_batch(data):
+    loader = Loader(data, 7)
+    assert [loader.epoch for _ in islice(loader, len(loader))] == [0] * 9
+    assert loader.epoch == 1
+    for _ in loader:
+        if not loader.remaining:
+            break
+    assert loader.epoch == 2
+
+
 @pytest.mark.parametrize("done", [3, 9])
 def test_a_loop_that_sets_each_epoch_repeats_nothing(data, done):
     loader, seen = Loader(data, 7), []

@@ -77,6 +77,11 @@ def test_padding_that_cannot_apply_is_refused(data, options, message):
         Loader(data, 4, **options)
 
 
+def test_rows_that_only_padding_takes_over_the_budget_blame_the_multiple(data):
+    with pytest.raises(Error, match=r"takes 40 tokens, or 60 .*multiple=30.*lower that multiple"):
+        Loader(data, max_tokens=45, padding=Padding(multiple=30))
+
+
 def test_a_row_over_the_budget_is_refused_or_gets_its_own_batch(data, caplog):
     over = [row for row in range(300) if len(tokens_of(row)) > 36]
     for sizing in ({"max_tokens": 36}, {"batch_size": 1, "pack": 36, "overlong": "alone"}):
