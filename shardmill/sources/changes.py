@@ -52,8 +52,9 @@ class Changes:
         if not lines:
             return "No source has changed."
         lines.append(
-            f"Download {format_size(self.download_bytes)}, rewrite "
-            f"{format_size(self.rewrite_bytes)}, disk needed about {format_size(self.disk_bytes)}."
+            f"Download {format_size(self.download_bytes)} and reshuffle "
+            f"{format_size(self.rewrite_bytes)} of source files. That needs about "
+            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed, as Parquet is."
         )
         return "\n".join(lines)
 

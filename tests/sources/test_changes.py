@@ -94,6 +94,7 @@ def test_a_dry_run_foresees_the_refresh_and_writes_nothing(site, server):
         "disk_bytes": 2066,
     }
     assert "costs a rewrite of its whole generation" in foreseen.describe()
+    assert "of disk, or more if they are compressed" in foreseen.describe()
     assert site.generations == {
         "train/a.csv": 0,
         "train/r.csv": 0,
