@@ -171,8 +171,8 @@ def _decimal_mark(
         if syntax.delimiter == ";" and with_point and may_be_thousands:
             raise Error(
                 f"{place}: the point in {with_point[0][1]!r}, in column {with_point[0][0]!r}, may "
-                "or may not be a decimal mark. Set options.decimal to '.' if it is. If it separates "
-                "thousands, remove it from the file, or set ',' to keep the column as text."
+                "or may not be a decimal mark. Set options.decimal to '.' if it is. If it "
+                "separates thousands, remove it from the file, or set ',' to keep it as text."
             )
         return "."
     if syntax.delimiter == ";" and not all(_THOUSANDS.fullmatch(cell) for _, cell in found):

@@ -54,7 +54,7 @@ class Changes:
         lines.append(
             f"Download {format_size(self.download_bytes)} and reshuffle "
             f"{format_size(self.rewrite_bytes)} of source files. That needs about "
-            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed, as Parquet is."
+            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed or Parquet."
         )
         return "\n".join(lines)
 
