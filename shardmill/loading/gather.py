@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from shardmill.loading import arrays
 from shardmill.loading.output import Output, Padding
 from shardmill.loading.runs import bounds_of, expand
+from shardmill.revisions.values import python_values
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ class Dense:
 class Objects:
     """Text, files and nested values, which a batch holds as lists."""
 
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        self._values = arrays.joined(column)
+    def __init__(self, name: str, column: pa.ChunkedArray) -> None:
+        self._name, self._values = name, arrays.joined(column)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        return [chosen.split(self._values.take(chosen.rows).to_pylist())]
+        return [chosen.split(python_values(self._name, self._values.take(chosen.rows)))]
 
 
 class Padded:
@@ -159,7 +160,7 @@ def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterab
 def hold(name: str, column: pa.ChunkedArray, output: Output) -> Dense | Objects | Padded | Packed:
     """A column in memory, ready to be gathered from."""
     if output.dtype is None:
-        return Objects(column)
+        return Objects(name, column)
     if output.padding is None:
         values = arrays.numbers(name, column, output.dtype)
         return Dense(values.reshape(len(column), *output.shape), output.dtype)

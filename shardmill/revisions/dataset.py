@@ -14,6 +14,7 @@ from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.tokenizer import load_tokenizer
+from shardmill.revisions.values import python_values
 
 
 class RowIndexError(Error, IndexError):
@@ -110,7 +111,8 @@ class Dataset:
         return self._rows
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._row(index)[1].drop_columns([ORIGIN]).to_pylist()[0]
+        row = self._row(index)[1].drop_columns([ORIGIN])
+        return {name: python_values(name, row[name])[0] for name in row.schema.names}
 
     def __repr__(self) -> str:
         where = self._revision.repository.name

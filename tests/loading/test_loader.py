@@ -241,3 +241,11 @@ def test_plain_loading_imports_no_orchestration_and_no_workers(tmp_path):
         "print({'prefect', 'dvc', 'boto3', 'PIL', 'shardmill.loading.workers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"set()\n"
+
+
+def test_a_date_that_python_cannot_hold_names_its_column(tmp_path):
+    far = dataset(tmp_path, {"id": [0], "when": pa.array([2**62], pa.timestamp("us"))})
+    for read in (lambda: list(Loader(far, 1)), lambda: far[0]):
+        with pytest.raises(Error, match="Column 'when' has a value that Python cannot hold"):
+            read()
+    assert ids(Loader(far, 1, columns=["id"])) == [0]
