@@ -168,7 +168,7 @@ def _pause(client: SyncPrefectClient, deployment: UUID) -> None:
 
 
 def _announce(run: FlowRun, service: Service, webhook: Webhook | None) -> None:
-    message = (run.state and run.state.message) or ""
+    message = " ".join(((run.state and run.state.message) or "").split())
     log.info("%s", f"Run {run.name}: {run.state_name}. {visible(message, 1000)}".strip())
     if webhook and run.state and not run.state.is_completed():
         notice = failure_notice(service.name, run, _ui_url())

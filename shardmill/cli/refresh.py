@@ -12,7 +12,7 @@ from shardmill.flows.configured import prefect_session
 from shardmill.params_file import load_params
 from shardmill.project import Project
 from shardmill.publishing.commit import require_committable
-from shardmill.publishing.lock import exclusive
+from shardmill.publishing.lock import require_no_refresh
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Outcome, Request, refresh
 
@@ -43,8 +43,7 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     # Prefect takes seconds to start, so what can be refused at once is.
     load_params(project)
     require_committable(project)
-    with exclusive(project):
-        pass
+    require_no_refresh(project)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_session() as is_temporary:
         from shardmill.flows.connection import run_flow

@@ -20,6 +20,13 @@ def exclusive(project: Project, *, wait: bool = False) -> Iterator[None]:
         yield
 
 
+def require_no_refresh(project: Project) -> None:
+    """Stop if a refresh is running, without keeping a later one out."""
+    if (project / WORKING_STORE).is_dir():
+        with exclusive(project):
+            pass
+
+
 @contextmanager
 def one_stage(project: Project) -> Iterator[None]:
     """Wait for any other stage, such as one that a killed command left to wind down."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardmill.params_file import load_params
 from shardmill.project import STAGES, Project
+from shardmill.publishing.lock import require_no_refresh
 from shardmill.publishing.pipeline import outdated_stages
 from shardmill.publishing.refresh import Request
 from shardmill.publishing.tagging import build_of, last_tag
@@ -33,6 +34,7 @@ class Preview:
 
 def preview(project: Project, request: Request) -> Preview:
     params = load_params(project)
+    require_no_refresh(project)
     changes = look_again(
         project, params, compact=request.compact, force=request.force, dry_run=True
     )

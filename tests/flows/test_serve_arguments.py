@@ -1,11 +1,14 @@
 import os
 import socket
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prefect.client.schemas.objects import FlowRun
 from prefect.settings import temporary_settings
+from prefect.states import Failed
 
 from shardmill.cli.main import main
 from shardmill.errors import Error
@@ -93,3 +96,12 @@ def test_two_copies_of_a_project_differ_on_a_shared_server(tmp_path):
     copies = [Project(tmp_path / folder / "my data") for folder in "ab"]
     assert len({serve.deployment_name(copy, is_shared=True) for copy in copies}) == 2
     assert serve.deployment_name(copies[0], is_shared=False) == "my-data"
+
+
+def test_a_failure_of_several_lines_is_logged_as_one(monkeypatch):
+    logged = []
+    monkeypatch.setattr(serve.log, "info", lambda text, *values: logged.append(text % values))
+    state = Failed(message="A gate stopped:\n  - the schema")
+    run = FlowRun(flow_id=uuid4(), name="r", state=state, state_name="Failed")
+    serve._announce(run, Service(name="s", project=".", schedule=None, push_tag=False), None)
+    assert logged == ["Run r: Failed. A gate stopped: - the schema"]

@@ -118,11 +118,11 @@ def test_refreshes_never_overlap(root, monkeypatch, capsys):
     monkeypatch.chdir(root)
 
     with exclusive(Project(root)):
-        assert main(["refresh"]) == 1
+        assert main(["refresh"]) == main(["refresh", "--dry-run"]) == 1
         with pytest.raises(Error, match="Another refresh is running"):
             publish(root)
 
-    assert "Another refresh is running" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("Another refresh is running") == 2
 
 
 def test_only_a_refresh_takes_new_remote_content_and_only_when_it_changed(tmp_path):
