@@ -1,5 +1,6 @@
 """The loader: a revision's rows as PyTorch batches."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +16,7 @@ from shardmill.loading.feed import Feed
 from shardmill.loading.hashing import derive
 from shardmill.loading.mix import Mix
 from shardmill.loading.output import ROW_ID, Form, Padding, paddings
+from shardmill.loading.plan import Plan
 from shardmill.loading.progress import Progress
 from shardmill.loading.ranks import find_rank
 from shardmill.loading.selection import Selection
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from shardmill.loading.media import Audio, Image
     from shardmill.loading.transforms import Item
     from shardmill.loading.workers import Pipeline
+
+log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -200,11 +204,23 @@ class Loader:
         if self._feed is None:
             id_key = form.id_key or (ORIGIN if self._pipeline else None)
             self._feed = Feed(self._selection, form.outputs, id_key)
+            self._warn_of_shared_lanes(steps.plan)
         if self._pipeline:
             batches = self._pipeline.run(self._items(self._feed, steps, rank))
         else:
             batches = self._feed.batches(steps, rank, torch.from_numpy)
         return _narrowed(batches, form.bfloat16) if form.bfloat16 else batches
+
+    def _warn_of_shared_lanes(self, plan: Plan) -> None:
+        is_shared = plan.windows > 1 and plan.lanes % self.world_size
+        if is_shared and any(data.reader.is_remote for data in self._selection.mix.datasets):
+            log.warning(
+                "Each rank fetches more than its share of the data, as world_size=%d does not "
+                "divide the window's lanes (%d). A world size that divides 96 needs shuffle=True "
+                "and a window of at least 12 blocks for each rank, and under max_tokens 64 batches "
+                "for each (128 under pack). Raise window, or run `dvc pull`.",
+                self.world_size, plan.lanes,
+            )  # fmt: skip
 
     def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
         from shardmill.loading.transforms import Item

@@ -24,7 +24,7 @@ from shardmill.revisions.dvc_files import (
     object_key,
     read_listing,
 )
-from shardmill.revisions.remotes import MissingObject, NoWayToRemote, Remote
+from shardmill.revisions.remotes import FolderRemote, MissingObject, NoWayToRemote, Remote
 from shardmill.revisions.streaming import CorruptObject, Span
 from shardmill.sizes import format_size
 
@@ -224,6 +224,11 @@ class Objects:
                 raise CorruptObject(f"{damage} Run `shardmill verify --repair`.") from None
             if isinstance(error, NoWayToRemote):
                 raise
+            if isinstance(self.remote, FolderRemote) and not self.remote.folder.is_dir():
+                raise MissingObject(
+                    f"Data of this revision is missing: the remote's folder {self.remote.url} does "
+                    "not exist. Mount it or, if nothing was ever pushed, run `dvc push`."
+                ) from None
             raise MissingObject(
                 f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
                 "or `dvc repro` to build it here; `shardmill gc` may have removed it."

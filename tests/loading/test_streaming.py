@@ -92,6 +92,18 @@ def test_each_of_four_ranks_reads_about_a_quarter(data, reads):
         assert len(np.unique(np.concatenate(reads))) < 1.3 * len(data.reader.blocks(0)) / 4
 
 
+def test_ranks_that_share_lanes_of_remote_data_are_warned_once(data, monkeypatch, caplog):
+    ranks = {"window": "400kB", "rank": 1, "world_size": 4}
+    next(iter(Loader(data, max_tokens=4000, **ranks)))
+    monkeypatch.setattr(type(data.reader), "is_remote", property(lambda _: True))
+    next(iter(Loader(data, 2, **ranks)))
+    assert not caplog.text
+    loader = Loader(data, max_tokens=4000, **ranks)
+    assert ids(loader) != ids(loader)
+    (warning,) = caplog.messages
+    assert "world_size=4 does not divide the window's lanes (1)" in warning
+
+
 def test_300_shards_need_few_descriptors_and_leave_no_thread(data):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     gc.collect()

@@ -37,7 +37,7 @@ def test_a_cached_revision_opens_with_git_and_the_remote_both_gone(project, capl
     shutil.rmtree(project.parent)
     assert texts(url, "data-v1") == rows
     assert "Using the cached copy" in caplog.text
-    with pytest.raises(Error, match="is missing"):
+    with pytest.raises(Error, match="is missing: the remote's folder .* does not exist. Mount it"):
         texts(url, "data-v2")
 
 
