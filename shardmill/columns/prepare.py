@@ -5,9 +5,8 @@ numbers, duplicates) waits until the rows are gathered, so each source is decode
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 from shardmill.columns import cells
 from shardmill.columns.arrays import lengths_of
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
+from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import fingerprints, held_out
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
 from shardmill.columns.lengths import split_into_segments, truncate
@@ -32,32 +32,6 @@ from shardmill.readers.base import UNTYPED, BadRecord, Chunk
 _encoded = lru_cache(maxsize=1024)(encode_type)
 
 
-@dataclass
-class Findings:
-    """What preparing some sources showed. Findings add up, in the sources' order.
-
-    `headers` has the first source to show each set of folded column names, joined by spaces.
-    """
-
-    columns: dict[str, Seen] = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
-    twins: set[str] = field(default_factory=set)
-    bad: list[BadRecord] = field(default_factory=list)
-    source_rows: list[int] = field(default_factory=list)
-    cut_rows: Counter[str] = field(default_factory=Counter)
-    cut_tokens: Counter[str] = field(default_factory=Counter)
-
-    def add(self, other: "Findings") -> None:
-        for name, seen in other.columns.items():
-            self.columns.setdefault(name, Seen()).add(seen)
-        self.headers = other.headers | self.headers
-        self.twins |= other.twins
-        self.bad += other.bad
-        self.source_rows += other.source_rows
-        self.cut_rows.update(other.cut_rows)
-        self.cut_tokens.update(other.cut_tokens)
-
-
 @dataclass(frozen=True)
 class Prepared:
     """Rows, with each one's position in its source. The last two are None unless asked for."""
@@ -67,19 +41,15 @@ class Prepared:
     fingerprints: np.ndarray | None
     held_out: np.ndarray | None
 
+    @property
+    def starts_record(self) -> np.ndarray:
+        """False for a record's segments after the first."""
+        return np.diff(self.positions, prepend=-1) > 0
+
 
 def segment_column(recipes: Mapping[str, Recipe]) -> str | None:
     split = (name for name, recipe in recipes.items() if recipe.params.overflow == "split")
     return next((f"{name}_segment" for name in split), None)
-
-
-def too_many_bad(bad: list[BadRecord], limit: int) -> Error:
-    last = bad[limit]
-    if not limit:
-        remedy = "Correct it, or set rows.max_bad to put bad records in quarantine."
-    else:
-        remedy = f"That is more bad records than rows.max_bad ({limit}). Correct them, or raise it."
-    return Error(f"{last.place}: {last.reason.rstrip('.')}. {remedy}")
 
 
 class Preparer:
@@ -102,7 +72,7 @@ class Preparer:
             prepared = self._prepare(item, position) if all(item.rows.shape) else None
             position += item.rows.num_rows
             if prepared and prepared.rows.num_rows:
-                kept += prepared.rows.num_rows
+                kept += int(prepared.starts_record.sum())
                 names.update(map(fold, prepared.rows.schema.names))
                 yield prepared
         # Readers and conversions find bad records in an order that depends on the chunks' size.

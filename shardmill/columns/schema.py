@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardmill.columns.cells import TEXT, parse_cells
+from shardmill.columns.findings import Findings
 from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
 from shardmill.columns.lock import ColumnsLock, digest
 from shardmill.columns.names import fold
-from shardmill.columns.prepare import Findings
 from shardmill.columns.seen import Seen, settle_column
 from shardmill.columns.unify import conform
 from shardmill.errors import Error, suggest

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
+from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.lock import ColumnsLock
-from shardmill.columns.prepare import Findings, too_many_bad
 from shardmill.columns.schema import settle_schema
 from shardmill.disk import remove, require_space, sweep
 from shardmill.errors import Error

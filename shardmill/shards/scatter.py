@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from shardmill.columns.arrays import weight
 from shardmill.columns.convert import Recipe
-from shardmill.columns.prepare import Findings, Prepared, Preparer
+from shardmill.columns.findings import Findings
+from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.manifest import ORIGIN, POSITION_BITS
 from shardmill.params import Rows
 from shardmill.running.exchange import Exchange
@@ -104,7 +105,7 @@ class _Spiller:
         rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
         if prepared.fingerprints is not None:
             # The segments of one row share its origin, and are not duplicates of each other.
-            first = np.diff(prepared.positions, prepend=-1) > 0
+            first = prepared.starts_record
             self._prints.append(np.column_stack([prepared.fingerprints, origins])[first])
             self._bytes += 3 * self._prints[-1].nbytes
         holdout = self._job.policy.holdout

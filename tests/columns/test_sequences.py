@@ -62,6 +62,8 @@ def test_segments_are_shuffled_apart_and_lose_nothing(tmp_path):
     columns = text(tokenizer="bytes", max_length=8, overflow="split")
     policy = {"dedup": True, "holdout": {"fraction": 0.5}}
     root = shuffled(tmp_path, {"a.parquet": texts(TEXTS)}, columns=columns, rows=policy)
+    sources = root / catalog(root).splits["train"].generations[0].sources.path
+    assert json.loads(sources.read_text())["sources"][0]["rows"] == len(TEXTS)
     train, held = rows(root), rows(root, "validation")
     assert np.mean(np.diff([row["id"] for row in train]) == 0) < 0.05
     assert not {row["id"] for row in train} & {row["id"] for row in held}
