@@ -1,7 +1,7 @@
 """The checks that a build must pass to become a revision."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from shardmill.errors import Error
 from shardmill.manifest import Column, File, Manifest, SourceList, Split
@@ -21,19 +21,28 @@ def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
         return  # also in a fresh clone, which has rebuilt the revision but cannot yet read it
     new = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
     old, emptied = None, []
+
+    def read_new(file: File) -> bytes:
+        return (project / file.path).read_bytes()
+
     if last_tag:
         try:
             last = open_revision(project.root, last_tag)
             old = last.manifest
             if not gates.allow_empty_source:
                 emptied += _emptied_entries(project, last_tag)
-                emptied += _emptied(old, last.read, new, lambda f: (project / f.path).read_bytes())
+                emptied += _emptied(old, last.read, new, read_new)
         except Error as error:
             raise Error(
                 f"The gates compare this build with {last_tag}, which cannot be read: {error} "
                 "To publish without comparing, run `shardmill refresh --accept`."
             ) from None
-    if found := objections(gates, old, new, emptied):
+    good_records = {
+        name: sum(_rows_by_source((g.sources for g in split.generations), read_new).values())
+        for name, split in new.splits.items()
+        if _quarantined(split)
+    }
+    if found := objections(gates, old, new, emptied, good_records):
         kept = f"{last_tag} is still the latest revision" if last_tag else "nothing was published"
         raise Error(
             f"A gate stopped this build, and {kept}:\n"
@@ -44,15 +53,20 @@ def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
 
 
 def objections(
-    gates: Gates, old: Manifest | None, new: Manifest, emptied: Sequence[str] = ()
+    gates: Gates,
+    old: Manifest | None,
+    new: Manifest,
+    emptied: Sequence[str] = (),
+    good_records: Mapping[str, int] | None = None,
 ) -> list[str]:
+    """`good_records` by split can differ from its rows, through segments, dedup or a holdout."""
     found: list[str] = []
     if old and gates.max_row_drop is not None:
         found += _row_drops(old, new, gates.max_row_drop)
     if old and not gates.allow_schema_change and (changes := list(_schema_changes(old, new))):
         found.append(f"the schema changed: {_some(changes)} (gates.allow_schema_change)")
     if gates.max_quarantined is not None:
-        found += _quarantines(old, new, gates.max_quarantined)
+        found += _quarantines(old, new, good_records or {}, gates.max_quarantined)
     if emptied and not gates.allow_empty_source:
         found.append(f"a source has gone empty: {_some(emptied)} (gates.allow_empty_source)")
     return found
@@ -82,13 +96,16 @@ def _type(column: Column) -> str:
     return "tokenized text" if column.tokenizer else column.describe()
 
 
-def _quarantines(old: Manifest | None, new: Manifest, limit: float) -> Iterator[str]:
+def _quarantines(
+    old: Manifest | None, new: Manifest, good_records: Mapping[str, int], limit: float
+) -> Iterator[str]:
     for name, split in new.splits.items():
         bad = _quarantined(split)
+        total = bad + good_records.get(name, split.rows)
         accepted = _quarantined(old.splits[name]) if old and name in old.splits else 0
-        if bad > accepted and (share := bad / (bad + split.rows)) > limit:
+        if bad > accepted and (share := bad / total) > limit:
             yield (
-                f"{name} has {bad:,} of {bad + split.rows:,} records quarantined, {share:.1%} "
+                f"{name} has {bad:,} of {total:,} records quarantined, {share:.1%} "
                 f"(gates.max_quarantined is {limit:g})"
             )
 

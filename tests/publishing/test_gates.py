@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from shardmill import Error
 from shardmill.manifest import Column, File, Generation, Manifest, Split, encode_type
 from shardmill.params import Gates
-from shardmill.publishing.gates import objections
+from shardmill.project import Project
+from shardmill.publishing.gates import check_gates, objections
+from tests import building
 from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
 
 FILE = File(path="a", md5="0" * 32, size=0)
@@ -49,6 +51,15 @@ def test_an_accepted_build_and_its_growth_pass(rows, quarantined, added):
     strict = Gates(max_row_drop=0, max_quarantined=0)
 
     assert objections(strict, build(rows, quarantined), build(rows + added, quarantined)) == []
+
+
+def test_segments_do_not_dilute_the_share_of_bad_records(tmp_path):
+    lines = f'{{"text": "{"x" * 400}"}}\n' * 3 + "broken\n"
+    text = {"type": "text", "tokenizer": "bytes", "max_length": 4, "overflow": "split"}
+    root = building.build(tmp_path, {"a.jsonl": lines}, columns={"text": text}, rows={"max_bad": 1})
+
+    with pytest.raises(Error, match="1 of 4 records quarantined"):
+        check_gates(Project(root), Gates(), None)
 
 
 def test_a_stopped_build_is_undone_until_it_is_accepted(root):
