@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def isolate(home):
+    home.mkdir(exist_ok=True)
     for name in list(os.environ):
         if name.startswith(("PREFECT_", "AWS_", "GIT_DIR", "GIT_INDEX", "PYTHONDONTWRITEBYTECODE")):
             del os.environ[name]
