@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from shardmill.params import Runtime
 
-# Linux caches large writes in large pages, at half the cost a byte.
-WRITE_BUFFER_BYTES = 8 * 2**20
-
 _MIN_WORKER_BYTES = 32_000_000
 _MAX_RUN_BYTES = 128_000_000  # larger runs are no faster, and must stay within 32-bit offsets
 _MAX_CHUNK_BYTES = 8_000_000

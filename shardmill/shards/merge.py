@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from shardmill.columns.lock import digest
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner
-from shardmill.shards.budget import WRITE_BUFFER_BYTES, Budget
+from shardmill.shards.budget import Budget
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import KeyRange, Run, divide, extend_run, read_range, start_run
@@ -34,7 +34,7 @@ def merge(job: MergeJob) -> Run:
     if run and job.exchange.exists(job.file):
         return run
     run = None
-    with job.exchange.writing(job.file) as path, path.open("wb", WRITE_BUFFER_BYTES) as out:
+    with job.exchange.writing(job.file) as path, path.open("wb") as out:
         for span in job.ranges:
             if found := read_range(job.exchange, span, job.order, lambda rows: rows):
                 run = run or start_run(out, job.file, job.split, found[0].schema, grain=1)

@@ -53,28 +53,26 @@ class Order:
 
 def sort_roughly(keys: np.ndarray) -> np.ndarray:
     """The indices that sort `keys` to within ROUGH_GRAIN. NumPy sorts 16 bits in linear time."""
-    return np.argsort(_digit(keys, 3), kind="stable")
+    return np.argsort(np.ascontiguousarray(keys.view("<u2")[3::4]), kind="stable")
 
 
 def sort_by_key(keys: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """The indices that sort `keys`, with equal keys in the order of their origins.
 
-    Two linear passes sort by the 32 highest bits in which the keys differ. That leaves few of
-    them tied, and those are put right afterwards.
+    NumPy sorts values several times as fast as indices, so each row's index takes the place of
+    its key's lowest bits. That leaves few keys tied, and those are put right afterwards.
     """
     if not len(keys):
         return np.empty(0, np.int64)
-    spread = keys - keys.min()
-    spread <<= np.uint64(64 - max(int(spread.max()).bit_length(), 1))
-    order = np.argsort(_digit(spread, 2), kind="stable")
-    order = order.take(np.argsort(_digit(spread, 3).take(order), kind="stable"))
-    high = spread.view("<u4")[1::2].take(order)
-    if len(tied := np.flatnonzero(high[1:] == high[:-1])):
+    low = np.uint64(2 ** len(keys).bit_length() - 1)
+    packed = keys & ~low
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    tied = np.flatnonzero((packed[1:] ^ packed[:-1]) <= low)
+    packed &= low
+    order = packed.view(np.int64)
+    if len(tied):
         places = np.union1d(tied, tied + 1)
         rows = order[places]
         order[places] = rows[np.lexsort((origins[rows], keys[rows]))]
     return order
-
-
-def _digit(keys: np.ndarray, place: int) -> np.ndarray:
-    return np.ascontiguousarray(keys.view("<u2")[place::4])

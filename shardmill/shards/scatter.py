@@ -15,7 +15,7 @@ from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.manifest import ORIGIN, POSITION_BITS
 from shardmill.params import Rows
 from shardmill.running.exchange import Exchange
-from shardmill.shards.budget import WRITE_BUFFER_BYTES, Budget
+from shardmill.shards.budget import Budget
 from shardmill.shards.duplicates import write_fingerprints
 from shardmill.shards.inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
@@ -77,7 +77,7 @@ def scatter(job: ScatterJob) -> Scattered:
     }
     declared = {name: recipe.params.type for name, recipe in recipes.items()}
     preparer = Preparer(recipes, job.policy)
-    with exchange.writing(job.file) as path, path.open("wb", WRITE_BUFFER_BYTES) as out:
+    with exchange.writing(job.file) as path, path.open("wb") as out:
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         for number, item in enumerate(job.inputs, job.first):

@@ -9,8 +9,6 @@ from typing import BinaryIO
 import pyarrow as pa
 import xxhash
 
-from shardmill.shards.budget import WRITE_BUFFER_BYTES
-
 
 @dataclass
 class WrittenShard:
@@ -46,7 +44,7 @@ def write_shard(
     # Arrow writes the magic bytes and the schema together with the first block.
     head = 8 + schema.serialize().size
     places = []
-    with path.open("wb", WRITE_BUFFER_BYTES) as out:
+    with path.open("wb") as out:
         sink = _Digests(out, head)
         with pa.ipc.new_file(sink, schema, options=options) as writer:
             start = head
