@@ -11,6 +11,7 @@ import numpy as np
 from shardmill.index.files import (
     BUCKETS,
     lengths_key,
+    lengths_seed,
     read_buckets,
     read_lengths,
     write_buckets,
@@ -47,13 +48,11 @@ def repeated(project: Path, out: Path, times: int) -> None:
     )
 
     file = old.index[lengths_key("ids")]
-    lengths = read_lengths(project / file.path, file.path, old.rows)
-    write_lengths(fresh(file), repeat(lengths, times), int(lengths.max()))
+    lengths, _ = read_lengths(project / file.path, file.path, old.rows)
+    new = old.model_copy(update={"rows": old.rows * times, "blocks": measured(old.blocks)})
+    write_lengths(fresh(file), repeat(lengths, times), int(lengths.max()), lengths_seed(new, "ids"))
 
-    index = {key: measured(file) for key, file in old.index.items()}
-    new = old.model_copy(
-        update={"rows": old.rows * times, "blocks": measured(old.blocks), "index": index}
-    )
+    new = new.model_copy(update={"index": {key: measured(f) for key, f in old.index.items()}})
     manifest = manifest.model_copy(update={"splits": {"train": Split(generations=(new,))}})
     (out / MANIFEST).unlink()
     (out / MANIFEST).write_bytes(manifest.to_bytes())

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardmill.errors import Error
 from shardmill.index.buckets import Buckets
-from shardmill.manifest import Manifest
+from shardmill.manifest import Generation, Manifest
 
 BUCKETS = "buckets"
+PAGE_ROWS = 2**15
 
 _VERSION = 1
 # Kind, format version, and the width in bytes of the file's narrow unsigned integers.
@@ -34,20 +36,37 @@ def measured_columns(manifest: Manifest) -> list[str]:
     return sequence_columns(manifest) if manifest.length is None else [manifest.length]
 
 
-def write_lengths(path: Path, pieces: Iterable[np.ndarray], longest: int) -> None:
+def write_lengths(path: Path, pieces: Iterable[np.ndarray], longest: int, seed: int) -> None:
     dtype = np.min_scalar_type(longest).newbyteorder("<")
+    checksums, page = [], np.zeros(0, dtype)
     with path.open("wb") as file:
         file.write(_HEAD.pack(_LENGTHS_KIND, _VERSION, dtype.itemsize))
         for piece in pieces:
-            file.write(piece.astype(dtype).data)
+            file.write((narrow := piece.astype(dtype)).data)
+            page = np.concatenate([page, narrow])
+            while len(page) >= PAGE_ROWS:
+                checksums.append(page_checksum(page[:PAGE_ROWS], seed))
+                page = page[PAGE_ROWS:]
+        checksums += [page_checksum(page, seed)] if len(page) else []
+        file.write(np.array(checksums, "<u8").data)
 
 
-def read_lengths(path: Path, name: str, rows: int) -> np.ndarray:
-    """Each row's length in stored order, mapped rather than read."""
+def read_lengths(path: Path, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's length in stored order, and each page's checksum, mapped rather than read."""
     content, dtype = _open(path, name, _LENGTHS_KIND)
-    if len(content) != rows * dtype.itemsize:
+    end = rows * dtype.itemsize
+    if len(content) != end + 8 * -(-rows // PAGE_ROWS):
         raise damaged(name)
-    return content.view(dtype)
+    return content[:end].view(dtype), content[end:].view("<u8")
+
+
+def lengths_seed(generation: Generation, column: str) -> int:
+    """Ties checksums to these rows, so that another revision's lengths fail them."""
+    return xxhash.xxh3_64_intdigest(f"{generation.blocks.md5} {column}".encode())
+
+
+def page_checksum(lengths: np.ndarray, seed: int) -> int:
+    return xxhash.xxh3_64_intdigest(lengths.data, seed)
 
 
 def write_buckets(path: Path, buckets: Buckets) -> None:

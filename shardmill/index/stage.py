@@ -128,9 +128,11 @@ def _measure_new_generations(
             longest = np.max([next(results) for _ in jobs], axis=0).tolist()
             with replacing(kept.folder) as folder:
                 folder.mkdir()
-                for position in range(len(columns)):
+                for position, column in enumerate(columns):
                     pieces = (np.frombuffer(exchange.read(j.key(position)), "<u4") for j in jobs)
-                    files.write_lengths(folder / _lengths_name(position), pieces, longest[position])
+                    seed = files.lengths_seed(generations[kept], column)
+                    path = folder / _lengths_name(position)
+                    files.write_lengths(path, pieces, longest[position], seed)
                 _Kept.seal(folder)
     finally:
         exchange.remove(_EXCHANGE_PREFIX)
@@ -177,7 +179,7 @@ def _indexed(
     if not buckets.is_intact():
         blocks, _ = decode_blocks(_read(project, generation.blocks), generation.blocks.path)
         paths = [lengths.folder / names[column] for column in measured]
-        mapped = [files.read_lengths(path, str(path), generation.rows) for path in paths]
+        mapped = [files.read_lengths(path, str(path), generation.rows)[0] for path in paths]
         with replacing(buckets.folder) as folder:
             folder.mkdir()
             made = make_buckets(mapped, blocks["rows"], params.index.buckets)

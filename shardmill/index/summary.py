@@ -1,9 +1,11 @@
 """Reading a split's index."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from shardmill.errors import Error
 from shardmill.index import files
 from shardmill.index.buckets import Buckets, merge_counts
 from shardmill.manifest import File
@@ -17,9 +19,43 @@ def generation_buckets(reader: "SplitReader", generation: int) -> Buckets:
     return files.read_buckets(reader.path(file), file.path, reader.blocks(generation)["rows"])
 
 
-def generation_lengths(reader: "SplitReader", generation: int, column: str) -> np.ndarray:
-    file = _index_file(reader, generation, files.lengths_key(column))
-    return files.read_lengths(reader.path(file), file.path, reader.generations[generation].rows)
+class Lengths:
+    """A column's lengths in a generation, by row.
+
+    Hashing the whole file would cost seconds for a billion rows, so each page is checked when it
+    is first used. If one fails, a copy that has the right MD5 takes the file's place.
+    """
+
+    def __init__(self, reader: "SplitReader", generation: int, column: str) -> None:
+        self._reader, self._rows = reader, reader.generations[generation].rows
+        self._file = _index_file(reader, generation, files.lengths_key(column))
+        self._seed = files.lengths_seed(reader.generations[generation], column)
+        try:
+            self._lengths, self._checksums = self._map(reader.unchecked_path(self._file))
+            self._is_checked = np.zeros(len(self._checksums), bool)
+        except (Error, OSError):
+            self._take_whole_copy()
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        if not self._is_checked.all():
+            pages = rows // files.PAGE_ROWS
+            self._check(np.flatnonzero(np.bincount(pages[~self._is_checked[pages]])))
+        return self._lengths[rows]
+
+    def _check(self, pages: np.ndarray) -> None:
+        for page in pages.tolist():
+            lengths = self._lengths[page * files.PAGE_ROWS :][: files.PAGE_ROWS]
+            if files.page_checksum(lengths, self._seed) != self._checksums[page]:
+                self._take_whole_copy()
+                return
+            self._is_checked[page] = True
+
+    def _take_whole_copy(self) -> None:
+        self._lengths, self._checksums = self._map(self._reader.path(self._file))
+        self._is_checked = np.ones(len(self._checksums), bool)
+
+    def _map(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+        return files.read_lengths(path, self._file.path, self._rows)
 
 
 def length_histogram(reader: "SplitReader") -> tuple[np.ndarray, np.ndarray]:

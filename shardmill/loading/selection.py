@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmill.errors import Error, suggest
 from shardmill.index.files import measured_columns
-from shardmill.index.summary import generation_buckets, generation_lengths
+from shardmill.index.summary import Lengths, generation_buckets
 from shardmill.loading.batching import Batching, round_up
 from shardmill.loading.mix import Mix
 from shardmill.loading.pieces import Measure, Span
@@ -37,7 +37,7 @@ class Part:
         return self.reader.generations[self.generation].rows
 
     def measure(self, columns: Sequence[str], combine: np.ufunc = np.maximum) -> Measure:
-        mapped = [generation_lengths(self.reader, self.generation, name) for name in columns]
+        mapped = [Lengths(self.reader, self.generation, name) for name in columns]
         return lambda rows: reduce(combine, (lengths[rows].astype(np.int64) for lengths in mapped))
 
 

@@ -84,6 +84,12 @@ class Objects:
         self.cache.settle()
         return Path(self.cache.path(file.md5))
 
+    def unchecked_path(self, file: File) -> Path:
+        """The first local file of this name and size, or else `path`."""
+        if found := next(self._copies(file), None):
+            self._note_use(found, file.md5, None)
+        return Path(found) if found else self.path(file)
+
     def is_local(self, file: File) -> bool:
         """Whether the project holds the file, going by its size."""
         return any(path != self.cache.path(file.md5) for path in self._copies(file))

@@ -47,6 +47,10 @@ class SplitReader:
         """Open it soon: a fetched file stays only until the cache needs its room."""
         return self._objects.path(file)
 
+    def unchecked_path(self, file: File) -> Path:
+        """The same, but it may be damaged or another revision's. For files that hold checksums."""
+        return self._objects.unchecked_path(file)
+
     def read(self, file: File) -> bytes:
         return self._objects.read(file.md5, file.path)
 

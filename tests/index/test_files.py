@@ -14,20 +14,20 @@ BLOCK_ROWS = np.array([4, 2])
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    files.write_lengths(folder / "lengths", [LENGTHS[:1], LENGTHS[1:]], 300)
+    files.write_lengths(folder / "lengths", [LENGTHS[:1], LENGTHS[1:]], 300, seed=5)
     files.write_buckets(folder / "buckets", make_buckets([LENGTHS], BLOCK_ROWS, 2))
     return folder
 
 
 def read(kind, path):
     if kind == "lengths":
-        return files.read_lengths(path, "the file", len(LENGTHS))
+        return files.read_lengths(path, "the file", len(LENGTHS))[0]
     return files.read_buckets(path, "the file", BLOCK_ROWS)
 
 
 def test_version_1_keeps_its_bytes(folder):
     assert (folder / "lengths").read_bytes() == b"shardmill length" + bytes.fromhex(
-        "01000000 02000000 0300 2c01 0000 0700 0700 2900"
+        "01000000 02000000 0300 2c01 0000 0700 0700 2900 1faae6cf81271b10"
     )
     numbers = [2, 5, 41, 300, 0, 3, 7, 41, 300, 1, 1, 2, 1, 1]
     assert (folder / "buckets").read_bytes() == (

@@ -3,11 +3,12 @@ import pickle
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from shardmill import Dataset, Error
 from shardmill.index import stage
-from shardmill.index.summary import bucket_edges, generation_lengths, length_histogram
+from shardmill.index.summary import Lengths, bucket_edges, length_histogram
 from shardmill.params_file import load_params
 from shardmill.project import Project
 from shardmill.running.exchange import FolderExchange
@@ -48,7 +49,7 @@ def test_each_sequence_has_its_lengths_in_stored_order(tmp_path):
     data = Dataset(build(tmp_path, FILES, shuffle={"shards": 3}))
     for name in ("source", "target"):
         stored = [len(row or ()) for row in data.to_arrow()[name].to_pylist()]
-        assert generation_lengths(data.reader, 0, name).tolist() == stored
+        assert Lengths(data.reader, 0, name)[np.arange(200)].tolist() == stored
     for file in data.reader.generations[0].index.values():
         assert hashlib.md5((tmp_path / file.path).read_bytes()).hexdigest() == file.md5
 
@@ -100,6 +101,29 @@ def test_a_damaged_index_file_is_made_again(tmp_path):
         path.write_bytes(path.read_bytes()[:-1] + b"\xff")
     index_again(tmp_path)
     assert index_files(tmp_path) == before
+
+
+@pytest.mark.parametrize("place", [3, 20, 24, 24 + 32_768, 24 + 69_999, -1])
+def test_damaged_lengths_are_read_around_or_refused(tmp_path, place):
+    build(tmp_path, {"a.parquet": {"ids": [[1] * (row % 5) for row in range(70_000)]}})
+    stored = list(map(len, Dataset(tmp_path).to_arrow()["ids"].to_pylist()))
+    path = tmp_path / "data/index/train/0/lengths-0.bin"
+    content = bytearray(path.read_bytes())
+    content[place] ^= 2
+    path.unlink()
+    path.write_bytes(content)
+    assert Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)].tolist() == stored
+    shutil.rmtree(tmp_path / ".shardmill/indexed")
+    with pytest.raises(Error, match="lengths-0.bin is corrupt"):
+        Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)]
+
+
+def test_another_revisions_lengths_are_not_taken_for_this_ones(tmp_path):
+    build(tmp_path, FILES)
+    first = Dataset(tmp_path)
+    stored = list(map(len, first.to_arrow()["source"].to_pylist()))
+    build(tmp_path, FILES, shuffle={"seed": 1})
+    assert Lengths(first.reader, 0, "source")[np.arange(200)].tolist() == stored
 
 
 def test_a_damaged_shard_is_named_and_the_last_index_stays(tmp_path):
