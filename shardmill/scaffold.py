@@ -26,7 +26,8 @@ from shardmill.scaffold_stages import completed_stages
 log = logging.getLogger(__name__)
 
 # Outs are links into write-once stores, so a linking cache keeps one copy of the data on disk.
-_DVC_CONFIG = '[cache]\n    type = "hardlink,copy"\n'
+# By default DVC hashes on half the cores, and on at most four.
+_DVC_CONFIG = '[core]\n    checksum_jobs = 8\n[cache]\n    type = "hardlink,copy"\n'
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from configobj import ConfigObj
 
 from shardmill.project import Project
 
@@ -46,8 +47,9 @@ def make_project(root, rows=200, remote=None, **sections):
     write_rows(root / "raw" / "a.csv", range(rows))
     set_params(root, **{"columns": COLUMNS, **sections})
     if remote:
-        with (root / ".dvc" / "config").open("a") as config:
-            config.write(f"[core]\n    remote = store\n['remote \"store\"']\n    url = {remote}\n")
+        config = ConfigObj(str(root / ".dvc" / "config"))
+        config.merge({"core": {"remote": "store"}, 'remote "store"': {"url": str(remote)}})
+        config.write()
     return root
 
 

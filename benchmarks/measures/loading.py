@@ -63,17 +63,18 @@ def loaders(bench: Bench) -> Iterator[str]:
         contenders.append(Contender(peer, peer_loaders.load, job, rows, is_peer=True))
     outcomes = bench.race(contenders) | unprepared
 
-    def target(key: str, peer: str, goal: float) -> Target:
-        names = ["shardmill", "shardmill-1gb"] if key in whole else ["shardmill"]
-        speed = ratio(pick(min, outcomes, names, key), median(outcomes, peer, key))
-        return Target(f"{key.capitalize()}, against {peer}", speed, "×", at_least=goal)
+    def target(key: str, peer: str, goal: float, name: str = "shardmill") -> Target:
+        speed = ratio(median(outcomes, name, key), median(outcomes, peer, key))
+        return Target(f"{key.capitalize()}, {name} against {peer}", speed, "×", at_least=goal)
 
-    yield "Rows/s, shuffled, with a warm cache and no workers. Targets take our slower figure."
+    yield "Rows/s, shuffled, with a warm cache and no workers. Only shardmill-1gb reads 1 GB."
     yield figures(outcomes, {key: key.capitalize() for key in samples})
     yield targets(
         target("table", "pytorch", 30),
+        target("table", "pytorch", 30, "shardmill-1gb"),
         target("images", "pytorch", 30),
         target("tokens", "litdata", 20),
+        target("tokens", "litdata", 20, "shardmill-1gb"),
     )
 
 
