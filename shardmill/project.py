@@ -8,6 +8,8 @@ from shardmill.errors import Error
 STAGES = ("download", "checksum", "reshuffle", "index")
 
 PARAMS = "params.yaml"
+DVC_YAML = "dvc.yaml"
+DVC_LOCK = "dvc.lock"
 SOURCES_LOCK = "sources.lock"
 COLUMNS_LOCK = "columns.lock"
 DOWNLOADS = "data/downloads"
@@ -16,6 +18,8 @@ SHARDS = "data/shards"
 CATALOG = "data/shards/catalog.json"
 INDEX = "data/index"
 MANIFEST = "data/index/manifest.json"
+METRICS = "data/metrics.json"
+PLOTS_FOLDER = "data/plots"
 
 # The working store. Git ignores it, and all that it holds can be made again.
 WORKING_STORE = ".shardmill"

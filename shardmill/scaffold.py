@@ -8,11 +8,10 @@ from pathlib import Path
 
 from shardmill.disk import write_bytes
 from shardmill.errors import Error
-from shardmill.project import PARAMS, WORKING_STORE, Project
+from shardmill.project import DVC_YAML, PARAMS, WORKING_STORE, Project
 from shardmill.publishing.commit import commit_own_files
 from shardmill.publishing.git import attempt, git
 from shardmill.publishing.layout import (
-    DVC_YAML,
     IGNORED_OUTS,
     RAW,
     RAW_KEEPER,

@@ -9,14 +9,17 @@ from shardmill.params import Params
 from shardmill.project import (
     COLUMNS_LOCK,
     DOWNLOADS,
+    DVC_YAML,
     INDEX,
+    METRICS,
+    PLOTS_FOLDER,
     SHARDS,
     SOURCES_LOCK,
     STAGES,
     VERIFIED,
     Project,
 )
-from shardmill.publishing.layout import DVC_YAML, METRICS, PLOTS_FOLDER, RAW
+from shardmill.publishing.layout import RAW
 from shardmill.publishing.user_yaml import UserYaml
 from shardmill.sources.inventory import local_paths
 

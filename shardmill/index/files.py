@@ -15,7 +15,7 @@ from shardmill.manifest import Generation, Manifest
 BUCKETS = "buckets"
 PAGE_ROWS = 2**15
 
-_VERSION = 1
+VERSION = 1
 # Kind, format version, and the width in bytes of the file's narrow unsigned integers.
 _HEAD = struct.Struct("<16sII")
 _LENGTHS_KIND = b"shardmill length"
@@ -40,7 +40,7 @@ def write_lengths(path: Path, pieces: Iterable[np.ndarray], longest: int, seed: 
     dtype = np.min_scalar_type(longest).newbyteorder("<")
     checksums, page = [], np.zeros(0, dtype)
     with path.open("wb") as file:
-        file.write(_HEAD.pack(_LENGTHS_KIND, _VERSION, dtype.itemsize))
+        file.write(_HEAD.pack(_LENGTHS_KIND, VERSION, dtype.itemsize))
         for piece in pieces:
             file.write((narrow := piece.astype(dtype)).data)
             page = np.concatenate([page, narrow])
@@ -73,7 +73,7 @@ def write_buckets(path: Path, buckets: Buckets) -> None:
     dtype = buckets.histograms.dtype.newbyteorder("<")
     sizes = np.array([len(buckets.edges), len(buckets.lengths)])
     with path.open("wb") as file:
-        file.write(_HEAD.pack(_BUCKETS_KIND, _VERSION, dtype.itemsize))
+        file.write(_HEAD.pack(_BUCKETS_KIND, VERSION, dtype.itemsize))
         for array in (sizes, buckets.edges, buckets.lengths, buckets.counts):
             file.write(array.astype("<i8").data)
         file.write(buckets.histograms.astype(dtype, copy=False).ravel().data)
@@ -116,7 +116,7 @@ def _open(path: Path, name: str, kind: bytes) -> tuple[np.ndarray, np.dtype]:
     if len(content) < _HEAD.size:
         raise damaged(name)
     found, version, width = _HEAD.unpack_from(content.data)
-    if found == kind and version > _VERSION:
+    if found == kind and version > VERSION:
         raise Error(f"{name} has format version {version}, which is too new. Upgrade shardmill.")
     if found != kind or version < 1 or width not in (1, 2, 4):
         raise damaged(name)

@@ -102,7 +102,8 @@ def _length_column(catalog: Manifest, params: Params) -> str | None:
 
 def _kept_lengths(project: Project, catalog: Manifest, generation: Generation) -> _Kept:
     # The block table holds every block's checksum, so its digest stands for the rows.
-    return _Kept.named_for(project, generation.blocks.md5, files.sequence_columns(catalog))
+    columns = files.sequence_columns(catalog)
+    return _Kept.named_for(project, files.VERSION, generation.blocks.md5, columns)
 
 
 def _measure_new_generations(

@@ -12,11 +12,11 @@ from ruamel.yaml import YAML, YAMLError
 
 from shardmill.disk import link_or_copy, remove, replacing, write_bytes
 from shardmill.errors import Error
-from shardmill.project import STAGES, WORKING_STORE, Project
+from shardmill.project import DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing import pipeline
 from shardmill.publishing.commit import align_index, head
 from shardmill.publishing.git import attempt
-from shardmill.publishing.layout import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK
+from shardmill.publishing.layout import BUILD_RECORDS, CACHED_OUTS
 from shardmill.publishing.litter import clear_litter
 from shardmill.publishing.lock import one_stage
 from shardmill.stored import Document

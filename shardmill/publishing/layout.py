@@ -6,8 +6,12 @@ from shardmill.disk import write_bytes
 from shardmill.project import (
     COLUMNS_LOCK,
     DOWNLOADS,
+    DVC_LOCK,
+    DVC_YAML,
     INDEX,
+    METRICS,
     PARAMS,
+    PLOTS_FOLDER,
     SHARDS,
     SOURCES_LOCK,
     VERIFIED,
@@ -17,10 +21,6 @@ from shardmill.project import (
 
 RAW = "raw"
 RAW_KEEPER = "raw/.gitkeep"  # DVC refuses a missing dependency, also in a clone
-DVC_YAML = "dvc.yaml"
-DVC_LOCK = "dvc.lock"
-METRICS = "data/metrics.json"
-PLOTS_FOLDER = "data/plots"
 
 CACHED_OUTS = (DOWNLOADS, VERIFIED, SHARDS, INDEX, PLOTS_FOLDER)
 IGNORED_OUTS = tuple(out.removeprefix("data") for out in CACHED_OUTS)

@@ -15,9 +15,9 @@ from dvc.repo import Repo
 from dvc.stage.exceptions import StageCmdFailedError
 
 from shardmill.errors import Error, TransientError
-from shardmill.project import STAGES, WORKING_STORE, Project
+from shardmill.project import DVC_YAML, STAGES, WORKING_STORE, Project
 from shardmill.publishing.handover import Handover
-from shardmill.publishing.layout import DVC_YAML, dvc_root
+from shardmill.publishing.layout import dvc_root
 from shardmill.publishing.lifetime import ending_new_children
 from shardmill.revisions.git import redact
 

@@ -8,9 +8,8 @@ from typing import Any, Self
 import yaml
 
 from shardmill.errors import Error, TransientError
-from shardmill.project import INDEX, STAGES, Project
+from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.publishing.git import attempt, git
-from shardmill.publishing.layout import DVC_LOCK
 from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
 
 log = logging.getLogger(__name__)

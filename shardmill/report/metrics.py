@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from shardmill.disk import replacing, write_bytes
-from shardmill.project import Project
-from shardmill.publishing.layout import METRICS, PLOTS_FOLDER
+from shardmill.project import METRICS, PLOTS_FOLDER, Project
 from shardmill.report.figures import Figures, SplitFigures, compute_figures
 from shardmill.report.text import visible
 from shardmill.revisions.resolve import open_workspace

@@ -11,7 +11,6 @@ import yaml
 
 from shardmill.errors import Error
 
-DVC_LOCK = "dvc.lock"
 LISTING_SUFFIX = ".dir"
 
 _MAX_BYTES = 64_000_000

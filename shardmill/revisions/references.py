@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardmill.errors import Error
-from shardmill.project import SHARDS, WORKING_STORE, Project
-from shardmill.publishing.layout import CACHED_OUTS, METRICS
-from shardmill.revisions.dvc_files import DVC_LOCK, LISTING_SUFFIX, read_addresses
+from shardmill.project import DVC_LOCK, METRICS, SHARDS, WORKING_STORE, Project
+from shardmill.publishing.layout import CACHED_OUTS
+from shardmill.revisions.dvc_files import LISTING_SUFFIX, read_addresses
 from shardmill.revisions.git import git, read_blobs
 from shardmill.revisions.inventory import files_of_out
 from shardmill.revisions.objects import Objects

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.errors import Error
-from shardmill.project import INDEX, Project
+from shardmill.project import DVC_LOCK, INDEX, Project
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.dvc_config import DvcConfig, find_dvc_folder
-from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
+from shardmill.revisions.dvc_files import read_addresses
 from shardmill.revisions.git import git, read_blobs, redact
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
 from shardmill.revisions.objects import Objects

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from shardmill.errors import Error, suggest
 from shardmill.manifest import Manifest, revision_of
-from shardmill.project import INDEX, MANIFEST, Project
+from shardmill.project import DVC_LOCK, INDEX, MANIFEST, Project
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
-from shardmill.revisions.dvc_files import DVC_LOCK, read_addresses
+from shardmill.revisions.dvc_files import read_addresses
 from shardmill.revisions.git import commit_of, git
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.remotes import MissingObject

@@ -14,9 +14,9 @@ from typing import Literal
 
 from shardmill.disk import TEMPORARY_SUFFIX, link_or_copy, replacing
 from shardmill.errors import Error
-from shardmill.project import INDEX, WORKING_STORE, Project
+from shardmill.project import DVC_LOCK, INDEX, WORKING_STORE, Project
 from shardmill.revisions.copies import Copies
-from shardmill.revisions.dvc_files import DVC_LOCK, LISTING_SUFFIX, object_key, read_addresses
+from shardmill.revisions.dvc_files import LISTING_SUFFIX, object_key, read_addresses
 from shardmill.revisions.git import commit_of
 from shardmill.revisions.inventory import DAMAGED, files_of_build, inode_of
 from shardmill.revisions.remotes import MissingObject, Remote

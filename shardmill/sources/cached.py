@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from shardmill.errors import Error
-from shardmill.project import DOWNLOADS, Project
+from shardmill.project import DOWNLOADS, DVC_LOCK, Project
 from shardmill.revisions import dvc_files
 
 
@@ -37,8 +37,8 @@ class CachedDownloads:
             config.add_file(dvc_folder / "config")
             config.add_file(dvc_folder / "config.local")
             folder = config.cache_folder(dvc_folder)
-            lock = (self.project / dvc_files.DVC_LOCK).read_bytes()
-            address = dvc_files.read_addresses(lock, dvc_files.DVC_LOCK)[DOWNLOADS]
+            lock = (self.project / DVC_LOCK).read_bytes()
+            address = dvc_files.read_addresses(lock, DVC_LOCK)[DOWNLOADS]
             listing = (folder / dvc_files.object_key(address)).read_bytes()
             return folder, dvc_files.read_listing(listing, address)
         except (OSError, KeyError, Error):

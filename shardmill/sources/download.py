@@ -10,7 +10,7 @@ import yaml
 from shardmill.disk import link_or_copy, replacing
 from shardmill.errors import Error
 from shardmill.params import Params
-from shardmill.project import DOWNLOADS, Project
+from shardmill.project import DOWNLOADS, DVC_YAML, Project
 from shardmill.running.runner import Runner
 from shardmill.sizes import format_size
 from shardmill.sources import local
@@ -103,7 +103,7 @@ def _warn_of_mixed_splits(project: Project, params: Params) -> None:
 
 def _warn_of_unwatched(project: Project, params: Params) -> None:
     try:
-        stage = yaml.safe_load((project / "dvc.yaml").read_bytes())["stages"]["download"]
+        stage = yaml.safe_load((project / DVC_YAML).read_bytes())["stages"]["download"]
         watched = {os.path.normpath(dep) for dep in stage["deps"]}
     except (OSError, yaml.YAMLError, LookupError, TypeError):
         return  # a build without DVC, which reports its own file's faults

@@ -11,8 +11,12 @@ from shardmill.errors import Error, suggest
 from shardmill.project import (
     COLUMNS_LOCK,
     DOWNLOADS,
+    DVC_LOCK,
+    DVC_YAML,
     INDEX,
+    METRICS,
     PARAMS,
+    PLOTS_FOLDER,
     SHARDS,
     SOURCES_LOCK,
     VERIFIED,
@@ -22,8 +26,8 @@ from shardmill.sources.addresses import is_hidden, local_path, plain_path, split
 
 # A source such as `data` or `.` must not take in what the stages themselves write.
 _OWN = (
-    *(DOWNLOADS, VERIFIED, SHARDS, INDEX, "data/metrics.json", "data/plots"),
-    *(PARAMS, SOURCES_LOCK, COLUMNS_LOCK, "dvc.yaml", "dvc.lock"),
+    *(DOWNLOADS, VERIFIED, SHARDS, INDEX, METRICS, PLOTS_FOLDER),
+    *(PARAMS, SOURCES_LOCK, COLUMNS_LOCK, DVC_YAML, DVC_LOCK),
 )
 
 
