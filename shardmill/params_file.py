@@ -46,6 +46,10 @@ def load_params(project: Project) -> Params:
     if path.stat().st_size > _MAX_BYTES:
         raise Error(f"{PARAMS} is over the limit of 16 MB. Name folders or globs, not each file.")
     content = path.read_bytes()
+    # Text copied from a web page has these, and YAML takes them for part of a key or a value.
+    if pasted := re.search(rb"^[ -]*(\w+: *)?\xc2\xa0", content, re.MULTILINE):
+        line = content.count(b"\n", 0, pasted.end()) + 1
+        raise Error(f"{PARAMS}, line {line}: there is a no-break space. Type a plain space.")
     try:
         fields = yaml.load(content, _Yaml12)
     except yaml.MarkedYAMLError as error:

@@ -31,6 +31,7 @@ def load(folder, text, encoding="utf-8"):
         ("rows: {holdout: {fraction: 10}}\n", "rows.holdout.fraction: found 10"),
         ("index: {}\nindex: {}\n", "line 5: the key 'index' appears twice"),
         ("index:\n\tbuckets: 3\n", "line 5: .*Correct the YAML"),
+        ("index:\n  buckets:\xa03\n", "line 5: there is a no-break space"),
         ("x: " + "[" * 5000, "params.yaml"),
     ],
     ids=lambda value: value[:30],

@@ -6,7 +6,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from typing import Any
 
 from dvc.dependency.param import MissingParamsError
@@ -68,7 +68,7 @@ def push(project: Project, *, offline: bool) -> int | None:
             )
             return None
         try:
-            return repo.push(_targets(STAGES), run_cache=False)
+            return _push_all(repo)
         except Exception as error:  # each kind of remote raises its own library's errors
             cause = causes[0] if causes else _explain(error)
             kind = TransientError if _may_pass(error, cause) else Error
@@ -76,6 +76,18 @@ def push(project: Project, *, offline: bool) -> int | None:
                 f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged: {cause}. "
                 "Check the remote with `dvc push`, and refresh again."
             ) from None
+
+
+def _push_all(repo: Any) -> int:
+    """DVC can report success for a part: it skips files that its cache lacks, and trusts the list
+    of files that a killed push left half made."""
+    with suppress(KeyError):  # there is no list yet
+        repo.drop_data_index()
+    pushed = repo.push(_targets(STAGES), run_cache=False)
+    states = repo.status(_targets(STAGES), cloud=True)
+    if left := sorted(name for name, state in states.items() if state != "deleted"):
+        raise TransientError(f"it still lacks {left[0]} ({len(left):,} files in all)")
+    return pushed
 
 
 def check_out(project: Project, stages: Sequence[str]) -> None:

@@ -1,4 +1,6 @@
+import itertools
 import shutil
+from importlib import import_module
 
 import pytest
 
@@ -134,6 +136,35 @@ def test_a_failed_push_makes_no_commit_or_tag(root, tmp_path):
         publish(root)
 
     assert (tags(root), records(root)) == (["data-v1"], before)
+
+
+def test_a_push_cut_off_while_dvc_lists_the_files_is_completed_by_the_next(root, monkeypatch):
+    collect = import_module("dvc_data.index.collect")
+    list_out, calls = collect._collect_from_index, itertools.count()
+
+    def list_only_the_first(*args, **kwargs):
+        if next(calls):
+            raise KeyboardInterrupt
+        list_out(*args, **kwargs)
+
+    set_params(root, shuffle={"seed": 1})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(collect, "_collect_from_index", list_only_the_first)
+        publish(root)
+
+    assert publish(root).tag == "data-v2"
+    assert run(root, "shardmill", "verify", "--remote", check=False).returncode == 0
+
+
+def test_a_push_that_leaves_files_behind_is_not_tagged(root, monkeypatch):
+    monkeypatch.setattr("dvc.repo.Repo.push", lambda *args, **kwargs: 0)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    set_params(root, shuffle={"seed": 1})
+
+    with pytest.raises(Error, match=r"nothing was tagged: it still lacks data/"):
+        publish(root)
+
+    assert tags(root) == ["data-v1"]
 
 
 def test_plain_dvc_gets_pulls_and_rebuilds_the_same_bytes_in_a_clean_clone(root, tmp_path):
