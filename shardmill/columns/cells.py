@@ -33,6 +33,8 @@ def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
     fraction = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]")
     for trait, pattern in ((FLOAT, fraction), (NON_FINITE, _NON_FINITE_PATTERN)):
         if len(cells) and (matches := pc.match_substring_regex(cells, pattern)).true_count:
+            if trait == FLOAT and _any_beyond_float_range(cells.filter(matches), decimal):
+                return {TEXT}
             traits.add(trait)
             cells = cells.filter(pc.invert(matches))
     return {TEXT} if len(cells) else traits
@@ -48,6 +50,13 @@ def odd_cell_out(cells: pa.Array, decimal: str) -> int | None:
     plain = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]") + r"|^\+?[0-9]+$"
     row = pc.index(pc.match_substring_regex(cells, plain), False).as_py()
     return None if row < 0 else row
+
+
+def _any_beyond_float_range(cells: pa.Array, decimal: str) -> bool:
+    """Whether a cell, such as the code 12e456, would be read as infinity or wrongly as zero."""
+    floats = parse_cells(cells, decimal, pa.float64())
+    extreme = cells.filter(pc.or_(pc.is_inf(floats), pc.equal(floats, 0)))
+    return bool(pc.match_substring_regex(extreme, "^[^eE]*[1-9]").true_count)
 
 
 def _integer_cell_traits(cells: pa.Array) -> set[str]:

@@ -96,7 +96,7 @@ class Converter:
         match params.type:
             case "number" if array.type == pa.string() and not params.dtype:
                 cells = numbers.tidy_cells(array, decimal)
-                cells.cast(pa.float64())
+                numbers.to_floats(cells)
                 return cells
             case "number":
                 return numbers.to_numbers(array, params.dtype, decimal)

@@ -29,6 +29,15 @@ def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring_regex(cells, r"^\+?(-?)0*([0-9.])", r"\1\2")
 
 
+def to_floats(cells: pa.Array) -> pa.Array:
+    """Tidy cells as float64. Only one that spells infinity may become it."""
+    floats = cells.cast(pa.float64())
+    if (infinite := pc.is_inf(floats)).true_count:
+        overflowed = pc.and_(infinite, pc.match_substring_regex(cells, "[0-9]"))
+        reject_where(overflowed, lambda _: "it is too large for float64")
+    return floats
+
+
 def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
     target = pa.from_numpy_dtype(np.dtype(dtype)) if dtype else None
     if values.type == pa.string():
@@ -36,7 +45,7 @@ def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
         if target == pa.bool_():
             return values.cast(target)
         exact = type_of_cells(cell_traits(values, "."))
-        values = parse_cells(values, ".", pa.float64() if exact == pa.string() else exact)
+        values = to_floats(values) if exact == pa.string() else parse_cells(values, ".", exact)
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.float64())
     elif not (is_numeric(values.type) or values.type == pa.null()):

@@ -68,6 +68,7 @@ class Preparer:
         for item in items:
             if isinstance(item, BadRecord):
                 self._quarantine(item)
+                position += 1
                 continue
             prepared = self._prepare(item, position) if all(item.rows.shape) else None
             position += item.rows.num_rows

@@ -6,6 +6,7 @@ refuses is halved until a few records remain for Python.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +31,7 @@ from shardmill.readers.limits import MAX_JSON_FIELDS, MAX_NESTING
 from shardmill.readers.lines import Spans
 
 _FEW_RECORDS = 16
-_DOUBTFUL_NUMBER = re.compile(rb"[^.\d]\d{16,}+(?![.eE])|Inf(?!inity)")
+_DOUBTFUL_NUMBER = re.compile(rb"[^.\d]\d{16,}+(?![.eE])|Inf(?!inity)|\d[eE]\+?\d{3}")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -65,7 +66,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+def _float(text: str) -> float:
+    if math.isinf(value := float(text)):
+        raise ValueError(f"{text[:40]} is too large for a float. Write it as text")
+    return value
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 
 
 class RowMaker:
@@ -113,7 +120,7 @@ class RowMaker:
         if table.num_rows != len(records):
             return None
         (rows,) = table.combine_chunks().to_batches()
-        # Arrow rounds a long whole number in a column of floats, and takes `Inf` for JSON.
+        # Arrow rounds a long whole number in a column of floats, and takes `Inf` or 1e400 for one.
         if any(map(_has_huge_float, rows.columns)) and _DOUBTFUL_NUMBER.search(content):
             return None
         return rows

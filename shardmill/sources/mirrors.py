@@ -58,6 +58,11 @@ def from_first_that_works(want: Want, root: Path, attempt: Callable[[Remote], T]
     raise Error(message)
 
 
+def local_mirrors(want: Want, root: Path) -> list[Path]:
+    mirrors = (address for address in _addresses(want, root) if address != want.address)
+    return [local_path(root, mirror) for mirror in mirrors if scheme_of(mirror) is None]
+
+
 def _addresses(want: Want, root: Path) -> list[str]:
     entry = want.entry
     is_whole_entry = not entry.preset and want.address == entry.addresses.get(None)

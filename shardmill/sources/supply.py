@@ -19,6 +19,7 @@ from shardmill.sources.batches import batched
 from shardmill.sources.cached import CachedDownloads
 from shardmill.sources.fetch import EXCHANGE_FOLDER, FetchJob, exchange_key, fetch_files, key_of
 from shardmill.sources.lock import SourcesLock
+from shardmill.sources.mirrors import local_mirrors
 from shardmill.sources.store import Content, Store, own_store, shared_store
 from shardmill.sources.want import Want
 
@@ -89,6 +90,8 @@ class Supply:
             yield self.project / DOWNLOADS / name, False
             if path := self.cached.path(name):
                 yield path, True
+        if self.params.runtime.offline:
+            yield from ((path, False) for path in local_mirrors(want, self.project.root))
 
     def _last_path(self, want: Want) -> str | None:
         if want.pin:

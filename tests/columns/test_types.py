@@ -32,12 +32,27 @@ def cells(*values):
         ([2**64 - 1, -3], [str(2**64 - 1), "-3"]),
         ([2**53 + 1, 0.5], [str(2**53 + 1), "0.5"]),
         ([10**30, 1], [str(10**30), "1"]),
+        (["12e456", 123456], ["12e456", "123456"]),
+        (["1e-400", 0.5], ["1e-400", "0.5"]),
+        (["1.7e308", "5e-324", "0e999", "-0.0"], [1.7e308, 5e-324, 0.0, 0.0]),
         ([1, " 2 ", ""], [1, 2, None]),
         ([1, "2.5", "1e3", "-inf"], [1.0, 2.5, 1000.0, float("-inf")]),
     ],
 )
 def test_cells_become_numbers_only_when_nothing_is_lost(tmp_path, given_cells, expected):
     assert column(shuffled(tmp_path, {"a.csv": cells(*given_cells)}), "v") == expected
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.csv": cells(*[0.5] * 39, "inf", "1e400", "")},
+        {"a.jsonl": lines(*[{"v": 0.5}] * 40, {"v": float("inf")}) + '{"id": 41, "v": 1e400}\n'},
+    ],
+)
+def test_a_number_too_large_for_a_float_is_a_bad_record(tmp_path, files):
+    with pytest.raises(Error, match="line 42: .*too large for"):
+        shuffled(tmp_path, files, columns={"v": {"type": "number"}})
 
 
 @given(st.lists(st.integers(-(2**70), 2**70).map(str) | st.text("0123456789-+e. ", max_size=4)))

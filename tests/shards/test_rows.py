@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from shardmill import Error
+from shardmill import Dataset, Error
+from tests.building import build
 from tests.shards.stored import catalog, column, digests, rows, shuffled
 
 TWO_SPLITS = {"train": [{"url": "raw/train"}], "test": [{"url": "raw/test"}]}
@@ -30,6 +31,19 @@ def test_tolerated_records_are_listed_with_reasons_and_counted(tmp_path):
     assert (generation.quarantined, column(root, "id")) == (3, [0, 2, 5])
     with pytest.raises(Error, match=r"more bad records than rows\.max_bad \(2\)"):
         shuffled(root, columns=LABELS, rows={"max_bad": 2})
+
+
+@pytest.mark.parametrize("memory", ["10kB", "1GB"])
+@pytest.mark.parametrize(
+    ("name", "head", "form"),
+    [("a.csv", "id,y\n", "{},{}\n"), ("a.jsonl", "", '{{"id": {}, "y": {}}}\n')],
+)
+def test_a_rows_position_counts_the_bad_records_before_it(tmp_path, memory, name, head, form):
+    labels = {n: "1,2" if n % 100 == 50 else 7 if n % 100 == 70 else 1 for n in range(600)}
+    files = {name: head + "".join(form.format(*pair) for pair in labels.items())}
+    build(tmp_path, files, columns=LABELS, rows={"max_bad": 12}, runtime={"memory": memory})
+    data = Dataset(tmp_path)
+    assert [data.trace(row).position for row in range(588)] == data.to_arrow()["id"].to_pylist()
 
 
 @pytest.mark.parametrize("memory", ["10kB", "1GB"])

@@ -172,6 +172,14 @@ def test_offline_lists_what_is_missing_then_uses_files_placed_by_name(site, serv
     assert [path.stat().st_nlink for path in (site.root / "placed").iterdir()] == [1, 1]
 
 
+def test_offline_reads_a_mirror_that_is_a_local_path(site, server, tmp_path):
+    (mirror := tmp_path / "mirror").mkdir()
+    (mirror / "a.csv").write_text("aaa")
+    site.use({"url": server.put("a.csv", "aaa"), "mirrors": [str(mirror)]}, runtime=OFFLINE)
+    assert site.download() == {"train/a.csv": b"aaa"}
+    assert not server.requests
+
+
 def test_offline_never_gives_two_addresses_the_one_placed_file(site, server):
     urls = [server.put(f"{split}/data.csv", split) for split in ("train", "test")]
     site.use(urls[0], test=[urls[1]], runtime=OFFLINE | {"store": "placed"})
