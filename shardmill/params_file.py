@@ -48,8 +48,8 @@ def load_params(project: Project) -> Params:
     content = path.read_bytes()
     # Text copied from a web page has these, and YAML takes them for part of a key or a value.
     if pasted := re.search(rb"^[ -]*(\w+: *)?\xc2\xa0", content, re.MULTILINE):
-        line = content.count(b"\n", 0, pasted.end()) + 1
-        raise Error(f"{PARAMS}, line {line}: there is a no-break space. Type a plain space.")
+        number = content.count(b"\n", 0, pasted.end()) + 1
+        raise Error(f"{PARAMS}, line {number}: there is a no-break space. Type a plain space.")
     try:
         fields = yaml.load(content, _Yaml12)
     except yaml.MarkedYAMLError as error:
