@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from dvc.dependency.param import MissingParamsError
@@ -39,6 +40,7 @@ def reproduce(
     handover.take_reply()
     env = {**environment, **handover.environment(), "PATH": _search_path()}
     with _repository(project) as repo, _plain_shell(), ending_new_children():
+        _remove_empty_runs(Path(repo.stage_cache.cache_dir))
         try:
             ran = repo.reproduce(_targets([stage]), single_item=True, force=force, run_env=env)
         except DvcException as error:
@@ -49,6 +51,13 @@ def reproduce(
                 raise KeyboardInterrupt from None
             raise Error(handover.take_reply() or _sudden_end(stage, status)) from None
     return (handover.take_reply() or "taken from DVC's cache") if ran else None
+
+
+def _remove_empty_runs(run_cache: Path) -> None:
+    """A full disk or a kill can leave a run's folder empty, which DVC then fails on for good."""
+    for folder in run_cache.glob("*/*"):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def outdated_stages(project: Project) -> list[str]:

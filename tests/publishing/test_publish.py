@@ -167,6 +167,17 @@ def test_a_push_that_leaves_files_behind_is_not_tagged(root, monkeypatch):
     assert tags(root) == ["data-v1"]
 
 
+def test_a_run_that_dvc_had_no_room_to_record_does_not_stop_later_refreshes(root):
+    entries = list(root.glob(".dvc/cache/runs/*/*/*"))
+    assert entries
+    for entry in entries:
+        entry.unlink()
+    for name in ("dvc.lock", "data/verified.json"):
+        (root / name).unlink()
+
+    assert publish(root).tag == "data-v1"
+
+
 def test_plain_dvc_gets_pulls_and_rebuilds_the_same_bytes_in_a_clean_clone(root, tmp_path):
     git(tmp_path, "clone", "-q", root, "clone")
     clone = tmp_path / "clone"
