@@ -101,7 +101,7 @@ class Selection:
         )
         remedy = "set max_length in params.yaml"
         if batching.multiple > 1:
-            rounded = -(-max(longest, 1) // batching.multiple) * batching.multiple
+            rounded = round_up(np.maximum(longest, 1), batching.multiple)
             fact += f", or {rounded} once padded to Padding(multiple={batching.multiple})"
             remedy = "lower that multiple" if longest <= room else remedy
         if overlong == "error" or batching.pack:

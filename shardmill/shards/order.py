@@ -62,8 +62,6 @@ def sort_by_key(keys: np.ndarray, origins: np.ndarray) -> np.ndarray:
     NumPy sorts values several times as fast as indices, so each row's index takes the place of
     its key's lowest bits. That leaves few keys tied, and those are put right afterwards.
     """
-    if not len(keys):
-        return np.empty(0, np.int64)
     low = np.uint64(2 ** len(keys).bit_length() - 1)
     packed = keys & ~low
     packed |= np.arange(len(keys), dtype=np.uint64)
