@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmill.index.files import (
+from shardmill.project import MANIFEST
+from shardmill.stored.blocks import decode_blocks, encode_blocks
+from shardmill.stored.index_files import (
     BUCKETS,
     lengths_key,
     lengths_seed,
@@ -17,9 +19,7 @@ from shardmill.index.files import (
     write_buckets,
     write_lengths,
 )
-from shardmill.manifest import File, Manifest, Split
-from shardmill.project import MANIFEST
-from shardmill.shards.blocks import decode_blocks, encode_blocks
+from shardmill.stored.manifest import File, Manifest, Split
 
 
 def repeated(project: Path, out: Path, times: int) -> None:

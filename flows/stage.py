@@ -12,13 +12,13 @@ from prefect.context import hydrated_context
 from prefect.results import get_result_store
 
 from shardmill.flows.connection import run_flow, send_records, server_answers, witnessed
-from shardmill.params import Params
+from shardmill.params.sections import Params
+from shardmill.pipeline.dvc_stage import build_stage
 from shardmill.project import WORK, Project
-from shardmill.publishing.stage import build_stage
 from shardmill.running.exchange import FolderExchange
 from shardmill.running.runner import Runner
 from shardmill.tasks.logs import forwarding_logs
-from shardmill.tasks.runner import PrefectRunner
+from shardmill.tasks.prefect_runner import PrefectRunner
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardmill.publishing.lifetime import end_with
+from shardmill.pipeline.lifetime import end_with
 
 _SETTINGS = {
     "PREFECT__SERVER_EPHEMERAL": "1",

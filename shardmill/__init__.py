@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 
 if TYPE_CHECKING:
+    from shardmill.loading.batches.masks import packed_sequence, sdpa_mask, transformer_masks
+    from shardmill.loading.batches.output import Padding
+    from shardmill.loading.batches.segments import iter_segments
     from shardmill.loading.loader import Loader
-    from shardmill.loading.masks import packed_sequence, sdpa_mask, transformer_masks
-    from shardmill.loading.media import Audio, Image
-    from shardmill.loading.mix import Mix
-    from shardmill.loading.output import Padding
-    from shardmill.loading.segments import iter_segments
+    from shardmill.loading.planning.mix import Mix
+    from shardmill.loading.working.decoders import Audio, Image
     from shardmill.revisions.dataset import Dataset
 
 __all__ = [
@@ -30,16 +30,16 @@ __all__ = [
 
 # Imported on first use, so that `import shardmill` loads neither Arrow nor torch.
 _HOMES = {
-    "Audio": "shardmill.loading.media",
-    "Image": "shardmill.loading.media",
-    "iter_segments": "shardmill.loading.segments",
-    "packed_sequence": "shardmill.loading.masks",
-    "sdpa_mask": "shardmill.loading.masks",
-    "transformer_masks": "shardmill.loading.masks",
+    "Audio": "shardmill.loading.working.decoders",
+    "Image": "shardmill.loading.working.decoders",
+    "iter_segments": "shardmill.loading.batches.segments",
+    "packed_sequence": "shardmill.loading.batches.masks",
+    "sdpa_mask": "shardmill.loading.batches.masks",
+    "transformer_masks": "shardmill.loading.batches.masks",
     "Dataset": "shardmill.revisions.dataset",
     "Loader": "shardmill.loading.loader",
-    "Mix": "shardmill.loading.mix",
-    "Padding": "shardmill.loading.output",
+    "Mix": "shardmill.loading.planning.mix",
+    "Padding": "shardmill.loading.batches.output",
 }
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.errors import Error
+from shardmill.base.disk import write_bytes
+from shardmill.base.errors import Error
 
 STAGES = ("download", "checksum", "reshuffle", "index")
 
@@ -28,6 +29,15 @@ BUILT = ".shardmill/built"
 INDEXED = ".shardmill/indexed"
 WORK = ".shardmill/work"
 
+RAW = "raw"
+RAW_KEEPER = "raw/.gitkeep"  # DVC refuses a missing dependency, also in a clone
+
+CACHED_OUTS = (DOWNLOADS, VERIFIED, SHARDS, INDEX, PLOTS_FOLDER)
+IGNORED_OUTS = tuple(out.removeprefix("data") for out in CACHED_OUTS)
+
+# What a build changes among the files that Git holds.
+BUILD_RECORDS = (SOURCES_LOCK, COLUMNS_LOCK, METRICS, DVC_LOCK)
+
 
 @dataclass(frozen=True)
 class Project:
@@ -47,3 +57,33 @@ class Project:
 
     def __truediv__(self, name: str) -> Path:
         return self.root / name
+
+
+def dvc_root(project: Project) -> Path | None:
+    """The DVC repository that holds the project, within the project's own Git repository."""
+    for folder in (project.root, *project.root.parents):
+        if (folder / ".dvc").is_dir():
+            return folder
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def can_keep_raw(project: Project) -> bool:
+    """Git cannot hold a file behind a link, and must not hold one in a folder that DVC tracks."""
+    return not ((project / RAW).is_symlink() or (project / f"{RAW}.dvc").exists())
+
+
+def own_files(project: Project) -> list[Path]:
+    """All that a refresh commits."""
+    names: tuple[str, ...] = (PARAMS, DVC_YAML, *BUILD_RECORDS, ".dvcignore", "data/.gitignore")
+    names += (RAW_KEEPER,) if can_keep_raw(project) else ()
+    dvc = (dvc_root(project) or project.root) / ".dvc"
+    paths = [*(project / name for name in names), dvc / "config", dvc / ".gitignore"]
+    return [path for path in paths if path.is_file()]
+
+
+def make_working_store(project: Project) -> None:
+    """The store ignores itself, so the user's .gitignore need not be edited or committed."""
+    if not (ignore := project / WORKING_STORE / ".gitignore").exists():
+        write_bytes(ignore, b"*\n")

@@ -10,15 +10,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shardmill import s3
-from shardmill.errors import Error, TransientError, require
-from shardmill.params import Params
+from shardmill.base.errors import Error, TransientError, require
+from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.running.exchange import Exchange, FolderExchange
 from shardmill.running.progress import progress
 from shardmill.running.runner import J, R, Verb
 from shardmill.running.s3_exchange import S3Exchange
-from shardmill.tasks.runner import TASKS
+from shardmill.storage import s3
+from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120

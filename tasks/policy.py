@@ -10,8 +10,8 @@ from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from shardmill.errors import TransientError
-from shardmill.running.retry import RETRY_DELAYS_SECONDS, wait_as_asked
+from shardmill.base.errors import TransientError
+from shardmill.storage.retry import RETRY_DELAYS_SECONDS, wait_as_asked
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
 from shardmill.project import STAGES, Project
-from shardmill.stages import run_stage
 
 
 def write_params(folder, **params):

@@ -9,6 +9,8 @@ from tests.environment import isolate
 
 isolate(Path(tempfile.gettempdir()) / f"shardmill-tests-{os.getuid()}")
 
+pytest_plugins = ["tests.published"]
+
 settings.register_profile(
     "quick",
     derandomize=True,

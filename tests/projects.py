@@ -41,7 +41,7 @@ def set_params(root, **sections):
 
 def make_project(root, rows=200, remote=None, **sections):
     """A project not yet built, with rows in raw/a.csv and, if given, a DVC remote."""
-    from shardmill.scaffold import init
+    from shardmill.scaffold.new_project import init
 
     init(root)
     write_rows(root / "raw" / "a.csv", range(rows))

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from shardmill.cli.main import COMMANDS
-from shardmill.params import Params
-from shardmill.params_file import parse_params
+from shardmill.params.parser import parse_params
+from shardmill.params.sections import Params
 from tests.projects import make_project, prefect_server, publish, run, write_rows  # noqa: F401
 
 CHECKOUT = Path(__file__).parents[1]

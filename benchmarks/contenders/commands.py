@@ -14,9 +14,9 @@ import yaml
 from benchmarks import tally, workloads
 from benchmarks.clocks import measured
 from benchmarks.contenders.shuffling import unshuffled
-from shardmill.params import Params
+from shardmill.params.sections import Params
+from shardmill.pipeline.steps import run_stage
 from shardmill.project import DOWNLOADS, SHARDS, STAGES, Project
-from shardmill.stages import run_stage
 
 # Stands before the real command on PATH, to part a stage's own time from DVC's.
 _STOPWATCH = """#!/bin/sh

@@ -8,9 +8,9 @@ from types import SimpleNamespace as Job
 
 from benchmarks.clocks import measured
 from benchmarks.contenders.shuffling import checked
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
 from shardmill.project import BUILT, COLUMNS_LOCK, SHARDS, WORK, Project
-from shardmill.stages import run_stage
 
 
 def run_stages(job: Job) -> dict:

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from shardmill.project import Project
-from shardmill.revisions.diff import diff
+from shardmill.report.comparison import diff
 from shardmill.revisions.resolve import open_revision
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
+from shardmill.base.sizes import format_size
+from shardmill.maintenance.garbage import Garbage, find_garbage, require_no_build
 from shardmill.project import Project
-from shardmill.publishing.lock import exclusive
-from shardmill.revisions.gc import Garbage, find_garbage, require_no_build
+from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.resolve import open_repository
-from shardmill.sizes import format_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from shardmill.scaffold import init
+from shardmill.scaffold.new_project import init
 
 
 def configure(parser: ArgumentParser) -> None:

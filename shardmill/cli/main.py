@@ -7,7 +7,7 @@ import os
 import sys
 from importlib import import_module
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 
 # Each is a module here with `configure(parser)` and `run(args)`. Only the one asked for is
 # imported, so that no command pays for another's libraries.

@@ -9,10 +9,10 @@ from dataclasses import asdict
 from functools import partial
 
 from shardmill.flows.configured import prefect_session
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.publishing.commit import require_committable
-from shardmill.publishing.lock import require_no_refresh
+from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Outcome, Request, refresh
 

@@ -5,8 +5,8 @@ import json
 import logging
 from pathlib import Path
 
-from shardmill.disk import write_bytes
-from shardmill.errors import Error
+from shardmill.base.disk import write_bytes
+from shardmill.base.errors import Error
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
 from shardmill.report.metrics import metrics_of

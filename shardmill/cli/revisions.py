@@ -4,10 +4,10 @@ import argparse
 import json
 from dataclasses import asdict
 
+from shardmill.base.sizes import format_size
 from shardmill.project import Project
-from shardmill.revisions.history import Entry, history
+from shardmill.revisions.history import ListedRevision, history
 from shardmill.revisions.resolve import open_repository
-from shardmill.sizes import format_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
             print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _cells(entry: Entry) -> tuple[str, str, str, str, str]:
+def _cells(entry: ListedRevision) -> tuple[str, str, str, str, str]:
     rows = ", ".join(f"{name} {count:,}" for name, count in (entry.rows or {}).items())
     return (
         entry.tag or "(untagged)",

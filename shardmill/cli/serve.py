@@ -4,9 +4,9 @@ import argparse
 import os
 import re
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.flows.configured import server_is_configured
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
 from shardmill.project import Project
 
 _DEFAULT_PORT = 4200
@@ -39,10 +39,10 @@ def run(args: argparse.Namespace) -> None:
 
     # Tracebacks belong on the run's page. The service's log gets a line for each run.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from shardmill.flows.hooks import Webhook
-    from shardmill.flows.serve import deployment_name, serve
-    from shardmill.flows.serve_runner import Service
-    from shardmill.flows.serve_schedule import make_schedule
+    from shardmill.flows.serving.deployment import Service
+    from shardmill.flows.serving.schedule import make_schedule
+    from shardmill.flows.serving.supervisor import deployment_name, serve
+    from shardmill.flows.serving.webhook import Webhook
 
     service = Service(
         name=args.name or deployment_name(project, is_shared=port is None),

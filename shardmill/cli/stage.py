@@ -5,14 +5,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from uuid import UUID
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.flows.configured import prefect_session, server_is_configured
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.dvc_stage import build_stage
+from shardmill.pipeline.handover import Handover
+from shardmill.pipeline.lifetime import end_with
 from shardmill.project import STAGES, Project
-from shardmill.publishing.handover import Handover
-from shardmill.publishing.lifetime import end_with
-from shardmill.publishing.lock import one_stage
-from shardmill.publishing.stage import build_stage
+from shardmill.publishing.exclusion import one_stage
 
 
 def configure(parser: ArgumentParser) -> None:

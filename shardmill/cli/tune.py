@@ -12,12 +12,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.project import Project
 
 if TYPE_CHECKING:
-    from shardmill.loading.tune import Sample
-    from shardmill.loading.workers import Item, Pipeline
+    from shardmill.loading.working.tuning import TuningSample
+    from shardmill.loading.working.workers import Item, Pipeline
     from shardmill.revisions.dataset import Dataset
 
 _DEFAULT_BATCH_SIZE = 64
@@ -44,10 +44,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     project = Project.find()
     # These load torch, which neither --help nor a wrong folder should wait for.
-    from shardmill.loading.cores import usable_cores
-    from shardmill.loading.probe import probe
-    from shardmill.loading.transforms import WorkError
-    from shardmill.loading.tune import Sample, choose, measure_speeds
+    from shardmill.loading.working.cores import usable_cores
+    from shardmill.loading.working.probe import probe
+    from shardmill.loading.working.transforms import WorkError
+    from shardmill.loading.working.tuning import TuningSample, choose, measure_speeds
     from shardmill.revisions.dataset import Dataset
 
     out = sys.stdout
@@ -55,7 +55,7 @@ def run(args: Namespace) -> None:
     sys.path[:0] = [str(Path.cwd()), str(project.root)]
     with redirect_stdout(sys.stderr):  # what a transform prints is not among the facts
         pipeline = _pipeline(data, args)
-        sample = Sample.take(_items(data, args))
+        sample = TuningSample.take(_items(data, args))
         if not sample.items:
             raise Error(f"The split {args.split!r} has no rows to measure. Name another --split.")
         cores = usable_cores()
@@ -85,9 +85,9 @@ def run(args: Namespace) -> None:
 
 
 def _pipeline(data: "Dataset", args: Namespace) -> "Pipeline":
-    from shardmill.loading.collate import Collate
-    from shardmill.loading.output import paddings
-    from shardmill.loading.workers import Pipeline
+    from shardmill.loading.batches.collate import Collate
+    from shardmill.loading.batches.output import paddings
+    from shardmill.loading.working.workers import Pipeline
 
     return Pipeline(
         data.columns,
@@ -105,7 +105,7 @@ def _pipeline(data: "Dataset", args: Namespace) -> "Pipeline":
 
 def _items(data: "Dataset", args: Namespace) -> "Iterator[Item]":
     from shardmill.loading.loader import Loader
-    from shardmill.loading.workers import Item
+    from shardmill.loading.working.workers import Item
 
     unsized = args.batch_size is None and args.max_tokens is None
     size = _DEFAULT_BATCH_SIZE if unsized else args.batch_size
@@ -116,7 +116,7 @@ def _items(data: "Dataset", args: Namespace) -> "Iterator[Item]":
         yield Item(arrays, row_ids, 0)
 
 
-def _first_batch(pipeline: "Pipeline", sample: "Sample", workers: int) -> tuple[Any, float]:
+def _first_batch(pipeline: "Pipeline", sample: "TuningSample", workers: int) -> tuple[Any, float]:
     """A batch, and the seconds until each of `workers` new workers has given one."""
     items, start = islice(sample.replay(), max(1, workers)), time.perf_counter()
     pool = pipeline.start_pool(workers) if workers else None

@@ -5,14 +5,14 @@ import json
 from contextlib import ExitStack
 from dataclasses import asdict
 
+from shardmill.base.sizes import format_size
+from shardmill.maintenance.garbage import require_no_build
+from shardmill.maintenance.inventory import DAMAGED
+from shardmill.maintenance.verification import Problem, Verdict, Verifier
 from shardmill.project import Project
-from shardmill.publishing.lock import exclusive
-from shardmill.revisions.gc import require_no_build
+from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.history import built_tags
-from shardmill.revisions.inventory import DAMAGED
 from shardmill.revisions.resolve import open_repository
-from shardmill.revisions.verify import Problem, Verdict, Verifier
-from shardmill.sizes import format_size
 
 _PROBLEMS_SHOWN = 50
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow.types import is_fixed_size_list as is_tensor
 
-from shardmill.columns import media, numbers
-from shardmill.columns.arrays import bytes_as_lists, is_listlike
+from shardmill.columns import encoded, numbers
 from shardmill.columns.labels import to_labels
-from shardmill.columns.lengths import stack_frames
+from shardmill.columns.lists import bytes_as_lists, is_listlike
 from shardmill.columns.rejected import Rejected
+from shardmill.columns.resizing import stack_frames
 from shardmill.columns.tokens import open_tokenizer
-from shardmill.params import ColumnParams
-from shardmill.readers.base import CLASSES, TYPE, UNTYPED
+from shardmill.params.column_keys import ColumnParams
+from shardmill.readers.reading import CLASSES, TYPE, UNTYPED
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,10 @@ class Converter:
             case "label":
                 return self._labels(array)
             case "image":
-                return media.check_images(media.encoded(array))
+                return encoded.check_images(encoded.as_bytes(array))
             case "audio" if params.log_mel:
-                return media.to_log_mel(media.encoded(array), params.log_mel)
-        return media.check_audio(media.encoded(array))
+                return encoded.to_log_mel(encoded.as_bytes(array), params.log_mel)
+        return encoded.check_audio(encoded.as_bytes(array))
 
     def _tokens(self, text: pa.Array) -> pa.Array:
         if self.recipe.tokenizer:

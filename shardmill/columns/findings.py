@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from shardmill.columns.seen import Seen
-from shardmill.errors import Error
-from shardmill.readers.base import BadRecord
+from shardmill.base.errors import Error
+from shardmill.columns.evidence import Seen
+from shardmill.readers.reading import BadRecord
 
 
 @dataclass

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardmill.columns.arrays import is_listlike, is_numeric, lengths_of, offsets_of
-from shardmill.columns.names import fold
+from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, offsets_of
+from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
 

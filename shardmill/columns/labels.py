@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.columns.arrays import is_numeric
+from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
+from shardmill.columns.lists import is_numeric
 from shardmill.columns.rejected import Rejected, reject_where
-from shardmill.errors import suggest
-from shardmill.params import ColumnParams
+from shardmill.params.column_keys import ColumnParams
 
 MAX_CLASSES = 1_000_000
 Classes = tuple[str | int, ...]

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from shardmill.params import LogMel
+from shardmill.params.column_keys import LogMel
 
 _FLOOR = 1e-10
 _FRAMES_AT_ONCE = 2048

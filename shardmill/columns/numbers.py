@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.columns.arrays import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
 from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_cells
+from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
 from shardmill.columns.rejected import Rejected, reject_where
 
 _MISSING = pa.array(["NA", "N/A", "null", "NULL", "None"])

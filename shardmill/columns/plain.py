@@ -6,9 +6,9 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.columns.arrays import is_numeric, leaf_type
-from shardmill.errors import Error
-from shardmill.readers.base import SHAPE
+from shardmill.base.errors import Error
+from shardmill.columns.lists import is_numeric, leaf_type
+from shardmill.readers.reading import SHAPE
 
 _types = pa.types
 

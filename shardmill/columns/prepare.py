@@ -13,21 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.base.errors import Error, suggest
 from shardmill.columns import cells
-from shardmill.columns.arrays import lengths_of
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
+from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, Seen, SeenForm
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import fingerprints, held_out
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
-from shardmill.columns.lengths import split_into_segments, truncate
-from shardmill.columns.names import fold, match_declared, twins
+from shardmill.columns.lists import lengths_of
 from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, find_bad_rows
-from shardmill.columns.seen import ALL_NAMES, ALL_NUMBERS, Form, Seen
-from shardmill.errors import Error, suggest
-from shardmill.manifest import ORIGIN, encode_type
-from shardmill.params import Rows
-from shardmill.readers.base import UNTYPED, BadRecord, Chunk
+from shardmill.columns.resizing import split_into_segments, truncate
+from shardmill.params.row_keys import Rows
+from shardmill.readers.column_names import fold, match_declared, twins
+from shardmill.readers.reading import UNTYPED, BadRecord, Chunk
+from shardmill.stored.manifest import ORIGIN, encode_type
 
 _encoded = lru_cache(maxsize=1024)(encode_type)
 
@@ -207,7 +207,7 @@ class Preparer:
             seen.class_names = seen.class_names or converter.class_names
         elif read_as is not None and UNTYPED in (read_as.metadata or {}):
             decimal = read_as.metadata[UNTYPED].decode() or "."
-        seen.note_form(Form(_encoded(array.type), role, shape, bool(decimal)), self._source)
+        seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
         traits: set[str] = set()
         if role == "label":
             labels = self._labels.setdefault(name, set())

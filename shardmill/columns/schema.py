@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from shardmill.base.errors import Error, suggest
 from shardmill.columns.cells import TEXT, parse_cells
+from shardmill.columns.evidence import Seen, settle_column
 from shardmill.columns.findings import Findings
 from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
-from shardmill.columns.lock import ColumnsLock, digest
-from shardmill.columns.names import fold
-from shardmill.columns.seen import Seen, settle_column
 from shardmill.columns.unify import conform
-from shardmill.errors import Error, suggest
-from shardmill.manifest import ORIGIN, Column, decode_type
-from shardmill.params import ColumnParams
-from shardmill.readers.base import UNTYPED
+from shardmill.params.column_keys import ColumnParams
+from shardmill.readers.column_names import fold
+from shardmill.readers.reading import UNTYPED
+from shardmill.stored.columns_lock import ColumnsLock, digest
+from shardmill.stored.manifest import ORIGIN, Column, decode_type
 
 log = logging.getLogger(__name__)
 

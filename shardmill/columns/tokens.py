@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.arrays import bytes_as_lists, lengths_of, lists_from, offsets_of
-from shardmill.errors import Error, require
-from shardmill.params import Bpe
+from shardmill.base.errors import Error, require
+from shardmill.columns.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
+from shardmill.params.column_keys import Bpe
 
 # The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
 _SLICE_BYTES = 250_000

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.arrays import is_listlike
-from shardmill.errors import Error
-from shardmill.manifest import ORIGIN, Column
+from shardmill.base.errors import Error
+from shardmill.columns.lists import is_listlike
+from shardmill.stored.manifest import ORIGIN, Column
 
 _types = pa.types
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shardmill.errors import require
+from shardmill.base.errors import require
 
 _MAX_SAMPLES = 2**27
 _ZERO_CROSSINGS = 16

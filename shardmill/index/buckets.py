@@ -1,28 +1,15 @@
 """A generation's buckets: its edges, and how many rows of each block fall under each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from shardmill.index.edges import choose_edges
+from shardmill.stored.index_files import Buckets
 
 _ROWS_AT_ONCE = 1 << 21
 _BLOCKS_AT_ONCE = 1 << 11
-
-
-@dataclass(frozen=True)
-class Buckets:
-    """`histograms[b, e]` counts block b's rows that are longer than edge e - 1 and fit edge e.
-
-    `lengths` are the distinct lengths, ascending, and `counts` says how many rows have each.
-    """
-
-    edges: np.ndarray
-    histograms: np.ndarray
-    lengths: np.ndarray
-    counts: np.ndarray
 
 
 def longest(columns: Sequence[np.ndarray], start: int, stop: int) -> np.ndarray:

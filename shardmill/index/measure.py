@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.running.exchange import Exchange
-from shardmill.shards.blocks import checksum, decode_block
+from shardmill.stored.blocks import checksum, decode_block
 
 
 @dataclass(frozen=True)

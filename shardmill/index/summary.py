@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardmill.errors import Error
-from shardmill.index import files
-from shardmill.index.buckets import Buckets, merge_counts
-from shardmill.manifest import File
+from shardmill.base.errors import Error
+from shardmill.index.buckets import merge_counts
+from shardmill.stored import index_files
+from shardmill.stored.index_files import Buckets
+from shardmill.stored.manifest import File
 
 if TYPE_CHECKING:
     from shardmill.revisions.reader import SplitReader
 
 
 def generation_buckets(reader: "SplitReader", generation: int) -> Buckets:
-    file = _index_file(reader, generation, files.BUCKETS)
-    return files.read_buckets(reader.path(file), file.path, reader.blocks(generation)["rows"])
+    file = _index_file(reader, generation, index_files.BUCKETS)
+    return index_files.read_buckets(reader.path(file), file.path, reader.blocks(generation)["rows"])
 
 
 class Lengths:
@@ -28,8 +29,8 @@ class Lengths:
 
     def __init__(self, reader: "SplitReader", generation: int, column: str) -> None:
         self._reader, self._rows = reader, reader.generations[generation].rows
-        self._file = _index_file(reader, generation, files.lengths_key(column))
-        self._seed = files.lengths_seed(reader.generations[generation], column)
+        self._file = _index_file(reader, generation, index_files.lengths_key(column))
+        self._seed = index_files.lengths_seed(reader.generations[generation], column)
         try:
             self._lengths, self._checksums = self._map(reader.unchecked_path(self._file))
             self._is_checked = np.zeros(len(self._checksums), bool)
@@ -38,14 +39,14 @@ class Lengths:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         if not self._is_checked.all():
-            pages = rows // files.PAGE_ROWS
+            pages = rows // index_files.PAGE_ROWS
             self._check(np.flatnonzero(np.bincount(pages[~self._is_checked[pages]])))
         return self._lengths[rows]
 
     def _check(self, pages: np.ndarray) -> None:
         for page in pages.tolist():
-            lengths = self._lengths[page * files.PAGE_ROWS :][: files.PAGE_ROWS]
-            if files.page_checksum(lengths, self._seed) != self._checksums[page]:
+            lengths = self._lengths[page * index_files.PAGE_ROWS :][: index_files.PAGE_ROWS]
+            if index_files.page_checksum(lengths, self._seed) != self._checksums[page]:
                 self._take_whole_copy()
                 return
             self._is_checked[page] = True
@@ -55,7 +56,7 @@ class Lengths:
         self._is_checked = np.ones(len(self._checksums), bool)
 
     def _map(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
-        return files.read_lengths(path, self._file.path, self._rows)
+        return index_files.read_lengths(path, self._file.path, self._rows)
 
 
 def length_histogram(reader: "SplitReader") -> tuple[np.ndarray, np.ndarray]:
@@ -80,5 +81,5 @@ def _all_buckets(reader: "SplitReader") -> list[Buckets]:
 def _index_file(reader: "SplitReader", generation: int, key: str) -> File:
     file = reader.generations[generation].index.get(key)
     if file is None:
-        raise files.damaged("The manifest")
+        raise index_files.damaged("The manifest")
     return file

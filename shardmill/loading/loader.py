@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 
-from shardmill.errors import Error, suggest
-from shardmill.loading.batching import DEFAULT_WINDOW, Batching, whole_number
-from shardmill.loading.collate import Collate
-from shardmill.loading.feed import Feed
-from shardmill.loading.hashing import derive
-from shardmill.loading.mix import Mix
-from shardmill.loading.output import ROW_ID, Form, Padding, paddings
-from shardmill.loading.plan import Plan
-from shardmill.loading.progress import Progress
+from shardmill.base.errors import Error, suggest
+from shardmill.base.sizes import parse_size
+from shardmill.loading.batches.collate import Collate
+from shardmill.loading.batches.feed import Feed
+from shardmill.loading.batches.output import ROW_ID, Form, Padding, paddings
+from shardmill.loading.batches.windows import Batch
+from shardmill.loading.epoch_position import Progress
+from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_number
+from shardmill.loading.planning.hashing import derive
+from shardmill.loading.planning.mix import Mix
+from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.selection import Selection
+from shardmill.loading.planning.steps import Position, Steps
 from shardmill.loading.ranks import find_rank
-from shardmill.loading.selection import Selection
-from shardmill.loading.steps import Position, Steps
-from shardmill.loading.windows import Batch
-from shardmill.manifest import ORIGIN
 from shardmill.revisions.dataset import Dataset
-from shardmill.sizes import parse_size
+from shardmill.stored.manifest import ORIGIN
 
 if TYPE_CHECKING:
-    from shardmill.loading.media import Audio, Image
-    from shardmill.loading.transforms import Item
-    from shardmill.loading.workers import Pipeline
+    from shardmill.loading.working.decoders import Audio, Image
+    from shardmill.loading.working.transforms import Item
+    from shardmill.loading.working.workers import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Loader:
             or pin_memory
             or any(x is not None for x in (decode, transform, batch_transform))
         ):
-            from shardmill.loading import workers
+            from shardmill.loading.working import workers
 
             self._pipeline = workers.Pipeline(
                 selection.columns,
@@ -223,7 +223,7 @@ class Loader:
             )  # fmt: skip
 
     def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
-        from shardmill.loading.transforms import Item
+        from shardmill.loading.working.transforms import Item
 
         seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
         for batch in feed.batches(steps, rank, None):

@@ -4,8 +4,8 @@ import os
 
 import torch.distributed
 
-from shardmill.errors import Error
-from shardmill.loading.batching import whole_number
+from shardmill.base.errors import Error
+from shardmill.loading.planning.batching import whole_number
 
 _MAX_WORLD_SIZE = 1 << 20
 

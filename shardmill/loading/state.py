@@ -5,10 +5,11 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from shardmill.errors import Error
-from shardmill.loading.batching import Batching
-from shardmill.loading.mix import Mix
-from shardmill.stored import Document, Value
+from shardmill.base.errors import Error
+from shardmill.base.values import Value
+from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.mix import Mix
+from shardmill.stored.document import Document
 
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 

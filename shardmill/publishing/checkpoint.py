@@ -10,16 +10,15 @@ from typing import Any, ClassVar
 
 from ruamel.yaml import YAML, YAMLError
 
-from shardmill.disk import link_or_copy, remove, replacing, write_bytes
-from shardmill.errors import Error
-from shardmill.project import DVC_LOCK, STAGES, WORKING_STORE, Project
-from shardmill.publishing import pipeline
+from shardmill.base.disk import link_or_copy, remove, replacing, write_bytes
+from shardmill.base.errors import Error
+from shardmill.base.git import attempt
+from shardmill.pipeline import dvc_repo
+from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
-from shardmill.publishing.git import attempt
-from shardmill.publishing.layout import BUILD_RECORDS, CACHED_OUTS
-from shardmill.publishing.litter import clear_litter
-from shardmill.publishing.lock import one_stage
-from shardmill.stored import Document
+from shardmill.publishing.exclusion import one_stage
+from shardmill.publishing.leftovers import clear_litter
+from shardmill.stored.document import Document
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +104,7 @@ def _restore(project: Project) -> None:
         remove(project / out)
     if built:
         try:
-            pipeline.check_out(project, built)
+            dvc_repo.check_out(project, built)
         except Error as error:  # the next build makes them again, so this must not block it
             log.warning("The locks are restored, but not the files in data/. %s", error)
 

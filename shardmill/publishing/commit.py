@@ -2,11 +2,10 @@
 
 import time
 
-from shardmill.disk import remove
-from shardmill.errors import Error
-from shardmill.project import WORKING_STORE, Project
-from shardmill.publishing.git import attempt, git, identity
-from shardmill.publishing.layout import own_files
+from shardmill.base.disk import remove
+from shardmill.base.errors import Error
+from shardmill.base.git import attempt, git, identity
+from shardmill.project import WORKING_STORE, Project, own_files
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",

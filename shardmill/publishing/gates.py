@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from shardmill.errors import Error
-from shardmill.manifest import Column, File, Manifest, SourceList, Split
-from shardmill.params import Gates
+from shardmill.base.errors import Error
+from shardmill.base.git import git
+from shardmill.params.sections import Gates
 from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
-from shardmill.publishing.git import git
 from shardmill.publishing.tagging import address_of
 from shardmill.revisions.resolve import open_revision
-from shardmill.sources.lock import SourcesLock
+from shardmill.stored.manifest import Column, File, Manifest, SourceList, Split
+from shardmill.stored.sources_lock import SourcesLock
 
 _NAMES_SHOWN = 5
 
@@ -120,7 +120,7 @@ def _emptied_entries(project: Project, last_tag: str) -> list[str]:
     old = SourcesLock.from_bytes(os.fsencode(content), f"{SOURCES_LOCK} at {last_tag}")
     return [
         f"{split}: {entry.source}"
-        for split, entries in SourcesLock.load(project).splits.items()
+        for split, entries in SourcesLock.load(project / SOURCES_LOCK).splits.items()
         for entry in entries
         if not entry.files and (before := old.entry(split, entry.source)) and before.files
     ]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.dvc_repo import outdated_stages
 from shardmill.project import STAGES, Project
-from shardmill.publishing.lock import require_no_refresh
-from shardmill.publishing.pipeline import outdated_stages
+from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.refresh import Request
 from shardmill.publishing.tagging import build_of, last_tag
-from shardmill.sources.changes import Changes, look_again
+from shardmill.sources.pins.changes import Changes, look_again
 
 
 @dataclass(frozen=True)

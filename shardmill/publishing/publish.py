@@ -2,7 +2,7 @@
 
 import logging
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.project import Project
 from shardmill.publishing.commit import commit_own_files, require_committable
 from shardmill.publishing.tagging import GitRemote, build_of, create_tag, last_tag, stage_entries

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from shardmill.errors import Error
-from shardmill.manifest import Manifest, revision_of
-from shardmill.params import Params
-from shardmill.params_file import load_params
+from shardmill.base.errors import Error
+from shardmill.params.parser import load_params
+from shardmill.params.sections import Params
+from shardmill.pipeline import dvc_repo
+from shardmill.pipeline.graph import watch_local_files
 from shardmill.project import MANIFEST, PARAMS, STAGES, Project
-from shardmill.publishing import pipeline
 from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
+from shardmill.publishing.exclusion import exclusive
 from shardmill.publishing.gates import check_gates
-from shardmill.publishing.lock import exclusive
 from shardmill.publishing.publish import git_remote, learn_of_tags, publish
 from shardmill.publishing.tagging import last_tag
-from shardmill.running.retry import with_retries
 from shardmill.running.runner import Runner
-from shardmill.scaffold_stages import watch_local_files
-from shardmill.sources.changes import Changes, look_again
+from shardmill.sources.pins.changes import Changes, look_again
+from shardmill.storage.retry import with_retries
+from shardmill.stored.manifest import Manifest, revision_of
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def refresh(project: Project, request: Request, wiring: Wiring | None = None) ->
             summary = f"{_describe_rows(rows)}.\n\nRevision: {revision_of(content)}"
 
             pushed = perform(
-                "push", partial(pipeline.push, project, offline=params.runtime.offline)
+                "push", partial(dvc_repo.push, project, offline=params.runtime.offline)
             )
             _require_same_params(project, params)
             tag_remote = remote if request.push_tag else None
@@ -125,7 +125,7 @@ def _build(
             gates = partial(check_gates, project, params.gates, previous)
             wiring.perform("check the gates", gates)
         reproduce = partial(
-            pipeline.reproduce,
+            dvc_repo.reproduce,
             project,
             stage,
             force=request.force and stage in ("download", "checksum"),

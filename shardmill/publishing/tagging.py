@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import yaml
 
-from shardmill.errors import Error, TransientError
+from shardmill.base.errors import Error, TransientError
+from shardmill.base.git import attempt, git
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
-from shardmill.publishing.git import attempt, git
 from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
 
 log = logging.getLogger(__name__)

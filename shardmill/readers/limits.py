@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from shardmill.errors import Error
-from shardmill.sizes import format_size
+from shardmill.base.errors import Error
+from shardmill.base.sizes import format_size
 
 MAX_RECORD_BYTES = 256_000_000
 MAX_COLUMNS = 50_000

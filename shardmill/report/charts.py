@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from shardmill.report.lengths import Lengths
+from shardmill.report.length_figures import LengthFigures
 from shardmill.report.mixing import Mixing
 from shardmill.report.text import percent, visible
 
@@ -88,7 +88,7 @@ def rank_chart(title: str, counts: Sequence[tuple[str, int]]) -> Chart:
     return canvas.finish()
 
 
-def length_chart(title: str, lengths: Lengths) -> Chart:
+def length_chart(title: str, lengths: LengthFigures) -> Chart:
     canvas, width = _Canvas(title, 264), lengths.bin_width
     span = width * len(lengths.bins)
 

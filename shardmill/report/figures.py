@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from shardmill.errors import Error
-from shardmill.index.files import measured_columns
+from shardmill.base.errors import Error
 from shardmill.index.summary import bucket_edges, length_histogram
-from shardmill.manifest import Manifest
-from shardmill.report.lengths import Lengths, summarize_lengths
+from shardmill.report.length_figures import LengthFigures, summarize_lengths
 from shardmill.report.mixing import Mixing, measure_mixing
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.revision import Revision
+from shardmill.stored.index_files import measured_columns
+from shardmill.stored.manifest import Manifest
 
 _QUARANTINE_EXAMPLES = 20
 
@@ -32,7 +32,7 @@ class SplitFigures:
     cut_tokens: dict[str, int]
     class_counts: dict[str, list[int]]
     quarantine: list[tuple[str, str]]  # the first few places and reasons
-    lengths: Lengths | None
+    lengths: LengthFigures | None
     mixing: tuple[Mixing, ...]
 
 

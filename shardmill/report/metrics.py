@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shardmill.disk import replacing, write_bytes
+from shardmill.base.disk import replacing, write_bytes
 from shardmill.project import METRICS, PLOTS_FOLDER, Project
 from shardmill.report.figures import Figures, SplitFigures, compute_figures
 from shardmill.report.text import visible

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from shardmill.manifest import ORIGIN
 from shardmill.revisions.reader import SplitReader
+from shardmill.stored.manifest import ORIGIN
 
 GROUPS = 10
 _STRETCHES = 20

@@ -9,10 +9,10 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from shardmill.manifest import ORIGIN, Column, File
+from shardmill.base.sizes import format_size
 from shardmill.report.text import visible
 from shardmill.revisions.reader import SplitReader
-from shardmill.sizes import format_size
+from shardmill.stored.manifest import ORIGIN, Column, File
 
 _MAX_COLUMNS = 40
 _MAX_CHARACTERS = 300

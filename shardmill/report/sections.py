@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shardmill.index.files import measured_columns
+from shardmill.base.sizes import format_size
 from shardmill.report.charts import Chart, bar_chart, length_chart, mixing_chart, rank_chart
+from shardmill.report.comparison import diff
 from shardmill.report.figures import Figures
-from shardmill.report.lengths import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
+from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
 from shardmill.report.text import percent, visible
-from shardmill.revisions.diff import diff
 from shardmill.revisions.revision import Revision
-from shardmill.sizes import format_size
+from shardmill.stored.index_files import measured_columns
 
 _MAX_CLASSES = 200
 _MAX_NAMED_BARS = 24

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.disk import TEMPORARY_SUFFIX
+from shardmill.base.disk import TEMPORARY_SUFFIX
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import Error
-from shardmill.manifest import ORIGIN, Column
+from shardmill.base.errors import Error
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.tokenizer import load_tokenizer
 from shardmill.revisions.values import python_values
+from shardmill.stored.manifest import ORIGIN, Column
 
 
 class RowIndexError(Error, IndexError):

@@ -3,19 +3,19 @@
 import logging
 from dataclasses import dataclass
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
+from shardmill.base.git import git
 from shardmill.project import INDEX
-from shardmill.revisions.git import git
-from shardmill.revisions.remotes import MissingObject
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.revision import Revision
+from shardmill.storage.remotes import MissingObject
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedRevision:
     """`tag` is None for a working build that is not published. `revision` is None if unreadable."""
 
     tag: str | None
@@ -33,7 +33,7 @@ def built_tags(repository: Repository) -> list[str]:
     return [tag for tag, lock in zip(tags, locks, strict=True) if lock and INDEX.encode() in lock]
 
 
-def history(repository: Repository) -> list[Entry]:
+def history(repository: Repository) -> list[ListedRevision]:
     """Oldest first, ending with the working build if no tag names it."""
     entries = []
     tags = built_tags(repository)
@@ -42,10 +42,10 @@ def history(repository: Repository) -> list[Entry]:
         try:
             entries.append(_entry(resolve(repository, tag), tag, *stamps[tag]))
         except MissingObject:
-            entries.append(Entry(tag, *stamps[tag]))
+            entries.append(ListedRevision(tag, *stamps[tag]))
         except Error as error:
             log.warning("%s: %s", tag, error)
-            entries.append(Entry(tag, *stamps[tag]))
+            entries.append(ListedRevision(tag, *stamps[tag]))
     try:
         latest = resolve(repository, None)
     except MissingObject:
@@ -62,7 +62,9 @@ def _stamps(repository: Repository) -> dict[str, tuple[str, str]]:
     return {words[0]: (words[2], words[1]) for words in map(str.split, lines) if len(words) > 2}
 
 
-def _entry(revision: Revision, tag: str | None, commit: str | None, date: str | None) -> Entry:
+def _entry(
+    revision: Revision, tag: str | None, commit: str | None, date: str | None
+) -> ListedRevision:
     rows = {name: split.rows for name, split in revision.manifest.splits.items()}
     size = sum(file.size for file in revision.manifest.files())
-    return Entry(tag, commit, date, revision.digest, rows, size)
+    return ListedRevision(tag, commit, date, revision.digest, rows, size)

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from shardmill.disk import replacing, sweep
-from shardmill.errors import Error
+from shardmill.base.disk import replacing, sweep
+from shardmill.base.errors import Error
+from shardmill.base.git import git, redact
 from shardmill.revisions.cache import locked
-from shardmill.revisions.git import git, redact
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shardmill.errors import Error
-from shardmill.manifest import File, Shard
+from shardmill.base.errors import Error
+from shardmill.base.sizes import format_size
 from shardmill.project import BUILT, INDEXED
 from shardmill.revisions import streaming
 from shardmill.revisions.cache import Cache
-from shardmill.revisions.dvc_files import (
+from shardmill.revisions.streaming import BlockSpan, CorruptObject
+from shardmill.storage.remotes import FolderRemote, MissingObject, NoWayToRemote, Remote
+from shardmill.stored.dvc_files import (
     LISTING_SUFFIX,
     list_folder,
     md5_of,
@@ -24,9 +26,7 @@ from shardmill.revisions.dvc_files import (
     object_key,
     read_listing,
 )
-from shardmill.revisions.remotes import FolderRemote, MissingObject, NoWayToRemote, Remote
-from shardmill.revisions.streaming import CorruptObject, Span
-from shardmill.sizes import format_size
+from shardmill.stored.manifest import File, Shard
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Objects:
                 f"{format_size(self.cache.limit)}. Raise cache_size, or run `dvc pull`."
             )
 
-    def read_spans(self, spans: Sequence[Span]) -> list[bytes | memoryview]:
+    def read_spans(self, spans: Sequence[BlockSpan]) -> list[bytes | memoryview]:
         """The spans' bytes, each checked against its checksum."""
         by_file = defaultdict(list)
         for i, span in enumerate(spans):
@@ -122,7 +122,10 @@ class Objects:
         return [contents[i] for i in range(len(spans))]
 
     def _read_local(
-        self, spans: Sequence[Span], wanted: list[int], contents: dict[int, bytes | memoryview]
+        self,
+        spans: Sequence[BlockSpan],
+        wanted: list[int],
+        contents: dict[int, bytes | memoryview],
     ) -> str | None:
         """Fill `contents` with the wanted spans of one file. Returns the damage met, if any."""
         file, damage = spans[wanted[0]].file, None
@@ -242,7 +245,7 @@ class Objects:
         self._report(damage)
 
 
-def _map(path: str, spans: list[Span]) -> memoryview:
+def _map(path: str, spans: list[BlockSpan]) -> memoryview:
     """Map a file for one read.
 
     The mapping needs no descriptor, and ends with the last batch that uses it, so resident

@@ -8,12 +8,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.errors import Error, suggest
 from shardmill.columns.unify import conform
-from shardmill.errors import Error, suggest
-from shardmill.manifest import ORIGIN, POSITION_BITS, File, Manifest, SourceList, SourceRecord
 from shardmill.revisions.objects import Objects
-from shardmill.revisions.streaming import Span
-from shardmill.shards.blocks import decode_block, decode_blocks
+from shardmill.revisions.streaming import BlockSpan
+from shardmill.stored.blocks import decode_block, decode_blocks
+from shardmill.stored.manifest import (
+    ORIGIN,
+    POSITION_BITS,
+    File,
+    Manifest,
+    SourceList,
+    SourceRecord,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class SplitReader:
         chosen = table[np.asarray(ids, np.int64)]
         shards = self.generations[g].shards
         spans = [
-            Span(shards[shard], offset, size, checksum)
+            BlockSpan(shards[shard], offset, size, checksum)
             for shard, offset, size, checksum in chosen[
                 ["shard", "offset", "size", "checksum"]
             ].tolist()

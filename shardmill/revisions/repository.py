@@ -6,16 +6,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
+from shardmill.base.git import git, read_blobs, redact
 from shardmill.project import DVC_LOCK, INDEX, Project
 from shardmill.revisions.cache import Cache
-from shardmill.revisions.dvc_config import DvcConfig, find_dvc_folder
-from shardmill.revisions.dvc_files import read_addresses
-from shardmill.revisions.git import git, read_blobs, redact
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
 from shardmill.revisions.objects import Objects
-from shardmill.revisions.remotes import FolderRemote
 from shardmill.revisions.tags import list_tags, tags_in
+from shardmill.storage.dvc_config import DvcConfig, find_dvc_folder
+from shardmill.storage.remotes import FolderRemote
+from shardmill.stored.dvc_files import read_addresses
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardmill.errors import Error, suggest
-from shardmill.manifest import Manifest, revision_of
+from shardmill.base.errors import Error, suggest
+from shardmill.base.git import commit_of, git
+from shardmill.base.sizes import parse_size
 from shardmill.project import DVC_LOCK, INDEX, MANIFEST, Project
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
-from shardmill.revisions.dvc_files import read_addresses
-from shardmill.revisions.git import commit_of, git
 from shardmill.revisions.objects import Objects
-from shardmill.revisions.remotes import MissingObject
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.tags import tag_number
-from shardmill.sizes import parse_size
+from shardmill.storage.remotes import MissingObject
+from shardmill.stored.dvc_files import read_addresses
+from shardmill.stored.manifest import Manifest, revision_of
 
 _MAX_MANIFEST_BYTES = 256_000_000
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from shardmill.errors import Error, suggest
-from shardmill.manifest import File, Manifest
+from shardmill.base.errors import Error, suggest
 from shardmill.project import INDEX
-from shardmill.revisions.dvc_files import read_addresses
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.repository import Repository
+from shardmill.stored.dvc_files import read_addresses
+from shardmill.stored.manifest import File, Manifest
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from shardmill.errors import Error
-from shardmill.manifest import File
+from shardmill.base.errors import Error
 from shardmill.revisions.cache import Cache
-from shardmill.revisions.dvc_files import md5_of, object_key
-from shardmill.revisions.remotes import Remote
-from shardmill.running.retry import with_retries
-from shardmill.shards.blocks import checksum
+from shardmill.storage.remotes import Remote
+from shardmill.storage.retry import with_retries
+from shardmill.stored.blocks import checksum
+from shardmill.stored.dvc_files import md5_of, object_key
+from shardmill.stored.manifest import File
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class CorruptObject(Error):
     """Bytes that do not match their digest."""
 
 
-class Span(NamedTuple):
+class BlockSpan(NamedTuple):
     """A block's place in its shard, and its checksum."""
 
     file: File
@@ -48,12 +48,14 @@ class Span(NamedTuple):
         return len(content) == self.size and checksum(content) == self.checksum
 
 
-def cached_span(cache: Cache, span: Span) -> bytes | None:
+def cached_span(cache: Cache, span: BlockSpan) -> bytes | None:
     content = cache.get(span.cache_name)
     return content if content is not None and span.matches(content) else None
 
 
-def fetch_spans(remote: Remote, cache: Cache, spans: Sequence[Span]) -> list[bytes | memoryview]:
+def fetch_spans(
+    remote: Remote, cache: Cache, spans: Sequence[BlockSpan]
+) -> list[bytes | memoryview]:
     """The spans' bytes, in their order. Neighbours share a request; requests run in parallel."""
     remote.connect()
     runs = list(_runs(spans))
@@ -111,10 +113,10 @@ def _pool(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_CONNECTIONS, "stream")
 
 
-def _runs(spans: Sequence[Span]) -> Iterator[list[Span]]:
+def _runs(spans: Sequence[BlockSpan]) -> Iterator[list[BlockSpan]]:
     """Spans that touch, in runs small enough to keep the connections busy."""
     most = min(_REQUEST_BYTES, max(_CLAIM_BYTES, sum(s.size for s in spans) // _CONNECTIONS))
-    run: list[Span] = []
+    run: list[BlockSpan] = []
     for span in sorted(spans, key=lambda span: (span.file.md5, span.offset)):
         if run and (
             span.file.md5 != run[0].file.md5
@@ -128,7 +130,7 @@ def _runs(spans: Sequence[Span]) -> Iterator[list[Span]]:
         yield run
 
 
-def _fetch_run(remote: Remote, cache: Cache, run: list[Span]) -> Sequence[bytes | memoryview]:
+def _fetch_run(remote: Remote, cache: Cache, run: list[BlockSpan]) -> Sequence[bytes | memoryview]:
     file, start = run[0].file, run[0].offset
     size = run[-1].offset + run[-1].size - start
 

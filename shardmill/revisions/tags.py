@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from shardmill.base.git import git
 from shardmill.project import Project
-from shardmill.revisions.git import git
 
 TAG_PREFIX = "data-v"
 

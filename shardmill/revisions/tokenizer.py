@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.errors import Error, require
+from shardmill.base.errors import Error, require
 from shardmill.revisions.reader import SplitReader
 
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 
 
 def python_values(name: str, values: pa.Array) -> list:

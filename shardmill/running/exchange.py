@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from shardmill.disk import link_or_copy, remove, replacing
+from shardmill.base.disk import link_or_copy, remove, replacing
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -8,7 +8,7 @@ from typing import Literal, Protocol, TypeVar
 
 from shardmill.running.exchange import Exchange
 from shardmill.running.progress import progress
-from shardmill.running.retry import with_retries
+from shardmill.storage.retry import with_retries
 
 Verb = Literal["download", "checksum", "scatter", "merge", "fingerprint", "gather", "index"]
 

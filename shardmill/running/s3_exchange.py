@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
-from shardmill import s3
-from shardmill.disk import replacing
+from shardmill.base.disk import replacing
+from shardmill.storage import s3
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shardmill.params import Runtime
+from shardmill.params.sections import Runtime
 
 _MIN_WORKER_BYTES = 32_000_000
 _MAX_RUN_BYTES = 128_000_000  # larger runs are no faster, and must stay within 32-bit offsets

@@ -12,17 +12,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardmill.manifest import File, Generation, Shard, SourceList, SourceRecord
 from shardmill.project import BUILT, SHARDS, Project
-from shardmill.readers.base import BadRecord
+from shardmill.readers.reading import BadRecord
 from shardmill.running.exchange import Exchange, FolderExchange
-from shardmill.shards.blocks import BLOCK, checksum, encode_blocks
 from shardmill.shards.gather import Gathered, GatherJob
-from shardmill.shards.inputs import GenerationInputs
+from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.scatter import Survey
+from shardmill.shards.scatter import SurveyJob
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.writer import md5_of
+from shardmill.stored.blocks import BLOCK, checksum, encode_blocks
+from shardmill.stored.manifest import File, Generation, Shard, SourceList, SourceRecord
 
 _RECORD = "built.json"
 
@@ -31,7 +31,7 @@ _RECORD = "built.json"
 class Built:
     """`generations` is by split, with paths below the folder. `times` are files' st_mtime_ns."""
 
-    survey: Survey
+    survey: SurveyJob
     fingerprints: dict[str, int] = field(default_factory=dict)
     generations: dict[str, Generation] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)

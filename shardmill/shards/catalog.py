@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from shardmill.base.disk import link_or_copy, replacing, sweep
+from shardmill.base.sizes import format_size
 from shardmill.columns.schema import Schema
-from shardmill.disk import link_or_copy, replacing, sweep
-from shardmill.manifest import File, Generation, Manifest, Split
 from shardmill.project import CATALOG, SHARDS
 from shardmill.shards.built import files_of, placed, write_file
 from shardmill.shards.generation import Build, GenerationBuild, libraries
-from shardmill.sizes import format_size
+from shardmill.stored.manifest import File, Generation, Manifest, Split
 
 _CLASSES_SHOWN = 10
 

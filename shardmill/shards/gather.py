@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.columns.schema import Schema
-from shardmill.manifest import ORIGIN
 from shardmill.running.exchange import Exchange
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import KeyRange, read_range
 from shardmill.shards.take import taker
 from shardmill.shards.writer import WrittenShard, md5_of, write_shard
+from shardmill.stored.manifest import ORIGIN
 
 
 @dataclass(frozen=True)

@@ -10,26 +10,26 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.disk import link_or_copy, replacing, write_bytes
+from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
-from shardmill.columns.lock import digest
 from shardmill.columns.prepare import segment_column
 from shardmill.columns.schema import Schema
-from shardmill.disk import link_or_copy, replacing, write_bytes
-from shardmill.errors import Error
-from shardmill.manifest import ORIGIN, POSITION_BITS, Manifest
-from shardmill.params import Params, Shuffle
+from shardmill.params.sections import Params, Shuffle
 from shardmill.project import BUILT, WORK, Project
-from shardmill.readers.base import SHAPE
+from shardmill.readers.reading import SHAPE
 from shardmill.running.runner import Runner
-from shardmill.shards.blocks import checksum
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import Built, assemble, find_built
 from shardmill.shards.gather import Gathered, GatherJob, Layout
-from shardmill.shards.inputs import GenerationInputs, Input
+from shardmill.shards.generation_inputs import GenerationInputs, Input
 from shardmill.shards.merge import merge_until_few
 from shardmill.shards.order import Order
-from shardmill.shards.scatter import Scattered, ScatterJob, Survey
+from shardmill.shards.scatter import Scattered, ScatterJob, SurveyJob
 from shardmill.shards.spill import DamagedSpill, Run, divide
+from shardmill.stored.blocks import checksum
+from shardmill.stored.columns_lock import digest
+from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Manifest
 
 PREFIX = "reshuffle"
 
@@ -81,7 +81,7 @@ class GenerationBuild:
         policy = (params.rows.dedup, holdout, params.shuffle.seed)
         self._inputs_key = digest(libraries(), inputs.split, sources, recipes, policy)
         self._runs: list[Run] | None = None
-        self.survey = Survey()
+        self.survey = SurveyJob()
         self.fingerprints: dict[Path, int] = {}
         self.finished: tuple[Path, Built] | None = None
         if known := find_built(build.project, f"{self._inputs_key}-*"):
@@ -122,7 +122,7 @@ class GenerationBuild:
 
     def take_scattered(self, results: list[Scattered]) -> None:
         exchange = self._build.runner.exchange
-        self._runs, self.survey, self.fingerprints = [], Survey(), {}
+        self._runs, self.survey, self.fingerprints = [], SurveyJob(), {}
         for result in results:
             self._runs += result.runs
             self.survey.add(result.survey)

@@ -9,20 +9,21 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.arrays import lengths_of
+from shardmill.base.errors import Error, suggest
 from shardmill.columns.convert import Recipe
-from shardmill.columns.lengths import percentile
-from shardmill.columns.lock import ColumnsLock, digest
+from shardmill.columns.lists import lengths_of
 from shardmill.columns.prepare import Preparer
+from shardmill.columns.resizing import percentile
 from shardmill.columns.tokens import fetch_tokenizer, read_tokenizer, train_bpe
-from shardmill.errors import Error, suggest
-from shardmill.manifest import ORIGIN
-from shardmill.params import Bpe, ColumnParams, Params
+from shardmill.params.column_keys import Bpe, ColumnParams
+from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
 from shardmill.running.exchange import FolderExchange
 from shardmill.shards.budget import Budget
-from shardmill.shards.inputs import GenerationInputs
+from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
+from shardmill.stored.columns_lock import ColumnsLock, digest
+from shardmill.stored.manifest import ORIGIN
 
 log = logging.getLogger(__name__)
 

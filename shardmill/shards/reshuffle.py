@@ -6,23 +6,23 @@ from itertools import islice
 
 import numpy as np
 
+from shardmill.base.disk import remove, require_space, sweep
+from shardmill.base.errors import Error
 from shardmill.columns.findings import Findings, too_many_bad
-from shardmill.columns.lock import ColumnsLock
 from shardmill.columns.schema import settle_schema
-from shardmill.disk import remove, require_space, sweep
-from shardmill.errors import Error
-from shardmill.params import Params
-from shardmill.project import BUILT, WORK, Project
+from shardmill.params.sections import Params
+from shardmill.project import BUILT, COLUMNS_LOCK, WORK, Project
 from shardmill.running.runner import Runner
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import summarise, write_catalog
 from shardmill.shards.duplicates import find_duplicates
 from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
-from shardmill.shards.inputs import GenerationInputs, generation_inputs
+from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter import scatter
 from shardmill.shards.spill import DamagedSpill
+from shardmill.stored.columns_lock import ColumnsLock
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _ATTEMPTS = 3
 def reshuffle(project: Project, params: Params, runner: Runner) -> str:
     for folder in (project / BUILT, *(project / WORK / PREFIX).glob("**/")):
         sweep(folder)
-    lock, inputs = ColumnsLock.load(project), generation_inputs(project, params)
+    lock, inputs = ColumnsLock.load(project / COLUMNS_LOCK), generation_inputs(project, params)
     recipes = learn_recipes(project, params, inputs, lock)
     build = Build(project, params, recipes, runner, Budget.of(params.runtime))
     for attempt in range(1, _ATTEMPTS + 1):
@@ -71,7 +71,7 @@ def _build(build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock) 
     unfinished = [part for part in parts if not part.finished]
     _scatter(build, [part for part in unfinished if not part.is_scattered])
     _gather(build, unfinished)
-    lock.save(build.project)
+    lock.save(build.project / COLUMNS_LOCK)
     return summarise(write_catalog(build, parts, schema, overlap), unfinished)
 
 

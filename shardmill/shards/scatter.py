@@ -8,19 +8,19 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.arrays import weight
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings
+from shardmill.columns.lists import weight
 from shardmill.columns.prepare import Prepared, Preparer
-from shardmill.manifest import ORIGIN, POSITION_BITS
-from shardmill.params import Rows
+from shardmill.params.row_keys import Rows
 from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.duplicates import write_fingerprints
-from shardmill.shards.inputs import Input
+from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import SORTING_BYTES_PER_ROW, Run, extend_run, start_run
+from shardmill.stored.manifest import ORIGIN, POSITION_BITS
 
 # A batch costs this much beyond its buffers, which matters when each holds one small file.
 _BATCH_OVERHEAD_BYTES = 2000
@@ -44,14 +44,14 @@ class ScatterJob:
 
 
 @dataclass
-class Survey:
+class SurveyJob:
     """What scattering showed. `rows` and `weights` are by the split that the rows go to."""
 
     findings: Findings = field(default_factory=Findings)
     rows: Counter[str] = field(default_factory=Counter)
     weights: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Survey") -> None:
+    def add(self, other: "SurveyJob") -> None:
         self.findings.add(other.findings)
         self.rows.update(other.rows)
         self.weights.update(other.weights)
@@ -61,7 +61,7 @@ class Survey:
 class Scattered:
     """`fingerprints` holds a key in the exchange, and a checksum, for each file of them."""
 
-    survey: Survey = field(default_factory=Survey)
+    survey: SurveyJob = field(default_factory=SurveyJob)
     runs: list[Run] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)
 

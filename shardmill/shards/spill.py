@@ -10,12 +10,12 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import Error
-from shardmill.manifest import ORIGIN
+from shardmill.base.errors import Error
 from shardmill.running.exchange import Exchange
-from shardmill.shards.blocks import checksum
 from shardmill.shards.order import Order, sort_by_key
 from shardmill.shards.take import taker
+from shardmill.stored.blocks import checksum
+from shardmill.stored.manifest import ORIGIN
 
 _HEAD = struct.Struct("<QQ")  # a piece's size and checksum
 SORTING_BYTES_PER_ROW = 24

@@ -6,19 +6,20 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardmill.disk import sweep, write_bytes
-from shardmill.errors import Error
-from shardmill.params import Params
+from shardmill.base.digests import hash_file
+from shardmill.base.disk import sweep, write_bytes
+from shardmill.base.errors import Error
+from shardmill.base.sizes import format_size
+from shardmill.base.values import Value
+from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.running.runner import Runner
-from shardmill.sizes import format_size
-from shardmill.sources.batches import batched, label_of, on_this_machine
-from shardmill.sources.cached import CachedDownloads
-from shardmill.sources.digests import hash_file
-from shardmill.sources.inventory import pinned_entries
-from shardmill.sources.lock import PinnedEntry
-from shardmill.sources.store import own_store
-from shardmill.stored import Document, Value
+from shardmill.sources.jobs import batched, label_of, on_this_machine
+from shardmill.sources.keeping.cached import CachedDownloads
+from shardmill.sources.keeping.store import own_store
+from shardmill.sources.listing.placement import pinned_entries
+from shardmill.stored.document import Document
+from shardmill.stored.sources_lock import PinnedEntry
 
 _LEAST_JOB_BYTES = 32_000_000
 _MOST_LISTED = 20
@@ -43,7 +44,7 @@ class Check(NamedTuple):
     declared: str | None
 
 
-class Failure(NamedTuple):
+class FailedCheck(NamedTuple):
     check: Check
     message: str
     is_damage: bool
@@ -84,28 +85,28 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
     return f"{count} verified ({format_size(sum(check.size for check in checks))})"
 
 
-def check_files(job: ChecksumJob) -> list[Failure]:
+def check_files(job: ChecksumJob) -> list[FailedCheck]:
     return [failure for check in job.checks if (failure := _check(job.folder, check))]
 
 
-def _check(folder: str, check: Check) -> Failure | None:
+def _check(folder: str, check: Check) -> FailedCheck | None:
     shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
     try:
         hasher = hash_file(f"{folder}/{check.name}", declared)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return Failure(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
+        return FailedCheck(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
     if mismatch := hasher.mismatch([check.pinned]):
         message = (
             f"{shown} does not match {SOURCES_LOCK}: {mismatch}. It was edited or damaged on "
             "disk, and has been removed. Run `dvc repro` to fetch that file again."
         )
-        return Failure(check, message, True)
+        return FailedCheck(check, message, True)
     if mismatch := hasher.mismatch(declared):
         message = (
             f"{shown} does not match its checksum in params.yaml: {mismatch}. Restore the "
             "source or, if the change is meant, update the checksum."
         )
-        return Failure(check, message, False)
+        return FailedCheck(check, message, False)
     return None
 
 

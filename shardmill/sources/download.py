@@ -7,18 +7,18 @@ from pathlib import Path
 
 import yaml
 
-from shardmill.disk import link_or_copy, replacing
-from shardmill.errors import Error
-from shardmill.params import Params
-from shardmill.project import DOWNLOADS, DVC_YAML, Project
+from shardmill.base.disk import link_or_copy, replacing
+from shardmill.base.errors import Error
+from shardmill.base.sizes import format_size
+from shardmill.params.addresses import is_remote
+from shardmill.params.sections import Params
+from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
-from shardmill.sizes import format_size
-from shardmill.sources import local
-from shardmill.sources.addresses import is_remote
-from shardmill.sources.inventory import is_within, local_paths, locked_entries
-from shardmill.sources.lock import SourcesLock
-from shardmill.sources.pinning import Pinning, pin_sources
-from shardmill.sources.store import Content, own_store
+from shardmill.sources.keeping.store import Content, own_store
+from shardmill.sources.listing import local
+from shardmill.sources.listing.placement import is_within, local_paths, locked_entries
+from shardmill.sources.pins.pinning import Pinning, pin_sources
+from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def download(project: Project, params: Params, runner: Runner) -> str:
             break
     if not is_settled:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
-    pinning.new.save(project)
+    pinning.new.save(project / SOURCES_LOCK)
     _lay_out(project, pinning.new)
     _warn_of_mixed_splits(project, params)
     pins = pinning.new.by_path().values()

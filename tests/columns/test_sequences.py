@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardmill import Error
-from shardmill.columns.lengths import split_into_segments, stack_frames, truncate
+from shardmill.columns.resizing import split_into_segments, stack_frames, truncate
 from tests.shards.stored import catalog, column, digests, rows, shuffled, types
 
 LISTS = st.lists(st.lists(st.integers(0, 99), max_size=9), max_size=8)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from shardmill.flows.temporary import temporary_server
-from shardmill.publishing.lifetime import is_alive
+from shardmill.pipeline.lifetime import is_alive
 from tests.projects import (
     make_project,
     prefect_server,  # noqa: F401

@@ -3,9 +3,9 @@
 import numpy as np
 
 from shardmill.index.buckets import make_buckets
-from shardmill.loading.pieces import Span
-from shardmill.loading.runs import bounds_of
-from shardmill.loading.steps import Position, Steps
+from shardmill.loading.planning.pieces import Span
+from shardmill.loading.planning.runs import bounds_of
+from shardmill.loading.planning.steps import Position, Steps
 
 
 def token_lengths(rows, seed=0):

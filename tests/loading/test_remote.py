@@ -1,12 +1,11 @@
 import pytest
 
 from shardmill import Dataset, Loader
-from tests.revisions.conftest import clone, no_waiting, project, published, store  # noqa: F401
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sizing", [{"batch_size": 4}, {"max_tokens": 256}])
-def test_a_clone_streams_the_same_epoch_through_a_small_cache(project, clone, store, sizing):  # noqa: F811
+def test_a_clone_streams_the_same_epoch_through_a_small_cache(project, clone, store, sizing):
     local = Dataset(project)
     size = sum(path.stat().st_size for path in local.shards)
     options = {**sizing, "window": size // 6, "row_ids": True}

@@ -6,9 +6,9 @@ import pytest
 import shardmill
 from shardmill import Error
 from shardmill.cli.main import main
+from shardmill.pipeline.dvc_repo import outdated_stages
 from shardmill.project import Project
-from shardmill.publishing.lock import exclusive
-from shardmill.publishing.pipeline import outdated_stages
+from shardmill.publishing.exclusion import exclusive
 from tests.projects import (
     git,
     make_project,

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from shardmill.readers.base import BadRecord, Reading
-from shardmill.readers.grouping import group_sources
-from shardmill.readers.options import Options
-from shardmill.readers.read import read
+from shardmill.params.options import Options
+from shardmill.readers.dispatch import read
+from shardmill.readers.layouts.grouping import group_sources
+from shardmill.readers.reading import BadRecord, Reading
 
 
 @dataclass

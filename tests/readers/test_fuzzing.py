@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardmill.errors import Error
-from shardmill.readers.base import Chunk
+from shardmill.base.errors import Error
+from shardmill.readers.reading import Chunk
 from tests.readers import samples
 from tests.readers.reading import records
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.errors import Error
-from shardmill.readers.base import SHAPE, TYPE
+from shardmill.base.errors import Error
+from shardmill.readers.reading import SHAPE, TYPE
 from tests.readers import samples
 from tests.readers.reading import read_all
 from tests.readers.samples import tar_of, zip_of

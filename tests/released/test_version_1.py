@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from shardmill import Dataset, Loader
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
 from shardmill.project import STAGES, Project
-from shardmill.stages import run_stage
 
 STORED = Path(__file__).parent / "v1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

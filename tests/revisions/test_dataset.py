@@ -8,7 +8,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.revisions.dataset import Dataset
 from tests.building import build
 from tests.projects import git, run, texts

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.revisions.cache import default_cache_folder
 from shardmill.revisions.dataset import Dataset
 from tests.projects import git, texts

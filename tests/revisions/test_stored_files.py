@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.revisions.dataset import Dataset
-from shardmill.revisions.dvc_config import DvcConfig
-from shardmill.revisions.dvc_files import list_folder, md5_of, read_addresses, read_listing
+from shardmill.storage.dvc_config import DvcConfig
+from shardmill.stored.dvc_files import list_folder, md5_of, read_addresses, read_listing
 from tests.building import build
 
 EDITS = st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 20), st.binary(max_size=4)))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.revisions import streaming
 from shardmill.revisions.cache import default_cache_folder
 from shardmill.revisions.dataset import Dataset

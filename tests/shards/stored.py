@@ -4,8 +4,8 @@ import hashlib
 
 import pyarrow as pa
 
-from shardmill.manifest import ORIGIN, Manifest
 from shardmill.project import CATALOG, STAGES
+from shardmill.stored.manifest import ORIGIN, Manifest
 from tests.building import build
 
 

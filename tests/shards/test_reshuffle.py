@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardmill import Error
-from shardmill.params_file import load_params
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
 from shardmill.project import WORK, Project
 from shardmill.running.exchange import FolderExchange
 from shardmill.running.runner import ThreadRunner
-from shardmill.shards.blocks import checksum, decode_block, decode_blocks
 from shardmill.shards.order import sort_by_key
-from shardmill.stages import run_stage
+from shardmill.stored.blocks import checksum, decode_block, decode_blocks
 from tests.building import build
 from tests.shards.stored import catalog, digests, rows, shuffled
 

@@ -1,7 +1,7 @@
 import pytest
 
-from shardmill.running import retry
-from shardmill.sources import partial
+from shardmill.sources.fetching import partial
+from shardmill.storage import retry
 from tests.sources.server import serving
 from tests.sources.sites import Site
 

@@ -4,10 +4,11 @@ import hashlib
 import random
 import shutil
 
-from shardmill.params_file import load_params
-from shardmill.sources.changes import look_again
-from shardmill.sources.lock import SourcesLock
-from shardmill.stages import run_stage
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
+from shardmill.project import SOURCES_LOCK
+from shardmill.sources.pins.changes import look_again
+from shardmill.stored.sources_lock import SourcesLock
 from tests.building import write_params, write_raw
 
 
@@ -69,7 +70,7 @@ class Site:
 
     @property
     def pins(self):
-        return SourcesLock.load(self.project).by_path()
+        return SourcesLock.load(self.project / SOURCES_LOCK).by_path()
 
     @property
     def generations(self):

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from shardmill.running.exchange import FolderExchange
 from shardmill.running.runner import ThreadRunner
 from tests.sources.sites import Site, flip_a_byte, noise

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.errors import Error
-from shardmill.sources.presets import PRESETS
+from shardmill.base.errors import Error
+from shardmill.params.presets import PRESETS
 from tests.building import build
 from tests.sources.sites import sha256
 

@@ -1,0 +1,1 @@
+"""`shardmill serve`: the Prefect server, its UI and a schedule."""

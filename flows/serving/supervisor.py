@@ -1,0 +1,193 @@
+"""Serving the refresh: keeps a runner alive, and the Prefect server too unless one is joined."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.deployments.runner import DeploymentApplyError
+from prefect.exceptions import PrefectException
+from prefect.settings import get_current_settings, temporary_settings
+
+from shardmill.base.errors import Error
+from shardmill.flows.serving import server
+from shardmill.flows.serving.children import Child
+from shardmill.flows.serving.deployment import Service
+from shardmill.flows.serving.run_keeping import Runs
+from shardmill.flows.serving.schedule import next_time
+from shardmill.flows.serving.webhook import Webhook, failure_notice
+from shardmill.project import WORKING_STORE, Project, make_working_store
+from shardmill.report.text import visible
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 3
+_START_SECONDS = 300
+_JOIN_SECONDS = 20
+_SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
+
+
+def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
+    """Until a signal comes. Starts a server on `port`, or without one joins the configured."""
+    project = Project(Path(service.project))
+    url = server.api_url(port) if port else get_current_settings().api.url
+    environment = {**os.environ, "PREFECT_API_URL": url or ""}
+    with ExitStack() as stack:
+        lock = stack.enter_context(_only_service(project))
+        stopping = stack.enter_context(_stop_signals())
+        # With Prefect's five retries, a server that has gone would delay a stop by minutes.
+        settings: dict[Any, Any] = {"api.url": url, "client.max_retries": 2}
+        defaults: dict[Any, Any] = {"ui_url": server.ui_url(port)} if port else {}
+        stack.enter_context(temporary_settings(settings, defaults))
+        client = stack.enter_context(get_client(sync_client=True))
+        own_server = None
+        if port:
+            server.require_free(port)
+            log.info("Starting the Prefect server.")
+            variables = {**server.server_defaults(port), **environment}
+            own_server = Child(server.server_command(port), project.root, variables, lock)
+            stack.callback(own_server.stop)
+            own_server.start()
+        if (runs := _register(client, service, own_server, stopping)) is None:
+            return
+        stack.callback(_pause, client, runs.deployment)
+        command = [Service.__module__, service.model_dump_json()]
+        runner = Child(command, project.root, environment, lock)
+        stack.callback(runner.stop)
+        page = f"{_ui_url()}/deployments/deployment/{runs.deployment}"
+        print(f"Serving {service.name} at {page}", flush=True)
+        if service.schedule:
+            log.info("The first refresh is due at %s.", f"{next_time(service.schedule):%F %T %Z}")
+        for run in _supervise(runs, runner, own_server, stopping):
+            _announce(run, service, webhook)
+        log.info("Stopping.")
+
+
+def _supervise(
+    runs: Runs, runner: Child, own_server: Child | None, stopping: threading.Event
+) -> Iterator[FlowRun]:
+    """Yields each run as it ends."""
+    is_reachable = True
+    while not stopping.is_set():
+        if own_server and not own_server.is_running:
+            own_server.start()
+        try:
+            if not runner.is_running:
+                runs.close_abandoned()
+                runner.start()
+            runs.skip_overtaken()
+            yield from runs.newly_ended()
+            is_reachable = True
+        except _SERVER_FAULTS as fault:
+            if is_reachable:
+                log.warning("%s Waiting for it.", _unusable(fault))
+            is_reachable = False
+        stopping.wait(_POLL_SECONDS)
+
+
+def deployment_name(project: Project, *, is_shared: bool) -> str:
+    """On a shared server, two copies of a project must not take each other's runs."""
+    name = re.sub(r"[^\w.-]+", "-", project.root.name).strip("-") or "data"
+    place = os.fsencode(f"{socket.gethostname()}:{project.root}")
+    return f"{name}-{hashlib.sha256(place).hexdigest()[:6]}" if is_shared else name
+
+
+@contextmanager
+def _only_service(project: Project) -> Iterator[int]:
+    """Children inherit the descriptor, so a restart waits for a killed service's to go."""
+    make_working_store(project)
+    with (project / WORKING_STORE / "serve.lock").open("w") as lock:
+        for _ in range(30):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.1)
+        else:
+            raise Error(f"Another `shardmill serve` is serving {project.root}. Stop it first.")
+        yield lock.fileno()
+
+
+@contextmanager
+def _stop_signals() -> Iterator[threading.Event]:
+    stopping = threading.Event()
+    earlier = {
+        number: signal.signal(number, lambda *_: stopping.set())
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield stopping
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _register(
+    client: SyncPrefectClient, service: Service, own_server: Child | None, stopping: threading.Event
+) -> Runs | None:
+    """Tries until the server is up and not too busy. None if told to stop first."""
+    deadline = time.monotonic() + (_START_SECONDS if own_server else _JOIN_SECONDS)
+    while not stopping.is_set():
+        try:
+            client.hello()
+            deployment = cast(UUID, service.deployment().apply())
+            if service.schedule is None:  # Prefect would keep that of an earlier start
+                for schedule in client.read_deployment_schedules(deployment):
+                    client.delete_deployment_schedule(deployment, schedule.id)
+            return Runs(client, deployment)
+        except _SERVER_FAULTS as fault:
+            if own_server and not own_server.is_running:
+                raise Error("The Prefect server stopped while starting. See above.") from None
+            if time.monotonic() > deadline:
+                advice = " Start it, check PREFECT_API_KEY, or give --port to run one here."
+                raise Error(_unusable(fault) + ("" if own_server else advice)) from None
+        stopping.wait(0.5)
+    return None
+
+
+def _pause(client: SyncPrefectClient, deployment: UUID) -> None:
+    try:
+        client.pause_deployment(deployment)
+    except _SERVER_FAULTS as fault:
+        log.warning("%s The schedule was not paused.", _unusable(fault))
+
+
+def _announce(run: FlowRun, service: Service, webhook: Webhook | None) -> None:
+    message = " ".join(((run.state and run.state.message) or "").split())
+    log.info("%s", f"Run {run.name}: {run.state_name}. {visible(message, 1000)}".strip())
+    if webhook and run.state and not run.state.is_completed():
+        notice = failure_notice(service.name, run, _ui_url())
+        threading.Thread(target=webhook.send, args=[notice], daemon=True).start()
+
+
+def _ui_url() -> str:
+    return _without_credentials(get_current_settings().ui_url or "")
+
+
+def _unusable(fault: Exception) -> str:
+    """Names no more of the fault than its kind, since its message may quote credentials."""
+    address = _without_credentials(get_current_settings().api.url or "")
+    cause = (
+        f"status {fault.response.status_code}"
+        if isinstance(fault, httpx.HTTPStatusError)
+        else type(fault).__name__
+    )
+    return f"The Prefect server at {address} cannot be used ({cause})."
+
+
+def _without_credentials(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url).rstrip("/")

@@ -1,0 +1,1 @@
+"""Errors, sizes, digests, atomic writes and Git: what every layer needs."""

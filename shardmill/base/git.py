@@ -1,0 +1,104 @@
+"""Git as an unattended machine needs it: no prompts, and no identity required."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shardmill.base.errors import Error
+
+# Git sets these for hooks. Inherited, they would aim a command at a repository other than `root`.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+def redact(text: str) -> str:
+    """`text` without the passwords and tokens that URLs in it may hold."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def git(
+    root: Path,
+    *args: str,
+    env: Mapping[str, str] | None = None,
+    timeout_seconds: float | None = None,
+    request: str = "",
+) -> str:
+    """What the command prints, less its last line end. `env` adds to the environment."""
+    output = _run(root, args, env, timeout_seconds, os.fsencode(request))
+    return os.fsdecode(output).removesuffix("\n")
+
+
+def attempt(root: Path, *args: str) -> str | None:
+    """Git's answer, or None where it answers by failing."""
+    try:
+        return git(root, *args)
+    except Error:
+        return None
+
+
+def identity(root: Path) -> dict[str, str]:
+    """The environment that lets Git commit and tag where no identity is configured."""
+    return {
+        name: value
+        for role in ("AUTHOR", "COMMITTER")
+        if attempt(root, "var", f"GIT_{role}_IDENT") is None
+        for name, value in (
+            (f"GIT_{role}_NAME", "shardmill"),
+            (f"GIT_{role}_EMAIL", "shardmill@localhost"),
+        )
+    }
+
+
+def commit_of(root: Path, rev: str) -> str | None:
+    return attempt(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{rev}^{{commit}}")
+
+
+def read_blobs(root: Path, names: Sequence[str]) -> list[bytes | None]:
+    """Files named as `REV:PATH` or by id, in one process. None stands for one that is absent."""
+    if not names:
+        return []
+    request = b"".join(os.fsencode(name) + b"\n" for name in names)
+    output = _run(root, ("cat-file", "--batch"), request=request)
+    blobs: list[bytes | None] = []
+    start = 0
+    for _ in names:
+        end = output.index(b"\n", start)
+        found = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)", output[start:end])
+        start = end + 1
+        if found:
+            end = start + int(found[2])
+            blobs.append(output[start:end] if found[1] == b"blob" else None)
+            start = end + 1
+        else:
+            blobs.append(None)
+    return blobs
+
+
+def _run(
+    root: Path,
+    args: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    timeout_seconds: float | None = None,
+    request: bytes = b"",
+) -> bytes:
+    inherited = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+    try:
+        done = subprocess.run(
+            ["git", "-C", os.fspath(root), *args],
+            input=request,
+            capture_output=True,
+            # An unattended run must fail, not wait for a password.
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(env or {})},
+            timeout=timeout_seconds,
+        )
+    except FileNotFoundError:
+        raise Error("Git is not installed, and revisions are kept in it. Install git.") from None
+    except subprocess.TimeoutExpired:
+        raise Error(f"`git {args[0]}` gave no answer in {timeout_seconds:g} seconds.") from None
+    except ValueError:
+        raise Error(f"`git {args[0]}` was given a name that holds a NUL character.") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        raise Error(f"`git {args[0]}` failed in {root}: {redact(said)}")
+    return done.stdout

@@ -1,0 +1,147 @@
+"""What was seen of a column in some sources, in a form that adds up over all of them."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.columns import cells
+from shardmill.columns.labels import MAX_CLASSES
+from shardmill.columns.lists import is_listlike, is_numeric, leaf_type
+from shardmill.columns.unify import common_type
+from shardmill.stored.manifest import Column, decode_type, encode_type
+
+
+@dataclass(frozen=True)
+class SeenForm:
+    """One way in which a column came. `cells` is text that may turn out to be numbers."""
+
+    arrow: str
+    role: str | None
+    shape: tuple[int, ...]
+    cells: bool
+
+
+@dataclass
+class Seen:
+    """`forms` and `traits` give the first source that showed each, so that errors can name it."""
+
+    forms: list[tuple[SeenForm, str]] = field(default_factory=list)
+    traits: dict[str, str] = field(default_factory=dict)
+    labels: set[str] = field(default_factory=set)
+    class_names: list[str] = field(default_factory=list)
+    odd_cell: str | None = None
+
+    def note_form(self, form: SeenForm, source: str) -> None:
+        if all(form != known for known, _ in self.forms):
+            self.forms.append((form, source))
+
+    def add(self, other: "Seen") -> None:
+        for form, source in other.forms:
+            self.note_form(form, source)
+        self.traits = other.traits | self.traits
+        self.labels |= other.labels
+        self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
+        self.odd_cell = self.odd_cell or other.odd_cell
+
+    @property
+    def role(self) -> str | None:
+        return next((form.role for form, _ in self.forms if form.role), None)
+
+
+# Traits of a whole source's labels. Numbers in one file and names in another cannot be matched.
+ALL_NUMBERS, ALL_NAMES = "labels are numbers", "labels are names"
+
+
+def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
+    """The column that holds all that was seen.
+
+    For part of the data, `is_text` says whether the whole is text: cells that look like numbers
+    in one generation must stay as they are when another shows that they are not.
+    """
+    role = seen.role
+    if role == "label":
+        _check_labels(name, seen)
+        return Column(type="label", arrow=encode_type(pa.int64()))
+    found = [(_type_of(form, seen, is_text), form, source) for form, source in seen.forms]
+    kind, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
+    for index, (own, form, source) in enumerate(found):
+        for other, other_form, other_source in found[:index]:
+            shapes_differ = form.shape and other_form.shape and form.shape != other_form.shape
+            if shapes_differ or common_type(own, other) is None:
+                first = _phrase(other, other_form, other_source, seen)
+                raise _conflict(name, first, _phrase(own, form, source, seen))
+        kind = common_type(kind, own)
+    _check_integers(name, seen, kind)
+    if kind == pa.null() and is_text is None and not role and any(f.cells for _, f, _ in found):
+        kind = pa.string()
+    column_type = role if role in ("image", "audio") and kind == pa.binary() else _type_name(kind)
+    has_steps = column_type == "sequence" and is_listlike(kind.value_type)
+    has_shape = column_type == "tensor" or has_steps
+    return Column.model_validate(
+        {"type": column_type, "arrow": encode_type(kind), "shape": shape if has_shape else ()}
+    )
+
+
+def _type_of(form: SeenForm, seen: Seen, is_text: bool | None) -> pa.DataType:
+    if not form.cells:
+        return decode_type(form.arrow)
+    if is_text or any(not f.cells and decode_type(f.arrow) == pa.string() for f, _ in seen.forms):
+        return pa.string()
+    kind = cells.type_of_cells(set(seen.traits))
+    is_number = form.role == "number" or is_text is False
+    return pa.float64() if kind == pa.string() and is_number else kind
+
+
+def _type_name(kind: pa.DataType) -> str:
+    if is_numeric(kind):
+        return "number"
+    if is_listlike(kind) and is_numeric(leaf_type(kind)):
+        item = kind.value_type
+        if pa.types.is_fixed_size_list(kind):
+            return "tensor" if is_numeric(item) else "other"
+        is_step = pa.types.is_fixed_size_list(item) and is_numeric(item.value_type)
+        return "sequence" if is_numeric(item) or is_step else "other"
+    return {pa.string(): "text", pa.binary(): "bytes"}.get(kind, "other")
+
+
+def _check_integers(name: str, seen: Seen, kind: pa.DataType) -> None:
+    """Refuse a type that would change the value of a 64-bit id."""
+    traits = seen.traits
+    if pa.types.is_floating(kind) and cells.BEYOND_FLOAT in traits:
+        floats = (s for f, s in seen.forms if pa.types.is_floating(decode_type(f.arrow)))
+        source = next(floats, traits.get(cells.FLOAT, "another source"))
+        big = f"integers too large for a float in {traits[cells.BEYOND_FLOAT]}"
+        raise _conflict(name, big, f"floats in {source}")
+    if kind == pa.uint64() and cells.NEGATIVE in traits:
+        source = next(s for f, s in seen.forms if f.cells or decode_type(f.arrow) == kind)
+        raise _conflict(name, f"uint64 in {source}", f"negative in {traits[cells.NEGATIVE]}")
+
+
+def _check_labels(name: str, seen: Seen) -> None:
+    if ALL_NUMBERS in seen.traits and ALL_NAMES in seen.traits:
+        raise Error(
+            f"Column {name!r} has numbers as labels in {seen.traits[ALL_NUMBERS]} and names in "
+            f"{seen.traits[ALL_NAMES]}. List the names in order under columns.{name}.classes."
+        )
+    if loose := next((source for form, source in seen.forms if form.role != "label"), None):
+        labelled = next(source for form, source in seen.forms if form.role == "label")
+        raise _conflict(name, f"a label in {labelled}", f"a plain value in {loose}")
+    if len(seen.labels) > MAX_CLASSES:
+        raise Error(f"Column {name!r} has over {MAX_CLASSES:,} classes. Declare it as text.")
+
+
+def _phrase(kind: pa.DataType, form: SeenForm, source: str, seen: Seen) -> str:
+    if form.cells and kind == pa.string():
+        source = seen.traits.get(cells.TEXT, source)
+    column = Column.model_validate(
+        {"type": _type_name(kind), "arrow": encode_type(kind), "shape": form.shape}
+    )
+    return f"{column.describe()} in {source}"
+
+
+def _conflict(name: str, first: str, second: str) -> Error:
+    return Error(
+        f"Column {name!r} is {first}, but {second}. Correct the data, or declare its type under "
+        f"columns.{name} in params.yaml; a row that does not fit is then named."
+    )

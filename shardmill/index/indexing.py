@@ -1,0 +1,217 @@
+"""The index stage: lengths and buckets for each generation, then the manifest."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from shardmill.base.disk import link_or_copy, replacing, sweep
+from shardmill.base.errors import Error, suggest
+from shardmill.index.buckets import make_buckets
+from shardmill.index.measure import Measuring, SharedShard, measure
+from shardmill.params.sections import Params
+from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
+from shardmill.running.exchange import Exchange
+from shardmill.running.runner import Runner
+from shardmill.stored import index_files
+from shardmill.stored.blocks import decode_blocks
+from shardmill.stored.manifest import File, Generation, Manifest, Split
+
+_EXCHANGE_PREFIX = "index"
+_BYTES_PER_JOB = 256_000_000
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """A folder of the working store, whose files are trusted only while they match its record."""
+
+    folder: Path
+
+    @classmethod
+    def named_for(cls, project: Project, *inputs: object) -> "_Kept":
+        digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+        return cls(project / INDEXED / digest[:32])
+
+    def is_intact(self) -> bool:
+        record = self.folder / "md5.json"
+        return record.is_file() and record.read_bytes() == self._digests(self.folder)
+
+    def md5(self, name: str) -> str:
+        return json.loads((self.folder / "md5.json").read_bytes())[name]
+
+    @classmethod
+    def seal(cls, folder: Path) -> None:
+        (folder / "md5.json").write_bytes(cls._digests(folder))
+
+    @staticmethod
+    def _digests(folder: Path) -> bytes:
+        digests = {}
+        for path in sorted(folder.glob("*.bin")):
+            with path.open("rb") as file:
+                digests[path.name] = hashlib.file_digest(file, "md5").hexdigest()
+        return json.dumps(digests).encode()
+
+
+def index(project: Project, params: Params, runner: Runner) -> str:
+    if not (project / CATALOG).is_file():
+        raise Error(f"{CATALOG} is missing. Run `dvc repro` to build the shards first.")
+    catalog = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
+    catalog = catalog.model_copy(update={"length": _length_column(catalog, params)})
+    for folder in (project / INDEXED, (project / INDEX).parent):
+        sweep(folder)
+    _measure_new_generations(project, catalog, params, runner)
+    with replacing(project / INDEX) as out:
+        out.mkdir()
+        splits = {
+            name: Split(
+                generations=tuple(
+                    _indexed(project, catalog, params, generation, out, name)
+                    for generation in split.generations
+                )
+            )
+            for name, split in catalog.splits.items()
+        }
+        manifest = catalog.model_copy(update={"splits": splits})
+        (out / Path(MANIFEST).name).write_bytes(manifest.to_bytes())
+    rows = ", ".join(f"{name} {split.rows:,}" for name, split in splits.items())
+    if measured := index_files.measured_columns(manifest):
+        rows += f"; up to {params.index.buckets} buckets by the length of {' and '.join(measured)}"
+    return f"indexed rows: {rows}"
+
+
+def _length_column(catalog: Manifest, params: Params) -> str | None:
+    sequences = index_files.sequence_columns(catalog)
+    name = params.index.length
+    if name is None:
+        return sequences[0] if len(sequences) == 1 else None
+    if name in sequences:
+        return name
+    if name not in catalog.columns:
+        cause = f"there is no such column. {suggest(name, sequences)}"
+    else:
+        cause = (
+            f"it is {catalog.columns[name].describe()}, not a sequence. Give text a tokenizer "
+            "or audio log_mel under columns, or remove index.length."
+        )
+    raise Error(f"{PARAMS}: index.length names {name!r}, but {cause}")
+
+
+def _kept_lengths(project: Project, catalog: Manifest, generation: Generation) -> _Kept:
+    # The block table holds every block's checksum, so its digest stands for the rows.
+    columns = index_files.sequence_columns(catalog)
+    return _Kept.named_for(project, index_files.VERSION, generation.blocks.md5, columns)
+
+
+def _measure_new_generations(
+    project: Project, catalog: Manifest, params: Params, runner: Runner
+) -> None:
+    columns = tuple(index_files.sequence_columns(catalog))
+    generations = {
+        _kept_lengths(project, catalog, generation): generation
+        for split in catalog.splits.values()
+        for generation in split.generations
+        if columns and generation.rows
+    }
+    exchange = runner.exchange
+    try:
+        work = {
+            kept: list(_jobs(project, generation, columns, exchange, kept.folder.name))
+            for kept, generation in generations.items()
+            if not kept.is_intact()
+        }
+        every_job = [job for jobs in work.values() for job in jobs]
+        results = iter(runner.map("index", measure, every_job, params.runtime.workers))
+        for kept, jobs in work.items():
+            longest = np.max([next(results) for _ in jobs], axis=0).tolist()
+            with replacing(kept.folder) as folder:
+                folder.mkdir()
+                for position, column in enumerate(columns):
+                    pieces = (np.frombuffer(exchange.read(j.key(position)), "<u4") for j in jobs)
+                    seed = index_files.lengths_seed(generations[kept], column)
+                    path = folder / _lengths_name(position)
+                    index_files.write_lengths(path, pieces, longest[position], seed)
+                _Kept.seal(folder)
+    finally:
+        exchange.remove(_EXCHANGE_PREFIX)
+
+
+def _jobs(
+    project: Project,
+    generation: Generation,
+    columns: tuple[str, ...],
+    exchange: Exchange,
+    name: str,
+) -> Iterator[Measuring]:
+    blocks, schema = decode_blocks(_read(project, generation.blocks), generation.blocks.path)
+    bounds = np.searchsorted(blocks["shard"], np.arange(len(generation.shards) + 1))
+    shards = [
+        SharedShard(
+            shard.path,
+            exchange.share(_existing(project, shard), f"{_EXCHANGE_PREFIX}/shards/{shard.md5}"),
+            blocks[bounds[number] : bounds[number + 1]],
+        )
+        for number, shard in enumerate(generation.shards)
+    ]
+    job_of = np.cumsum([shard.size for shard in generation.shards]) // _BYTES_PER_JOB
+    for job, numbers in groupby(range(len(shards)), job_of.__getitem__):
+        members = tuple(shards[number] for number in numbers)
+        yield Measuring(exchange, members, schema, columns, f"{_EXCHANGE_PREFIX}/{name}/{job}")
+
+
+def _indexed(
+    project: Project,
+    catalog: Manifest,
+    params: Params,
+    generation: Generation,
+    out: Path,
+    split: str,
+) -> Generation:
+    """Link a generation's index files into `out`, making its buckets if they are new."""
+    columns, measured = index_files.sequence_columns(catalog), index_files.measured_columns(catalog)
+    if not (columns and generation.rows):
+        return generation
+    lengths = _kept_lengths(project, catalog, generation)
+    buckets = _Kept.named_for(project, lengths.folder.name, measured, params.index.buckets)
+    names = {column: _lengths_name(position) for position, column in enumerate(columns)}
+    if not buckets.is_intact():
+        blocks, _ = decode_blocks(_read(project, generation.blocks), generation.blocks.path)
+        paths = [lengths.folder / names[column] for column in measured]
+        mapped = [index_files.read_lengths(path, str(path), generation.rows)[0] for path in paths]
+        with replacing(buckets.folder) as folder:
+            folder.mkdir()
+            made = make_buckets(mapped, blocks["rows"], params.index.buckets)
+            index_files.write_buckets(folder / "buckets.bin", made)
+            _Kept.seal(folder)
+
+    def link(kept: _Kept, name: str) -> File:
+        place = f"{split}/{generation.number}/{name}"
+        link_or_copy(kept.folder / name, out / place)
+        return File(path=f"{INDEX}/{place}", md5=kept.md5(name), size=(out / place).stat().st_size)
+
+    linked = {
+        index_files.lengths_key(column): link(lengths, name) for column, name in names.items()
+    }
+    linked[index_files.BUCKETS] = link(buckets, "buckets.bin")
+    return generation.model_copy(update={"index": linked})
+
+
+def _lengths_name(position: int) -> str:
+    return f"lengths-{position}.bin"
+
+
+def _existing(project: Project, file: File) -> Path:
+    path = project / file.path
+    if not path.is_file():
+        raise Error(f"{file.path} is missing. Run `dvc checkout`, or `dvc repro` to build it.")
+    return path
+
+
+def _read(project: Project, file: File) -> bytes:
+    content = _existing(project, file).read_bytes()
+    if hashlib.md5(content).hexdigest() != file.md5:
+        raise index_files.damaged(file.path)
+    return content

@@ -1,0 +1,171 @@
+"""Gathering batches from a window's columns, whole and several at a time.
+
+Each kind of column gives, for each of its keys, that key's value in each of some batches. The
+values are new memory or disjoint slices of it, so batches are safe to keep and to change.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+from shardmill.loading.batches import numpy_columns
+from shardmill.loading.batches.output import Output, Padding
+from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.revisions.values import python_values
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The rows of some batches: batch i has `rows[bounds[i]:bounds[i + 1]]`.
+
+    When packing, `packs[i]` holds the bounds of batch i's packed rows among its rows.
+    """
+
+    rows: np.ndarray
+    bounds: np.ndarray
+    packs: list[np.ndarray]
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        bounds = self.bounds.tolist()
+        return list(map(slice, bounds, bounds[1:]))
+
+    def split(self, values: np.ndarray | list) -> Iterable:
+        return map(values.__getitem__, self.slices)
+
+
+class Dense:
+    """Numbers, labels and tensors."""
+
+    def __init__(self, values: np.ndarray, dtype: np.dtype) -> None:
+        self._values, self._dtype = values, dtype
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        taken = self._values.take(chosen.rows, axis=0, mode="clip")
+        return [chosen.split(taken.astype(self._dtype, copy=False))]
+
+
+class PythonValues:
+    """Text, files and nested values, which a batch holds as lists."""
+
+    def __init__(self, name: str, column: pa.ChunkedArray) -> None:
+        self._name, self._values = name, numpy_columns.joined(column)
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        return [chosen.split(python_values(self._name, self._values.take(chosen.rows)))]
+
+
+class Padded:
+    """Sequences, one to a row of the batch."""
+
+    def __init__(
+        self,
+        name: str,
+        column: pa.ChunkedArray,
+        dtype: np.dtype,
+        shape: tuple[int, ...],
+        padding: Padding,
+    ) -> None:
+        self._dtype, self._shape, self._padding = dtype, shape, padding
+        self._bounds = numpy_columns.bounds(column)
+        longest = pc.max(pc.list_value_length(column)).as_py() or 0
+        # With this margin, a run as long as any batch is wide can start or end at any row.
+        self._widest = margin = padding.width(longest)
+        flat = numpy_columns.numbers(name, pc.list_flatten(column), dtype, margin * prod(shape))
+        values = flat.reshape(self._bounds[-1] + 2 * margin, *shape)
+        runs = (len(values) - margin + 1, margin, *shape)
+        self._runs = as_strided(values, runs, (values.strides[0], *values.strides))
+        self._masks = sliding_window_view(np.repeat([True, False, True], margin), margin)
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        starts = self._bounds[chosen.rows]
+        lengths = self._bounds[1:][chosen.rows] - starts
+        starts += self._widest
+        shortest = longest = [0]
+        if len(lengths):
+            shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
+            longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
+        padded = map(self._pad, chosen.split(starts), chosen.split(lengths), shortest, longest)
+        return [*_by_key(padded, 2), chosen.split(lengths)]
+
+    def _pad(
+        self, starts: np.ndarray, lengths: np.ndarray, shortest: int, longest: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Copy a full width from each row's start, then overwrite what is its neighbours'."""
+        width = self._padding.width(longest)
+        if self._padding.side == "right":
+            mask = self._masks[self._widest - lengths, :width]
+            ragged = slice(shortest, width)
+        else:
+            starts = starts + lengths - width
+            mask = self._masks[2 * self._widest - width + lengths, :width]
+            ragged = slice(0, width - shortest)
+        batch = self._runs[starts, :width].astype(self._dtype, copy=False)
+        blank = ~mask[:, ragged]
+        where = blank.reshape(blank.shape + (1,) * len(self._shape))
+        np.copyto(batch[:, ragged], self._padding.value, "unsafe", where)
+        return batch, mask
+
+
+class Packed:
+    """Sequences, as many to a row of the batch as the plan put there."""
+
+    def __init__(
+        self,
+        name: str,
+        column: pa.ChunkedArray,
+        dtype: np.dtype,
+        shape: tuple[int, ...],
+        padding: Padding,
+        capacity: int,
+    ) -> None:
+        self._dtype, self._shape, self._padding = dtype, shape, padding
+        self._places = np.arange(capacity)[:: 1 if padding.side == "right" else -1]
+        self._bounds = numpy_columns.bounds(column)
+        self._values = numpy_columns.numbers(name, pc.list_flatten(column), dtype).reshape(
+            self._bounds[-1], *shape
+        )
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        return _by_key(map(self._pack, chosen.split(chosen.rows), chosen.packs), 6)
+
+    def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
+        starts = self._bounds[rows]
+        lengths = self._bounds[1:][rows] - starts
+        cumulative = bounds_of(lengths)
+        mask = self._places < np.diff(cumulative[packs])[:, None]
+        batch = np.full(mask.shape + self._shape, self._padding.value, self._dtype)
+        batch[mask] = self._values[expand(starts, lengths)]
+        positions, segments = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, np.int64)
+        positions[mask] = expand(np.zeros_like(lengths), lengths)
+        segments[mask] = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
+        return batch, mask, lengths, positions, segments, cumulative.astype(np.int32)
+
+
+def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterable]:
+    """One iterator for all the keys, as a batch takes its values in order.
+
+    Padding can be many times the stored size, so no batch is padded before it is wanted.
+    """
+    return [chain.from_iterable(batches)] * keys
+
+
+def hold(
+    name: str, column: pa.ChunkedArray, output: Output
+) -> Dense | PythonValues | Padded | Packed:
+    """A column in memory, ready to be gathered from."""
+    if output.dtype is None:
+        return PythonValues(name, column)
+    if output.padding is None:
+        values = numpy_columns.numbers(name, column, output.dtype)
+        return Dense(values.reshape(len(column), *output.shape), output.dtype)
+    if output.pack:
+        return Packed(name, column, output.dtype, output.shape, output.padding, output.pack)
+    return Padded(name, column, output.dtype, output.shape, output.padding)

@@ -1,0 +1,75 @@
+"""Making a batch of the rows that a transform returned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardmill.base.errors import Error
+from shardmill.loading.batches.output import Padding
+from shardmill.stored.manifest import Column
+
+
+@dataclass(frozen=True)
+class Collate:
+    """Numbers are stacked and anything else is listed.
+
+    Arrays are padded, with a mask and lengths, where they stand for a sequence, a recording, a
+    text or bytes; where `named` has their key; and where their lengths differ.
+    """
+
+    columns: Mapping[str, Column]
+    padding: Padding
+    named: Mapping[str, Padding]
+
+    def __call__(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        batch: dict[str, Any] = {}
+        for key in rows[0]:
+            values = [row[key] for row in rows]
+            kind = self.columns[key].type if key in self.columns else None
+            arrays = _as_arrays(values, keep_lists=kind == "other" and key not in self.named)
+            if arrays is None:
+                batch[key] = values
+                continue
+            shapes = {array.shape for array in arrays}
+            if len({shape[1:] if shape else None for shape in shapes}) > 1:
+                first, second, *_ = sorted(shapes)
+                raise Error(
+                    f"{key!r} has the shapes {list(first)} and {list(second)} in one batch. Only "
+                    "the first dimension may differ."
+                )
+            is_sequence = kind in ("sequence", "audio", "text") or key in self.named
+            is_sequence |= kind == "bytes" and arrays[0].ndim == 1  # such as decoded audio
+            if len(shapes) > 1 or (is_sequence and arrays[0].ndim):
+                batch = _padded(key, arrays, self.named.get(key, self.padding)) | batch
+            else:
+                batch[key] = np.array(arrays)
+        return {key: batch[key] for key in rows[0]} | batch
+
+
+def _as_arrays(values: list[Any], keep_lists: bool) -> list[np.ndarray] | None:
+    kinds: tuple[type, ...] = (np.ndarray, np.generic, torch.Tensor, Number)
+    if not keep_lists:
+        kinds += (list, tuple)
+    if not all(isinstance(value, kinds) for value in values):
+        return None
+    try:
+        arrays = [v.numpy(force=True) if torch.is_tensor(v) else np.asarray(v) for v in values]
+    except ValueError:  # lists of uneven depth
+        return None
+    return arrays if all(array.dtype.kind in "biufc" for array in arrays) else None
+
+
+def _padded(key: str, arrays: list[np.ndarray], padding: Padding) -> dict[str, np.ndarray]:
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    # An empty list has no type of its own, and would turn the others into floats.
+    flat = np.concatenate([array for array in arrays if len(array)] or arrays)
+    padding.check(key, flat.real.dtype)
+    places = np.arange(padding.width(int(lengths.max())))[:: 1 if padding.side == "right" else -1]
+    mask = places < lengths[:, None]
+    padded = np.full(mask.shape + flat.shape[1:], padding.value, flat.dtype)
+    padded[mask] = flat
+    return {key: padded, f"{key}_mask": mask, f"{key}_length": lengths}

@@ -1,0 +1,122 @@
+"""One rank's batches, from windows that are read ahead on threads."""
+
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.loading.batches.output import Output
+from shardmill.loading.batches.windows import Batch, Convert, Window
+from shardmill.loading.planning.cutting import Cut
+from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.runs import grouped
+from shardmill.loading.planning.selection import Selection
+from shardmill.loading.planning.steps import Shares, Steps
+
+# A read asks for all its blocks at once, so a few threads keep a disk or a network busy.
+_THREADS = 4
+
+
+class _Loading(NamedTuple):
+    window: Future[Window]
+    cut: Future[Cut]
+
+    @property
+    def has_succeeded(self) -> bool:
+        return all(f.done() and not f.cancelled() and f.exception() is None for f in self)
+
+
+class Feed:
+    """Holds the rank's windows of the present round and of the next.
+
+    They outlive a pass, so that going on after a `break` reads nothing twice. Data that is one
+    window outlives the epoch too.
+    """
+
+    def __init__(
+        self, selection: Selection, outputs: Mapping[str, Output], id_key: str | None
+    ) -> None:
+        self._selection, self._outputs, self._id_key = selection, outputs, id_key
+        self._plan: Plan | None = None
+        self._open: dict[int, _Loading] = {}
+        self._only_window: Window | None = None
+
+    def batches(
+        self, steps: Steps, rank: int, convert: Convert | None
+    ) -> Generator[Batch, None, None]:
+        plan = steps.plan
+        self._open = {
+            number: loading
+            for number, loading in self._open.items()
+            if plan is self._plan and loading.has_succeeded
+        }
+        self._plan = plan
+        pool = ThreadPoolExecutor(_THREADS, "shardmill-window")
+        try:
+            for shares in steps.shares(rank):
+                if len(shares.batches):
+                    yield from self._serve(pool, steps, rank, shares, convert)
+                else:
+                    nothing = plan.pieces(0)[:0]
+                    window = Window(self._selection, plan, nothing, self._outputs, self._id_key)
+                    yield window.no_rows(convert)
+            self._open = {}
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _serve(
+        self,
+        pool: ThreadPoolExecutor,
+        steps: Steps,
+        rank: int,
+        shares: Shares,
+        convert: Convert | None,
+    ) -> Iterator[Batch]:
+        plan = steps.plan
+        windows, numbers = plan.locate(shares.batches)
+        order = windows.tolist()
+        round_ = order[0] // plan.lanes
+        needed = list(dict.fromkeys([*order, *steps.windows_of(rank, round_ + 1)]))
+        self._open = {number: self._open[number] for number in needed if number in self._open}
+        for number in needed:
+            if number not in self._open:
+                self._open[number] = _Loading(
+                    pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
+                )
+            if number == order[0]:  # the first batch should not share the network with the rest
+                self._open[number].window.result()
+        sources = {
+            number: _batches(
+                self._open[number],
+                numbers[which],
+                shares.starts[which],
+                shares.stops[which],
+                convert,
+            )
+            for number, which in grouped(windows)
+        }
+        return map(next, map(sources.__getitem__, order))
+
+    def _load(self, plan: Plan, number: int) -> Window:
+        pieces, window = plan.pieces(number), self._only_window
+        if window is None or window.pieces != pieces:
+            self._only_window = window = None  # frees the old before the new is read
+            window = Window(self._selection, plan, pieces, self._outputs, self._id_key)
+            if plan.windows == 1:
+                self._only_window = window
+        return window
+
+
+def _batches(
+    loading: _Loading,
+    numbers: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    convert: Convert | None,
+) -> Iterator[Batch]:
+    window, cut = loading.window.result(), loading.cut.result()
+    first = cut.starts[numbers]
+    yield from window.batches(
+        cut, first + starts, np.minimum(first + stops, cut.stops[numbers]), convert
+    )

@@ -1,0 +1,186 @@
+"""The form that each column takes in a batch."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error, suggest
+from shardmill.loading.planning.batching import whole_number
+from shardmill.loading.planning.selection import Selection
+from shardmill.params.column_keys import Dtype
+from shardmill.stored.manifest import Column
+
+ROW_ID = "row_id"
+# NumPy has no bfloat16, so such a column stays float32 until it is a tensor.
+_BFLOAT16 = "bfloat16"
+
+_DTYPES = (*get_args(Dtype), _BFLOAT16)
+_PADDABLE = ("sequence", "audio", "bytes")  # files too, once decoded as audio
+_PADDED_KEYS = ("mask", "length")
+_PACKED_KEYS = (*_PADDED_KEYS, "position_ids", "segment_ids", "cu_seqlens")
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Sequences are filled with `value`, on one `side`, to a length that `multiple` divides."""
+
+    value: float = 0
+    side: Literal["right", "left"] = "right"
+    multiple: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, Real):
+            raise Error(f"Padding's value must be a number, not {self.value!r}.")
+        if self.side not in ("right", "left"):
+            raise Error(f'Padding\'s side must be "right" or "left", not {self.side!r}.')
+        multiple = whole_number("Padding's multiple", self.multiple, least=1, below=2**24)
+        object.__setattr__(self, "multiple", multiple)
+
+    def width(self, longest: int) -> int:
+        """Never 0, which few models accept."""
+        return -(-max(longest, 1) // self.multiple) * self.multiple
+
+    def check(self, name: str, dtype: np.dtype) -> None:
+        if dtype.kind == "f":
+            fits = not np.isfinite(self.value) or abs(self.value) <= float(np.finfo(dtype).max)
+        else:
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            fits = low <= self.value <= high and self.value == int(self.value)
+        if not fits:
+            raise Error(
+                f"The padding value {self.value} does not fit column {name!r}, which is {dtype}. "
+                "Choose another value, or a wider type with cast."
+            )
+
+
+@dataclass(frozen=True)
+class Output:
+    """A list, without `dtype`; else a tensor. It has `padding` if its rows are sequences."""
+
+    dtype: np.dtype | None = None
+    shape: tuple[int, ...] = ()
+    padding: Padding | None = None
+    pack: int | None = None
+
+    def added_keys(self, name: str) -> list[str]:
+        keys = _PACKED_KEYS if self.pack else _PADDED_KEYS if self.padding else ()
+        return [f"{name}_{key}" for key in keys]
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a batch holds. The columns in `bfloat16` are cast last, once they are tensors."""
+
+    outputs: dict[str, Output]
+    id_key: str | None
+    bfloat16: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        selection: Selection,
+        cast: Mapping[str, object] | None,
+        padding: Padding | Mapping[str, Padding] | None,
+        row_ids: bool,
+        adds_keys: bool,
+    ) -> "Form":
+        """With `adds_keys`, a transform may make the sequences that `padding` names."""
+        columns, pack = selection.columns, selection.batching.pack
+        dtypes = _dtype_names(cast, columns)
+        usual, named = paddings(padding)
+        paddable = [name for name, column in columns.items() if column.type in _PADDABLE]
+        if not adds_keys and (stray := [name for name in named if name not in paddable]):
+            raise Error(
+                f"padding names {stray[0]!r}, which is not a loaded sequence. "
+                f"{suggest(stray[0], paddable)}"
+            )
+        packed = selection.measured if pack else []
+        if pack and not any(name in columns for name in packed):
+            raise Error(f"pack packs {packed[0]!r}, which columns leaves out. Add it.")
+        outputs = {
+            name: _output(
+                name,
+                column,
+                dtypes.get(name),
+                named.get(name, usual),
+                pack if name in packed else None,
+            )
+            for name, column in columns.items()
+        }
+        _check_keys(outputs, row_ids)
+        narrow = [name for name, dtype in dtypes.items() if dtype == _BFLOAT16]
+        return cls(outputs, ROW_ID if row_ids else None, narrow)
+
+    def multiple(self, names: Sequence[str]) -> int:
+        """A length that is a multiple of this needs no more padding in any of these columns."""
+        padded = (output.padding for name, output in self.outputs.items() if name in names)
+        return math.lcm(*(padding.multiple for padding in padded if padding))
+
+
+def paddings(
+    padding: Padding | Mapping[str, Padding] | None,
+) -> tuple[Padding, dict[str, Padding]]:
+    """The padding of any sequence, and the exceptions by name."""
+    if padding is None or isinstance(padding, Padding):
+        return padding or Padding(), {}
+    if isinstance(padding, Mapping) and all(isinstance(p, Padding) for p in padding.values()):
+        return Padding(), dict(padding)
+    raise Error(
+        f"padding is {padding!r}. Give shardmill.Padding(value, side, multiple), or a dict with "
+        "one for each of some columns."
+    )
+
+
+def _dtype_names(
+    cast: Mapping[str, object] | None, columns: Mapping[str, Column]
+) -> dict[str, str]:
+    """`cast`, whose types may be torch's, NumPy's or names, with names only."""
+    if not isinstance(cast, Mapping | None):
+        raise Error(f'cast is {cast!r}. Give types by column, as in {{"x": "float32"}}.')
+    names = {}
+    for column, dtype in (cast or {}).items():
+        if column not in columns:
+            raise Error(f"cast names {column!r}, which is not loaded. {suggest(column, columns)}")
+        name = names[column] = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+        if name not in _DTYPES:
+            raise Error(f"cast cannot make {column!r} {name}. {suggest(name, _DTYPES)}")
+        if columns[column].type in ("image", "audio", "bytes"):
+            raise Error(f"cast cannot make numbers of the files in {column!r}. Use decode.")
+    return names
+
+
+def _output(
+    name: str, column: Column, cast: str | None, padding: Padding, pack: int | None
+) -> Output:
+    if cast:
+        dtype = np.dtype("float32" if cast == _BFLOAT16 else cast)
+    elif column.type == "label" or column.tokenizer:
+        dtype = np.dtype(np.int64)
+    elif column.type in ("number", "tensor", "sequence"):
+        dtype = _stored_dtype(column.arrow_type)
+    else:
+        return Output()
+    if column.type != "sequence":
+        return Output(dtype, column.shape)
+    padding.check(name, dtype)
+    return Output(dtype, column.shape, padding, pack)
+
+
+def _check_keys(outputs: Mapping[str, Output], row_ids: bool) -> None:
+    added = [key for name, output in outputs.items() for key in output.added_keys(name)]
+    if clashes := [key for key in added + [ROW_ID] * row_ids if key in outputs]:
+        raise Error(
+            f"A batch would have two keys {clashes[0]!r}: the column, and one that the loader "
+            "adds. Leave the column out with columns=[...], or rename it in the source."
+        )
+
+
+def _stored_dtype(arrow_type: pa.DataType) -> np.dtype:
+    while hasattr(arrow_type, "value_type"):
+        arrow_type = arrow_type.value_type
+    return np.dtype(np.float32 if pa.types.is_null(arrow_type) else arrow_type.to_pandas_dtype())

@@ -1,0 +1,1 @@
+"""An epoch's batches, worked out from the index alone."""

@@ -1,0 +1,108 @@
+"""Cutting one window's rows into batches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.hashing import derive, hashes, longest_first, permutation
+from shardmill.loading.planning.runs import bounds_of, divide, expand
+from shardmill.stored.index_files import damaged
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Batch i is units `starts[i]` to `stops[i]`. `order` lists the window's rows unit by unit.
+
+    A unit is a row; or, where there are `packs`, a packed row: `order[packs[u]:packs[u + 1]]`.
+    """
+
+    order: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    packs: np.ndarray | None = None
+
+    def places(self, units: np.ndarray) -> np.ndarray:
+        """Where these units start in `order`."""
+        return units if self.packs is None else self.packs[units]
+
+
+def cut_evenly(
+    order: np.ndarray, size: int, count: int = 0, packs: np.ndarray | None = None
+) -> Cut:
+    """Batches of `size` units, some of them divided if it takes that to make `count`."""
+    units = len(order) if packs is None else len(packs) - 1
+    bounds = np.append(np.arange(0, units, size), units)
+    bounds = bounds_of(divide(np.diff(bounds), count))
+    return Cut(order, bounds[:-1], bounds[1:], packs)
+
+
+def cut_in_order(lengths: np.ndarray, batching: Batching) -> Cut:
+    """Batches under a token budget that keep the rows' order."""
+    capacities = batching.capacity(lengths)
+    bounds = [0]
+    while (start := bounds[-1]) < len(lengths):
+        allowed = np.minimum.accumulate(capacities[start : start + capacities[start]])
+        bounds.append(start + int(np.count_nonzero(allowed > np.arange(len(allowed)))))
+    return Cut(np.arange(len(lengths)), np.array(bounds[:-1]), np.array(bounds[1:]))
+
+
+def batches_by_bucket(histograms: np.ndarray, capacities: np.ndarray) -> np.ndarray:
+    """For each window and bucket, how many batches start there. Buckets come longest first.
+
+    A batch is sized by the bucket of its first and longest row, and takes rows from the buckets
+    after it until it is full. So a window's histogram is enough to count its batches.
+    """
+    batches = np.zeros(histograms.shape[::-1], np.int64)
+    room = np.zeros(len(histograms), np.int64)
+    for bucket, capacity in enumerate(capacities.tolist()):
+        room -= histograms[:, bucket]
+        batches[bucket] = -(np.minimum(room, 0) // capacity)
+        room += batches[bucket] * capacity
+    return batches.T
+
+
+def cut_by_length(
+    lengths: np.ndarray,
+    edges: np.ndarray,
+    histogram: np.ndarray,
+    capacities: np.ndarray,
+    count: int,
+    key: int,
+    *,
+    blur: bool,
+) -> Cut:
+    """`count` batches of like lengths, in random order. The arrays by bucket go longest first.
+
+    Generations have edges of their own, yet the rows can be sorted by length alone: the nth
+    longest row never exceeds the nth highest of the rows' edges.
+    """
+    order = longest_first(derive(key, "rows"), lengths)
+    ordered = np.sort(lengths.astype(np.min_scalar_type(lengths.max())), kind="stable")[::-1]
+    buckets = bounds_of(histogram)
+    used = histogram > 0
+    if (ordered[buckets[:-1][used]] > edges[used]).any():
+        raise damaged("The index")
+    if blur:
+        _blur(order, ordered, buckets, capacities, derive(key, "blur"))
+    sizes = np.repeat(capacities, batches_by_bucket(histogram[None], capacities)[0])
+    sizes[-1] -= sizes.sum() - len(order)
+    bounds = bounds_of(divide(sizes, count))
+    shuffled = permutation(derive(key, "batches"), count)
+    return Cut(order, bounds[:-1][shuffled], bounds[1:][shuffled])
+
+
+def _blur(
+    order: np.ndarray, lengths: np.ndarray, buckets: np.ndarray, capacities: np.ndarray, key: int
+) -> None:
+    """Move rows of rare lengths by up to a batch, within their bucket.
+
+    A window that holds the same rows each epoch would otherwise give them the same batches.
+    """
+    ties = np.concatenate([[0], np.flatnonzero(lengths[1:] != lengths[:-1]) + 1, [len(lengths)]])
+    sizes = np.diff(ties)
+    rare = sizes < capacities[np.searchsorted(buckets, ties[:-1], "right") - 1]
+    places = expand(ties[:-1][rare], sizes[rare])
+    bucket = np.searchsorted(buckets, places, "right") - 1
+    moved = places + (hashes(key, places) >> 1).view(np.int64) % capacities[bucket]
+    order[places] = order[places[np.lexsort((moved, bucket))]]

@@ -1,0 +1,89 @@
+"""Several datasets read as one, in chosen proportions."""
+
+import math
+import operator
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from numbers import Real
+
+from shardmill.base.errors import Error
+from shardmill.loading.planning.batching import whole_number
+from shardmill.loading.planning.runs import apportion
+from shardmill.revisions.dataset import Dataset
+from shardmill.revisions.reader import Origin
+
+
+class Mix:
+    """An epoch of `rows` rows, shared among `datasets` in proportion to `weights`.
+
+    By default an epoch has as many rows as the datasets together, and the weights are their
+    sizes. `rows[i]` is then what dataset i gives each epoch, and `repeats[i]` how often that
+    takes it through its rows. Row ids count through the datasets in order.
+    """
+
+    def __init__(
+        self,
+        datasets: Sequence[Dataset],
+        weights: Sequence[float] | None = None,
+        *,
+        rows: int | None = None,
+    ) -> None:
+        if not (
+            isinstance(datasets, list | tuple)
+            and datasets
+            and all(isinstance(data, Dataset) for data in datasets)
+        ):
+            raise Error("Mix takes a list of datasets, as in Mix([first, second], [0.8, 0.2]).")
+        self.datasets = tuple(datasets)
+        sizes = [len(data) for data in datasets]
+        total = sum(sizes) if rows is None else whole_number("rows", rows, least=1)
+        self.rows = apportion(total, sizes if weights is None else _checked(weights, datasets))
+        self.repeats = [rows / max(size, 1) for rows, size in zip(self.rows, sizes, strict=True)]
+        self.first_ids = [0, *accumulate(sizes)]
+
+    @property
+    def classes(self) -> dict[str, list[str | int]]:
+        """Each label's longest list of classes. Loader checks that the others agree with it."""
+        found: dict[str, list[str | int]] = {}
+        for data in self.datasets:
+            for name, classes in data.classes.items():
+                found[name] = max(found.get(name, []), classes, key=len)
+        return found
+
+    def locate(self, row_id: int) -> tuple[int, int]:
+        """For a batch's `row_id`, the position of its dataset and its row there."""
+        row_id = whole_number("A row id", operator.index(row_id), below=self.first_ids[-1])
+        position = bisect_right(self.first_ids, row_id) - 1
+        return position, row_id - self.first_ids[position]
+
+    def trace(self, row_id: int) -> Origin:
+        position, row = self.locate(row_id)
+        return self.datasets[position].trace(row)
+
+    def __len__(self) -> int:
+        return sum(self.rows)
+
+    def __repr__(self) -> str:
+        shares = zip(self.datasets, self.rows, self.repeats, strict=True)
+        described = (
+            f"{data!r}: {rows:,} rows, {times:.3g} times over" for data, rows, times in shares
+        )
+        return f"Mix({'; '.join(described)})"
+
+
+def _checked(weights: Sequence[float], datasets: Sequence[Dataset]) -> list[float]:
+    given = list(weights) if hasattr(weights, "__iter__") else []
+    if not (
+        len(given) == len(datasets)
+        and all(isinstance(w, Real) and math.isfinite(w) and w >= 0 for w in given)
+        and any(given)
+    ):
+        raise Error(
+            f"weights is {weights!r}. Give {len(datasets)} numbers, one for each dataset, "
+            "none negative and not all zero."
+        )
+    for data, weight in zip(datasets, given, strict=True):
+        if weight and not len(data):
+            raise Error(f"{data!r} has no rows to mix in. Give it the weight 0, or leave it out.")
+    return [float(weight) for weight in given]

@@ -1,0 +1,105 @@
+"""Packing whole rows into packed rows of a fixed length.
+
+Both functions return the rows in packed order and the bounds of each packed row in it. An empty
+row counts as one token, so that it too has a place.
+"""
+
+import numpy as np
+
+from shardmill.loading.planning.hashing import derive, longest_first, permutation
+from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.stored.index_files import damaged
+
+# How many rows of which length one packed row holds.
+_Pattern = dict[int, int]
+
+
+def pack_in_order(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:
+    tokens = bounds_of(_sizes(lengths, capacity))
+    following = np.searchsorted(tokens, tokens + capacity, "right") - 1
+    bounds = [0]
+    while bounds[-1] < len(lengths):
+        bounds.append(following[bounds[-1]])
+    return np.arange(len(lengths)), np.array(bounds)
+
+
+def pack_tightly(lengths: np.ndarray, capacity: int, key: int) -> tuple[np.ndarray, np.ndarray]:
+    sizes = _sizes(lengths, capacity)
+    patterns, uses = _patterns(sizes, capacity)
+    members = np.repeat(
+        [size for pattern in patterns for size in pattern],
+        [rows for pattern in patterns for rows in pattern.values()],
+    )
+    bounds = bounds_of([sum(pattern.values()) for pattern in patterns])
+    chosen = np.repeat(np.arange(len(patterns)), uses)
+    chosen = chosen[permutation(derive(key, "packs"), len(chosen))]
+    rows = np.diff(bounds)[chosen]
+    slots = members[expand(bounds[chosen], rows)]
+    order = np.empty(len(sizes), np.int64)
+    shortfall = (capacity - slots).astype(np.min_scalar_type(capacity))
+    order[np.argsort(shortfall, kind="stable")] = longest_first(derive(key, "rows"), sizes)
+    return order, bounds_of(rows)
+
+
+def count_tight_packs(lengths: np.ndarray, capacity: int) -> int:
+    return sum(_patterns(_sizes(lengths, capacity), capacity)[1])
+
+
+def _sizes(lengths: np.ndarray, capacity: int) -> np.ndarray:
+    if lengths.max(initial=0) > capacity:
+        raise damaged("The index")
+    return np.maximum(lengths, 1, dtype=np.int64)
+
+
+def _patterns(sizes: np.ndarray, capacity: int) -> tuple[list[_Pattern], list[int]]:
+    """Fill each packed row longest first, ending on a pair that fills it exactly if there is one.
+
+    The work follows the distinct lengths rather than the rows: a pattern is used as often as the
+    rows allow.
+    """
+    stock = _Stock(sizes)
+    patterns, uses = [], []
+    while stock.present:
+        pattern: _Pattern = {}
+        room = capacity
+        while size := stock.best_for(room, is_first=not pattern):
+            rows = max(1, min(stock.left[size], room // size - 2))
+            pattern[size] = pattern.get(size, 0) + rows
+            stock.take(size, rows)
+            room -= size * rows
+        again = min(stock.left[size] // rows for size, rows in pattern.items())
+        if again:
+            for size, rows in pattern.items():
+                stock.take(size, rows * again)
+        patterns.append(pattern)
+        uses.append(1 + again)
+    return patterns, uses
+
+
+class _Stock:
+    """The rows left to pack. Bit n of `present`, and bit `top` - n of `mirror`, says that some
+    of length n are left, so one AND finds all the pairs with a given sum."""
+
+    def __init__(self, sizes: np.ndarray) -> None:
+        distinct, counts = np.unique(sizes, return_counts=True)
+        self.left: dict[int, int] = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+        self.top = max(self.left, default=0)
+        self.present = sum(1 << size for size in self.left)
+        self.mirror = sum(1 << (self.top - size) for size in self.left)
+
+    def best_for(self, room: int, is_first: bool) -> int:
+        """The length to put next into `room` tokens, or 0 if none fits."""
+        fitting = self.present if room >= self.top else self.present & ((2 << room) - 1)
+        longest = max(fitting.bit_length() - 1, 0)
+        if is_first or longest == room or 2 * longest < room:
+            return longest
+        shift = self.top - room
+        pairs = fitting & (self.mirror >> shift if shift >= 0 else self.mirror << -shift)
+        first = pairs.bit_length() - 1
+        return first if pairs and (2 * first != room or self.left[first] > 1) else longest
+
+    def take(self, size: int, rows: int) -> None:
+        self.left[size] -= rows
+        if not self.left[size]:
+            self.present ^= 1 << size
+            self.mirror ^= 1 << (self.top - size)

@@ -1,0 +1,142 @@
+"""Dealing a plan's batches to the ranks, from any position on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.loading.planning.pieces import Measure
+from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.runs import bounds_of, divide
+
+_WHOLE = 2**62
+_STEPS_AT_ONCE = 1 << 16
+
+
+class Position(NamedTuple):
+    """What comes next in an epoch: a batch, less its first `offset` units."""
+
+    batch: int = 0
+    offset: int = 0
+
+
+class Shares(NamedTuple):
+    """Some steps of one rank: for each, units `starts` to `stops` of one of `batches`.
+
+    A stop may lie beyond the batch's end. No batches stand for one step without rows.
+    """
+
+    batches: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+
+@dataclass(frozen=True)
+class Steps:
+    """In each step the ranks take the next batches in turn.
+
+    Where the batches do not come out even, those of the last two steps are divided. Each step
+    depends only on the position that it starts from, so resuming there repeats it exactly.
+    """
+
+    plan: Plan
+    start: Position
+    world_size: int
+
+    def __len__(self) -> int:
+        if self.plan.batching.drop_last:
+            return self._whole + len(self._divided)
+        return -(-self._left // self.world_size)
+
+    def after(self, steps: int) -> Position:
+        if steps == 0:
+            return self.start
+        if steps <= self._whole:
+            return Position(self.start.batch + steps * self.world_size)
+        return self._divided[steps - self._whole - 1][-1]
+
+    def shares(self, rank: int) -> Iterator[Shares]:
+        """One rank's steps in order, many at a time but never from more than one round."""
+        batch, end = self.start.batch + rank, self.start.batch + self._whole * self.world_size
+        while batch < end:
+            round_end = self.plan.rounds[np.searchsorted(self.plan.rounds, batch, "right")]
+            stop = min(end, round_end, batch + _STEPS_AT_ONCE * self.world_size)
+            batches = np.arange(batch, stop, self.world_size)
+            starts = np.where(batches == self.start.batch, self.start.offset, 0)
+            yield Shares(batches, starts, np.full(len(batches), _WHOLE))
+            batch += len(batches) * self.world_size
+        for bounds in self._divided:
+            if rank + 1 < len(bounds):
+                start, after = bounds[rank : rank + 2]
+                yield Shares(*np.array([[start.batch], [start.offset], [after.offset or _WHOLE]]))
+            else:
+                yield Shares(*np.zeros((3, 0), np.int64))
+
+    def windows_of(self, rank: int, round_: int) -> list[int]:
+        """The windows that a rank starts a round with, in the order that it needs them."""
+        if round_ + 1 >= len(self.plan.rounds):
+            return []
+        start, stop = self.plan.rounds[round_ : round_ + 2].tolist()
+        first = start + (self.start.batch + rank - start) % self.world_size
+        stop = min(
+            stop,
+            self.start.batch + self._whole * self.world_size,
+            first + self.plan.lanes * self.world_size,
+        )
+        return self.plan.locate(np.arange(first, stop, self.world_size))[0].tolist()
+
+    def totals(self, measures: Sequence[Measure], every: int) -> list[int]:
+        """A measure's sum over all the ranks, for each run of `every` steps."""
+        steps = len(self)
+        marks = np.array([self.after(step) for step in (*range(0, steps, every), steps)])
+        return self._totals_between(measures, marks).tolist()
+
+    def rows_dropped(self) -> int:
+        marks = np.array([self.after(len(self)), Position(self.plan.batches)])
+        return int(self._totals_between([np.ones_like] * len(self.plan.spans), marks)[0])
+
+    def _totals_between(self, measures: Sequence[Measure], marks: np.ndarray) -> np.ndarray:
+        batches, offsets = marks.T
+        whole = self.plan.total(measures, np.arange(batches[0], batches[-1]))
+        before = bounds_of(whole)[batches - batches[0]]
+        inside = offsets > 0
+        before[inside] += self.plan.total(measures, batches[inside], offsets[inside])
+        return np.diff(before)
+
+    @cached_property
+    def _left(self) -> int:
+        """The batches still to be handed out, in whole or in part."""
+        batching = self.plan.batching
+        if batching.drop_last and batching.fixed_rows:
+            full = max(self.plan.rows // batching.fixed_rows - self.start.batch, 0)
+            return full - full % self.world_size
+        return self.plan.batches - self.start.batch
+
+    @cached_property
+    def _whole(self) -> int:
+        """The steps that come before the divided ones."""
+        steps, spare = divmod(self._left, self.world_size)
+        return max(steps - 1, 0) if spare else steps
+
+    @cached_property
+    def _divided(self) -> list[list[Position]]:
+        """For each divided step, the bounds of its shares. Later ranks may have none."""
+        position, steps = self.after(self._whole), []
+        for count in range(-(-self._left // self.world_size) - self._whole, 0, -1):
+            steps.append(self._divide(position, count * self.world_size)[: self.world_size + 1])
+            position = steps[-1][-1]
+        if self.plan.batching.drop_last:
+            return [bounds for bounds in steps if len(bounds) > self.world_size]
+        return steps
+
+    def _divide(self, start: Position, count: int) -> list[Position]:
+        """The bounds of up to `count` shares of the rest of the epoch."""
+        units = self.plan.units(np.arange(start.batch, self.plan.batches))
+        batches = bounds_of(units)
+        units[0] -= start.offset
+        shares = start.offset + bounds_of(divide(units, count))
+        numbers = np.searchsorted(batches, shares, "right") - 1
+        offsets = shares - batches[numbers]
+        return list(map(Position, (start.batch + numbers).tolist(), offsets.tolist()))

@@ -1,0 +1,1 @@
+"""Decoding and transforming batches, in workers or in place."""

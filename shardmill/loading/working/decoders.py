@@ -1,0 +1,140 @@
+"""Decoding the images and audio that shards keep encoded."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from shardmill.base.errors import Error, require, suggest
+from shardmill.columns.waveform import read_waveform
+
+_MODES = ("RGB", "L", "RGBA")
+_VALUES_IN_CACHE = 1 << 16
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _centre_box(height: int, width: int, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """The largest box around the centre with the proportions of `rows` to `columns`."""
+    scale = min(height / rows, width / columns)
+    kept_height, kept_width = max(1, round(rows * scale)), max(1, round(columns * scale))
+    top, left = (height - kept_height) // 2, (width - kept_width) // 2
+    return left, top, left + kept_width, top + kept_height
+
+
+@dataclass(frozen=True)
+class Image:
+    """Decode to float32 `[channels, height, width]`: `(pixel / 255 - mean) / std`.
+
+    `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
+    `crop` cut to its proportions around the centre.
+    """
+
+    size: int | tuple[int, int] | None = None
+    _: KW_ONLY
+    crop: bool = False
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    mode: Literal["RGB", "L", "RGBA"] = "RGB"
+
+    def __post_init__(self) -> None:
+        require("PIL.Image", "image", "Decoding images")
+        if self.mode not in _MODES:
+            raise Error(f"Image: {self.mode!r} is not a mode. {suggest(self.mode, _MODES)}")
+        if self._shape is not None and not (
+            len(self._shape) == 2 and all(map(_is_count, self._shape))
+        ):
+            raise Error(f"Image: size is {self.size!r}. Give (height, width), or one side.")
+        if self.crop and self.size is None:
+            raise Error("Image: crop needs a size to crop to. Give one.")
+        for name, value in (("mean", self.mean), ("std", self.std)):
+            numbers = np.asarray(value)
+            if (
+                numbers.dtype.kind not in "iuf"
+                or numbers.shape not in ((), (1,), (len(self.mode),))
+                or not np.isfinite(numbers).all()
+            ):
+                raise Error(
+                    f"Image: {name} is {value!r}. Give one number, or one for each of the "
+                    f"{len(self.mode)} channels of mode {self.mode}."
+                )
+        if not np.all(np.asarray(self.std) > 0):
+            raise Error(f"Image: std is {self.std!r}. Pixels are divided by it: make it above 0.")
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...] | None:
+        if self.size is None:
+            return None
+        return tuple(self.size) if isinstance(self.size, Sequence) else (self.size, self.size)
+
+    def _decode(self, content: bytes) -> np.ndarray:
+        """Pixels as uint8, a quarter of the bytes to copy and to send between processes."""
+        from PIL import Image as pillow
+
+        image: pillow.Image = pillow.open(io.BytesIO(content))
+        if self._shape:
+            # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
+            image.draft(self.mode, (self._shape[1], self._shape[0]))
+        if image.mode.startswith("I;16"):  # convert() would clip these at 255
+            image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
+        if image.mode != self.mode:
+            image = image.convert(self.mode)
+        if self._shape and self.crop:
+            image = image.crop(_centre_box(image.height, image.width, *self._shape))
+        # PyTorch's resize is vectorised and Pillow's is not. It is fastest on four bytes a pixel.
+        packed = bytearray(image.tobytes("raw", "RGBX" if self.mode == "RGB" else self.mode))
+        pixels = np.frombuffer(packed, np.uint8).reshape(1, image.height, image.width, -1)
+        pixels = pixels.transpose(0, 3, 1, 2)
+        if self._shape not in (None, pixels.shape[2:]):
+            tensor = torch.from_numpy(pixels)
+            pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()
+        return np.ascontiguousarray(pixels[0, : len(self.mode)])
+
+    def _normalise(self, pixels: np.ndarray) -> np.ndarray:
+        """A batch `[B, C, H, W]` as float32, in pieces that stay in the processor's cache."""
+        std = np.reshape(self.std, (-1, 1, 1))
+        scale = (1 / (255 * std)).astype(np.float32)
+        shift = (np.reshape(self.mean, (-1, 1, 1)) / std).astype(np.float32)
+        out = np.empty(pixels.shape, np.float32)
+        step = max(1, _VALUES_IN_CACHE // max(1, pixels[:1].size))
+        for start in range(0, len(out), step):
+            piece = out[start : start + step]
+            piece[...] = pixels[start : start + step]
+            piece *= scale
+            piece -= shift
+        return out
+
+    def _no_rows(self) -> np.ndarray:
+        return np.empty((0, len(self.mode), *(self._shape or (0, 0))), np.uint8)
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Decode to a sequence of mono float32 samples, resampled if `sample_rate` is given.
+
+    `normalise` gives each recording a mean of 0 and a variance of 1.
+    """
+
+    sample_rate: int | None = None
+    _: KW_ONLY
+    normalise: bool = False
+
+    def __post_init__(self) -> None:
+        require("soundfile", "audio", "Decoding audio")
+        if self.sample_rate is not None and not _is_count(self.sample_rate):
+            raise Error(f"Audio: sample_rate is {self.sample_rate!r}. Give one such as 16000.")
+
+    def _decode(self, content: bytes) -> tuple[np.ndarray, int]:
+        samples, rate = read_waveform(content, self.sample_rate)
+        if self.normalise and len(samples):
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-12)
+        return samples, rate

@@ -1,0 +1,141 @@
+"""The pipeline that decodes, transforms and pins a loader's batches, in workers or in place."""
+
+import logging
+import multiprocessing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from itertools import chain
+from typing import Any, Literal
+
+import torch
+
+from shardmill.base.errors import Error, suggest
+from shardmill.loading.working.cores import usable_cores
+from shardmill.loading.working.decoders import Audio, Image
+from shardmill.loading.working.pool import Pool
+from shardmill.loading.working.transforms import Batch, Item, Row, Work, WorkError
+from shardmill.loading.working.tuning import TuningSample, choose, measure_speeds
+from shardmill.stored.manifest import Column
+
+__all__ = ["Item", "Pipeline"]
+
+log = logging.getLogger(__name__)
+
+_MAX_WORKERS = 1024
+_ROWS_NAMED = 3
+
+
+class Pipeline:
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        *,
+        transform: Callable[[Row], Mapping[str, Any]] | None,
+        batch_transform: Callable[[Batch], Any] | None,
+        decode: Mapping[str, Image | Audio] | None,
+        collate_rows: Callable[[list[Row]], Batch],
+        num_workers: int | Literal["auto"],
+        pin_memory: bool,
+        prefetch: int,
+        start_method: str | None,
+        describe_row: Callable[[int], str],
+    ) -> None:
+        for name, function in (("transform", transform), ("batch_transform", batch_transform)):
+            if function is not None and not callable(function):
+                raise Error(f"{name} is {function!r}, which cannot be called. Pass a function.")
+        _check_decode(decode, columns)
+        _check_workers(num_workers, prefetch, start_method)
+        if pin_memory and not _can_pin():
+            log.warning("pin_memory is ignored: there is no accelerator to pin memory for.")
+            pin_memory = False
+        self.work = Work(dict(decode or {}), transform, batch_transform, collate_rows, pin_memory)
+        self.num_workers = None if num_workers == "auto" else num_workers
+        self._prefetch = prefetch
+        self._start_method = start_method
+        self._describe_row = describe_row
+        self._pool: Pool | None = None
+
+    def run(self, items: Iterator[Item]) -> Generator[Any, None, None]:
+        """A batch for each item, in order. Workers stay for the next run."""
+        try:
+            if self.num_workers is None:
+                sample = TuningSample.take(items)
+                self._tune(sample)
+                items = chain(iter(sample.items), items)
+                del sample
+            if not self.num_workers:
+                yield from self.work.run_here(items)
+                return
+            if self._pool is None or not self._pool.is_open:
+                self._pool = self.start_pool(self.num_workers)
+            yield from self._pool.run(items)
+        except WorkError as error:
+            raise self.explain(error) from error.__cause__
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+
+    def start_pool(self, count: int) -> Pool:
+        return Pool(self.work, count, self._prefetch, self._start_method)
+
+    def explain(self, error: WorkError) -> Error:
+        """The error with the origin of its rows."""
+        named = [self._describe_row(row_id) for row_id in error.row_ids[:_ROWS_NAMED]]
+        if len(named) < 2:
+            return Error(": ".join([*named, error.cause]))
+        more = len(error.row_ids) - len(named)
+        rows = "; ".join(named) + (f"; and {more} more" if more else "")
+        return Error(f"In the batch of {rows}: {error.cause}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_pool": None}
+
+    def _tune(self, sample: TuningSample) -> None:
+        if not (self.work.runs_user_code or self.work.decode):
+            self.num_workers = 0
+        elif sample.items:
+            cores = usable_cores()
+            self._pool = self.start_pool(cores)
+            try:
+                self.num_workers = choose(measure_speeds(self.work, sample, self._pool, cores))
+            finally:
+                self._pool.shrink(self.num_workers or 0)
+            log.info("num_workers=auto chose %d of %d usable cores.", self.num_workers, cores)
+
+
+def _can_pin() -> bool:
+    # Apple's GPUs share the processor's memory, and PyTorch does not pin for them.
+    return torch.accelerator.is_available() and not torch.backends.mps.is_available()
+
+
+def _check_workers(num_workers: object, prefetch: object, start_method: str | None) -> None:
+    if num_workers != "auto" and not (
+        type(num_workers) is int and 0 <= num_workers <= _MAX_WORKERS
+    ):
+        raise Error(f'num_workers is {num_workers!r}. Give 0 to {_MAX_WORKERS}, or "auto".')
+    if type(prefetch) is not int or prefetch < 1:
+        raise Error(f"prefetch is {prefetch!r}. Give a whole number above 0.")
+    methods = multiprocessing.get_all_start_methods()
+    if start_method is not None and start_method not in methods:
+        raise Error(f"{start_method!r} is not a start_method. {suggest(start_method, methods)}")
+
+
+def _check_decode(decode: object, columns: Mapping[str, Column]) -> None:
+    if decode is None:
+        return
+    if not isinstance(decode, Mapping):
+        raise Error('decode maps columns to decoders, as in {"image": shardmill.Image(224)}.')
+    for name, decoder in decode.items():
+        if name not in columns:
+            raise Error(f"decode names {name!r}, which is not loaded. {suggest(name, columns)}")
+        if not isinstance(decoder, Image | Audio):
+            raise Error(
+                f"decode[{name!r}] is {decoder!r}. Give shardmill.Image() or shardmill.Audio()."
+            )
+        kind = type(decoder).__name__
+        if columns[name].type not in (kind.lower(), "bytes"):
+            raise Error(
+                f"{kind} decodes {kind.lower()} files, and {name!r} is {columns[name].describe()}. "
+                "Remove it from decode; a batch_transform can scale numbers."
+            )

@@ -1,0 +1,1 @@
+"""Looking after published revisions: verifying, repairing and removing."""

@@ -1,0 +1,124 @@
+"""Finding and removing what no kept revision needs.
+
+Only objects known to be shardmill's are candidates, so all else that DVC holds is safe.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from shardmill.base.disk import remove
+from shardmill.base.errors import Error
+from shardmill.maintenance.inventory import DAMAGED, built_files, files_below, inode_of
+from shardmill.maintenance.references import References, drop_old_tags
+from shardmill.params.parser import load_params
+from shardmill.project import BUILT, INDEXED, SOURCES_LOCK, WORK, Project
+from shardmill.revisions.repository import Repository
+from shardmill.sources.keeping.store import prunable
+from shardmill.storage.dvc_config import find_dvc_folder
+from shardmill.storage.remotes import FolderRemote, Remote
+from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file
+from shardmill.stored.sources_lock import SourcesLock
+
+
+@dataclass(frozen=True)
+class Garbage:
+    """Objects by address, and the working store's files and folders, each with its size."""
+
+    dropped_tags: list[str]
+    cache: FolderRemote
+    in_cache: dict[str, int]
+    in_store: dict[Path, int]
+    remote: Remote | None
+    in_remote: dict[str, int]
+
+    def freed_bytes(self) -> int:
+        """On this machine, counting a file only if its last hard link goes."""
+        links: dict[tuple[int, int], list[os.stat_result]] = {}
+        for path in [*map(self.cache.path, self.in_cache), *self.in_store]:
+            for file in files_below(path):
+                links.setdefault(inode_of(file), []).append(file.lstat())
+        return sum(same[0].st_size for same in links.values() if len(same) >= same[0].st_nlink)
+
+    def remove(self) -> None:
+        for place, addresses in ((self.remote, self.in_remote), (self.cache, self.in_cache)):
+            if place:
+                # Listings first: `dvc push` takes one as proof that its files are there.
+                listings = {address for address in addresses if address.endswith(LISTING_SUFFIX)}
+                place.remove(listings)
+                place.remove(addresses.keys() - listings)
+        for path in self.in_store:
+            remove(path)
+
+
+def find_garbage(
+    repository: Repository, *, keep: int | None = None, fetch: bool = True, remote: bool = False
+) -> Garbage:
+    """`keep` is how many of the newest tags to keep, by default all of them."""
+    project, objects = Project(repository.folder), repository.objects()
+    if objects.dvc_cache is None:
+        raise Error(f"{project.root} is not in a DVC repository. Run `shardmill init .` there.")
+    if remote and objects.remote is None:
+        raise Error("DVC has no default remote. Add one with `dvc remote add -d NAME URL`.")
+    references = References(project, objects)
+    refs = references.refs(fetch)
+    kept_refs, dropped_tags = drop_old_tags(refs, keep)
+    kept_targets = {target for _, target in kept_refs}
+    needed = references.needed_at(kept_targets)
+    ours, users = references.ever_used(target for _, target in refs)
+    unused = ours - users - needed
+
+    pins = {
+        pin.digest
+        for content in references.files_at(kept_targets, SOURCES_LOCK)
+        for pin in SourcesLock.from_bytes(content, SOURCES_LOCK).by_path().values()
+    }
+    stored = [
+        *prunable(project, load_params(project), pins),
+        *_unused_folders(project, needed),
+        *(path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))),
+    ]
+    cache = FolderRemote(objects.dvc_cache)
+    return Garbage(
+        dropped_tags,
+        cache,
+        cache.sizes(unused),
+        {path: sum(sizes) for path in stored if (sizes := _sizes(files_below(path)))},
+        objects.remote if remote else None,
+        objects.remote.sizes(unused) if remote and objects.remote else {},
+    )
+
+
+def require_no_build(project: Project) -> None:
+    """Refuse while DVC runs a stage, whose new files nothing names yet."""
+    dvc_folder = find_dvc_folder(project.root)
+    writers = []
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        held = json.loads(((dvc_folder or project.root) / "tmp" / "rwlock").read_bytes())
+        writers = [int(holder["pid"]) for holder in held["write"].values()]
+    if running := [pid for pid in writers if psutil.pid_exists(pid)]:
+        raise Error(f"DVC is at work here (process {running[0]}). Let it finish and run again.")
+
+
+def _unused_folders(project: Project, needed: set[str]) -> list[Path]:
+    built = sorted((project / BUILT).glob("*"))
+    indexed = sorted((project / INDEXED).glob("*"))
+    return [
+        *(folder for folder in built if not _is_needed(built_files(folder).values(), needed)),
+        *(f for f in indexed if not _is_needed(map(md5_of_file, f.glob("*.bin")), needed)),
+    ]
+
+
+def _is_needed(addresses: Iterable[str], needed: set[str]) -> bool:
+    """All, not any: builds with different seeds share their list of sources."""
+    found = set(addresses)
+    return bool(found) and found <= needed
+
+
+def _sizes(files: Iterable[Path]) -> list[int]:
+    return [file.lstat().st_size for file in files]

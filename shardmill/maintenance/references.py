@@ -1,0 +1,151 @@
+"""Which of DVC's objects are this project's, and which of them something still needs."""
+
+import logging
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from shardmill.base.errors import Error
+from shardmill.base.git import git, read_blobs
+from shardmill.maintenance.inventory import files_of_out
+from shardmill.project import CACHED_OUTS, DVC_LOCK, METRICS, SHARDS, WORKING_STORE, Project
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.tags import tag_number
+from shardmill.storage.remotes import MissingObject
+from shardmill.stored.dvc_files import LISTING_SUFFIX, read_addresses
+
+log = logging.getLogger(__name__)
+
+_FETCH_SECONDS = 600
+# Git holds the metrics, but DVC's record of a run keeps a copy in its cache.
+_OWN_OUTS = (*CACHED_OUTS, METRICS)
+
+Out = tuple[str, str]  # a path and its address
+
+
+class References:
+    def __init__(self, project: Project, objects: Objects) -> None:
+        self._project, self._objects = project, objects
+        self._top = Path(git(project.root, "rev-parse", "--show-toplevel"))
+        self._own_lock = git(project.root, "rev-parse", "--show-prefix") + DVC_LOCK
+        self._members: dict[Out, set[str]] = {}
+
+    def refs(self, fetch: bool) -> set[tuple[str, str]]:
+        """Every ref's name and object: this clone's and, with `fetch`, its Git remotes'."""
+        lines = git(self._top, "for-each-ref", "--format=%(objectname) %(refname)").splitlines()
+        for line in git(self._top, "worktree", "list", "--porcelain").splitlines():
+            if line.startswith("HEAD ") and line[5:].strip("0"):
+                lines.append(f"{line[5:]} HEAD")
+        stashes = git(self._top, "stash", "list", "--format=%H refs/stash").splitlines()
+        for remote in git(self._top, "remote").split() if fetch else ():
+            lines += self._fetch_refs(remote)
+        return {(name, target) for target, name in map(str.split, lines + stashes)}
+
+    def files_at(self, targets: Iterable[str], name: str) -> list[bytes]:
+        """The distinct contents of one of the project's files at these Git objects."""
+        path = posixpath.join(posixpath.dirname(self._own_lock), name)
+        contents = read_blobs(self._top, [f"{target}:{path}" for target in set(targets)])
+        # A killed refresh leaves the files that the next one will restore in the working store.
+        for local in (self._project / name, *(self._project / WORKING_STORE).glob(f"*/{name}")):
+            if local.is_file():
+                contents.append(local.read_bytes())
+        return list({content for content in contents if content})
+
+    def needed_at(self, targets: Iterable[str]) -> set[str]:
+        """The addresses that the working build and the builds at these Git objects need."""
+        locks = self.files_at(targets, DVC_LOCK)
+        outs = {out for lock in locks for out in read_addresses(lock, DVC_LOCK).items()}
+        return self._expand(out for out in outs if out[0] in _OWN_OUTS)
+
+    def ever_used(self, targets: Iterable[str]) -> tuple[set[str], set[str]]:
+        """The addresses in all of history: those of shardmill's outs, and those of any other."""
+        ours: set[Out] = set()
+        others: set[Out] = set()
+        for path, content in self._dvc_files(targets):
+            try:
+                outs = read_addresses(content, path)
+            except Error as error:
+                log.warning("Skipping a version of %s. %s", path, error)
+                continue
+            for out in outs.items():
+                (ours if path == self._own_lock and out[0] in _OWN_OUTS else others).add(out)
+        return self._expand(ours | self._uncommitted_outs()), self._expand(others)
+
+    def _fetch_refs(self, remote: str) -> list[str]:
+        """Bring a remote's commits here without making or moving any ref of the user's."""
+        try:
+            listing = ("ls-remote", "--refs", "--heads", "--tags", "--", remote)
+            lines = git(self._top, *listing, timeout_seconds=_FETCH_SECONDS).splitlines()
+            quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=")
+            names = [line.split()[1] for line in lines]
+            for start in range(0, len(names), 1000):
+                fetch = ("fetch", *quietly, "--", remote, *names[start : start + 1000])
+                git(self._top, *fetch, timeout_seconds=_FETCH_SECONDS)
+        except Error as error:
+            raise Error(
+                f"The Git remote {remote!r} may have tags that this clone lacks, and cannot be "
+                f"reached. Try again, or go by this clone's tags alone with --no-fetch. {error}"
+            ) from None
+        return lines
+
+    def _dvc_files(self, targets: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Every version of every dvc.lock and .dvc file, committed or not."""
+
+        def is_dvc_file(path: str) -> bool:
+            return path.endswith(".dvc") or posixpath.basename(path) == DVC_LOCK
+
+        every = ("rev-list", "--objects", "--all", "--reflog", "--indexed-objects", "--stdin")
+        listed = git(self._top, *every, request="".join(f"{t}\n" for t in set(targets)))
+        named = (line.partition(" ")[::2] for line in listed.split("\n"))
+        blobs = [(blob, path) for blob, path in named if is_dvc_file(path)]
+        contents = read_blobs(self._top, [blob for blob, _ in blobs])
+        yield from ((path, c) for (_, path), c in zip(blobs, contents, strict=True) if c)
+        present = git(self._top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        for path in filter(is_dvc_file, present.split("\0")):
+            if (self._top / path).is_file():
+                yield path, (self._top / path).read_bytes()
+
+    def _uncommitted_outs(self) -> set[Out]:
+        """What builds that were never committed left in DVC's cache."""
+        cache = self._objects.dvc_cache
+        if cache is None or not cache.resolve().is_relative_to(self._top.resolve()):
+            return set()  # in a shared cache, they may be another repository's
+        outs: set[Out] = set()
+        for path in cache.glob("runs/*/*/*"):
+            with suppress(Error, OSError):
+                if b"shardmill stage " in (content := path.read_bytes()):
+                    found = read_addresses(content, str(path), ("deps", "outs"))
+                    outs |= {out for out in found.items() if out[0] in _OWN_OUTS}
+        # DVC records no run for shards that a gate stopped, but their listing gives them away.
+        for path in cache.glob(f"files/md5/*/*{LISTING_SUFFIX}"):
+            if b'"catalog.json"' in (content := path.read_bytes()) and b'/blocks.bin"' in content:
+                outs.add((SHARDS, path.parent.name + path.name))
+        return outs
+
+    def _expand(self, outs: Iterable[Out]) -> set[str]:
+        addresses: set[str] = set()
+        for out in outs:
+            if out not in self._members:
+                self._members[out] = self._read_members(*out)
+            addresses |= self._members[out]
+        return addresses
+
+    def _read_members(self, path: str, address: str) -> set[str]:
+        members = set()
+        # What is missing everywhere was removed before. Any other failure must stop gc.
+        with suppress(MissingObject):
+            for _, member in files_of_out(self._objects, path, address):
+                members.add(member)
+        return members
+
+
+def drop_old_tags(
+    refs: set[tuple[str, str]], keep: int | None
+) -> tuple[set[tuple[str, str]], list[str]]:
+    """The refs without all but the newest `keep` revisions' tags, and the names of those."""
+    numbers = {name: tag_number(name.removeprefix("refs/tags/")) for name, _ in refs}
+    tags = sorted((name for name in numbers if numbers[name]), key=lambda n: numbers[n] or 0)
+    dropped = tags[:-keep] if keep else []
+    kept = {ref for ref in refs if ref[0] not in dropped}
+    return kept, [name.removeprefix("refs/tags/") for name in dropped]

@@ -1,0 +1,175 @@
+"""Hashing revisions' bytes, here or on the remote, and mending them from a good copy."""
+
+import hashlib
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from shardmill.base.disk import TEMPORARY_SUFFIX, link_or_copy, replacing
+from shardmill.base.errors import Error
+from shardmill.base.git import commit_of
+from shardmill.maintenance.copies import Copies
+from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
+from shardmill.project import DVC_LOCK, INDEX, WORKING_STORE, Project
+from shardmill.revisions.repository import Repository
+from shardmill.revisions.resolve import resolve
+from shardmill.revisions.streaming import CorruptObject, fetch_file, read_pieces
+from shardmill.running.progress import progress
+from shardmill.storage.remotes import MissingObject, Remote
+from shardmill.stored.dvc_files import LISTING_SUFFIX, object_key, read_addresses
+
+_CONNECTIONS = 8
+
+
+@dataclass
+class Problem:
+    file: str
+    md5: str
+    state: Literal["missing", "corrupt"]
+    places: list[str]
+    repaired: bool = False
+
+
+@dataclass
+class Verdict:
+    files: int
+    bytes: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def is_sound(self) -> bool:
+        return all(problem.repaired for problem in self.problems)
+
+
+class Verifier:
+    """Covers all that DVC stores for these revisions, where None is the latest build."""
+
+    def __init__(self, repository: Repository, revs: Sequence[str | None]) -> None:
+        self._project = Project(repository.folder)
+        self._objects = repository.objects()
+        working = _files(repository, None) if None in revs else set()
+        files = working.union(*(_files(repository, rev) for rev in revs if rev is not None))
+        if None not in revs:
+            with suppress(Error):  # the workspace's hard links are copies of older files too
+                working = _files(repository, None)
+        # Listings go last: DVC takes one as proof that its files are there.
+        ordered = sorted(files, key=lambda file: (file[1].endswith(LISTING_SUFFIX), file))
+        self._names = {address: name for name, address in ordered}
+        self._copies = Copies(self._project, self._objects, working)
+
+    def check_local(self, repair: bool) -> Verdict:
+        verdict = Verdict(len(self._names), self._copies.hash_all(self._names))
+        damage = {address: self._copies.damaged(address) for address in self._names}
+        for address, name in self._names.items():
+            damaged, home = damage[address], self._copies.home(address)
+            missing = [] if home.is_file() else [home]
+            if damaged or missing:
+                state: Literal["missing", "corrupt"] = "corrupt" if damaged else "missing"
+                problem = Problem(name, address, state, [str(p) for p in damaged + missing])
+                problem.repaired = repair and self._repair_local(address, damaged, missing)
+                verdict.problems.append(problem)
+        return verdict
+
+    def check_remote(self, repair: bool) -> Verdict:
+        if (remote := self._objects.remote) is None:
+            raise Error("DVC has no default remote. Add one with `dvc remote add -d NAME URL`.")
+        try:
+            remote.connect()
+        except MissingObject as error:
+            raise Error(f"The remote cannot be verified: {error}") from None
+        verdict = Verdict(len(self._names))
+        with ThreadPoolExecutor(_CONNECTIONS) as pool, progress("verify", verdict.files) as advance:
+            found = pool.map(partial(_hash_remote, remote), self._names)
+            for (address, name), (md5, size) in zip(self._names.items(), found, strict=True):
+                advance(1)
+                verdict.bytes += size
+                if md5 != address[:32]:
+                    place = f"{remote.url}/{object_key(address)}"
+                    problem = Problem(name, address, "corrupt" if md5 else "missing", [place])
+                    problem.repaired = repair and self._repair_remote(remote, address)
+                    verdict.problems.append(problem)
+        return verdict
+
+    def _repair_local(self, address: str, damaged: list[Path], missing: list[Path]) -> bool:
+        linked = defaultdict(list)
+        for path in damaged:
+            linked[inode_of(path)].append(path)
+        with self._good_copy(address, ask_remote=True) as good:
+            self._copies.forget(damaged)
+            if good is None:
+                # With these gone, DVC runs their stage again, and the stage builds them afresh.
+                for path in damaged:
+                    (self._project / DAMAGED).mkdir(parents=True, exist_ok=True)
+                    shutil.move(path, self._project / DAMAGED / address)
+                    path.unlink(missing_ok=True)  # renaming onto a hard link of itself keeps it
+                return False
+            # Never in place, and never a link to `good`, which may be the user's own file.
+            for first, *links in [*linked.values(), *([path] for path in missing)]:
+                with replacing(first) as temporary:
+                    shutil.copyfile(good, temporary)
+                    temporary.chmod(0o444)
+                for path in links:
+                    with replacing(path) as temporary:
+                        link_or_copy(first, temporary)
+        return True
+
+    def _repair_remote(self, remote: Remote, address: str) -> bool:
+        with self._good_copy(address, ask_remote=False) as good:
+            if good:
+                remote.write(address, good)
+        return good is not None and _hash_remote(remote, address)[0] == address[:32]
+
+    @contextmanager
+    def _good_copy(self, address: str, ask_remote: bool) -> Iterator[Path | None]:
+        name, remote = self._names[address], self._objects.remote
+        if local := self._copies.sound(address, name):
+            yield local
+            return
+        store = self._project / WORKING_STORE
+        with tempfile.TemporaryDirectory(TEMPORARY_SUFFIX, ".repair", store) as folder:
+            fetched, good = Path(folder, address), None
+            with suppress(MissingObject, CorruptObject):
+                if address.endswith(LISTING_SUFFIX):
+                    fetched.write_bytes(self._objects.read(address, name))
+                    good = fetched
+                elif remote and ask_remote:
+                    fetch_file(remote, address, name, fetched)
+                    good = fetched
+            yield good
+
+
+def _files(repository: Repository, rev: str | None) -> set[tuple[str, str]]:
+    """Goes by dvc.lock where it can, since the manifest may be the damaged file."""
+    outs = {}
+    if rev is None:
+        outs = repository.working_outs()
+    elif commit := commit_of(repository.folder, rev):
+        outs = read_addresses(repository.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+    if files := files_of_build(repository.objects(), outs):
+        return files
+    revision = resolve(repository, rev)
+    if INDEX in revision.outs:
+        return files_of_build(revision.objects, revision.outs)
+    return {(file.path, file.md5) for file in revision.manifest.files()}
+
+
+def _hash_remote(remote: Remote, address: str) -> tuple[str | None, int]:
+    """An object's MD5, or None if it is absent, and its size."""
+    for _ in range(2):  # the fault may have been in transit
+        digest, size = hashlib.md5(usedforsecurity=False), 0
+        try:
+            for piece in read_pieces(remote, address):
+                digest.update(piece)
+                size += len(piece)
+        except MissingObject:
+            return None, 0
+        if digest.hexdigest() == address[:32]:
+            break
+    return digest.hexdigest(), size

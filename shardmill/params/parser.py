@@ -1,0 +1,147 @@
+"""Reading params.yaml, and saying what is wrong with it."""
+
+import re
+from difflib import get_close_matches
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from shardmill.base.errors import Error, suggest
+from shardmill.params.sections import Params
+from shardmill.project import PARAMS, Project
+
+_MAX_BYTES = 16_000_000
+
+
+class _Yaml12(yaml.SafeLoader):
+    """Reads scalars as DVC does (YAML 1.2), where `no` and `010` are not False and 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} appears twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Yaml12.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9][0-9_]*",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Yaml12.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
+_Yaml12.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
+
+
+def load_params(project: Project) -> Params:
+    path = project / PARAMS
+    if path.stat().st_size > _MAX_BYTES:
+        raise Error(f"{PARAMS} is over the limit of 16 MB. Name folders or globs, not each file.")
+    content = path.read_bytes()
+    # Text copied from a web page has these, and YAML takes them for part of a key or a value.
+    if pasted := re.search(rb"^[ -]*(\w+: *)?\xc2\xa0", content, re.MULTILINE):
+        number = content.count(b"\n", 0, pasted.end()) + 1
+        raise Error(f"{PARAMS}, line {number}: there is a no-break space. Type a plain space.")
+    try:
+        fields = yaml.load(content, _Yaml12)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Error(f"{PARAMS}{line}: {error.problem}. Correct the YAML there.") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise Error(f"{PARAMS} is not readable YAML. Save it as UTF-8 text.") from None
+    return parse_params(fields, yaml.compose(content, _Yaml12))
+
+
+def parse_params(fields: object, tree: yaml.Node | None = None) -> Params:
+    """Validate the loaded YAML. `tree` is the same document's nodes, for line numbers."""
+    if not isinstance(fields, dict):
+        raise Error(f"{PARAMS} should hold keys such as `sources:`. `shardmill init` writes one.")
+    # Other top-level keys belong to the user's stages, unless they stand in for a missing one.
+    missing = [name for name in Params.model_fields if name not in fields]
+    for key in fields:
+        if key not in Params.model_fields and (meant := _misspelling_of(str(key), missing)):
+            raise Error(f"{_place((key,), tree)}: unknown key. Did you mean {meant!r}?")
+    ours = {k: v for k, v in fields.items() if k in Params.model_fields and v is not None}
+    try:
+        return Params.model_validate(ours)
+    except ValidationError as error:
+        problems = error.errors()
+        # A misspelt key explains the "missing" one beside it, and an item's fault its list's.
+        problems = [p for p in problems if p["type"] == "extra_forbidden"] or problems
+        lines = [f"{_place(p['loc'], tree)}: {_explain(p)}" for p in problems[:10]]
+        raise Error("\n".join(lines)) from None
+
+
+def _misspelling_of(key: str, names: list[str]) -> str | None:
+    return next(iter(get_close_matches(key.lower(), names, n=1, cutoff=0.8)), None)
+
+
+def _place(location: tuple[Any, ...], node: yaml.Node | None) -> str:
+    line = None
+    for part in location:
+        if isinstance(node, yaml.MappingNode):
+            key, node = next(((k, v) for k, v in node.value if k.value == part), (None, None))
+            line = key.start_mark.line + 1 if key else line
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
+            line = node.start_mark.line + 1
+    path = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location if p != "[key]")
+    return PARAMS + (f", line {line}" if line else "") + (f": {path[1:]}" if path else "")
+
+
+def _explain(problem: ErrorDetails) -> str:
+    kind, context = problem["type"], problem.get("ctx", {})
+    if kind == "extra_forbidden":
+        return f"unknown key. {suggest(problem['loc'][-1], _keys_at(problem['loc'][:-1]))}"
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", context["expected"])
+        return f"{problem['input']!r} is not allowed. {suggest(problem['input'], choices)}"
+    if kind == "missing":
+        return "this key is required. Add it."
+    if kind == "value_error":
+        return str(context["error"])
+    if kind in ("model_type", "dict_type"):
+        keys = _keys_at(problem["loc"])
+        return "expected keys and values" + (f", as in {{{keys[0]}: ...}}." if keys else ".")
+    if kind == "tuple_type":
+        return "expected a list. Start each item with '- '."
+    expected = problem["msg"].replace("Input should", "it should")
+    # A source's value may hold a credential, so it is never repeated.
+    return f"{expected}." if problem["loc"][:1] == ("sources",) else (
+        f"found {problem['input']!r}, but {expected}."
+    )  # fmt: skip
+
+
+def _keys_at(location: tuple[Any, ...]) -> list[str]:
+    """The keys allowed at `location`, skipping the names and positions that the user chose."""
+    model: type[BaseModel] = Params
+    skip = 0
+    for part in location:
+        if skip:
+            skip -= 1
+        elif part in model.model_fields:
+            inner, skip = _model_within(model.model_fields[part].annotation)
+            if inner is None:
+                return []
+            model = inner
+    return [] if skip else list(model.model_fields)
+
+
+def _model_within(annotation: Any) -> tuple[type[BaseModel] | None, int]:
+    """The model inside a type, and the number of containers around it."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation, 0
+    container = getattr(annotation, "__origin__", None) in (dict, tuple, list)
+    for argument in get_args(annotation):
+        model, depth = _model_within(argument)
+        if model:
+            return model, depth + container
+    return None, 0

@@ -1,0 +1,66 @@
+"""The keys of params.yaml and their defaults."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from shardmill.base.values import Count, Fraction, Size, SplitName, Value
+from shardmill.params.column_keys import ColumnParams
+from shardmill.params.entry import Entry
+from shardmill.params.row_keys import Rows
+
+
+class Shuffle(Value):
+    seed: Count = 0
+    shard_size: Size = 64_000_000
+    shards: Annotated[int, Field(strict=True, ge=1, le=1_000_000)] | None = None
+    compression: Literal["zstd", "lz4"] | None = None
+
+
+class Index(Value):
+    length: str | None = None
+    buckets: Annotated[int, Field(strict=True, ge=1, le=1024)] = 64
+
+
+class Gates(Value):
+    max_row_drop: Fraction | None = 0.1
+    allow_schema_change: StrictBool = False
+    max_quarantined: Fraction | None = 0.01
+    allow_empty_source: StrictBool = False
+
+
+class Cluster(Value):
+    address: str
+    exchange: str
+
+
+class Runtime(Value):
+    memory: Size = 1_000_000_000
+    workers: Annotated[int, Field(strict=True, ge=1, le=1024)] = 2
+    offline: StrictBool = False
+    store: str | None = None
+    cluster: Cluster | None = None
+
+
+class Params(Value):
+    sources: Annotated[dict[SplitName, tuple[Entry, ...]], Field(min_length=1)]
+    columns: dict[str, ColumnParams] = Field(default_factory=dict)
+    rows: Rows = Rows()
+    shuffle: Shuffle = Shuffle()
+    index: Index = Index()
+    gates: Gates = Gates()
+    runtime: Runtime = Runtime()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if holdout := self.rows.holdout:
+            if "train" not in self.sources:
+                raise ValueError("rows.holdout takes rows from train. Add sources.train.")
+            if holdout.split in self.sources:
+                raise ValueError(
+                    f"rows.holdout would make the split {holdout.split!r}, which sources has "
+                    "already. Set rows.holdout.split to another name."
+                )
+        if sum(column.overflow == "split" for column in self.columns.values()) > 1:
+            raise ValueError("only one of the columns can have `overflow: split`.")
+        return self

@@ -1,0 +1,1 @@
+"""The stage graph, and all that shardmill asks of DVC."""

@@ -1,0 +1,113 @@
+"""The four stages in dvc.yaml, and the local files that they watch."""
+
+from pathlib import Path
+from typing import Any
+
+from shardmill.base.disk import write_bytes
+from shardmill.base.errors import Error
+from shardmill.params.sections import Params
+from shardmill.pipeline.user_yaml import UserYaml
+from shardmill.project import (
+    COLUMNS_LOCK,
+    DOWNLOADS,
+    DVC_YAML,
+    INDEX,
+    METRICS,
+    PLOTS_FOLDER,
+    RAW,
+    SHARDS,
+    SOURCES_LOCK,
+    STAGES,
+    VERIFIED,
+    Project,
+)
+from shardmill.sources.listing.placement import local_paths
+
+
+def _stages() -> dict[str, dict[str, Any]]:
+    def lock(name: str) -> dict[str, Any]:
+        return {name: {"persist": True, "cache": False}}
+
+    stages: dict[str, dict[str, Any]] = {
+        "download": {"deps": [RAW], "params": ["sources"], "outs": [DOWNLOADS, lock(SOURCES_LOCK)]},
+        "checksum": {"deps": [DOWNLOADS, SOURCES_LOCK], "params": ["sources"], "outs": [VERIFIED]},
+        "reshuffle": {
+            "deps": [VERIFIED],
+            "params": ["sources", "columns", "rows", "shuffle"],
+            "outs": [SHARDS, lock(COLUMNS_LOCK)],
+        },
+        "index": {
+            "deps": [SHARDS],
+            "params": ["index"],
+            "outs": [INDEX, PLOTS_FOLDER],
+            "metrics": [{METRICS: {"cache": False}}],
+        },
+    }
+    return {name: {"cmd": f"shardmill stage {name}", **keys} for name, keys in stages.items()}
+
+
+def completed_stages(project: Project, params: Params) -> str:
+    """The user's dvc.yaml with the stages that it lacks."""
+    from shardmill.report.metrics import PLOTS
+
+    document = UserYaml.read(project / DVC_YAML)
+    before = document.plain()
+    stages = document.section("stages", {})
+    for name, stage in _stages().items():
+        if not _runs_stage(stages.setdefault(name, stage), name):
+            raise Error(
+                f"{DVC_YAML} has a stage of its own named {name!r}, which shardmill needs. "
+                "Rename that stage, or make the project in a subfolder: `shardmill init datasets`."
+            )
+    if "index" not in (before.get("stages") or {}):
+        plots = document.section("plots", [])
+        plots.extend([plot for plot in PLOTS if plot not in plots])
+    _watch(stages, project, params)
+    return document.text if document.plain() == before else document.dumped()
+
+
+def watch_local_files(project: Project, params: Params) -> None:
+    """Make the stages depend on the local sources and tokenizers that params.yaml names."""
+    document = UserYaml.read(project / DVC_YAML)
+    before = document.plain()
+    stages = document.section("stages", {})
+    for name in STAGES:
+        if not _runs_stage(stages.get(name), name):
+            raise Error(f"{DVC_YAML} lacks shardmill's {name} stage. Run `shardmill init .`")
+    (project / RAW).mkdir(exist_ok=True)
+    _watch(stages, project, params)
+    if document.plain() != before:
+        write_bytes(project / DVC_YAML, document.dumped().encode())
+
+
+def watched_paths(project: Project, params: Params, stage: str) -> list[str]:
+    """The user's own files and folders that `stage` reads."""
+    if stage == "download":
+        return local_paths(project, params)
+    names = {column.tokenizer or "" for column in params.columns.values() if stage == "reshuffle"}
+    return sorted(name for name in names if name.endswith(".json") and (project / name).is_file())
+
+
+def _runs_stage(stage: object, name: str) -> bool:
+    return isinstance(stage, dict) and f"shardmill stage {name}" in str(stage.get("cmd"))
+
+
+def _watch(stages: dict[str, Any], project: Project, params: Params) -> None:
+    for name in ("download", "reshuffle"):
+        deps = stages[name].setdefault("deps", [])
+        wanted = watched_paths(project, params, name)
+        # DVC refuses a missing dependency, so a source that is gone must leave the list. Others
+        # may be the user's own additions, such as a generator's module.
+        for dep in list(deps):
+            if dep not in (VERIFIED, *wanted) and _is_missing_file(project, dep):
+                deps.remove(dep)
+        deps.extend(path.replace("${", "\\${") for path in _uncovered(wanted, deps))
+
+
+def _is_missing_file(project: Project, dep: str) -> bool:
+    return "://" not in dep and "${" not in dep and not (project / dep).exists()
+
+
+def _uncovered(paths: list[str], deps: list[str]) -> list[str]:
+    covered = {Path(dep.replace("\\${", "${")) for dep in deps}
+    return [path for path in paths if covered.isdisjoint([Path(path), *Path(path).parents])]

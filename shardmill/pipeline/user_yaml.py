@@ -1,0 +1,80 @@
+"""Editing a YAML file of the user's, keeping its comments, order and indentation."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML, YAMLError
+
+from shardmill.base.errors import Error
+
+
+@dataclass(frozen=True)
+class UserYaml:
+    name: str
+    text: str
+    fields: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The file's keys. A missing file has none."""
+        try:
+            return cls.parse(path.name, path.read_bytes().decode() if path.exists() else "")
+        except UnicodeDecodeError:
+            raise Error(f"{path.name} is not readable YAML. Save it as UTF-8 text.") from None
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> Self:
+        try:
+            fields = _yaml(text).load(text)
+        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            line = f", line {mark.line + 1}" if mark else ""
+            raise Error(f"{name}{line}: this is not valid YAML. Correct it.") from None
+        if not isinstance(fields, dict | None):
+            raise Error(f"{name} should hold keys and values. Correct it.")
+        return cls(name, text, {} if fields is None else fields)
+
+    def section(self, key: str, empty: Any) -> Any:
+        """The value at `key`, to edit in place. It is made if it is missing."""
+        if self.fields.get(key) is None:
+            self.fields[key] = empty
+        if not isinstance(self.fields[key], type(empty)):
+            kind = "a list" if empty == [] else "keys and values"
+            raise Error(f"{self.name}: {key} should hold {kind}. Correct it.")
+        return self.fields[key]
+
+    def followed_by(self, sections: Sequence[str]) -> Self:
+        if not sections:
+            return self
+        head = self.text.rstrip()
+        if head.startswith("{"):  # nothing can follow a file written as one flow mapping
+            head = self._dump(dict(self.fields)) if self.fields else ""
+        return self.parse(self.name, (f"{head}\n\n" if head else "") + "\n".join(sections))
+
+    def plain(self) -> dict[str, Any]:
+        """A copy made of ordinary dicts and lists."""
+        return YAML(typ="safe", pure=True).load(self.dumped())
+
+    def dumped(self) -> str:
+        # A file of comments alone loads as nothing, so they are carried over here.
+        comments = "" if hasattr(self.fields, "ca") or not self.text.strip() else f"{self.text}\n"
+        return comments + self._dump(self.fields)
+
+    def _dump(self, fields: dict[str, Any]) -> str:
+        buffer = io.StringIO()
+        _yaml(self.text).dump(fields, buffer)
+        return buffer.getvalue()
+
+
+def _yaml(text: str) -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    first_list = re.search(r"^( *)[^\s#-][^\n]*:(?: *#.*)?\r?\n( *)- ", text, re.MULTILINE)
+    offset = max(len(first_list[2]) - len(first_list[1]), 0) if first_list else 2
+    yaml.indent(mapping=2, sequence=offset + 2, offset=offset)
+    return yaml

@@ -1,0 +1,1 @@
+"""Files of arrays whose first axis is the row."""

@@ -1,0 +1,101 @@
+"""A file to read, wherever it lies: on disk, in an archive or under compression."""
+
+import errno
+import io
+import lzma
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.readers.limits import MAX_RECORD_BYTES, Allowance, record_too_large
+
+_DAMAGE = (
+    OSError, EOFError, UnicodeError, NotImplementedError, zlib.error, lzma.LZMAError,
+    zipfile.BadZipFile, tarfile.TarError, pa.ArrowException,
+)  # fmt: skip
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno.EIO)
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """`place` names it in messages. `name` is the path that its format and label come from."""
+
+    place: str
+    name: str
+    open: Callable[[], IO[bytes]]
+    allowance: Allowance
+    path: Path | None = None
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def content(self) -> bytes:
+        """All of a file that is one record."""
+        parts, size = [], 0
+        with self.open() as stream:
+            while part := stream.read(1 << 20):
+                parts.append(part)
+                if (size := size + len(part)) > MAX_RECORD_BYTES:
+                    raise record_too_large(self.place)
+        return b"".join(parts)
+
+    @contextmanager
+    def on_disk(self, scratch: Path) -> Iterator[Path]:
+        """A path to the plain bytes, for formats that are not read from front to back."""
+        if self.path:
+            yield self.path
+            return
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=scratch) as copy, self.open() as stream:
+            shutil.copyfileobj(stream, copy, 1 << 20)
+            copy.flush()
+            yield Path(copy.name)
+
+
+class PulledStream(io.RawIOBase):
+    """A stream over `pull(size)`, which gives at most `size` bytes, and none only at the end."""
+
+    def __init__(self, pull: Callable[[int], bytes], release: Callable[[], object]) -> None:
+        self._pull, self._release = pull, release
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._pull(min(len(buffer), 1 << 20))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._release()
+        super().close()
+
+
+def damaged(place: str, kind: str, cause: object) -> Error:
+    detail = " ".join(str(cause).split())[:300].rstrip(".") or "it ends early"
+    return Error(
+        f"{place} cannot be read as {kind}: {detail}. Replace the file if it is damaged or cut "
+        "short, or set `format` if it is of another kind."
+    )
+
+
+@contextmanager
+def blaming(place: str, kind: str) -> Iterator[None]:
+    """Turn what the parsing libraries raise on a damaged file into an Error that names it."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if getattr(error, "errno", None) in _MACHINE_FAULTS:
+            raise
+        raise damaged(place, kind, error) from error

@@ -1,0 +1,150 @@
+"""Walks a JSON document of any size, without parsing more than it is asked for."""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from shardmill.base.errors import Error
+from shardmill.readers.json.json_records import parse_value
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+from shardmill.readers.text.decoding import read_more
+from shardmill.readers.text.lines import Spans
+
+_SPACE = re.compile(rb"[ \t\r\n]*+")
+_SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\w.+-]++', re.DOTALL)
+_FIRST_SCAN_BYTES = 512
+_SCAN_BYTES = 1 << 20
+_DEPTH_STEPS = np.zeros(256, np.int8)
+_DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
+
+
+class JsonStream:
+    def __init__(self, stream: IO[bytes], place: str, block_bytes: int) -> None:
+        self._stream, self._place, self._block_bytes = stream, place, max(1, block_bytes)
+        self._data, self._position, self._ended, self._line = b"", 0, False, 1
+
+    def peek(self) -> bytes:
+        """The next byte that is not white space; empty at the end."""
+        while True:
+            self._advance(_SPACE.match(self._data, self._position).end())  # type: ignore[union-attr]
+            if self._position < len(self._data) or not self._read():
+                return self._data[self._position : self._position + 1]
+
+    def fields(self) -> Iterator[str]:
+        """The keys of the object here. The caller must pass over each one's value."""
+        self._expect(b"{")
+        while self.peek() != b"}":
+            if self.peek() != b'"':
+                raise self.broken("expected a key in double quotes")
+            try:
+                key = parse_value(self._scalar())
+            except ValueError as error:
+                raise self.broken(str(error)) from None
+            self._expect(b":")
+            yield key
+            if self.peek() != b"}":
+                self._expect(b",")
+        self._expect(b"}")
+
+    def skip(self) -> None:
+        if self.peek() in (b"[", b"{"):
+            for _ in self.items():
+                pass
+        else:
+            self._scalar()
+
+    def items(self) -> Iterator[Spans]:
+        """What lies between the commas of the array or object here, a block at a time."""
+        closing = {b"[": b"]", b"{": b"}"}.get(self.peek())
+        if closing is None:
+            raise self.broken("expected an array")
+        self._advance(self._position + 1)
+        size = _FIRST_SCAN_BYTES
+        while True:
+            while len(self._data) - self._position < size and self._read():
+                pass
+            window = self._data[self._position : self._position + size]
+            ends, is_closed = _item_ends(window)
+            if not len(ends):
+                if len(window) < size:
+                    raise self.broken("the file ends before a bracket or quote is closed")
+                if size > MAX_RECORD_BYTES:
+                    raise record_too_large(f"{self._place}, line {self._line}")
+                size = min(size * 4, MAX_RECORD_BYTES + 1)
+                continue
+            items = self._spans(window, ends)
+            self._advance(self._position + int(ends[-1]) + (not is_closed))
+            yield items[:-1] if is_closed and items.starts[-1] == items.ends[-1] else items
+            if is_closed:
+                self._expect(closing)
+                return
+            size = min(size * 16, max(self._block_bytes, _FIRST_SCAN_BYTES))
+
+    def broken(self, cause: str) -> Error:
+        return Error(
+            f"{self._place}, line {self._line} is not JSON: {cause}. Correct the file; if it has "
+            "an object on each line, set `format: jsonl`."
+        )
+
+    def _spans(self, window: bytes, ends: np.ndarray) -> Spans:
+        octets = np.frombuffer(window, np.uint8, ends[-1] + 1).copy()
+        octets[ends] = ord(" ")
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        items = Spans(octets.tobytes(), starts, ends, ends).stripped()
+        lines = self._line + np.searchsorted(np.flatnonzero(octets == ord("\n")), items.starts)
+        return Spans(items.data, items.starts, items.ends, lines)
+
+    def _scalar(self) -> bytes:
+        while True:
+            match = _SCALAR.match(self._data, self._position)
+            may_go_on = match.end() == len(self._data) if match else self.peek() == b'"'
+            if not (may_go_on and self._read()):
+                break
+        if not match:
+            raise self.broken("expected a value")
+        self._advance(match.end())
+        return match[0]
+
+    def _expect(self, token: bytes) -> None:
+        if (found := self.peek()) != token:
+            what = repr(found.decode("latin-1")) if found else "the end of the file"
+            raise self.broken(f"expected {token.decode()!r}, found {what}")
+        self._advance(self._position + 1)
+
+    def _advance(self, position: int) -> None:
+        self._line += self._data.count(b"\n", self._position, position)
+        self._position = position
+
+    def _read(self) -> bool:
+        if self._ended:
+            return False
+        if len(self._data) - self._position > MAX_RECORD_BYTES:
+            raise record_too_large(f"{self._place}, line {self._line}")
+        held, self._position = self._data[self._position :], 0
+        self._data, self._ended = read_more(self._stream, held, self._block_bytes)
+        return True
+
+
+def _item_ends(window: bytes) -> tuple[np.ndarray, bool]:
+    """The outermost commas, and the closing bracket if the window reaches it."""
+    if b"\\" in window:
+        window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    ends, depth, in_text = [], 0, False
+    for start in range(0, len(window) + 1, _SCAN_BYTES):
+        octets = np.frombuffer(window, np.uint8)[start : start + _SCAN_BYTES]
+        folded = octets | 0x20  # makes [ and ] into { and }
+        is_bracket = (folded == ord("{")) | (folded == ord("}"))
+        marks = np.flatnonzero(is_bracket | (octets == ord(",")) | (octets == ord('"')))
+        kinds = octets[marks]
+        outside = np.logical_xor.accumulate(kinds == ord('"')) == in_text
+        depths = depth + np.cumsum(_DEPTH_STEPS[kinds] * outside, dtype=np.int32)
+        commas = marks[(kinds == ord(",")) & outside & (depths == 0)]
+        if len(closers := marks[depths < 0]):
+            ends += [start + commas[commas < closers[0]], start + closers[:1]]
+            return np.concatenate(ends), True
+        ends.append(start + commas)
+        if len(marks):
+            depth, in_text = depths[-1], not outside[-1]
+    return np.concatenate(ends), False

@@ -1,0 +1,1 @@
+"""What a set of files is: which give rows, and which belong together."""

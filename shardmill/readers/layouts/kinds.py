@@ -1,0 +1,63 @@
+"""What kind of file this is, by its name or its first bytes."""
+
+import re
+from typing import Literal
+
+from shardmill.params.options import Format
+
+Kind = Format | Literal["zip", "tar"]
+
+_SUFFIXES: dict[Kind, str] = {
+    "csv": "csv psv",
+    "tsv": "tsv tab",
+    "jsonl": "jsonl ndjson jsonlines",
+    "json": "json",
+    "text": "txt text md rst",
+    "parquet": "parquet parq pq",
+    "arrow": "arrow arrows feather ipc",
+    "npy": "npy",
+    "npz": "npz",
+    "pt": "pt pth",
+    "image": "jpg jpeg png bmp gif webp tif tiff ppm pgm pbm avif",
+    "audio": "wav flac ogg opus mp3 aif aiff",
+    "idx": "idx",
+    "zip": "zip",
+    "tar": "tar tgz tbz tbz2 txz tzst",
+}
+_BY_SUFFIX = {suffix: kind for kind, names in _SUFFIXES.items() for suffix in names.split()}
+_SIGNATURES: dict[Kind, bytes] = {
+    "parquet": rb"PAR1",
+    "arrow": rb"ARROW1|\xff\xff\xff\xff",
+    "npy": rb"\x93NUMPY",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "tar": rb".{257}ustar[\0 ]",
+    "image": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
+    "audio": rb"RIFF....WAVE|fLaC|OggS",
+    "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
+    "json": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
+}
+_COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
+_IDX = re.compile(r"idx\d-(ubyte|byte|short|int|float|double)$")
+_CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
+
+ARCHIVES = ("zip", "tar")
+MEDIA = ("image", "audio")
+
+
+def without_compression(name: str) -> str:
+    return _COMPRESSED.sub("", name)
+
+
+def kind_by_name(name: str) -> Kind | None:
+    name = without_compression(name).lower()
+    _, dot, suffix = name.rpartition(".")
+    return _BY_SUFFIX.get(suffix if dot else "") or ("idx" if _IDX.search(name) else None)
+
+
+def names_cifar_classes(name: str) -> bool:
+    return bool(_CIFAR_META.search(name))
+
+
+def kind_by_content(head: bytes) -> Kind | None:
+    found = (kind for kind, magic in _SIGNATURES.items() if re.match(magic, head, re.DOTALL))
+    return next(found, None)

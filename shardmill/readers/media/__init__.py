@@ -1,0 +1,1 @@
+"""Images and audio, and their annotations."""

@@ -1,0 +1,209 @@
+"""COCO: a row for each image, with its objects, keypoints or captions.
+
+Annotations come in any order and can outgrow memory, so SQLite joins them to their images.
+"""
+
+import json
+import posixpath
+import sqlite3
+import tempfile
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.readers.input_file import InputFile, blaming
+from shardmill.readers.json.json_records import parse_value
+from shardmill.readers.json.json_stream import JsonStream
+from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name
+from shardmill.readers.packed.archives import choose, open_archive
+from shardmill.readers.packed.compression import decompressed
+from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.text.decoding import open_text
+
+_SECTIONS = {"images": "id", "annotations": "image_id", "categories": "id"}
+_IMAGE_FIELDS = [
+    pa.field("image", pa.binary(), metadata={TYPE: "image"}),
+    pa.field("file_name", pa.string()),
+    pa.field("width", pa.int64()),
+    pa.field("height", pa.int64()),
+]
+# An annotation's key, and the column that lists it for all of an image's annotations.
+_ANNOTATION_FIELDS = {
+    "bbox": pa.field("boxes", pa.list_(pa.list_(pa.float32(), 4))),
+    "category_id": pa.field("category_ids", pa.list_(pa.int64())),
+    "category": pa.field("categories", pa.list_(pa.string())),
+    "area": pa.field("areas", pa.list_(pa.float64())),
+    "iscrowd": pa.field("is_crowd", pa.list_(pa.int8())),
+    "segmentation": pa.field("segmentations", pa.list_(pa.string())),
+    "keypoints": pa.field("keypoints", pa.list_(pa.string())),
+    "caption": pa.field("captions", pa.list_(pa.string())),
+}
+
+
+def read(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk | BadRecord]:
+    with ExitStack() as stack:
+        found = [inner for file in files for inner in _unpacked(file, reading, stack)]
+        annotations = _annotation_file(found, reading)
+        images = defaultdict(list)
+        for file in found:
+            images[posixpath.basename(file.name)].append(file)
+        reading.scratch.mkdir(parents=True, exist_ok=True)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir=reading.scratch))
+        database = stack.enter_context(
+            closing(sqlite3.connect(f"{folder}/coco.db", check_same_thread=False))
+        )
+        with blaming(annotations.place, "coco"):
+            keys = yield from _load(annotations, database, reading)
+            join = _Join(database, keys, images, annotations.place)
+            yield from gather(join.records(), reading.chunk_bytes)
+
+
+def _unpacked(file: InputFile, reading: Reading, stack: ExitStack) -> list[InputFile]:
+    kind = kind_by_name(file.name)
+    if kind == "image":
+        return [file]
+    with blaming(file.place, kind or "coco"):
+        file = decompressed(file)
+        if kind in ARCHIVES:
+            return list(stack.enter_context(open_archive(file, reading.scratch)).values())
+    return [file]
+
+
+def _annotation_file(files: list[InputFile], reading: Reading) -> InputFile:
+    documents = {file.place: file for file in files if kind_by_name(file.name) == "json"}
+    chosen = choose(list(documents), reading.source.options.members, reading.source.name)
+    if len(chosen) != 1:
+        raise Error(
+            f"{reading.source.name}: `format: coco` needs one JSON file of annotations beside the "
+            f"images, and found {', '.join(chosen[:8]) or 'none'}. Name the one to read in "
+            "options.members."
+        )
+    return documents[chosen[0]]
+
+
+def _load(
+    file: InputFile, database: sqlite3.Connection, reading: Reading
+) -> Generator[BadRecord, None, set[str]]:
+    """Fills the database, and returns the keys that the annotations have."""
+    database.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+        "CREATE TABLE item (section TEXT, id TEXT, line INTEGER, body BLOB);"
+        "CREATE INDEX item_by_id ON item (section, id);"
+    )
+    sections, keys = set(), set()
+    with open_text(file, reading.source.options.encoding) as stream:
+        document = JsonStream(stream, file.place, reading.chunk_bytes // 8)
+        for section in document.fields():
+            if section not in _SECTIONS:
+                document.skip()
+                continue
+            sections.add(section)
+            for text, line in (span for items in document.items() for span in items):
+                try:
+                    item = parse_value(text)
+                    if not isinstance(item, dict) or not _is_id(item.get(_SECTIONS[section])):
+                        raise ValueError(f"an item of {section} has no {_SECTIONS[section]}")
+                except ValueError as error:
+                    yield BadRecord(f"{file.place}, line {line}", str(error))
+                    continue
+                if section == "annotations":
+                    keys |= item.keys() & _ANNOTATION_FIELDS.keys()
+                row = section, str(item[_SECTIONS[section]]), line, text
+                database.execute("INSERT INTO item VALUES (?, ?, ?, ?)", row)
+    if "images" not in sections:
+        raise Error(f"{file.place} is not COCO annotations: it has no `images`. Check `format`.")
+    return keys
+
+
+def _is_id(value: object) -> bool:
+    return type(value) is str or (type(value) is int and abs(value) < 2**63)
+
+
+class _Join:
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        keys: set[str],
+        files: dict[str, list[InputFile]],
+        place: str,
+    ) -> None:
+        self.database, self.files, self.place = database, files, place
+        self.categories = {
+            key: json.loads(body).get("name") for key, _, body in self._items("categories")
+        }
+        if "category_id" in keys and self.categories:
+            keys = keys | {"category"}
+        self.fields = {key: field for key, field in _ANNOTATION_FIELDS.items() if key in keys}
+        self.has_text_ids = any(
+            isinstance(json.loads(body)["id"], str) for _, _, body in self._items("images")
+        )
+        image_id = pa.field("image_id", pa.string() if self.has_text_ids else pa.int64())
+        self.schema = pa.schema([*_IMAGE_FIELDS, image_id, *self.fields.values()])
+
+    def _items(self, section: str, key: str | None = None) -> sqlite3.Cursor:
+        query = "SELECT id, line, body FROM item WHERE {} ORDER BY rowid"
+        if key is None:  # the + keeps SQLite off the index, which would make it sort
+            return self.database.execute(query.format("+section = ?"), (section,))
+        return self.database.execute(query.format("section = ? AND id = ?"), (section, key))
+
+    def records(self) -> Iterator[Record | BadRecord]:
+        for key, line, body in self._items("images"):
+            place = f"{self.place}, line {line}, image {key}"
+            try:
+                yield self._record(key, json.loads(body), place)
+            except ValueError as error:
+                yield BadRecord(place, str(error))
+        for key, line in self.database.execute(
+            "SELECT id, line FROM item WHERE section = 'annotations' "
+            "AND id NOT IN (SELECT id FROM item WHERE section = 'images') ORDER BY rowid"
+        ):
+            reason = f"an annotation is for image {key}, which `images` does not list"
+            yield BadRecord(f"{self.place}, line {line}", reason)
+
+    def _record(self, key: str, image: dict[str, Any], place: str) -> Record:
+        if len(self._items("images", key).fetchmany(2)) > 1:
+            raise ValueError("several images have this id")
+        bodies = [body for _, _, body in self._items("annotations", key)]
+        annotations = [self._annotation(json.loads(body)) for body in bodies]
+        values = {name: image.get(name) for name in ("file_name", "width", "height")}
+        values["image_id"] = key if self.has_text_ids else image["id"]
+        for name, field in self.fields.items():
+            values[field.name] = [annotation.get(name) for annotation in annotations]
+        try:
+            pa.RecordBatch.from_pylist([values], self.schema)
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            raise ValueError(f"it or an annotation does not follow COCO's form ({error})") from None
+        content = self._file(values["file_name"] or "").content()
+        return Record(
+            {"image": content, **values}, self.schema, place, len(content) + sum(map(len, bodies))
+        )
+
+    def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
+        if "category" in self.fields and (category := annotation.get("category_id")) is not None:
+            if str(category) not in self.categories:
+                raise ValueError(f"an annotation has category {category}, which is not listed")
+            annotation["category"] = self.categories[str(category)]
+        # Polygons and run-length masks share no Arrow type; as JSON they suit pycocotools.
+        for name in ("segmentation", "keypoints"):
+            if name in annotation:
+                annotation[name] = json.dumps(annotation[name], separators=(",", ":"))
+        return annotation
+
+    def _file(self, name: str) -> InputFile:
+        name = posixpath.normpath(name.replace("\\", "/"))
+        files = self.files.get(posixpath.basename(name), [])
+        if len(files) > 1:
+            files = [file for file in files if f"/{file.place}".endswith(f"/{name}")] or files
+        if not files:
+            raise ValueError(f"its file, {name}, is not among the source's files")
+        if len(files) > 1:
+            raise ValueError(
+                f"its file could be {files[0].place} or {files[1].place}. Narrow the source to "
+                "one folder of images"
+            )
+        return files[0]

@@ -1,0 +1,62 @@
+"""What goes into a reader, and what comes out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardmill.params.options import Format, Options
+
+# Field metadata by which a reader tells what the Arrow type alone does not.
+TYPE = b"shardmill.type"  # b"label", b"image" or b"audio"
+SHAPE = b"shardmill.shape"  # a JSON list: the shape of a tensor stored as a flat fixed-size list
+UNTYPED = b"shardmill.untyped"  # cells that may be numbers; the value is the decimal mark
+CLASSES = b"shardmill.classes"  # a JSON list: names for an integer label's values
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file, or the few files that give rows only together.
+
+    `name` is its path below its entry. `files` holds each file's name in the lock, and `roles`
+    the column of each file that an entry's `files` key paired. `is_first` marks the source that
+    gives the warnings which would otherwise be repeated for each file of its entry.
+    """
+
+    name: str
+    files: tuple[str, ...]
+    format: Format | None
+    options: Options
+    roles: Mapping[str, str] = field(default_factory=dict)
+    is_first: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A source with what reading it takes on this machine."""
+
+    source: Source
+    paths: Mapping[str, Path]
+    declared: Mapping[str, str]  # column name to declared type
+    chunk_bytes: int
+    scratch: Path  # may not exist yet; the caller removes it
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows in their source's order. `place(i)` names row i, as in "a.csv, line 7"."""
+
+    rows: pa.RecordBatch
+    place: Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    place: str
+    reason: str
+
+
+def numbered(rows: pa.RecordBatch, place: str, rows_before: int) -> Chunk:
+    """A chunk of a file that has no lines. Its rows are named from 1."""
+    return Chunk(rows, lambda row: f"{place}, row {rows_before + row + 1}")

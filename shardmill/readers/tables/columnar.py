@@ -1,0 +1,111 @@
+"""What Parquet and Arrow files say about their columns, in the readers' own terms."""
+
+import json
+import math
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.readers.limits import MAX_NESTING
+from shardmill.readers.reading import CLASSES, SHAPE, TYPE
+
+
+def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.DataType]:
+    if depth > MAX_NESTING:
+        raise Error(f"{place} nests values more than {MAX_NESTING} deep. Flatten them.")
+    if not arrow_type.num_fields:
+        return [arrow_type]
+    children = (arrow_type.field(i).type for i in range(arrow_type.num_fields))
+    return [leaf for child in children for leaf in leaf_types(child, place, depth + 1)]
+
+
+def decoded_bytes(batch: pa.RecordBatch) -> int:
+    """The size of a batch once its dictionaries are written out."""
+    size = 0
+    for values in batch.columns:
+        if pa.types.is_dictionary(values.type):
+            words = values.dictionary
+            size += len(values) * (4 + words.get_total_buffer_size() // max(1, len(words)))
+        else:
+            size += values.get_total_buffer_size()
+    return max(size, batch.num_rows, 1)
+
+
+def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+    """Keeps tensor shapes, and the class names, images and audio of Hugging Face files."""
+    for field in schema:
+        leaf_types(field.type, place)
+    if len(set(schema.names)) < len(schema):
+        twice = next(name for name in schema.names if schema.names.count(name) > 1)
+        raise Error(f"{place} has two columns named {twice!r}. Rename one.")
+    features = _features(schema)
+
+    def interpret(batch: pa.RecordBatch) -> pa.RecordBatch:
+        pairs = [
+            _column(field, values, features.get(field.name, {}), place)
+            for field, values in zip(batch.schema, batch.columns, strict=True)
+        ]
+        fields = pa.schema([field for field, _ in pairs])
+        return pa.RecordBatch.from_arrays([values for _, values in pairs], schema=fields)
+
+    return interpret
+
+
+def _features(schema: pa.Schema) -> dict[str, dict]:
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {name: value for name, value in features.items() if isinstance(value, dict)}
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
+def _column(
+    field: pa.Field, values: pa.Array, feature: dict, place: str
+) -> tuple[pa.Field, pa.Array]:
+    kind, names, metadata = feature.get("_type"), feature.get("names"), {}
+    if isinstance(field.type, pa.FixedShapeTensorType):
+        metadata = {SHAPE: json.dumps(field.type.shape)}
+        values = _in_logical_order(values, metadata)
+    elif isinstance(field.type, pa.BaseExtensionType):
+        values = values.storage
+    elif pa.types.is_dictionary(field.type):
+        values = values.dictionary_decode()
+    elif shape := _noted_shape(field):
+        metadata = {SHAPE: json.dumps(shape)}
+    elif kind == "ClassLabel" and pa.types.is_integer(field.type) and isinstance(names, list):
+        metadata = {TYPE: "label", CLASSES: json.dumps([str(name) for name in names])}
+    elif kind in ("Image", "Audio") and _holds_bytes(field.type):
+        content = values.flatten()[field.type.get_field_index("bytes")]
+        if content.null_count > values.null_count:
+            raise Error(
+                f"{place}: column {field.name!r} gives paths to media, not their bytes. Write the "
+                "file again with the bytes embedded, or give the media files as the source."
+            )
+        values, metadata = content, {TYPE: kind.lower()}
+    return pa.field(field.name, values.type, metadata=metadata or None), values
+
+
+def _noted_shape(field: pa.Field) -> list[int] | None:
+    """The shape in a generator's output: of a tensor, or of a sequence's steps."""
+    flat = field.type.value_type if pa.types.is_list(field.type) else field.type
+    try:
+        shape = json.loads((field.metadata or {})[SHAPE])
+        fits = all(type(n) is int and n > 0 for n in shape) and math.prod(shape) == flat.list_size
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+    return shape if fits else None
+
+
+def _holds_bytes(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_struct(arrow_type) and arrow_type.get_field_index("bytes") >= 0
+
+
+def _in_logical_order(tensors: pa.FixedShapeTensorArray, metadata: dict) -> pa.Array:
+    order = tensors.type.permutation
+    if not order or order == sorted(order):
+        return tensors.storage
+    logical = np.ascontiguousarray(tensors.to_numpy_ndarray())
+    metadata[SHAPE] = json.dumps(logical.shape[1:])
+    return pa.FixedSizeListArray.from_arrays(logical.reshape(-1), tensors.storage.type.list_size)

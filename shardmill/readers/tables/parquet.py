@@ -1,0 +1,63 @@
+"""Parquet, a page at a time, so that a row group may be larger than memory."""
+
+import os
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.readers.input_file import InputFile, damaged
+from shardmill.readers.reading import Chunk, Reading, numbered
+from shardmill.readers.tables.columnar import decoded_bytes, interpreter, leaf_types
+
+_BUFFERS_BYTES = 1 << 20
+_FIRST_BATCH_ROWS = 64
+_GROWTH = 32
+
+
+def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
+    with file.on_disk(reading.scratch) as path, pa.OSFile(os.fspath(path)) as handle:
+        metadata = pq.read_metadata(handle)
+        parquet = pq.ParquetFile(
+            handle,
+            metadata=metadata,
+            buffer_size=max(4096, _BUFFERS_BYTES // max(1, metadata.num_columns)),
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        schema = parquet.schema_arrow
+        interpret = interpreter(schema, file.place)
+        # Parquet's reader takes text on trust; numbers cannot be invalid.
+        unchecked = [
+            position
+            for position, field in enumerate(schema)
+            if not all(map(pa.types.is_primitive, leaf_types(field.type, file.place)))
+        ]
+        done = 0
+        for batch in _batches(parquet, reading.chunk_bytes):
+            for position in unchecked:
+                batch.column(position).validate(full=True)
+            yield numbered(interpret(batch), file.place, done)
+            done += batch.num_rows
+        if done != metadata.num_rows:
+            raise damaged(file.place, "parquet", f"it has {done} of its {metadata.num_rows} rows")
+        if not done:
+            yield numbered(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
+
+
+def _batches(parquet: pq.ParquetFile, chunk_bytes: int) -> Iterator[pa.RecordBatch]:
+    """The footer gives encoded sizes, which can be a thousandth of the decoded ones. So batches
+    start small, and the size of each is set from the one before.
+
+    A row group's `column()` would tell more, but aborts the process if the footer is damaged.
+    """
+    size = _FIRST_BATCH_ROWS
+    for group in range(parquet.num_row_groups):
+        footer = parquet.metadata.row_group(group)
+        most = max(
+            1, min(footer.num_rows * chunk_bytes // max(1, footer.total_byte_size), chunk_bytes)
+        )
+        for batch in parquet.iter_batches(min(size, most), row_groups=[group], use_threads=False):
+            size = max(1, min(batch.num_rows * chunk_bytes // decoded_bytes(batch), size * _GROWTH))
+            parquet.reader.set_batch_size(min(size, most))
+            yield batch

@@ -1,0 +1,183 @@
+"""How a delimited file is written, worked out from its start."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shardmill.base.errors import Error
+from shardmill.readers.column_names import fold
+from shardmill.readers.limits import MAX_COLUMNS
+from shardmill.readers.reading import Reading
+from shardmill.readers.text.decoding import after_line, count_lines, not_utf8
+from shardmill.readers.text.header import (
+    Row,
+    declared_in,
+    doubt_title,
+    is_header,
+    name_columns,
+    refuse_second_header,
+    title_rows,
+)
+from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 200
+_PADDING_SAMPLE_BYTES = 16384
+_COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+_POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`names` has None for an empty column that a closing delimiter makes."""
+
+    syntax: Syntax
+    names: list[str | None]
+    decimal: str
+    header: bytes
+    body_start: int
+
+
+def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
+    """None if there is not even a header. `head` is whole lines from the start of the file."""
+    options, start = reading.source.options, 0
+    for _ in range(min(options.skip_lines or 0, len(head))):
+        start = after_line(head, start)
+    delimiter = options.delimiter
+    if hint := re.compile(rb'"?sep=([,;\t|])"?(\r\n|\r|\n)').match(head, start):  # Excel's
+        delimiter, start = delimiter or hint[1].decode(), hint.end()
+    quote = "" if options.quote == "none" else options.quote
+    if delimiter is None and reading.source.format == "tsv" and b"\t" in head:
+        delimiter = "\t"
+    delimiter = delimiter or _find_delimiter(head, start, quote, place, reading)
+    syntax = _syntax(head, start, delimiter, quote)
+    rows = _sample(head, start, syntax)
+    if not rows:
+        return None
+
+    title = 0 if options.skip_lines is not None else title_rows(rows, reading.declared)
+    first = rows[title]
+    where = f"{place}, line {count_lines(head, 0, first.start) + 1}"
+    if len(first.cells) > MAX_COLUMNS:
+        raise Error(f"{where} has more than {MAX_COLUMNS:,} cells. Store such rows as arrays.")
+    if not syntax.record.match(head, first.start):
+        raise Error(f"{where}: {UNCLOSED_QUOTE}.")
+    has_header = is_header(first, options, reading.declared, where)
+    if has_header and (problem := not_utf8(head[first.start : first.end])):
+        raise Error(f"{where}: {problem}.")
+    if title and not has_header:
+        raise Error(
+            f"{where} starts the rows, but what is above it may be a title or a bad row. Set "
+            "options.skip_lines to the number of lines to pass over, which may be 0."
+        )
+    if title:
+        log.warning(
+            "%s is read as the header, and what is above it as a title. If that is wrong, set "
+            "options.skip_lines.", where,
+        )  # fmt: skip
+    body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
+    if options.header is None and options.skip_lines is None and has_header:
+        refuse_second_header(rows[title:], reading.declared, where)
+        if not options.column_names:
+            doubt_title(rows[title:], reading.declared, where)
+    names = name_columns(first.cells, has_header, body, options, where)
+    decimal = options.decimal or _decimal_mark(names, body, syntax, reading.declared, place)
+    if not has_header:
+        return Dialect(syntax, names, decimal, b"", start)
+    return Dialect(syntax, names, decimal, head[first.start : first.end].rstrip(b"\r\n"), first.end)
+
+
+def _syntax(head: bytes, start: int, delimiter: str, quote: str) -> Syntax:
+    """Padded if a space precedes each unquoted cell at the top of the file, the header's too."""
+    top = head[start : start + _PADDING_SAMPLE_BYTES]
+    if quote:
+        top = re.sub(f"{quote}[^{quote}]*+({quote}|$)".encode(), b"\n", top)
+    following = re.findall(re.escape(delimiter.encode()) + rb"(?=(.))", top, re.DOTALL)
+    is_padded = (
+        delimiter in ",;|"
+        and following[:1] == [b" "]
+        and following.count(b" ") > 1
+        and set(following) <= {b" ", b"\r", b"\n"}
+    )
+    return Syntax(delimiter, quote, is_padded)
+
+
+def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
+    rows: list[Row] = []
+    follows_blank = False
+    while position < len(head) and len(rows) < _SAMPLE_ROWS:
+        match = syntax.record.match(head, position)
+        if not match and rows and syntax.open_quote.match(head, position):
+            break  # the sample ends within a long cell
+        end = match.end() if match else after_line(head, position)
+        if syntax.blank.fullmatch(head, position, end):
+            follows_blank = True
+        else:
+            cells = syntax.cells(head[position:end], is_well_formed=match is not None)
+            rows.append(Row([cell.strip() for cell in cells], position, end, follows_blank))
+            follows_blank = False
+        position = end
+    return rows
+
+
+def _find_delimiter(head: bytes, start: int, quote: str, place: str, reading: Reading) -> str:
+    """The one that divides the header, and most rows into as many cells."""
+    scores = {}
+    for delimiter in _DELIMITERS:
+        if delimiter.encode() not in head:
+            continue
+        syntax = _syntax(head, start, delimiter, quote)
+        rows = _sample(head, start, syntax)
+        table = rows[title_rows(rows, reading.declared) :]
+        if table and (width := len(table[0].cells)) > 1:
+            regular = sum(
+                len(row.cells) == width and bool(syntax.record.match(head, row.start))
+                for row in table
+            )
+            scores[delimiter] = (declared_in(table[0], reading.declared), regular / len(rows))
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and "\t" not in best:
+        raise Error(
+            f"{place}: its cells could be separated by {best[0]!r} or by {best[1]!r}. Set "
+            "options.delimiter."
+        )
+    return "\t" if "\t" in best else best[0] if best else ","
+
+
+def _decimal_mark(
+    names: list[str | None],
+    body: list[list[str]],
+    syntax: Syntax,
+    declared: Mapping[str, str],
+    place: str,
+) -> str:
+    """Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two."""
+    not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
+    found, with_point = [], []
+    for name, cells in zip(names, zip(*body, strict=True), strict=False):
+        with_comma = [cell for cell in cells if "," in cell]
+        is_numeric = with_comma and all(_COMMA_NUMBER.fullmatch(cell) for cell in cells if cell)
+        if name and is_numeric and fold(name) not in not_numbers:
+            found += [(name, cell) for cell in with_comma]
+        if name and fold(name) not in not_numbers:
+            with_point += [(name, cell) for cell in cells if _POINT_NUMBER.fullmatch(cell)]
+    if not found:
+        may_be_thousands = all(_POINT_THOUSANDS.fullmatch(cell) for _, cell in with_point)
+        if syntax.delimiter == ";" and with_point and may_be_thousands:
+            raise Error(
+                f"{place}: the point in {with_point[0][1]!r}, in column {with_point[0][0]!r}, may "
+                "or may not be a decimal mark. Set options.decimal to '.' if it is. If it "
+                "separates thousands, remove it from the file, or set ',' to keep it as text."
+            )
+        return "."
+    if syntax.delimiter == ";" and not all(_THOUSANDS.fullmatch(cell) for _, cell in found):
+        return ","
+    raise Error(
+        f"{place}: the comma in {found[0][1]!r}, in column {found[0][0]!r}, may or may not be a "
+        "decimal mark. Set options.decimal to ',' if it is, and to '.' if it is not."
+    )

@@ -1,0 +1,85 @@
+"""A text file as lines, found a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+from shardmill.readers.text.decoding import after_last_line, read_more
+
+_LF, _CR = 10, 13
+_SPACE = b" \t\r\n"
+_IS_SPACE = np.isin(np.arange(256), list(_SPACE))
+_USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, span by span
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Span i is data[starts[i]:ends[i]], and begins on line lines[i] of the file."""
+
+    data: bytes
+    starts: np.ndarray
+    ends: np.ndarray
+    lines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, part: slice | np.ndarray) -> "Spans":
+        return Spans(self.data, self.starts[part], self.ends[part], self.lines[part])
+
+    def __iter__(self) -> Iterator[tuple[bytes, int]]:
+        for start, end, line in zip(self.starts, self.ends, self.lines.tolist(), strict=True):
+            yield self.data[start:end], line
+
+    def stripped(self) -> "Spans":
+        """Without the white space at either end of each span."""
+        octets = np.frombuffer(self.data, np.uint8)
+        starts, ends = self.starts.copy(), self.ends.copy()
+        for edges, inward, offset in ((starts, 1, 0), (ends, -1, -1)):
+            moving = np.arange(len(self))
+            for _ in range(_USUAL_INDENT):
+                moving = moving[starts[moving] < ends[moving]]
+                moving = moving[_IS_SPACE[octets[edges[moving] + offset]]]
+                if not len(moving):
+                    break
+                edges[moving] += inward
+            for span in moving:
+                text = self.data[starts[span] : ends[span]]
+                kept = text.lstrip(_SPACE) if inward > 0 else text.rstrip(_SPACE)
+                edges[span] += inward * (len(text) - len(kept))
+        return Spans(self.data, starts, ends, self.lines)
+
+    def not_empty(self) -> "Spans":
+        return self[self.starts < self.ends]
+
+
+def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Spans]:
+    """Every line, without its LF, CRLF or CR."""
+    data, ended, line = b"", False, 1
+    while not ended:
+        data, ended = read_more(stream, data, max(1, block_bytes))
+        end = len(data) if ended else after_last_line(data)
+        if end:
+            starts, ends = _find_lines(data, end)
+            longest = (ends - starts).argmax()
+            if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
+                raise record_too_large(f"{place}, line {line + longest}")
+            yield Spans(data, starts, ends, np.arange(line, line + len(starts)))
+            data, line = data[end:], line + len(starts)
+        if len(data) > MAX_RECORD_BYTES:
+            raise record_too_large(f"{place}, line {line}")
+
+
+def _find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
+    octets = np.frombuffer(data, np.uint8, end)
+    ends = breaks = np.flatnonzero(octets == _LF)
+    if b"\r" in data:
+        marks = np.flatnonzero((octets == _LF) | (octets == _CR))
+        crlf = (np.diff(marks) == 1) & (octets[marks[:-1]] == _CR) & (octets[marks[1:]] == _LF)
+        pairs = np.flatnonzero(crlf)
+        ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
+    starts = np.concatenate([[0], breaks + 1])
+    return (starts[:-1], ends) if starts[-1] == end else (starts, np.append(ends, end))

@@ -1,0 +1,99 @@
+"""Plain text: a row for each line, each paragraph or the whole file."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.readers.arrays.array_rows import column_names
+from shardmill.readers.input_file import InputFile
+from shardmill.readers.layouts.path_columns import from_name, name_field
+from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
+from shardmill.readers.reading import UNTYPED, BadRecord, Chunk, Reading
+from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.text.decoding import not_utf8, open_text
+from shardmill.readers.text.lines import Spans, read_lines
+
+
+def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    options, is_paired = reading.source.options, bool(reading.source.roles)
+    (column,) = column_names(["text"], file.place, reading)
+    # Folders of lines are mostly parts of one corpus; folders of documents are mostly classes.
+    is_named = not is_paired and (options.name_pattern or options.unit == "file")
+    try:
+        named = from_name(file, options.name_pattern) if is_named else {}
+    except ValueError as error:
+        yield BadRecord(file.place, str(error))
+        return
+    named.pop(column, None)
+    # Beside a partner, a file of lines is often one of labels or other numbers.
+    text = pa.field(column, pa.string(), metadata={UNTYPED: "."} if is_paired else None)
+    schema = pa.schema([text, *map(name_field, named)])
+
+    with open_text(file, options.encoding) as stream:
+        # A line takes 24 bytes to locate, however short it is.
+        blocks = read_lines(stream, reading.chunk_bytes // 4, file.place)
+        blocks = (block[block.lines > (options.skip_lines or 0)] for block in blocks)
+        if options.unit != "line":
+            passages = _passages(blocks, options.unit == "paragraph", file.place)
+            records = (_record(*passage, schema, named, file.place) for passage in passages)
+            yield from gather(records, reading.chunk_bytes)
+            return
+        for lines in blocks:
+            if not is_paired:  # there, a blank line still has a partner
+                solid = lines.stripped()
+                lines = lines[solid.starts < solid.ends]
+            yield from _line_chunks(lines, schema, named, file.place)
+
+
+def _line_chunks(
+    lines: Spans, schema: pa.Schema, named: dict[str, str | None], place: str
+) -> Iterator[Chunk | BadRecord]:
+    if not len(lines):
+        return
+    bounds = np.stack([lines.starts, lines.ends], axis=1).astype(np.int32)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(lines.data)]
+    lines_and_gaps = pa.Array.from_buffers(pa.binary(), bounds.size - 1, buffers)
+    try:
+        text = lines_and_gaps.take(np.arange(0, bounds.size, 2)).cast(pa.string())
+    except pa.ArrowInvalid:
+        start = 0
+        for row, (content, line) in enumerate(lines):
+            if problem := not_utf8(content):
+                yield from _line_chunks(lines[start:row], schema, named, place)
+                yield BadRecord(f"{place}, line {line}", problem)
+                start = row + 1
+        yield from _line_chunks(lines[start:], schema, named, place)
+        return
+    repeated = [pa.repeat(pa.scalar(value, pa.string()), len(lines)) for value in named.values()]
+    rows = pa.RecordBatch.from_arrays([text, *repeated], schema=schema)
+    numbers = lines.lines
+    yield Chunk(rows, lambda row: f"{place}, line {numbers[row]}")
+
+
+def _passages(
+    blocks: Iterable[Spans], end_at_blank: bool, place: str
+) -> Iterator[tuple[bytes, int]]:
+    """Runs of lines joined by LF, without blank lines at either end, and where each starts."""
+    held, first = bytearray(), 0
+    for content, line in (span for block in blocks for span in block):
+        if content.strip() or (held and not end_at_blank):
+            first = first if held else line
+            held += content + b"\n"
+            if len(held) > MAX_RECORD_BYTES:
+                raise record_too_large(f"{place}, line {first}", "Set options.unit to line.")
+        elif held:
+            yield bytes(held[:-1]), first
+            held.clear()
+    if held:
+        yield bytes(held.rstrip(b"\n")), first
+
+
+def _record(
+    content: bytes, line: int, schema: pa.Schema, named: dict[str, str | None], place: str
+) -> Record | BadRecord:
+    if problem := not_utf8(content):
+        return BadRecord(f"{place}, line {line}", problem)
+    return Record(
+        {schema.names[0]: content, **named}, schema, f"{place}, line {line}", len(content)
+    )

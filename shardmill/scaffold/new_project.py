@@ -1,0 +1,121 @@
+"""Making a data project, in a new folder or in a repository that the user already has."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.base.disk import write_bytes
+from shardmill.base.errors import Error
+from shardmill.base.git import attempt, git
+from shardmill.pipeline.graph import completed_stages
+from shardmill.project import (
+    DVC_YAML,
+    IGNORED_OUTS,
+    PARAMS,
+    RAW,
+    RAW_KEEPER,
+    WORKING_STORE,
+    Project,
+    can_keep_raw,
+    dvc_root,
+    make_working_store,
+)
+from shardmill.publishing.commit import commit_own_files
+from shardmill.scaffold.new_params import completed_params
+
+log = logging.getLogger(__name__)
+
+# Outs are links into write-once stores, so a linking cache keeps one copy of the data on disk.
+# By default DVC hashes on half the cores, and on at most four.
+_DVC_CONFIG = '[core]\n    checksum_jobs = 8\n[cache]\n    type = "hardlink,copy"\n'
+
+
+@dataclass(frozen=True)
+class Scaffold:
+    project: Project
+    is_new_repository: bool
+    written: tuple[str, ...]
+
+
+def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
+    """Add what `folder` lacks to be a project. Nothing is written if its files are in the way."""
+    project = Project(folder.resolve())
+    if project.root.exists() and not project.root.is_dir():
+        raise Error(f"{folder} is a file. Name a folder for the project.")
+    data = project / "data"
+    if data.is_symlink() or data.is_file() or (project / "data.dvc").exists():
+        raise Error(
+            f"{data} is a link, a file or tracked by DVC, and the stages write their outs there. "
+            "Make the project in a subfolder, as in `shardmill init datasets`."
+        )
+    params_text, params = completed_params(project, [_address(project, s) for s in sources])
+    files = {PARAMS: params_text, DVC_YAML: completed_stages(project, params)}
+
+    project.root.mkdir(parents=True, exist_ok=True)
+    is_new_repository = not _is_tracked_place(project.root)
+    if is_new_repository:
+        git(project.root, "init", "--quiet")
+    if dvc_root(project) is None:
+        files[".dvc/config"] = _DVC_CONFIG
+        files[".dvc/.gitignore"] = "/config.local\n/tmp\n/cache\n"
+    files[".dvcignore"] = _with_lines(project / ".dvcignore", [f"/{WORKING_STORE}/"])
+    files["data/.gitignore"] = _with_lines(project / "data/.gitignore", IGNORED_OUTS)
+    if can_keep_raw(project):
+        files[RAW_KEEPER] = ""
+
+    written = [name for name, text in files.items() if _write(project / name, text)]
+    make_working_store(project)
+    if is_new_repository:
+        commit_own_files(project, "Start a shardmill project")  # `dvc exp run` needs a commit
+    return Scaffold(project, is_new_repository, tuple(written))
+
+
+def _address(project: Project, source: str) -> str:
+    """`source` as params.yaml needs it: a URL, a path from the project, or an absolute one."""
+    if re.match(r"\w[\w+.-]*://", source):
+        return source
+    given = Path(source).expanduser()
+    places = [given.absolute(), project.root / given]
+    path = next((place for place in places if _names_something(place)), None)
+    if path is None:
+        path = next((p for p in places if p.is_relative_to(project / RAW)), None)
+        if path is None:
+            raise Error(f"--source {source}: there is no such file or folder. Check the path.")
+        log.warning("%s does not exist yet. Put it there before you build.", path)
+    # The last name is kept, because a link's own suffix says what the format is.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    inside = path.is_relative_to(project.root)
+    return (path.relative_to(project.root) if inside else path).as_posix()
+
+
+def _names_something(path: Path) -> bool:
+    pattern = str(path.relative_to(path.anchor))
+    try:
+        return path.exists() or any(Path(path.anchor).glob(pattern))
+    except ValueError:
+        return False
+
+
+def _is_tracked_place(folder: Path) -> bool:
+    """Whether `folder` is in a Git repository that does not ignore it."""
+    top = attempt(folder, "rev-parse", "--show-toplevel")
+    if top is None:
+        return False
+    return Path(top) == folder or attempt(folder, "check-ignore", "--quiet", DVC_YAML) is None
+
+
+def _with_lines(path: Path, wanted: Sequence[str]) -> str:
+    text = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
+    missing = [line for line in wanted if line not in text.splitlines()]
+    separator = "\n" if missing and text and not text.endswith("\n") else ""
+    return text + separator + "".join(f"{line}\n" for line in missing)
+
+
+def _write(path: Path, text: str) -> bool:
+    content = text.encode(errors="surrogateescape")
+    if path.exists() and path.read_bytes() == content:
+        return False
+    write_bytes(path, content)
+    return True

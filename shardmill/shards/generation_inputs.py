@@ -1,0 +1,83 @@
+"""The reshuffle's input: each generation's sources, as sources.lock pins them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shardmill.base.disk import remove
+from shardmill.params.sections import Params
+from shardmill.project import Project
+from shardmill.readers.dispatch import read
+from shardmill.readers.layouts.grouping import group_sources
+from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
+from shardmill.running.exchange import Exchange
+from shardmill.sources.listing.placement import locked_entries
+
+
+@dataclass(frozen=True)
+class Input:
+    """A source, with each file's digest, and its path or its key in the exchange."""
+
+    source: Source
+    digests: dict[str, str]
+    places: dict[str, str]
+    size: int
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        source = self.source
+        return source.name, source.format, source.options, dict(source.roles), self.digests
+
+    def shared(self, exchange: Exchange, prefix: str) -> "Input":
+        places = {
+            name: exchange.share(Path(path), f"{prefix}/{self.digests[name].replace(':', '-')}")
+            for name, path in self.places.items()
+        }
+        return replace(self, places=places)
+
+    def read(
+        self, exchange: Exchange, declared: Mapping[str, str], chunk_bytes: int, scratch: Path
+    ) -> Iterator[Chunk | BadRecord]:
+        with ExitStack() as stack:
+            paths = {
+                name: Path(place)
+                if Path(place).is_absolute()
+                else stack.enter_context(exchange.reading(place))
+                for name, place in self.places.items()
+            }
+            stack.callback(remove, scratch)
+            yield from read(Reading(self.source, paths, declared, chunk_bytes, scratch))
+
+
+@dataclass(frozen=True)
+class GenerationInputs:
+    split: str
+    number: int
+    inputs: tuple[Input, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(item.size for item in self.inputs)
+
+
+def generation_inputs(project: Project, params: Params) -> list[GenerationInputs]:
+    """In the order of splits and then of generations, each with its sources sorted by name."""
+    found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
+    for entry in locked_entries(project, params):
+        files = {file.name: file for file in entry.files}
+        names = [(file.name, file.role) for file in entry.files]
+        for source in group_sources(names, entry.format, entry.options):
+            own = [files[name] for name in source.files]
+            item = Input(
+                source,
+                {file.name: file.digest for file in own},
+                {file.name: str(Path(file.path).absolute()) for file in own},
+                sum(file.size for file in own),
+            )
+            found[entry.split].setdefault(min(file.generation for file in own), []).append(item)
+    return [
+        GenerationInputs(split, number, tuple(sorted(inputs, key=lambda item: item.source.name)))
+        for split in sorted(found, key=lambda split: (split != "train", split))
+        for number, inputs in sorted(found[split].items())
+    ]

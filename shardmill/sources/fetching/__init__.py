@@ -1,0 +1,1 @@
+"""Bringing remote files over bad networks."""

@@ -1,0 +1,100 @@
+"""The places that hold a file, and trying them in turn."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote, urlsplit
+
+from shardmill.base.errors import Error, TransientError
+from shardmill.params.addresses import local_path, reveal, scheme_of
+from shardmill.sources.fetching.origin import CHUNK_BYTES, DATE_VERSION, Body, Origin, Stamp
+from shardmill.sources.listing.needed import NeededFile
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _MountedFile:
+    """A mirror that is a local path."""
+
+    address: str
+    path: Path
+
+    def stamp(self, known_etag: str | None = None) -> Stamp:
+        if not self.path.is_file():
+            raise Error(f"{self.address} does not exist.")
+        status = self.path.stat()
+        return Stamp(status.st_size, f"{DATE_VERSION}{status.st_mtime_ns}", False)
+
+    def was_overwritten(self, stamp: Stamp) -> bool:
+        return self.stamp() != stamp
+
+    @contextmanager
+    def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:
+        stamp = self.stamp()
+        with self.path.open("rb") as file:
+            yield Body(stamp, iter(partial(file.read, CHUNK_BYTES), b""))
+
+
+def from_first_that_works(want: NeededFile, root: Path, attempt: Callable[[Origin], T]) -> T:
+    """The failure is worth a retry if that of any one place is."""
+    failures: list[Error] = []
+    for address in _addresses(want, root):
+        if failures:
+            log.warning("%s Trying %s.", failures[-1], address)
+        try:
+            with _connect(address, want, root) as remote:
+                return attempt(remote)
+        except Error as error:
+            failures.append(error)
+    message = "\n".join(map(str, failures))
+    if passing := [error for error in failures if isinstance(error, TransientError)]:
+        raise TransientError(message, max(error.retry_after or 0 for error in passing))
+    raise Error(message)
+
+
+def local_mirrors(want: NeededFile, root: Path) -> list[Path]:
+    mirrors = (address for address in _addresses(want, root) if address != want.address)
+    return [local_path(root, mirror) for mirror in mirrors if scheme_of(mirror) is None]
+
+
+def _addresses(want: NeededFile, root: Path) -> list[str]:
+    entry = want.entry
+    is_whole_entry = not entry.preset and want.address == entry.addresses.get(None)
+    mirrors = []
+    for mirror in entry.mirrors:
+        is_folder = mirror.endswith("/") or local_path(root, mirror).is_dir()
+        if is_folder or not is_whole_entry:
+            name = want.name if scheme_of(mirror) in (None, "s3") else quote(want.name)
+            mirror = f"{mirror.rstrip('/')}/{name}"
+        mirrors.append(mirror)
+    # Whoever gives a preset a mirror wants it used in place of the public server.
+    return [*mirrors, want.address] if entry.preset else [want.address, *mirrors]
+
+
+@contextmanager
+def _connect(address: str, want: NeededFile, root: Path) -> Iterator[Origin]:
+    scheme = scheme_of(reveal(address))
+    if scheme == "s3":
+        from shardmill.sources.fetching.bucket_origin import BucketFile
+
+        yield BucketFile(address, want.entry)
+    elif scheme in ("http", "https"):
+        from shardmill.sources.fetching.web_origin import WebFile
+
+        token_env = want.entry.token_env if _is_entrys_server(address, want) else None
+        with closing(WebFile(address, token_env)) as file:
+            yield file
+    else:
+        yield _MountedFile(address, local_path(root, address))
+
+
+def _is_entrys_server(address: str, want: NeededFile) -> bool:
+    """A token is for the server that the entry names, and not for its mirrors."""
+    own = want.entry.addresses[want.role]
+    return address == own or urlsplit(address)[:2] == urlsplit(own)[:2]

@@ -1,0 +1,173 @@
+"""Bringing one file from one server, so that the result is never the wrong bytes."""
+
+import os
+import re
+import zlib
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.base.digests import READ_BYTES, Hasher
+from shardmill.base.disk import require_space
+from shardmill.base.errors import Error, TransientError
+from shardmill.running.progress import progress
+from shardmill.sources.fetching import partial
+from shardmill.sources.fetching.origin import Body, Origin, Stamp
+from shardmill.sources.fetching.ranges import RangeFiller, RangesUnusable
+from shardmill.sources.keeping.store import Content
+from shardmill.sources.listing.needed import NeededFile
+
+_CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
+_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
+_DATA_SUFFIX = re.compile(
+    r"\.(csv|tsv|jsonl?|parquet|arrow|np[yz]|pt|zip|tar|t?gz|bz2|xz|zst)$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class _Received:
+    hasher: Hasher
+    stamp: Stamp
+    has_end: bool = True
+
+
+def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
+    """Fill `path`, going on from what an earlier attempt left there."""
+    received = _receive(remote, want, path)
+    first = received.hasher.digest()
+    if _is_in_doubt(remote, want, received):
+        # A second copy tells damage on the way from a file that really is different.
+        with remote.open() as body:
+            received = _receive_whole(remote, body, want, path)
+    mismatch = received.hasher.mismatch(want.expected)
+    if received.hasher.digest() != first and (mismatch or not want.expected):
+        partial.discard(path)
+        raise TransientError(
+            f"{remote.address}: two downloads gave different bytes"
+            f"{f' ({mismatch})' if mismatch else ''}. The file is changing, or the "
+            "connection damages it."
+        )
+    if mismatch:
+        partial.discard(path)
+        raise Error(f"{remote.address}: {want.name} {_explain(want, mismatch)}")
+    if not want.expected:
+        _refuse_web_page(remote, want, path)
+    return Content(received.hasher.digest(), received.hasher.size, received.stamp.lasting_version)
+
+
+def _is_in_doubt(remote: Origin, want: NeededFile, received: _Received) -> bool:
+    if not want.expected:
+        return not received.has_end or remote.was_overwritten(received.stamp)
+    is_another_file = want.pin and received.stamp.size not in (None, want.pin.size)
+    return bool(received.hasher.mismatch(want.expected)) and not is_another_file
+
+
+def _explain(want: NeededFile, mismatch: str) -> str:
+    if want.declared:
+        return (
+            f"does not match its checksum: {mismatch}. The download was discarded. The file has "
+            "changed on the server, or the checksum in params.yaml is wrong."
+        )
+    return (
+        f"has changed since it was pinned: {mismatch}. The download was discarded. Run `dvc pull` "
+        "to build the pinned content, or `shardmill refresh` to take the new."
+    )
+
+
+def _receive(remote: Origin, want: NeededFile, path: Path) -> _Received:
+    # When resuming, one byte is enough to learn whether the file is still the same.
+    is_resuming = partial.journal_of(path).exists()
+    with remote.open((0, 1 if is_resuming else partial.PIECE_BYTES)) as body:
+        if body.start is None:
+            return _receive_whole(remote, body, want, path)
+        if body.stamp.is_strong or want.expected:
+            with suppress(RangesUnusable):
+                return _receive_ranges(remote, body, want, path, is_resuming)
+        elif not is_resuming and (body.stamp.size or 0) <= partial.PIECE_BYTES:
+            with suppress(TransientError):
+                return _receive_whole(remote, body, want, path)
+    # Pieces of different versions could not be told apart, so it has to be one answer.
+    with remote.open() as body:
+        return _receive_whole(remote, body, want, path)
+
+
+def _receive_ranges(
+    remote: Origin, body: Body, want: NeededFile, path: Path, is_resuming: bool
+) -> _Received:
+    size, hasher = body.stamp.size or 0, Hasher(want.expected)
+    present = path.stat().st_blocks * 512 if path.exists() else 0
+    require_space(path.parent, size - present, f"downloading {remote.address}")
+    # With a digest to check in the end, a mirror can finish what another server began.
+    identity = want.expected[0] if want.expected else f"{remote.address} {body.stamp.version}"
+    with (
+        closing(partial.PartialFile(path, size, identity)) as file,
+        progress(want.name, size - file.done, "B") as advance,
+    ):
+        if is_resuming:
+            next(body.chunks, None)  # which frees its connection
+        RangeFiller(remote, body.stamp, file, advance).fill(None if is_resuming else body, hasher)
+    return _Received(hasher, body.stamp)
+
+
+def _receive_whole(remote: Origin, body: Body, want: NeededFile, path: Path) -> _Received:
+    partial.discard(path)
+    size, hasher = body.stamp.size, Hasher(want.expected)
+    require_space(path.parent, size or 0, f"downloading {remote.address}")
+    try:
+        with path.open("wb") as file, progress(want.name, size or 0, "B") as advance:
+            for chunk in body.chunks:
+                file.write(chunk)
+                hasher.update(chunk)
+                advance(len(chunk))
+        if size is not None and hasher.size != size:
+            raise TransientError(f"{remote.address}: got {hasher.size:,} of {size:,} bytes.")
+        if body.encoding and not _is_mislabelled(want, body.encoding, path):
+            hasher = _decode(remote, body.encoding, path, Hasher(want.expected))
+    except BaseException:
+        partial.discard(path)
+        raise
+    return _Received(hasher, body.stamp, body.has_end)
+
+
+def _is_mislabelled(want: NeededFile, encoding: str, path: Path) -> bool:
+    """Some servers call a .gz file's own compression an encoding; others compress it again."""
+    if not (encoding.endswith("gzip") and want.name.lower().endswith((".gz", ".tgz"))):
+        return False
+    with path.open("rb") as file, suppress(zlib.error):
+        return zlib.decompressobj(wbits=31).decompress(file.read(READ_BYTES), 2) != b"\x1f\x8b"
+    return False
+
+
+def _decode(remote: Origin, encoding: str, path: Path, hasher: Hasher) -> Hasher:
+    import pyarrow as pa
+
+    if encoding not in _CODECS:
+        raise Error(
+            f"{remote.address}: the server sent it in the unknown encoding {encoding!r}. "
+            "Download it another way and name the local file."
+        )
+    with pa.CompressedInputStream(pa.OSFile(os.fspath(path)), _CODECS[encoding]) as stream:
+        path.unlink()  # the open stream keeps it, and a kill then leaves no second file
+        with path.open("wb") as file:
+            while True:
+                try:
+                    chunk = stream.read(READ_BYTES)
+                except (OSError, pa.ArrowException):
+                    raise TransientError(
+                        f"{remote.address}: the {encoding} stream is cut short or damaged."
+                    ) from None
+                if not chunk:
+                    return hasher
+                file.write(chunk)
+                hasher.update(chunk)
+
+
+def _refuse_web_page(remote: Origin, want: NeededFile, path: Path) -> None:
+    with path.open("rb") as file:
+        is_page = _WEB_PAGE.match(file.read(200))
+    if is_page and _DATA_SUFFIX.search(want.name):
+        partial.discard(path)
+        raise Error(
+            f"{remote.address}: the server sent a web page, not the file. It may be a preview "
+            "or a sign-in page. Use the direct download address, with token_env if it needs one."
+        )

@@ -1,0 +1,1 @@
+"""A user's Python generator as a source."""

@@ -1,0 +1,117 @@
+"""Turning what a generator yields into Arrow batches and files."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.readers.reading import SHAPE
+
+# Fixed, and not drawn from the memory budget, because they decide the pinned bytes.
+_FILE_BYTES = 256_000_000
+_BATCH_ROWS = 4096
+_BATCH_BYTES = 16_000_000
+
+
+def to_batches(items: Iterator[object], declared_rows: int | None) -> Iterator[pa.RecordBatch]:
+    rows: list[dict[str, Any]] = []
+    count = size = 0
+    for item in items:
+        is_table = isinstance(item, pa.Table | pa.RecordBatch)
+        if rows and (is_table or len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES):
+            yield _batch(rows, count)
+            rows, size = [], 0
+        if isinstance(item, pa.Table | pa.RecordBatch):
+            count += item.num_rows
+            yield from map(_without_dictionaries, pa.table(item).to_batches())
+        elif isinstance(item, Mapping) and item and all(isinstance(key, str) for key in item):
+            count += 1
+            rows.append({key: _snapshot(value) for key, value in item.items()})
+            size += sum(map(_weight, rows[-1].values()))
+        else:
+            raise Error(
+                f"yielded a {type(item).__name__} as row {count + 1:,}. Yield dicts from column "
+                "names to values, or Arrow tables or record batches."
+            )
+        if declared_rows is not None and count > declared_rows:
+            raise Error(f"yielded more than its {declared_rows:,} declared rows. Correct `rows`.")
+    if declared_rows not in (None, count):
+        raise Error(f"yielded {count:,} of its {declared_rows:,} declared rows. Correct `rows`.")
+    if rows:
+        yield _batch(rows, count)
+
+
+def write_file(
+    path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]
+) -> pa.RecordBatch | None:
+    """Returns the batch that starts the next file. Differing schemas are unified on reading."""
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
+        for batch in chain([first], rest):
+            is_alike = batch.schema.equals(first.schema, check_metadata=True)
+            if not is_alike or sink.tell() >= _FILE_BYTES:
+                return batch
+            writer.write_batch(batch)
+    return None
+
+
+def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """An Arrow file cannot hold a different dictionary for each batch."""
+    fields = [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in batch.schema
+    ]
+    return batch.cast(pa.schema(fields))
+
+
+def _snapshot(value: Any) -> Any:
+    """A generator may fill the same list or array again for its next row."""
+    if isinstance(value, list | dict | bytearray):
+        return copy.deepcopy(value)
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        array = np.asarray(value).copy()
+        return array if array.ndim else array[()]
+    return value
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    if isinstance(value, list | tuple):
+        return 8 + sum(map(_weight, value[:1])) * len(value)
+    return (
+        sum(map(_weight, value.values()))
+        if isinstance(value, dict)
+        else getattr(value, "nbytes", 8)
+    )
+
+
+def _batch(rows: list[dict[str, Any]], end: int) -> pa.RecordBatch:
+    fields, arrays = [], []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        try:
+            array, metadata = _column([row.get(name) for row in rows])
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise Error(
+                f"yielded values for {name!r} that fit no one type, in rows "
+                f"{end - len(rows) + 1:,} to {end:,}: {error}. Convert them to one."
+            ) from None
+        fields.append(pa.field(name, array.type, metadata=metadata))
+        arrays.append(array)
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _column(values: list[Any]) -> tuple[pa.Array, dict[bytes, str] | None]:
+    """Arrays of one dimension are sequences; those of more are tensors, all of one shape."""
+    if any(isinstance(value, np.ndarray) and value.ndim > 1 for value in values):
+        stacked = np.stack(values)
+        flat = pa.FixedSizeListArray.from_arrays(stacked.ravel(), stacked[0].size)
+        return flat, {SHAPE: json.dumps(stacked.shape[1:])}
+    try:
+        return pa.array(values), None
+    except OverflowError:
+        return pa.array(values, pa.uint64()), None

@@ -1,0 +1,1 @@
+"""This machine's copies of source files."""

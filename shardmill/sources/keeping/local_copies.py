@@ -1,0 +1,97 @@
+"""Following local files: copying into the store those that changed since the last look."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.base.digests import hash_file
+from shardmill.base.disk import require_space, write_bytes
+from shardmill.base.errors import Error, TransientError
+from shardmill.running.runner import Runner
+from shardmill.sources.jobs import batched, label_of, on_this_machine
+from shardmill.sources.keeping.store import Content, Store
+from shardmill.sources.listing.local import LocalFile, state_of
+from shardmill.stored.document import Document
+from shardmill.stored.sources_lock import Digest
+
+_LEAST_JOB_BYTES = 32_000_000
+
+
+class KnownFiles(Document):
+    """The state and digest that each local path had when it was last read."""
+
+    files: dict[str, tuple[str, Digest]]
+
+
+@dataclass(frozen=True)
+class CopyJob:
+    files: tuple[LocalFile, ...]
+    store: Store | None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.files[0].address, len(self.files))
+
+
+def follow(
+    files: Sequence[LocalFile],
+    store: Store,
+    runner: Runner,
+    workers: int,
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+) -> dict[str, Content]:
+    """Each file's content, by path."""
+    record = store.folder / ".local.json"
+    before = {} if force else _load(record)
+    contents, known, unread = {}, {}, {}
+    for file in files:
+        state, digest = before.get(file.path, ("", ""))
+        if state == file.state and (dry_run or store.has(digest)):
+            contents[file.path], known[file.path] = Content(digest, file.size), (state, digest)
+        else:
+            unread[file.path] = file
+    if unread:
+        if not dry_run:
+            needed = sum(file.size for file in unread.values())
+            require_space(store.folder, needed, "copying the local sources")
+        batches = batched(list(unread.values()), lambda file: file.size, _LEAST_JOB_BYTES)
+        jobs = [CopyJob(batch, None if dry_run else store) for batch in batches]
+        for results in on_this_machine(runner).map("download", copy_files, jobs, workers):
+            for path, content, state in results:
+                contents[path], known[path] = content, (state, content.digest)
+    if not dry_run and known != before:
+        write_bytes(record, KnownFiles(files=known).to_bytes())
+    return contents
+
+
+def _load(record: Path) -> dict[str, tuple[str, str]]:
+    try:
+        return KnownFiles.from_bytes(record.read_bytes(), record.name).files
+    except (OSError, Error):
+        return {}  # it only saves hashing
+
+
+def copy_files(job: CopyJob) -> list[tuple[str, Content, str]]:
+    return [(file.path, *_copy(file, job.store)) for file in job.files]
+
+
+def _copy(file: LocalFile, store: Store | None) -> tuple[Content, str]:
+    started = time.time_ns()
+    try:
+        status = os.stat(file.path)
+        hasher = store.take(file.path) if store else hash_file(file.path)
+        changed = state_of(os.stat(file.path)) != state_of(status)
+    except FileNotFoundError:
+        raise Error(f"{file.address} was removed while it was being read. Run again.") from None
+    if changed:
+        raise TransientError(
+            f"{file.address} changed while it was being read. Let its writer finish first."
+        )
+    # A write within the same tick of the file system's clock would leave the state as it is.
+    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
+    is_settled = started - status.st_ctime_ns > tick
+    return Content(hasher.digest(), hasher.size), state_of(status) if is_settled else ""

@@ -1,0 +1,1 @@
+"""Which files the entries of params.yaml stand for."""

@@ -1,0 +1,130 @@
+"""Finding the local files that a path, a folder or a glob names."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from shardmill.base.errors import Error, suggest
+from shardmill.params.addresses import is_hidden, local_path, plain_path, split_glob
+from shardmill.project import (
+    COLUMNS_LOCK,
+    DOWNLOADS,
+    DVC_LOCK,
+    DVC_YAML,
+    INDEX,
+    METRICS,
+    PARAMS,
+    PLOTS_FOLDER,
+    SHARDS,
+    SOURCES_LOCK,
+    VERIFIED,
+    Project,
+)
+
+# A source such as `data` or `.` must not take in what the stages themselves write.
+_OWN = (
+    *(DOWNLOADS, VERIFIED, SHARDS, INDEX, METRICS, PLOTS_FOLDER),
+    *(PARAMS, SOURCES_LOCK, COLUMNS_LOCK, DVC_YAML, DVC_LOCK),
+)
+
+
+class LocalFile(NamedTuple):
+    name: str
+    address: str
+    path: str
+    size: int
+    state: str  # changes whenever the file does
+
+
+def state_of(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _base_and_pattern(project: Project, address: str) -> tuple[str, str]:
+    address = plain_path(address)
+    # Brackets in the name of a file that exists are not a pattern.
+    return (address, "") if local_path(project.root, address).exists() else split_glob(address)
+
+
+def is_glob(project: Project, address: str) -> bool:
+    return bool(_base_and_pattern(project, address)[1])
+
+
+def list_files(project: Project, address: str) -> list[LocalFile]:
+    base, pattern = _base_and_pattern(project, address)
+    top = os.path.abspath(local_path(project.root, base))
+    if not os.path.exists(top):
+        raise Error(f"{base} does not exist. {_nearest(top)}")
+    own = _own_paths(project)
+    if not os.path.isdir(top):
+        return list(_walk(top, os.path.basename(top), base, own, ()))
+    found: dict[str, LocalFile] = {}
+    matches = glob.glob(pattern, root_dir=top, recursive=True) if pattern else os.listdir(top)
+    inside_own = tuple(f"{path}/" for path in own)
+    for match in map(os.path.normpath, matches):
+        path = os.path.join(top, match)
+        if not (any(map(is_hidden, match.split("/"))) or path.startswith(inside_own)):
+            files = _walk(path, match, os.path.join(base, match), own, (os.path.realpath(top),))
+            found.update((file.name, file) for file in files)
+    return sorted(found.values())
+
+
+def _own_paths(project: Project) -> set[str]:
+    return {os.path.abspath(project / name) for name in _OWN}
+
+
+def _walk(
+    path: str, name: str, address: str, own: set[str], above: tuple[str, ...]
+) -> Iterator[LocalFile]:
+    if path in own:
+        return
+    try:
+        status = os.stat(path)
+        children = os.listdir(path) if stat.S_ISDIR(status.st_mode) else None
+    except OSError as error:
+        if not os.path.lexists(path):
+            return  # it was removed after its folder was listed
+        raise Error(
+            f"{address} cannot be read ({error.strerror}). Fix its permissions or, if it is a "
+            "link, its target."
+        ) from None
+    if stat.S_ISREG(status.st_mode):
+        yield LocalFile(name, address, path, status.st_size, state_of(status))
+    elif children is None:
+        raise Error(f"{address} is not a regular file. Save its content to one, or move it away.")
+    elif (real := os.path.realpath(path)) not in above:  # a link to a folder above is a loop
+        for child in children:
+            if not is_hidden(child):
+                below = (f"{path}/{child}", f"{name}/{child}", f"{address}/{child}")
+                yield from _walk(*below, own, (*above, real))
+
+
+def _nearest(path: str) -> str:
+    folder, name = os.path.split(path)
+    if os.path.isdir(folder) and (names := sorted(filter(None, os.listdir(folder)))):
+        hint = suggest(name, names)
+        if hint.startswith("Did"):
+            return hint
+    return "Correct the path; a relative one starts at the project's folder."
+
+
+def paths_to_watch(project: Project, address: str) -> list[str]:
+    """The fewest paths that hold an address's files and none of the stages' outs."""
+    base, _ = _base_and_pattern(project, address)
+    root = Path(os.path.abspath(project.root))
+    top = Path(os.path.abspath(local_path(root, base)))
+    holding_outs = {above for path in _own_paths(project) for above in Path(path).parents}
+    watched = {top}
+    if top in holding_outs:
+        watched = {
+            next(p for p in (*reversed(path.parents), path) if p not in holding_outs)
+            for path in (Path(file.path) for file in list_files(project, address))
+        }
+    is_relative = not os.path.isabs(os.path.expanduser(base))
+    return [
+        os.path.relpath(path, root) if is_relative or path.is_relative_to(root) else str(path)
+        for path in watched
+    ]

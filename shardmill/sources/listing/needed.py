@@ -1,0 +1,39 @@
+"""A file that the build needs."""
+
+from dataclasses import dataclass
+
+from shardmill.params.entry import Entry
+from shardmill.sources.listing.local import LocalFile
+from shardmill.stored.sources_lock import Pin
+
+
+@dataclass(frozen=True, eq=False)
+class NeededFile:
+    """With `pin`, only that content will do. Without, it is whatever the address holds now.
+
+    `size` and `version` are what the server has said of it, if it was asked.
+    """
+
+    split: str
+    entry: Entry
+    role: str | None
+    name: str
+    address: str
+    pin: Pin | None = None
+    size: int | None = None
+    version: str | None = None
+    local: LocalFile | None = None
+
+    @property
+    def declared(self) -> str | None:
+        return self.entry.declared(self.name)
+
+    @property
+    def expected(self) -> list[str]:
+        """The digests that the bytes must have."""
+        return [digest for digest in (self.pin and self.pin.digest, self.declared) if digest]
+
+    @property
+    def digest(self) -> str | None:
+        """The SHA-256, if it is known ahead."""
+        return next((digest for digest in self.expected if digest.startswith("sha256:")), None)

@@ -1,0 +1,135 @@
+"""The entries of params.yaml, and what the lock holds for each."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.base.errors import Error
+from shardmill.params.addresses import is_remote
+from shardmill.params.entry import Entry
+from shardmill.params.options import Format, Options
+from shardmill.params.presets import PRESETS
+from shardmill.params.sections import Params
+from shardmill.project import DOWNLOADS, PARAMS, SOURCES_LOCK, Project
+from shardmill.sources.listing import local
+from shardmill.stored.sources_lock import PinnedEntry, SourcesLock
+
+
+@dataclass(frozen=True)
+class PlacedEntry:
+    """An entry with its preset spelt out. `source` is what the lock knows it by."""
+
+    split: str
+    position: int
+    source: str
+    entry: Entry
+
+    @property
+    def place(self) -> str:
+        return f"{PARAMS}: sources.{self.split}[{self.position}]"
+
+    def folder_of(self, role: str | None) -> str:
+        """Paired files from different folders may share names, so their roles set them apart."""
+        folders = {address.rpartition("/")[0] for address in self.entry.addresses.values()}
+        are_files = all("." in a.rpartition("/")[2] for a in self.entry.addresses.values())
+        return "" if role is None or (len(folders) == 1 and are_files) else f"{role}/"
+
+
+@dataclass(frozen=True)
+class LockedFile:
+    name: str
+    role: str | None
+    path: Path
+    size: int
+    digest: str
+    generation: int
+
+
+@dataclass(frozen=True)
+class LockedEntry:
+    split: str
+    format: Format | None
+    options: Options
+    files: list[LockedFile]
+
+
+def placed_entries(params: Params) -> list[PlacedEntry]:
+    placed = []
+    for split, entries in params.sources.items():
+        seen: Counter[str] = Counter()
+        for position, entry in enumerate(entries):
+            source = _source_of(entry)
+            seen[source] += 1
+            source += f" ({seen[source]})" if seen[source] > 1 else ""
+            placed.append(PlacedEntry(split, position, source, _spelt_out(entry, split)))
+    return placed
+
+
+def _source_of(entry: Entry) -> str:
+    if entry.generator:
+        args = f" {json.dumps(entry.args, sort_keys=True)}" if entry.args else ""
+        return f"generator {entry.generator}{args}"
+    if entry.files:
+        return ", ".join(f"{role}: {address}" for role, address in sorted(entry.files.items()))
+    return f"preset {entry.preset}" if entry.preset else entry.addresses[None]
+
+
+def _spelt_out(entry: Entry, split: str) -> Entry:
+    if not entry.preset:
+        return entry
+    name, _, part = entry.preset.partition("/")
+    if (part or split) not in PRESETS[name].parts:
+        raise Error(
+            f"{PARAMS}: sources.{split}: the preset {name} has no part named {split}. "
+            f"Write `preset: {name}/train` or `preset: {name}/test`."
+        )
+    plain = Entry.model_validate(PRESETS[name].keys_of(part or split))
+    keys = {key: getattr(plain, key) for key in plain.model_fields_set}
+    checksum = entry.checksum or PRESETS[name].checksums(part or split)
+    return entry.model_copy(update=keys | {"checksum": checksum})
+
+
+def pinned_entries(project: Project, params: Params) -> list[tuple[PlacedEntry, PinnedEntry]]:
+    lock = SourcesLock.load(project / SOURCES_LOCK)
+    pairs = []
+    for placed in placed_entries(params):
+        pinned = lock.entry(placed.split, placed.source)
+        if pinned is None:
+            raise Error(
+                f"{placed.place} is not in {SOURCES_LOCK}. Run the download stage first, "
+                "as `dvc repro` does."
+            )
+        pairs.append((placed, pinned))
+    return pairs
+
+
+def locked_entries(project: Project, params: Params) -> list[LockedEntry]:
+    """What the reshuffle stage reads."""
+    entries = []
+    for placed, pinned in pinned_entries(project, params):
+        folder = (project / DOWNLOADS / placed.split).absolute()
+        files = [
+            LockedFile(p.name, p.role, folder / p.name, p.size, p.digest, p.generation)
+            for p in sorted(pinned.files, key=lambda pin: pin.name)
+        ]
+        entries.append(LockedEntry(placed.split, placed.entry.format, placed.entry.options, files))
+    return entries
+
+
+def local_paths(project: Project, params: Params) -> list[str]:
+    """What the download stage should depend on: raw/, and the other local sources."""
+    paths = {"raw"}
+    for placed in placed_entries(params):
+        for address in placed.entry.addresses.values():
+            if not is_remote(address):
+                paths.update(local.paths_to_watch(project, address))
+    return sorted(
+        (path for path in paths if not is_within(os.path.dirname(path), paths)),
+        key=lambda path: (path != "raw", path),
+    )
+
+
+def is_within(path: str, folders: set[str]) -> bool:
+    return path in folders or any(str(above) in folders for above in Path(path).parents)

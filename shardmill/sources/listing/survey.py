@@ -1,0 +1,178 @@
+"""Listing the files that each entry stands for."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from shardmill.base.errors import Error, suggest
+from shardmill.base.values import check_name
+from shardmill.params.addresses import file_name, is_remote, reveal, scheme_of
+from shardmill.project import Project
+from shardmill.sources.fetching.fetch import key_of
+from shardmill.sources.fetching.mirrors import from_first_that_works
+from shardmill.sources.fetching.origin import CONNECTIONS
+from shardmill.sources.keeping.store import Store
+from shardmill.sources.listing import local
+from shardmill.sources.listing.needed import NeededFile
+from shardmill.sources.listing.placement import PlacedEntry
+from shardmill.storage.retry import with_retries
+from shardmill.stored.sources_lock import Pin, SourcesLock
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Local files are always listed; pinned remote ones only with `is_looking`."""
+
+    project: Project
+    lock: SourcesLock
+    stores: tuple[Store, ...]
+    is_looking: bool
+    is_offline: bool
+    force: bool
+
+    def wants(self, entries: list[PlacedEntry]) -> list[list[NeededFile]]:
+        with ThreadPoolExecutor(CONNECTIONS, "list") as pool:
+            found = list(pool.map(self._entry_wants, entries))
+        _check_overlap(entries, found)
+        return found
+
+    def _entry_wants(self, placed: PlacedEntry) -> list[NeededFile]:
+        is_pinned = self.lock.entry(placed.split, placed.source) is not None
+        wants = []
+        try:
+            for role, address in placed.entry.addresses.items():
+                listing = self._remote if is_remote(address) else self._local
+                found = listing(placed, role, address)
+                if not found:
+                    # An empty folder may fill later, but a new pattern without a match is a slip.
+                    if not is_pinned and (
+                        is_remote(address) or local.is_glob(self.project, address)
+                    ):
+                        raise Error(f"no file matches {address}. Check the address.")
+                    log.warning("%s: %s holds no files.", placed.place, address)
+                wants += found
+            _check_names(placed, wants)
+        except Error as error:
+            raise Error(f"{placed.place}: {error}") from None
+        return wants
+
+    def _local(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
+        return [
+            NeededFile(placed.split, placed.entry, role, f.name, f.address, size=f.size, local=f)
+            for f in local.list_files(self.project, address)
+        ]
+
+    def _remote(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
+        new = partial(NeededFile, placed.split, placed.entry, role)
+        pinned = self.lock.entry(placed.split, placed.source)
+        pins = {pin.address: pin for pin in pinned.files if pin.role == role} if pinned else {}
+        # A declared checksum leaves the server nothing new to offer.
+        is_fixed = list(pins) == [address] and placed.entry.declared(_base(pins[address].name))
+        if pinned and (is_fixed or self.is_offline or not self.is_looking):
+            start = pinned.prefix + placed.folder_of(role)
+            return [
+                _as_pinned(new(pin.name.removeprefix(start), pin.address, size=pin.size), pin)
+                for pin in pins.values()
+            ]
+        url = reveal(address)
+        if scheme_of(url) == "s3" and not self.is_offline:
+            wants = self._in_bucket(new(file_name(url), address))
+        elif self.is_looking and not self.is_offline:
+            wants = [self._stamped(new(file_name(url), address), pins.get(address))]
+        else:
+            wants = [new(file_name(url), address)]
+        return [self._unless_changed(want, pins.get(want.address)) for want in wants]
+
+    def _in_bucket(self, whole: NeededFile) -> list[NeededFile]:
+        from shardmill.sources.fetching.bucket_origin import list_objects
+
+        try:
+            objects = with_retries(partial(list_objects, whole.address, whole.entry))
+        except Error:
+            # Mirrors cannot be listed, but they can stand in for a single object.
+            if whole.entry.mirrors and "." in whole.name and not set("*?[") & set(whole.name):
+                return [whole]
+            raise
+        return [
+            replace(whole, name=name, address=address, size=stamp.size, version=stamp.version)
+            for name, address, stamp in objects
+        ]
+
+    def _stamped(self, want: NeededFile, pin: Pin | None) -> NeededFile:
+        etag = pin.etag if pin else None
+        ask = partial(from_first_that_works, want, self.project.root, lambda file: file.stamp(etag))
+        try:
+            stamp = ask() if want.declared else with_retries(ask)
+        except Error:
+            if want.declared:
+                return want  # only its size was needed, and a store may have the file
+            raise
+        return replace(want, size=stamp.size, version=stamp.lasting_version)
+
+    def _unless_changed(self, want: NeededFile, pin: Pin | None) -> NeededFile:
+        if pin is None or self.force or want.version is None or want.size not in (None, pin.size):
+            return want
+        # A file that was only touched keeps its line in the lock; the store has its new version.
+        sightings = (store.recall(key_of(want)) for store in self.stores)
+        is_same = want.version == pin.etag or any(
+            seen and (seen.version, seen.digest) == (want.version, pin.digest) for seen in sightings
+        )
+        return _as_pinned(want, pin) if is_same else want
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _as_pinned(want: NeededFile, pin: Pin) -> NeededFile:
+    """Declaring another checksum asks for other content."""
+    if want.declared in (None, pin.digest, pin.checksum):
+        return replace(want, pin=pin, size=pin.size)
+    return replace(want, size=None)
+
+
+def _check_names(placed: PlacedEntry, wants: list[NeededFile]) -> None:
+    for want in wants:
+        try:
+            check_name(want.name)
+            want.address.encode()
+        except ValueError as error:
+            raise Error(f"{want.address!r} cannot be a source: {error}. Rename it.") from None
+    checksum, names = placed.entry.checksum, {want.name for want in wants}
+    if isinstance(checksum, str) and len(wants) > 1:
+        raise Error(
+            f"one checksum cannot cover {len(wants):,} files. "
+            f"Give one for each, as in `checksum: {{{wants[0].name}: sha256:...}}`."
+        )
+    if isinstance(checksum, dict) and (stray := sorted(checksum.keys() - names)):
+        hint = suggest(stray[0], sorted(names)[:20])
+        raise Error(f"checksum names {stray[0]}, which is not among its files. {hint}")
+
+
+def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) -> None:
+    """A file named twice would repeat its rows, unless each entry reads another part of it."""
+    readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
+    warned = set()
+    for placed, wants in zip(entries, found, strict=True):
+        for want in wants:
+            earlier = readers.setdefault(want.local.path if want.local else want.address, [])
+            for other, role in earlier:
+                if other is placed:
+                    raise Error(
+                        f"{placed.place}: {want.address} matches both {role} and {want.role}. "
+                        "Narrow the patterns."
+                    )
+                if other.entry.options != placed.entry.options:
+                    continue
+                if other.split == placed.split:
+                    raise Error(
+                        f"{placed.place}: {want.address} is already in sources.{other.split}"
+                        f"[{other.position}], so its rows would come twice. Narrow or remove one."
+                    )
+                if (other.split, placed.split) not in warned:
+                    warned.add((other.split, placed.split))
+                    log.warning("%s is in both %s and %s.", want.address, other.split, placed.split)
+            earlier.append((placed, want.role))

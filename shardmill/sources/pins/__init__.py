@@ -1,0 +1,1 @@
+"""From one sources.lock to the next."""

@@ -1,0 +1,136 @@
+"""Looking at the sources again, for a refresh, and saying what changed."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardmill.base.sizes import format_size
+from shardmill.params.sections import Params
+from shardmill.project import SOURCES_LOCK, WORK, Project
+from shardmill.running.exchange import FolderExchange
+from shardmill.running.runner import Runner, ThreadRunner
+from shardmill.sources.pins.pinning import UNKNOWN_DIGEST, Pinning, pin_sources
+from shardmill.stored.sources_lock import SourcesLock
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Files are named `split/name`, and sizes are those of source files.
+
+    `unchecked` holds what a dry run cannot judge without a download. `merged` counts the
+    generations that compaction removed, and `empty_entries` names entries that lost every file.
+    """
+
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    unchecked: list[str]
+    empty_entries: list[str]
+    merged: int
+    download_bytes: int
+    rewrite_bytes: int
+    disk_bytes: int
+
+    def describe(self) -> str:
+        lines = []
+        for title, names in (
+            ("Added", self.added),
+            ("Changed", self.changed),
+            ("Removed", self.removed),
+            ("Unknown until downloaded", self.unchecked),
+            ("Gone empty", self.empty_entries),
+        ):
+            if names:
+                more = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
+                lines.append(f"{title}: {', '.join(names[:_MOST_LISTED])}{more}")
+        if self.changed or self.removed:
+            lines.append("A changed or removed file costs a rewrite of its whole generation.")
+        if self.merged:
+            lines.append(f"Compaction leaves {self.merged:,} fewer generations.")
+        if not lines:
+            return "No source has changed."
+        lines.append(
+            f"Download {format_size(self.download_bytes)} and reshuffle "
+            f"{format_size(self.rewrite_bytes)} of source files. That needs about "
+            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed or Parquet."
+        )
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def look_again(
+    project: Project,
+    params: Params,
+    *,
+    compact: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    runner: Runner | None = None,
+) -> Changes:
+    """Pin what the sources hold now. `force` downloads all; `compact` leaves one generation."""
+    pinning = pin_sources(
+        project,
+        params,
+        runner or ThreadRunner(FolderExchange(project / WORK)),
+        is_looking=True,
+        compaction="all" if compact else "automatic",
+        force=force,
+        dry_run=dry_run,
+    )
+    if not dry_run:
+        pinning.new.save(project / SOURCES_LOCK)
+    return _compare(pinning)
+
+
+def _compare(pinning: Pinning) -> Changes:
+    old, new = pinning.old.by_path(), pinning.new.by_path()
+    unsure = {(w.address, w.size or 0) for w in pinning.fetched if w.version is None}
+    differing = [name for name in new if name in old and new[name].digest != old[name].digest]
+    unchecked = {
+        name
+        for name in differing
+        if new[name].digest == UNKNOWN_DIGEST
+        and (new[name].address, new[name].size) in unsure
+        and new[name].size in (0, old[name].size)
+    }
+    added = [name for name in new if name not in old]
+    changed = [name for name in differing if name not in unchecked]
+    removed = [name for name in old if name not in new]
+    moved = [name for name in new if name in old and new[name].generation != old[name].generation]
+
+    touched = {(_split(name), new[name].generation) for name in (*added, *changed, *moved)}
+    touched |= {(_split(name), old[name].generation) for name in removed}
+    sizes: Counter[tuple[str, int]] = Counter()
+    for name, pin in new.items():
+        sizes[_split(name), pin.generation] += pin.size
+    rewrite_bytes = sum(sizes[generation] for generation in touched)
+    before_compaction = {(_split(n), old[n].generation if n in old else -1) for n in new}
+    return Changes(
+        added=added,
+        changed=changed,
+        removed=removed,
+        unchecked=sorted(unchecked),
+        empty_entries=_gone_empty(pinning.old, pinning.new),
+        merged=len(before_compaction) - len(sizes),
+        download_bytes=sum(content.size for content in pinning.fetched.values()),
+        rewrite_bytes=rewrite_bytes,
+        # The new files, then the shuffle's spill and its shards.
+        disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
+    )
+
+
+def _split(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def _gone_empty(old: SourcesLock, new: SourcesLock) -> list[str]:
+    return [
+        f"{split}: {entry.source}"
+        for split, entries in new.splits.items()
+        for entry in entries
+        if not entry.files and (before := old.entry(split, entry.source)) and before.files
+    ]

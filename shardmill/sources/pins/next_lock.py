@@ -1,0 +1,97 @@
+"""Writing the next lock: each file's name, generation and date."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import count
+
+from shardmill.base.errors import Error
+from shardmill.sources.fetching.origin import DATE_VERSION
+from shardmill.sources.keeping.store import Content
+from shardmill.sources.listing.needed import NeededFile
+from shardmill.sources.listing.placement import PlacedEntry
+from shardmill.sources.pins.generations import Compaction, assign
+from shardmill.stored.sources_lock import Pin, PinnedEntry, SourcesLock
+
+Found = Sequence[tuple[PlacedEntry, Sequence[NeededFile]]]
+
+
+def next_lock(
+    old: SourcesLock, found: Found, contents: Mapping[NeededFile, Content], compaction: Compaction
+) -> SourcesLock:
+    today = datetime.now(UTC).date().isoformat()
+    dates = {pin.digest: pin.pinned for pin in old.by_path().values()}
+    splits = {}
+    for split in dict.fromkeys(placed.split for placed, _ in found):
+        before = {pin.name: pin for pin in old.pins(split)}
+        entries = _named(old, [pair for pair in found if pair[0].split == split])
+        sizes = {name: contents[w].size for _, _, named in entries for name, w in named.items()}
+        generations = assign(sizes, {n: pin.generation for n, pin in before.items()}, compaction)
+        pinned = []
+        for placed, prefix, named in entries:
+            pins = []
+            for name, want in sorted(named.items()):
+                content = contents[want]
+                pins.append(
+                    Pin(
+                        name=name,
+                        role=want.role,
+                        address=want.address,
+                        size=content.size,
+                        digest=content.digest,
+                        generation=generations[name],
+                        pinned=dates.get(content.digest, today),
+                        checksum=_other_checksum(want),
+                        etag=_etag(want, content, before.get(name)),
+                    )
+                )
+            pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))
+        splits[split] = tuple(pinned)
+    return SourcesLock(splits=splits)
+
+
+def _other_checksum(want: NeededFile) -> str | None:
+    return None if want.local or (want.declared or "").startswith("sha256:") else want.declared
+
+
+def _etag(want: NeededFile, content: Content, before: Pin | None) -> str | None:
+    """The lock changes only with the content, and holds no date but our own."""
+    if before and (before.digest, before.address) == (content.digest, want.address):
+        return before.etag
+    return None if (content.version or "").startswith(DATE_VERSION) else content.version
+
+
+def _named(old: SourcesLock, found: Found) -> list[tuple[PlacedEntry, str, dict[str, NeededFile]]]:
+    """Each entry's prefix and files. A whole entry is prefixed, so that its files stay together."""
+    pinned = {placed.source: old.entry(placed.split, placed.source) for placed, _ in found}
+    taken_files: set[str] = set()
+    taken_folders: set[str] = set()
+    named = {}
+    # Entries that the lock knows choose first, so that a newcomer renames nothing.
+    for placed, wants in sorted(found, key=lambda pair: pinned[pair[0].source] is None):
+        folder_of = {role: placed.folder_of(role) for role in (None, *placed.entry.addresses)}
+        plain = {folder_of[want.role] + want.name: want for want in wants}
+        plain_folders = _folders(plain)
+        if both := sorted(plain.keys() & plain_folders):
+            raise Error(f"{placed.place}: {both[0]} names both a file and a folder. Rename one.")
+        if len(plain) < len(wants):
+            raise Error(f"{placed.place}: two of its files have the same name. Rename one.")
+        known = pinned[placed.source]
+        prefix, numbers = known.prefix if known else "", count(2)
+        while True:
+            files = {prefix + name: want for name, want in plain.items()}
+            folders = {prefix + folder for folder in plain_folders} | {prefix.rstrip("/")}
+            if taken_files.isdisjoint([*files, *folders]) and taken_folders.isdisjoint(files):
+                break
+            prefix = f"({next(numbers)})/"
+        taken_files.update(files)
+        taken_folders.update(folders)
+        named[placed.source] = (placed, prefix, files)
+    return [named[placed.source] for placed, _ in found]
+
+
+def _folders(names: Iterable[str]) -> set[str]:
+    folders = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders

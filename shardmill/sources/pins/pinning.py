@@ -1,0 +1,105 @@
+"""From params and the last lock to the next lock, with every file it names in the store."""
+
+from dataclasses import dataclass
+
+from shardmill.base.disk import remove, sweep
+from shardmill.base.errors import Error
+from shardmill.params.sections import Params
+from shardmill.project import SOURCES_LOCK, Project
+from shardmill.running.runner import Runner
+from shardmill.sources.fetching.obtain import Supply
+from shardmill.sources.generators.generator import generate
+from shardmill.sources.keeping.local_copies import follow
+from shardmill.sources.keeping.store import Content, own_store, shared_store
+from shardmill.sources.listing.needed import NeededFile
+from shardmill.sources.listing.placement import PlacedEntry, placed_entries
+from shardmill.sources.listing.survey import Survey
+from shardmill.sources.pins.generations import Compaction
+from shardmill.sources.pins.next_lock import next_lock
+from shardmill.stored.sources_lock import SourcesLock
+
+UNKNOWN_DIGEST = "sha256:" + "0" * 64  # of what a dry run would have to download
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """`fetched` holds the files that took a download or, in a dry run, would take one."""
+
+    old: SourcesLock
+    new: SourcesLock
+    found: list[tuple[PlacedEntry, list[NeededFile]]]
+    fetched: dict[NeededFile, Content]
+
+
+def pin_sources(
+    project: Project,
+    params: Params,
+    runner: Runner,
+    *,
+    is_looking: bool = False,
+    compaction: Compaction = "none",
+    force: bool = False,
+    dry_run: bool = False,
+) -> Pinning:
+    old, entries, offline = (
+        SourcesLock.load(project / SOURCES_LOCK),
+        placed_entries(params),
+        params.runtime.offline,
+    )
+    if force and offline:
+        raise Error("A fresh download needs the network. Turn runtime.offline off first.")
+    store = own_store(project)
+    if not dry_run:
+        _prepare(project)
+    stores = tuple(filter(None, (store, shared_store(project, params))))
+    listed = Survey(project, old, stores, is_looking, offline, force).wants(entries)
+    wants = [want for files in listed for want in files]
+    supply = Supply(project, params, old)
+    if not dry_run:
+        supply.discard_damaged()
+
+    files = [want.local for want in wants if want.local]
+    by_path = follow(files, store, runner, params.runtime.workers, force=force, dry_run=dry_run)
+    contents = {want: by_path[want.local.path] for want in wants if want.local}
+
+    remote = [want for want in wants if not want.local]
+    if dry_run:
+        contents |= {want: _foreseen(want) for want in remote}
+        fetched = [want for want in remote if force or not want.pin]
+    else:
+        obtained, fetched = supply.obtain(remote, runner, is_looking=is_looking, force=force)
+        contents |= obtained
+
+    for placed, entry_wants in zip(entries, listed, strict=True):
+        if placed.entry.generator:
+            made = generate(placed, supply, again=is_looking and not offline, dry_run=dry_run)
+            entry_wants += made
+            contents |= made
+    found = list(zip(entries, listed, strict=True))
+    for split in sorted(params.sources.keys() - {p.split for p, wants in found if wants}):
+        # Only a refresh, which has a gate for it, may empty a split.
+        if split not in old.splits or (not is_looking and any(old.pins(split))):
+            raise Error(
+                f"params.yaml: sources.{split} has no files. Add some to its folder, or name "
+                "another source."
+            )
+    new = next_lock(old, found, contents, compaction)
+    return Pinning(old, new, found, {want: contents[want] for want in fetched})
+
+
+def _foreseen(want: NeededFile) -> Content:
+    return Content(want.digest or UNKNOWN_DIGEST, want.size or 0)
+
+
+def _prepare(project: Project) -> None:
+    """Clear what a killed run left, and learn before any transfer that we can write."""
+    store = own_store(project)
+    try:
+        remove(store.folder / "incoming")
+        store.prepare()
+    except OSError as error:
+        raise Error(
+            f"{store.folder} cannot be written ({error.strerror}). Check its permissions."
+        ) from None
+    for folder in (project.root, project / "data", store.folder):
+        sweep(folder)

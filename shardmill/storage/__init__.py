@@ -1,0 +1,1 @@
+"""One interface to a folder or an object store, with one retry policy."""

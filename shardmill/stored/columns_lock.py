@@ -1,0 +1,33 @@
+"""columns.lock: what was learned from rows, and must stay the same as the data grows."""
+
+import hashlib
+import json
+from typing import ClassVar
+
+from pydantic import Field, PositiveInt
+
+from shardmill.base.values import Value
+from shardmill.stored.document import Lock
+
+
+def digest(*parts: object) -> str:
+    """A short name for plain values and params. Defaults are left out, so new keys change none."""
+
+    def plain(value: object) -> object:
+        assert isinstance(value, Value)
+        return value.model_dump(mode="json", exclude_defaults=True)
+
+    return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()[
+        :16
+    ]
+
+
+class ColumnsLock(Lock):
+    """Each entry is keyed by the params that made it, so other params leave it alone."""
+
+    REMEDY: ClassVar[str] = "Restore it from Git; deleting it would renumber the classes."
+
+    schemas: dict[str, dict[str, str]] = Field(default_factory=dict)
+    classes: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
+    max_lengths: dict[str, PositiveInt] = Field(default_factory=dict)
+    tokenizers: dict[str, str] = Field(default_factory=dict)

@@ -1,0 +1,119 @@
+"""Reading what DVC writes: dvc.lock, .dvc files and the listings of folders."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shardmill.base.errors import Error
+
+LISTING_SUFFIX = ".dir"
+
+_MAX_BYTES = 64_000_000
+_MAX_DEPTH = 100
+_ADDRESS = re.compile(r"[0-9a-f]{32}(\.dir)?")
+# Every scalar stays text, as an address of only digits must.
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def object_key(address: str) -> str:
+    """Where a DVC cache or remote keeps an object."""
+    return f"files/md5/{address[:2]}/{address[2:]}"
+
+
+def md5_of(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def md5_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def read_addresses(content: bytes, name: str, kinds: tuple[str, ...] = ("outs",)) -> dict[str, str]:
+    """The address of each out by its path, in dvc.lock, a .dvc file or a run-cache entry."""
+    document = _load(content, name)
+    stages = document.get("stages") or {"": document}
+    if not isinstance(stages, dict):
+        raise _damaged(name, "stages is not a mapping")
+    addresses = {}
+    for entry in _entries(stages, kinds, name):
+        path, address = entry.get("path"), entry.get("md5")
+        if address is None:
+            continue  # an out that DVC does not store by MD5, so none of ours
+        if not (isinstance(path, str) and isinstance(address, str) and _ADDRESS.fullmatch(address)):
+            raise _damaged(name, "an out has no valid path and md5")
+        addresses[path] = address
+    return addresses
+
+
+def read_listing(content: bytes, name: str) -> dict[str, str]:
+    """The address of each file of a folder, by its path below the folder."""
+    try:
+        listing = {entry["relpath"]: entry["md5"] for entry in json.loads(content)}
+        if all(_is_below(path) and _ADDRESS.fullmatch(md5) for path, md5 in listing.items()):
+            return listing
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        pass
+    raise Error(f"{name} is not a folder listing that DVC wrote. Build and push it again.")
+
+
+def list_folder(folder: Path) -> bytes:
+    """The listing that DVC would write for `folder`, byte for byte."""
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+    names = sorted(name for name, path in files.items() if path.is_file())
+    entries = [{"md5": md5_of_file(files[name]), "relpath": name} for name in names]
+    return json.dumps(entries).encode()
+
+
+def _is_below(path: str) -> bool:
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _entries(stages: dict[str, Any], kinds: tuple[str, ...], name: str) -> Iterator[dict[str, Any]]:
+    seen = set()
+    for stage in stages.values():
+        for kind in kinds:
+            entries = stage.get(kind, ()) if isinstance(stage, dict) else None
+            if not entries and entries is not None:
+                continue
+            if id(entries) in seen:
+                continue  # YAML aliases can repeat one long list without end
+            if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+                raise _damaged(name, f"a stage's {kind} is not a list of files")
+            seen.add(id(entries))
+            yield from entries
+
+
+def _load(content: bytes, name: str) -> dict[str, Any]:
+    if len(content) > _MAX_BYTES:
+        raise _damaged(name, "it is over the limit of 64 MB")
+    if re.search(rb"^<<<<<<< ", content, re.MULTILINE):
+        raise _damaged(name, "it has a merge conflict")
+    try:
+        # The C loader recurses without a limit, so depth is checked on the events first.
+        depth = 0
+        for event in yaml.parse(content, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise _damaged(name, f"it nests deeper than the limit of {_MAX_DEPTH}")
+        document = yaml.load(content, _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise _damaged(name, f"{line}{error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise _damaged(name, "it is not YAML") from None
+    if not isinstance(document, dict):
+        raise _damaged(name, "it is not a mapping")
+    if document.get("schema", "2.0") != "2.0":
+        raise _damaged(name, "its schema is not 2.0, the one that this shardmill reads")
+    return document
+
+
+def _damaged(name: str, cause: str) -> Error:
+    return Error(f"{name} cannot be read ({cause}). Restore it from Git, or name a tagged rev.")

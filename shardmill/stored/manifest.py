@@ -1,0 +1,155 @@
+"""The manifest: everything that a revision holds, named by content."""
+
+import base64
+import hashlib
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal
+
+import pyarrow as pa
+from pydantic import AfterValidator, Field, NonNegativeInt
+
+from shardmill.base.values import Value
+from shardmill.stored.document import Document
+
+# The one column of a shard that is not the user's: uint64, a source's number within its
+# generation above POSITION_BITS bits of the row's position in that source.
+ORIGIN = "__origin"
+POSITION_BITS = 40
+
+
+def _inside_project(path: str) -> str:
+    if any(part in ("", ".", "..") or "\\" in part for part in path.split("/")):
+        raise ValueError("the path leaves the project")
+    return path
+
+
+def encode_type(arrow_type: pa.DataType) -> str:
+    return base64.b64encode(pa.schema([("", arrow_type)]).serialize()).decode()
+
+
+def decode_type(encoded: str) -> pa.DataType:
+    try:
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded))).types[0]
+    except (pa.ArrowException, OSError, IndexError, EOFError) as error:
+        raise ValueError("it is not an Arrow type") from error
+
+
+def _valid_type(encoded: str) -> str:
+    decode_type(encoded)
+    return encoded
+
+
+class File(Value):
+    """A file of a revision. `path` starts at the project; `md5` is its address in DVC."""
+
+    path: Annotated[str, AfterValidator(_inside_project)]
+    md5: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    size: NonNegativeInt
+
+
+class Shard(File):
+    rows: NonNegativeInt
+
+
+class Column(Value):
+    """A column as stored.
+
+    Tokenized text and log-mel audio are sequences; `other` is any further Arrow type. A tensor
+    is a flat fixed-size list with its `shape` here; a sequence's `shape` is that of one step.
+    """
+
+    type: Literal[
+        "number", "tensor", "sequence", "text", "bytes", "label", "image", "audio", "other"
+    ]
+    arrow: Annotated[str, AfterValidator(_valid_type)]
+    shape: tuple[NonNegativeInt, ...] = ()
+    tokenizer: Literal["bytes"] | File | None = None
+    max_length: NonNegativeInt | None = None
+
+    @cached_property
+    def arrow_type(self) -> pa.DataType:
+        return decode_type(self.arrow)
+
+    def describe(self) -> str:
+        """The type in a few words, such as `tensor uint8[28, 28]`."""
+        if self.type not in ("number", "tensor", "sequence"):
+            return str(self.arrow_type) if self.type == "other" else self.type
+        leaf = self.arrow_type
+        while hasattr(leaf, "value_type"):
+            leaf = leaf.value_type
+        name = {"halffloat": "float16", "float": "float32", "double": "float64"}.get(
+            str(leaf), leaf
+        )
+        return f"{self.type} {name}{list(self.shape) or ''}"
+
+
+class Generation(Value):
+    """Rows that were shuffled together. One that has no rows has no shards."""
+
+    number: NonNegativeInt
+    rows: NonNegativeInt
+    shards: tuple[Shard, ...]
+    blocks: File
+    sources: File
+    quarantine: File | None = None
+    class_counts: dict[str, tuple[NonNegativeInt, ...]] = Field(default_factory=dict)
+    quarantined: NonNegativeInt = 0
+    duplicates: NonNegativeInt = 0
+    cut_rows: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    cut_tokens: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    index: dict[str, File] = Field(default_factory=dict)
+
+
+class Split(Value):
+    generations: tuple[Generation, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(generation.rows for generation in self.generations)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for generation in self.generations for shard in generation.shards]
+
+
+class Manifest(Document):
+    """The reshuffle stage writes this as its catalog; the index stage adds the index to it."""
+
+    REMEDY: ClassVar[str] = "Run `shardmill verify --repair`, or build again."
+
+    libraries: dict[str, str]
+    columns: dict[str, Column]
+    classes: dict[str, tuple[str | int, ...]]
+    splits: dict[str, Split]
+    overlap: dict[str, dict[str, NonNegativeInt]] = Field(default_factory=dict)
+    length: str | None = None
+
+    def files(self) -> list[File]:
+        """Every file that the revision names, once each."""
+        found = [c.tokenizer for c in self.columns.values() if isinstance(c.tokenizer, File)]
+        for split in self.splits.values():
+            for generation in split.generations:
+                found += [*generation.shards, generation.blocks, generation.sources]
+                found += [generation.quarantine] if generation.quarantine else []
+                found += generation.index.values()
+        return list({file.path: file for file in found}.values())
+
+
+class SourceRecord(Value):
+    """A source, the digest of each of its files by name in the lock, and the rows read."""
+
+    name: str
+    digests: dict[str, str]
+    rows: NonNegativeInt
+
+
+class SourceList(Document):
+    """A generation's sources, in the order that ORIGIN numbers them."""
+
+    REMEDY: ClassVar[str] = Manifest.REMEDY
+
+    sources: tuple[SourceRecord, ...]
+
+
+def revision_of(manifest_bytes: bytes) -> str:
+    return hashlib.sha256(manifest_bytes).hexdigest()

@@ -1,0 +1,83 @@
+"""sources.lock: the inventory of every source file, with its pin and its generation."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from shardmill.base.values import Count, SplitName, Value, check_name
+from shardmill.stored.document import Lock
+
+Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
+Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates
+
+
+class Pin(Value):
+    """One file. `pinned` is the day (UTC) when this content was first seen."""
+
+    name: Annotated[str, AfterValidator(check_name)]
+    role: Text | None = None
+    address: Text
+    size: Count
+    digest: Digest
+    generation: Annotated[int, Field(strict=True, ge=0, lt=2**31)]
+    pinned: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")]
+    checksum: Text | None = None  # what the entry declared when the file was pinned
+    etag: Text | None = None
+
+
+class PinnedEntry(Value):
+    """`prefix` starts every name of an entry whose names would clash with another's."""
+
+    source: Text
+    prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
+    files: tuple[Pin, ...]
+
+
+class SourcesLock(Lock):
+    REMEDY: ClassVar[str] = "Restore it from Git, or delete it to pin every source afresh."
+
+    splits: dict[SplitName, tuple[PinnedEntry, ...]]
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(splits={})
+
+    def entry(self, split: str, source: str) -> PinnedEntry | None:
+        return next((e for e in self.splits.get(split, ()) if e.source == source), None)
+
+    def pins(self, split: str) -> Iterator[Pin]:
+        return (pin for entry in self.splits.get(split, ()) for pin in entry.files)
+
+    def by_path(self) -> dict[str, Pin]:
+        """Every file by `split/name`, which is also its path below data/downloads."""
+        return {f"{split}/{pin.name}": pin for split in self.splits for pin in self.pins(split)}
+
+    def to_bytes(self) -> bytes:
+        """JSON with a line for each file, so that grep and `git diff` show whole files."""
+        splits = [
+            f"{json.dumps(split)}: {_listed([_entry_text(entry) for entry in entries], 2)}"
+            for split, entries in self.splits.items()
+        ]
+        head = f'{{"format_version": {self.VERSION}, "splits": '
+        return f"{head}{_listed(splits, 1, '{}')}}}\n".encode()
+
+    @model_validator(mode="after")
+    def _names_are_unique(self) -> Self:
+        for split in self.splits:
+            names = [pin.name for pin in self.pins(split)]
+            if len(set(names)) < len(names):
+                raise ValueError(f"{split} lists a name twice")
+        return self
+
+
+def _entry_text(entry: PinnedEntry) -> str:
+    head = json.dumps(entry.model_dump(exclude={"files"}, exclude_defaults=True))
+    lines = [pin.model_dump_json(exclude_none=True) for pin in entry.files]
+    return f'{head[:-1]}, "files": {_listed(lines, 3)}}}'
+
+
+def _listed(items: list[str], depth: int, brackets: str = "[]") -> str:
+    body = ",".join(f"\n{' ' * depth}{item}" for item in items)
+    return f"{brackets[0]}{body}\n{' ' * (depth - 1)}{brackets[1]}"

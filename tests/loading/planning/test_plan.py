@@ -1,0 +1,249 @@
+import tracemalloc
+from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.hashing import derive, hashes, permutation
+from shardmill.loading.planning.pieces import Span
+from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.steps import Position, Steps
+from tests.loading.simulation import all_steps, flat, rank_batches, span_of, token_lengths
+
+LONGEST = 40
+
+
+@st.composite
+def plans(draw, most_rows=120):
+    """A plan over a few generations, and the length of each of their rows."""
+    random = np.random.default_rng(draw(st.integers(0, 2**16)))
+    sizes = draw(st.lists(st.integers(1, most_rows), min_size=1, max_size=3))
+    lengths = [random.integers(0, draw(st.integers(1, LONGEST)) + 1, size) for size in sizes]
+    spans = [span_of(some, draw(st.integers(1, 9)), draw(st.integers(1, 6))) for some in lengths]
+    budget = st.integers(LONGEST, 4 * LONGEST)
+    sizing = st.one_of(
+        st.fixed_dictionaries({"batch_size": st.integers(1, 17)}),
+        st.fixed_dictionaries({"batch_size": st.integers(1, 3), "pack": budget}),
+        st.fixed_dictionaries(
+            {"max_tokens": budget},
+            optional={
+                "max_rows": st.integers(1, 9),
+                "multiple": st.sampled_from([4, 8]),
+                "quadratic_length": st.integers(10, 100),
+            },
+        ),
+    )
+    batching = Batching(
+        **draw(sizing),
+        shuffle=draw(st.sampled_from([True, True, False])),
+        seed=draw(st.integers(0, 9)),
+        window=draw(st.sampled_from([1, 300, 3000, 30_000, 10**9])),
+    )
+    return Plan(spans, batching, draw(st.integers(0, 3))), np.concatenate(lengths)
+
+
+@settings(max_examples=70)
+@given(plans(most_rows=500), st.integers(1, 7))
+def test_each_row_comes_once_within_the_budget_in_equal_steps(planned, world_size):
+    plan, lengths = planned
+    batching, steps = plan.batching, all_steps(plan, world_size)
+    assert len(steps) == len(Steps(plan, Position(), world_size))
+    assert flat(steps) == flat(all_steps(plan, 1))
+    assert (sorted(flat(steps)) if batching.shuffle else flat(steps)) == list(range(len(lengths)))
+    assert all(batch for step in steps[:-1] for batch in step)
+    for batch in filter(None, (batch for step in steps for batch in step)):
+        if batching.pack:
+            assert lengths[batch].sum() <= batching.pack * batching.batch_size
+        elif batching.batch_size:
+            assert len(batch) <= batching.batch_size
+        else:
+            width = -(-lengths[batch].max() // batching.multiple) * batching.multiple
+            assert len(batch) * width <= batching.max_tokens
+            assert len(batch) <= (batching.max_rows or len(batch))
+            if batching.quadratic_length and len(batch) > 1:
+                cost = width + width**2 / batching.quadratic_length
+                assert len(batch) * cost <= batching.max_tokens
+
+
+@settings(max_examples=30)
+@given(plans(most_rows=30), st.integers(1, 5), st.integers(1, 5))
+def test_resuming_from_every_step_on_any_world_size_gives_the_rest(planned, before, after):
+    plan, _ = planned
+    steps = all_steps(plan, before)
+    for done in range(len(steps) + 1):
+        position = Steps(plan, Position(), before).after(done)
+        assert all_steps(plan, before, position) == steps[done:]
+        assert flat(all_steps(plan, after, position)) == flat(steps[done:])
+
+
+@given(plans(), st.integers(1, 5), st.integers(1, 4), st.booleans())
+def test_step_totals_and_dropped_rows_are_known_ahead(planned, world_size, every, drop_last):
+    plan, lengths = planned
+    plan = Plan(plan.spans, replace(plan.batching, drop_last=drop_last), plan.epoch)
+    steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
+    assert len(ahead) == len(steps)
+    assert ahead.totals([span.lengths for span in plan.spans], every) == [
+        lengths[flat(steps[first : first + every])].sum() for first in range(0, len(steps), every)
+    ]
+    assert ahead.rows_dropped() == len(lengths) - len(flat(steps))
+    if drop_last:
+        sizes = {len(batch) for step in steps for batch in step}
+        assert 0 not in sizes
+        assert not plan.batching.fixed_rows or sizes <= {plan.batching.batch_size}
+
+
+@given(st.integers(1, 5000), st.integers(1, 40), st.sampled_from([500, 5000, 50_000]))
+def test_only_the_last_fixed_batch_is_short(rows, size, window):
+    plan = Plan([span_of(np.ones(rows), 2)], Batching(batch_size=size, window=window), 0)
+    expected = [size] * (rows // size) + [rows % size] * bool(rows % size)
+    assert list(map(len, rank_batches(plan))) == expected
+
+
+@given(st.integers(1, 60), st.integers(1, 200), st.integers(0, 59), st.sampled_from([200, 10**9]))
+def test_a_span_can_take_part_of_a_generation_or_go_round_it(size, rows, start, window):
+    span = span_of(np.arange(size) % 9, 4, rows=rows, start=start % size)
+    taken = flat(all_steps(Plan([span], Batching(max_tokens=20, window=window), 0), 2))
+    assert Counter(taken) == Counter((start + row) % size for row in range(rows))
+
+
+def test_lanes_of_rows_that_cannot_share_a_batch_may_differ_in_length():
+    lengths = np.random.default_rng(0).integers(51, 100, 3000)
+    plan = Plan([span_of(lengths, 3)], Batching(max_tokens=100, window=400_000), 0)
+    assert plan.lanes > 1
+    assert sorted(rank_batches(plan)) == [[row] for row in range(3000)]
+
+
+def test_the_hash_is_splitmix64():
+    assert hashes(1234567, np.arange(2)).tolist() == [6457827717110365317, 3203168211198807973]
+
+
+@pytest.mark.parametrize(
+    ("rows", "batching", "expected"),
+    [
+        (10, Batching(batch_size=4), [[3, 9, 0, 7], [2, 6, 5, 8], [1, 4]]),
+        (12, Batching(max_tokens=36), [[7, 4, 1], [10, 5, 2], [0], [9, 6, 11, 3, 8]]),
+        (12, Batching(batch_size=1, pack=24), [[5, 10, 8], [4, 9, 6, 11, 3, 0], [2, 7, 1]]),
+        (
+            9000,
+            Batching(batch_size=3, window=100_000),
+            [[5723, 2665, 5720], [8665, 6484, 5453], [2816, 2818, 302], [4792, 6761, 1843]],
+        ),
+        (
+            9000,
+            Batching(max_tokens=36, window=100_000),
+            [
+                [8664, 409, 5284, 97, 2203, 7429, 8768],
+                [6962, 1775, 6806],
+                [8795, 4349, 1827],
+                [1278, 5399, 4242, 2448],
+            ],
+        ),
+    ],
+)
+def test_epoch_orders_never_change(rows, batching, expected):
+    """Saved states mean a place in these orders. Changing them needs a new state version."""
+    spans = [span_of(np.arange(rows) * 5 % 13, 4, buckets=4)]
+    batches = rank_batches(Plan(spans, replace(batching, seed=7), 2))
+    assert (batches if rows < 20 else batches[:2] + batches[-2:]) == expected
+
+
+def test_seed_and_epoch_do_not_stand_in_for_each_other():
+    spans = [span_of(np.ones(50), 5)]
+    plans = [Plan(spans, Batching(50, seed=seed), epoch) for seed in range(4) for epoch in range(4)]
+    assert len({tuple(rank_batches(plan)[0]) for plan in plans}) == 16
+
+
+def test_permutations_are_uniform():
+    orders = Counter(tuple(permutation(derive(key), 4).tolist()) for key in range(2400))
+    assert len(orders) == 24
+    assert stats.chisquare(list(orders.values())).pvalue > 0.001
+    order = permutation(derive(0), 200_000)
+    assert np.array_equal(np.sort(order), np.arange(200_000))
+    for digits in (order // 12_500, order % 16):
+        assert stats.chisquare(np.bincount(digits[1:] * 16 + digits[:-1])).pvalue > 0.001
+
+
+def test_batches_change_members_each_epoch_even_when_no_lengths_tie():
+    spans = [span_of(np.arange(500, 2500), 10)]
+    first, second = (
+        set(map(frozenset, rank_batches(Plan(spans, Batching(max_tokens=16_384), epoch))))
+        for epoch in (0, 1)
+    )
+    assert len(first & second) < 0.1 * len(first)
+
+
+@pytest.fixture(scope="module")
+def tokens():
+    lengths = token_lengths(1_000_000)
+    return lengths, span_of(lengths, 250)
+
+
+@pytest.mark.parametrize("window", [64_000_000, 768_000_000, 2_000_000_000])
+def test_batches_are_at_most_3_percent_padding_and_90_percent_full(tokens, window):
+    lengths, span = tokens
+    batches = rank_batches(Plan([span], Batching(max_tokens=16_384, window=window), 0))
+    padded = sum(len(batch) * lengths[batch].max() for batch in batches)
+    assert lengths.sum() / padded > 0.97
+    assert padded / (16_384 * len(batches)) > 0.9
+
+
+@pytest.mark.parametrize("pack", [2048, 16_384])
+@pytest.mark.parametrize("window", [20_000_000, 10**9])
+def test_packed_rows_are_under_1_percent_padding(tokens, pack, window):
+    lengths = tokens[0][:50_000]
+    plan = Plan([span_of(lengths, 50)], Batching(batch_size=2, pack=pack, window=window), 0)
+    packs = sum(len(plan.cut(window).packs) - 1 for window in range(plan.windows))
+    assert lengths.sum() / (packs * pack) > 0.99
+
+
+@pytest.mark.parametrize("sizing", [{"batch_size": 64}, {"max_tokens": 16_384}])
+def test_a_small_generation_spreads_over_the_whole_epoch(tokens, sizing):
+    spans = [tokens[1], span_of(token_lengths(10_000, seed=1), 10)]
+    plan = Plan(spans, Batching(**sizing, window=200_000_000), 0)
+    is_new = np.array(flat([rank_batches(plan)])) >= 1_000_000
+    assert all(0.85 < tenth.mean() / is_new.mean() < 1.15 for tenth in np.array_split(is_new, 10))
+
+
+@pytest.mark.parametrize("sizing", [{"batch_size": 64}, {"max_tokens": 16_384}])
+@pytest.mark.parametrize(
+    ("nodes", "ranks", "window"), [(4, 1, 10**8), (3, 1, 10**8), (4, 1, 768e6), (4, 8, 768e6)]
+)
+def test_a_node_reads_little_more_than_its_share(tokens, sizing, nodes, ranks, window):
+    span = tokens[1]
+    plan = Plan([span], Batching(**sizing, window=int(window)), 0)
+    steps = Steps(plan, Position(), nodes * ranks)
+    for first, last in pairwise(range(0, nodes * ranks + 1, ranks)):
+        batches = [share.batches for rank in range(first, last) for share in steps.shares(rank)]
+        windows = np.unique(plan.locate(np.concatenate(batches))[0])
+        blocks = np.unique(np.concatenate([plan.pieces(window).block for window in windows]))
+        assert span.block_bytes[blocks].sum() < 1.3 * span.block_bytes.sum() / nodes
+
+
+def test_a_billion_rows_are_planned_from_block_histograms_in_little_memory(tokens):
+    lengths, measured = tokens[0], []
+    small = span_of(lengths, 1000)
+
+    def lengths_of(rows):
+        measured.append(len(rows))
+        return lengths[rows % len(lengths)]
+
+    histograms = np.tile(small.buckets.histograms, (1000, 1))
+    buckets = replace(small.buckets, histograms=histograms, counts=small.buckets.counts * 1000)
+    span = Span(
+        np.tile(small.block_rows, 1000), np.tile(small.block_bytes, 1000), buckets, lengths_of
+    )
+    tracemalloc.start()
+    try:
+        plan = Plan([span], Batching(max_tokens=16_384), 0)
+        assert plan.units(np.array([0, plan.batches * 9 // 10])).all()
+        assert tracemalloc.get_traced_memory()[1] < 400_000_000
+    finally:
+        tracemalloc.stop()
+    assert plan.rows == 10**9
+    assert sum(measured) < 100_000

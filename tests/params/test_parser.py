@@ -1,0 +1,79 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardmill import Error
+from shardmill.params.parser import load_params
+from shardmill.project import Project
+from shardmill.stored.columns_lock import ColumnsLock
+
+SOURCES = "sources:\n  train:\n    - url: raw\n"
+
+
+def load(folder, text, encoding="utf-8"):
+    (folder / "params.yaml").write_bytes(text.encode(encoding, "replace"))
+    return load_params(Project(folder))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("shuffle:\n  sead: 1\n", "line 5: shuffle.sead: unknown key. Did you mean 'seed'"),
+        ("shufle: {seed: 1}\n", "line 4: shufle: unknown key. Did you mean 'shuffle'"),
+        ("      chcksum: x\n", r"sources.train\[0\].chcksum: .* Did you mean 'checksum'"),
+        ("columns: {t: {type: txt}}\n", "columns.t.type: 'txt' is not .* Did you mean 'text'"),
+        ("columns: {t: {type: text, max_length: 5}}\n", "max_length counts tokens.* Add tokenizer"),
+        ("columns: {t: {type: label, dtype: int8}}\n", "dtype does not apply to type label"),
+        ("columns: {t: text}\n", r"columns.t: expected keys and values, as in \{type"),
+        ("shuffle: {shard_size: 64 megs}\n", "shard_size: '64 megs' is not a size"),
+        ("index: {buckets: 0}\n", "index.buckets: found 0, but it should be greater"),
+        ("rows: {dedup: no}\n", "rows.dedup: found 'no'"),
+        ("rows: {holdout: {fraction: 10}}\n", "rows.holdout.fraction: found 10"),
+        ("index: {}\nindex: {}\n", "line 5: the key 'index' appears twice"),
+        ("index:\n\tbuckets: 3\n", "line 5: .*Correct the YAML"),
+        ("index:\n  buckets:\xa03\n", "line 5: there is a no-break space"),
+        ("x: " + "[" * 5000, "params.yaml"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
+    with pytest.raises(Error, match=message):
+        load(tmp_path, SOURCES + text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_params_read_as_people_save_them(tmp_path, encoding):
+    text = SOURCES + (
+        "columns: {c: {type: label, classes: [no, é]}}\nrows:\n"
+        "shuffle: {shard_size: 2 MiB, seed: 010}\ntrain: {lr: 1e-3}\n"
+    )
+    params = load(tmp_path, text.replace("\n", "\r\n"), encoding)
+    assert params.columns["c"].classes == ("no", "é")
+    assert (params.shuffle.shard_size, params.shuffle.seed) == (2 * 2**20, 10)
+
+
+PIECES = ["rows", "columns", "type", "label", ": ", "\n", "  ", "- ", "{", "}", "[", "]", ","]
+PIECES += ["&a ", "*a", "<<", "!!int ", "!!float ", "!!bool ", "1", "? ", "null", "\x00"]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join))
+def test_any_params_text_loads_or_is_refused_clearly(tmp_path_factory, text):
+    try:
+        assert load(tmp_path_factory.getbasetemp(), SOURCES + text).sources
+    except Error as error:
+        assert "params.yaml" in str(error)
+
+
+@given(st.integers(0, 200), st.binary(max_size=3))
+def test_a_damaged_columns_lock_loads_or_is_refused_clearly(place, junk):
+    content = ColumnsLock(classes={"c": ("a", 1)}, max_lengths={"t": 5}).to_bytes()
+    try:
+        lock = ColumnsLock.from_bytes(content[:place] + junk + content[place + 1 :], "columns.lock")
+        assert ColumnsLock.from_bytes(lock.to_bytes(), "columns.lock") == lock
+    except Error as error:
+        assert str(error).startswith("columns.lock")
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(Error, match="format version 2.*Upgrade shardmill"):
+        ColumnsLock.from_bytes(b'{"format_version": 2, "new": 1}', "columns.lock")
