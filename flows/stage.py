@@ -15,7 +15,7 @@ from shardmill.flows.connection import run_flow, send_records, server_answers, w
 from shardmill.params.sections import Params
 from shardmill.pipeline.dvc_stage import build_stage
 from shardmill.project import WORK, Project
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner
 from shardmill.tasks.logs import forwarding_logs
 from shardmill.tasks.prefect_runner import PrefectRunner
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def task_runner(project: Project, params: Params) -> Iterator[Runner]:
     """Use within a flow run."""
     if params.runtime.cluster is None:
-        yield PrefectRunner(FolderExchange(project / WORK))
+        yield PrefectRunner(Exchange.in_folder(project / WORK))
         return
     from shardmill.tasks.cluster import cluster_runner
 

@@ -13,11 +13,10 @@ from typing import Any
 from shardmill.base.errors import Error, TransientError, require
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.running.exchange import Exchange, FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.progress import progress
 from shardmill.running.runner import J, R, Verb
-from shardmill.running.s3_exchange import S3Exchange
-from shardmill.storage import s3
+from shardmill.storage.bucket import is_bucket, open_bucket
 from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
@@ -93,15 +92,14 @@ def _exchange(project: Project, place: str) -> Exchange:
     """A part of `place` for this copy of the project alone, the same from run to run."""
     identity = hashlib.sha256(f"{socket.gethostname()}:{project.root}".encode()).hexdigest()
     own = f"shardmill-{identity[:12]}"
-    if place.startswith("s3://"):
-        bucket, key = s3.split_url(place)
-        return S3Exchange(bucket, f"{key.strip('/')}/{own}".lstrip("/"))
+    if is_bucket(place):
+        return Exchange(open_bucket(f"{place.rstrip('/')}/{own}", {}))
     if not Path(place).is_absolute():
         raise Error(
             f"runtime.cluster.exchange: {place!r} is neither s3://bucket/prefix nor an absolute "
             "path. Give a place that every worker reaches by that name."
         )
-    return FolderExchange(Path(place, own), is_local=False)
+    return Exchange.in_folder(Path(place, own), is_local=False)
 
 
 def _require_same_versions(client: Any) -> None:

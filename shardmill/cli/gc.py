@@ -3,14 +3,13 @@
 import argparse
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any
 
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
-from shardmill.maintenance.garbage import Garbage, find_garbage, require_no_build
+from shardmill.maintenance.garbage import Garbage, find_garbage, undisturbed
 from shardmill.project import Project
-from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.resolve import open_repository
 
 
@@ -28,10 +27,7 @@ def run(args: argparse.Namespace) -> None:
     if args.keep is not None and args.keep < 1:
         raise Error(f"--keep is {args.keep}, but the newest revision always stays. Give 1 or more.")
     project = Project.find()
-    with ExitStack() as stack:
-        if args.yes:
-            stack.enter_context(exclusive(project))
-            require_no_build(project)
+    with undisturbed(project) if args.yes else nullcontext():
         garbage = find_garbage(
             open_repository(project.root),
             keep=args.keep,

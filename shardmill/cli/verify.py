@@ -2,16 +2,14 @@
 
 import argparse
 import json
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import asdict
 
 from shardmill.base.sizes import format_size
-from shardmill.maintenance.garbage import require_no_build
+from shardmill.maintenance.garbage import undisturbed
 from shardmill.maintenance.inventory import DAMAGED
 from shardmill.maintenance.verification import Problem, Verdict, Verifier
 from shardmill.project import Project
-from shardmill.publishing.exclusion import exclusive
-from shardmill.revisions.history import built_tags
 from shardmill.revisions.resolve import open_repository
 
 _PROBLEMS_SHOWN = 50
@@ -28,11 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     project = Project.find()
     repository = open_repository(project.root)
-    revs = [*args.revs, *built_tags(repository), None] if args.all else args.revs or [None]
-    with ExitStack() as stack:
-        if args.repair:
-            stack.enter_context(exclusive(project))
-            require_no_build(project)
+    revs = [*args.revs, *repository.tagged_locks(), None] if args.all else args.revs or [None]
+    with undisturbed(project) if args.repair else nullcontext():
         verifier = Verifier(repository, revs)
         verdict = (verifier.check_remote if args.remote else verifier.check_local)(args.repair)
     if args.json:

@@ -5,8 +5,8 @@ Only objects known to be shardmill's are candidates, so all else that DVC holds 
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,11 @@ from shardmill.base.errors import Error
 from shardmill.maintenance.inventory import DAMAGED, built_files, files_below, inode_of
 from shardmill.maintenance.references import References, drop_old_tags
 from shardmill.params.parser import load_params
-from shardmill.project import BUILT, INDEXED, SOURCES_LOCK, WORK, Project
+from shardmill.project import BUILT, INDEXED, SOURCES_LOCK, WORK, Project, dvc_root
+from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.repository import Repository
 from shardmill.sources.keeping.store import prunable
-from shardmill.storage.dvc_config import find_dvc_folder
-from shardmill.storage.remotes import FolderRemote, Remote
+from shardmill.storage.remote import Remote
 from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file
 from shardmill.stored.sources_lock import SourcesLock
 
@@ -31,7 +31,7 @@ class Garbage:
     """Objects by address, and the working store's files and folders, each with its size."""
 
     dropped_tags: list[str]
-    cache: FolderRemote
+    cache: Remote
     in_cache: dict[str, int]
     in_store: dict[Path, int]
     remote: Remote | None
@@ -40,7 +40,7 @@ class Garbage:
     def freed_bytes(self) -> int:
         """On this machine, counting a file only if its last hard link goes."""
         links: dict[tuple[int, int], list[os.stat_result]] = {}
-        for path in [*map(self.cache.path, self.in_cache), *self.in_store]:
+        for path in [*(Path(self.cache.place(a)) for a in self.in_cache), *self.in_store]:
             for file in files_below(path):
                 links.setdefault(inode_of(file), []).append(file.lstat())
         return sum(same[0].st_size for same in links.values() if len(same) >= same[0].st_nlink)
@@ -63,8 +63,7 @@ def find_garbage(
     project, objects = Project(repository.folder), repository.objects()
     if objects.dvc_cache is None:
         raise Error(f"{project.root} is not in a DVC repository. Run `shardmill init .` there.")
-    if remote and objects.remote is None:
-        raise Error("DVC has no default remote. Add one with `dvc remote add -d NAME URL`.")
+    far = objects.require_remote() if remote else None
     references = References(project, objects)
     refs = references.refs(fetch)
     kept_refs, dropped_tags = drop_old_tags(refs, keep)
@@ -83,26 +82,28 @@ def find_garbage(
         *_unused_folders(project, needed),
         *(path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))),
     ]
-    cache = FolderRemote(objects.dvc_cache)
+    cache = Remote(str(objects.dvc_cache))
     return Garbage(
         dropped_tags,
         cache,
         cache.sizes(unused),
-        {path: sum(sizes) for path in stored if (sizes := _sizes(files_below(path)))},
-        objects.remote if remote else None,
-        objects.remote.sizes(unused) if remote and objects.remote else {},
+        {p: sum(f.lstat().st_size for f in files) for p in stored if (files := [*files_below(p)])},
+        far,
+        far.sizes(unused) if far else {},
     )
 
 
-def require_no_build(project: Project) -> None:
-    """Refuse while DVC runs a stage, whose new files nothing names yet."""
-    dvc_folder = find_dvc_folder(project.root)
-    writers = []
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        held = json.loads(((dvc_folder or project.root) / "tmp" / "rwlock").read_bytes())
-        writers = [int(holder["pid"]) for holder in held["write"].values()]
-    if running := [pid for pid in writers if psutil.pid_exists(pid)]:
-        raise Error(f"DVC is at work here (process {running[0]}). Let it finish and run again.")
+@contextmanager
+def undisturbed(project: Project) -> Iterator[None]:
+    """Keep refreshes out, and refuse while DVC runs a stage, whose new files nothing names yet."""
+    with exclusive(project):
+        writers, root = [], dvc_root(project) or project.root
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            held = json.loads((root / ".dvc" / "tmp" / "rwlock").read_bytes())
+            writers = [int(holder["pid"]) for holder in held["write"].values()]
+        if running := [pid for pid in writers if psutil.pid_exists(pid)]:
+            raise Error(f"DVC is at work here (process {running[0]}). Let it finish and run again.")
+        yield
 
 
 def _unused_folders(project: Project, needed: set[str]) -> list[Path]:
@@ -118,7 +119,3 @@ def _is_needed(addresses: Iterable[str], needed: set[str]) -> bool:
     """All, not any: builds with different seeds share their list of sources."""
     found = set(addresses)
     return bool(found) and found <= needed
-
-
-def _sizes(files: Iterable[Path]) -> list[int]:
-    return [file.lstat().st_size for file in files]

@@ -12,7 +12,7 @@ from shardmill.maintenance.inventory import files_of_out
 from shardmill.project import CACHED_OUTS, DVC_LOCK, METRICS, SHARDS, WORKING_STORE, Project
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.tags import tag_number
-from shardmill.storage.remotes import MissingObject
+from shardmill.storage.interface import MissingObject
 from shardmill.stored.dvc_files import LISTING_SUFFIX, read_addresses
 
 log = logging.getLogger(__name__)

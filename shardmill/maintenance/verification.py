@@ -1,6 +1,5 @@
 """Hashing revisions' bytes, here or on the remote, and mending them from a good copy."""
 
-import hashlib
 import shutil
 import tempfile
 from collections import defaultdict
@@ -17,13 +16,14 @@ from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
 from shardmill.maintenance.copies import Copies
 from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
-from shardmill.project import DVC_LOCK, INDEX, WORKING_STORE, Project
+from shardmill.project import INDEX, WORKING_STORE, Project
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
-from shardmill.revisions.streaming import CorruptObject, fetch_file, read_pieces
+from shardmill.revisions.streaming import CorruptObject, fetch_object, hash_object
 from shardmill.running.progress import progress
-from shardmill.storage.remotes import MissingObject, Remote
-from shardmill.stored.dvc_files import LISTING_SUFFIX, object_key, read_addresses
+from shardmill.storage.interface import MissingObject
+from shardmill.storage.remote import Remote
+from shardmill.stored.dvc_files import LISTING_SUFFIX
 
 _CONNECTIONS = 8
 
@@ -78,12 +78,8 @@ class Verifier:
         return verdict
 
     def check_remote(self, repair: bool) -> Verdict:
-        if (remote := self._objects.remote) is None:
-            raise Error("DVC has no default remote. Add one with `dvc remote add -d NAME URL`.")
-        try:
-            remote.connect()
-        except MissingObject as error:
-            raise Error(f"The remote cannot be verified: {error}") from None
+        remote = self._objects.require_remote()
+        remote.storage.connect()
         verdict = Verdict(len(self._names))
         with ThreadPoolExecutor(_CONNECTIONS) as pool, progress("verify", verdict.files) as advance:
             found = pool.map(partial(_hash_remote, remote), self._names)
@@ -91,7 +87,7 @@ class Verifier:
                 advance(1)
                 verdict.bytes += size
                 if md5 != address[:32]:
-                    place = f"{remote.url}/{object_key(address)}"
+                    place = remote.place(address)
                     problem = Problem(name, address, "corrupt" if md5 else "missing", [place])
                     problem.repaired = repair and self._repair_remote(remote, address)
                     verdict.problems.append(problem)
@@ -140,7 +136,8 @@ class Verifier:
                     fetched.write_bytes(self._objects.read(address, name))
                     good = fetched
                 elif remote and ask_remote:
-                    fetch_file(remote, address, name, fetched)
+                    with fetched.open("wb") as file:
+                        fetch_object(remote, address, name, file)
                     good = fetched
             yield good
 
@@ -151,7 +148,7 @@ def _files(repository: Repository, rev: str | None) -> set[tuple[str, str]]:
     if rev is None:
         outs = repository.working_outs()
     elif commit := commit_of(repository.folder, rev):
-        outs = read_addresses(repository.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+        outs = repository.outs_at(commit, rev)
     if files := files_of_build(repository.objects(), outs):
         return files
     revision = resolve(repository, rev)
@@ -162,14 +159,9 @@ def _files(repository: Repository, rev: str | None) -> set[tuple[str, str]]:
 
 def _hash_remote(remote: Remote, address: str) -> tuple[str | None, int]:
     """An object's MD5, or None if it is absent, and its size."""
-    for _ in range(2):  # the fault may have been in transit
-        digest, size = hashlib.md5(usedforsecurity=False), 0
-        try:
-            for piece in read_pieces(remote, address):
-                digest.update(piece)
-                size += len(piece)
-        except MissingObject:
-            return None, 0
-        if digest.hexdigest() == address[:32]:
-            break
-    return digest.hexdigest(), size
+    try:
+        found = hash_object(remote, address)
+        # The fault may have been in transit.
+        return found if found[0] == address[:32] else hash_object(remote, address)
+    except MissingObject:
+        return None, 0

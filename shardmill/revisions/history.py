@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from shardmill.base.errors import Error
 from shardmill.base.git import git
-from shardmill.project import INDEX
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.revision import Revision
-from shardmill.storage.remotes import MissingObject
+from shardmill.storage.interface import MissingObject
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +25,17 @@ class ListedRevision:
     bytes: int | None = None
 
 
-def built_tags(repository: Repository) -> list[str]:
-    """The tags at which this project has a build. Another project may share the repository."""
-    tags = repository.tags()
-    locks = repository.locks([f"refs/tags/{tag}" for tag in tags])
-    return [tag for tag, lock in zip(tags, locks, strict=True) if lock and INDEX.encode() in lock]
-
-
 def history(repository: Repository) -> list[ListedRevision]:
     """Oldest first, ending with the working build if no tag names it."""
     entries = []
-    tags = built_tags(repository)
+    tags = repository.tagged_locks()
     stamps = _stamps(repository) if tags else {}
     for tag in tags:
         try:
             entries.append(_entry(resolve(repository, tag), tag, *stamps[tag]))
-        except MissingObject:
-            entries.append(ListedRevision(tag, *stamps[tag]))
         except Error as error:
-            log.warning("%s: %s", tag, error)
+            if not isinstance(error, MissingObject):
+                log.warning("%s: %s", tag, error)
             entries.append(ListedRevision(tag, *stamps[tag]))
     try:
         latest = resolve(repository, None)

@@ -1,5 +1,6 @@
 """Finding bytes by content address: on this machine first, then on the remote."""
 
+import io
 import logging
 import os
 from collections import defaultdict
@@ -17,7 +18,8 @@ from shardmill.project import BUILT, INDEXED
 from shardmill.revisions import streaming
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.streaming import BlockSpan, CorruptObject
-from shardmill.storage.remotes import FolderRemote, MissingObject, NoWayToRemote, Remote
+from shardmill.storage.interface import MissingObject, NoWayToRemote
+from shardmill.storage.remote import Remote
 from shardmill.stored.dvc_files import (
     LISTING_SUFFIX,
     list_folder,
@@ -55,8 +57,8 @@ class Objects:
         if remade := self._remake(address, name):
             return remade
         with self._asking_remote(address, name, damage) as remote:
-            content = streaming.fetch_object(remote, address, name)
-        self.cache.put(address, content)
+            streaming.fetch_object(remote, address, name, fetched := io.BytesIO())
+        self.cache.put(address, content := fetched.getvalue())
         self.cache.settle()
         return content
 
@@ -74,8 +76,8 @@ class Objects:
                 if found := self._whole_copy(file)[0]:
                     return found
                 try:
-                    with self.cache.writing(file.md5) as temporary:
-                        streaming.fetch_file(remote, file.md5, file.path, Path(temporary))
+                    with self.cache.writing(file.md5) as temporary, open(temporary, "wb") as out:
+                        streaming.fetch_object(remote, file.md5, file.path, out)
                 except OSError as error:
                     raise Error(
                         f"{file.path} cannot be kept in {self.cache.folder}: {error.strerror}. "
@@ -93,6 +95,11 @@ class Objects:
     def is_local(self, file: File) -> bool:
         """Whether the project holds the file, going by its size."""
         return any(path != self.cache.path(file.md5) for path in self._copies(file))
+
+    def require_remote(self) -> Remote:
+        if self.remote is None:
+            raise Error("DVC has no default remote. Add one with `dvc remote add -d NAME URL`.")
+        return self.remote
 
     def require_room(self, size: int, what: str) -> None:
         if size > self.cache.capacity:
@@ -233,11 +240,6 @@ class Objects:
                 raise CorruptObject(f"{damage} Run `shardmill verify --repair`.") from None
             if isinstance(error, NoWayToRemote):
                 raise
-            if isinstance(self.remote, FolderRemote) and not self.remote.folder.is_dir():
-                raise MissingObject(
-                    f"Data of this revision is missing: the remote's folder {self.remote.url} does "
-                    "not exist. Mount it or, if nothing was ever pushed, run `dvc push`."
-                ) from None
             raise MissingObject(
                 f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
                 "or `dvc repro` to build it here; `shardmill gc` may have removed it."

@@ -3,18 +3,19 @@
 import os
 import posixpath
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
 from shardmill.base.git import git, read_blobs, redact
-from shardmill.project import DVC_LOCK, INDEX, Project
+from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.tags import list_tags, tags_in
-from shardmill.storage.dvc_config import DvcConfig, find_dvc_folder
-from shardmill.storage.remotes import FolderRemote
+from shardmill.storage.dvc_config import DvcConfig
+from shardmill.storage.remote import Remote
 from shardmill.stored.dvc_files import read_addresses
 
 
@@ -57,6 +58,15 @@ class Repository:
             self.folder, [f"{rev}:{posixpath.join(folder, DVC_LOCK)}" for rev in revs]
         )
 
+    def tagged_locks(self) -> dict[str, bytes]:
+        """The tags at which this project has a build. Another may share the repository."""
+        tags = self.tags()
+        locks = zip(tags, self.locks([f"refs/tags/{tag}" for tag in tags]), strict=True)
+        return {tag: lock for tag, lock in locks if lock and INDEX.encode() in lock}
+
+    def outs_at(self, commit: str, rev: str) -> dict[str, str]:
+        return read_addresses(self.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+
     def working_outs(self) -> dict[str, str]:
         """The outs in the working dvc.lock."""
         path = self.folder / DVC_LOCK
@@ -64,11 +74,9 @@ class Repository:
             return {}
         # DVC rewrites the file in place, so a fault in a fresh one may be a write in progress.
         for _ in range(5):
-            try:
+            with suppress(Error):
                 if INDEX in (outs := read_addresses(path.read_bytes(), str(path))):
                     return outs
-            except Error:
-                pass
             if abs(time.time() - path.stat().st_mtime) > 0.2:
                 break
             time.sleep(0.05)
@@ -78,13 +86,12 @@ class Repository:
         """Where to find files. A URL's remote is the one recorded at `commit`."""
         if self.url:
             return self._objects_of_url(self.url, commit or "HEAD")
-        config, dvc_cache = DvcConfig.of_machine(), None
-        if dvc_folder := find_dvc_folder(self.folder):
-            config.add_file(dvc_folder / "config")
-            config.add_file(dvc_folder / "config.local")
-            dvc_cache = config.cache_folder(dvc_folder)
-        remote = config.remote(self.remote_choice) if dvc_folder or self.remote_choice else None
-        return Objects(self.folder, dvc_cache, remote, self.cache)
+        if root := dvc_root(Project(self.folder)):
+            config = DvcConfig.of_repository(root / ".dvc")
+            dvc_cache = config.cache_folder(root / ".dvc")
+            return Objects(self.folder, dvc_cache, config.remote(self.remote_choice), self.cache)
+        remote = DvcConfig.of_machine().remote(self.remote_choice) if self.remote_choice else None
+        return Objects(self.folder, None, remote, self.cache)
 
     def _objects_of_url(self, url: str, commit: str) -> Objects:
         project = Path(self._project_folder(commit))
@@ -103,7 +110,7 @@ class Repository:
             config.add_file(dvc_folder / "config.local")
         remote = config.remote(self.remote_choice)
         if remote is None and dvc_folder:
-            remote = FolderRemote(config.cache_folder(dvc_folder))
+            remote = Remote(str(config.cache_folder(dvc_folder)))
         return Objects(None, None, remote, self.cache)
 
     def _project_folder(self, rev: str) -> str:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from shardmill.base.errors import Error, suggest
@@ -15,8 +16,7 @@ from shardmill.revisions.objects import Objects
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.tags import tag_number
-from shardmill.storage.remotes import MissingObject
-from shardmill.stored.dvc_files import read_addresses
+from shardmill.storage.interface import MissingObject
 from shardmill.stored.manifest import Manifest, revision_of
 
 _MAX_MANIFEST_BYTES = 256_000_000
@@ -98,7 +98,7 @@ def _working(repository: Repository, outs: dict[str, str], objects: Objects) -> 
 
 
 def _committed(repository: Repository, rev: str, commit: str) -> Revision:
-    outs = read_addresses(repository.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+    outs = repository.outs_at(commit, rev)
     if INDEX not in outs:
         raise MissingObject(
             f"{repository.name} has no build at {rev}: no {DVC_LOCK} there records {INDEX}. "
@@ -117,7 +117,5 @@ def _known(repository: Repository) -> Iterator[Revision]:
     if commit_of(repository.folder, "HEAD"):
         revs += git(repository.folder, "rev-list", "HEAD", "--", f"*{DVC_LOCK}").split()
     for rev in revs:
-        try:
+        with suppress(MissingObject):
             yield resolve(repository, rev)
-        except MissingObject:
-            continue

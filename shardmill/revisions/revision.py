@@ -31,17 +31,12 @@ class Revision:
         if self.named_tag or INDEX not in self.outs:
             return self.named_tag
         try:
-            tags = self.repository.tags()
-            locks = self.repository.locks([f"refs/tags/{tag}" for tag in tags])
+            locks = self.repository.tagged_locks()
         except Error:
             return None  # Git is not needed to train on the working build
         address = self.outs[INDEX]
-        for tag, lock in zip(reversed(tags), reversed(locks), strict=True):
-            if (
-                lock
-                and address.encode() in lock
-                and read_addresses(lock, tag).get(INDEX) == address
-            ):
+        for tag, lock in reversed(locks.items()):
+            if address.encode() in lock and read_addresses(lock, tag).get(INDEX) == address:
                 return tag
         return None
 

@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from shardmill.base.errors import Error
 from shardmill.revisions.cache import Cache
-from shardmill.storage.remotes import Remote
-from shardmill.storage.retry import with_retries
+from shardmill.storage.remote import Remote
 from shardmill.stored.blocks import checksum
-from shardmill.stored.dvc_files import md5_of, object_key
 from shardmill.stored.manifest import File
 
 T = TypeVar("T")
@@ -57,7 +54,7 @@ def fetch_spans(
     remote: Remote, cache: Cache, spans: Sequence[BlockSpan]
 ) -> list[bytes | memoryview]:
     """The spans' bytes, in their order. Neighbours share a request; requests run in parallel."""
-    remote.connect()
+    remote.storage.connect()
     runs = list(_runs(spans))
     results = _pool(os.getpid()).map(partial(_fetch_run, remote, cache), runs)
     try:
@@ -71,40 +68,28 @@ def fetch_spans(
     return [fetched[span.cache_name] for span in spans]
 
 
-def fetch_object(remote: Remote, address: str, name: str) -> bytes:
-    """A whole object that is small enough for memory."""
-
-    def attempt() -> bytes:
-        content = with_retries(partial(remote.read, address))
-        _check(md5_of(content), address)
-        return content
-
-    return _until_sound(attempt, remote, address, name)
-
-
-def fetch_file(remote: Remote, address: str, name: str, target: Path) -> None:
-    """A whole object of any size. If this fails, `target` is the caller's to remove."""
+def fetch_object(remote: Remote, address: str, name: str, file: BinaryIO) -> None:
+    """A whole object of any size. If this fails, what `file` holds must be discarded."""
 
     def attempt() -> None:
-        digest = hashlib.md5(usedforsecurity=False)
-        with target.open("wb") as file:
-            for piece in read_pieces(remote, address):
-                digest.update(piece)
-                file.write(piece)
-        _check(digest.hexdigest(), address)
+        file.truncate(file.seek(0))
+        if (found := hash_object(remote, address, file)[0]) != address[:32]:
+            raise CorruptObject(f"its MD5 is {found}, not {address[:32]}")
 
     _until_sound(attempt, remote, address, name)
 
 
-def read_pieces(remote: Remote, address: str) -> Iterator[bytes]:
-    """An object from start to end, unverified. A failed request costs only its own piece."""
-    offset = 0
+def hash_object(remote: Remote, address: str, copy: BinaryIO | None = None) -> tuple[str, int]:
+    """An object's MD5 and size. A failed request costs only its own piece."""
+    digest, size = hashlib.md5(usedforsecurity=False), 0
     while True:
-        piece = with_retries(partial(remote.read, address, offset, _REQUEST_BYTES))
-        yield piece
+        piece = remote.read(address, size, _REQUEST_BYTES)
+        digest.update(piece)
+        size += len(piece)
+        if copy:
+            copy.write(piece)
         if len(piece) < _REQUEST_BYTES:
-            return
-        offset += len(piece)
+            return digest.hexdigest(), size
 
 
 @functools.cache
@@ -135,7 +120,7 @@ def _fetch_run(remote: Remote, cache: Cache, run: list[BlockSpan]) -> Sequence[b
     size = run[-1].offset + run[-1].size - start
 
     def attempt() -> list[memoryview]:
-        whole = memoryview(with_retries(partial(remote.read, file.md5, start, size)))
+        whole = memoryview(remote.read(file.md5, start, size))
         contents = [whole[span.offset - start :][: span.size] for span in run]
         for span, content in zip(run, contents, strict=True):
             if not span.matches(content):
@@ -155,11 +140,6 @@ def _fetch_run(remote: Remote, cache: Cache, run: list[BlockSpan]) -> Sequence[b
     return contents
 
 
-def _check(found: str, address: str) -> None:
-    if found != address[:32]:
-        raise CorruptObject(f"its MD5 is {found}, not {address[:32]}")
-
-
 def _until_sound(attempt: Callable[[], T], remote: Remote, address: str, name: str) -> T:
     for _ in range(_FETCHES_BEFORE_REFUSING - 1):
         try:
@@ -170,7 +150,7 @@ def _until_sound(attempt: Callable[[], T], remote: Remote, address: str, name: s
         return attempt()
     except CorruptObject as error:
         raise CorruptObject(
-            f"{name} is corrupt on the remote, at {remote.url}/{object_key(address)}: {error}, "
+            f"{name} is corrupt on the remote, at {remote.place(address)}: {error}, "
             f"on {_FETCHES_BEFORE_REFUSING} fetches. Run `shardmill verify --remote --repair` in "
             "a project that has a good copy."
         ) from None

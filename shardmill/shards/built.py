@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardmill.project import BUILT, SHARDS, Project
 from shardmill.readers.reading import BadRecord
-from shardmill.running.exchange import Exchange, FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.shards.gather import Gathered, GatherJob
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.records import load_record, save_record
@@ -40,7 +40,7 @@ class Built:
 def find_built(project: Project, pattern: str) -> tuple[Path, Built] | None:
     """A whole folder whose name matches `pattern`."""
     for folder in sorted((project / BUILT).glob(pattern)):
-        built = load_record(FolderExchange(folder), _RECORD, Built)
+        built = load_record(Exchange.in_folder(folder), _RECORD, Built)
         if built and _is_whole(folder, built):
             return folder, built
     return None
@@ -128,7 +128,7 @@ def assemble(
         )
         for file in files_of(built.generations[split]):
             built.times[file.path] = (folder / file.path).stat().st_mtime_ns
-    save_record(FolderExchange(folder), _RECORD, built)
+    save_record(Exchange.in_folder(folder), _RECORD, built)
 
 
 def _collect(

@@ -18,7 +18,7 @@ from shardmill.columns.tokens import fetch_tokenizer, read_tokenizer, train_bpe
 from shardmill.params.column_keys import Bpe, ColumnParams
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
@@ -87,11 +87,13 @@ class _Train:
         share = min(max_bytes / max(sum(item.size for item in self._inputs), 1), 1)
         preparer = Preparer({name: recipe}, self.params.rows.model_copy(update={"dedup": False}))
         declared = {name: column.type for name, column in self.params.columns.items()}
-        work = FolderExchange(self.project / WORK)
+        work = Exchange.in_folder(self.project / WORK)
         chunk_bytes, found = Budget.of(self.params.runtime).chunk_bytes, 0
         for item in self._inputs:
             order = Order.of(0, [item.source.name], None)
-            chunks = item.read(work, declared, chunk_bytes, work.folder / "reshuffle" / "learning")
+            chunks = item.read(
+                work, declared, chunk_bytes, self.project / WORK / "reshuffle" / "learning"
+            )
             for prepared in preparer.prepare(f"train/{item.source.name}", chunks):
                 if name in prepared.rows.schema.names:
                     origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})

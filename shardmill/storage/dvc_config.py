@@ -10,7 +10,8 @@ from platformdirs import site_config_dir, user_config_dir
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import redact
-from shardmill.storage.remotes import FolderRemote, Remote, S3Remote, UnusableRemote
+from shardmill.storage.bucket import is_bucket
+from shardmill.storage.remote import Remote
 
 _PATH_KEYS = {"dir", "url", "credentialpath", "configpath"}
 
@@ -28,6 +29,13 @@ class DvcConfig:
         user = os.getenv("DVC_GLOBAL_CONFIG_DIR") or user_config_dir("dvc", "iterative")
         config.add_file(Path(system, "config"))
         config.add_file(Path(user, "config"))
+        return config
+
+    @classmethod
+    def of_repository(cls, dvc_folder: Path) -> "DvcConfig":
+        config = cls.of_machine()
+        config.add_file(dvc_folder / "config")
+        config.add_file(dvc_folder / "config.local")
         return config
 
     def add_file(self, path: Path) -> None:
@@ -68,7 +76,7 @@ class DvcConfig:
         problem = f"DVC has no remote named {name!r}. {suggest(name, names)}"
         if choice:
             raise Error(problem)
-        return UnusableRemote(name, problem)
+        return Remote(name, problem=problem)
 
     def _settings(self, name: str, depth: int = 0) -> dict[str, str]:
         settings = self.sections.get(f'remote "{name}"') or self.sections.get(
@@ -80,16 +88,12 @@ class DvcConfig:
         return settings
 
 
-def find_dvc_folder(start: Path) -> Path | None:
-    return next((f / ".dvc" for f in (start, *start.parents) if (f / ".dvc").is_dir()), None)
-
-
 def _remote_from(settings: dict[str, str]) -> Remote:
     url = settings.get("url", "")
-    if url.startswith("s3://") and settings.get("version_aware", "").lower() != "true":
-        return S3Remote(url.rstrip("/"), settings)
     if os.path.isabs(url):
-        return FolderRemote(Path(url))
+        return Remote(url)
+    if is_bucket(url) and settings.get("version_aware", "").lower() != "true":
+        return Remote(url.rstrip("/"), settings)
     if "://" in url:
         problem = (
             f"The DVC remote {redact(url)} cannot be streamed from: shardmill reads folders and "
@@ -100,4 +104,4 @@ def _remote_from(settings: dict[str, str]) -> Remote:
             f"The DVC remote is the relative path {url!r}, which means nothing on this machine. "
             "Give its folder or s3:// address as `remote`."
         )
-    return UnusableRemote(redact(url), problem)
+    return Remote(redact(url), problem=problem)

@@ -1,52 +1,60 @@
-"""S3 clients, and what their failures mean. boto3 is imported only when one is needed."""
+"""Storage on S3, through boto3."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import base64
+import hashlib
+import os
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import boto3
+import botocore.session
+import urllib3
+from botocore import UNSIGNED
+from botocore import exceptions as boto
+from botocore.config import Config
+from botocore.utils import get_environ_proxies
+
+from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
+from shardmill.storage.bucket import Bucket
+from shardmill.storage.interface import CHUNK_BYTES, Answer, MissingObject, ObjectInfo
+from shardmill.storage.signed import SignedRanges
 
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException"}
-_ACCESS_REMEDY = (
-    "Check the AWS credentials in the environment and their access to the bucket. "
-    "For a public bucket, ask for anonymous access."
-)
+_BROKEN = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
+_KEYS = ("access_key_id", "secret_access_key", "session_token")
+_FILES = {
+    "credentialpath": ("credentials_file", "AWS_SHARED_CREDENTIALS_FILE"),
+    "configpath": ("config_file", "AWS_CONFIG_FILE"),
+}
+_ON_UPLOAD = {"sse": "ServerSideEncryption", "sse_kms_key_id": "SSEKMSKeyId", "acl": "ACL"}
 
 
-class NotFound(Error):
-    """The bucket has no such key."""
+class _Client(NamedTuple):
+    api: Any
+    ranges: SignedRanges | None
+    lacks_credentials: bool
 
 
-def split_url(url: str) -> tuple[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    return bucket, key
-
-
-def client(
-    endpoint_url: str | None = None,
-    *,
-    anonymous: bool = False,
-    profile: str | None = None,
-    region: str | None = None,
-    verify: str | bool | None = None,
-    use_ssl: bool = True,
-    timeout: float = 30,
-    **credentials: str | None,
-) -> Any:
-    """A thread-safe client. It does not sign requests when the machine has no credentials.
-
-    `credentials` are boto3's: aws_access_key_id, aws_secret_access_key and aws_session_token.
-    """
-    import boto3
-    from botocore import UNSIGNED
-    from botocore.config import Config
-
-    with translating("S3"):
-        session = boto3.Session(profile_name=profile, region_name=region, **credentials)
-        unsigned = anonymous or session.get_credentials() is None
+class S3Bucket(Bucket):
+    def make_client(self) -> _Client:
+        settings, core = self.settings, botocore.session.Session()
+        for key, (name, variable) in _FILES.items():
+            if key in settings and variable not in os.environ:  # the order that DVC's push has
+                core.set_config_variable(name, settings[key])
+        session = boto3.Session(
+            botocore_session=core,
+            profile_name=settings.get("profile"),
+            region_name=settings.get("region"),
+            **{f"aws_{key}": settings[key] for key in _KEYS if settings.get(key)},
+        )
+        lacks_credentials = not self.is_anonymous and session.get_credentials() is None
+        timeout = self.seconds("read_timeout", 30)
         config = Config(
-            signature_version=UNSIGNED if unsigned else "s3v4",
-            connect_timeout=15,
+            signature_version=UNSIGNED if self.is_anonymous or lacks_credentials else "s3v4",
+            connect_timeout=self.seconds("connect_timeout", 15),
             read_timeout=timeout,
             max_pool_connections=64,
             # One quick second try here; waiting longer is the job of our own retry policy.
@@ -55,54 +63,161 @@ def client(
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
+        trusted = settings.get("ssl_verify", "true")
+        verify: Any = {"true": None, "false": False}.get(trusted.lower(), trusted)
         try:
-            return session.client(
-                "s3", endpoint_url=endpoint_url, verify=verify, use_ssl=use_ssl, config=config
+            api = session.client(
+                "s3",
+                endpoint_url=settings.get("endpointurl"),
+                verify=verify,
+                use_ssl=settings.get("use_ssl", "").lower() != "false",
+                config=config,
             )
         except ValueError:
             raise Error("The S3 endpoint is not a URL. Write it as https://host:port.") from None
+        api.meta.events.register("before-sign.s3.DeleteObjects", _use_content_md5)
+        ranges = None
+        is_proxied = get_environ_proxies(api.meta.endpoint_url).keys() - {"no"}
+        if not ("sse_customer_key" in settings or is_proxied or verify is False):
+            with suppress(OSError):  # boto3 will say what is wrong with the authorities' file
+                ranges = SignedRanges(api, self.name, verify, timeout)
+        return _Client(api, ranges, lacks_credentials)
+
+    def explain(self, error: Exception) -> Error | None:
+        if isinstance(error, boto.ClientError):
+            return _refusal(error.response)
+        if isinstance(error, boto.SSLError) and (
+            "CERTIFICATE_VERIFY_FAILED" in str(error) or "[Errno 2]" in str(error)
+        ):
+            return Error(
+                "the server's certificate is not trusted. Set AWS_CA_BUNDLE to its CA's file."
+            )
+        if isinstance(error, (*_BROKEN, urllib3.exceptions.HTTPError)):
+            return TransientError(
+                f"the connection to S3 failed ({type(error).__name__}). "
+                "Check the network and the endpoint."
+            )
+        if isinstance(error, boto.ParamValidationError):
+            return Error("this is not a valid S3 address. Write it as s3://bucket/key.")
+        if isinstance(error, boto.BotoCoreError):
+            return Error(f"{error}. Check the AWS settings in the environment.")
+        return None
+
+    def stat(self, key: str) -> ObjectInfo:
+        with self._asking(key) as api:
+            head = api.head_object(**self._object(key))
+        return ObjectInfo(head["ContentLength"], head.get("ETag"))
+
+    def list(self, folder: str) -> dict[str, ObjectInfo]:
+        with self._asking(folder) as api:
+            pages = api.get_paginator("list_objects_v2")
+            return {
+                item["Key"].removeprefix(self.prefix): ObjectInfo(item["Size"], item.get("ETag"))
+                for page in pages.paginate(Bucket=self.name, Prefix=self.prefix + folder)
+                for item in page.get("Contents", ())
+            }
+
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+        ranges = self.connect().ranges
+        if size and ranges and (content := ranges.get(self.prefix + key, offset, size)):
+            return content
+        # boto3 deals with a redirect, an error or a bucket that allows no signed URLs.
+        return super().read(key, offset, size)
+
+    @contextmanager
+    def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
+        last = "" if size is None else offset + max(size, 1) - 1
+        wanted = {"Range": f"bytes={offset}-{last}"} if offset or size is not None else {}
+        with self._asking(key) as api:
+            try:
+                answer = api.get_object(**self._object(key), **wanted)
+            except boto.ClientError as error:
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+                    raise
+                # The object ends before the range. Only an empty one is worth asking for whole.
+                answer = None if offset else api.get_object(**self._object(key))
+        if answer is None:
+            yield Answer(ObjectInfo(offset, None), iter(()), offset)
+            return
+
+        def chunks() -> Iterator[bytes]:
+            with self.translating(key):
+                yield from answer["Body"].iter_chunks(CHUNK_BYTES)
+
+        extent = answer.get("ContentRange")
+        whole = int(extent.rpartition("/")[2]) if extent else answer["ContentLength"]
+        with closing(answer["Body"]):
+            yield Answer(
+                ObjectInfo(whole, answer.get("ETag")), chunks(), offset if extent else None
+            )
+
+    def download(self, key: str, path: Path) -> None:
+        with replacing(path) as new, new.open("wb") as file, self._asking(key) as api:
+            api.download_fileobj(self.name, self.prefix + key, file, self._customer_key())
+
+    def write(self, key: str, source: Path) -> None:
+        extra = {name: self.settings[k] for k, name in _ON_UPLOAD.items() if k in self.settings}
+        with source.open("rb") as file, self._asking(key, to_change=True) as api:
+            api.upload_fileobj(file, self.name, self.prefix + key, extra | self._customer_key())
+
+    def delete(self, keys: Collection[str]) -> None:
+        objects = [{"Key": self.prefix + key} for key in keys]
+        for start in range(0, len(objects), 1000):
+            with self._asking("", to_change=True) as api:
+                some = {"Objects": objects[start : start + 1000]}
+                failures = api.delete_objects(Bucket=self.name, Delete=some).get("Errors", ())
+            for failure in failures:
+                raise Error(
+                    f"s3://{self.name}/{failure['Key']} cannot be removed ({failure['Code']}). "
+                    "Use credentials that may delete objects."
+                )
+
+    @contextmanager
+    def _asking(self, key: str, to_change: bool = False) -> Iterator[Any]:
+        """A machine with no credentials may read a public bucket, but never writes unsigned."""
+        client = self.connect()
+        with self.translating(key):
+            if to_change and client.lacks_credentials:
+                raise boto.NoCredentialsError
+            yield client.api
+
+    def _object(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self.name, "Key": self.prefix + key, **self._customer_key()}
+
+    def _customer_key(self) -> dict[str, Any]:
+        if "sse_customer_key" not in self.settings:
+            return {}
+        try:
+            key = base64.b64decode(self.settings["sse_customer_key"])
+        except ValueError:
+            raise Error("The DVC remote's sse_customer_key is not base64. Set it again.") from None
+        algorithm = self.settings.get("sse_customer_algorithm", "AES256")
+        return {"SSECustomerKey": key, "SSECustomerAlgorithm": algorithm}
 
 
-@contextmanager
-def translating(what: str) -> Iterator[None]:
-    """Turn botocore's errors into ours, naming `what`. Its texts, which hold URLs, are dropped."""
-    import urllib3
-    from botocore import exceptions as boto
-
-    try:
-        yield
-    except boto.ClientError as error:
-        raise _refusal(what, error.response) from None
-    except boto.SSLError:
-        raise Error(
-            f"{what}: the server's certificate is not trusted. Set AWS_CA_BUNDLE to its CA's file."
-        ) from None
-    except (
-        boto.ConnectionError,
-        boto.HTTPClientError,
-        boto.IncompleteReadError,
-        urllib3.exceptions.HTTPError,
-    ) as error:
-        raise TransientError(
-            f"{what}: the connection to S3 failed ({type(error).__name__}). "
-            "Check the network and the endpoint."
-        ) from None
-    except boto.ParamValidationError:
-        raise Error(f"{what} is not a valid S3 address. Write it as s3://bucket/key.") from None
-    except boto.BotoCoreError as error:
-        raise Error(f"{what}: {error}. Check the AWS settings in the environment.") from None
+def _use_content_md5(request: Any, **_: object) -> None:
+    """A bulk delete must carry a checksum, and MD5 is the one that every S3 server knows."""
+    for name in [name for name in request.headers if "checksum" in name.lower()]:
+        del request.headers[name]
+    del request.headers["Content-MD5"]
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
 
 
-def _refusal(what: str, response: dict[str, Any]) -> Error:
+def _refusal(response: dict[str, Any]) -> Error:
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     code = response.get("Error", {}).get("Code", "")
-    answer = f"{what}: S3 answered {status}" + (f" {code}." if code != str(status) else ".")
+    answer = f"S3 answered {status}" + (f" {code}." if code != str(status) else ".")
     if status in (408, 429) or (status >= 500 and status != 501) or code in _PASSING_CODES:
         return TransientError(answer)
     if code == "NoSuchBucket":
         return Error(f"{answer} Check the bucket's name and the endpoint.")
     if status == 404:
-        return NotFound(f"{answer} Check the address.")
+        return MissingObject(answer)
     if status in (401, 403):
-        return Error(f"{answer} {_ACCESS_REMEDY}")
+        return Error(
+            f"{answer} Either the AWS credentials are missing or lack access, or the object does "
+            "not exist: without s3:ListBucket, S3 gives the same answer to both. For a public "
+            "bucket, ask for anonymous access."
+        )
     return Error(f"{answer} Check the address, the region and the endpoint.")

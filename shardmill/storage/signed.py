@@ -1,4 +1,8 @@
-"""Ranges by URLs that boto3 signs once an object, which spares most of a request's CPU time."""
+"""Ranges by URLs that boto3 signs once an object.
+
+A 256 kB range costs about 0.5 ms of CPU this way and 1.7 ms through boto3, and on a fast network
+that cost is what bounds streaming.
+"""
 
 import os
 import ssl
@@ -13,6 +17,7 @@ from botocore.httpsession import get_cert_path
 _KEPT_CONNECTIONS = 32
 # boto3 renews temporary credentials at least ten minutes before they expire.
 _SIGNATURE_SECONDS = 300
+_REFUSALS_BEFORE_GIVING_UP = 20
 
 
 class _Signed(NamedTuple):
@@ -25,6 +30,7 @@ class SignedRanges:
     def __init__(self, client: Any, bucket: str, authorities: str | None, timeout: float) -> None:
         self._client, self._bucket = client, bucket
         self._signed: dict[str, _Signed] = {}
+        self._refusals = 0
         context = None
         if client.meta.endpoint_url.startswith("https:"):
             # One for all connections, as loading the authorities costs more than a handshake.
@@ -34,8 +40,10 @@ class SignedRanges:
             maxsize=_KEPT_CONNECTIONS, timeout=timeout, retries=False, ssl_context=context
         )
 
-    def get(self, key: str, wanted: str) -> bytes | None:
+    def get(self, key: str, offset: int, size: int) -> bytes | None:
         """None for anything but a whole, plain answer. Such errors would hold the signature."""
+        if self._refusals >= _REFUSALS_BEFORE_GIVING_UP:
+            return None
         try:
             signed = self._signed.get(key)
             if signed is None or time.time() - signed.time > _SIGNATURE_SECONDS:
@@ -43,7 +51,7 @@ class SignedRanges:
             response = signed.pool.urlopen(
                 "GET",
                 signed.target,
-                headers={"Range": wanted},
+                headers={"Range": f"bytes={offset}-{offset + size - 1}"},
                 redirect=False,
                 assert_same_host=False,
                 preload_content=False,
@@ -51,7 +59,10 @@ class SignedRanges:
             )
             try:
                 if response.status == 206:
+                    self._refusals = 0
                     return response.read()
+                # An outage or an absent object says nothing against signed URLs.
+                self._refusals += response.status <= 403
                 response.close()
             finally:
                 response.release_conn()

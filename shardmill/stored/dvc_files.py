@@ -12,6 +12,7 @@ import yaml
 from shardmill.base.errors import Error
 
 LISTING_SUFFIX = ".dir"
+OBJECTS_FOLDER = "files/md5/"
 
 _MAX_BYTES = 64_000_000
 _MAX_DEPTH = 100
@@ -22,7 +23,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 def object_key(address: str) -> str:
     """Where a DVC cache or remote keeps an object."""
-    return f"files/md5/{address[:2]}/{address[2:]}"
+    return f"{OBJECTS_FOLDER}{address[:2]}/{address[2:]}"
 
 
 def md5_of(content: bytes) -> str:
@@ -34,14 +35,19 @@ def md5_of_file(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def read_addresses(content: bytes, name: str, kinds: tuple[str, ...] = ("outs",)) -> dict[str, str]:
-    """The address of each out by its path, in dvc.lock, a .dvc file or a run-cache entry."""
+def read_stages(content: bytes, name: str) -> dict[str, dict[str, Any]]:
+    """Each stage's entry in dvc.lock, with every scalar as text. A .dvc file is the stage ""."""
     document = _load(content, name)
     stages = document.get("stages") or {"": document}
-    if not isinstance(stages, dict):
-        raise _damaged(name, "stages is not a mapping")
+    if not isinstance(stages, dict) or not all(isinstance(s, dict) for s in stages.values()):
+        raise _damaged(name, "stages is not a mapping of stages")
+    return stages
+
+
+def read_addresses(content: bytes, name: str, kinds: tuple[str, ...] = ("outs",)) -> dict[str, str]:
+    """The address of each out by its path, in dvc.lock, a .dvc file or a run-cache entry."""
     addresses = {}
-    for entry in _entries(stages, kinds, name):
+    for entry in _entries(read_stages(content, name), kinds, name):
         path, address = entry.get("path"), entry.get("md5")
         if address is None:
             continue  # an out that DVC does not store by MD5, so none of ours
@@ -78,11 +84,9 @@ def _entries(stages: dict[str, Any], kinds: tuple[str, ...], name: str) -> Itera
     seen = set()
     for stage in stages.values():
         for kind in kinds:
-            entries = stage.get(kind, ()) if isinstance(stage, dict) else None
-            if not entries and entries is not None:
+            entries = stage.get(kind)
+            if not entries or id(entries) in seen:  # YAML aliases can repeat one list without end
                 continue
-            if id(entries) in seen:
-                continue  # YAML aliases can repeat one long list without end
             if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
                 raise _damaged(name, f"a stage's {kind} is not a list of files")
             seen.add(id(entries))

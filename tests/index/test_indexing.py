@@ -11,7 +11,7 @@ from shardmill.index import indexing
 from shardmill.index.summary import Lengths, bucket_edges, length_histogram
 from shardmill.params.parser import load_params
 from shardmill.project import Project
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import ThreadRunner
 from tests.building import build
 
@@ -24,7 +24,7 @@ class RecordingRunner:
     """Sends jobs as a cluster would, by pickle and through a folder of its own."""
 
     def __init__(self, folder):
-        self.exchange, self.jobs = FolderExchange(folder, is_local=False), []
+        self.exchange, self.jobs = Exchange.in_folder(folder, is_local=False), []
 
     def map(self, verb, step, jobs, workers):
         self.jobs += jobs

@@ -13,7 +13,7 @@ from shardmill import Error
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import WORK, Project
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import ThreadRunner
 from shardmill.shards.order import sort_by_key
 from shardmill.stored.blocks import checksum, decode_block, decode_blocks
@@ -44,7 +44,7 @@ class Watching(ThreadRunner):
     """Counts jobs by verb, and calls `before` ahead of each verb."""
 
     def __init__(self, root, before=lambda verb: None):
-        super().__init__(FolderExchange(root / WORK))
+        super().__init__(Exchange.in_folder(root / WORK))
         self.__dict__.update(jobs=Counter(), before=before, project=Project(root))
 
     def map(self, verb, step, jobs, workers):

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import ThreadRunner
 from tests.sources.sites import Site, flip_a_byte, noise
 
@@ -30,7 +30,7 @@ def cluster(tmp_path, site):
                 self.afterwards.pop()()
             return results
 
-    return Cluster(FolderExchange(tmp_path / "exchange", is_local=False))
+    return Cluster(Exchange.in_folder(tmp_path / "exchange", is_local=False))
 
 
 def test_a_cluster_gives_the_lock_and_files_of_one_machine(site, server, cluster, monkeypatch):
@@ -43,11 +43,11 @@ def test_a_cluster_gives_the_lock_and_files_of_one_machine(site, server, cluster
     assert site.lock_bytes == alone.lock_bytes
     (message,) = cluster.sent
     assert len(message) < 5000 and b"hunter2" not in message
-    assert not list(cluster.exchange.folder.rglob("*")) and not site.litter()
+    assert not list(cluster.exchange.storage.folder.rglob("*")) and not site.litter()
 
 
 def test_a_byte_flipped_in_the_exchange_is_fetched_again(site, server, cluster):
-    files = cluster.exchange.folder.glob
+    files = cluster.exchange.storage.folder.glob
     cluster.afterwards.append(
         lambda: flip_a_byte(max(files("*/*"), key=lambda p: p.stat().st_size))
     )

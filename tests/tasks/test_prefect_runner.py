@@ -9,7 +9,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.flows.connection import send_records
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.tasks import progress_bar
 from shardmill.tasks.prefect_runner import PrefectRunner
 from tests.projects import prefect_server  # noqa: F401
@@ -32,7 +32,7 @@ def run_jobs(prefect_server, tmp_path):  # noqa: F811
     def run(jobs, workers=2):
         @flow
         def scatter():
-            return PrefectRunner(FolderExchange(tmp_path)).map(
+            return PrefectRunner(Exchange.in_folder(tmp_path)).map(
                 "scatter", step, jobs, workers
             ), flow_run.id
 

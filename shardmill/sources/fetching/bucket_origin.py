@@ -1,101 +1,68 @@
-"""Files in S3 buckets."""
+"""Files in object stores."""
 
-import os
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Any
 
 from shardmill.params.addresses import file_name, is_hidden, reveal, split_glob
 from shardmill.params.entry import Entry
-from shardmill.sources.fetching.origin import CHUNK_BYTES, Body, Stamp
-from shardmill.storage import s3
-
-_making_client = threading.Lock()
-
-
-def _client(entry: Entry) -> Any:
-    settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    with _making_client:
-        return _cached_client(entry.endpoint_url, entry.anonymous, settings, os.getpid())
-
-
-@lru_cache(maxsize=8)
-def _cached_client(endpoint_url: str | None, anonymous: bool, *_also_keyed_by: object) -> Any:
-    return s3.client(endpoint_url, anonymous=anonymous)
+from shardmill.sources.fetching.origin import Body, Stamp
+from shardmill.storage.bucket import open_bucket
+from shardmill.storage.interface import MissingObject, ObjectInfo, Storage
 
 
 class BucketFile:
     def __init__(self, address: str, entry: Entry) -> None:
         self.address = address
-        bucket, key = s3.split_url(reveal(address))
-        self._object = {"Bucket": bucket, "Key": key}
-        self._client = _client(entry)
+        self._bucket, self._key = _locate(reveal(address), address, entry)
 
     def stamp(self, known_etag: str | None = None) -> Stamp:
-        with s3.translating(self.address):
-            head = self._client.head_object(**self._object)
-        return _stamp(head["ContentLength"], head)
+        return _stamp(self._bucket.stat(self._key))
 
     def was_overwritten(self, stamp: Stamp) -> bool:
-        return False  # S3 replaces an object whole
+        return False  # each answer is of one version
 
     @contextmanager
     def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:
-        with s3.translating(self.address):
-            answer = self._get(span)
-        with closing(answer["Body"]):
-            chunks = self._chunks(answer["Body"])
-            if span and (extent := answer.get("ContentRange")):
-                yield Body(_stamp(int(extent.rpartition("/")[2]), answer), chunks, span[0])
-            else:
-                yield Body(_stamp(answer["ContentLength"], answer), chunks)
-
-    def _get(self, span: tuple[int, int] | None) -> dict[str, Any]:
-        if span:
-            try:
-                extent = f"bytes={span[0]}-{span[1] - 1}"
-                return self._client.get_object(**self._object, Range=extent)
-            except self._client.exceptions.ClientError as error:
-                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:  # an empty file
-                    raise
-        return self._client.get_object(**self._object)
-
-    def _chunks(self, stream: Any) -> Iterator[bytes]:
-        with s3.translating(self.address):
-            yield from stream.iter_chunks(CHUNK_BYTES)
+        start, size = (span[0], span[1] - span[0]) if span else (0, None)
+        with self._bucket.open(self._key, start, size) as answer:
+            yield Body(_stamp(answer.info), answer.chunks, answer.start)
 
 
-def _stamp(size: int, fields: dict[str, Any]) -> Stamp:
-    return Stamp(size, fields.get("ETag"), "ETag" in fields)
+def _locate(url: str, shown: str, entry: Entry) -> tuple[Storage, str]:
+    """The bucket that holds `url`, and the key in it."""
+    settings = {"allow_anonymous_login": str(entry.anonymous)}
+    if entry.endpoint_url:
+        settings["endpointurl"] = entry.endpoint_url
+    scheme, _, name, key = (*url.split("/", 3), "")[:4]
+    return open_bucket(f"{scheme}//{name}", settings, shown), key
+
+
+def _stamp(info: ObjectInfo) -> Stamp:
+    return Stamp(info.size, info.version, info.version is not None)
 
 
 def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
     """The name, address and stamp of an object, or of those under a prefix or glob."""
     url = reveal(address)
     base, pattern = split_glob(url)
-    bucket, prefix = s3.split_url(base)
+    bucket, prefix = _locate(base, address, entry)
     if not pattern and prefix and not prefix.endswith("/"):
         # Asking for the object first needs no permission to list the bucket.
         try:
-            return [(file_name(url), address, BucketFile(address, entry).stamp())]
-        except s3.NotFound:
+            return [(file_name(url), address, _stamp(bucket.stat(prefix)))]
+        except MissingObject:
             prefix += "/"
-    shown = f"{address}/" if address.startswith("$") else f"s3://{bucket}/{prefix}"
+    shown = f"{address}/" if address.startswith("$") else f"{bucket.url}/{prefix}"
     found = []
-    with s3.translating(address):
-        pages = _client(entry).get_paginator("list_objects_v2")
-        for page in pages.paginate(Bucket=bucket, Prefix=prefix):
-            for item in page.get("Contents", ()):
-                name = item["Key"][len(prefix) :]
-                parts = name.split("/")
-                is_folder = not parts[-1] or name.endswith("_$folder$")
-                if is_folder or any(is_hidden(part) and part.strip(".") for part in parts):
-                    continue
-                if not pattern or name == pattern or _matches(parts, pattern.split("/")):
-                    found.append((name, shown + name, _stamp(item["Size"], item)))
+    for key, info in bucket.list(prefix).items():
+        name = key[len(prefix) :]
+        parts = name.split("/")
+        is_folder = not parts[-1] or name.endswith("_$folder$")
+        if is_folder or any(is_hidden(part) and part.strip(".") for part in parts):
+            continue
+        if not pattern or name == pattern or _matches(parts, pattern.split("/")):
+            found.append((name, shown + name, _stamp(info)))
     return found
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from shardmill.base.errors import Error
-from shardmill.project import DOWNLOADS, DVC_LOCK, Project
+from shardmill.project import DOWNLOADS, DVC_LOCK, Project, dvc_root
 from shardmill.stored import dvc_files
 
 
@@ -27,16 +27,12 @@ class CachedDownloads:
 
     @cached_property
     def _listing(self) -> tuple[Path, dict[str, str]]:
-        from shardmill.storage.dvc_config import DvcConfig, find_dvc_folder
+        from shardmill.storage.dvc_config import DvcConfig
 
-        dvc_folder = find_dvc_folder(self.project.root.absolute())
-        if dvc_folder is None:
+        if (root := dvc_root(self.project)) is None:
             return Path(), {}
         try:
-            config = DvcConfig.of_machine()
-            config.add_file(dvc_folder / "config")
-            config.add_file(dvc_folder / "config.local")
-            folder = config.cache_folder(dvc_folder)
+            folder = DvcConfig.of_repository(root / ".dvc").cache_folder(root / ".dvc")
             lock = (self.project / DVC_LOCK).read_bytes()
             address = dvc_files.read_addresses(lock, DVC_LOCK)[DOWNLOADS]
             listing = (folder / dvc_files.object_key(address)).read_bytes()

@@ -7,7 +7,7 @@ from typing import Any
 from shardmill.base.sizes import format_size
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, WORK, Project
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner
 from shardmill.sources.pins.pinning import UNKNOWN_DIGEST, Pinning, pin_sources
 from shardmill.stored.sources_lock import SourcesLock
@@ -75,7 +75,7 @@ def look_again(
     pinning = pin_sources(
         project,
         params,
-        runner or ThreadRunner(FolderExchange(project / WORK)),
+        runner or ThreadRunner(Exchange.in_folder(project / WORK)),
         is_looking=True,
         compaction="all" if compact else "automatic",
         force=force,

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import FolderExchange
+from shardmill.running.exchange import Exchange
 from shardmill.running.runner import ThreadRunner
 from shardmill.sources.keeping import store
 from shardmill.sources.keeping.store import prunable
@@ -122,7 +122,7 @@ def test_many_small_files_share_a_few_jobs(site, count):
             counts.append(len(jobs))
             return super().map(verb, step, jobs, workers)
 
-    runner = Counting(FolderExchange(site.root / "work"))
+    runner = Counting(Exchange.in_folder(site.root / "work"))
     assert f"{count:,} files pinned" in site.run("download", runner)
     assert f"{count:,} files verified" in site.run("checksum", runner)
     assert max(counts) <= 33

@@ -1,0 +1,90 @@
+"""Storage in a folder."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shardmill.base.disk import link_or_copy, remove, replacing
+from shardmill.base.errors import Error
+from shardmill.storage.interface import Answer, MissingObject, NoWayToRemote, ObjectInfo, Storage
+
+_PIECE_BYTES = 1 << 24
+
+
+class FolderStorage(Storage):
+    """With `links`, files go in and out as hard links, which suits only write-once files."""
+
+    def __init__(self, folder: Path, *, links: bool = False) -> None:
+        self.folder, self.url, self._links = folder, str(folder), links
+
+    def connect(self) -> None:
+        if not self.folder.is_dir():
+            raise NoWayToRemote(
+                f"Data of this revision is missing: the remote's folder {self.url} does not "
+                "exist. Mount it or, if nothing was ever pushed, run `dvc push`."
+            )
+
+    def stat(self, key: str) -> ObjectInfo:
+        with self._finding(key) as path:
+            if path.is_dir():
+                raise FileNotFoundError
+            status = path.stat()
+        return ObjectInfo(status.st_size, f"{status.st_ino} {status.st_mtime_ns}")
+
+    def list(self, folder: str) -> dict[str, ObjectInfo]:
+        found = {}
+        for path in (self.folder / folder).rglob("*"):
+            with suppress(MissingObject):
+                key = path.relative_to(self.folder).as_posix()
+                found[key] = self.stat(key)
+        return found
+
+    @contextmanager
+    def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
+        info = self.stat(key)
+        end = info.size if size is None else min(info.size, offset + size)
+
+        def pieces() -> Iterator[bytes]:
+            with self._finding(key) as path, path.open("rb", buffering=0) as file:
+                for start in range(offset, end, _PIECE_BYTES):
+                    yield os.pread(file.fileno(), min(_PIECE_BYTES, end - start), start)
+
+        yield Answer(info, pieces(), offset)
+
+    def write(self, key: str, source: Path) -> None:
+        self._copy(source, self.folder / key)
+
+    def delete(self, keys: Collection[str]) -> None:
+        for key in keys:
+            remove(self.folder / key)
+
+    def download(self, key: str, path: Path) -> None:
+        self.stat(key)
+        self._copy(self.folder / key, path)
+
+    @contextmanager
+    def reading(self, key: str) -> Iterator[Path]:
+        yield self.folder / key
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[Path]:
+        with replacing(self.folder / key) as path:
+            yield path
+
+    def _copy(self, source: Path, target: Path) -> None:
+        if self._links:
+            link_or_copy(source, target)
+        else:
+            with replacing(target) as temporary:
+                shutil.copyfile(source, temporary).chmod(0o444)
+
+    @contextmanager
+    def _finding(self, key: str) -> Iterator[Path]:
+        try:
+            yield self.folder / key
+        except (FileNotFoundError, NotADirectoryError):
+            raise MissingObject(f"{self.folder / key} does not exist.") from None
+        except OSError as error:
+            raise Error(f"{self.folder / key} cannot be read: {error.strerror}.") from None

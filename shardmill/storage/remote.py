@@ -1,0 +1,52 @@
+"""A DVC remote or cache: objects by address, under the retry policy."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from shardmill.storage.bucket import is_bucket, open_bucket
+from shardmill.storage.folder import FolderStorage
+from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
+from shardmill.storage.retry import with_retries
+from shardmill.stored.dvc_files import OBJECTS_FOLDER, object_key
+
+
+@dataclass
+class Remote:
+    """One that has a `problem` fails only when it is asked, so local data can still be read."""
+
+    url: str
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    problem: str | None = None
+
+    @cached_property
+    def storage(self) -> Storage:
+        if self.problem:
+            raise NoWayToRemote(self.problem)
+        if is_bucket(self.url):
+            return open_bucket(self.url, self.settings)
+        return FolderStorage(Path(self.url))
+
+    def place(self, address: str) -> str:
+        return os.path.join(self.url, object_key(address))
+
+    def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
+        """Fewer than `size` bytes where the object ends early."""
+        try:
+            return with_retries(lambda: self.storage.read(object_key(address), offset, size))
+        except MissingObject:
+            self.storage.connect()  # which tells a folder that is not mounted from a lost object
+            raise MissingObject(f"{self.place(address)} does not exist") from None
+
+    def sizes(self, addresses: Collection[str]) -> dict[str, int]:
+        """The size of each of these objects that is there."""
+        held = with_retries(lambda: self.storage.list(OBJECTS_FOLDER))
+        return {a: held[object_key(a)].size for a in addresses if object_key(a) in held}
+
+    def write(self, address: str, source: Path) -> None:
+        with_retries(lambda: self.storage.write(object_key(address), source))
+
+    def remove(self, addresses: Collection[str]) -> None:
+        with_retries(lambda: self.storage.delete([object_key(address) for address in addresses]))
