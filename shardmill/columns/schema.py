@@ -1,12 +1,12 @@
 """The columns and classes of a build, settled once all its sources have been seen."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
+from shardmill.base.remarks import warn
 from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.evidence import Seen, settle_column
 from shardmill.columns.findings import Findings
@@ -17,8 +17,6 @@ from shardmill.readers.column_names import fold
 from shardmill.readers.reading import UNTYPED
 from shardmill.stored.columns_lock import ColumnsLock, digest
 from shardmill.stored.manifest import ORIGIN, Column, decode_type
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,14 +70,14 @@ def settle_schema(
     }
     headers = [(set(names.split(" ")), source) for names, source in findings.headers.items()]
     for name in order:
-        if lacking := next((source for names, source in headers if fold(name) not in names), None):
-            log.warning("Column %r is missing from %s, and null in its rows.", name, lacking)
+        if lacking := [source for names, source in headers if fold(name) not in names]:
+            message = f"Column {name!r} is missing from {min(lacking)}, and null in its rows."
+            warn("missing column", message)
         if seen[name].odd_cell and name not in declared:
-            log.warning(
-                "Column %r looks like numbers, but stays text because of %s. Declare it as "
-                "{type: number} or {type: text}.",
-                name,
-                seen[name].odd_cell,
+            warn(
+                "odd cell",
+                f"Column {name!r} looks like numbers, but stays text because of "
+                f"{seen[name].odd_cell}. Declare it as {{type: number}} or {{type: text}}.",
             )
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)

@@ -1,6 +1,6 @@
 """A loader's state: where it stands, and what that place is relative to."""
 
-from dataclasses import asdict
+import dataclasses
 from typing import Annotated, ClassVar
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
@@ -9,9 +9,17 @@ from shardmill.base.errors import Error
 from shardmill.base.values import Value
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.mix import Mix
-from shardmill.stored.document import Document
+from shardmill.stored.document import Added, Document
 
+_NAME = "The loader state"
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
+
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
+# A state always names these settings. Any later one is left out at its default.
+_FIRST_SETTINGS = {
+    "batch_size", "max_tokens", "max_rows", "quadratic_length", "pack", "multiple", "shuffle",
+    "seed", "window", "limit", "drop_last",
+}  # fmt: skip
 
 
 class Share(Value):
@@ -20,6 +28,7 @@ class Share(Value):
     revision: StrictStr
     split: StrictStr
     rows: _Count
+    view: Annotated[StrictStr | None, Added()] = None
 
     def __str__(self) -> str:
         return f"{self.rows:,} rows of {self.split!r} at revision {self.revision}"
@@ -31,7 +40,7 @@ class State(Document):
     REMEDY: ClassVar[str] = "Pass what Loader.state_dict() returned, unchanged."
 
     data: tuple[Share, ...]
-    settings: dict[str, StrictBool | StrictInt | None]
+    settings: dict[str, StrictBool | StrictInt | StrictStr | None]
     epoch: _Count
     batch: _Count = 0
     offset: _Count = 0
@@ -43,30 +52,36 @@ class State(Document):
             Share(revision=data.revision, split=data.split, rows=rows)
             for data, rows in zip(mix.datasets, mix.rows, strict=True)
         )
-        return cls(data=data, settings=asdict(batching), epoch=0)
+        settings = {
+            name: value
+            for name, value in dataclasses.asdict(batching).items()
+            if name in _FIRST_SETTINGS or value != _DEFAULTS[name]
+        }
+        return cls(data=data, settings=settings, epoch=0)
 
     def restore(self, fields: object) -> "State":
         """A saved state, provided that its position means the same here."""
-        saved = State.from_fields(fields, "The loader state")
+        saved = State.from_fields(fields, _NAME)
         if saved.data != self.data:
             then, now = (" and ".join(map(str, state.data)) or "no data" for state in (saved, self))
             raise Error(
                 f"The loader state is for {then}, but this loader reads {now}. Open the state's "
                 "data with Dataset(rev=...), or start a new epoch with set_epoch()."
             )
-        if saved.settings.keys() != self.settings.keys():
-            raise self.damaged("its settings are not a loader's")
-        if changed := [key for key, value in self.settings.items() if saved.settings[key] != value]:
-            then, now = (
-                ", ".join(f"{key}={state.settings[key]}" for key in changed)
-                for state in (saved, self)
+        if unknown := sorted(saved.settings.keys() - _DEFAULTS.keys()):
+            raise Error(
+                f"The loader state was saved with the setting {unknown[0]!r}, which this shardmill "
+                "does not know. Upgrade shardmill."
             )
+        theirs, ours = _DEFAULTS | saved.settings, _DEFAULTS | self.settings
+        if changed := [key for key in ours if theirs[key] != ours[key]]:
+            then, now = (", ".join(f"{key}={s[key]}" for key in changed) for s in (theirs, ours))
             raise Error(
                 f"The loader state was saved with {then}, but this loader has {now}. Use the "
                 "saved settings, or start a new epoch with set_epoch()."
             )
-        return saved
+        return saved.model_copy(update={"settings": self.settings})
 
     @classmethod
     def damaged(cls, cause: str) -> Error:
-        return cls._damaged("The loader state", cause)
+        return cls._damaged(_NAME, cause)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, cast, get_args
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
 from shardmill.params.options import Format
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.layouts.kinds import ARCHIVES, Kind, kind_by_content, kind_by_name
@@ -48,6 +49,7 @@ def _read_source(
     files: Mapping[str, InputFile], reading: Reading, depth: int
 ) -> Iterator[Chunk | BadRecord]:
     source = reading.source
+    note_part(source.format or "grouping")
     if source.format == "coco":
         from shardmill.readers.media import coco
 
@@ -78,6 +80,7 @@ def _read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk 
         return
     if reading.source.options.column_names and kind in ("jsonl", "json", "parquet", "arrow"):
         raise Error(f"{file.place} names its own columns. Remove options.column_names.")
+    note_part(kind)
     with blaming(file.place, kind):
         if kind in ARCHIVES:
             from shardmill.readers.packed.archive_rows import read_archive

@@ -18,7 +18,7 @@ from shardmill.running.exchange import Exchange
 from shardmill.shards.gather import Gathered, GatherJob
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.scatter import SurveyJob
+from shardmill.shards.scatter import Survey
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.writer import md5_of
 from shardmill.stored.blocks import BLOCK, checksum, encode_blocks
@@ -31,7 +31,7 @@ _RECORD = "built.json"
 class Built:
     """`generations` is by split, with paths below the folder. `times` are files' st_mtime_ns."""
 
-    survey: SurveyJob
+    survey: Survey
     fingerprints: dict[str, int] = field(default_factory=dict)
     generations: dict[str, Generation] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)
@@ -123,6 +123,7 @@ def assemble(
             },
             quarantined=len(own.bad),
             duplicates=built.survey.rows[split] - rows,
+            counts=dict(sorted(built.survey.remarks.counts.items() if own is findings else ())),
             cut_rows=dict(sorted((+own.cut_rows).items())),
             cut_tokens=dict(sorted((+own.cut_tokens).items())),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardmill.base.disk import link_or_copy, replacing, sweep
+from shardmill.base.remarks import Remarks, warning_lines
 from shardmill.base.sizes import format_size
 from shardmill.columns.schema import Schema
 from shardmill.project import CATALOG, SHARDS
@@ -18,6 +19,7 @@ def write_catalog(
     parts: Sequence[GenerationBuild],
     schema: Schema,
     overlap: dict[str, dict[str, int]],
+    remarks: Remarks,
 ) -> Manifest:
     splits: dict[str, list[Generation]] = {split: [] for split in sorted(build.params.sources)}
     columns = dict(schema.columns)
@@ -46,6 +48,7 @@ def write_catalog(
             classes=schema.classes,
             splits={name: Split(generations=tuple(found)) for name, found in splits.items()},
             overlap=overlap,
+            warnings=tuple(remarks.messages()),
         )
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), catalog.to_bytes())
     return catalog
@@ -70,6 +73,8 @@ def summarise(catalog: Manifest, written: Sequence[GenerationBuild]) -> str:
                 lost = sum(g.cut_tokens.get(column, 0) for g in generations)
                 fate = f"truncated, losing {lost:,} tokens" if lost else "split into segments"
                 lines.append(f"  {count:,} long rows of {column!r} {fate}")
+        for what in dict.fromkeys(what for g in generations for what in g.counts):
+            lines.append(f"  {sum(g.counts.get(what, 0) for g in generations):,} {what}")
         for other, count in catalog.overlap.get(name, {}).items():
             lines.append(f"  {count:,} rows are also in {other}")
     described = (f"{name} ({column.describe()})" for name, column in catalog.columns.items())
@@ -78,4 +83,4 @@ def summarise(catalog: Manifest, written: Sequence[GenerationBuild]) -> str:
         shown = ", ".join(map(repr, classes[:_CLASSES_SHOWN]))
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         lines.append(f"{len(classes):,} classes in {name}: {shown}{more}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *warning_lines(catalog.warnings)])

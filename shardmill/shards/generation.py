@@ -25,14 +25,15 @@ from shardmill.shards.gather import Gathered, GatherJob, Layout
 from shardmill.shards.generation_inputs import GenerationInputs, Input
 from shardmill.shards.merge import merge_until_few
 from shardmill.shards.order import Order
-from shardmill.shards.scatter import Scattered, ScatterJob, SurveyJob
+from shardmill.shards.scatter import Scattered, ScatterJob, Survey
 from shardmill.shards.spill import DamagedSpill, Run, divide
 from shardmill.stored.blocks import checksum
 from shardmill.stored.columns_lock import digest
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Manifest
+from shardmill.stored.manifest import ORIGIN, POSITION_BITS
 
 PREFIX = "reshuffle"
 
+_SHARD_VERSION = 1
 _BLOCK_BYTES = 256_000
 _MAX_BLOCKS = 1_000_000
 # A generation needs many blocks to spread evenly over an epoch, but each costs some 500 bytes.
@@ -81,7 +82,7 @@ class GenerationBuild:
         policy = (params.rows.dedup, holdout, params.shuffle.seed)
         self._inputs_key = digest(libraries(), inputs.split, sources, recipes, policy)
         self._runs: list[Run] | None = None
-        self.survey = SurveyJob()
+        self.survey = Survey()
         self.fingerprints: dict[Path, int] = {}
         self.finished: tuple[Path, Built] | None = None
         if known := find_built(build.project, f"{self._inputs_key}-*"):
@@ -122,7 +123,7 @@ class GenerationBuild:
 
     def take_scattered(self, results: list[Scattered]) -> None:
         exchange = self._build.runner.exchange
-        self._runs, self.survey, self.fingerprints = [], SurveyJob(), {}
+        self._runs, self.survey, self.fingerprints = [], Survey(), {}
         for result in results:
             self._runs += result.runs
             self.survey.add(result.survey)
@@ -223,5 +224,5 @@ def _arrow_schema(schema: Schema) -> pa.Schema:
         pa.field(name, c.arrow_type, metadata={SHAPE: json.dumps(c.shape)} if c.shape else None)
         for name, c in schema.columns.items()
     ]
-    version = {"shardmill.format_version": str(Manifest.VERSION)}
+    version = {"shardmill.format_version": str(_SHARD_VERSION)}
     return pa.schema([*fields, pa.field(ORIGIN, pa.uint64())], version)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.base.disk import remove, require_space, sweep
 from shardmill.base.errors import Error
+from shardmill.base.remarks import Remarks, collecting
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.schema import settle_schema
 from shardmill.params.sections import Params
@@ -32,12 +33,15 @@ _ATTEMPTS = 3
 def reshuffle(project: Project, params: Params, runner: Runner) -> str:
     for folder in (project / BUILT, *(project / WORK / PREFIX).glob("**/")):
         sweep(folder)
-    lock, inputs = ColumnsLock.load(project / COLUMNS_LOCK), generation_inputs(project, params)
-    recipes = learn_recipes(project, params, inputs, lock)
+    lock = ColumnsLock.load(project / COLUMNS_LOCK)
+    with collecting() as remarks:
+        inputs = generation_inputs(project, params)
+    with collecting():  # the scatter reads these rows again, and says the same
+        recipes = learn_recipes(project, params, inputs, lock)
     build = Build(project, params, recipes, runner, Budget.of(params.runtime))
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            summary = _build(build, inputs, lock)
+            summary = _build(build, inputs, lock, remarks)
             break
         except DamagedSpill:
             if attempt == _ATTEMPTS:
@@ -48,7 +52,9 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
     return summary
 
 
-def _build(build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock) -> str:
+def _build(
+    build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock, remarks: Remarks
+) -> str:
     params = build.params
     parts = [GenerationBuild(build, generation) for generation in inputs]
     _scatter(build, [part for part in parts if not part.is_surveyed])
@@ -60,7 +66,10 @@ def _build(build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock) 
         raise too_many_bad(findings.bad, params.rows.max_bad)
     if not any(findings.source_rows):
         raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
-    schema = settle_schema(findings, params.columns, lock)
+    with collecting() as said:
+        for earlier in (remarks, *(part.survey.remarks for part in parts)):
+            said.add(earlier)
+        schema = settle_schema(findings, params.columns, lock)
     dropped, overlap = [np.empty(0, np.uint64)] * len(parts), dict[str, dict[str, int]]()
     if params.rows.dedup:
         prints = [(part.inputs.split, list(part.fingerprints)) for part in parts]
@@ -72,7 +81,7 @@ def _build(build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock) 
     _scatter(build, [part for part in unfinished if not part.is_scattered])
     _gather(build, unfinished)
     lock.save(build.project / COLUMNS_LOCK)
-    return summarise(write_catalog(build, parts, schema, overlap), unfinished)
+    return summarise(write_catalog(build, parts, schema, overlap, said), unfinished)
 
 
 def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:

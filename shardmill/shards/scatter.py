@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.remarks import Remarks, collecting
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings
 from shardmill.columns.lists import weight
@@ -44,15 +45,17 @@ class ScatterJob:
 
 
 @dataclass
-class SurveyJob:
+class Survey:
     """What scattering showed. `rows` and `weights` are by the split that the rows go to."""
 
     findings: Findings = field(default_factory=Findings)
+    remarks: Remarks = field(default_factory=Remarks)
     rows: Counter[str] = field(default_factory=Counter)
     weights: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "SurveyJob") -> None:
+    def add(self, other: "Survey") -> None:
         self.findings.add(other.findings)
+        self.remarks.add(other.remarks)
         self.rows.update(other.rows)
         self.weights.update(other.weights)
 
@@ -61,7 +64,7 @@ class SurveyJob:
 class Scattered:
     """`fingerprints` holds a key in the exchange, and a checksum, for each file of them."""
 
-    survey: SurveyJob = field(default_factory=SurveyJob)
+    survey: Survey = field(default_factory=Survey)
     runs: list[Run] = field(default_factory=list)
     fingerprints: dict[str, int] = field(default_factory=dict)
 
@@ -77,7 +80,7 @@ def scatter(job: ScatterJob) -> Scattered:
     }
     declared = {name: recipe.params.type for name, recipe in recipes.items()}
     preparer = Preparer(recipes, job.policy)
-    with exchange.writing(job.file) as path, path.open("wb") as out:
+    with exchange.writing(job.file) as path, path.open("wb") as out, collecting() as remarks:
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         for number, item in enumerate(job.inputs, job.first):
@@ -85,7 +88,7 @@ def scatter(job: ScatterJob) -> Scattered:
             for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
                 spiller.add(number, prepared)
         spiller.flush()
-    spiller.result.survey.findings = preparer.findings
+    spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
     save_record(exchange, f"{job.file}.json", spiller.result)
     return spiller.result
 

@@ -1,6 +1,12 @@
-"""What every stored JSON document shares: a format version, strict reading and stable bytes."""
+"""What every stored JSON document shares: a format version, fields that come later, stable bytes.
+
+A reader passes over fields that it does not know, and refuses a newer version. So a version is
+raised only for content that an older reader would get wrong, and only in documents that hold it.
+"""
 
 import json
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -9,6 +15,17 @@ from pydantic import ValidationError
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.values import Value
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a field that came after its format's release: `Annotated[bool, Added()] = False`.
+
+    At its default it is not written, so a document that does not use it keeps its bytes.
+    Otherwise the document has at least this `version`.
+    """
+
+    version: int = 1
 
 
 class Document(Value):
@@ -31,22 +48,19 @@ class Document(Value):
     @classmethod
     def from_fields(cls, fields: object, name: str) -> Self:
         version = fields.get("format_version") if isinstance(fields, dict) else None
-        if not isinstance(fields, dict) or type(version) is not int or version < 1:
+        if type(version) is not int or version < 1:
             raise cls._damaged(name, "it has no format_version")
-        if version > cls.VERSION:
-            raise Error(
-                f"{name} has format version {version}, and this shardmill reads up to version "
-                f"{cls.VERSION}. Upgrade shardmill."
-            )
+        require_version(name, version, cls.VERSION)
         try:
-            return cls.model_validate({k: v for k, v in fields.items() if k != "format_version"})
+            return cls.model_validate(fields, extra="ignore")
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise cls._damaged(name, f"{place}: {first['msg']}") from None
 
     def to_fields(self) -> dict[str, Any]:
-        return {"format_version": self.VERSION, **self.model_dump(mode="json")}
+        fields = self.model_dump(mode="json")
+        return {"format_version": _prune(self, fields), **fields}
 
     def to_bytes(self) -> bytes:
         return (json.dumps(self.to_fields(), indent=1) + "\n").encode()
@@ -71,3 +85,39 @@ class Lock(Document):
         content = self.to_bytes()
         if not path.exists() or path.read_bytes() != content:
             write_bytes(path, content)
+
+
+def require_version(name: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise Error(
+            f"{name} has format version {version}, and this shardmill reads up to version "
+            f"{newest}. Upgrade shardmill."
+        )
+
+
+def _prune(value: Any, dumped: Any) -> int:
+    """Take added fields at their defaults out of `dumped`. Returns the version of what is left."""
+    version = 1
+    if isinstance(value, Value):
+        for name, (added, default) in _added_fields(type(value)).items():
+            if getattr(value, name) == default:
+                del dumped[name]
+            else:
+                version = max(version, added.version)
+        value = {name: getattr(value, name) for name in dumped}
+    if isinstance(value, dict):
+        value, dumped = value.values(), dumped.values()
+    for item, inner in zip(value, dumped, strict=True):
+        if isinstance(inner, dict | list):
+            version = max(version, _prune(item, inner))
+    return version
+
+
+@cache
+def _added_fields(model: type[Value]) -> dict[str, tuple[Added, object]]:
+    return {
+        name: (mark, field.get_default(call_default_factory=True))
+        for name, field in model.model_fields.items()
+        for mark in field.metadata
+        if isinstance(mark, Added)
+    }

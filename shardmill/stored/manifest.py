@@ -9,7 +9,7 @@ import pyarrow as pa
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 from shardmill.base.values import Value
-from shardmill.stored.document import Document
+from shardmill.stored.document import Added, Document
 
 # The one column of a shard that is not the user's: uint64, a source's number within its
 # generation above POSITION_BITS bits of the row's position in that source.
@@ -59,12 +59,14 @@ class Column(Value):
     """
 
     type: Literal[
-        "number", "tensor", "sequence", "text", "bytes", "label", "image", "audio", "other"
+        "number", "tensor", "sequence", "text", "json", "bytes", "label", "image", "audio", "other"
     ]
     arrow: Annotated[str, AfterValidator(_valid_type)]
     shape: tuple[NonNegativeInt, ...] = ()
     tokenizer: Literal["bytes"] | File | None = None
     max_length: NonNegativeInt | None = None
+    follows: Annotated[str | None, Added()] = None  # the sequence that this one is in step with
+    template: Annotated[File | None, Added()] = None
 
     @cached_property
     def arrow_type(self) -> pa.DataType:
@@ -98,6 +100,7 @@ class Generation(Value):
     cut_rows: dict[str, NonNegativeInt] = Field(default_factory=dict)
     cut_tokens: dict[str, NonNegativeInt] = Field(default_factory=dict)
     index: dict[str, File] = Field(default_factory=dict)
+    counts: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)
 
 
 class Split(Value):
@@ -123,10 +126,12 @@ class Manifest(Document):
     splits: dict[str, Split]
     overlap: dict[str, dict[str, NonNegativeInt]] = Field(default_factory=dict)
     length: str | None = None
+    warnings: Annotated[tuple[str, ...], Added()] = ()
 
     def files(self) -> list[File]:
         """Every file that the revision names, once each."""
         found = [c.tokenizer for c in self.columns.values() if isinstance(c.tokenizer, File)]
+        found += [column.template for column in self.columns.values() if column.template]
         for split in self.splits.values():
             for generation in split.generations:
                 found += [*generation.shards, generation.blocks, generation.sources]

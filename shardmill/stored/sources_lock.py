@@ -74,7 +74,7 @@ class SourcesLock(Lock):
 
 def _entry_text(entry: PinnedEntry) -> str:
     head = json.dumps(entry.model_dump(exclude={"files"}, exclude_defaults=True))
-    lines = [pin.model_dump_json(exclude_none=True) for pin in entry.files]
+    lines = [pin.model_dump_json(exclude_defaults=True) for pin in entry.files]
     return f'{head[:-1]}, "files": {_listed(lines, 3)}}}'
 
 

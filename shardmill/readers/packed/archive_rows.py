@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.layouts.kinds import (
@@ -42,6 +43,7 @@ def read_archive(
         names.sort()  # as a folder's are, whatever order they were packed in
         is_nested = any(kind_by_name(name) in ARCHIVES for name in names)
         if not is_nested and (format == "webdataset" or (not format and webdataset.fits(names))):
+            note_part("webdataset")
             yield from webdataset.read([everything[name] for name in names], file.place, reading)
             return
 
@@ -57,6 +59,7 @@ def read_archive(
         }
         for kind, run in groupby(sources, _media_kind):
             if kind:  # a row a file, so many files make a chunk
+                note_part(kind)
                 yield from media_files.read_many(
                     (members[source.name] for source in run), kind, reading
                 )

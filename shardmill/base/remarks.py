@@ -1,0 +1,104 @@
+"""What a build has to say of its rows: warnings, and counts of what it did to them.
+
+Any code that a build runs may call `warn` and `count`. What they are given is stored with the
+generation, so it is said again whenever that is reused. It thereby becomes part of the revision,
+and must not depend on the size of chunks, on the clock or on this machine's paths.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "warning: "
+_MOST_SHOWN = 3
+
+
+@dataclass
+class Remarks:
+    """Adds up to the same in any order. `parts` names the readers and conversions that ran."""
+
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    parts: set[str] = field(default_factory=set)
+    libraries: dict[str, str] = field(default_factory=dict)
+
+    def warn(self, topic: str, messages: Iterable[str]) -> None:
+        # One more than is shown tells that there are others.
+        self.warnings[topic] = sorted({*self.warnings.get(topic, ()), *messages})[: _MOST_SHOWN + 1]
+
+    def add(self, other: "Remarks") -> None:
+        for topic, messages in other.warnings.items():
+            self.warn(topic, messages)
+        self.counts.update(other.counts)
+        self.parts |= other.parts
+        self.libraries |= other.libraries
+
+    def messages(self) -> list[str]:
+        shown = []
+        for _, messages in sorted(self.warnings.items()):
+            shown += messages[:_MOST_SHOWN]
+            shown[-1] += " There are more like this." if messages[_MOST_SHOWN:] else ""
+        return shown
+
+
+_collected: ContextVar[Remarks | None] = ContextVar("remarks", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[Remarks]:
+    """Gathers this thread's remarks. A failure logs them, as they may explain it."""
+    token = _collected.set(remarks := Remarks())
+    try:
+        yield remarks
+    except Exception:
+        log_summary("\n".join(warning_lines(remarks.messages())))
+        raise
+    finally:
+        _collected.reset(token)
+
+
+def warn(topic: str, message: str) -> None:
+    """Say that something looks wrong, and what to do. A topic shows its first few messages."""
+    message = " ".join(message.splitlines())
+    if (remarks := _collected.get()) is None:
+        log.warning("%s", message)
+    else:
+        remarks.warn(topic, [message])
+
+
+def count(what: str, number: int = 1) -> None:
+    """Add to a line of the summary, such as "12 rows left out by rows.where"."""
+    if number and (remarks := _collected.get()) is not None:
+        remarks.counts[what] += int(number)
+
+
+def note_part(*names: str) -> None:
+    """Record that these parts, by their names in `stored.corrections`, shape the rows."""
+    if (remarks := _collected.get()) is not None:
+        remarks.parts.update(names)
+
+
+def note_library(*names: str) -> None:
+    """Record the installed versions of these distributions, which shape the rows' bytes."""
+    if (remarks := _collected.get()) is not None:
+        remarks.libraries |= {name: version(name) for name in set(names) - remarks.libraries.keys()}
+
+
+def warning_lines(messages: Iterable[str]) -> list[str]:
+    return [_PREFIX + message for message in messages]
+
+
+def log_summary(summary: str, heading: str = "") -> None:
+    """Log a step's summary, with each warning in it as one."""
+    lines = summary.splitlines()
+    if plain := [line for line in lines if not line.startswith(_PREFIX)]:
+        log.info("%s%s", heading and f"{heading}: ", "\n  ".join(plain))
+    for line in lines:
+        if line.startswith(_PREFIX):
+            log.warning("%s", line.removeprefix(_PREFIX))

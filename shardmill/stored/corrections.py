@@ -1,0 +1,56 @@
+"""A number for each part of the build that shapes rows.
+
+Raise one when the same input comes to give another result. A generation records the numbers of
+the parts that it used, and the next refresh builds it again if any has moved since.
+"""
+
+from collections.abc import Iterable, Mapping
+
+CORRECTIONS = {
+    # In every generation: which files form a source, plain and inferred types, order and blocks.
+    "grouping": 0,
+    "types": 0,
+    "shuffle": 0,
+    # Readers, by format.
+    "arrow": 0,
+    "audio": 0,
+    "cifar": 0,
+    "coco": 0,
+    "csv": 0,
+    "idx": 0,
+    "image": 0,
+    "json": 0,
+    "jsonl": 0,
+    "npy": 0,
+    "npz": 0,
+    "parquet": 0,
+    "pt": 0,
+    "tar": 0,
+    "text": 0,
+    "tsv": 0,
+    "webdataset": 0,
+    "zip": 0,
+    # Conversions, by the column's type.
+    "type: audio": 0,
+    "type: bytes": 0,
+    "type: image": 0,
+    "type: label": 0,
+    "type: number": 0,
+    "type: sequence": 0,
+    "type: tensor": 0,
+    "type: text": 0,
+    # The keys of `rows`.
+    "dedup": 0,
+    "holdout": 0,
+}
+IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
+
+
+def numbers_of(parts: Iterable[str]) -> dict[str, int]:
+    """A part that was never corrected need not be in the table."""
+    return {part: CORRECTIONS.get(part, 0) for part in sorted({*parts, *IN_EVERY_GENERATION})}
+
+
+def corrected_since(numbers: Mapping[str, int]) -> list[str]:
+    """The parts that have been corrected since they had these numbers."""
+    return [part for part, number in numbers.items() if CORRECTIONS.get(part, 0) > number]
