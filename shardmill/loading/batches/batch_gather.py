@@ -62,31 +62,38 @@ class PythonValues:
         return [chosen.split(python_values(self._name, self._values.take(chosen.rows)))]
 
 
-class Padded:
+class _Sequences:
+    def __init__(self, name: str, column: pa.ChunkedArray, output: Output, margin: int) -> None:
+        """`_values` has the column's steps end to end, with `margin` blank ones at each end."""
+        assert output.dtype is not None and output.padding is not None
+        self._dtype, self._shape, self._padding = output.dtype, output.shape, output.padding
+        self._bounds = bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
+        blanks = margin * prod(self._shape)
+        flat = numpy_columns.numbers(name, pc.list_flatten(column), self._dtype, blanks)
+        self._values = flat.reshape(self._bounds[-1] + 2 * margin, *self._shape)
+
+    def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's first step, and its length."""
+        starts = self._bounds[rows]
+        return starts, self._bounds[1:][rows] - starts
+
+
+class Padded(_Sequences):
     """Sequences, one to a row of the batch."""
 
     def __init__(
-        self,
-        name: str,
-        column: pa.ChunkedArray,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        padding: Padding,
+        self, name: str, column: pa.ChunkedArray, output: Output, padding: Padding
     ) -> None:
-        self._dtype, self._shape, self._padding = dtype, shape, padding
-        self._bounds = numpy_columns.bounds(column)
-        longest = pc.max(pc.list_value_length(column)).as_py() or 0
         # With this margin, a run as long as any batch is wide can start or end at any row.
-        self._widest = margin = padding.width(longest)
-        flat = numpy_columns.numbers(name, pc.list_flatten(column), dtype, margin * prod(shape))
-        values = flat.reshape(self._bounds[-1] + 2 * margin, *shape)
-        runs = (len(values) - margin + 1, margin, *shape)
+        self._widest = margin = padding.width(pc.max(pc.list_value_length(column)).as_py() or 0)
+        super().__init__(name, column, output, margin)
+        values = self._values
+        runs = (len(values) - margin + 1, margin, *output.shape)
         self._runs = as_strided(values, runs, (values.strides[0], *values.strides))
         self._masks = sliding_window_view(np.repeat([True, False, True], margin), margin)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        starts = self._bounds[chosen.rows]
-        lengths = self._bounds[1:][chosen.rows] - starts
+        starts, lengths = self._locate(chosen.rows)
         starts += self._widest
         shortest = longest = [0]
         if len(lengths):
@@ -114,31 +121,18 @@ class Padded:
         return batch, mask
 
 
-class Packed:
+class Packed(_Sequences):
     """Sequences, as many to a row of the batch as the plan put there."""
 
-    def __init__(
-        self,
-        name: str,
-        column: pa.ChunkedArray,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        padding: Padding,
-        capacity: int,
-    ) -> None:
-        self._dtype, self._shape, self._padding = dtype, shape, padding
-        self._places = np.arange(capacity)[:: 1 if padding.side == "right" else -1]
-        self._bounds = numpy_columns.bounds(column)
-        self._values = numpy_columns.numbers(name, pc.list_flatten(column), dtype).reshape(
-            self._bounds[-1], *shape
-        )
+    def __init__(self, name: str, column: pa.ChunkedArray, output: Output, capacity: int) -> None:
+        super().__init__(name, column, output, margin=0)
+        self._places = self._padding.places(capacity)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         return _by_key(map(self._pack, chosen.split(chosen.rows), chosen.packs), 6)
 
     def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
-        starts = self._bounds[rows]
-        lengths = self._bounds[1:][rows] - starts
+        starts, lengths = self._locate(rows)
         cumulative = bounds_of(lengths)
         mask = self._places < np.diff(cumulative[packs])[:, None]
         batch = np.full(mask.shape + self._shape, self._padding.value, self._dtype)
@@ -167,5 +161,5 @@ def hold(
         values = numpy_columns.numbers(name, column, output.dtype)
         return Dense(values.reshape(len(column), *output.shape), output.dtype)
     if output.pack:
-        return Packed(name, column, output.dtype, output.shape, output.padding, output.pack)
-    return Padded(name, column, output.dtype, output.shape, output.padding)
+        return Packed(name, column, output, output.pack)
+    return Padded(name, column, output, output.padding)

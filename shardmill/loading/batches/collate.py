@@ -68,7 +68,7 @@ def _padded(key: str, arrays: list[np.ndarray], padding: Padding) -> dict[str, n
     # An empty list has no type of its own, and would turn the others into floats.
     flat = np.concatenate([array for array in arrays if len(array)] or arrays)
     padding.check(key, flat.real.dtype)
-    places = np.arange(padding.width(int(lengths.max())))[:: 1 if padding.side == "right" else -1]
+    places = padding.places(padding.width(int(lengths.max())))
     mask = places < lengths[:, None]
     padded = np.full(mask.shape + flat.shape[1:], padding.value, flat.dtype)
     padded[mask] = flat

@@ -5,7 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
-from shardmill.loading.planning.runs import bounds_of
 
 
 def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0) -> np.ndarray:
@@ -34,11 +33,6 @@ def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0
     if not np.can_cast(values.dtype, dtype):
         _check_range(name, values, dtype)
     return values
-
-
-def bounds(column: pa.ChunkedArray) -> np.ndarray:
-    """Where each sequence starts among the column's steps. A null sequence is empty."""
-    return bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
 
 
 def joined(column: pa.ChunkedArray) -> pa.Array:

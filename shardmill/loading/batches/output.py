@@ -45,6 +45,10 @@ class Padding:
         """Never 0, which few models accept."""
         return -(-max(longest, 1) // self.multiple) * self.multiple
 
+    def places(self, width: int) -> np.ndarray:
+        """A batch's row has a real step at each place where this is below its length."""
+        return np.arange(width)[:: 1 if self.side == "right" else -1]
+
     def check(self, name: str, dtype: np.dtype) -> None:
         if dtype.kind == "f":
             fits = not np.isfinite(self.value) or abs(self.value) <= float(np.finfo(dtype).max)

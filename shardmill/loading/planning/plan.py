@@ -14,7 +14,6 @@ from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.lanes import lay_out
 from shardmill.loading.planning.pieces import Measure, Pieces, Span, dealt, in_stored_order
 from shardmill.loading.planning.runs import bounds_of, grouped
-from shardmill.stored.index_files import Buckets
 
 _WINDOWS_AT_ONCE = 2048
 
@@ -27,6 +26,8 @@ class Plan:
 
     def __init__(self, spans: Sequence[Span], batching: Batching, epoch: int) -> None:
         self.spans, self.batching, self.epoch = spans, batching, epoch
+        self._buckets = [span.buckets for span in spans if span.buckets]
+        self._measures = [span.lengths for span in spans if span.lengths]
         self._key = derive(batching.seed, epoch)
         self._cuts: WeakValueDictionary[int, Cut] = WeakValueDictionary()
         self._stream = in_stored_order(spans)
@@ -35,6 +36,7 @@ class Plan:
             self._stream = dealt(self._stream, spans, self._key)
         self.lanes, self._windows = lay_out(self._stream, spans, batching)
         self._counts = self._count_batches()
+        self._shortest = self._counts.min(axis=1)
         self.rounds = bounds_of(self._counts.sum(axis=1))
         self.batches = int(self.rounds[-1])
 
@@ -167,15 +169,3 @@ class Plan:
     def _edges(self) -> np.ndarray:
         """The edges of all the spans, longest first."""
         return np.unique(np.concatenate([buckets.edges for buckets in self._buckets]))[::-1]
-
-    @cached_property
-    def _shortest(self) -> np.ndarray:
-        return self._counts.min(axis=1)
-
-    @cached_property
-    def _buckets(self) -> list[Buckets]:
-        return [span.buckets for span in self.spans if span.buckets]
-
-    @cached_property
-    def _measures(self) -> list[Measure]:
-        return [span.lengths for span in self.spans if span.lengths]
