@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 
 def is_numeric(arrow_type: pa.DataType) -> bool:
@@ -21,9 +22,7 @@ def leaf_type(arrow_type: pa.DataType) -> pa.DataType:
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
     """Each list's length, and 0 for a null."""
-    if pa.types.is_fixed_size_list(lists.type):
-        return lists.is_valid().to_numpy(zero_copy_only=False) * np.int64(lists.type.list_size)
-    return lists.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -64,7 +63,7 @@ def weight(array: pa.Array) -> int:
     if not present:
         return 0
     if kind in (pa.string(), pa.binary()):
-        return 4 * present + int(lengths_of(bytes_as_lists(array)).sum())
+        return 4 * present + pc.sum(pc.binary_length(array)).as_py()
     if pa.types.is_map(kind):
         return weight(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if is_listlike(kind):

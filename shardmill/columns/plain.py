@@ -22,11 +22,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return plain_type(kind.value_type)
     if _types.is_large_string(kind) or _types.is_string_view(kind):
         return pa.string()
-    if (
-        _types.is_large_binary(kind)
-        or _types.is_binary_view(kind)
-        or _types.is_fixed_size_binary(kind)
-    ):
+    if kind in (pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(kind):
         return pa.binary()
     if _types.is_map(kind):
         return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))

@@ -52,6 +52,7 @@ def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
 
 
 def _widen(array: pa.Array, target: pa.DataType) -> pa.Array:
+    """Arrow's own cast of a struct leaves wrong offsets in a field that is a list of nulls."""
     if array.type == target:
         return array
     if _types.is_null(array.type):

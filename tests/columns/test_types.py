@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +63,9 @@ def test_inference_ignores_chunking_and_keeps_values(values):
     assert kind == type_of_cells(cell_traits(array[:2], ".") | cell_traits(array[2:], "."))
     for text, value in zip(values, parse_cells(array, ".", kind).to_pylist(), strict=True):
         assert not text.strip() if value is None else type(value)(text) == value
+    # Leaving everything as text would lose nothing either.
+    if values and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in values):
+        assert kind == pa.int64()
 
 
 def test_columns_unify_across_order_width_presence_spelling_and_early_nulls(tmp_path):

@@ -1,19 +1,23 @@
-"""A damaged file gives rows, bad records or an Error that names it, and nothing else."""
+"""A damaged file gives the rows that it holds, bad records, or an Error that names it."""
 
 import gzip
+import io
+import json
 import lzma
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.readers.reading import Chunk
+from shardmill.readers.text.decoding import not_utf8
 from tests.readers import samples
-from tests.readers.reading import records
+from tests.readers.reading import read_all
 
-ROUNDS = 150
+ROUNDS = 80
 TABLE = pa.table(
     {
         "ids": [[1, 2], None, [3]] * 9,
@@ -80,18 +84,68 @@ def damage(content, rng):
     return bytes(content)
 
 
+def lines_by_python(content):
+    lines = (line for line in content.splitlines() if line.strip(b" \t"))
+    return [{"text": line.decode()} for line in lines if not not_utf8(line)]
+
+
+def arrays_by_numpy(content):
+    return [{"data": row.ravel().tolist()} for row in np.load(io.BytesIO(content))]
+
+
+def table_by_arrow(content):
+    return pq.read_table(pa.BufferReader(content)).to_pylist()
+
+
+# What another reader finds in the damaged file.
+ORACLES = {
+    "a.txt": lines_by_python,
+    "a.jsonl": lambda content: list(map(json.loads, filter(bytes.strip, content.splitlines()))),
+    "a.json": lambda content: json.loads(re.sub(rb",\s*\]\s*$", b"]", content)),
+    "a.parquet": table_by_arrow,
+    "a.arrow": lambda content: pa.ipc.open_file(content).read_all().to_pylist(),
+    "stream.arrow": lambda content: pa.ipc.open_stream(content).read_all().to_pylist(),
+    "a.npy": arrays_by_numpy,
+    "fortran.npy": arrays_by_numpy,
+}
+CHECKSUMMED = ("a.csv.gz", "a.csv.xz")
+
+
+def comparable(value):
+    """Without absent fields, and with NaN equal to itself."""
+    if isinstance(value, dict):
+        return {key: comparable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(comparable, value))
+    return "NaN" if value != value else value
+
+
+def outcome(folder, files, name, chunk):
+    """The rows, their places and the bad records; or None if the file is refused by name."""
+    try:
+        result = read_all(folder, files, format=FORMATS.get(name), chunk=chunk)
+    except Error as error:
+        assert name in str(error)
+        return None
+    assert all(name in place for place in result.places)
+    return comparable(result.rows), result.places, result.bad
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", FILES)
-def test_damage_never_crashes(tmp_path, name):
+def test_damage_is_refused_or_read_as_others_read_it(tmp_path, name):
     original, rng = FILES[name](), random.Random(name)
     beside = {"a.png": b"a", "b.png": b"b"} if name == "coco.json" else {}
-    for attempt in range(ROUNDS):
-        files = {name: damage(original, rng) if attempt else original, **beside}
-        try:
-            chunk = rng.choice([200, 1 << 20])
-            for record in records(tmp_path, files, format=FORMATS.get(name), chunk=chunk):
-                if isinstance(record, Chunk) and record.rows.num_rows:
-                    record.rows.validate(full=True)
-                    assert name in record.place(record.rows.num_rows - 1)
-        except Error as error:
-            assert attempt and name in str(error)
+    whole = outcome(tmp_path, {name: original, **beside}, name, 1 << 20)
+    assert (whole[0] or name == "cifar") and not whole[2]
+    for _ in range(ROUNDS):
+        content = damage(original, rng)
+        small, large = (
+            outcome(tmp_path, {name: content, **beside}, name, n) for n in (200, 1 << 20)
+        )
+        assert small == large
+        rows, _, bad = large or ([], [], [])
+        if rows and not bad and name in ORACLES:
+            assert rows == comparable(ORACLES[name](content))
+        if rows and not bad and name in CHECKSUMMED:
+            assert rows == whole[0]

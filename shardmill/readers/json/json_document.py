@@ -73,10 +73,8 @@ def _read_objects(
             "set `unit: file` in options."
         )
     with open_text(file, reading.source.options.encoding) as stream:
-        content = b""
-        while part := stream.read(max(1 << 16, len(content))):
-            if len(content := content + part) > MAX_RECORD_BYTES:
-                raise record_too_large(file.place)
+        if len(content := stream.read(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
+            raise record_too_large(file.place)
     with suppress(ValueError):  # the row's maker reports it, as a bad record
         if not is_one_row and _is_table(parse_value(content)):
             raise Error(

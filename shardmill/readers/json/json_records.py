@@ -8,6 +8,7 @@ refuses is halved until a few records remain for Python.
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,11 +59,8 @@ def parse_value(text: bytes) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"field {key!r} is given twice. Remove one")
-            seen.add(key)
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"field {key!r} is given twice. Remove one")
     return fields
 
 
@@ -103,9 +101,7 @@ class RowMaker:
 
     def _rows_by_arrow(self, records: Spans) -> pa.RecordBatch | None:
         octets = np.frombuffer(records.data, np.uint8)
-        if (octets[records.starts] != ord("{")).any() or (
-            octets[records.ends - 1] != ord("}")
-        ).any():
+        if ((octets[records.starts] != ord("{")) | (octets[records.ends - 1] != ord("}"))).any():
             return None
         content = pa.py_buffer(records.data)[records.starts[0] : records.ends[-1]]
         try:

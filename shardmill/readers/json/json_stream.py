@@ -9,8 +9,7 @@ import numpy as np
 from shardmill.base.errors import Error
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.text.decoding import read_more
-from shardmill.readers.text.lines import Spans
+from shardmill.readers.text.lines import Spans, read_more
 
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\w.+-]++', re.DOTALL)

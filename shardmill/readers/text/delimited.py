@@ -21,15 +21,15 @@ from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.layouts.kinds import kind_by_content
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.reading import UNTYPED, BadRecord, Chunk, Reading
-from shardmill.readers.text.decoding import (
+from shardmill.readers.text.decoding import not_utf8, open_text
+from shardmill.readers.text.dialect import Dialect, find_dialect
+from shardmill.readers.text.lines import (
     after_last_line,
     after_line,
     count_lines,
-    not_utf8,
-    open_text,
+    find_lines,
     read_more,
 )
-from shardmill.readers.text.dialect import Dialect, find_dialect
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE
 
 log = logging.getLogger(__name__)
@@ -99,8 +99,8 @@ class _Piece:
 
     @cached_property
     def lines(self) -> np.ndarray:
-        spans = zip(self.bounds, self.bounds[1:], strict=False)
-        return np.cumsum([self.first_line, *(count_lines(self.data, *span) for span in spans)])
+        starts = find_lines(self.data[self.start : self.end], self.end - self.start)[0]
+        return self.first_line + np.searchsorted(self.start + starts, self.bounds)
 
     def is_blank(self, record: int) -> bool:
         return bool(self.dialect.syntax.blank.match(self.data, self.bounds[record], self.end))

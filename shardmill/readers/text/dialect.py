@@ -9,7 +9,7 @@ from shardmill.base.errors import Error
 from shardmill.readers.column_names import fold
 from shardmill.readers.limits import MAX_COLUMNS
 from shardmill.readers.reading import Reading
-from shardmill.readers.text.decoding import after_line, count_lines, not_utf8
+from shardmill.readers.text.decoding import not_utf8
 from shardmill.readers.text.header import (
     Row,
     declared_in,
@@ -19,6 +19,7 @@ from shardmill.readers.text.header import (
     refuse_second_header,
     title_rows,
 )
+from shardmill.readers.text.lines import after_line, count_lines
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
 
 log = logging.getLogger(__name__)

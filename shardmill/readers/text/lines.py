@@ -1,5 +1,6 @@
 """A text file as lines, found a block at a time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -7,9 +8,9 @@ from typing import IO
 import numpy as np
 
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.text.decoding import after_last_line, read_more
 
 _LF, _CR = 10, 13
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 _SPACE = b" \t\r\n"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACE))
 _USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, span by span
@@ -63,7 +64,7 @@ def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Span
         data, ended = read_more(stream, data, max(1, block_bytes))
         end = len(data) if ended else after_last_line(data)
         if end:
-            starts, ends = _find_lines(data, end)
+            starts, ends = find_lines(data, end)
             longest = (ends - starts).argmax()
             if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
                 raise record_too_large(f"{place}, line {line + longest}")
@@ -73,7 +74,7 @@ def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Span
             raise record_too_large(f"{place}, line {line}")
 
 
-def _find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
+def find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
     octets = np.frombuffer(data, np.uint8, end)
     ends = breaks = np.flatnonzero(octets == _LF)
     if b"\r" in data:
@@ -83,3 +84,33 @@ def _find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
         ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
     starts = np.concatenate([[0], breaks + 1])
     return (starts[:-1], ends) if starts[-1] == end else (starts, np.append(ends, end))
+
+
+def count_lines(data: bytes, start: int = 0, end: int | None = None) -> int:
+    """Line ends of all three kinds. NumPy counts faster than Python, and lets other threads run."""
+    octets = np.frombuffer(data, np.uint8)[start:end]
+    ends = octets == _LF
+    if data.find(b"\r", start, end) >= 0:
+        returns = octets == _CR
+        ends[1:] &= ~returns[:-1]
+        ends |= returns
+    return int(np.count_nonzero(ends))
+
+
+def after_line(data: bytes, start: int) -> int:
+    """Where the line that holds `start` ends."""
+    match = _LINE_END.search(data, start)
+    return match.end() if match else len(data)
+
+
+def after_last_line(data: bytes) -> int:
+    """Where the last whole line ends. A closing CR may be half of a CRLF, so it ends none."""
+    feed = data.rfind(b"\n")
+    return max(feed, data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
+
+
+def read_more(stream: IO[bytes], held: bytes, size: int) -> tuple[bytes, bool]:
+    """`held` with more after it, and whether the file has ended. Doubles for a long record."""
+    size = max(size, min(len(held), 32 << 20))
+    more = stream.read(size)
+    return held + more, len(more) < size

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.readers.text.decoding import after_last_line
+from shardmill.readers.text.lines import after_last_line
 
 UNCLOSED_QUOTE = (
     "a quoted cell is not closed, or text follows its closing quote. Double each quote inside a "

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pyarrow as pa
 import pytest
@@ -194,3 +195,8 @@ def test_contradictions_are_the_same_in_any_chunks(tmp_path, values, chunk):
     files = {"a.jsonl": "".join(f'{{"a": {value}}}\n' * 3 for value in values)}
     small, large = (read_all(tmp_path, files, chunk=size) for size in (chunk, 1 << 20))
     assert (small.places, small.bad) == (large.places, large.bad)
+    written = files["a.jsonl"].splitlines()
+    assert len(small.rows) + len(small.bad) == len(written)
+    for row, place in zip(small.rows + large.rows, small.places * 2, strict=True):
+        expected = json.loads(written[int(place.split()[-1]) - 1])
+        assert row == expected or (math.isnan(row["a"]) and math.isnan(expected["a"]))
