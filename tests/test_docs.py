@@ -60,7 +60,7 @@ def test_params_are_valid_and_links_lead_somewhere(page):
     for _, code in blocks(page, "yaml"):
         fields = yaml.safe_load(code)
         assert fields.keys() <= Params.model_fields.keys()
-        parse_params({"sources": {"train": [{"url": "raw"}]}, **fields})
+        parse_params(yaml.safe_dump({"sources": {"train": [{"url": "raw"}]}, **fields}).encode())
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path

@@ -42,10 +42,27 @@ _Yaml12.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.
 
 
 def load_params(project: Project) -> Params:
-    path = project / PARAMS
-    if path.stat().st_size > _MAX_BYTES:
+    with (project / PARAMS).open("rb") as file:
+        return parse_params(file.read(_MAX_BYTES + 1))
+
+
+def parse_params(content: bytes) -> Params:
+    fields = read_sections(content)
+    ours = {k: v for k, v in fields.items() if k in Params.model_fields and v is not None}
+    try:
+        return Params.model_validate(ours)
+    except ValidationError as error:
+        problems, tree = error.errors(), yaml.compose(content, _Yaml12)
+        # A misspelt key explains the "missing" one beside it, and an item's fault its list's.
+        problems = [p for p in problems if p["type"] == "extra_forbidden"] or problems
+        lines = [f"{_place(p['loc'], tree)}: {_explain(p)}" for p in problems[:10]]
+        raise Error("\n".join(lines)) from None
+
+
+def read_sections(content: bytes) -> dict[Any, Any]:
+    """The top-level keys, with values that are not checked yet."""
+    if len(content) > _MAX_BYTES:
         raise Error(f"{PARAMS} is over the limit of 16 MB. Name folders or globs, not each file.")
-    content = path.read_bytes()
     # Text copied from a web page has these, and YAML takes them for part of a key or a value.
     if pasted := re.search(rb"^[ -]*(\w+: *)?\xc2\xa0", content, re.MULTILINE):
         number = content.count(b"\n", 0, pasted.end()) + 1
@@ -57,31 +74,17 @@ def load_params(project: Project) -> Params:
         raise Error(f"{PARAMS}{line}: {error.problem}. Correct the YAML there.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise Error(f"{PARAMS} is not readable YAML. Save it as UTF-8 text.") from None
-    return parse_params(fields, yaml.compose(content, _Yaml12))
-
-
-def parse_params(fields: object, tree: yaml.Node | None = None) -> Params:
-    """Validate the loaded YAML. `tree` is the same document's nodes, for line numbers."""
+    fields = {} if fields is None else fields
     if not isinstance(fields, dict):
         raise Error(f"{PARAMS} should hold keys such as `sources:`. `shardmill init` writes one.")
     # Other top-level keys belong to the user's stages, unless they stand in for a missing one.
     missing = [name for name in Params.model_fields if name not in fields]
     for key in fields:
-        if key not in Params.model_fields and (meant := _misspelling_of(str(key), missing)):
-            raise Error(f"{_place((key,), tree)}: unknown key. Did you mean {meant!r}?")
-    ours = {k: v for k, v in fields.items() if k in Params.model_fields and v is not None}
-    try:
-        return Params.model_validate(ours)
-    except ValidationError as error:
-        problems = error.errors()
-        # A misspelt key explains the "missing" one beside it, and an item's fault its list's.
-        problems = [p for p in problems if p["type"] == "extra_forbidden"] or problems
-        lines = [f"{_place(p['loc'], tree)}: {_explain(p)}" for p in problems[:10]]
-        raise Error("\n".join(lines)) from None
-
-
-def _misspelling_of(key: str, names: list[str]) -> str | None:
-    return next(iter(get_close_matches(key.lower(), names, n=1, cutoff=0.8)), None)
+        meant = get_close_matches(str(key).lower(), missing, n=1, cutoff=0.8)
+        if meant and key not in Params.model_fields:
+            place = _place((key,), yaml.compose(content, _Yaml12))
+            raise Error(f"{place}: unknown key. Did you mean {meant[0]!r}?")
+    return fields
 
 
 def _place(location: tuple[Any, ...], node: yaml.Node | None) -> str:

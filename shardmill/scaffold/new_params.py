@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from shardmill.params.parser import parse_params
+from shardmill.params.parser import parse_params, read_sections
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import PARAMS, RAW, Project
@@ -59,15 +59,15 @@ runtime:                        # never changes the output
 
 def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params]:
     """The user's params.yaml with the sections that it lacks, and with `urls` in train."""
-    document = UserYaml.read(project / PARAMS)
+    path = project / PARAMS
+    present = read_sections(path.read_bytes() if path.exists() else b"")
     sections = {"sources": _SOURCES + "".join(map(_entry, urls or [RAW])), **_SECTIONS}
-    had_sources = "sources" in document.fields
-    document = document.followed_by([s for n, s in sections.items() if n not in document.fields])
-    params = parse_params(document.plain())
+    document = UserYaml.read(path).followed_by([s for n, s in sections.items() if n not in present])
+    params = parse_params(document.text.encode())
     known = {entry.url for entry in params.sources.get("train", ())}
-    if had_sources and (new := [{"url": url} for url in urls if url not in known]):
+    if "sources" in present and (new := [{"url": url} for url in urls if url not in known]):
         document.fields["sources"].setdefault("train", []).extend(new)
-        return document.dumped(), parse_params(document.plain())
+        return document.dumped(), parse_params(document.dumped().encode())
     return document.text, params
 
 

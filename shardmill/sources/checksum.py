@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from shardmill.base.digests import hash_file
@@ -11,17 +11,17 @@ from shardmill.base.disk import sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Value
+from shardmill.base.wording import counted, first_few
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.running.runner import Runner
-from shardmill.sources.jobs import batched, label_of, on_this_machine
+from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.cached import CachedDownloads
 from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import pinned_entries
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import PinnedEntry
 
-_LEAST_JOB_BYTES = 32_000_000
 _MOST_LISTED = 20
 
 
@@ -50,16 +50,6 @@ class FailedCheck(NamedTuple):
     is_damage: bool
 
 
-@dataclass(frozen=True)
-class ChecksumJob:
-    folder: str
-    checks: tuple[Check, ...]
-
-    @property
-    def label(self) -> str:
-        return label_of(self.checks[0].name, len(self.checks))
-
-
 def checksum(project: Project, params: Params, runner: Runner) -> str:
     checks = []
     splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
@@ -69,24 +59,17 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
         for pin in pinned.files:
             declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
             checks.append(Check(f"{placed.split}/{pin.name}", pin.size, pin.digest, declared))
-    folder = os.path.abspath(project / DOWNLOADS)
-    jobs = [ChecksumJob(folder, b) for b in batched(checks, lambda c: c.size, _LEAST_JOB_BYTES)]
-    results = on_this_machine(runner).map("checksum", check_files, jobs, params.runtime.workers)
-    if failures := [failure for result in results for failure in result]:
+    check = partial(_check, os.path.abspath(project / DOWNLOADS))
+    results = map_here(runner, "checksum", check, checks, params.runtime.workers)
+    if failures := list(filter(None, results)):
         (project / VERIFIED).unlink(missing_ok=True)
         _remove_damaged(project, [failure.check for failure in failures if failure.is_damage])
-        lines = [failure.message for failure in failures[:_MOST_LISTED]]
-        more = len(failures) - len(lines)
-        raise Error("\n".join(lines) + (f"\n{more:,} more files failed." if more else ""))
+        raise Error(first_few([failure.message for failure in failures], _MOST_LISTED, "\n"))
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
-    count = "1 file" if len(checks) == 1 else f"{len(checks):,} files"
-    return f"{count} verified ({format_size(sum(check.size for check in checks))})"
-
-
-def check_files(job: ChecksumJob) -> list[FailedCheck]:
-    return [failure for check in job.checks if (failure := _check(job.folder, check))]
+    size = format_size(sum(check.size for check in checks))
+    return f"{counted(len(checks), 'file')} verified ({size})"
 
 
 def _check(folder: str, check: Check) -> FailedCheck | None:

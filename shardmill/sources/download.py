@@ -10,6 +10,7 @@ import yaml
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
+from shardmill.base.wording import counted
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
@@ -45,14 +46,11 @@ def download(project: Project, params: Params, runner: Runner) -> str:
     _lay_out(project, pinning.new)
     _warn_of_mixed_splits(project, params)
     pins = pinning.new.by_path().values()
-    summary = f"{_files(len(pins))} pinned ({format_size(sum(pin.size for pin in pins))})"
+    size = format_size(sum(pin.size for pin in pins))
+    summary = f"{counted(len(pins), 'file')} pinned ({size})"
     if fetched:
         summary += f", {len(fetched):,} fetched ({format_size(sum(c.size for c in fetched))})"
     return summary
-
-
-def _files(count: int) -> str:
-    return "1 file" if count == 1 else f"{count:,} files"
 
 
 def _require_writable(project: Project) -> None:

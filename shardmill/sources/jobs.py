@@ -1,33 +1,60 @@
 """Grouping files into jobs, so that many small files do not cost a task each."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
-from shardmill.running.runner import Runner, ThreadRunner
-
-T = TypeVar("T")
+from shardmill.base.wording import first_few
+from shardmill.running.runner import Runner, ThreadRunner, Verb
 
 _JOBS = 32
 _COST_OF_A_FILE = 100_000  # in bytes
+_LEAST_LOCAL_JOB_BYTES = 32_000_000
 
 
-def batched(items: Sequence[T], size_of: Callable[[T], int], least: int = 0) -> list[tuple[T, ...]]:
-    """At most 33 runs of about equal work, each but the last worth at least `least` bytes."""
-    costs = [size_of(item) + _COST_OF_A_FILE for item in items]
+class _Sized(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int | None: ...
+
+
+F = TypeVar("F", bound=_Sized)
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class FilesJob(Generic[F, R]):
+    files: tuple[F, ...]
+    work: Callable[[F], R]
+
+    @property
+    def label(self) -> str:
+        return first_few([file.name for file in self.files], 1)
+
+
+def jobs_for(files: Sequence[F], work: Callable[[F], R], least: int = 0) -> list[FilesJob[F, R]]:
+    """At most 33 jobs of about equal cost, each but the last worth at least `least` bytes."""
+    costs = [(file.size or 0) + _COST_OF_A_FILE for file in files]
     target = max(sum(costs) / _JOBS, least)
-    batches, start, cost = [], 0, 0
+    jobs, start, cost = [], 0, 0
     for end, more in enumerate(costs, start=1):
         cost += more
-        if cost >= target or end == len(items):
-            batches.append(tuple(items[start:end]))
+        if cost >= target or end == len(files):
+            jobs.append(FilesJob(tuple(files[start:end]), work))
             start, cost = end, 0
-    return batches
+    return jobs
 
 
-def label_of(first: str, count: int) -> str:
-    return first if count == 1 else f"{first} and {count - 1:,} more"
+def map_here(
+    runner: Runner, verb: Verb, work: Callable[[F], R], files: Sequence[F], workers: int
+) -> list[R]:
+    """`work` on each of some files that only the driving machine has."""
+    here = runner if runner.exchange.is_local else ThreadRunner(runner.exchange)
+    jobs = jobs_for(files, work, _LEAST_LOCAL_JOB_BYTES)
+    return [result for results in here.map(verb, _each, jobs, workers) for result in results]
 
 
-def on_this_machine(runner: Runner) -> Runner:
-    """For steps whose files only the driving machine has."""
-    return runner if runner.exchange.is_local else ThreadRunner(runner.exchange)
+def _each(job: FilesJob[F, R]) -> list[R]:
+    return list(map(job.work, job.files))

@@ -1,10 +1,16 @@
+import json
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from shardmill import Error
 from shardmill.params.parser import load_params
+from shardmill.params.sections import Params
 from shardmill.project import Project
+from shardmill.scaffold.new_params import completed_params
 from shardmill.stored.columns_lock import ColumnsLock
 
 SOURCES = "sources:\n  train:\n    - url: raw\n"
@@ -39,6 +45,15 @@ def load(folder, text, encoding="utf-8"):
 def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(Error, match=message):
         load(tmp_path, SOURCES + text)
+    with pytest.raises(Error, match=message):
+        completed_params(Project(tmp_path), [])
+
+
+def test_init_reads_values_as_the_build_does(tmp_path):
+    text = "sources: {train: [{generator: 'a:b', args: {since: 2026-01-01}}]}\n"
+    params = load(tmp_path, text + "columns: {c: {type: label, classes: [0x10, 2026-01-02]}}\n")
+    assert params.columns["c"].classes == ("0x10", "2026-01-02")
+    assert completed_params(Project(tmp_path), [])[1] == params
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -57,21 +72,31 @@ PIECES += ["&a ", "*a", "<<", "!!int ", "!!float ", "!!bool ", "1", "? ", "null"
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
-def test_any_params_text_loads_or_is_refused_clearly(tmp_path_factory, text):
+def test_any_params_text_is_refused_with_its_place_or_means_what_it_does_to_dvc(
+    tmp_path_factory, text
+):
     try:
-        assert load(tmp_path_factory.getbasetemp(), SOURCES + text).sources
+        params = load(tmp_path_factory.getbasetemp(), SOURCES + text)
     except Error as error:
-        assert "params.yaml" in str(error)
+        assert re.match(r"params.yaml(, line \d+|: \w| is not readable)", str(error))
+    else:
+        fields = YAML(typ="safe").load(SOURCES + text)
+        ours = {key: fields[key] for key in Params.model_fields if fields.get(key) is not None}
+        assert params == Params.model_validate(ours)
 
 
 @given(st.integers(0, 200), st.binary(max_size=3))
-def test_a_damaged_columns_lock_loads_or_is_refused_clearly(place, junk):
+def test_a_damaged_columns_lock_is_refused_or_read_as_it_stands(place, junk):
     content = ColumnsLock(classes={"c": ("a", 1)}, max_lengths={"t": 5}).to_bytes()
+    damaged = content[:place] + junk + content[place + 1 :]
     try:
-        lock = ColumnsLock.from_bytes(content[:place] + junk + content[place + 1 :], "columns.lock")
-        assert ColumnsLock.from_bytes(lock.to_bytes(), "columns.lock") == lock
+        lock = ColumnsLock.from_bytes(damaged, "columns.lock")
     except Error as error:
-        assert str(error).startswith("columns.lock")
+        assert damaged != content and str(error).startswith("columns.lock")
+    else:
+        fields = json.loads(damaged)
+        assert {k: list(v) for k, v in lock.classes.items()} == fields.get("classes", {})
+        assert lock.max_lengths == fields.get("max_lengths", {})
 
 
 def test_a_newer_format_is_refused():

@@ -4,25 +4,20 @@ import logging
 import os
 import shutil
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
+from shardmill.base.wording import first_few
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, Project
 from shardmill.running.runner import Runner
-from shardmill.sources.fetching.fetch import (
-    EXCHANGE_FOLDER,
-    FetchJob,
-    exchange_key,
-    fetch_files,
-    key_of,
-)
+from shardmill.sources.fetching.fetch import EXCHANGE_FOLDER, Fetcher, exchange_key, fetch_files
 from shardmill.sources.fetching.mirrors import local_mirrors
-from shardmill.sources.jobs import batched
+from shardmill.sources.fetching.partial import bytes_present
+from shardmill.sources.jobs import jobs_for
 from shardmill.sources.keeping.cached import CachedDownloads
 from shardmill.sources.keeping.store import Content, Store, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
@@ -36,7 +31,7 @@ _MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
-class Supply:
+class Obtainer:
     project: Project
     params: Params
     lock: SourcesLock
@@ -92,7 +87,7 @@ class Supply:
             for placed in _placed_names(want):
                 if want.expected or placed not in unclear:
                     yield store.folder / placed, False
-            if not want.digest and (seen := store.recall(key_of(want))) and store.has(seen.digest):
+            if not want.digest and (seen := store.recall(want.key)) and store.has(seen.digest):
                 yield store.path(seen.digest), True
         if name := self._last_path(want):
             yield self.project / DOWNLOADS / name, False
@@ -116,33 +111,28 @@ class Supply:
         if missing and self.params.runtime.offline:
             raise Error(self._list_missing(missing, unclear))
         # Two splits may read one archive.
-        keys = {want: (key_of(want), *want.expected) for want in missing}
+        keys = {want: (want.key, *want.expected) for want in missing}
         distinct = list({key: want for want, key in keys.items()}.values())
         if distinct:
-            fetched = self._fetch(distinct, runner, is_looking, force)
+            fetched = self._fetch(distinct, runner, Fetcher(self.project.root, is_looking, force))
             by_key = {keys[want]: content for want, content in zip(distinct, fetched, strict=True)}
             contents |= {want: by_key[keys[want]] for want in missing}
         for want in distinct:
             # Without a version, nothing could show later that this download is still current.
             if not want.expected and contents[want].version is None:
-                self.store.forget(key_of(want))
+                self.store.forget(want.key)
         return contents, distinct
 
-    def _fetch(
-        self, wants: list[NeededFile], runner: Runner, is_looking: bool, force: bool
-    ) -> list[Content]:
+    def _fetch(self, wants: list[NeededFile], runner: Runner, fetcher: Fetcher) -> list[Content]:
         store = self._writable_shared() or self.store
-        if self.shared and store is not self.shared and not force:
+        if self.shared and store is not self.shared and not fetcher.force:
             self._borrow(self.shared, wants)
         needed = sum(want.size or 0 for want in wants)
-        begun = sum(path.stat().st_blocks * 512 for path in _begun(store, wants))
+        begun = sum(bytes_present(store.partial(want.key)) for want in wants)
         require_space(store.folder, needed - begun, "downloading the sources")
         exchange = runner.exchange
-        target = store if exchange.is_local else exchange
-        jobs = [
-            FetchJob(batch, self.project.root, target, is_looking, force)
-            for batch in batched(wants, lambda want: want.size or 0)
-        ]
+        here, there = partial(fetcher.into_store, store), partial(fetcher.into_exchange, exchange)
+        jobs = jobs_for(wants, here if exchange.is_local else there)
         workers = max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
 
         def attempt() -> list[Content]:
@@ -154,8 +144,11 @@ class Supply:
             for want, content in zip(wants, contents, strict=True):
                 if not exchange.is_local:
                     self._collect(runner, store, want, content)
-                if not self.store.has(content.digest):
-                    self._adopt(store, want, content)
+                if not self.store.has(content.digest) and (
+                    mismatch := self.store.adopt(store.path(content.digest), content.digest)
+                ):
+                    store.discard(content.digest)
+                    raise TransientError(f"{want.name} was damaged in {store.folder}: {mismatch}.")
             return contents
 
         contents = with_retries(attempt)
@@ -164,10 +157,10 @@ class Supply:
         return contents
 
     def _collect(self, runner: Runner, store: Store, want: NeededFile, content: Content) -> None:
-        key, name = exchange_key(content.digest), key_of(want)
+        key, name = exchange_key(content.digest), want.key
         with self.store.incoming() as temporary:
             runner.exchange.collect(key, Path(temporary))
-            mismatch = self.store.take(temporary, [content.digest], True).mismatch([content.digest])
+            mismatch = self.store.adopt(temporary, content.digest)
         if mismatch:
             runner.exchange.remove(key)
             raise TransientError(f"{want.name} was damaged in the cluster's exchange: {mismatch}.")
@@ -177,19 +170,13 @@ class Supply:
                 shutil.copyfile(self.store.path(content.digest), store.partial(name))
                 store.admit(store.partial(name), content.digest)
 
-    def _adopt(self, shared: Store, want: NeededFile, content: Content) -> None:
-        hasher = self.store.take(shared.path(content.digest), [content.digest], link=True)
-        if mismatch := hasher.mismatch([content.digest]):
-            shared.discard(content.digest)
-            raise TransientError(f"{want.name} was damaged in {shared.folder}: {mismatch}.")
-
     def _borrow(self, shared: Store, wants: list[NeededFile]) -> None:
         """Take a read-only store's last downloads, for the step to check against the server."""
         for want in wants:
-            seen = shared.recall(key_of(want))
+            seen = shared.recall(want.key)
             if seen and not want.expected and shared.has(seen.digest):
-                self.store.take(shared.path(seen.digest), [seen.digest], link=True)
-                self.store.remember(key_of(want), seen)
+                self.store.adopt(shared.path(seen.digest), seen.digest)
+                self.store.remember(want.key, seen)
 
     def _writable_shared(self) -> Store | None:
         if self.shared is None:
@@ -210,12 +197,11 @@ class Supply:
         lines = [
             f"  {_placed_names(want)[want.name not in unclear]}  {want.address}  "
             f"{want.digest or want.declared or 'not pinned'}"
-            for want in missing[:_MOST_LISTED]
+            for want in missing
         ]
-        if len(missing) > _MOST_LISTED:
-            lines.append(f"  and {len(missing) - _MOST_LISTED:,} more, listed in sources.lock")
+        listed = first_few(lines, _MOST_LISTED, "\n")
         return (
-            "runtime.offline is set, and these files are missing:\n" + "\n".join(lines) + "\n"
+            f"runtime.offline is set, and these files are missing:\n{listed}\n"
             f"Put them under these names in {(self.shared or self.store).folder}, "
             "or turn runtime.offline off."
         )
@@ -234,9 +220,3 @@ def _shared_names(wants: Sequence[NeededFile]) -> set[str]:
         for name in _placed_names(want)
         if addresses.setdefault(name, want.address) != want.address
     }
-
-
-def _begun(store: Store, wants: list[NeededFile]) -> Iterator[Path]:
-    with suppress(FileNotFoundError):
-        names = set(os.listdir(store.folder / "partial"))
-        yield from (store.partial(key) for key in map(key_of, wants) if key in names)

@@ -89,6 +89,11 @@ def journal_of(path: Path) -> Path:
     return path.with_suffix(".journal")
 
 
+def bytes_present(path: Path) -> int:
+    """The disk space that an unfinished download, which has holes, takes already."""
+    return path.stat().st_blocks * 512 if path.exists() else 0
+
+
 def discard(path: Path) -> None:
     journal_of(path).unlink(missing_ok=True)
     path.unlink(missing_ok=True)

@@ -95,8 +95,7 @@ def _receive_ranges(
     remote: Origin, body: Body, want: NeededFile, path: Path, is_resuming: bool
 ) -> _Received:
     size, hasher = body.stamp.size or 0, Hasher(want.expected)
-    present = path.stat().st_blocks * 512 if path.exists() else 0
-    require_space(path.parent, size - present, f"downloading {remote.address}")
+    require_space(path.parent, size - partial.bytes_present(path), f"downloading {remote.address}")
     # With a digest to check in the end, a mirror can finish what another server began.
     identity = want.expected[0] if want.expected else f"{remote.address} {body.stamp.version}"
     with (

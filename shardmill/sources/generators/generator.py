@@ -12,32 +12,32 @@ from typing import Any
 from shardmill.base.digests import hash_file
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import redact
-from shardmill.sources.fetching.obtain import Supply
+from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 
 
 def generate(
-    placed: PlacedEntry, supply: Supply, *, again: bool, dry_run: bool
+    placed: PlacedEntry, obtainer: Obtainer, *, again: bool, dry_run: bool
 ) -> dict[NeededFile, Content]:
     """The generator's files. It runs only if asked `again`, unpinned, or its files are lost."""
     entry, address = placed.entry, f"generator {placed.entry.generator}"
-    pinned = None if again else supply.lock.entry(placed.split, placed.source)
+    pinned = None if again else obtainer.lock.entry(placed.split, placed.source)
     if pinned:
         pins = {
             NeededFile(placed.split, entry, None, p.name.removeprefix(pinned.prefix), address, p): p
             for p in pinned.files
         }
-        if dry_run or all(map(supply.nearby, pins)):
+        if dry_run or all(map(obtainer.nearby, pins)):
             return {want: Content(pin.digest, pin.size) for want, pin in pins.items()}
     with ExitStack() as stack:
-        store = supply.store
+        store = obtainer.store
         if dry_run:
             store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             store.prepare()
         try:
-            contents = _run(placed, supply.project.root.absolute(), store)
+            contents = _run(placed, obtainer.project.root.absolute(), store)
         except Error as error:
             raise Error(f"{placed.place}: {address} {error}") from None
     if pinned and [c.digest for c in contents] != [pin.digest for pin in pinned.files]:

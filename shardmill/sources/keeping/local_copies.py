@@ -3,20 +3,18 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from shardmill.base.digests import hash_file
 from shardmill.base.disk import require_space, write_bytes
 from shardmill.base.errors import Error, TransientError
 from shardmill.running.runner import Runner
-from shardmill.sources.jobs import batched, label_of, on_this_machine
+from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.local import LocalFile, state_of
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import Digest
-
-_LEAST_JOB_BYTES = 32_000_000
 
 
 class KnownFiles(Document):
@@ -25,17 +23,7 @@ class KnownFiles(Document):
     files: dict[str, tuple[str, Digest]]
 
 
-@dataclass(frozen=True)
-class CopyJob:
-    files: tuple[LocalFile, ...]
-    store: Store | None
-
-    @property
-    def label(self) -> str:
-        return label_of(self.files[0].address, len(self.files))
-
-
-def follow(
+def copy_changed(
     files: Sequence[LocalFile],
     store: Store,
     runner: Runner,
@@ -58,11 +46,10 @@ def follow(
         if not dry_run:
             needed = sum(file.size for file in unread.values())
             require_space(store.folder, needed, "copying the local sources")
-        batches = batched(list(unread.values()), lambda file: file.size, _LEAST_JOB_BYTES)
-        jobs = [CopyJob(batch, None if dry_run else store) for batch in batches]
-        for results in on_this_machine(runner).map("download", copy_files, jobs, workers):
-            for path, content, state in results:
-                contents[path], known[path] = content, (state, content.digest)
+        copy = partial(_copy, store=None if dry_run else store)
+        results = map_here(runner, "download", copy, list(unread.values()), workers)
+        for path, (content, state) in zip(unread, results, strict=True):
+            contents[path], known[path] = content, (state, content.digest)
     if not dry_run and known != before:
         write_bytes(record, KnownFiles(files=known).to_bytes())
     return contents
@@ -73,10 +60,6 @@ def _load(record: Path) -> dict[str, tuple[str, str]]:
         return KnownFiles.from_bytes(record.read_bytes(), record.name).files
     except (OSError, Error):
         return {}  # it only saves hashing
-
-
-def copy_files(job: CopyJob) -> list[tuple[str, Content, str]]:
-    return [(file.path, *_copy(file, job.store)) for file in job.files]
 
 
 def _copy(file: LocalFile, store: Store | None) -> tuple[Content, str]:

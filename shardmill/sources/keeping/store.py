@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -34,12 +34,23 @@ class Content:
     version: str | None = None
 
 
-class Sighting(Document):
+class LastDownload(Document):
     """What an address held when it was last fetched."""
 
     digest: Digest
     size: Count
     version: str | None
+
+    @classmethod
+    def encode(cls, content: Content) -> bytes:
+        return cls(**vars(content)).to_bytes()
+
+    @classmethod
+    def decode(cls, read: Callable[[], bytes]) -> Content | None:
+        try:
+            return Content(**dict(cls.from_bytes(read(), "the record of a download")))
+        except (OSError, Error):
+            return None  # it only saves a download
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,10 @@ class Store:
                 self.admit(temporary, hasher.digest())
         return hasher
 
+    def adopt(self, path: Path | str, digest: str) -> str | None:
+        """Keep a write-once file, or say how it differs from `digest`."""
+        return self.take(path, [digest], link=True).mismatch([digest])
+
     def prepare(self) -> None:
         """Make the folders, which also shows early whether the store can be written."""
         for name in ("incoming", "partial", "locks", "seen"):
@@ -122,19 +137,14 @@ class Store:
             yield
 
     def recall(self, key: str) -> Content | None:
-        try:
-            seen = Sighting.from_bytes((self.folder / "seen" / key).read_bytes(), key)
-        except (OSError, Error):
-            return None  # it only saves a download
-        return Content(seen.digest, seen.size, seen.version)
+        return LastDownload.decode((self.folder / "seen" / key).read_bytes)
 
     def forget(self, key: str) -> None:
         (self.folder / "seen" / key).unlink(missing_ok=True)
 
     def remember(self, key: str, content: Content) -> None:
-        seen = Sighting(digest=content.digest, size=content.size, version=content.version)
         temporary = self.partial(key).with_suffix(".seen")
-        temporary.write_bytes(seen.to_bytes())
+        temporary.write_bytes(LastDownload.encode(content))
         temporary.replace(self.folder / "seen" / key)
 
 
@@ -178,10 +188,8 @@ def shared_store(project: Project, params: Params) -> Store | None:
 def prunable(project: Project, params: Params, keep_digests: Collection[str]) -> list[Path]:
     """What `gc` may remove. A shared store is left alone, since other projects rely on it."""
     store = own_store(project)
-    keep = {
-        *keep_digests,
-        *(pin.digest for pin in SourcesLock.load(project / SOURCES_LOCK).by_path().values()),
-    }
+    pins = SourcesLock.load(project / SOURCES_LOCK).by_path().values()
+    keep = {*keep_digests, *(pin.digest for pin in pins)}
     unused = [p for p in store.folder.glob("sha256/*/*") if f"sha256:{p.name}" not in keep]
     for path in store.folder.glob("seen/*"):
         if not (seen := store.recall(path.name)) or seen.digest not in keep:

@@ -9,26 +9,10 @@ from typing import NamedTuple
 
 from shardmill.base.errors import Error, suggest
 from shardmill.params.addresses import is_hidden, local_path, plain_path, split_glob
-from shardmill.project import (
-    COLUMNS_LOCK,
-    DOWNLOADS,
-    DVC_LOCK,
-    DVC_YAML,
-    INDEX,
-    METRICS,
-    PARAMS,
-    PLOTS_FOLDER,
-    SHARDS,
-    SOURCES_LOCK,
-    VERIFIED,
-    Project,
-)
+from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_YAML, PARAMS, Project
 
 # A source such as `data` or `.` must not take in what the stages themselves write.
-_OWN = (
-    *(DOWNLOADS, VERIFIED, SHARDS, INDEX, METRICS, PLOTS_FOLDER),
-    *(PARAMS, SOURCES_LOCK, COLUMNS_LOCK, DVC_YAML, DVC_LOCK),
-)
+_OWN = (*CACHED_OUTS, *BUILD_RECORDS, PARAMS, DVC_YAML)
 
 
 class LocalFile(NamedTuple):

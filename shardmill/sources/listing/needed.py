@@ -1,7 +1,11 @@
 """A file that the build needs."""
 
+import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 
+from shardmill.base.errors import Error
+from shardmill.params.addresses import reveal
 from shardmill.params.entry import Entry
 from shardmill.sources.listing.local import LocalFile
 from shardmill.stored.sources_lock import Pin
@@ -23,6 +27,14 @@ class NeededFile:
     size: int | None = None
     version: str | None = None
     local: LocalFile | None = None
+
+    @property
+    def key(self) -> str:
+        """Names its address in a store, the same in every project, without giving it away."""
+        url = self.address
+        with suppress(Error):  # a build that has its files needs no url_env
+            url = reveal(url)
+        return hashlib.sha256(f"{self.entry.endpoint_url} {url}".encode()).hexdigest()
 
     @property
     def declared(self) -> str | None:

@@ -4,12 +4,12 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from posixpath import basename
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.values import check_name
 from shardmill.params.addresses import file_name, is_remote, reveal, scheme_of
 from shardmill.project import Project
-from shardmill.sources.fetching.fetch import key_of
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.origin import CONNECTIONS
 from shardmill.sources.keeping.store import Store
@@ -70,7 +70,7 @@ class Survey:
         pinned = self.lock.entry(placed.split, placed.source)
         pins = {pin.address: pin for pin in pinned.files if pin.role == role} if pinned else {}
         # A declared checksum leaves the server nothing new to offer.
-        is_fixed = list(pins) == [address] and placed.entry.declared(_base(pins[address].name))
+        is_fixed = list(pins) == [address] and placed.entry.declared(basename(pins[address].name))
         if pinned and (is_fixed or self.is_offline or not self.is_looking):
             start = pinned.prefix + placed.folder_of(role)
             return [
@@ -116,15 +116,11 @@ class Survey:
         if pin is None or self.force or want.version is None or want.size not in (None, pin.size):
             return want
         # A file that was only touched keeps its line in the lock; the store has its new version.
-        sightings = (store.recall(key_of(want)) for store in self.stores)
+        earlier = (store.recall(want.key) for store in self.stores)
         is_same = want.version == pin.etag or any(
-            seen and (seen.version, seen.digest) == (want.version, pin.digest) for seen in sightings
+            seen and (seen.version, seen.digest) == (want.version, pin.digest) for seen in earlier
         )
         return _as_pinned(want, pin) if is_same else want
-
-
-def _base(name: str) -> str:
-    return name.rpartition("/")[2]
 
 
 def _as_pinned(want: NeededFile, pin: Pin) -> NeededFile:
@@ -155,7 +151,6 @@ def _check_names(placed: PlacedEntry, wants: list[NeededFile]) -> None:
 def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) -> None:
     """A file named twice would repeat its rows, unless each entry reads another part of it."""
     readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
-    warned = set()
     for placed, wants in zip(entries, found, strict=True):
         for want in wants:
             earlier = readers.setdefault(want.local.path if want.local else want.address, [])
@@ -165,14 +160,9 @@ def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) ->
                         f"{placed.place}: {want.address} matches both {role} and {want.role}. "
                         "Narrow the patterns."
                     )
-                if other.entry.options != placed.entry.options:
-                    continue
-                if other.split == placed.split:
+                if (other.split, other.entry.options) == (placed.split, placed.entry.options):
                     raise Error(
                         f"{placed.place}: {want.address} is already in sources.{other.split}"
                         f"[{other.position}], so its rows would come twice. Narrow or remove one."
                     )
-                if (other.split, placed.split) not in warned:
-                    warned.add((other.split, placed.split))
-                    log.warning("%s is in both %s and %s.", want.address, other.split, placed.split)
             earlier.append((placed, want.role))

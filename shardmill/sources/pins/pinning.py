@@ -7,9 +7,9 @@ from shardmill.base.errors import Error
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
-from shardmill.sources.fetching.obtain import Supply
+from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.generator import generate
-from shardmill.sources.keeping.local_copies import follow
+from shardmill.sources.keeping.local_copies import copy_changed
 from shardmill.sources.keeping.store import Content, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
@@ -41,11 +41,8 @@ def pin_sources(
     force: bool = False,
     dry_run: bool = False,
 ) -> Pinning:
-    old, entries, offline = (
-        SourcesLock.load(project / SOURCES_LOCK),
-        placed_entries(params),
-        params.runtime.offline,
-    )
+    old, entries = SourcesLock.load(project / SOURCES_LOCK), placed_entries(params)
+    offline = params.runtime.offline
     if force and offline:
         raise Error("A fresh download needs the network. Turn runtime.offline off first.")
     store = own_store(project)
@@ -54,25 +51,26 @@ def pin_sources(
     stores = tuple(filter(None, (store, shared_store(project, params))))
     listed = Survey(project, old, stores, is_looking, offline, force).wants(entries)
     wants = [want for files in listed for want in files]
-    supply = Supply(project, params, old)
+    obtainer = Obtainer(project, params, old)
     if not dry_run:
-        supply.discard_damaged()
+        obtainer.discard_damaged()
 
     files = [want.local for want in wants if want.local]
-    by_path = follow(files, store, runner, params.runtime.workers, force=force, dry_run=dry_run)
+    workers = params.runtime.workers
+    by_path = copy_changed(files, store, runner, workers, force=force, dry_run=dry_run)
     contents = {want: by_path[want.local.path] for want in wants if want.local}
 
     remote = [want for want in wants if not want.local]
     if dry_run:
-        contents |= {want: _foreseen(want) for want in remote}
+        contents |= {w: Content(w.digest or UNKNOWN_DIGEST, w.size or 0) for w in remote}
         fetched = [want for want in remote if force or not want.pin]
     else:
-        obtained, fetched = supply.obtain(remote, runner, is_looking=is_looking, force=force)
+        obtained, fetched = obtainer.obtain(remote, runner, is_looking=is_looking, force=force)
         contents |= obtained
 
     for placed, entry_wants in zip(entries, listed, strict=True):
         if placed.entry.generator:
-            made = generate(placed, supply, again=is_looking and not offline, dry_run=dry_run)
+            made = generate(placed, obtainer, again=is_looking and not offline, dry_run=dry_run)
             entry_wants += made
             contents |= made
     found = list(zip(entries, listed, strict=True))
@@ -85,10 +83,6 @@ def pin_sources(
             )
     new = next_lock(old, found, contents, compaction)
     return Pinning(old, new, found, {want: contents[want] for want in fetched})
-
-
-def _foreseen(want: NeededFile) -> Content:
-    return Content(want.digest or UNKNOWN_DIGEST, want.size or 0)
 
 
 def _prepare(project: Project) -> None:

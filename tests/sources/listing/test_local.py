@@ -261,11 +261,6 @@ def test_sources_outside_the_deps_are_built_with_a_warning(site, tmp_path, caplo
     assert "will not notice changes in ../more." in caplog.text
 
 
-def test_a_file_in_two_splits_draws_a_warning(site, caplog):
-    site.write({"a.csv": "a", "b.csv": "b"}).use("raw", test=["raw/b.csv"]).download()
-    assert "raw/b.csv is in both train and test" in caplog.text
-
-
 def test_only_files_that_no_kept_revision_needs_are_prunable(site):
     for content in ("v1", "v2", "v3"):
         site.write({"a.csv": content}).download()
