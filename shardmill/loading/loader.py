@@ -6,14 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import torch
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.sizes import parse_size
 from shardmill.loading.batches.collate import Collate
 from shardmill.loading.batches.feed import Feed
-from shardmill.loading.batches.output import ROW_ID, Form, Padding, paddings
+from shardmill.loading.batches.output import ROW_ID, Form, Padding
 from shardmill.loading.batches.windows import Batch
 from shardmill.loading.epoch_position import Progress
 from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_number
@@ -51,6 +50,7 @@ class Loader:
         quadratic_length: int | None = None,
         overlong: Literal["error", "alone"] = "error",
         pack: int | None = None,
+        cut: bool = False,
         padding: Padding | Mapping[str, Padding] | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -76,6 +76,7 @@ class Loader:
             max_rows=max_rows,
             quadratic_length=quadratic_length,
             pack=pack,
+            cut=cut,
             shuffle=shuffle,
             seed=seed,
             window=_window_size(window),
@@ -108,7 +109,7 @@ class Loader:
                 transform=transform,
                 batch_transform=batch_transform,
                 decode=decode,
-                collate_rows=Collate(selection.columns, *paddings(padding)),
+                collate_rows=Collate(selection.columns, *self._form.paddings),
                 num_workers=num_workers,
                 pin_memory=pin_memory,
                 prefetch=prefetch,
@@ -185,9 +186,10 @@ class Loader:
         if column is not None and column not in sequences:
             raise Error(f"{column!r} is not a loaded sequence. {suggest(column, sequences)}")
         counted = selection.measured if column is None else [column]
-        measures = [part.measure(counted, np.add) for part in selection.parts]
         steps = self._progress.steps(self.world_size)
-        return steps.totals(measures, whole_number("accumulate", accumulate, least=1))
+        return selection.step_tokens(
+            steps, counted, whole_number("accumulate", accumulate, least=1)
+        )
 
     def close(self) -> None:
         """End the workers and free the data held in memory. The loader keeps its place."""

@@ -37,6 +37,12 @@ def plain(batches):
     ]
 
 
+def pieces_of(batch):
+    """Each row of a batch, or each piece where rows are cut, as its id and its tokens."""
+    pieces = batch["tokens"][batch["tokens_mask"]].split(batch["tokens_length"].tolist())
+    return [(row, piece.tolist()) for row, piece in zip(batch["id"].tolist(), pieces, strict=False)]
+
+
 def check_rows(batch):
     """Each row's columns are still together."""
     rows = batch["id"].tolist()

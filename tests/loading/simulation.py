@@ -23,7 +23,7 @@ def span_of(lengths, block_rows, buckets=64, **taken):
 
 
 def rank_batches(plan, rank=0, world_size=1, start=Position()):  # noqa: B008
-    """Each step's rows, numbered through the spans in order."""
+    """Each step's rows, numbered through the spans in order. A piece is (row, start, stop)."""
     firsts = bounds_of([span.bounds[-1] for span in plan.spans])
     ids = [lambda rows, first=first: rows + first for first in firsts]
     opened, batches = {}, []
@@ -39,7 +39,10 @@ def rank_batches(plan, rank=0, world_size=1, start=Position()):  # noqa: B008
             cut, rows = opened[window]
             first = cut.starts[number]
             begin, end = cut.places(np.array([first + begin, min(first + end, cut.stops[number])]))
-            batches.append(rows[begin:end].tolist())
+            found = rows[begin:end].tolist()
+            if cut.trims is not None:
+                found = list(zip(found, *cut.trims[begin:end].T.tolist(), strict=True))
+            batches.append(found)
     return batches
 
 

@@ -17,6 +17,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from shardmill.loading.batches import numpy_columns
 from shardmill.loading.batches.output import Output, Padding
+from shardmill.loading.planning.cutting import trimmed
 from shardmill.loading.planning.runs import bounds_of, expand
 from shardmill.revisions.values import python_values
 
@@ -25,12 +26,14 @@ from shardmill.revisions.values import python_values
 class Chosen:
     """The rows of some batches: batch i has `rows[bounds[i]:bounds[i + 1]]`.
 
-    When packing, `packs[i]` holds the bounds of batch i's packed rows among its rows.
+    When packing, `packs[i]` holds the bounds of batch i's packed rows among its rows. Where
+    they are cut, `trims` holds the range of each row that is wanted.
     """
 
     rows: np.ndarray
     bounds: np.ndarray
     packs: list[np.ndarray]
+    trims: np.ndarray | None = None
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -67,6 +70,7 @@ class _Sequences:
         """`_values` has the column's steps end to end, with `margin` blank ones at each end."""
         assert output.dtype is not None and output.padding is not None
         self._dtype, self._shape, self._padding = output.dtype, output.shape, output.padding
+        self._is_bare = output.is_bare
         self._bounds = bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
         blanks = margin * prod(self._shape)
         flat = numpy_columns.numbers(name, pc.list_flatten(column), self._dtype, blanks)
@@ -100,6 +104,8 @@ class Padded(_Sequences):
             shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
             longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
         padded = map(self._pad, chosen.split(starts), chosen.split(lengths), shortest, longest)
+        if self._is_bare:
+            return [(values for values, _ in padded)]
         return [*_by_key(padded, 2), chosen.split(lengths)]
 
     def _pad(
@@ -129,18 +135,42 @@ class Packed(_Sequences):
         self._places = self._padding.places(capacity)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        return _by_key(map(self._pack, chosen.split(chosen.rows), chosen.packs), 6)
+        starts, lengths = self._locate(chosen.rows)
+        if chosen.trims is not None:
+            skipped, lengths = trimmed(lengths, chosen.trims)
+            starts += skipped
+        packed = map(self._pack, chosen.split(starts), chosen.split(lengths), chosen.packs)
+        return [(values for values, *_ in packed)] if self._is_bare else _by_key(packed, 6)
 
-    def _pack(self, rows: np.ndarray, packs: np.ndarray) -> tuple[np.ndarray, ...]:
-        starts, lengths = self._locate(rows)
+    def _pack(
+        self, starts: np.ndarray, lengths: np.ndarray, packs: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         cumulative = bounds_of(lengths)
         mask = self._places < np.diff(cumulative[packs])[:, None]
-        batch = np.full(mask.shape + self._shape, self._padding.value, self._dtype)
-        batch[mask] = self._values[expand(starts, lengths)]
-        positions, segments = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, np.int64)
-        positions[mask] = expand(np.zeros_like(lengths), lengths)
-        segments[mask] = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
-        return batch, mask, lengths, positions, segments, cumulative.astype(np.int32)
+        positions = np.arange(cumulative[-1])
+        positions -= np.repeat(cumulative[:-1], lengths)
+        sources = np.repeat(starts, lengths)
+        sources += positions
+        values = self._values.take(sources, axis=0, mode="clip").astype(self._dtype, copy=False)
+        segments = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
+        return (
+            _spread(values, mask, self._padding.value),
+            mask,
+            lengths,
+            _spread(positions, mask, 0),
+            _spread(segments, mask, 0),
+            cumulative.astype(np.int32),
+        )
+
+
+def _spread(values: np.ndarray, mask: np.ndarray, blank: float) -> np.ndarray:
+    """The values at the mask's true places."""
+    shape = mask.shape + values.shape[1:]
+    if len(values) == mask.size:
+        return values.reshape(shape)
+    spread = np.full(shape, blank, values.dtype)
+    spread[mask] = values
+    return spread
 
 
 def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterable]:

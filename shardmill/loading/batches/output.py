@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal, get_args
 
@@ -18,6 +18,9 @@ from shardmill.stored.manifest import Column
 ROW_ID = "row_id"
 # NumPy has no bfloat16, so such a column stays float32 until it is a tensor.
 _BFLOAT16 = "bfloat16"
+
+# What PyTorch's losses ignore.
+_NO_TAG = -100
 
 _DTYPES = (*get_args(Dtype), _BFLOAT16)
 _PADDABLE = ("sequence", "audio", "bytes")  # files too, once decoded as audio
@@ -64,25 +67,33 @@ class Padding:
 
 @dataclass(frozen=True)
 class Output:
-    """A list, without `dtype`; else a tensor. It has `padding` if its rows are sequences."""
+    """A list, without `dtype`; else a tensor. It has `padding` if its rows are sequences.
+
+    A sequence `is_bare` if it is in step with another, whose mask and lengths describe both.
+    """
 
     dtype: np.dtype | None = None
     shape: tuple[int, ...] = ()
     padding: Padding | None = None
     pack: int | None = None
+    is_bare: bool = False
 
     def added_keys(self, name: str) -> list[str]:
         keys = _PACKED_KEYS if self.pack else _PADDED_KEYS if self.padding else ()
-        return [f"{name}_{key}" for key in keys]
+        return [f"{name}_{key}" for key in keys if not self.is_bare]
 
 
 @dataclass(frozen=True)
 class Form:
-    """What a batch holds. The columns in `bfloat16` are cast last, once they are tensors."""
+    """What a batch holds. The columns in `bfloat16` are cast last, once they are tensors.
+
+    `paddings` are the usual one and the exceptions by name, for the rows that a transform makes.
+    """
 
     outputs: dict[str, Output]
     id_key: str | None
     bfloat16: list[str]
+    paddings: tuple[Padding, dict[str, Padding]]
 
     @classmethod
     def of(
@@ -103,22 +114,28 @@ class Form:
                 f"padding names {stray[0]!r}, which is not a loaded sequence. "
                 f"{suggest(stray[0], paddable)}"
             )
-        packed = selection.measured if pack else []
-        if pack and not any(name in columns for name in packed):
-            raise Error(f"pack packs {packed[0]!r}, which columns leaves out. Add it.")
+        if pack and not selection.packed:
+            raise Error(f"pack packs {selection.measured[0]!r}, which columns leaves out. Add it.")
+        for name, column in columns.items():
+            if column.follows:
+                blank = _NO_TAG if name in selection.mix.classes else 0
+                value = named[name].value if name in named else blank
+                named[name] = replace(named.get(column.follows, usual), value=value)
         outputs = {
             name: _output(
                 name,
                 column,
                 dtypes.get(name),
                 named.get(name, usual),
-                pack if name in packed else None,
+                pack if name in selection.packed else None,
+                # A transform's rows are taken out of the batch by each column's own mask.
+                is_bare=column.follows in columns and not adds_keys,
             )
             for name, column in columns.items()
         }
         _check_keys(outputs, row_ids)
         narrow = [name for name, dtype in dtypes.items() if dtype == _BFLOAT16]
-        return cls(outputs, ROW_ID if row_ids else None, narrow)
+        return cls(outputs, ROW_ID if row_ids else None, narrow, (usual, named))
 
     def multiple(self, names: Sequence[str]) -> int:
         """A length that is a multiple of this needs no more padding in any of these columns."""
@@ -159,7 +176,13 @@ def _dtype_names(
 
 
 def _output(
-    name: str, column: Column, cast: str | None, padding: Padding, pack: int | None
+    name: str,
+    column: Column,
+    cast: str | None,
+    padding: Padding,
+    pack: int | None,
+    *,
+    is_bare: bool,
 ) -> Output:
     if cast:
         dtype = np.dtype("float32" if cast == _BFLOAT16 else cast)
@@ -167,12 +190,14 @@ def _output(
         dtype = np.dtype(np.int64)
     elif column.type in ("number", "tensor", "sequence"):
         dtype = _stored_dtype(column.arrow_type)
+        if column.follows and dtype.kind in "iu":
+            dtype = np.dtype(np.int64)
     else:
         return Output()
     if column.type != "sequence":
         return Output(dtype, column.shape)
     padding.check(name, dtype)
-    return Output(dtype, column.shape, padding, pack)
+    return Output(dtype, column.shape, padding, pack, is_bare)
 
 
 def _check_keys(outputs: Mapping[str, Output], row_ids: bool) -> None:

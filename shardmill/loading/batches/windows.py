@@ -69,8 +69,10 @@ class Window:
             if cut.packs is not None:
                 ranges = zip(starts[some], stops[some], strict=True)
                 packs = [cut.packs[a : b + 1] - cut.packs[a] for a, b in ranges]
-            rows = cut.order[expand(first[some], sizes[some])]
-            yield from self._gather(Chosen(rows, bounds_of(sizes[some]), packs), convert)
+            places = expand(first[some], sizes[some])
+            trims = None if cut.trims is None else cut.trims[places]
+            chosen = Chosen(cut.order[places], bounds_of(sizes[some]), packs, trims)
+            yield from self._gather(chosen, convert)
 
     def no_rows(self, convert: Convert | None) -> Batch:
         zeros = np.zeros(2, np.int64)

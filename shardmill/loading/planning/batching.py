@@ -27,13 +27,14 @@ class Batching:
     window: int = DEFAULT_WINDOW
     limit: int | None = None
     drop_last: bool = False
+    cut: bool = False
 
     def __post_init__(self) -> None:
         for name in _COUNTS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_number(name, value, least=1))
         object.__setattr__(self, "seed", whole_number("seed", self.seed, below=2**64))
-        for name in ("shuffle", "drop_last"):
+        for name in ("shuffle", "drop_last", "cut"):
             if not isinstance(value := getattr(self, name), bool):
                 raise Error(f"{name} must be True or False, not {value!r}.")
         if (self.batch_size is None) == (self.max_tokens is None):
@@ -44,6 +45,8 @@ class Batching:
         for name in ("max_rows", "quadratic_length"):
             if getattr(self, name) and (self.pack or not self.max_tokens):
                 raise Error(f"{name} applies only with max_tokens and without pack. Remove it.")
+        if self.cut and not self.pack:
+            raise Error("cut=True cuts rows into blocks of pack tokens. Add pack, as in pack=2048.")
         if self.pack and self.max_tokens and self.max_tokens < self.pack:
             raise Error(
                 f"max_tokens={self.max_tokens} does not hold one packed row of pack={self.pack} "
@@ -54,6 +57,11 @@ class Batching:
     def fixed_rows(self) -> int | None:
         """The rows in a batch, or None where that depends on their lengths."""
         return None if self.pack else self.batch_size
+
+    @property
+    def full_size(self) -> int | None:
+        """Where only the last batch can be short, the rows in the others or, if cut, the tokens."""
+        return self.pack * self.packed_rows if self.pack and self.cut else self.fixed_rows
 
     @property
     def packed_rows(self) -> int:

@@ -15,26 +15,38 @@ class Cut:
     """Batch i is units `starts[i]` to `stops[i]`. `order` lists the window's rows unit by unit.
 
     A unit is a row; or, where there are `packs`, a packed row: `order[packs[u]:packs[u + 1]]`.
+    Where rows are cut, `order` names a row for each of its pieces, and `trims` has their ranges.
     """
 
     order: np.ndarray
     starts: np.ndarray
     stops: np.ndarray
     packs: np.ndarray | None = None
+    trims: np.ndarray | None = None
 
     def places(self, units: np.ndarray) -> np.ndarray:
         """Where these units start in `order`."""
         return units if self.packs is None else self.packs[units]
 
 
+def trimmed(lengths: np.ndarray, trims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's start and length, in a column that may be shorter than its row's longest."""
+    starts, stops = np.minimum(trims.T, lengths)
+    return starts, stops - starts
+
+
 def cut_evenly(
-    order: np.ndarray, size: int, count: int = 0, packs: np.ndarray | None = None
+    order: np.ndarray,
+    size: int,
+    count: int = 0,
+    packs: np.ndarray | None = None,
+    trims: np.ndarray | None = None,
 ) -> Cut:
     """Batches of `size` units, some of them divided if it takes that to make `count`."""
     units = len(order) if packs is None else len(packs) - 1
     bounds = np.append(np.arange(0, units, size), units)
     bounds = bounds_of(divide(np.diff(bounds), count))
-    return Cut(order, bounds[:-1], bounds[1:], packs)
+    return Cut(order, bounds[:-1], bounds[1:], packs, trims)
 
 
 def cut_in_order(lengths: np.ndarray, batching: Batching) -> Cut:

@@ -22,36 +22,39 @@ _ORDERED_WINDOW = 32_000_000
 _FIRST_ROUND_DIVISOR = 8
 
 
-def lay_out(stream: Pieces, spans: Sequence[Span], batching: Batching) -> tuple[int, np.ndarray]:
-    """The number of lanes, and the windows' bounds in rows of the stream.
+def lay_out(
+    stream: Pieces, places: np.ndarray, spans: Sequence[Span], batching: Batching
+) -> tuple[int, np.ndarray]:
+    """The number of lanes, and the windows' bounds.
 
+    They are in the unit of `places`, which are the pieces' bounds in rows or, if cut, in tokens.
     Window w belongs to lane w % lanes and round w // lanes. A round holds at most about
     `batching.window` bytes.
     """
     sizes = stream.sizes(spans)
     filled = bounds_of(sizes)
-    total, rows = int(filled[-1]), int(stream.bounds[-1])
+    total, end, full = int(filled[-1]), int(places[-1]), batching.full_size
     window = batching.window if batching.shuffle else min(batching.window, _ORDERED_WINDOW)
     if total <= window:
-        return 1, np.array([0, rows])
-    first = window // _FIRST_ROUND_DIVISOR if batching.fixed_rows else 0
+        return 1, np.array([0, end])
+    first = window // _FIRST_ROUND_DIVISOR if full else 0
     rounds = min(-(-(total - first) // window), len(stream))
     lanes = 1
     if batching.shuffle:
         most = min(
             (total - first) / (_LEAST_BLOCKS * _typical(sizes)),
-            _windows_worth(stream, spans, batching),
+            end / full if full else _windows_worth(stream, spans, batching),
         )
         lanes = next((lanes for lanes in _LANES if lanes * rounds <= most), 1)
 
-    def rows_before(start: int, count: int) -> np.ndarray:
+    def places_at(start: int, count: int) -> np.ndarray:
         """The inner bounds, to the nearest piece, of `count` equal ranges from byte `start`."""
         marks = start + np.arange(count) * ((total - start) / count)
-        return stream.bounds[np.searchsorted(filled[:-1] + sizes // 2, marks)]
+        return places[np.searchsorted(filled[:-1] + sizes // 2, marks)]
 
-    if batching.fixed_rows:
-        return lanes, _whole_batches(rows_before(first, rounds), rows, lanes, batching.fixed_rows)
-    return lanes, np.append(0, np.append(rows_before(0, rounds * lanes)[1:], rows))
+    if full:
+        return lanes, _whole_batches(places_at(first, rounds), end, lanes, full)
+    return lanes, np.append(0, np.append(places_at(0, rounds * lanes)[1:], end))
 
 
 def _typical(sizes: np.ndarray) -> int:
@@ -63,8 +66,6 @@ def _typical(sizes: np.ndarray) -> int:
 
 def _windows_worth(stream: Pieces, spans: Sequence[Span], batching: Batching) -> float:
     """About how many windows the epoch has enough batches for."""
-    if batching.fixed_rows:
-        return stream.bounds[-1] / batching.fixed_rows
     batches = 0.0
     for number, which in stream.by_span():
         buckets = spans[number].buckets
@@ -78,11 +79,11 @@ def _windows_worth(stream: Pieces, spans: Sequence[Span], batching: Batching) ->
     return batches / (_LEAST_PACKED_BATCHES if batching.pack else _LEAST_BATCHES)
 
 
-def _whole_batches(round_starts: np.ndarray, rows: int, lanes: int, size: int) -> np.ndarray:
+def _whole_batches(round_starts: np.ndarray, end: int, lanes: int, size: int) -> np.ndarray:
     """Windows of whole batches, equal within a round. Only the epoch's last batch is short."""
-    batches = -(-rows // size)
+    batches = -(-end // size)
     starts = round_starts // (size * lanes) * lanes
     each, spare = np.divmod(np.diff(np.unique(np.concatenate([[0], starts, [batches]]))), lanes)
     windows = (each[:, None] + (np.arange(lanes) < spare[:, None])) * size
-    windows[-1, (batches - 1) % lanes] -= batches * size - rows
+    windows[-1, (batches - 1) % lanes] -= batches * size - end
     return bounds_of(windows.ravel())

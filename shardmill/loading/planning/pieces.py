@@ -22,7 +22,7 @@ class Span:
     """All that a plan knows of a generation, and which of its rows the epoch takes.
 
     It takes `rows` rows from `start` on, going round as often as that needs; by default, each row
-    once. Batches of a fixed size need neither `buckets` nor `lengths`.
+    once. Batches of a fixed size need no `buckets` and, unless cut, no `lengths`.
     """
 
     block_rows: np.ndarray
@@ -86,12 +86,17 @@ class Pieces:
     def measure(self, measures: Sequence[Measure]) -> np.ndarray:
         """A count for each row, by its span's measure."""
         found = np.empty(self.bounds[-1], np.uint32)
-        # Runs of one span's pieces, short enough that their row numbers stay in the cache.
-        changes = np.diff(self.span) | np.diff(self.bounds[:-1] // _ROWS_AT_ONCE)
-        runs = [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)] if len(self) else []
-        for first, last in pairwise(runs):
-            rows = expand(self.start[first:last], self.rows[first:last])
-            found[self.bounds[first] : self.bounds[last]] = measures[self.span[first]](rows)
+        for first, last, counts in self._measured(measures):
+            found[self.bounds[first] : self.bounds[last]] = counts
+        return found
+
+    def totals(self, measures: Sequence[Measure]) -> np.ndarray:
+        """The sum of those counts in each piece, in little memory."""
+        found = np.empty(len(self), np.int64)
+        for first, last, counts in self._measured(measures):
+            found[first:last] = np.add.reduceat(
+                counts, self.bounds[first:last] - self.bounds[first]
+            )
         return found
 
     def sizes(self, spans: Sequence[Span]) -> np.ndarray:
@@ -102,6 +107,14 @@ class Pieces:
             whole = spans[span].block_bytes[blocks].astype(np.int64)
             sizes[which] = whole * self.rows[which] // spans[span].block_rows[blocks]
         return np.maximum(sizes, 1)
+
+    def _measured(self, measures: Sequence[Measure]) -> Iterator[tuple[int, int, np.ndarray]]:
+        # Runs of one span's pieces, short enough that their row numbers stay in the cache.
+        changes = np.diff(self.span) | np.diff(self.bounds[:-1] // _ROWS_AT_ONCE)
+        runs = [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)] if len(self) else []
+        for first, last in pairwise(runs):
+            rows = expand(self.start[first:last], self.rows[first:last])
+            yield first, last, measures[self.span[first]](rows)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.span, self.block, self.start, self.rows

@@ -10,6 +10,7 @@ from shardmill.index.buckets import bucket_of
 from shardmill.loading.planning import cutting, packing
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.cutting import Cut
+from shardmill.loading.planning.end_to_end import TokenStream
 from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.lanes import lay_out
 from shardmill.loading.planning.pieces import Measure, Pieces, Span, dealt, in_stored_order
@@ -22,6 +23,7 @@ class Plan:
     """Batches are numbered round by round, and within a round the lanes take turns.
 
     Making a plan counts every window's batches. Their rows are chosen only when `cut` is asked.
+    `size` is the epoch's rows or, with `batching.cut`, its tokens.
     """
 
     def __init__(self, spans: Sequence[Span], batching: Batching, epoch: int) -> None:
@@ -34,7 +36,10 @@ class Plan:
         self.rows = int(self._stream.bounds[-1])
         if batching.shuffle and self._stream.sizes(spans).sum() > batching.window:
             self._stream = dealt(self._stream, spans, self._key)
-        self.lanes, self._windows = lay_out(self._stream, spans, batching)
+        self._tokens = TokenStream(self._stream, self._measures) if batching.cut else None
+        places = (self._tokens or self._stream).bounds
+        self.size = int(places[-1])
+        self.lanes, self._windows = lay_out(self._stream, places, spans, batching)
         self._counts = self._count_batches()
         self._shortest = self._counts.min(axis=1)
         self.rounds = bounds_of(self._counts.sum(axis=1))
@@ -61,7 +66,8 @@ class Plan:
 
     def pieces(self, window: int) -> Pieces:
         """The rows of a window. A cut refers to them by their position here."""
-        return self._stream.between(*self._windows[window : window + 2].tolist())
+        start, stop = self._windows[window : window + 2].tolist()
+        return (self._tokens or self._stream).between(start, stop)
 
     def cut(self, window: int) -> Cut:
         cut = self._cuts.get(window)
@@ -71,8 +77,8 @@ class Plan:
 
     def units(self, batches: np.ndarray) -> np.ndarray:
         """The rows in each of some batches or, when packing, the packed rows."""
-        if size := self.batching.fixed_rows:
-            return np.minimum(size, self.rows - batches * size)
+        if full := self.batching.full_size:
+            return -(-np.minimum(full, self.size - batches * full) // (self.batching.pack or 1))
         windows, numbers = self.locate(batches)
         units = np.zeros(len(batches), np.int64)
         for window, which in grouped(windows):
@@ -81,14 +87,24 @@ class Plan:
         return units
 
     def total(
-        self, measures: Sequence[Measure], batches: np.ndarray, stops: np.ndarray | None = None
+        self,
+        measures: Sequence[Measure],
+        batches: np.ndarray,
+        stops: np.ndarray | None = None,
+        is_cut: bool = True,
     ) -> np.ndarray:
-        """A measure's sum over each of some batches, or over their first `stops` units."""
+        """A measure's sum over each of some batches, or over their first `stops` units.
+
+        Unless what it measures `is_cut` with the rows, each piece of a row counts it in full.
+        """
         windows, numbers = self.locate(batches)
         totals = np.zeros(len(batches), np.int64)
         for window, which in grouped(windows):
             cut = self.cut(window)
-            before = bounds_of(self.pieces(window).measure(measures)[cut.order])
+            counts = self.pieces(window).measure(measures)[cut.order]
+            if is_cut and cut.trims is not None:
+                counts = cutting.trimmed(counts, cut.trims)[1]
+            before = bounds_of(counts)
             first = cut.starts[numbers[which]]
             last = cut.stops[numbers[which]] if stops is None else first + stops[which]
             totals[which] = before[cut.places(last)] - before[cut.places(first)]
@@ -96,10 +112,13 @@ class Plan:
 
     def _cut(self, window: int) -> Cut:
         batching, key = self.batching, derive(self._key, "window", window)
-        rows = int(self._windows[window + 1] - self._windows[window])
+        start, stop = self._windows[window : window + 2].tolist()
         count = int(self._counts.flat[window])
+        if self._tokens and batching.pack:
+            shuffle = key if batching.shuffle else None
+            return self._tokens.cut(start, stop, batching.pack, batching.packed_rows, shuffle)
         if batching.fixed_rows:
-            order = permutation(key, rows) if batching.shuffle else np.arange(rows)
+            order = permutation(key, stop - start) if batching.shuffle else np.arange(stop - start)
             return cutting.cut_evenly(order, batching.fixed_rows)
         lengths = self._lengths(window)
         if batching.pack:
@@ -120,8 +139,8 @@ class Plan:
         """The batches of each window, by round and lane."""
         batching, units = self.batching, np.diff(self._windows)
         filled = np.flatnonzero(units).tolist()
-        if batching.fixed_rows:
-            return -(-units // batching.fixed_rows).reshape(-1, self.lanes)
+        if batching.full_size:
+            return -(-units // batching.full_size).reshape(-1, self.lanes)
         counts = np.zeros_like(units)
         if batching.pack:
             units[filled] = [self._count_packs(window, batching.pack) for window in filled]

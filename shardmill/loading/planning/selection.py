@@ -15,12 +15,15 @@ from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.pieces import Measure, Span
 from shardmill.loading.planning.runs import apportion
+from shardmill.loading.planning.steps import Steps
 from shardmill.revisions.dataset import Dataset
 from shardmill.revisions.reader import SplitReader
 from shardmill.stored.index_files import measured_columns
 from shardmill.stored.manifest import Column, encode_type
 
 log = logging.getLogger(__name__)
+
+_ALONE = 'pass overlong="alone" to give each its own batch'
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,11 @@ class Part:
     def size(self) -> int:
         return self.reader.generations[self.generation].rows
 
-    def measure(self, columns: Sequence[str], combine: np.ufunc = np.maximum) -> Measure:
+    def measure(self, columns: Sequence[str]) -> Measure:
         mapped = [Lengths(self.reader, self.generation, name) for name in columns]
-        return lambda rows: reduce(combine, (lengths[rows].astype(np.int64) for lengths in mapped))
+        return lambda rows: reduce(
+            np.maximum, (lengths[rows].astype(np.int64) for lengths in mapped)
+        )
 
 
 class Selection:
@@ -71,6 +76,27 @@ class Selection:
             )
         return first
 
+    @cached_property
+    def packed(self) -> list[str]:
+        """The loaded columns that `pack` lays side by side."""
+        return [n for n in self.columns if self.batching.pack and self.leader(n) in self.measured]
+
+    def leader(self, name: str) -> str:
+        """The sequence that a column is in step with, which for most is the column itself."""
+        return self.mix.datasets[0].columns[name].follows or name
+
+    def step_tokens(self, steps: Steps, columns: Sequence[str], every: int) -> list[int]:
+        """The tokens of these columns, over all ranks, in each run of `every` steps."""
+        by_column = (
+            steps.totals(
+                [part.measure([name]) for part in self.parts],
+                every,
+                is_cut=name in self.measured,
+            )
+            for name in map(self.leader, columns)
+        )
+        return list(map(sum, zip(*by_column, strict=True)))
+
     def spans(self, epoch: int) -> list[Span]:
         """The plan's input. A part that is not taken whole goes on where the last epoch ended."""
         moves_on = self.batching.shuffle and self.batching.limit is None
@@ -85,7 +111,7 @@ class Selection:
             raise Error(f'overlong must be "error" or "alone", not {overlong!r}.')
         batching = self.batching
         room = batching.pack or batching.max_tokens
-        if room is None:
+        if room is None or batching.cut:
             return
         columns, count, longest = " or ".join(map(repr, self.measured)), 0, 0
         for buckets in filter(None, (span.buckets for span in self._spans)):
@@ -105,8 +131,8 @@ class Selection:
             fact += f", or {rounded} once padded to Padding(multiple={batching.multiple})"
             remedy = "lower that multiple" if longest <= room else remedy
         if overlong == "error" or batching.pack:
-            alone = "" if batching.pack else 'pass overlong="alone" to give each its own batch, '
-            raise Error(f"{fact}. Raise {setting}, {alone}or {remedy}.")
+            other = "pass cut=True to cut rows" if batching.pack else _ALONE
+            raise Error(f"{fact}. Raise {setting}, {other}, or {remedy}.")
         log.warning("%s. Each gets a batch of its own, which exceeds the budget.", fact)
 
     def announce(self) -> None:
@@ -133,9 +159,9 @@ class Selection:
             blocks = part.reader.blocks(part.generation)
             span = Span(blocks["rows"], blocks["decoded_size"], rows=part.rows)
             if not self.batching.fixed_rows:
-                lengths = part.measure(self.measured)
-                buckets = generation_buckets(part.reader, part.generation)
-                span = replace(span, buckets=buckets, lengths=lengths)
+                span = replace(span, lengths=part.measure(self.measured))
+            if not self.batching.full_size:
+                span = replace(span, buckets=generation_buckets(part.reader, part.generation))
             spans.append(span)
         return spans
 
@@ -181,6 +207,8 @@ def _shared_column(mix: Mix, name: str) -> Column:
             cause = f"is {column.describe()}, not {shared.describe()}. Declare one type"
         elif _tokenizer(column) != _tokenizer(shared):
             cause = "has another tokenizer. Name the same tokenizer.json"
+        elif column.follows != shared.follows:
+            cause = "belongs to another sequence. Declare it alike"
         elif classes != mix.classes.get(name, [])[: len(classes)]:
             cause = "numbers its classes differently. Declare the same classes"
         else:

@@ -87,30 +87,33 @@ class Steps:
         )
         return self.plan.locate(np.arange(first, stop, self.world_size))[0].tolist()
 
-    def totals(self, measures: Sequence[Measure], every: int) -> list[int]:
+    def totals(self, measures: Sequence[Measure], every: int, is_cut: bool = True) -> list[int]:
         """A measure's sum over all the ranks, for each run of `every` steps."""
         steps = len(self)
         marks = np.array([self.after(step) for step in (*range(0, steps, every), steps)])
-        return self._totals_between(measures, marks).tolist()
+        return self._totals_between(measures, marks, is_cut).tolist()
 
     def rows_dropped(self) -> int:
         marks = np.array([self.after(len(self)), Position(self.plan.batches)])
-        return int(self._totals_between([np.ones_like] * len(self.plan.spans), marks)[0])
+        ones = [np.ones_like] * len(self.plan.spans)
+        return int(self._totals_between(ones, marks, is_cut=False)[0])
 
-    def _totals_between(self, measures: Sequence[Measure], marks: np.ndarray) -> np.ndarray:
+    def _totals_between(
+        self, measures: Sequence[Measure], marks: np.ndarray, is_cut: bool
+    ) -> np.ndarray:
         batches, offsets = marks.T
-        whole = self.plan.total(measures, np.arange(batches[0], batches[-1]))
+        whole = self.plan.total(measures, np.arange(batches[0], batches[-1]), is_cut=is_cut)
         before = bounds_of(whole)[batches - batches[0]]
         inside = offsets > 0
-        before[inside] += self.plan.total(measures, batches[inside], offsets[inside])
+        before[inside] += self.plan.total(measures, batches[inside], offsets[inside], is_cut)
         return np.diff(before)
 
     @cached_property
     def _left(self) -> int:
         """The batches still to be handed out, in whole or in part."""
         batching = self.plan.batching
-        if batching.drop_last and batching.fixed_rows:
-            full = max(self.plan.rows // batching.fixed_rows - self.start.batch, 0)
+        if batching.drop_last and batching.full_size:
+            full = max(self.plan.size // batching.full_size - self.start.batch, 0)
             return full - full % self.world_size
         return self.plan.batches - self.start.batch
 

@@ -20,7 +20,7 @@ LONGEST = 40
 
 
 @st.composite
-def plans(draw, most_rows=120):
+def plans(draw, most_rows=120, cut=False):
     """A plan over a few generations, and the length of each of their rows."""
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     sizes = draw(st.lists(st.integers(1, most_rows), min_size=1, max_size=3))
@@ -39,8 +39,12 @@ def plans(draw, most_rows=120):
             },
         ),
     )
+    if cut:
+        blocks = {"batch_size": st.integers(1, 4), "pack": st.integers(7, 2 * LONGEST)}
+        sizing = st.fixed_dictionaries(blocks)
     batching = Batching(
         **draw(sizing),
+        cut=cut,
         shuffle=draw(st.sampled_from([True, True, False])),
         seed=draw(st.integers(0, 9)),
         window=draw(st.sampled_from([1, 300, 3000, 30_000, 10**9])),
@@ -71,8 +75,40 @@ def test_each_row_comes_once_within_the_budget_in_equal_steps(planned, world_siz
                 assert len(batch) * cost <= batching.max_tokens
 
 
-@settings(max_examples=30)
-@given(plans(most_rows=30), st.integers(1, 5), st.integers(1, 5))
+@settings(max_examples=60)
+@given(plans(cut=True), st.integers(1, 7), st.booleans())
+def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, world_size, drop):
+    plan, lengths = planned
+    block, full = plan.batching.pack, plan.batching.full_size
+    pieces = flat(all_steps(plan, 1))
+    tokens = [(row, place) for row, start, stop in pieces for place in range(start, stop)]
+    stored = [(row, place) for row, length in enumerate(lengths) for place in range(length)]
+    assert (sorted(tokens) if plan.batching.shuffle else tokens) == stored
+    assert sorted(row for row, start, _ in pieces if not start) == list(range(len(lengths)))
+    assert plan.batches == max(1, -(-len(stored) // full))
+    ends = np.cumsum([stop - start for _, start, stop in pieces])
+    assert set(range(block, len(stored), block)) <= set(ends)
+    for (row, _, stop), end in zip(pieces, ends, strict=True):
+        assert stop == lengths[row] or end % block == 0
+
+    plan = Plan(plan.spans, replace(plan.batching, drop_last=drop), plan.epoch)
+    steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
+    sizes = [[sum(stop - start for _, start, stop in batch) for batch in step] for step in steps]
+    assert ahead.totals([span.lengths for span in plan.spans], 1) == list(map(sum, sizes))
+    assert flat(steps) == pieces[: len(pieces) - ahead.rows_dropped()]
+    if drop:
+        assert sizes == [[full] * world_size] * (len(stored) // (full * world_size))
+    else:
+        assert (len(ahead), ahead.rows_dropped()) == (-(-plan.batches // world_size), 0)
+
+
+def test_rows_that_are_all_empty_are_cut_into_one_block_of_padding():
+    plan = Plan([span_of(np.zeros(5), 2)], Batching(2, pack=8, cut=True, shuffle=False), 0)
+    assert rank_batches(plan) == [[(row, 0, 0) for row in range(5)]]
+
+
+@settings(max_examples=40)
+@given(plans(most_rows=30) | plans(most_rows=10, cut=True), st.integers(1, 5), st.integers(1, 5))
 def test_resuming_from_every_step_on_any_world_size_gives_the_rest(planned, before, after):
     plan, _ = planned
     steps = all_steps(plan, before)
@@ -144,6 +180,16 @@ def test_the_hash_is_splitmix64():
                 [1278, 5399, 4242, 2448],
             ],
         ),
+        (
+            9000,
+            Batching(batch_size=1, pack=12, cut=True, window=100_000),
+            [
+                [(5723, 0, 2), (2665, 0, 0), (5720, 0, 0), (3863, 0, 10)],
+                [(8665, 5, 9), (8667, 0, 6), (6486, 0, 2)],
+                [(233, 6, 8), (1520, 0, 8), (3658, 0, 2)],
+                [(8439, 1, 6)],
+            ],
+        ),
     ],
 )
 def test_epoch_orders_never_change(rows, batching, expected):
@@ -210,7 +256,10 @@ def test_a_small_generation_spreads_over_the_whole_epoch(tokens, sizing):
     assert all(0.85 < tenth.mean() / is_new.mean() < 1.15 for tenth in np.array_split(is_new, 10))
 
 
-@pytest.mark.parametrize("sizing", [{"batch_size": 64}, {"max_tokens": 16_384}])
+@pytest.mark.parametrize(
+    "sizing",
+    [{"batch_size": 64}, {"max_tokens": 16_384}, {"batch_size": 8, "pack": 2048, "cut": True}],
+)
 @pytest.mark.parametrize(
     ("nodes", "ranks", "window"), [(4, 1, 10**8), (3, 1, 10**8), (4, 1, 768e6), (4, 8, 768e6)]
 )
