@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from pathlib import Path
-from typing import IO, cast, get_args
+from typing import cast, get_args
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
@@ -36,13 +35,9 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
         path = reading.paths[name]
         allowance = Allowance(name, path.stat().st_size, source.options.max_expansion)
         files[name] = InputFile(
-            name, _CLASH_PREFIX.sub("", name), partial(_open, path), allowance, path
+            name, _CLASH_PREFIX.sub("", name), partial(path.open, "rb"), allowance, path
         )
     return _read_source(files, reading, depth=0)
-
-
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def _read_source(

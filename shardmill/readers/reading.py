@@ -1,6 +1,6 @@
 """What goes into a reader, and what comes out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,8 +20,7 @@ class Source:
     """One file, or the few files that give rows only together.
 
     `name` is its path below its entry. `files` holds each file's name in the lock, and `roles`
-    the column of each file that an entry's `files` key paired. `is_first` marks the source that
-    gives the warnings which would otherwise be repeated for each file of its entry.
+    the column of each file that an entry's `files` key paired.
     """
 
     name: str
@@ -29,7 +28,6 @@ class Source:
     format: Format | None
     options: Options
     roles: Mapping[str, str] = field(default_factory=dict)
-    is_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,11 @@ class Chunk:
 class BadRecord:
     place: str
     reason: str
+
+
+def batch_of(columns: Sequence[tuple[pa.Field, pa.Array]]) -> pa.RecordBatch:
+    schema = pa.schema([field for field, _ in columns])
+    return pa.RecordBatch.from_arrays([values for _, values in columns], schema=schema)
 
 
 def numbered(rows: pa.RecordBatch, place: str, rows_before: int) -> Chunk:

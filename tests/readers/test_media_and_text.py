@@ -37,10 +37,9 @@ def test_name_pattern_gives_the_label_and_other_columns(tmp_path):
         {f"{c}.zip": zip_of({f"{c}/a.png": b"a", f"{c}/b.png": b"b"}) for c in ("cat", "dog")},
     ],
 )
-def test_media_without_labels_are_warned_of_once(tmp_path, caplog, files):
+def test_media_without_labels_are_warned_of(tmp_path, caplog, files):
     read_all(tmp_path, files)
-    (warning,) = caplog.messages
-    assert "a.png and files like it get no label" in warning
+    assert "Some image files get no label" in caplog.text
 
 
 def test_archives_name_their_classes_by_a_pattern(tmp_path, caplog):

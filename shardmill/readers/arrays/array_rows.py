@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.reading import SHAPE, Chunk, Reading, numbered
+from shardmill.readers.reading import SHAPE, Chunk, Reading, batch_of, numbered
 
 UNNAMED = "data"
 
@@ -72,12 +72,8 @@ def chunks(arrays: Sequence[ArrayRows], place: str, reading: Reading) -> Iterato
             column for array in arrays for column in _split(array.name, array.take(start, stop))
         ]
         names = column_names([name for name, _ in columns], place, reading)
-        pairs = [
-            to_column(name, values, place) for name, (_, values) in zip(names, columns, strict=True)
-        ]
-        schema = pa.schema([field for field, _ in pairs])
-        rows = pa.RecordBatch.from_arrays([values for _, values in pairs], schema=schema)
-        yield numbered(rows, place, start)
+        named = zip(names, (values for _, values in columns), strict=True)
+        yield numbered(batch_of([to_column(*pair, place) for pair in named]), place, start)
 
 
 def _split(name: str, values: np.ndarray | pa.Array) -> list[tuple[str, np.ndarray | pa.Array]]:
@@ -95,6 +91,14 @@ def to_column(name: str, values: np.ndarray | pa.Array, place: str) -> tuple[pa.
         return pa.field(name, flat.type), flat
     tensors = pa.FixedSizeListArray.from_arrays(flat, math.prod(values.shape[1:]))
     return pa.field(name, tensors.type, metadata={SHAPE: json.dumps(values.shape[1:])}), tensors
+
+
+def as_steps(values: np.ndarray, place: str) -> pa.Array:
+    """The items of a sequence, each with the shape of the axes after the first."""
+    steps = flat_values(values, place)
+    for size in reversed(values.shape[1:]):
+        steps = pa.FixedSizeListArray.from_arrays(steps, size)
+    return steps
 
 
 def flat_values(values: np.ndarray, place: str) -> pa.Array:

@@ -19,7 +19,7 @@ from shardmill.base.errors import Error
 from shardmill.readers.arrays.array_rows import to_column
 from shardmill.readers.input_file import InputFile, blaming, damaged
 from shardmill.readers.packed.compression import decompressed
-from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, numbered
+from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, numbered
 
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
@@ -53,8 +53,7 @@ def read(
             if isinstance(names := (classes or {}).get(names_key), list):
                 metadata[CLASSES] = json.dumps([_text(name) for name in names])
             columns.append((pa.field(column, pa.int64(), metadata=metadata), labels[key]))
-    fields, values = zip(*columns, strict=True)
-    rows = pa.RecordBatch.from_arrays(list(values), schema=pa.schema(fields))
+    rows = batch_of(columns)
     step = max(1, reading.chunk_bytes // _PIXELS)
     for start in range(0, rows.num_rows, step):
         yield numbered(rows.slice(start, step), file.place, start)

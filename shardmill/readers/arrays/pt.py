@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 
 from shardmill.base.errors import Error
-from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, chunks, flat_values
+from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, as_steps, chunks
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.packed.archives import choose, zip_members
 from shardmill.readers.reading import Chunk, Reading
@@ -129,9 +129,7 @@ def _tensor_rows(name: str, rows: Sequence[torch.Tensor], file: InputFile, place
         parts = [_to_numpy(row, place, 0, len(row)) for row in rows[start:stop]]
         if not is_ragged:
             return np.stack(parts)
-        steps = flat_values(np.concatenate(parts), place)
-        for size in reversed(parts[0].shape[1:]):
-            steps = pa.FixedSizeListArray.from_arrays(steps, size)
+        steps = as_steps(np.concatenate(parts), place)
         return pa.ListArray.from_arrays(np.cumsum([0, *map(len, parts)], dtype=np.int32), steps)
 
     return ArrayRows(name, len(rows), max(sizes), take)

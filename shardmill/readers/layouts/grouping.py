@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 
 from shardmill.base.errors import Error
@@ -61,8 +60,7 @@ def group_sources(
     sources = [Source(min(group), tuple(group), format, options, group) for group in groups]
     sources += [Source(name, (name,), format, options) for name in names if name not in paired]
     order = {name: position for position, name in enumerate(names)}
-    sources.sort(key=lambda source: order[source.name])
-    return [replace(source, is_first=True) for source in sources[:1]] + sources[1:]
+    return sorted(sources, key=lambda source: order[source.name])
 
 
 def _data_files(names: list[str], format: Format | None) -> list[str]:

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from shardmill.base.errors import Error
-from shardmill.readers.reading import BadRecord, Chunk
+from shardmill.readers.reading import BadRecord, Chunk, batch_of
 
 
 @dataclass
@@ -64,12 +62,12 @@ def side_by_side(sides: Sequence[Side]) -> Iterator[Chunk | BadRecord]:
 
 
 def _join(parts: list[Chunk], sides: Sequence[Side]) -> Chunk:
-    fields = [field for part in parts for field in part.rows.schema]
-    if len({field.name for field in fields}) < len(fields):
+    rows = batch_of(
+        [pair for p in parts for pair in zip(p.rows.schema, p.rows.columns, strict=True)]
+    )
+    if len(set(rows.schema.names)) < rows.num_columns:
         raise Error(
             f"{' and '.join(side.place for side in sides)} are paired, but share a column's name "
-            f"({', '.join(field.name for field in fields[:12])}). Rename it in one of them."
+            f"({', '.join(rows.schema.names[:12])}). Rename it in one of them."
         )
-    columns = [column for part in parts for column in part.rows.columns]
-    rows = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
     return Chunk(rows, lambda row: " with ".join(part.place(row) for part in parts))

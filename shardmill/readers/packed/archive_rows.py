@@ -65,7 +65,6 @@ def read_archive(
                 )
             else:
                 for source in run:
-                    source = replace(source, is_first=source.is_first and reading.source.is_first)
                     yield from read_source(members, replace(reading, source=source), depth + 1)
 
 

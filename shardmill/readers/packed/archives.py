@@ -7,12 +7,12 @@ import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.readers.input_file import InputFile, PulledStream, blaming, damaged
@@ -51,53 +51,73 @@ def choose(names: Sequence[str], patterns: Sequence[str], place: str) -> list[st
 @contextmanager
 def zip_members(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]]:
     with file.on_disk(scratch) as path, zipfile.ZipFile(path) as archive:
-        entries = [
-            entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))
-        ]
         # zipfile gives no more than the stated size, so the stated sizes can be trusted.
-        file.allowance.spend(sum(entry.file_size for entry in entries))
-        members: dict[str, InputFile] = {}
-        links, sizes = {}, {}
-        for entry in entries:
-            name = _safe_name(entry.filename, file.place, len(members))
-            if is_hidden(name):
-                continue
-            if entry.flag_bits & 1:
-                raise Error(f"{file.place}/{name} is encrypted. Unpack it, and give the folder.")
-            if name in members:
-                raise Error(f"{file.place} holds {name} twice. Pack it again with one of them.")
-            if stat.S_ISLNK(entry.external_attr >> 16):
-                with archive.open(entry) as link:
-                    target = link.read(4096).decode()
-                links[name] = posixpath.join(posixpath.dirname(name), target)
-            members[name] = _member(file, name, partial(archive.open, entry))
-            sizes[name] = entry.file_size
-        yield _follow(links, members, sizes, file)
+        file.allowance.spend(sum(entry.file_size for entry in archive.infolist()))
+        yield _members(file, _zip_entries(archive))
 
 
 @contextmanager
 def _tar_members(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]]:
     with file.on_disk(scratch) as path, path.open("rb") as handle:
-        members: dict[str, InputFile] = {}
-        links, sizes = {}, {}
-        for entry in _tar_entries(handle, file.place):
-            name = _safe_name(entry.name, file.place, len(members))
-            if entry.isdir() or is_hidden(name):
-                continue
-            if entry.issym() or entry.islnk():
-                start = posixpath.dirname(name) if entry.issym() else ""
-                links[name] = posixpath.join(start, entry.linkname)
-            elif not entry.isreg() or entry.issparse():
+        yield _members(file, _tar_entries(handle, file.place))
+
+
+class _Entry(NamedTuple):
+    """`link` is a path from the archive's top. `flaw` says why the member cannot be read."""
+
+    name: str
+    size: int
+    open: Callable[[], IO[bytes]]
+    link: str | None
+    flaw: str | None
+
+
+def _members(file: InputFile, entries: Iterable[_Entry]) -> dict[str, InputFile]:
+    found: dict[str, _Entry] = {}
+    for entry in entries:
+        name = _safe_name(entry.name, file.place, len(found))
+        if is_hidden(name):
+            continue
+        if entry.flaw:
+            raise Error(f"{file.place}/{name} is {entry.flaw}.")
+        if found.setdefault(name, entry) is not entry:
+            raise Error(f"{file.place} holds {name} twice. Pack it again with one of them.")
+    members = {}
+    for name, entry in found.items():
+        if entry.link is not None:  # it stands for a file in the same archive, and nothing else
+            target = posixpath.normpath(entry.link)
+            if target not in found or (entry := found[target]).link is not None:
                 raise Error(
-                    f"{file.place}/{name} is a device, a pipe or a sparse file. Pack the archive "
-                    "again with plain files only."
+                    f"{file.place}: its member {name!r} links to {target!r}, which is not a file "
+                    "in the archive. Pack it again with the file itself (`tar -h`)."
                 )
-            if name in members:
-                raise Error(f"{file.place} holds {name} twice. Pack it again with one of them.")
+            file.allowance.spend(entry.size)
+        members[name] = InputFile(f"{file.place}/{name}", name, entry.open, file.allowance)
+    return members
+
+
+def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
+    for entry in archive.infolist():
+        name, link = entry.filename, None
+        flaw = "encrypted. Unpack it, and give the folder" if entry.flag_bits & 1 else None
+        if stat.S_ISLNK(entry.external_attr >> 16) and not flaw:
+            with archive.open(entry) as target:
+                link = posixpath.join(posixpath.dirname(name), target.read(4096).decode())
+        if not name.endswith(("/", "\\")):
+            yield _Entry(name, entry.file_size, partial(archive.open, entry), link, flaw)
+
+
+def _tar_entries(handle: IO[bytes], place: str) -> Iterator[_Entry]:
+    for entry in _tar_headers(handle, place):
+        link = flaw = None
+        if entry.issym() or entry.islnk():
+            start = posixpath.dirname(entry.name) if entry.issym() else ""
+            link = posixpath.join(start, entry.linkname)
+        elif not entry.isreg() or entry.issparse():
+            flaw = "a device, a pipe or a sparse file. Pack the archive again with plain files only"
+        if not entry.isdir():
             opener = partial(_open_range, handle.fileno(), entry.offset_data, entry.size)
-            members[name] = _member(file, name, opener)
-            sizes[name] = entry.size
-        yield _follow(links, members, sizes, file)
+            yield _Entry(entry.name, entry.size, opener, link, flaw)
 
 
 class _HeaderReader(io.BufferedReader):
@@ -109,7 +129,7 @@ class _HeaderReader(io.BufferedReader):
         return super().read(size)
 
 
-def _tar_entries(handle: IO[bytes], place: str) -> Iterator[tarfile.TarInfo]:
+def _tar_headers(handle: IO[bytes], place: str) -> Iterator[tarfile.TarInfo]:
     with blaming(place, "tar"), _HeaderReader(io.FileIO(handle.fileno(), closefd=False)) as headers:
         try:
             archive = tarfile.TarFile(fileobj=headers)
@@ -139,10 +159,6 @@ def _open_range(descriptor: int, offset: int, size: int) -> IO[bytes]:
     return io.BufferedReader(PulledStream(pull, lambda: None))
 
 
-def _member(archive: InputFile, name: str, opener: Callable[[], IO[bytes]]) -> InputFile:
-    return InputFile(f"{archive.place}/{name}", name, opener, archive.allowance)
-
-
 def _safe_name(name: str, place: str, members_so_far: int) -> str:
     if members_so_far >= MAX_ARCHIVE_MEMBERS:
         raise Error(f"{place} holds more than {MAX_ARCHIVE_MEMBERS:,} files. Divide it.")
@@ -154,19 +170,3 @@ def _safe_name(name: str, place: str, members_so_far: int) -> str:
             "relative paths."
         )
     return "/".join(part for part in parts if part not in ("", "."))
-
-
-def _follow(
-    links: dict[str, str], members: dict[str, InputFile], sizes: dict[str, int], file: InputFile
-) -> dict[str, InputFile]:
-    """A link stands for a file in the same archive, and for nothing else."""
-    for name, target in links.items():
-        target = posixpath.normpath(target)
-        if target not in members or target in links:
-            raise Error(
-                f"{file.place}: its member {name!r} links to {target!r}, which is not a file in "
-                "the archive. Pack it again with the file itself (`tar -h`)."
-            )
-        file.allowance.spend(sizes[target])
-        members[name] = _member(file, name, members[target].open)
-    return members

@@ -1,8 +1,6 @@
 """WebDataset: the members of an archive that share a name up to its first dot are one row."""
 
 import io
-import json
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.readers.arrays.array_rows import flat_values
+from shardmill.readers.arrays.array_rows import as_steps, to_column
 from shardmill.readers.arrays.npy import read_header
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_types import JsonType, has_too_many_fields, to_arrow, widen
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name
-from shardmill.readers.reading import SHAPE, TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, gather
 from shardmill.readers.text.decoding import not_utf8
 
@@ -125,17 +123,12 @@ class _Decoder:
         stream = io.BytesIO(content)
         try:
             shape, is_fortran, dtype = read_header(stream, "it")
-            array = np.frombuffer(stream.read(), dtype).reshape(
-                shape, order="F" if is_fortran else "C"
-            )
-            flat = flat_values(array, "it")
+            array = np.frombuffer(stream.read(), dtype)
+            array = array.reshape(shape, order="F" if is_fortran else "C")
+            if shape and self.declared.get(name) == "sequence":
+                steps = as_steps(array, "it")
+                return pa.field(name, pa.list_(steps.type)), steps
+            field, row = to_column(name, array[None], "it")
         except Error as error:
             raise ValueError(str(error).rstrip(".")) from None
-        if not shape:
-            return pa.field(name, flat.type), flat[0].as_py()
-        if self.declared.get(name) == "sequence":
-            for size in reversed(shape[1:]):
-                flat = pa.FixedSizeListArray.from_arrays(flat, size)
-            return pa.field(name, pa.list_(flat.type)), flat
-        tensor = pa.list_(flat.type, math.prod(shape))
-        return pa.field(name, tensor, metadata={SHAPE: json.dumps(shape)}), flat
+        return field, row.values if shape else row[0].as_py()

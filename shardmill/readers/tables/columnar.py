@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_NESTING
-from shardmill.readers.reading import CLASSES, SHAPE, TYPE
+from shardmill.readers.reading import CLASSES, SHAPE, TYPE, batch_of
 
 
 def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.DataType]:
@@ -43,12 +43,10 @@ def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.
     features = _features(schema)
 
     def interpret(batch: pa.RecordBatch) -> pa.RecordBatch:
-        pairs = [
-            _column(field, values, features.get(field.name, {}), place)
-            for field, values in zip(batch.schema, batch.columns, strict=True)
-        ]
-        fields = pa.schema([field for field, _ in pairs])
-        return pa.RecordBatch.from_arrays([values for _, values in pairs], schema=fields)
+        columns = zip(batch.schema, batch.columns, strict=True)
+        return batch_of(
+            [_column(f, values, features.get(f.name, {}), place) for f, values in columns]
+        )
 
     return interpret
 
