@@ -4,6 +4,7 @@ import logging
 import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from shardmill.base.errors import Error
@@ -13,7 +14,7 @@ from shardmill.project import CACHED_OUTS, DVC_LOCK, METRICS, SHARDS, WORKING_ST
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.tags import tag_number
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.dvc_files import LISTING_SUFFIX, read_addresses
+from shardmill.stored.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, read_addresses
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class References:
         self._project, self._objects = project, objects
         self._top = Path(git(project.root, "rev-parse", "--show-toplevel"))
         self._own_lock = git(project.root, "rev-parse", "--show-prefix") + DVC_LOCK
-        self._members: dict[Out, set[str]] = {}
+        self._members = cache(self._read_members)
 
     def refs(self, fetch: bool) -> set[tuple[str, str]]:
         """Every ref's name and object: this clone's and, with `fetch`, its Git remotes'."""
@@ -108,28 +109,23 @@ class References:
 
     def _uncommitted_outs(self) -> set[Out]:
         """What builds that were never committed left in DVC's cache."""
-        cache = self._objects.dvc_cache
-        if cache is None or not cache.resolve().is_relative_to(self._top.resolve()):
+        kept = self._objects.dvc_cache
+        if kept is None or not kept.resolve().is_relative_to(self._top.resolve()):
             return set()  # in a shared cache, they may be another repository's
         outs: set[Out] = set()
-        for path in cache.glob("runs/*/*/*"):
+        for path in kept.glob("runs/*/*/*"):
             with suppress(Error, OSError):
                 if b"shardmill stage " in (content := path.read_bytes()):
                     found = read_addresses(content, str(path), ("deps", "outs"))
                     outs |= {out for out in found.items() if out[0] in _OWN_OUTS}
         # DVC records no run for shards that a gate stopped, but their listing gives them away.
-        for path in cache.glob(f"files/md5/*/*{LISTING_SUFFIX}"):
+        for path in kept.glob(f"{OBJECTS_FOLDER}*/*{LISTING_SUFFIX}"):
             if b'"catalog.json"' in (content := path.read_bytes()) and b'/blocks.bin"' in content:
                 outs.add((SHARDS, path.parent.name + path.name))
         return outs
 
     def _expand(self, outs: Iterable[Out]) -> set[str]:
-        addresses: set[str] = set()
-        for out in outs:
-            if out not in self._members:
-                self._members[out] = self._read_members(*out)
-            addresses |= self._members[out]
-        return addresses
+        return {address for out in outs for address in self._members(*out)}
 
     def _read_members(self, path: str, address: str) -> set[str]:
         members = set()

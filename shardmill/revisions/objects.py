@@ -188,12 +188,9 @@ class Objects:
 
     def _copies(self, file: File) -> Iterator[str]:
         for path in self._by_name(file.md5, file.path):
-            try:
-                size = os.stat(path).st_size
-            except (OSError, ValueError):
-                continue
-            if size == file.size:
-                yield path
+            with suppress(OSError, ValueError):
+                if os.stat(path).st_size == file.size:
+                    yield path
 
     @cached_property
     def _working_store(self) -> dict[str, list[str]]:

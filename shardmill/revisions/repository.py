@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
-from shardmill.base.git import git, read_blobs, redact
+from shardmill.base.git import attempt, read_blobs, redact
 from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
@@ -119,20 +119,12 @@ class Repository:
             return "./"
         if self.subfolder:
             return self.subfolder
-        marker = f"path: {INDEX}".encode()
-        if marker in (read_blobs(self.folder, [f"{rev}:{DVC_LOCK}"])[0] or b""):
-            return ""
-        paths = git(self.folder, "ls-tree", "-r", "-z", "--name-only", rev).split("\0")
-        paths = [path for path in paths if path.endswith(f"/{DVC_LOCK}") and "\n" not in path]
-        locks = read_blobs(self.folder, [f"{rev}:{path}" for path in paths])
-        found = [
-            posixpath.dirname(path)
-            for path, lock in zip(paths, locks, strict=True)
-            if lock and marker in lock
-        ]
-        if len(found) > 1:
+        search = ("grep", "-lzF", f"path: {INDEX}", rev, "--", f":(glob)**/{DVC_LOCK}")
+        paths = (attempt(self.folder, *search) or "").split("\0")[:-1]
+        found = [posixpath.dirname(path.removeprefix(f"{rev}:")) for path in paths]
+        if len(found) > 1 and "" not in found:
             raise Error(
                 f"{self.url} holds several data projects: {', '.join(found)}. Choose one, as in "
                 f"{self.url}#{found[0]}."
             )
-        return found[0] if found else ""
+        return min(found, default="")
