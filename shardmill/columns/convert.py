@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import encoded, numbers
+from shardmill.columns.json_text import to_json
 from shardmill.columns.labels import to_labels
 from shardmill.columns.lists import bytes_as_lists, is_listlike
 from shardmill.columns.rejected import Rejected
@@ -28,9 +29,13 @@ class Recipe:
     def frame(self) -> tuple[int, int]:
         return open_tokenizer(self.tokenizer).frame if self.tokenizer else (0, 0)
 
+    def followers(self, name: str) -> tuple[str, ...]:
+        """The columns that have an item for each of this one's, and are cut in step with it."""
+        return ()
+
 
 def recipe_from_reader(field: pa.Field) -> Recipe | None:
-    """The recipe for an undeclared column that its reader knows to be a label or media."""
+    """The recipe for an undeclared column that its reader knows to be a label, media or JSON."""
     kind = (field.metadata or {}).get(TYPE)
     return Recipe(ColumnParams(type=kind.decode())) if kind else None
 
@@ -110,6 +115,8 @@ class Converter:
                 return self._tokens(array.cast(pa.string()))
             case "bytes":
                 return array.cast(pa.binary())
+            case "json":
+                return array if self.metadata.get(TYPE) == b"json" else to_json(array)
             case "label":
                 return self._labels(array)
             case "image":

@@ -8,7 +8,7 @@ from shardmill.base.errors import Error
 from shardmill.columns import cells
 from shardmill.columns.labels import MAX_CLASSES
 from shardmill.columns.lists import is_listlike, is_numeric, leaf_type
-from shardmill.columns.unify import common_type
+from shardmill.columns.unify import changes_objects, common_type
 from shardmill.stored.manifest import Column, decode_type, encode_type
 
 
@@ -33,8 +33,14 @@ class Seen:
     odd_cell: str | None = None
 
     def note_form(self, form: SeenForm, source: str) -> None:
-        if all(form != known for known, _ in self.forms):
-            self.forms.append((form, source))
+        if any(form == known for known, _ in self.forms):
+            return
+        if CHANGED not in self.traits and (own := decode_type(form.arrow)).num_fields:
+            for other in (decode_type(known.arrow) for known, _ in self.forms):
+                merged = common_type(other, own)
+                if merged is not None and any(changes_objects(t, merged) for t in (own, other)):
+                    self.traits[CHANGED] = source
+        self.forms.append((form, source))
 
     def add(self, other: "Seen") -> None:
         for form, source in other.forms:
@@ -51,6 +57,9 @@ class Seen:
 
 # Traits of a whole source's labels. Numbers in one file and names in another cannot be matched.
 ALL_NUMBERS, ALL_NAMES = "labels are numbers", "labels are names"
+# Of a list that each segment repeats: whether it had the length of the sequence that was split.
+LIKE_SPLIT, UNLIKE_SPLIT = "as long as the split", "not as long as the split"
+CHANGED = "changed by merging"
 
 
 def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
@@ -66,21 +75,27 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
     found = [(_type_of(form, seen, is_text), form, source) for form, source in seen.forms]
     kind, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
     for index, (own, form, source) in enumerate(found):
-        for other, other_form, other_source in found[:index]:
-            shapes_differ = form.shape and other_form.shape and form.shape != other_form.shape
-            if shapes_differ or common_type(own, other) is None:
-                first = _phrase(other, other_form, other_source, seen)
-                raise _conflict(name, first, _phrase(own, form, source, seen))
         kind = common_type(kind, own)
+        if kind is not None and not _shapes_differ(form.shape, shape):
+            continue
+        for other, other_form, other_source in found[:index]:
+            if _shapes_differ(form.shape, other_form.shape) or common_type(own, other) is None:
+                first = _phrase(other, other_form, other_source, seen)
+                raise _conflict(name, first, _phrase(own, form, source, seen), own.num_fields > 0)
     _check_integers(name, seen, kind)
     if kind == pa.null() and is_text is None and not role and any(f.cells for _, f, _ in found):
         kind = pa.string()
-    column_type = role if role in ("image", "audio") and kind == pa.binary() else _type_name(kind)
+    is_encoded = role == "json" or (role in ("image", "audio") and kind == pa.binary())
+    column_type = role if is_encoded else _type_name(kind)
     has_steps = column_type == "sequence" and is_listlike(kind.value_type)
     has_shape = column_type == "tensor" or has_steps
     return Column.model_validate(
         {"type": column_type, "arrow": encode_type(kind), "shape": shape if has_shape else ()}
     )
+
+
+def _shapes_differ(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    return bool(first and second and first != second)
 
 
 def _type_of(form: SeenForm, seen: Seen, is_text: bool | None) -> pa.DataType:
@@ -140,8 +155,10 @@ def _phrase(kind: pa.DataType, form: SeenForm, source: str, seen: Seen) -> str:
     return f"{column.describe()} in {source}"
 
 
-def _conflict(name: str, first: str, second: str) -> Error:
+def _conflict(name: str, first: str, second: str, is_nested: bool = False) -> Error:
     return Error(
         f"Column {name!r} is {first}, but {second}. Correct the data, or declare its type under "
         f"columns.{name} in params.yaml; a row that does not fit is then named."
+        + " {type: json} keeps values of any form."
+        * is_nested
     )

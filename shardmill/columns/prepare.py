@@ -16,17 +16,16 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error, suggest
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
-from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, Seen, SeenForm
+from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, CHANGED, Seen, SeenForm
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import fingerprints, held_out
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
-from shardmill.columns.lists import lengths_of
+from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, find_bad_rows
-from shardmill.columns.resizing import split_into_segments, truncate
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold, match_declared, twins
-from shardmill.readers.reading import UNTYPED, BadRecord, Chunk
+from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
 from shardmill.stored.manifest import ORIGIN, encode_type
 
 _encoded = lru_cache(maxsize=1024)(encode_type)
@@ -45,11 +44,6 @@ class Prepared:
     def starts_record(self) -> np.ndarray:
         """False for a record's segments after the first."""
         return np.diff(self.positions, prepend=-1) > 0
-
-
-def segment_column(recipes: Mapping[str, Recipe]) -> str | None:
-    split = (name for name, recipe in recipes.items() if recipe.params.overflow == "split")
-    return next((f"{name}_segment" for name in split), None)
 
 
 class Preparer:
@@ -104,7 +98,7 @@ class Preparer:
         if not len(kept):
             return None
         prints, held = self._hashes(arrays)
-        kept = kept[self._cut(converted)]
+        kept = kept[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_odd_cells(chunk, schema, arrays)
         return Prepared(
@@ -137,6 +131,17 @@ class Preparer:
     ) -> tuple[np.ndarray, dict[str, pa.Array]]:
         """The rows that every conversion accepts, and their converted columns."""
         kept, arrays = np.arange(chunk.rows.num_rows), dict(arrays)
+
+        def leave_out(bad: Iterable[tuple[int, str]], subject: str) -> bool:
+            nonlocal kept, arrays
+            good = np.ones(len(kept), bool)
+            for row, reason in bad:
+                good[row] = False
+                self._quarantine(BadRecord(chunk.place(int(kept[row])), subject + reason))
+            if not good.all():
+                kept, arrays = kept[good], {n: a.filter(good) for n, a in arrays.items()}
+            return not good.all()
+
         for name in sorted(self._converters.keys() & arrays.keys()):
             convert = self._converters[name]
             while len(kept):
@@ -144,17 +149,14 @@ class Preparer:
                     arrays[name] = convert(arrays[name])
                     break
                 except BAD_VALUES as error:
-                    good = np.ones(len(kept), bool)
-                    for row, reason in find_bad_rows(convert, arrays[name], error):
-                        good[row] = False
-                        what = f"{convert.recipe.params.type} column {name!r}: {reason}"
-                        self._quarantine(BadRecord(chunk.place(int(kept[row])), what))
-                    if good.all():
+                    bad = find_bad_rows(convert, arrays[name], error)
+                    if not leave_out(bad, f"{convert.recipe.params.type} column {name!r}: "):
                         raise Error(
                             f"{self._source}: the rows of column {name!r} do not share one type "
                             f"({error}). Declare its dtype and shape."
                         ) from None
-                    kept, arrays = kept[good], {n: a.filter(good) for n, a in arrays.items()}
+        if len(kept):
+            leave_out(out_of_step(arrays, self._recipes), "")
         return kept, arrays
 
     def _hashes(self, arrays: dict[str, pa.Array]) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -173,28 +175,6 @@ class Preparer:
         held = held_out(basis, holdout.fraction) if holdout and basis is not None else None
         return prints if self._policy.dedup else None, held
 
-    def _cut(self, arrays: dict[str, pa.Array]) -> np.ndarray | slice:
-        """Apply each max_length in place. Returns the row that each resulting row came from."""
-        splitting = None
-        for name, recipe in self._recipes.items():
-            if name not in arrays or not recipe.max_length:
-                continue
-            excess = np.maximum(lengths_of(arrays[name]) - recipe.max_length, 0)
-            self.findings.cut_rows[name] += int(np.count_nonzero(excess))
-            if recipe.params.overflow == "split":
-                splitting = name, recipe.max_length
-                continue
-            self.findings.cut_tokens[name] += int(excess.sum())
-            side = recipe.params.truncate_side
-            arrays[name] = truncate(arrays[name], recipe.max_length, side, recipe.frame)
-        if not splitting:
-            return slice(None)
-        name, limit = splitting
-        segments, rows, numbers = split_into_segments(arrays[name], limit)
-        arrays.update({n: segments if n == name else a.take(rows) for n, a in arrays.items()})
-        arrays[f"{name}_segment"] = pa.array(numbers)
-        return rows
-
     def _note(
         self, name: str, read_as: pa.Field | None, array: pa.Array, shape: tuple[int, ...]
     ) -> pa.Field:
@@ -207,6 +187,8 @@ class Preparer:
             seen.class_names = seen.class_names or converter.class_names
         elif read_as is not None and UNTYPED in (read_as.metadata or {}):
             decimal = read_as.metadata[UNTYPED].decode() or "."
+        if read_as is not None and MERGED in (read_as.metadata or {}):
+            seen.traits.setdefault(CHANGED, self._source)
         seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
         traits: set[str] = set()
         if role == "label":

@@ -1,5 +1,7 @@
 """Changing the length of sequences: stacking frames, truncating, and splitting into segments."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 
@@ -21,26 +23,48 @@ def stack_frames(lists: pa.Array, count: int) -> pa.Array:
     return lists_from(wide, stacked, lists)
 
 
-def truncate(lists: pa.Array, limit: int, side: str, frame: tuple[int, int]) -> pa.Array:
+@dataclass(frozen=True)
+class Cut:
+    """Which items make each resulting list, so that lists of equal lengths can be cut alike.
+
+    `items` is a mask over all the lists' items, or indices among them; None keeps them all.
+    """
+
+    lengths: np.ndarray
+    items: np.ndarray | None
+
+    def apply(self, lists: pa.Array, nulls_of: pa.Array | None = None) -> pa.Array:
+        values, items = lists.flatten(), self.items
+        if items is not None:
+            values = values.filter(items) if items.dtype == bool else values.take(items)
+        return lists_from(values, self.lengths, nulls_of)
+
+
+def truncation(lengths: np.ndarray, limit: int, side: str, frame: tuple[int, int]) -> Cut:
     """Cut from `side`, sparing the `frame` of special tokens at the start and the end."""
-    lengths = lengths_of(lists)
-    if lengths.max(initial=0) <= limit:
-        return lists
     head = max(limit - frame[1], 0) if side == "right" else min(frame[0], limit)
     kept = np.minimum(lengths, limit)
     heads = np.minimum(kept, head)
     spans = np.stack([heads, lengths - kept, kept - heads], axis=1).ravel()
-    keep = np.repeat(np.tile([True, False, True], len(lists)), spans)
-    return lists_from(lists.flatten().filter(keep), kept, lists)
+    return Cut(kept, np.repeat(np.tile([True, False, True], len(lengths)), spans))
 
 
-def split_into_segments(lists: pa.Array, limit: int) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The segments, with the row that each came from and its number within that row."""
-    lengths = lengths_of(lists)
-    counts = np.maximum(-(-lengths // limit), 1)
-    rows, numbers = np.repeat(np.arange(len(lists)), counts), ranks_within(counts)
-    sizes = np.minimum(lengths[rows] - numbers * limit, limit)
-    return lists_from(lists.flatten(), sizes), rows, numbers
+def segmentation(
+    lengths: np.ndarray, limit: int, frame: tuple[int, int]
+) -> tuple[Cut, np.ndarray, np.ndarray]:
+    """Segments that each repeat the `frame`, with the row of each and its number in that row."""
+    head, tail = (np.where(lengths > limit, size, 0) for size in frame)
+    body, room = lengths - head - tail, limit - head - tail
+    counts = np.maximum(-(-body // room), 1)
+    rows, numbers = np.repeat(np.arange(len(lengths)), counts), ranks_within(counts)
+    done = numbers * room[rows]
+    sizes = np.stack([head[rows], np.minimum(body[rows] - done, room[rows]), tail[rows]], axis=1)
+    items = None
+    if any(frame):
+        offsets = offsets_of(lengths)
+        starts = [offsets[rows], (offsets[:-1] + head)[rows] + done, (offsets[1:] - tail)[rows]]
+        items = np.repeat(np.stack(starts, axis=1), sizes.ravel()) + ranks_within(sizes.ravel())
+    return Cut(sizes.sum(axis=1), items), rows, numbers
 
 
 def percentile(counts: dict[int, int], percent: float) -> int:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import warn
 from shardmill.columns.cells import TEXT, parse_cells
-from shardmill.columns.evidence import Seen, settle_column
+from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
 from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
 from shardmill.columns.unify import conform
@@ -78,6 +78,20 @@ def settle_schema(
                 "odd cell",
                 f"Column {name!r} looks like numbers, but stays text because of "
                 f"{seen[name].odd_cell}. Declare it as {{type: number}} or {{type: text}}.",
+            )
+        if (source := seen[name].traits.get(CHANGED)) and name not in declared:
+            warn(
+                "merged objects",
+                f"The objects in column {name!r} differ (first in {source}), and are merged into "
+                "one type. Some come back with other rows' keys as None, or with whole numbers as "
+                "floats. Declare it as {type: json} to keep each as it was written.",
+            )
+        if LIKE_SPLIT in seen[name].traits and UNLIKE_SPLIT not in seen[name].traits:
+            warn(
+                "repeated sequence",
+                f"Column {name!r} is as long as the sequence that is split, but each segment "
+                "repeats it whole. To split it in step, declare it as a sequence with the same "
+                "max_length and `overflow: split`.",
             )
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)

@@ -41,6 +41,17 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None
 
 
+def changes_objects(own: pa.DataType, merged: pa.DataType, is_within: bool = False) -> bool:
+    """Whether the wider type `merged` gives objects more keys, or makes their integers floats."""
+    if _types.is_struct(own):
+        return own.num_fields < merged.num_fields or any(
+            changes_objects(field.type, merged.field(field.name).type, True) for field in own
+        )
+    if is_listlike(own):
+        return changes_objects(own.value_type, merged.value_type, is_within)
+    return is_within and _types.is_integer(own) and _types.is_floating(merged)
+
+
 def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
     try:
         return _widen(array, target)

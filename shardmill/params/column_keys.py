@@ -15,7 +15,9 @@ def _length_limit(limit: object) -> object:
     return limit
 
 
-ColumnType = Literal["number", "tensor", "sequence", "text", "bytes", "label", "image", "audio"]
+ColumnType = Literal[
+    "number", "tensor", "sequence", "text", "bytes", "label", "image", "audio", "json",
+]  # fmt: skip
 Dtype = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "float32", "float64",

@@ -61,6 +61,10 @@ class Params(Value):
                     f"rows.holdout would make the split {holdout.split!r}, which sources has "
                     "already. Set rows.holdout.split to another name."
                 )
-        if sum(column.overflow == "split" for column in self.columns.values()) > 1:
-            raise ValueError("only one of the columns can have `overflow: split`.")
+        limits = {n: c.max_length for n, c in self.columns.items() if c.overflow == "split"}
+        if len(set(limits.values())) > 1:
+            raise ValueError(
+                f"the columns with `overflow: split` ({', '.join(limits)}) are split in step. "
+                "Give them the same max_length."
+            )
         return self

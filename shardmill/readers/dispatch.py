@@ -73,7 +73,7 @@ def _read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk 
     kind = _kind(file, head, reading.source.format)
     if kind is None:
         return
-    if reading.source.options.column_names and kind in ("jsonl", "json", "parquet", "arrow"):
+    if reading.source.options.column_names and kind in ("parquet", "arrow"):
         raise Error(f"{file.place} names its own columns. Remove options.column_names.")
     note_part(kind)
     with blaming(file.place, kind):

@@ -9,10 +9,11 @@ import pyarrow as pa
 from shardmill.params.options import Format, Options
 
 # Field metadata by which a reader tells what the Arrow type alone does not.
-TYPE = b"shardmill.type"  # b"label", b"image" or b"audio"
+TYPE = b"shardmill.type"  # b"label", b"image", b"audio" or b"json"
 SHAPE = b"shardmill.shape"  # a JSON list: the shape of a tensor stored as a flat fixed-size list
 UNTYPED = b"shardmill.untyped"  # cells that may be numbers; the value is the decimal mark
 CLASSES = b"shardmill.classes"  # a JSON list: names for an integer label's values
+MERGED = b"shardmill.merged"  # present if the column's one type changes some object in it
 
 
 @dataclass(frozen=True)

@@ -111,8 +111,9 @@ class Dataset:
         return self._rows
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        row = self._row(index)[1].drop_columns([ORIGIN])
-        return {name: python_values(name, row[name])[0] for name in row.schema.names}
+        row = self._row(index)[1]
+        columns = self._revision.manifest.columns
+        return {n: python_values(n, row[n], c.type == "json")[0] for n, c in columns.items()}
 
     def __repr__(self) -> str:
         where = self._revision.repository.name

@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.base.disk import link_or_copy, replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
-from shardmill.columns.prepare import segment_column
+from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
 from shardmill.params.sections import Params, Shuffle
 from shardmill.project import BUILT, WORK, Project

@@ -19,7 +19,7 @@ CORRECTIONS = {
     "csv": 0,
     "idx": 0,
     "image": 0,
-    "json": 0,
+    "json": 1,
     "jsonl": 0,
     "npy": 0,
     "npz": 0,
@@ -38,7 +38,7 @@ CORRECTIONS = {
     "type: number": 0,
     "type: sequence": 0,
     "type: tensor": 0,
-    "type: text": 0,
+    "type: text": 1,
     # The keys of `rows`.
     "dedup": 0,
     "holdout": 0,

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardmill import Error
-from shardmill.columns.resizing import split_into_segments, stack_frames, truncate
+from shardmill.columns.lists import lengths_of
+from shardmill.columns.resizing import segmentation, stack_frames, truncation
 from tests.shards.stored import catalog, column, digests, rows, shuffled, types
 
 LISTS = st.lists(st.lists(st.integers(0, 99), max_size=9), max_size=8)
@@ -32,10 +33,15 @@ def as_arrow(lists):
 
 @given(LISTS, st.integers(1, 6))
 def test_truncating_splitting_and_stacking_match_plain_python(lists, n):
-    assert truncate(as_arrow(lists), n, "right", (0, 0)).to_pylist() == [r[:n] for r in lists]
-    assert truncate(as_arrow(lists), n, "left", (0, 0)).to_pylist() == [r[-n:] for r in lists]
-    segments = [row[i : i + n] for row in lists for i in range(0, max(len(row), 1), n)]
-    assert split_into_segments(as_arrow(lists), n)[0].to_pylist() == segments
+    array = as_arrow(lists)
+    for side, kept in (("right", slice(n)), ("left", slice(-n, None))):
+        cut = truncation(lengths_of(array), n, side, (0, 0))
+        assert cut.apply(array).to_pylist() == [row[kept] for row in lists]
+    bodies = [row[i : i + n] for row in lists for i in range(0, max(len(row), 1), n)]
+    for head, tail in (([], []), ([100], [101]), ([100, 101], []), ([], [101])):
+        framed = as_arrow([head + row + tail for row in lists])
+        cut = segmentation(lengths_of(framed), len(head + tail) + n, (len(head), len(tail)))[0]
+        assert cut.apply(framed).to_pylist() == [head + body + tail for body in bodies]
     stacked = [[(r[i : i + n] + [0] * n)[:n] for i in range(0, len(r), n)] for r in lists]
     assert stack_frames(as_arrow(lists), n).to_pylist() == stacked
 
@@ -89,8 +95,8 @@ def test_bpe_is_trained_on_train_and_outlives_new_data_and_experiments(tmp_path)
     assert digests(shuffled(root, columns=columns, sources=sources)) == grown
 
 
-@pytest.mark.parametrize(("side", "expected"), [("right", [1, 3, 4, 2]), ("left", [1, 4, 5, 2])])
-def test_truncation_keeps_a_tokenizer_files_special_tokens(tmp_path, side, expected):
+@pytest.fixture
+def framing_tokenizer(tmp_path):
     vocabulary = {word: n for n, word in enumerate(["?", "<s>", "</s>", "a", "b", "c"])}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "?"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
@@ -99,6 +105,45 @@ def test_truncation_keeps_a_tokenizer_files_special_tokens(tmp_path, side, expec
     )
     tokenizer.enable_padding(length=9)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+
+def in_order(root, segments, *names):
+    found = sorted(rows(root), key=lambda row: (row["id"], row[segments]))
+    return [[row[name] for name in names] for row in found]
+
+
+def test_each_segment_keeps_the_special_tokens_and_its_tags(tmp_path, framing_tokenizer):
+    files = {"a.parquet": {**texts(["a b c", "a"]), "tags": [[-1, 7, 8, 9, -2], [-1, 7, -2]]}}
+    split = {"max_length": 4, "overflow": "split"}
+    columns = {**text(tokenizer="tokenizer.json", **split), "tags": {"type": "sequence", **split}}
+    assert in_order(shuffled(tmp_path, files, columns=columns), "tags_segment", "text", "tags") == [
+        [[1, 3, 4, 2], [-1, 7, 8, -2]],
+        [[1, 5, 2], [-1, 9, -2]],
+        [[1, 3, 2], [-1, 7, -2]],
+    ]
+    with pytest.raises(Error, match="2 leaves no room beside the 2 special tokens"):
+        shuffled(tmp_path, columns=text(tokenizer="tokenizer.json", max_length=2, overflow="split"))
+
+
+def test_sequences_of_one_length_are_split_in_step_as_the_warning_advises(tmp_path, caplog):
+    table = {"id": [0, 1], "ids": [[1, 2, 3], [4]], "tags": [[5, 6, 7], [8]], "box": [[0], [0]]}
+    split = {"type": "sequence", "max_length": 2, "overflow": "split"}
+    shuffled(tmp_path, {"a.parquet": table}, columns={"ids": split})
+    assert "'tags' is as long as" in caplog.text and "'box' is as" not in caplog.text
+    columns = {"tags": split, "ids": split}
+    assert in_order(shuffled(tmp_path, columns=columns), "ids_segment", "ids", "tags", "box") == [
+        [[1, 2], [5, 6], [0]],
+        [[3], [7], [0]],
+        [[4], [8], [0]],
+    ]
+    with pytest.raises(Error, match="a.parquet, row 2: .*'ids' has 1 and 'tags' has 2"):
+        shuffled(tmp_path, {"a.parquet": table | {"tags": [[5, 6, 7], [8, 9]]}}, columns=columns)
+    with pytest.raises(Error, match="same max_length"):
+        shuffled(tmp_path, columns={"ids": split, "tags": split | {"max_length": 3}})
+
+
+@pytest.mark.parametrize(("side", "expected"), [("right", [1, 3, 4, 2]), ("left", [1, 4, 5, 2])])
+def test_truncation_keeps_the_special_tokens(tmp_path, framing_tokenizer, side, expected):
     columns = text(tokenizer="tokenizer.json", max_length=4, truncate_side=side)
     root = shuffled(tmp_path, {"a.parquet": texts(["a b c", "a"])}, columns=columns)
     assert column(root, "text") == [expected, [1, 3, 2]]

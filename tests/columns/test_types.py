@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardmill import Error
-from shardmill.columns import schema
 from shardmill.columns.cells import cell_traits, parse_cells, type_of_cells
 from tests.shards.stored import catalog, column, digests, shuffled, types
 
@@ -190,11 +189,11 @@ def test_numbers_in_one_file_and_names_in_another_need_the_class_list(tmp_path):
 
 
 @pytest.mark.parametrize("odd", ["n/a", "1,234.5", "$5", "007"])
-def test_one_odd_cell_among_numbers_is_pointed_out(tmp_path, monkeypatch, odd):
-    warnings = []
-    monkeypatch.setattr(schema.log, "warning", lambda text, *args: warnings.append(text % args))
+def test_one_odd_cell_among_numbers_is_pointed_out(tmp_path, caplog, odd):
     assert column(shuffled(tmp_path, {"a.csv": cells(1, odd, 2.5)}), "v") == ["1", odd, "2.5"]
-    assert [f"{odd!r} (a.csv, line 3)" in text for text in warnings] == [True] * (odd != "007")
+    assert [f"{odd!r} (a.csv, line 3)" in text for text in caplog.messages] == [True] * (
+        odd != "007"
+    )
 
 
 def test_a_declared_shape_may_flatten_a_tensor_but_not_scramble_it(tmp_path):
@@ -208,8 +207,6 @@ def test_a_declared_shape_may_flatten_a_tensor_but_not_scramble_it(tmp_path):
         shuffled(tmp_path, columns={"x": {"type": "tensor", "shape": [3, 2]}})
 
 
-def test_a_missing_column_is_pointed_out_with_a_file_that_lacks_it(tmp_path, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(schema.log, "warning", lambda text, *args: warnings.append(text % args))
+def test_a_missing_column_is_pointed_out_with_a_file_that_lacks_it(tmp_path, caplog):
     shuffled(tmp_path, {"a.csv": "id,v\n0,a\n", "b.csv": "ID\n1\n", "c.csv": ""})
-    assert warnings == ["Column 'v' is missing from train/b.csv, and null in its rows."]
+    assert caplog.messages == ["Column 'v' is missing from train/b.csv, and null in its rows."]

@@ -58,11 +58,12 @@ class Dense:
 class PythonValues:
     """Text, files and nested values, which a batch holds as lists."""
 
-    def __init__(self, name: str, column: pa.ChunkedArray) -> None:
-        self._name, self._values = name, numpy_columns.joined(column)
+    def __init__(self, name: str, column: pa.ChunkedArray, is_json: bool) -> None:
+        self._name, self._values, self._is_json = name, numpy_columns.joined(column), is_json
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
-        return [chosen.split(python_values(self._name, self._values.take(chosen.rows)))]
+        taken = self._values.take(chosen.rows)
+        return [chosen.split(python_values(self._name, taken, self._is_json))]
 
 
 class _Sequences:
@@ -186,7 +187,7 @@ def hold(
 ) -> Dense | PythonValues | Padded | Packed:
     """A column in memory, ready to be gathered from."""
     if output.dtype is None:
-        return PythonValues(name, column)
+        return PythonValues(name, column, output.is_json)
     if output.padding is None:
         values = numpy_columns.numbers(name, column, output.dtype)
         return Dense(values.reshape(len(column), *output.shape), output.dtype)

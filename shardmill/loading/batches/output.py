@@ -77,6 +77,7 @@ class Output:
     padding: Padding | None = None
     pack: int | None = None
     is_bare: bool = False
+    is_json: bool = False
 
     def added_keys(self, name: str) -> list[str]:
         keys = _PACKED_KEYS if self.pack else _PADDED_KEYS if self.padding else ()
@@ -193,7 +194,7 @@ def _output(
         if column.follows and dtype.kind in "iu":
             dtype = np.dtype(np.int64)
     else:
-        return Output()
+        return Output(is_json=column.type == "json")
     if column.type != "sequence":
         return Output(dtype, column.shape)
     padding.check(name, dtype)

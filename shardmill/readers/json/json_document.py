@@ -1,7 +1,9 @@
-"""JSON: an array of objects, such an array under a key, or a single object."""
+"""JSON: an array of records, such an array under a key, or a single object."""
 
+import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,44 @@ import numpy as np
 from shardmill.base.errors import Error, suggest
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.json import json_lines
-from shardmill.readers.json.json_records import RowMaker, parse_value
+from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_stream import JsonStream
+from shardmill.readers.json.row_maker import RowMaker
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import open_text
 from shardmill.readers.text.lines import Spans
 
+_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|val(id|idation)?|dev|test(ing)?)(?![a-z])", re.I)
+
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    options, maker = reading.source.options, RowMaker(file.place, reading.chunk_bytes)
-    with open_text(file, options.encoding) as stream:
+    with _opened(file, reading) as document:
+        first, blocks = document.peek(), _items
+        if first == b"{" and reading.source.options.field is None:
+            containers = _containers(document)
+            if document.peek():  # several objects are JSON Lines under another name
+                return json_lines.read(file, reading)
+            if reading.source.options.unit != "file":
+                _refuse_tables(containers, file.place)
+            blocks = _lone_object
+    return iter(RowMaker(partial(blocks, file, reading), file.place, reading))
+
+
+@contextmanager
+def _opened(file: InputFile, reading: Reading) -> Iterator[JsonStream]:
+    with open_text(file, reading.source.options.encoding) as stream:
         # Finding the commas takes several times the text.
-        document = JsonStream(stream, file.place, reading.chunk_bytes // 8)
-        if document.peek() == b"{" and options.field is None:
-            yield from _read_objects(document, file, reading, maker)
-        elif document.peek():
-            path = options.field if document.peek() == b"{" else None
-            for records in _records(document, path, file.place):
-                yield from maker.rows(records)
-            if document.peek():
-                raise document.broken("more follows the end of the document")
+        yield JsonStream(stream, file.place, reading.chunk_bytes // 8)
+
+
+def _items(file: InputFile, reading: Reading) -> Iterator[Spans]:
+    with _opened(file, reading) as document:
+        if document.peek():
+            path = reading.source.options.field if document.peek() == b"{" else None
+            yield from _records(document, path, file.place)
+        if document.peek():
+            raise document.broken("more follows the end of the document")
 
 
 def _records(document: JsonStream, path: str | None, place: str) -> Iterator[Spans]:
@@ -52,37 +71,45 @@ def _records(document: JsonStream, path: str | None, place: str) -> Iterator[Spa
         raise Error(f"{place} has no key {path!r} for options.field. {suggest(path, choices)}")
 
 
-def _read_objects(
-    document: JsonStream, file: InputFile, reading: Reading, maker: RowMaker
-) -> Iterator[Chunk | BadRecord]:
-    """One object is a row, and several are JSON Lines under another name."""
-    tables = _keys_of_tables(document)
-    if document.peek():
-        yield from json_lines.read(file, reading)
-        return
-    is_one_row = reading.source.options.unit == "file"
-    if {"images", "annotations"} <= set(tables) and not is_one_row:
+def _refuse_tables(containers: dict[str, bytes], place: str) -> None:
+    """Refuse to make one row of an object that holds many."""
+    tables = [key for key, start in containers.items() if start == b"[{"]
+    splits = [key for key in containers if _SPLIT.search(key)]
+    # Keys such as train_loss, or settings under train and test, are as likely one row's.
+    plain = [start for key, start in containers.items() if _SPLIT.fullmatch(key)]
+    are_splits = sum(start[:1] == b"[" or len(plain) == len(containers) for start in plain) > 1
+    otherwise = "If the whole object is one row, set `unit: file` in options."
+    if {"images", "annotations"} <= set(tables):
         raise Error(
-            f"{file.place} looks like COCO annotations. Set `format: coco` on a source that "
+            f"{place} looks like COCO annotations. Set `format: coco` on a source that "
             "holds the images too, or choose one array with options.field."
         )
-    if tables and not is_one_row:
+    if are_splits or (splits and len(tables) > 1):
         raise Error(
-            f"{file.place} is one object, with an array of objects under {tables[0]!r}. If those "
-            f"are the rows, set options.field to {tables[0]!r}. If the whole object is one row, "
-            "set `unit: file` in options."
+            f"{place} is one object, with splits under {', '.join(map(repr, splits[:8]))}. Name "
+            "the file under each of your splits in `sources`, with options.field set to the key "
+            f"of that split's array. {otherwise}"
         )
+    if tables or b"[[" in map(containers.get, splits):
+        keys = " or ".join(map(repr, (tables or splits)[:8]))
+        raise Error(
+            f"{place} is one object, with an array of records under {keys}. If those are the "
+            f"rows, set options.field to {keys}. {otherwise}"
+        )
+
+
+def _lone_object(file: InputFile, reading: Reading) -> Iterator[Spans]:
     with open_text(file, reading.source.options.encoding) as stream:
         if len(content := stream.read(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
             raise record_too_large(file.place)
     with suppress(ValueError):  # the row's maker reports it, as a bad record
-        if not is_one_row and _is_table(parse_value(content)):
+        if reading.source.options.unit != "file" and _is_table(parse_value(content)):
             raise Error(
                 f"{file.place} is one object, but looks like a table stored by column or by key. "
                 "Write an object for each row, as pandas' to_json(orient='records') does. If the "
                 "whole object is one row, set `unit: file` in options."
             )
-    yield from maker.rows(Spans(content, *np.array([[0], [len(content)], [1]])).stripped())
+    yield Spans(content, *np.array([[0], [len(content)], [1]])).stripped()
 
 
 def _is_table(document: dict[str, Any]) -> bool:
@@ -98,13 +125,16 @@ def _is_table(document: dict[str, Any]) -> bool:
     return False
 
 
-def _keys_of_tables(document: JsonStream) -> list[str]:
-    tables = []
+def _containers(document: JsonStream) -> dict[str, bytes]:
+    """How each table or split starts: a bracket and an item's first byte. "" is any other key."""
+    found = {}
     for key in document.fields():
-        if document.peek() != b"[":
+        if (start := document.peek()) in (b"[", b"{"):
+            start += bytes(
+                [some.data[some.starts[0]] for some in document.items() if len(some)][:1]
+            )
+        else:
+            start = b""
             document.skip()
-            continue
-        firsts = {items.data[items.starts[0]] for items in document.items() if len(items)}
-        if ord("{") in firsts:
-            tables.append(key)
-    return tables
+        found[key if start == b"[{" or (start and _SPLIT.search(key)) else ""] = start
+    return found

@@ -47,7 +47,7 @@ def widen(known: JsonType, value: Any, path: str = "", depth: int = 0) -> JsonTy
         return _wider_number(known, value, path)
     raise ValueError(
         f"field {path!r} is {_in_words(found)} here, but {_in_words(known)} before. Give it one "
-        "type throughout"
+        f"type throughout, or declare columns.{path.partition('.')[0]} as {{type: json}}"
     )
 
 
@@ -80,13 +80,17 @@ def _in_words(kind: JsonType) -> str:
 
 
 def has_too_many_fields(kind: JsonType) -> bool:
-    return _count_fields(kind) > MAX_JSON_FIELDS
+    return count_fields(kind) > MAX_JSON_FIELDS
 
 
-def _count_fields(kind: JsonType) -> int:
+def count_fields(kind: JsonType) -> int:
     if isinstance(kind, str):
         return 1
-    return sum(map(_count_fields, kind.values() if isinstance(kind, dict) else kind)) or 1
+    return sum(map(count_fields, kind.values() if isinstance(kind, dict) else kind)) or 1
+
+
+def holds_objects(kind: JsonType) -> bool:
+    return holds_objects(kind[0]) if isinstance(kind, list) else isinstance(kind, dict)
 
 
 def to_arrow(kind: JsonType) -> pa.DataType:

@@ -200,3 +200,54 @@ def test_contradictions_are_the_same_in_any_chunks(tmp_path, values, chunk):
     for row, place in zip(small.rows + large.rows, small.places * 2, strict=True):
         expected = json.loads(written[int(place.split()[-1]) - 1])
         assert row == expected or (math.isnan(row["a"]) and math.isnan(expected["a"]))
+
+
+PAIRS = [["hello", "greet"], ["bye", "leave"]]
+NAMED = [{"text": "hello", "intent": "greet"}, {"text": "bye", "intent": "leave"}]
+
+
+@pytest.mark.parametrize("rows", [NAMED, PAIRS, ["hello", "bye"]])
+def test_object_of_splits_is_refused_with_each_key(tmp_path, rows):
+    files = {"a.json": json.dumps({"test": rows[:1], "oos_train": rows[1:], "train": rows})}
+    with pytest.raises(Error, match="splits under 'test', 'oos_train', 'train'.*options.field"):
+        read_all(tmp_path, files)
+    assert len(read_all(tmp_path, files, unit="file").rows) == 1
+    if rows is not NAMED:
+        assert "options.column_names" in read_all(tmp_path, files, field="train").bad[0].reason
+    names = {list: ["text", "intent"], str: ["text"]}.get(type(rows[0]))
+    result = read_all(tmp_path, files, field="train", column_names=names)
+    assert (result.column("text"), result.bad) == (["hello", "bye"], [])
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.jsonl", lines), ("a.json", json.dumps)])
+@pytest.mark.parametrize(
+    ("top", "options"),
+    [
+        ([], {"column_names": ["text", "intent"]}),
+        ([["text", "intent"]], {"column_names": ["text", "intent"]}),
+        ([["text", "intent"]], {"header": True}),
+        ([["a", "b"]], {"header": True, "column_names": ["text", "intent"]}),
+    ],
+)
+def test_arrays_are_rows_once_their_items_have_names(tmp_path, name, write, top, options):
+    result = read_all(tmp_path, {name: write([*top, *PAIRS * 20, ["short"]])}, chunk=99, **options)
+    assert result.rows == NAMED * 20
+    assert [bad.reason for bad in result.bad] == ["expected 2 values, one a column, found 1"]
+
+
+def test_a_key_for_each_row_does_not_make_a_schema_for_each_row(tmp_path):
+    records = [{"m": {f"k{row}": row}} for row in range(600)]
+    result = read_all(tmp_path, {"a.jsonl": lines(records)}, chunk=1 << 23)
+    assert without_nulls(result.rows) == records
+    assert len({chunk.schema for chunk in result.chunks}) < 250
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"train_loss": [3, 2, 1], "val_loss": [3]},
+        {"name": "run", "train": {"rate": 1}, "test": {"size": 2}},
+    ],
+)
+def test_one_row_that_only_mentions_splits_is_a_row(tmp_path, record):
+    assert read_all(tmp_path, {"a.json": json.dumps(record)}).rows == [record]

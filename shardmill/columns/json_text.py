@@ -1,0 +1,27 @@
+"""Values declared as `json`, which are stored as JSON text."""
+
+import pyarrow as pa
+
+from shardmill.columns.cells import trimmed
+from shardmill.columns.rejected import Rejected
+from shardmill.readers.json.json_records import as_json_text, parse_value
+
+
+def to_json(array: pa.Array) -> pa.Array:
+    """Text is taken to be JSON already, as in a CSV cell. Any other value is written as JSON."""
+    is_text = array.type in (pa.string(), pa.binary())
+    if is_text:
+        array = trimmed(array.cast(pa.string())).cast(pa.binary())
+    try:
+        values = array.to_pylist(maps_as_pydicts="strict")
+    except (ValueError, OverflowError, LookupError) as error:
+        raise Rejected(f"JSON cannot hold it ({error})") from None
+    texts, bad = [], {}
+    for row, value in enumerate(values):
+        try:
+            texts.append(as_json_text(parse_value(value) if is_text and value else value))
+        except (ValueError, TypeError) as error:
+            bad[row] = str(error)
+    if bad:
+        raise Rejected(rows=bad)
+    return pa.array(texts, pa.string())

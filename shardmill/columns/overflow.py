@@ -1,0 +1,81 @@
+"""Applying each column's max_length, to it and to the columns that keep step with it."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.columns.convert import Recipe
+from shardmill.columns.evidence import LIKE_SPLIT, UNLIKE_SPLIT, Seen
+from shardmill.columns.findings import Findings
+from shardmill.columns.lists import lengths_of
+from shardmill.columns.resizing import segmentation, truncation
+
+
+def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
+    """Sorted, since DVC ignores the order of keys."""
+    return sorted(name for name, recipe in recipes.items() if recipe.params.overflow == "split")
+
+
+def segment_column(recipes: Mapping[str, Recipe]) -> str | None:
+    return next((f"{name}_segment" for name in _splitting(recipes)), None)
+
+
+def out_of_step(
+    arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]
+) -> Iterator[tuple[int, str]]:
+    """The rows whose columns cannot be split in step, each with its reason."""
+    if len(names := [name for name in _splitting(recipes) if name in arrays]) < 2:
+        return
+    lengths = np.stack([lengths_of(arrays[name]) for name in names], axis=1)
+    for row in np.flatnonzero(np.ptp(lengths, axis=1)).tolist():
+        found = " and ".join(f"{n!r} has {k}" for n, k in zip(names, lengths[row], strict=True))
+        yield row, f"columns that are split in step must have one length, but {found} items"
+
+
+def cut(
+    arrays: dict[str, pa.Array], recipes: Mapping[str, Recipe], findings: Findings
+) -> np.ndarray | slice:
+    """Cut `arrays` in place. Returns the row that each resulting row came from."""
+    for name, recipe in recipes.items():
+        if name not in arrays or not recipe.max_length:
+            continue
+        lengths = lengths_of(arrays[name])
+        excess = np.maximum(lengths - recipe.max_length, 0)
+        findings.cut_rows[name] += int(np.count_nonzero(excess))
+        if recipe.params.overflow == "truncate" and excess.any():
+            findings.cut_tokens[name] += int(excess.sum())
+            kept = truncation(lengths, recipe.max_length, recipe.params.truncate_side, recipe.frame)
+            for own in (name, *recipe.followers(name)):
+                arrays[own] = kept.apply(arrays[own], nulls_of=arrays[own])
+    names = [name for name in _splitting(recipes) if name in arrays and recipes[name].max_length]
+    return _split(arrays, names, recipes, findings) if names else slice(None)
+
+
+def _split(
+    arrays: dict[str, pa.Array], names: list[str], recipes: Mapping[str, Recipe], findings: Findings
+) -> np.ndarray:
+    lengths, limit = lengths_of(arrays[names[0]]), recipes[names[0]].max_length or 0
+    frames = {recipes[name].frame for name in names} - {(0, 0)}
+    if len(frames) > 1:
+        raise Error(
+            f"columns.{names[0]}: {' and '.join(names)} cannot be split in step, as their "
+            "tokenizers add special tokens in different places. Give them one tokenizer."
+        )
+    frame, is_long = next(iter(frames), (0, 0)), lengths > limit
+    if limit <= sum(frame):
+        raise Error(
+            f"columns.{names[0]}.max_length: {limit} leaves no room beside the {sum(frame)} "
+            "special tokens of each segment. Raise it."
+        )
+    segments, rows, numbers = segmentation(lengths, limit, frame)
+    in_step = {own for name in names for own in (name, *recipes[name].followers(name))}
+    for name, array in arrays.items():
+        seen = findings.columns.setdefault(name, Seen())
+        if name not in in_step and pa.types.is_list(array.type) and is_long.any():
+            is_alike = np.array_equal(lengths_of(array)[is_long], lengths[is_long])
+            seen.traits.setdefault(LIKE_SPLIT if is_alike else UNLIKE_SPLIT, "")
+        arrays[name] = segments.apply(array) if name in in_step else array.take(rows)
+    arrays[str(segment_column(recipes))] = pa.array(numbers)
+    return rows

@@ -1,0 +1,199 @@
+"""JSON records to rows.
+
+Arrow's parser is fast, but left to infer types it turns date-like text into timestamps and large
+ids into floats. So it is only given types that Python's parser has already met, and whatever it
+refuses is halved until a few records remain for Python.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from shardmill.base.errors import Error
+from shardmill.readers.json.json_fields import FieldNamer
+from shardmill.readers.json.json_types import (
+    EXACT_IN_A_FLOAT,
+    JsonType,
+    count_fields,
+    holds_objects,
+    to_arrow,
+    widen,
+)
+from shardmill.readers.json.merging import is_changed, suspects
+from shardmill.readers.limits import MAX_JSON_FIELDS
+from shardmill.readers.reading import MERGED, TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.record_chunks import to_batch
+from shardmill.readers.text.lines import Spans
+
+_FEW_RECORDS = 16
+_DOUBTFUL_NUMBER = re.compile(rb"[^.\d]\d{16,}+(?![.eE])|Inf(?!inity)|\d[eE]\+?\d{3}")
+# Each wider type starts a chunk and a schema of its own. Once those have had this many fields
+# between them, a pass over the file to find its last type costs less than going on so.
+_FIELDS_BEFORE_LOOKING_AHEAD = 20_000
+# Arrow does not tell a null from an absent key, nor 2.0 from 2. Python looks at this many of a
+# column's doubtful records, as it is too slow for them all.
+_MOST_LOOKS = 1000
+
+
+class RowMaker:
+    """Makes one file's rows. A record that contradicts the types before it is a bad one.
+
+    `blocks` reads the file's records from its start. They are stripped, and only white space lies
+    between those of a block.
+    """
+
+    def __init__(self, blocks: Callable[[], Iterator[Spans]], place: str, reading: Reading) -> None:
+        self._blocks, self._place, self._chunk_bytes = blocks, place, reading.chunk_bytes
+        self._namer = FieldNamer(place, reading)
+        self._fields_so_far = 0
+        self._looks: dict[str, int] = defaultdict(lambda: _MOST_LOOKS)
+        self._adopt({})
+
+    def __iter__(self) -> Iterator[Chunk | BadRecord]:
+        for records in self._blocks():
+            yield from self._rows(self._namer.without_header(records))
+
+    def _adopt(self, known: dict[str, JsonType]) -> None:
+        self._known, self._width = known, count_fields(known)
+        self._schema = pa.schema(
+            pa.field(name, pa.string(), metadata={TYPE: "json"})
+            if self._namer.is_json(name)
+            else pa.field(name, to_arrow(kind))
+            for name, kind in known.items()
+        )
+        self._suits_arrow = self._namer.names is None and not any(map(self._namer.is_json, known))
+
+    def _rows(self, records: Spans) -> Iterator[Chunk | BadRecord]:
+        while len(records) and not self._known:
+            yield from self._rows_by_python(records[:_FEW_RECORDS])
+            records = records[_FEW_RECORDS:]
+        if (rows := self._rows_by_arrow(records)) is not None:
+            yield self._chunk(rows, records)
+        elif len(records) <= _FEW_RECORDS or (self._fit(records) and not self._suits_arrow):
+            yield from self._rows_by_python(records)
+        else:
+            yield from self._rows(records[: len(records) // 2])
+            yield from self._rows(records[len(records) // 2 :])
+
+    def _fit(self, records: Spans) -> bool:
+        """Absent fields take room too, so sparse records can be far larger as columns."""
+        return len(records) * 4 * self._width <= self._chunk_bytes
+
+    def _rows_by_arrow(self, records: Spans) -> pa.RecordBatch | None:
+        if not (len(records) > 1 and self._suits_arrow and self._fit(records)):
+            return None
+        octets = np.frombuffer(records.data, np.uint8)
+        if ((octets[records.starts] != ord("{")) | (octets[records.ends - 1] != ord("}"))).any():
+            return None
+        content = pa.py_buffer(records.data)[records.starts[0] : records.ends[-1]]
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(content),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=content.size + 1),
+                pyarrow.json.ParseOptions(self._schema, unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        if table.num_rows != len(records):
+            return None
+        (rows,) = table.combine_chunks().to_batches()
+        # Arrow rounds a long whole number in a column of floats, and takes `Inf` or 1e400 for one.
+        if any(map(_has_huge_float, rows.columns)) and _DOUBTFUL_NUMBER.search(content):
+            return None
+        return rows
+
+    def _rows_by_python(self, records: Spans) -> Iterator[Chunk | BadRecord]:
+        values: list[dict] = []
+        for position, (text, line) in enumerate(records):
+            try:
+                value = self._namer.fields(text)
+                wider = widen(self._known, value)
+            except ValueError as error:
+                yield from self._convert(values, records, position)
+                yield BadRecord(f"{self._place}, line {line}", str(error))
+                continue
+            if wider != self._known:
+                # So a row has the same columns wherever the chunks are cut.
+                yield from self._convert(values, records, position)
+                self._widen_to(self._within_limit(wider, line))
+            values.append(value)
+        yield from self._convert(values, records, len(records))
+
+    def _within_limit(self, known: JsonType, line: int) -> dict[str, JsonType]:
+        assert isinstance(known, dict)
+        if count_fields(known) > MAX_JSON_FIELDS:
+            widest = max(known, key=lambda name: count_fields(known[name]))
+            remedy = f"declare columns.{widest} as {{type: json}}"
+            if count_fields(known[widest]) < len(known):
+                remedy = "put them under one key, and declare that column as {type: json}"
+            raise Error(
+                f"{self._place}, line {line}: the records have more than {MAX_JSON_FIELDS:,} "
+                f"different fields. Where keys are data, {remedy}."
+            )
+        return known
+
+    def _widen_to(self, wider: dict[str, JsonType]) -> None:
+        before = self._fields_so_far
+        self._adopt(wider)
+        self._fields_so_far += self._width
+        if before <= _FIELDS_BEFORE_LOOKING_AHEAD < self._fields_so_far:
+            # A declared column tells a null from an absent key, so it must not come early.
+            last = self._last_type().items()
+            self._adopt(wider | {n: kind for n, kind in last if not self._namer.is_declared(n)})
+
+    def _last_type(self) -> dict[str, JsonType]:
+        known = self._known
+        for records in self._blocks():
+            for text, line in records if self._rows_by_arrow(records) is None else ():
+                with suppress(ValueError):  # a bad record, which is reported in its turn
+                    if (wider := widen(known, self._namer.fields(text))) != known:
+                        known = self._within_limit(wider, line)
+        return known
+
+    def _convert(self, values: list[dict], records: Spans, end: int) -> Iterator[Chunk]:
+        """Empties `values`, which are those of the records just before `end`."""
+        if not values:
+            return
+        records = records[end - len(values) : end]
+        try:
+            rows = to_batch(values, self._schema)
+        except (pa.ArrowException, OverflowError) as error:
+            raise Error(
+                f"{self._place}, lines {records.lines[0]} to {records.lines[-1]}: no number type "
+                f"holds all of a field's values exactly ({error}). Write them as text."
+            ) from None
+        values.clear()
+        yield self._chunk(rows, records)
+
+    def _chunk(self, rows: pa.RecordBatch, records: Spans) -> Chunk:
+        lines = records.lines
+        for position, (name, kind) in enumerate(self._known.items()):
+            if not (holds_objects(kind) and self._looks[name]):
+                continue
+            values = rows.column(position)
+            doubted = np.flatnonzero(suspects(values))[: self._looks[name]]
+            self._looks[name] -= len(doubted)
+            for row, (text, _) in zip(doubted.tolist(), records[doubted], strict=True):
+                if is_changed(self._namer.fields(text)[name], values[row]):
+                    self._looks[name] = 0
+                    field = rows.field(position).with_metadata({MERGED: ""})
+                    rows = rows.set_column(position, field, values)
+                    break
+        return Chunk(rows, lambda row: f"{self._place}, line {lines[row]}")
+
+
+def _has_huge_float(values: pa.Array) -> bool:
+    if pa.types.is_struct(values.type):
+        return any(map(_has_huge_float, values.flatten()))
+    if pa.types.is_list(values.type):
+        return _has_huge_float(values.values)
+    if not pa.types.is_floating(values.type):
+        return False
+    return any(abs(bound.as_py() or 0) >= EXACT_IN_A_FLOAT for bound in pc.min_max(values).values())
