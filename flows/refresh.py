@@ -46,7 +46,7 @@ def _refresh(project: Project, request: steps.Request) -> steps.Outcome:
         open_runner=partial(task_runner, project),
         flow_run_id=str(current_flow_run_id()),
         stage_environment=environment,
-        show_build=lambda tag: server_answers() and publish_artifacts(project, tag),
+        show_build=lambda *tags: server_answers() and publish_artifacts(project, *tags),
     )
     outcome = steps.refresh(project, request, wiring)
     get_run_logger().info("%s", outcome.describe())

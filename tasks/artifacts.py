@@ -1,8 +1,11 @@
-"""A build's figures on its run's page in Prefect."""
+"""A revision's figures on the page of the run that published it."""
 
 import base64
+import hashlib
 import logging
+import os
 import re
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
@@ -12,10 +15,11 @@ from prefect import task
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from shardmill.base.git import remote_url
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
 from shardmill.report.sections import Section, describe_changes, describe_figures
-from shardmill.revisions.resolve import open_revision, open_workspace
+from shardmill.revisions.resolve import open_revision
 
 log = logging.getLogger(__name__)
 
@@ -24,38 +28,62 @@ _SPECIAL = re.compile(r"(?P<link>[\w.+-]*(://|www\.|@)[\w.+:/@-]*)|[!-/:-@\[-`{-
 
 
 @task(name="report", task_run_name="report", cache_policy=NO_CACHE, persist_result=False)
-def publish_artifacts(project: Project, previous_tag: str | None) -> None:
-    """Describe the build in the workspace. What cannot be shown is logged and left out."""
-    sections = []
+def publish_artifacts(
+    project: Project, tag: str, previous_tag: str | None, accepted: Sequence[str] = ()
+) -> None:
+    """Describe the revision `tag`. What cannot be shown is logged and left out."""
+    try:
+        with _sparing_the_refresh("the figures"):
+            if tag == previous_tag:  # without a key, it stays out of the figures' history
+                note = f"**Nothing new**\n\n{_literal(tag)} is still the latest revision."
+                create_markdown_artifact(note, description=note)
+                return
+            prefix = key_prefix(project)
+            for section in _sections(project, tag, previous_tag, accepted):
+                with _sparing_the_refresh(section.key):
+                    _publish(section, f"{prefix}-{section.key}", tag)
+    except httpx.TransportError:  # each of the rest would wait out its own retries
+        log.warning("The run's page will not show the figures: Prefect does not answer.")
+
+
+def key_prefix(project: Project) -> str:
+    """The same in every clone of a project, and different for any other on the server."""
+    place = remote_url(project.root) or f"{socket.gethostname()}:{project.root}"
+    last_name = re.split("[/#:]", place.rstrip("/"))[-1].removesuffix(".git")
+    name = re.sub("[^a-z0-9]+", "-", last_name.lower())[:40].strip("-") or "data"
+    return f"{name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:4]}"
+
+
+def _sections(
+    project: Project, tag: str, previous_tag: str | None, accepted: Sequence[str]
+) -> list[Section]:
+    revision, sections = open_revision(project.root, tag), []
+    if accepted:
+        note = f"Published with accept, though {'; and '.join(accepted)}."
+        sections.append(Section("accepted", "Gates overridden", note))
     with _sparing_the_refresh("what changed"):
         previous = open_revision(project.root, previous_tag) if previous_tag else None
-        sections.append(describe_changes(previous, open_workspace(project)))
-    with _sparing_the_refresh("the figures"):
-        sections += describe_figures(compute_figures(open_workspace(project)))
-    for section in sections:
-        with _sparing_the_refresh(section.key):
-            try:
-                _publish(section)
-            except httpx.TransportError:  # each of the rest would wait out its own retries
-                log.warning("The run's page will not show the figures: Prefect does not answer.")
-                return
+        sections.append(describe_changes(previous, revision))
+    return sections + describe_figures(compute_figures(revision))
 
 
 @contextmanager
 def _sparing_the_refresh(what: str) -> Iterator[None]:
     try:
         yield
+    except httpx.TransportError:
+        raise
     except Exception as error:
         log.warning("The run's page will not show %s: %s", what, error)
 
 
-def _publish(section: Section) -> None:
-    # A run's page shows only descriptions, so each carries its section's gist.
-    description = f"**{_literal(section.title.strip())}**\n\n{_literal(section.note)}"
-    create_markdown_artifact(to_markdown(section) or description, section.key, description)
+def _publish(section: Section, key: str, tag: str) -> None:
+    # A run's page and a key's history show only descriptions, so each carries the gist.
+    description = f"**{_literal(f'{tag}: {section.title.strip()}')}**\n\n{_literal(section.note)}"
+    create_markdown_artifact(to_markdown(section) or description, key, description)
     for number, chart in enumerate(section.charts, start=1):
         address = f"data:image/svg+xml;base64,{base64.b64encode(chart.svg.encode()).decode()}"
-        create_image_artifact(address, f"{section.key}-chart-{number}", _literal(chart.title))
+        create_image_artifact(address, f"{key}-chart-{number}", _literal(f"{tag}, {chart.title}"))
 
 
 def to_markdown(section: Section) -> str:

@@ -1,11 +1,15 @@
-"""shardmill's log lines, such as progress, on the run's page."""
+"""The log on a run's page: shardmill's lines, and each of its errors once."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.logging.handlers import APILogHandler
+
+from shardmill.base.errors import Error
+
+_own_runs: set[str] = set()
 
 
 @contextmanager
@@ -16,8 +20,14 @@ def forwarding_logs() -> Iterator[None]:
 
     def address(record: logging.LogRecord) -> bool:
         record.flow_run_id = flow_run_id  # a library's threads do not carry Prefect's context
+        if task := TaskRunContext.get():
+            record.task_run_id = task.task_run.id
         return True
 
+    # The filter stays, because Prefect logs a run's end after the flow's body has returned.
+    _own_runs.add(str(flow_run_id))
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_without_repeats)
     handler = APILogHandler(logging.INFO)
     handler.addFilter(address)
     log = logging.getLogger("shardmill")
@@ -26,6 +36,20 @@ def forwarding_logs() -> Iterator[None]:
     log.addHandler(handler)
     try:
         yield
+    except Error as error:  # for the page alone: the caller prints it
+        handler.handle(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), None))
+        raise
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def _without_repeats(record: logging.LogRecord) -> bool:
+    """Prefect logs an error's repr and traceback at each level. Those of a bug are kept."""
+    if str(getattr(record, "flow_run_id", "")) not in _own_runs:
+        return True
+    if str(record.msg).startswith("Finished in state"):
+        record.msg, record.args = record.getMessage().partition("(")[0], ()
+    return not any(
+        isinstance(item, Error) for item in (*(record.exc_info or ()), *(record.args or ()))
+    )

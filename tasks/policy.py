@@ -3,15 +3,19 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
+from prefect.transactions import Transaction
 
 from shardmill.base.errors import TransientError
-from shardmill.storage.retry import RETRY_DELAYS_SECONDS, wait_as_asked
+from shardmill.running.parts import part_runner
+from shardmill.storage.retry import RETRY_DELAYS_SECONDS, spent, wait_as_asked
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -38,15 +42,36 @@ def attempt(step: Callable[[], T]) -> T:
     """One try of a task. Prefect adds the policy's own delay before the next."""
     context = TaskRunContext.get()
     assert context
+    variables = copy_context()
+    # Tasks inside this one would join its transaction, and one failed try would then show them
+    # all as "RolledBack", though finished work is never undone.
+    variables.run(Transaction.__var__.set, None)  # type: ignore[arg-type]
+    variables.run(part_runner.set, partial(_run_part, context.task.name))
     try:
-        return step()
+        return variables.run(step)
     except TransientError as error:
-        if context.task_run.run_count <= len(RETRY_DELAYS_SECONDS):
-            log.warning("%s Trying again.", error)
-            wait_as_asked(error)
+        if context.task_run.run_count > len(RETRY_DELAYS_SECONDS):
+            raise spent(error) from None
+        log.warning("%s Trying again.", error)
+        wait_as_asked(error)
         raise
     finally:
         _latest.append(context.task_run.id)
+
+
+def _run_part(verb: str, label: str, step: Callable[[], T]) -> T:
+    """A file that shares a task gets one of its own when it fails, which counts that try too."""
+    try:
+        return step()
+    except TransientError as error:
+        failures = [error]
+
+    def next_try() -> T:
+        if failures:
+            raise failures.pop()
+        return step()
+
+    return retrying_task(verb, lambda: attempt(next_try), lambda: f"{verb} {label}")()
 
 
 def latest_task_run_id() -> UUID | None:

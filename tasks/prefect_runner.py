@@ -9,7 +9,6 @@ from typing import Any, get_args
 from prefect import Task
 from prefect.utilities.annotations import quote
 
-from shardmill.base.errors import Error, TransientError
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import J, R, ThreadRunner, Verb
 from shardmill.tasks.policy import attempt, retrying_task
@@ -41,11 +40,8 @@ class PrefectRunner:
         context, bar = copy_context(), ProgressArtifact(verb, len(jobs))
 
         def run_task(job: J) -> R:
-            try:
-                # Unquoted, a job's every item would be searched for futures.
-                result: Any = context.copy().run(TASKS[verb], step, quote(job))
-            except TransientError as error:
-                raise Error(str(error)) from error  # its retries are spent
+            # Unquoted, a job's every item would be searched for futures.
+            result: Any = context.copy().run(TASKS[verb], step, quote(job))
             context.copy().run(bar.advance)
             return result
 

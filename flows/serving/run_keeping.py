@@ -6,9 +6,11 @@ from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.states import Cancelled, Crashed
+from prefect.states import Cancelled
+
+from shardmill.tasks.abandoned import close_run, close_tasks
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +22,10 @@ class Runs:
         self.newly_ended()  # those before this start are not news
 
     def close_abandoned(self) -> None:
-        """Only while no runner lives. Prefect itself would show them as running for ever."""
+        """Only while no runner lives."""
         for run in self._read("PENDING", "RUNNING"):
             log.warning("The run %s died with its process. Marking it crashed.", run.name)
-            state: State = Crashed(message="Its process ended before the refresh did.")
-            self._client.set_flow_run_state(run.id, state, force=True)
+            close_run(self._client, run.id)
         for run in self._read("CANCELLING"):
             self._client.set_flow_run_state(run.id, Cancelled(), force=True)
 
@@ -37,10 +38,13 @@ class Runs:
 
     def newly_ended(self) -> list[FlowRun]:
         """Keyed by state, so that a run retried from the UI is news again."""
-        ended = {run.state_id: run for run in self._read("COMPLETED", "FAILED", "CRASHED")}
-        new = [run for state, run in reversed(ended.items()) if state not in self._seen]
-        self._seen.update(ended)
-        return new
+        runs = self._read("COMPLETED", "FAILED", "CRASHED") + self._read("CANCELLED")
+        new = [run for run in reversed(runs) if run.state_id not in self._seen]
+        for run in new:
+            if run.start_time and run.state_type in (StateType.CRASHED, StateType.CANCELLED):
+                close_tasks(self._client, run.id)
+        self._seen.update(run.state_id for run in new)
+        return [run for run in new if run.state_type != StateType.CANCELLED]
 
     def _read(self, *states: str, **conditions: object) -> list[FlowRun]:
         """The latest first."""

@@ -23,6 +23,7 @@ from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill.base.errors import Error
+from shardmill.base.text import visible
 from shardmill.flows.serving import server
 from shardmill.flows.serving.children import Child
 from shardmill.flows.serving.deployment import Service
@@ -30,7 +31,6 @@ from shardmill.flows.serving.run_keeping import Runs
 from shardmill.flows.serving.schedule import next_time
 from shardmill.flows.serving.webhook import Webhook, failure_notice
 from shardmill.project import WORKING_STORE, Project, make_working_store
-from shardmill.report.text import visible
 
 log = logging.getLogger(__name__)
 

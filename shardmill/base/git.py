@@ -54,6 +54,30 @@ def commit_of(root: Path, rev: str) -> str | None:
     return attempt(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{rev}^{{commit}}")
 
 
+def remote_name(root: Path) -> str | None:
+    """The current branch's remote, or else `origin`, or else the only one."""
+    names = (attempt(root, "remote") or "").split()
+    branch = attempt(root, "symbolic-ref", "--quiet", "--short", "HEAD")
+    upstream = attempt(root, "config", f"branch.{branch}.remote")
+    choices = (upstream, "origin", names[0] if len(names) == 1 else None)
+    return next((name for name in choices if name in names), None)
+
+
+def remote_url(root: Path) -> str | None:
+    """Where others reach this folder, as `URL` or `URL#subfolder`, without any credentials."""
+    if not (name := remote_name(root)):
+        return None
+    url = git(root, "config", f"remote.{name}.url")
+    if url.startswith("ssh://"):  # its user's name is needed, and is no secret
+        url = re.sub(r"(?<=://)([^:/@]*):[^/]*@", r"\1@", url)
+    elif ":" in url.partition("/")[0]:
+        url = redact(url)
+    else:
+        url = Path(git(root, "rev-parse", "--show-toplevel"), url).resolve().as_uri()
+    subfolder = git(root, "rev-parse", "--show-prefix").rstrip("/")
+    return f"{url}#{subfolder}" if subfolder else url
+
+
 def read_blobs(root: Path, names: Sequence[str]) -> list[bytes | None]:
     """Files named as `REV:PATH` or by id, in one process. None stands for one that is absent."""
     if not names:

@@ -1,10 +1,13 @@
 """The checks that a build must pass to become a revision."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.base.git import git
+from shardmill.base.text import first_few
 from shardmill.params.sections import Gates
 from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
@@ -12,15 +15,39 @@ from shardmill.revisions.resolve import open_revision
 from shardmill.stored.manifest import Column, File, Manifest, SourceList, Split
 from shardmill.stored.sources_lock import SourcesLock
 
-_NAMES_SHOWN = 5
+log = logging.getLogger(__name__)
+
+_HOW_TO_ACCEPT = (
+    "run `shardmill refresh --accept` once, or in Prefect's UI choose Run, Custom run on the "
+    "deployment and switch on `accept`"
+)
 
 
-def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
-    """Judge the reshuffle stage's catalog against the last revision."""
+class GateError(Error):
+    """A gate objected, so nothing was published."""
+
+
+class Loss(NamedTuple):
+    """A source that gives fewer rows than it did. `after` is None if it is gone."""
+
+    split: str
+    source: str
+    before: int
+    after: int | None
+
+    def __str__(self) -> str:
+        now = "gone" if self.after is None else f"now {self.after:,}"
+        return f"{self.source} ({self.before:,} rows, {now})"
+
+
+def check_gates(
+    project: Project, gates: Gates, last_tag: str | None, accept: bool = False
+) -> list[str]:
+    """Judge the reshuffle's catalog against the last revision. Returns what `accept` overrode."""
     if last_tag and address_of(project, SHARDS, last_tag) == address_of(project, SHARDS):
-        return  # also in a fresh clone, which has rebuilt the revision but cannot yet read it
+        return []  # also in a fresh clone, which has rebuilt the revision but cannot yet read it
     new = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
-    old, emptied = None, []
+    old, losses, emptied, found = None, [], [], []
 
     def read_new(file: File) -> bytes:
         return (project / file.path).read_bytes()
@@ -28,57 +55,72 @@ def check_gates(project: Project, gates: Gates, last_tag: str | None) -> None:
     if last_tag:
         try:
             last = open_revision(project.root, last_tag)
-            old = last.manifest
-            if not gates.allow_empty_source:
-                emptied += _emptied_entries(project, last_tag)
-                emptied += _emptied(old, last.read, new, read_new)
+            losses = _losses(last.manifest, last.read, new, read_new)
+            old, emptied = last.manifest, _emptied_entries(project, last_tag)
         except Error as error:
-            raise Error(
-                f"The gates compare this build with {last_tag}, which cannot be read: {error} "
-                "To publish without comparing, run `shardmill refresh --accept`."
-            ) from None
+            if not accept:
+                raise GateError(
+                    f"The gates compare this build with {last_tag}, which cannot be read: {error} "
+                    f"To publish without comparing, {_HOW_TO_ACCEPT}."
+                ) from None
+            found.append(f"{last_tag} cannot be read, so the build was not compared with it")
     good_records = {
         name: sum(_rows_by_source((g.sources for g in split.generations), read_new).values())
         for name, split in new.splits.items()
         if _quarantined(split)
     }
-    if found := objections(gates, old, new, emptied, good_records):
+    found += objections(gates, old, new, losses, emptied, good_records)
+    if found and not accept:
         kept = f"{last_tag} is still the latest revision" if last_tag else "nothing was published"
-        raise Error(
-            f"A gate stopped this build, and {kept}:\n"
-            + "".join(f"  - {objection}\n" for objection in found)
-            + "If this is meant, run `shardmill refresh --accept` once, or change the gate in "
+        raise GateError(
+            f"A gate stopped this build, and {kept}:{_listed(found)}\n"
+            f"If this is meant, {_HOW_TO_ACCEPT}. To allow it from now on, change the gate in "
             "params.yaml."
         )
+    if found:
+        log.warning("%s", describe_accepted(found))
+    return found
+
+
+def describe_accepted(overridden: Sequence[str]) -> str:
+    return f"Accepted, though a gate objected:{_listed(overridden)}" if overridden else ""
+
+
+def _listed(found: Sequence[str]) -> str:
+    return "".join(f"\n  - {objection}" for objection in found)
 
 
 def objections(
     gates: Gates,
     old: Manifest | None,
     new: Manifest,
-    emptied: Sequence[str] = (),
+    losses: Sequence[Loss] = (),
+    emptied_entries: Sequence[str] = (),
     good_records: Mapping[str, int] | None = None,
 ) -> list[str]:
     """`good_records` by split can differ from its rows, through segments, dedup or a holdout."""
     found: list[str] = []
     if old and gates.max_row_drop is not None:
-        found += _row_drops(old, new, gates.max_row_drop)
+        found += _row_drops(old, new, losses, gates.max_row_drop)
     if old and not gates.allow_schema_change and (changes := list(_schema_changes(old, new))):
-        found.append(f"the schema changed: {_some(changes)} (gates.allow_schema_change)")
+        found.append(f"the schema changed: {first_few(changes)} (gates.allow_schema_change)")
     if gates.max_quarantined is not None:
         found += _quarantines(old, new, good_records or {}, gates.max_quarantined)
+    emptied = [*emptied_entries, *(f"{s.split}/{s.source}" for s in losses if s.after == 0)]
     if emptied and not gates.allow_empty_source:
-        found.append(f"a source has gone empty: {_some(emptied)} (gates.allow_empty_source)")
+        found.append(f"a source has gone empty: {first_few(emptied)} (gates.allow_empty_source)")
     return found
 
 
-def _row_drops(old: Manifest, new: Manifest, limit: float) -> Iterator[str]:
+def _row_drops(old: Manifest, new: Manifest, losses: Sequence[Loss], limit: float) -> Iterator[str]:
     for name, split in old.splits.items():
         rows = new.splits[name].rows if name in new.splits else 0
         if split.rows and (drop := (split.rows - rows) / split.rows) > limit:
+            shrunk = first_few([str(loss) for loss in losses if loss.split == name])
             yield (
                 f"{name} fell from {split.rows:,} to {rows:,} rows, by {drop:.1%} "
-                f"(gates.max_row_drop is {limit:g})"
+                f"(gates.max_row_drop is {limit:g}); "
+                + (f"these shrank: {shrunk}" if shrunk else "no file shrank, so see params.yaml")
             )
 
 
@@ -126,27 +168,26 @@ def _emptied_entries(project: Project, last_tag: str) -> list[str]:
     ]
 
 
-def _emptied(
+def _losses(
     old: Manifest,
     read_old: Callable[[File], bytes],
     new: Manifest,
     read_new: Callable[[File], bytes],
-) -> Iterator[str]:
-    """Sources that gave rows before, and are still there but give none."""
-    for name in sorted(old.splits.keys() & new.splits.keys()):
-        old_lists = {generation.sources for generation in old.splits[name].generations}
-        new_lists = {generation.sources for generation in new.splits[name].generations}
+) -> list[Loss]:
+    """The largest first. Only the generations that changed are read."""
+    losses = []
+    for name, split in old.splits.items():
+        old_lists = {generation.sources for generation in split.generations}
+        new_lists = {g.sources for g in new.splits.get(name, Split(generations=())).generations}
         after = _rows_by_source(new_lists - old_lists, read_new)
-        if empty := sorted(source for source, rows in after.items() if not rows):
-            before = _rows_by_source(old_lists - new_lists, read_old)
-            yield from (f"{name}/{source}" for source in empty if before.get(source))
+        losses += [
+            Loss(name, source, rows, after.get(source))
+            for source, rows in sorted(_rows_by_source(old_lists - new_lists, read_old).items())
+            if after.get(source, 0) < rows
+        ]
+    return sorted(losses, key=lambda loss: (loss.after or 0) - loss.before)
 
 
 def _rows_by_source(lists: Iterable[File], read: Callable[[File], bytes]) -> dict[str, int]:
     documents = (SourceList.from_bytes(read(file), file.path) for file in lists)
     return {source.name: source.rows for document in documents for source in document.sources}
-
-
-def _some(items: Sequence[str]) -> str:
-    more = len(items) - _NAMES_SHOWN
-    return ", ".join(items[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

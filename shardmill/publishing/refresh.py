@@ -57,7 +57,7 @@ class Wiring:
     open_runner: Callable[[Params], AbstractContextManager[Runner | None]] = _threads
     flow_run_id: str | None = None
     stage_environment: Mapping[str, str] = field(default_factory=dict)
-    show_build: Callable[[str | None], object] = lambda previous_tag: None
+    show_build: Callable[[str, str | None], object] = lambda tag, previous_tag: None
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,6 @@ def refresh(project: Project, request: Request, wiring: Wiring | None = None) ->
                 perform("fetch tags", partial(learn_of_tags, remote, required=request.push_tag))
             previous = last_tag(project)
             changes, stages = _build(project, params, request, wiring, previous)
-            wiring.show_build(previous)
 
             content = (project / MANIFEST).read_bytes()
             splits = Manifest.from_bytes(content, MANIFEST).splits
@@ -107,6 +106,7 @@ def refresh(project: Project, request: Request, wiring: Wiring | None = None) ->
             _require_same_params(project, params)
             tag_remote = remote if request.push_tag else None
             tag = perform("commit and tag", partial(publish, project, summary, tag_remote))
+    wiring.show_build(tag, previous)
     return Outcome(tag, tag != previous, revision_of(content), rows, changes, stages, pushed)
 
 
@@ -121,8 +121,8 @@ def _build(
     summaries = {}
     for stage in STAGES:
         # Readers trust the index stage's entry in dvc.lock, so a bad build must stop before it.
-        if stage == "index" and not request.accept:
-            gates = partial(check_gates, project, params.gates, previous)
+        if stage == "index":
+            gates = partial(check_gates, project, params.gates, previous, request.accept)
             wiring.perform("check the gates", gates)
         reproduce = partial(
             dvc_repo.reproduce,

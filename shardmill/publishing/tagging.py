@@ -8,7 +8,7 @@ from typing import Any, Self
 import yaml
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.base.git import attempt, git
+from shardmill.base.git import attempt, git, remote_name
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
 
@@ -69,12 +69,7 @@ class GitRemote:
 
     @classmethod
     def find(cls, project: Project) -> Self | None:
-        """The current branch's remote, or else `origin`, or else the only one."""
-        names = git(project.root, "remote").split()
-        branch = attempt(project.root, "symbolic-ref", "--quiet", "--short", "HEAD")
-        upstream = attempt(project.root, "config", f"branch.{branch}.remote")
-        choices = (upstream, "origin", names[0] if len(names) == 1 else None)
-        return next((cls(project, name) for name in choices if name and name in names), None)
+        return cls(project, name) if (name := remote_name(project.root)) else None
 
     def fetch_tags(self) -> None:
         """Fetch the revisions that this clone lacks. A tag that it has is never moved."""

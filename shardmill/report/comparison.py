@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.base.sizes import format_size
+from shardmill.base.text import first_few, visible
 from shardmill.index.summary import length_histogram
 from shardmill.revisions.revision import Revision
 from shardmill.stored.manifest import Column, File
@@ -31,9 +32,7 @@ class Names:
     def describe(self, what: str) -> Iterator[str]:
         for how, names in asdict(self).items():
             if names:
-                shown = ", ".join(map(_printable, names[:_NAMES_SHOWN]))
-                more = len(names) - _NAMES_SHOWN
-                yield f"{what} {how}: {shown}" + (f" and {more:,} more" if more > 0 else "")
+                yield f"{what} {how}: {first_few(names, _NAMES_SHOWN)}"
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,11 @@ class SplitDiff:
         for column, counts in self.class_rows.items():
             largest = sorted(counts, key=lambda name: -abs(counts[name][1] - counts[name][0]))
             changes = [
-                f"{_printable(name)} {counts[name][1] - counts[name][0]:+,}"
+                f"{visible(name)} {counts[name][1] - counts[name][0]:+,}"
                 for name in largest[:_NAMES_SHOWN]
             ]
             more = " and more" if len(counts) > _NAMES_SHOWN else ""
-            yield f"rows by {_printable(column)}: {', '.join(changes)}{more}"
+            yield f"rows by {visible(column)}: {', '.join(changes)}{more}"
         yield (
             f"shards: {self.shards_kept:,} kept, {self.shards_new:,} new "
             f"({format_size(self.new_bytes)})"
@@ -93,9 +92,9 @@ class Diff:
             return f"{a} and {b} are the same revision."
         lines = [f"{a} -> {b}"]
         for name, (before, after) in self.schema.items():
-            lines.append(f"column {_printable(name)}: {before or 'absent'} -> {after or 'absent'}")
+            lines.append(f"column {visible(name)}: {before or 'absent'} -> {after or 'absent'}")
         for name, classes in self.classes.items():
-            lines += classes.describe(f"classes of {_printable(name)}")
+            lines += classes.describe(f"classes of {visible(name)}")
         for name, split in self.splits.items():
             lines += [name, *(f"  {line}" for line in split.describe())]
         return "\n".join(lines)
@@ -188,8 +187,3 @@ def _describe(column: Column | None) -> str | None:
 
 def _change(before: int, after: int) -> str:
     return f"{before:,} -> {after:,} ({after - before:+,})" if before != after else f"{after:,}"
-
-
-def _printable(name: str) -> str:
-    """Names come from data, and must not move the cursor or forge a line."""
-    return name if name.isprintable() else repr(name)

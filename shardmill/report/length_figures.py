@@ -9,11 +9,16 @@ BATCH_ROWS = 64
 BATCH_TOKENS = 4096
 PERCENTILES = (50, 90, 95, 99)
 _BINS = 64
+_REACH = 4  # times the 90th percentile
 
 
 @dataclass(frozen=True)
 class LengthFigures:
-    """`bins[i]` counts the rows whose length, divided by `bin_width`, rounds down to i."""
+    """`bins[i]` counts the rows whose length, divided by `bin_width`, rounds down to i.
+
+    The last bin also holds the rows that are far longer than most, which would otherwise squeeze
+    the rest into one bin.
+    """
 
     tokens: int
     mean: float
@@ -32,7 +37,10 @@ def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray
     lengths, counts = lengths[present].astype(np.int64), counts[present].astype(np.int64)
     below = np.cumsum(counts)
     rows, tokens, longest = int(below[-1]), int(lengths @ counts), int(lengths[-1])
-    width = longest // _BINS + 1
+    percentiles = {p: int(lengths[np.searchsorted(below * 100, rows * p)]) for p in PERCENTILES}
+    reach = int(lengths[lengths <= max(_REACH * percentiles[90], _BINS - 2)][-1])
+    width = (reach // _BINS if reach == longest else reach // (_BINS - 1)) + 1
+    bins = np.bincount(np.minimum(lengths // width, reach // width + 1), counts)
     cells = {
         "longest": rows * longest,
         "random": _random_cells(lengths, below),
@@ -45,10 +53,10 @@ def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray
         mean=round(tokens / rows, 2),
         shortest=int(lengths[0]),
         longest=longest,
-        percentiles={p: int(lengths[np.searchsorted(below * 100, rows * p)]) for p in PERCENTILES},
+        percentiles=percentiles,
         edges=tuple(edges.tolist()),
         bin_width=width,
-        bins=tuple(np.bincount(lengths // width, counts).astype(np.int64).tolist()),
+        bins=tuple(bins.astype(np.int64).tolist()),
         padding={k: round(max(0.0, 1 - tokens / v), 4) if v else 0.0 for k, v in cells.items()},
     )
 

@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from shardmill.base.disk import replacing, write_bytes
+from shardmill.base.text import visible
 from shardmill.project import METRICS, PLOTS_FOLDER, Project
 from shardmill.report.figures import Figures, SplitFigures, compute_figures
-from shardmill.report.text import visible
 from shardmill.revisions.resolve import open_workspace
 
 _MAX_CLASSES = 100

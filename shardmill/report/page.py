@@ -5,10 +5,10 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from shardmill.base.sizes import format_size
+from shardmill.base.text import visible
 from shardmill.report.figures import compute_figures
 from shardmill.report.samples import sample_rows
 from shardmill.report.sections import describe_changes, describe_figures
-from shardmill.report.text import visible
 from shardmill.revisions.revision import Revision
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.sizes import format_size
-from shardmill.report.text import visible
+from shardmill.base.text import visible
 from shardmill.revisions.reader import SplitReader
 from shardmill.stored.manifest import ORIGIN, Column, File
 
@@ -20,6 +20,7 @@ _MAX_VALUES = 8
 _MAX_PIXELS = 50_000_000
 _MAX_AUDIO_BYTES = 200_000
 _THUMBNAIL = (96, 96)
+_NARROW_FLOATS = {pa.float16(): np.float16, pa.float32(): np.float32}
 _AUDIO_TYPES = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg"}
 
 
@@ -94,10 +95,16 @@ def _decoder(reader: SplitReader, column: Column) -> Callable[[list[int]], str] 
 
 def _plain(value: pa.Scalar) -> Cell:
     try:
-        shown = f"{value.as_py():.7g}" if pa.types.is_floating(value.type) else value.as_py()
+        shown = _python_value(value)
     except (ValueError, OverflowError, LookupError):  # such as a date that Python cannot hold
         return Cell(detail=visible(value.type))
     return Cell(visible(shown, _MAX_CHARACTERS))
+
+
+def _python_value(value: pa.Scalar) -> object:
+    """A float keeps every digit that its own type holds, and gains none."""
+    narrow = _NARROW_FLOATS.get(value.type) if value.is_valid else None
+    return float(str(narrow(value.as_py()))) if narrow else value.as_py()
 
 
 def _bytes(value: pa.Scalar) -> Cell:
@@ -116,8 +123,7 @@ def _numbers(values: pa.Array, column: Column) -> Cell:
         is_picture = pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,))
         if is_picture and min(pixels.shape[:2]) >= 8 and (image := _thumbnail(pixels.squeeze())):
             return Cell(detail=str(shape), image=image)
-    head = values[:_MAX_VALUES].to_pylist()
-    text = " ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in head)
+    text = " ".join(str(_python_value(value)) for value in values[:_MAX_VALUES])
     return Cell(text + " …" * (len(values) > _MAX_VALUES), str(shape))
 
 
@@ -136,7 +142,7 @@ def _audio(value: pa.Scalar) -> Cell:
 def _thumbnail(source: bytes | np.ndarray) -> str:
     """Always encoded afresh, so the page holds pixels and never the user's file."""
     try:
-        from PIL import Image
+        from PIL import Image, ImageOps
     except ImportError:
         return ""
     try:
@@ -145,8 +151,17 @@ def _thumbnail(source: bytes | np.ndarray) -> str:
         )
         if image.width * image.height > _MAX_PIXELS:
             return ""
+        if image.mode[0] in "IF":  # Pillow would clip more than 8 bits to white
+            levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+            levels -= min(levels.min(), 0)
+            image = Image.fromarray((levels * (255 / (levels.max() or 1))).astype(np.uint8))
+        image.draft(None, _THUMBNAIL)
+        image = ImageOps.exif_transpose(image).convert("RGBA")
         image.thumbnail(_THUMBNAIL)
-        image.convert("RGB").save(png := io.BytesIO(), "PNG")
+        # Both black and white strokes show on these greys.
+        squares = (np.indices((image.height, image.width)) // 8).sum(0) % 2
+        ground = Image.fromarray((176 + 32 * squares).astype(np.uint8)).convert("RGBA")
+        Image.alpha_composite(ground, image).convert("RGB").save(png := io.BytesIO(), "PNG")
     except (OSError, ValueError, Image.DecompressionBombError):
         return ""
     return _address("image/png", png.getvalue())

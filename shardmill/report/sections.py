@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill.base.sizes import format_size
+from shardmill.base.text import percent, visible
 from shardmill.report.charts import Chart, bar_chart, length_chart, mixing_chart, rank_chart
 from shardmill.report.comparison import diff
 from shardmill.report.figures import Figures
 from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
-from shardmill.report.text import percent, visible
 from shardmill.revisions.revision import Revision
 from shardmill.stored.index_files import measured_columns
+from shardmill.stored.manifest import Manifest
 
 _MAX_CLASSES = 200
 _MAX_NAMED_BARS = 24
@@ -53,7 +54,19 @@ def describe_changes(previous: Revision | None, revision: Revision) -> Section:
 
 def describe_figures(figures: Figures) -> list[Section]:
     makers = (_splits, _columns, _quarantine, _classes, _mixing, _lengths, _padding)
-    return [section for make in makers for section in make(figures) if section.rows]
+    sections = [section for make in makers for section in make(figures) if section.rows]
+    return [*sections, *_undeclared(figures.manifest)]
+
+
+def _undeclared(manifest: Manifest) -> Iterator[Section]:
+    reasons = []
+    if not manifest.classes:
+        reasons.append("Class balance needs a column declared as {type: label}.")
+    if not measured_columns(manifest):
+        reasons.append("Lengths and padding need a sequence, such as text with a tokenizer.")
+    if reasons:
+        note = f"{' '.join(reasons)} Declare columns under columns in params.yaml."
+        yield Section("not-shown", "Not shown", note)
 
 
 def _splits(figures: Figures) -> Iterator[Section]:
@@ -147,7 +160,7 @@ def _mixing(figures: Figures) -> Iterator[Section]:
             sampled = sum(sum(stretch.counts) for stretch in mixing.stretches)
             rows.append([name, by, f"{sampled:,}", f"{mixing.score:.2f}"])
             if position == 0:
-                charts.append(mixing_chart(f"{name}: stored rows, coloured by {by}", mixing))
+                charts.append(mixing_chart(f"{name}: stored rows by {by}", mixing))
     note = (
         f"The lowest score is {min((row[-1] for row in rows), default='')}. A uniform shuffle "
         "scores 1 and draws level bands within each generation; sorted rows score near 0."

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from shardmill.base.errors import TransientError
+from shardmill.base.errors import Error, TransientError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -17,6 +17,11 @@ MAX_RETRY_AFTER_SECONDS = 300.0
 def wait_as_asked(error: TransientError) -> None:
     """Honour a server's Retry-After, on top of the policy's own delay."""
     time.sleep(min(error.retry_after or 0, MAX_RETRY_AFTER_SECONDS))
+
+
+def spent(error: TransientError) -> Error:
+    """What to raise after the last try, so that no step around this one tries again."""
+    return Error(f"{error} The retries are used up; a new run resumes.")
 
 
 def with_retries(attempt: Callable[[], T]) -> T:

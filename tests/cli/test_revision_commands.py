@@ -59,7 +59,7 @@ def test_diff_shows_schema_lengths_changed_files_and_new_splits(tmp_path):
     assert (
         "lengths: min 1 -> 9, p50 2 -> 9, p90 3 -> 9, p99 3 -> 9, max 3 -> 9" in changes.describe()
     )
-    assert "column 'line\\nbreak': absent" in changes.describe()
+    assert "column line\\nbreak: absent" in changes.describe()
 
 
 def test_trace_names_a_rows_source_and_position(published, cli):

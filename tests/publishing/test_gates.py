@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shardmill import Error
 from shardmill.params.sections import Gates
 from shardmill.project import Project
-from shardmill.publishing.gates import check_gates, objections
+from shardmill.publishing.gates import GateError, check_gates, objections
 from shardmill.stored.manifest import Column, File, Generation, Manifest, Split, encode_type
 from tests import building
 from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
@@ -62,17 +62,28 @@ def test_segments_do_not_dilute_the_share_of_bad_records(tmp_path):
         check_gates(Project(root), Gates(), None)
 
 
-def test_a_stopped_build_is_undone_until_it_is_accepted(root):
+def test_a_stopped_build_is_undone_until_it_is_accepted(root, caplog):
     before, head = records(root), git(root, "rev-parse", "HEAD")
     write_rows(root / "raw/a.csv", range(100), categories=("new", "odd"))
 
-    with pytest.raises(Error, match=r"(?s)data-v1 is still.*200 to 100 rows.*--accept"):
+    with pytest.raises(GateError, match=r"(?s)data-v1 is still.*200 to 100 rows") as stop:
         publish(root)
 
+    assert "these shrank: a.csv (200 rows, now 100)" in str(stop.value)
+    assert "--accept" in str(stop.value) and "Custom run" in str(stop.value)
     assert (records(root), git(root, "rev-parse", "HEAD")) == (before, head)
     assert (tags(root), len(texts(root))) == (["data-v1"], 200)
     assert publish(root, accept=True).tag == "data-v2"
+    assert "Accepted, though a gate objected:\n  - train fell from 200" in caplog.text
     assert not publish(root).published
+
+
+def test_a_file_that_is_gone_is_named(root):
+    (root / "raw/a.csv").unlink()
+    write_rows(root / "raw/b.csv", range(50))
+
+    with pytest.raises(GateError, match=r"these shrank: a\.csv \(200 rows, gone\)\n"):
+        publish(root)
 
 
 def test_a_file_that_has_lost_its_rows_is_stopped_though_the_total_grew(root):

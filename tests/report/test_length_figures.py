@@ -24,8 +24,14 @@ def test_percentiles_and_bins_are_those_of_the_rows(rows):
     found = summarize(rows)
     for rank, length in found.percentiles.items():
         assert length == sorted(rows)[-(-len(rows) * rank // 100) - 1]
-    assert list(found.bins) == np.bincount(np.array(rows) // found.bin_width).tolist()
+    *most, _ = found.bins
+    assert most == np.bincount(np.array(rows) // found.bin_width).tolist()[: len(most)]
+    assert sum(found.bins) == len(rows)
     assert len(found.bins) <= 64
+
+
+def test_one_very_long_row_gets_the_last_bin_and_squeezes_nothing():
+    assert summarize([*range(1, 41), 10**6]).bins == (0, *[1] * 41)
 
 
 @given(some_lengths)

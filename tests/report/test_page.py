@@ -1,3 +1,4 @@
+import base64
 import csv
 import io
 import json
@@ -14,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardmill import Dataset
+from shardmill.base.text import visible
 from shardmill.cli.main import main
 from shardmill.report.charts import bar_chart
-from shardmill.report.text import visible
 from tests.browser import browser
 from tests.building import build
 from tests.projects import make_project, publish, run, set_params, write_rows
@@ -136,6 +137,36 @@ def test_every_kind_of_column_is_sampled(tmp_path, report):
     assert {"0.5 1.5", "00 ff", "{'a': 1}", "null", "[3, 8, 9]"} <= set(page.texts)
 
 
+@pytest.mark.parametrize("kind", ["black on transparent", "white on transparent", "16 bits"])
+def test_a_thumbnail_shows_the_drawing(tmp_path, report, kind):
+    drawn = np.zeros((32, 32), np.uint8)
+    drawn[:, :16] = 255
+    pixels = {
+        "black on transparent": np.dstack([drawn * 0] * 3 + [drawn]),
+        "white on transparent": np.dstack([drawn * 0 + 255] * 3 + [drawn]),
+        "16 bits": np.where(drawn, 40_000, 3000).astype(np.uint16),
+    }
+    Image.fromarray(pixels[kind]).save(png := io.BytesIO(), "PNG")
+    files = {"a.parquet": {"photo": [png.getvalue()]}}
+    page = report(build(tmp_path, files, columns={"photo": {"type": "image"}}))
+    (address,) = [attrs["src"] for tag, attrs in page.tags if tag == "img"]
+    shown = np.array(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))))
+    assert abs(shown[:, :16].mean() - shown[:, 16:].mean()) > 50
+
+
+def test_values_read_as_they_were_written_and_missing_figures_are_explained(tmp_path, report):
+    text = "10\u00a0km 👩\u200d🔬 🫨"
+    columns = {
+        "price": [1234567.89],
+        "narrow": pa.array([0.1], pa.float32()),
+        "note": [text],
+        "trick": ["a\u202eb\x1b"],
+    }
+    page = report(build(tmp_path, {"a.parquet": columns}))
+    assert {"1234567.89", "0.1", text, "a\\u202eb\\x1b"} <= set(page.texts)
+    assert any("{type: label}" in line and "tokenizer" in line for line in page.texts)
+
+
 def test_audio_plays_and_trained_tokens_are_decoded(tmp_path, report):
     soundfile.write(sound := io.BytesIO(), np.zeros(1600), 16000, format="WAV")
     columns = {"sound": [sound.getvalue()], "frames": [sound.getvalue()], "text": ["hello there"]}
@@ -163,7 +194,7 @@ def test_an_empty_split_and_thousands_of_classes_make_a_small_page(tmp_path, rep
     files = {"a.parquet": {"y": np.arange(3000)}, "b.parquet": {"y": pa.array([], pa.int64())}}
     sources = {"test": [{"url": "raw/b.parquet"}], "train": [{"url": "raw/a.parquet"}]}
     page = report(build(tmp_path, files, sources=sources, columns={"y": {"type": "label"}}))
-    assert page.sections() == ["changes", "splits", "columns", "classes", "mixing", "sample-train"]
+    assert page.sections()[3:] == ["classes", "mixing", "not-shown", "sample-train"]
     assert (tmp_path / "page.html").stat().st_size < 200_000
 
 
@@ -174,7 +205,7 @@ def test_any_name_gives_a_well_formed_chart(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("width", [1280, 400])
+@pytest.mark.parametrize("width", [1280, 390])
 def test_chromium_shows_the_page_offline(published, report, tmp_path, width):
     report(published)
     address = (tmp_path / "page.html").as_uri()
@@ -185,5 +216,7 @@ def test_chromium_shows_the_page_offline(published, report, tmp_path, width):
         assert page.evaluate("window.ran") is None
         heights = "[...document.querySelectorAll('svg')].map(e => e.getBoundingClientRect().height)"
         assert [height > 50 for height in page.evaluate(heights)] == [True] * 5
+        labels = "[...document.querySelectorAll('text')].map(e => e.getBoundingClientRect().height)"
+        assert min(page.evaluate(labels)) >= 12
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert [url for url in page.requested() if not url.startswith("data:")] == [address]

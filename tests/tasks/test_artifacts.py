@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from shardmill.base.text import visible
 from shardmill.project import Project
 from shardmill.report.sections import Section
-from shardmill.report.text import visible
 from shardmill.tasks import artifacts
-from tests.building import build
+from tests.projects import git
 
 
 @given(st.lists(st.sampled_from([*"<>&;|\\`*_[]()!#~:/.@ a\n\t\"'$", "://"]), max_size=25))
@@ -26,33 +26,57 @@ def test_any_text_is_one_cell_and_one_line_of_plain_text(parts):
 
 
 @pytest.fixture
-def keys(monkeypatch):
-    """Of the artifacts made. The table of splits is refused, as by a server in trouble."""
-    made = []
+def made(monkeypatch):
+    """Each artifact's description by its key. The table of splits is refused."""
+    descriptions = {}
 
-    def create(content, key, description):
-        if key == "splits":
+    def create(content, key=None, description=None):
+        if key and key.endswith("-splits"):
             raise RuntimeError("the server is in trouble")
-        made.append(key)
+        descriptions[key] = description.replace("\\", "")
 
     monkeypatch.setattr(artifacts, "create_markdown_artifact", create)
     monkeypatch.setattr(artifacts, "create_image_artifact", create)
-    return made
+    return descriptions
 
 
-def test_what_cannot_be_shown_spares_the_rest(tmp_path, keys):
-    root = build(tmp_path, {"a.parquet": {"x": [1, 2, 3]}})
-    artifacts.publish_artifacts.fn(Project(root), "data-v7")  # there is no such tag either
-    assert keys == ["columns", "mixing", "mixing-chart-1"]
+def test_each_artifact_names_the_revision_and_one_that_fails_spares_the_rest(root, made):
+    artifacts.publish_artifacts.fn(Project(root), "data-v1", "data-v7", ["train fell"])
+
+    prefix = artifacts.key_prefix(Project(root))
+    assert {f"{prefix}-{name}" for name in ("columns", "padding-chart-1")} <= set(made)
+    assert not {f"{prefix}-splits", f"{prefix}-changes"} & set(made)
+    assert all("data-v1" in description for description in made.values())
+    assert "though train fell" in made[f"{prefix}-accepted"]
 
 
-def test_a_server_that_has_gone_is_asked_only_once(tmp_path, monkeypatch):
+def test_an_idle_run_posts_one_note_outside_the_history(root, made):
+    artifacts.publish_artifacts.fn(Project(root), "data-v1", "data-v1")
+    assert made == {None: "**Nothing new**\n\ndata-v1 is still the latest revision."}
+
+
+def test_clones_share_a_history_and_projects_of_one_name_do_not(tmp_path):
+    def prefix(folder, url=None):
+        git(tmp_path, "init", folder)
+        if url:
+            git(tmp_path / folder, "remote", "add", "origin", url)
+        return artifacts.key_prefix(Project(tmp_path / folder))
+
+    alone = [prefix("a/My_Data"), prefix("b/My_Data")]
+    assert alone[0] != alone[1]
+    assert all(re.fullmatch("my-data-[0-9a-f]{4}", key) for key in alone)
+    assert prefix("c", "https://git.invalid/t/news.git") == prefix(
+        "d", "https://me:token@git.invalid/t/news.git"
+    )
+
+
+def test_a_server_that_has_gone_is_asked_only_once(root, monkeypatch):
     create = Mock(side_effect=httpx.ConnectError("refused"))
     monkeypatch.setattr(artifacts, "create_markdown_artifact", create)
-    artifacts.publish_artifacts.fn(Project(build(tmp_path, {"a.parquet": {"x": [1]}})), None)
+    artifacts.publish_artifacts.fn(Project(root), "data-v1", None)
     assert create.call_count == 1
 
 
-def test_a_build_that_cannot_be_read_raises_nothing(tmp_path, keys):
-    artifacts.publish_artifacts.fn(Project(tmp_path), None)
-    assert keys == []
+def test_a_revision_that_cannot_be_read_raises_nothing(tmp_path, made):
+    artifacts.publish_artifacts.fn(Project(tmp_path), "data-v1", None)
+    assert made == {}

@@ -8,15 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from shardmill.base.digests import hash_file
-from shardmill.base.errors import Error, TransientError
 from shardmill.running.exchange import Exchange
+from shardmill.running.parts import run_part
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.partial import discard, journal_of
 from shardmill.sources.fetching.transfer import transfer
 from shardmill.sources.jobs import FilesJob
 from shardmill.sources.keeping.store import Content, LastDownload, Store
 from shardmill.sources.listing.needed import NeededFile
-from shardmill.storage.retry import with_retries
 
 EXCHANGE_FOLDER = "downloads"
 
@@ -24,11 +23,7 @@ EXCHANGE_FOLDER = "downloads"
 def fetch_files(job: FilesJob[NeededFile, Content]) -> list[Content]:
     if len(job.files) == 1:
         return [job.work(job.files[0])]
-    # Each file has its own retries, or a few failures among thousands would use them all up.
-    try:
-        return [with_retries(partial(job.work, want)) for want in job.files]
-    except TransientError as error:
-        raise Error(str(error)) from None
+    return [run_part(want.name, partial(job.work, want)) for want in job.files]
 
 
 def exchange_key(digest: str) -> str:

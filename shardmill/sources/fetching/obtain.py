@@ -21,7 +21,7 @@ from shardmill.sources.jobs import jobs_for
 from shardmill.sources.keeping.cached import CachedDownloads
 from shardmill.sources.keeping.store import Content, Store, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
-from shardmill.storage.retry import with_retries
+from shardmill.storage.retry import spent, with_retries
 from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ class Obtainer:
             try:
                 results = runner.map("download", fetch_files, jobs, workers)
             except TransientError as error:
-                raise Error(f"{error} The retries are used up; a new run resumes.") from None
+                raise spent(error) from None
             contents = [content for result in results for content in result]
             for want, content in zip(wants, contents, strict=True):
                 if not exchange.is_local:

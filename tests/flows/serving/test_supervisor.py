@@ -102,7 +102,11 @@ def test_a_schedule_publishes_a_new_file_and_a_clone_streams_both_revisions(tmp_
             assert (ended["state_name"], ended["auto_scheduled"]) == ("Completed", True)
             assert tags(root) == ["data-v1", "data-v2"]
             of_the_run = {"flow_runs": {"id": {"any_": [ended["id"]]}}}
-            keys = {artifact["key"] for artifact in served.api("artifacts/filter", of_the_run)}
+            keys = {
+                a["key"].split("-")[-1]
+                for a in served.api("artifacts/filter", of_the_run)
+                if a["key"]
+            }
             assert {"changes", "splits", "classes", "mixing", "lengths", "padding"} <= keys
 
         git(tmp_path, "clone", "origin.git", "clone")
@@ -146,7 +150,8 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.click("[role=tab]", "Artifacts")
         page.wait_for_text("lengths-chart-1")
         of_the_run = {"flow_runs": {"id": {"any_": [ended["id"]]}}}
-        ids = {a["key"]: a["id"] for a in served.api("artifacts/filter", of_the_run)}
+        keyed = [a for a in served.api("artifacts/filter", of_the_run) if a["key"]]
+        ids = {a["key"].split("-", 2)[2]: a["id"] for a in keyed}
         page.open(f"{served.ui}/artifacts/artifact/{ids['classes']}")
         for label in LABELS:
             page.wait_for_text(label)

@@ -1,0 +1,23 @@
+"""Retries for each of the many files that share one job."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from shardmill.base.errors import TransientError
+from shardmill.storage.retry import spent, with_retries
+
+T = TypeVar("T")
+
+# A runner that can show retries, as Prefect's does, sets this while it runs a job.
+part_runner: ContextVar[Callable[[str, Callable[[], Any]], Any]] = ContextVar("part_runner")
+
+
+def run_part(label: str, step: Callable[[], T]) -> T:
+    """A few failures among thousands of files would use up the retries of their job."""
+    if shown := part_runner.get(None):
+        return shown(label, step)
+    try:
+        return with_retries(step)
+    except TransientError as error:
+        raise spent(error) from None
