@@ -10,7 +10,7 @@ import yaml
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
-from shardmill.base.wording import counted
+from shardmill.base.wording import counted, first_few
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
@@ -18,6 +18,7 @@ from shardmill.running.runner import Runner
 from shardmill.sources.keeping.store import Content, own_store
 from shardmill.sources.listing import local
 from shardmill.sources.listing.placement import is_within, local_paths, locked_entries
+from shardmill.sources.pins.next_lock import confusable_names
 from shardmill.sources.pins.pinning import Pinning, pin_sources
 from shardmill.stored.sources_lock import SourcesLock
 
@@ -73,12 +74,16 @@ def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
 
 
 def _lay_out(project: Project, lock: SourcesLock) -> None:
-    store = own_store(project)
+    store, confusable = own_store(project), first_few(confusable_names(lock), 3, "; ")
+    if confusable:
+        log.warning("macOS and Windows cannot hold both %s. Rename one.", confusable)
     with replacing(project / DOWNLOADS) as folder:
         folder.mkdir()
         for name, pin in lock.by_path().items():
             try:
                 os.link(store.path(pin.digest), f"{folder}/{name}")
+            except FileExistsError:
+                raise Error(f"This disk cannot hold both {confusable}. Rename one.") from None
             except OSError:  # the first file of a folder, or no links on this file system
                 link_or_copy(Path(store.path(pin.digest)), folder / name)
 

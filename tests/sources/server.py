@@ -44,6 +44,7 @@ class Served:
     encoding: str | None = None  # "gzip", or "mislabelled" for a .gz sent as it is
     head: bool = True
     redirect: str | None = None
+    headers: dict = field(default_factory=dict)
     token: str | None = None
     most_connections: int | None = None
     bytes_per_second: int | None = None
@@ -157,6 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self, file, act):
         content, status = file.content, 200
         headers = {"ETag": file.tag(content)} if file.etag else {}
+        headers |= file.headers
         if file.modified:
             headers["Last-Modified"] = formatdate(file.modified, usegmt=True)
         if file.encoding:

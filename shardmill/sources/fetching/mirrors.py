@@ -10,7 +10,7 @@ from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.params.addresses import local_path, reveal, scheme_of
+from shardmill.params.addresses import local_path, read_variable, reveal, scheme_of
 from shardmill.sources.fetching.origin import CHUNK_BYTES, DATE_VERSION, Body, Origin, Stamp
 from shardmill.sources.listing.needed import NeededFile
 
@@ -88,7 +88,8 @@ def _connect(address: str, want: NeededFile, root: Path) -> Iterator[Origin]:
         from shardmill.sources.fetching.web_origin import WebFile
 
         token_env = want.entry.token_env if _is_entrys_server(address, want) else None
-        with closing(WebFile(address, token_env)) as file:
+        token = token_env and read_variable(token_env, "token_env")
+        with closing(WebFile(address, reveal(address), token)) as file:
             yield file
     else:
         yield _MountedFile(address, local_path(root, address))

@@ -17,6 +17,7 @@ class Stamp:
     size: int | None
     version: str | None
     is_strong: bool
+    name: str | None = None  # what the server would have it saved as
 
     @property
     def lasting_version(self) -> str | None:

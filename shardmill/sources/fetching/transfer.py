@@ -1,7 +1,6 @@
 """Bringing one file from one server, so that the result is never the wrong bytes."""
 
 import os
-import re
 import zlib
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -14,14 +13,11 @@ from shardmill.running.progress import progress
 from shardmill.sources.fetching import partial
 from shardmill.sources.fetching.origin import Body, Origin, Stamp
 from shardmill.sources.fetching.ranges import RangeFiller, RangesUnusable
+from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.needed import NeededFile
 
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
-_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
-_DATA_SUFFIX = re.compile(
-    r"\.(csv|tsv|jsonl?|parquet|arrow|np[yz]|pt|zip|tar|t?gz|bz2|xz|zst)$", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,12 @@ def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
     if mismatch:
         partial.discard(path)
         raise Error(f"{remote.address}: {want.name} {_explain(want, mismatch)}")
-    if not want.expected:
-        _refuse_web_page(remote, want, path)
+    if not want.pin:
+        try:
+            refuse_impostor(want, path, remote.address)  # here, so that a mirror gets its turn
+        except Error:
+            partial.discard(path)
+            raise
     return Content(received.hasher.digest(), received.hasher.size, received.stamp.lasting_version)
 
 
@@ -159,14 +159,3 @@ def _decode(remote: Origin, encoding: str, path: Path, hasher: Hasher) -> Hasher
                     return hasher
                 file.write(chunk)
                 hasher.update(chunk)
-
-
-def _refuse_web_page(remote: Origin, want: NeededFile, path: Path) -> None:
-    with path.open("rb") as file:
-        is_page = _WEB_PAGE.match(file.read(200))
-    if is_page and _DATA_SUFFIX.search(want.name):
-        partial.discard(path)
-        raise Error(
-            f"{remote.address}: the server sent a web page, not the file. It may be a preview "
-            "or a sign-in page. Use the direct download address, with token_env if it needs one."
-        )

@@ -1,23 +1,29 @@
 """Files on HTTP servers."""
 
 import os
-import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from http.client import responses
+from typing import Any
 
 import requests
 import urllib3
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.params.addresses import read_variable, reveal
-from shardmill.sources.fetching.origin import CHUNK_BYTES, CONNECTIONS, DATE_VERSION, Body, Stamp
+from shardmill.sources.fetching.headers import (
+    encoding_of,
+    length_of,
+    range_of,
+    seconds_to_wait,
+    stamp_of,
+)
+from shardmill.sources.fetching.origin import CHUNK_BYTES, CONNECTIONS, Body, Stamp
 
 TIMEOUT_SECONDS = 30.0
 
 _RANGE_TROUBLE = (200, 206, 400, 416, 501)
+_EXPIRED = (400, 401, 403, 404, 410)
 _ACCESS_REMEDY = "If it needs a token, export a valid one and name its variable with token_env."
 _REMEDIES = {
     401: _ACCESS_REMEDY,
@@ -26,11 +32,14 @@ _REMEDIES = {
 }
 
 
+_Target = tuple[str, Any]  # a URL, and the Authorization that it may be sent
+
+
 class WebFile:
-    def __init__(self, address: str, token_env: str | None) -> None:
+    def __init__(self, address: str, url: str, token: str | None) -> None:
         self.address = address
-        self._url = reveal(address)
-        self._token = read_variable(token_env, "token_env") if token_env else None
+        self._start: _Target = (url, token and f"Bearer {token}")
+        self._redirected: _Target | None = None
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
@@ -44,7 +53,7 @@ class WebFile:
     def stamp(self, known_etag: str | None = None) -> Stamp:
         with self._request("HEAD", {}) as response:
             if response.status_code == 200:
-                return _stamp_of(response)
+                return stamp_of(response)
             if response.status_code in (429, 503):
                 raise self._refusal(response)
         # Signed URLs and some servers refuse HEAD, so ask for as little as possible.
@@ -52,8 +61,8 @@ class WebFile:
         with self._request("GET", {"Range": "bytes=0-0", **condition}) as response:
             if response.status_code == 304 and known_etag:
                 return Stamp(None, known_etag, False)
-            if response.status_code == 200 or _content_range(response):
-                return _stamp_of(response)
+            if response.status_code == 200 or range_of(response):
+                return stamp_of(response)
             if response.status_code not in _RANGE_TROUBLE:
                 raise self._refusal(response)
         with self.open() as body:
@@ -62,22 +71,22 @@ class WebFile:
     def was_overwritten(self, stamp: Stamp) -> bool:
         if stamp.version is not None:
             with suppress(Error), self._request("HEAD", {}) as response:
-                now = _stamp_of(response).version
+                now = stamp_of(response).version
                 return response.status_code == 200 and now not in (None, stamp.version)
         return False
 
     @contextmanager
     def open(self, span: tuple[int, int] | None = None) -> Iterator[Body]:
         headers = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
-        with self._request("GET", headers) as response:
-            status, extent = response.status_code, _content_range(response)
-            encoding = _encoding_of(response)
+        with self._get(headers) as response:
+            status, extent = response.status_code, range_of(response)
+            encoding = encoding_of(response)
             if status == 200 and not (span and "Content-Range" in response.headers):
-                has_end = bool(encoding or response.raw.chunked or _length(response) is not None)
-                yield Body(_stamp_of(response), self._chunks(response), None, encoding, has_end)
+                has_end = bool(encoding or response.raw.chunked or length_of(response) is not None)
+                yield Body(stamp_of(response), self._chunks(response), None, encoding, has_end)
                 return
             if span and status == 206 and extent and extent[0] == span[0] and not encoding:
-                yield Body(_stamp_of(response), self._chunks(response), span[0])
+                yield Body(stamp_of(response), self._chunks(response), span[0])
                 return
             if not span or status not in _RANGE_TROUBLE:
                 raise self._refusal(response)
@@ -85,21 +94,28 @@ class WebFile:
         with self.open() as body:
             yield body
 
-    def _request(self, method: str, headers: dict[str, str]) -> requests.Response:
+    def _get(self, headers: dict[str, str]) -> requests.Response:
+        """Straight from where the redirects last led, since each may count against a quota."""
+        if self._redirected:
+            response = self._request("GET", headers, self._redirected)
+            if response.status_code not in _EXPIRED:
+                return response
+            response.close()
+        response = self._request("GET", headers)
+        if response.history and response.ok:
+            # requests has dropped the token if a redirect led to another host.
+            self._redirected = response.url, response.request.headers.get("Authorization")
+        return response
+
+    def _request(
+        self, method: str, headers: dict[str, str], target: _Target | None = None
+    ) -> requests.Response:
+        url, authorization = target or self._start
+        auth = partial(_authorize, authorization) if authorization else None
         with self._translating():
             return self._session.request(
-                method,
-                self._url,
-                headers=headers,
-                auth=self._authorize if self._token else None,
-                stream=True,
-                timeout=TIMEOUT_SECONDS,
+                method, url, headers=headers, auth=auth, stream=True, timeout=TIMEOUT_SECONDS
             )
-
-    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # requests drops this header when a redirect leads to another host.
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
 
     def _chunks(self, response: requests.Response) -> Iterator[bytes]:
         with self._translating():
@@ -110,7 +126,7 @@ class WebFile:
         status = response.status_code
         answer = f"{self.address}: the server answered {status} {responses.get(status, '')}".strip()
         if status in (408, 425, 429) or (status >= 500 and status != 501):
-            return TransientError(f"{answer}.", _retry_after(response))
+            return TransientError(f"{answer}.", seconds_to_wait(response))
         return Error(f"{answer}. {_REMEDIES.get(status, 'Check the address, or add mirrors.')}")
 
     @contextmanager
@@ -143,56 +159,15 @@ class WebFile:
             ) from None
 
 
+def _authorize(value: str, request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """As a plain header, it would give way to an entry in ~/.netrc."""
+    request.headers["Authorization"] = value
+    return request
+
+
 def _cause(text: str) -> str:
     if "NameResolutionError" in text:
         return "the host's name was not found. Check the address and the network"
     if "NewConnectionError" in text:
         return "the server cannot be reached. Check the address and the network"
     return "the connection broke"
-
-
-def _encoding_of(response: requests.Response) -> str | None:
-    encoding = response.headers.get("Content-Encoding", "").strip().lower()
-    # Some servers put a character set here.
-    return None if encoding in ("", "identity", "none", "utf-8", "utf8", "binary") else encoding
-
-
-def _length(response: requests.Response) -> int | None:
-    length = response.headers.get("Content-Length", "").strip()
-    return int(length) if re.fullmatch(r"[0-9]{1,18}", length) else None
-
-
-def _content_range(response: requests.Response) -> tuple[int, int] | None:
-    """The first byte sent, and the whole file's size."""
-    header = response.headers.get("Content-Range", "").strip()
-    match = re.fullmatch(r"bytes[ =]([0-9]{1,18})-[0-9]+/([0-9]{1,18})", header)
-    return (int(match[1]), int(match[2])) if match else None
-
-
-def _stamp_of(response: requests.Response) -> Stamp:
-    extent = _content_range(response)
-    size = extent[1] if extent else None if _encoding_of(response) else _length(response)
-    if etag := response.headers.get("ETag"):
-        return Stamp(size, etag, not etag.startswith("W/"))
-    modified = _moment(response.headers.get("Last-Modified"))
-    if modified is None:
-        return Stamp(size, None, False)
-    # A file written in this very second could change again under the same date.
-    now = _moment(response.headers.get("Date")) or time.time()
-    return Stamp(size, f"{DATE_VERSION}{modified}", now - modified >= 1)
-
-
-def _moment(date: str | None) -> int | None:
-    try:
-        fields = parsedate_tz(date)
-        return mktime_tz(fields) if fields else None
-    except (ValueError, OverflowError):
-        return None
-
-
-def _retry_after(response: requests.Response) -> float | None:
-    header = response.headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", header):
-        return float(header)
-    moment = _moment(header)
-    return None if moment is None else max(moment - time.time(), 0)

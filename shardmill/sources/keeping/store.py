@@ -149,7 +149,9 @@ class Store:
 
 
 def _seal_of(digest: str) -> int:
-    return int(digest[7:15], 16) % 10**6 * 1000
+    """Never a whole millisecond, which a write on a disk with a coarse clock could also leave."""
+    microseconds = int(digest[7:15], 16) % 10**6
+    return (microseconds if microseconds % 1000 else microseconds + 1) * 1000
 
 
 def _seal(path: Path | str, digest: str) -> None:

@@ -1,6 +1,7 @@
 """Listing the files that each entry stands for."""
 
 import logging
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,8 @@ from shardmill.storage.retry import with_retries
 from shardmill.stored.sources_lock import Pin, SourcesLock
 
 log = logging.getLogger(__name__)
+
+_FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z][\w-]*$")
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class Survey:
         pins = {pin.address: pin for pin in pinned.files if pin.role == role} if pinned else {}
         # A declared checksum leaves the server nothing new to offer.
         is_fixed = list(pins) == [address] and placed.entry.declared(basename(pins[address].name))
+        start = pinned.prefix + placed.folder_of(role) if pinned else ""
         if pinned and (is_fixed or self.is_offline or not self.is_looking):
-            start = pinned.prefix + placed.folder_of(role)
             return [
                 _as_pinned(new(pin.name.removeprefix(start), pin.address, size=pin.size), pin)
                 for pin in pins.values()
@@ -80,10 +83,8 @@ class Survey:
         url = reveal(address)
         if scheme_of(url) == "s3" and not self.is_offline:
             wants = self._in_bucket(new(file_name(url), address))
-        elif self.is_looking and not self.is_offline:
-            wants = [self._stamped(new(file_name(url), address), pins.get(address))]
         else:
-            wants = [new(file_name(url), address)]
+            wants = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
         return [self._unless_changed(want, pins.get(want.address)) for want in wants]
 
     def _in_bucket(self, whole: NeededFile) -> list[NeededFile]:
@@ -101,7 +102,13 @@ class Survey:
             for name, address, stamp in objects
         ]
 
-    def _stamped(self, want: NeededFile, pin: Pin | None) -> NeededFile:
+    def _on_the_web(self, want: NeededFile, pin: Pin | None, start: str) -> NeededFile:
+        """An address such as /download?id=3 takes the name that it was pinned or is served by."""
+        is_named = _FILE_NAME.search(want.name) or _has_own_checksum(want)
+        if pin and not is_named:
+            want, is_named = replace(want, name=pin.name.removeprefix(start)), True
+        if self.is_offline or (is_named and not self.is_looking):
+            return want
         etag = pin.etag if pin else None
         ask = partial(from_first_that_works, want, self.project.root, lambda file: file.stamp(etag))
         try:
@@ -110,7 +117,8 @@ class Survey:
             if want.declared:
                 return want  # only its size was needed, and a store may have the file
             raise
-        return replace(want, size=stamp.size, version=stamp.lasting_version)
+        name = want.name if is_named else stamp.name or want.name
+        return replace(want, name=name, size=stamp.size, version=stamp.lasting_version)
 
     def _unless_changed(self, want: NeededFile, pin: Pin | None) -> NeededFile:
         if pin is None or self.force or want.version is None or want.size not in (None, pin.size):
@@ -121,6 +129,10 @@ class Survey:
             seen and (seen.version, seen.digest) == (want.version, pin.digest) for seen in earlier
         )
         return _as_pinned(want, pin) if is_same else want
+
+
+def _has_own_checksum(want: NeededFile) -> bool:
+    return isinstance(want.entry.checksum, dict) and want.name in want.entry.checksum
 
 
 def _as_pinned(want: NeededFile, pin: Pin) -> NeededFile:

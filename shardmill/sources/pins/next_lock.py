@@ -1,6 +1,7 @@
 """Writing the next lock: each file's name, generation and date."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import count
 
@@ -63,8 +64,11 @@ def _etag(want: NeededFile, content: Content, before: Pin | None) -> str | None:
 def _named(old: SourcesLock, found: Found) -> list[tuple[PlacedEntry, str, dict[str, NeededFile]]]:
     """Each entry's prefix and files. A whole entry is prefixed, so that its files stay together."""
     pinned = {placed.source: old.entry(placed.split, placed.source) for placed, _ in found}
-    taken_files: set[str] = set()
-    taken_folders: set[str] = set()
+    # The files and folders that are taken, as they are spelt and as any disk would see them.
+    taken: dict[Callable[[str], str], tuple[set[str], set[str]]] = {
+        str: (set(), set()),
+        _as_on_any_disk: (set(), set()),
+    }
     named = {}
     # Entries that the lock knows choose first, so that a newcomer renames nothing.
     for placed, wants in sorted(found, key=lambda pair: pinned[pair[0].source] is None):
@@ -77,16 +81,33 @@ def _named(old: SourcesLock, found: Found) -> list[tuple[PlacedEntry, str, dict[
             raise Error(f"{placed.place}: two of its files have the same name. Rename one.")
         known = pinned[placed.source]
         prefix, numbers = known.prefix if known else "", count(2)
+        # A pinned entry keeps its names even if some disks would confuse them with others.
+        spell = str if known else _as_on_any_disk
+        taken_files, taken_folders = taken[spell]
         while True:
             files = {prefix + name: want for name, want in plain.items()}
             folders = {prefix + folder for folder in plain_folders} | {prefix.rstrip("/")}
-            if taken_files.isdisjoint([*files, *folders]) and taken_folders.isdisjoint(files):
+            spelt = set(map(spell, files))
+            if taken_files.isdisjoint(map(spell, [*files, *folders])) and not taken_folders & spelt:
                 break
             prefix = f"({next(numbers)})/"
-        taken_files.update(files)
-        taken_folders.update(folders)
+        for spelling, (all_files, all_folders) in taken.items():
+            all_files.update(map(spelling, files))
+            all_folders.update(map(spelling, folders))
         named[placed.source] = (placed, prefix, files)
     return [named[placed.source] for placed, _ in found]
+
+
+def _as_on_any_disk(name: str) -> str:
+    """macOS and Windows ignore case, and macOS also how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def confusable_names(lock: SourcesLock) -> list[str]:
+    """Pairs of files that such a disk would hold as one."""
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(_as_on_any_disk(name), name), name) for name in lock.by_path())
+    return [f"{other} and {name}" for other, name in pairs if other != name]
 
 
 def _folders(names: Iterable[str]) -> set[str]:

@@ -9,6 +9,7 @@ from shardmill.project import SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.generator import generate
+from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
 from shardmill.sources.keeping.store import Content, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
@@ -67,6 +68,12 @@ def pin_sources(
     else:
         obtained, fetched = obtainer.obtain(remote, runner, is_looking=is_looking, force=force)
         contents |= obtained
+
+    checked = {pin.digest for pin in old.by_path().values()} | {contents[w].digest for w in fetched}
+    for want, content in contents.items():
+        if content.digest not in checked:
+            path = want.local.path if want.local else store.path(content.digest)
+            refuse_impostor(want, path, want.address)
 
     for placed, entry_wants in zip(entries, listed, strict=True):
         if placed.entry.generator:

@@ -186,10 +186,51 @@ def test_redirects_are_followed_but_not_for_ever(site, server):
         site.use(server.put("loop.bin", b"", redirect="/loop.bin")).download()
 
 
-def test_a_web_page_in_place_of_the_data_is_refused(site, server):
-    with pytest.raises(Error, match="sent a web page"):
-        site.use(server.put("a.csv", "\n<!DOCTYPE html>\n<title>Sign in</title>")).download()
-    assert fetched(site, server.put("a.html", "<html>data</html>"))
+def test_ranges_go_straight_to_where_a_redirect_led_until_that_expires(site, server, monkeypatch):
+    monkeypatch.setenv("DATA_TOKEN", "hunter2")
+    with serving() as other:
+        blob = other.put("blob", CONTENT, script=[None] * 5 + [403])
+        url = server.put("f.bin", b"", token="hunter2", redirect=blob)
+        assert fetched(site, {"url": url, "token_env": "DATA_TOKEN"}) == CONTENT
+    assert len(server.gets) == 2 and len(other.gets) == 16
+    assert not any("Authorization" in request.headers for request in other.requests)
+
+
+def test_ranges_keep_the_token_after_a_redirect_within_its_server(site, server, monkeypatch):
+    monkeypatch.setenv("DATA_TOKEN", "hunter2")
+    url = server.put("f.bin", b"", redirect=server.put("blob", CONTENT, token="hunter2"))
+    assert fetched(site, {"url": url, "token_env": "DATA_TOKEN"}) == CONTENT
+    assert [request.target for request in server.gets].count("/f.bin") == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "wait"),
+    [('"resolvers";r=0;t=200', 200), ('"day";r=9;t=999, "burst"; r=0; t=5', 5), ("junk", 0)],
+)
+def test_a_used_up_quota_is_waited_for(site, server, monkeypatch, header, wait):
+    waits = []
+    monkeypatch.setattr(retry, "wait_as_asked", lambda error: waits.append(error.retry_after))
+    assert fetched(site, server.put("f.bin", b"abc", script=[(429, {"RateLimit": header})]))
+    assert waits == [wait]
+
+
+@pytest.mark.parametrize(
+    ("path", "disposition", "name"),
+    [
+        ("download", 'attachment; filename="a b.csv"', "a b.csv"),
+        ("get.php", "attachment; filename*=UTF-8''%C3%A9.csv; filename=e.csv", "é.csv"),
+        ("7", 'inline; FILENAME="é.csv"'.encode().decode("latin-1"), "é.csv"),
+        ("download", 'attachment; filename="../../a.csv"', "a.csv"),
+        ("download", r'attachment; filename="C:\\data\\a.csv"', "a.csv"),
+        ("download", 'attachment; filename=".."', "download"),
+        ("named.csv", "attachment; filename=other.csv", "named.csv"),
+    ],
+)
+def test_an_address_without_a_file_name_takes_the_servers(site, server, path, disposition, name):
+    url = server.put(path, "a", headers={"Content-Disposition": disposition})
+    assert site.use(f"{url}?id=3").download() == {f"train/{name}": b"a"}
+    server.put(path, "b", headers={"Content-Disposition": "attachment; filename=tuesday.csv"})
+    assert site.look_again().changed == [f"train/{name}"]
 
 
 def test_a_token_goes_to_its_own_server_only(site, server, monkeypatch, caplog):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -132,6 +133,17 @@ def test_a_damaged_file_in_the_shared_store_is_replaced(tmp_path, server):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert Site(tmp_path / "b").use(url, runtime=runtime).download() == {"train/a.csv": b"aaa"}
     assert path.read_bytes() == b"aaa"
+
+
+def test_a_write_is_noticed_on_a_disk_that_keeps_whole_seconds(tmp_path):
+    content = b"1474334"  # its digest's seal would be a whole second
+    store = Store(tmp_path)
+    store.prepare()
+    (tmp_path / "file").write_bytes(content)
+    path = Path(store.path(store.take(tmp_path / "file").digest()))
+    flip_a_byte(path)
+    os.utime(path, (1e9, 1e9))
+    assert not store.has(sha256(content))
 
 
 def test_a_read_only_store_is_read_and_not_written(tmp_path, server, monkeypatch):
