@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardmill.base.errors import Error
 
 if TYPE_CHECKING:
+    from shardmill.loading.batches.language_model import causal_lm
     from shardmill.loading.batches.masks import packed_sequence, sdpa_mask, transformer_masks
     from shardmill.loading.batches.output import Padding
     from shardmill.loading.batches.segments import iter_segments
@@ -22,6 +23,7 @@ __all__ = [
     "Loader",
     "Mix",
     "Padding",
+    "causal_lm",
     "iter_segments",
     "packed_sequence",
     "sdpa_mask",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "Audio": "shardmill.loading.working.decoders",
     "Image": "shardmill.loading.working.decoders",
+    "causal_lm": "shardmill.loading.batches.language_model",
     "iter_segments": "shardmill.loading.batches.segments",
     "packed_sequence": "shardmill.loading.batches.masks",
     "sdpa_mask": "shardmill.loading.batches.masks",

@@ -1,9 +1,12 @@
 """Where a loader stands in its epochs."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from shardmill.loading.planning.batching import Batching, whole_number
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.steps import Position, Steps
@@ -34,6 +37,26 @@ class Progress:
         self._epoch, self._position = 0, Position()
         self._loaded: State | None = None
         self._plan: Plan | None = None
+        self._least_batches = 0
+
+    @property
+    def lengths_can_differ(self) -> bool:
+        """Whether two epochs could have different numbers of steps, were they not evened out."""
+        batching = self._selection.batching
+        if batching.fixed_rows or not batching.shuffle:
+            return False
+        return self._selection.moves_on or (
+            not batching.cut and self._plan_of(self.epoch).windows > 1
+        )
+
+    def even_out(self, epochs: int) -> None:
+        """Give the first epochs the length of the longest. States say so only if it can matter."""
+        selection = self._selection
+        batching = replace(selection.batching, epochs=epochs)
+        if self.lengths_can_differ:
+            plans = (Plan(selection.spans(epoch), batching, epoch) for epoch in range(epochs))
+            self._least_batches = max(plan.batches for plan in plans)
+            selection.batching, self._plan = batching, None
 
     @property
     def epoch(self) -> int:
@@ -59,6 +82,11 @@ class Progress:
             position = Position(saved.batch, saved.offset)
         self._epoch, self._position, self.current = epoch, position, None
 
+    def seek(self, epoch: int, steps: int, world_size: int) -> None:
+        self._loaded = None
+        self.set_epoch(epoch)
+        self._position = self.steps(world_size).after(steps)
+
     def save(self) -> dict[str, Any]:
         saved = self._loaded
         if saved and saved.epoch <= self._epoch <= saved.epoch + saved.finished:
@@ -66,10 +94,13 @@ class Progress:
         epoch, (batch, offset) = self._place(in_loop=True)
         finished = self.current is not None and self.current.is_finished
         place = {"epoch": epoch, "batch": batch, "offset": offset, "finished": finished}
-        return self._initial().model_copy(update=place).to_fields()
+        return self.initial().model_copy(update=place).to_fields()
+
+    def initial(self) -> State:
+        return State.initial(self._selection.mix, self._selection.batching)
 
     def load(self, fields: object) -> None:
-        saved = self._initial().restore(fields)
+        saved = self.initial().restore(fields)
         plan, units = self._plan_of(saved.epoch), 1
         if saved.offset and saved.batch < plan.batches:
             units = plan.units(np.array([saved.batch]))[0]
@@ -90,10 +121,25 @@ class Progress:
             return self._epoch + 1, Position()
         return self._epoch, self.current.steps.after(self.current.done)
 
-    def _initial(self) -> State:
-        return State.initial(self._selection.mix, self._selection.batching)
-
     def _plan_of(self, epoch: int) -> Plan:
         if self._plan is None or self._plan.epoch != epoch:
-            self._plan = Plan(self._selection.spans(epoch), self._selection.batching, epoch)
+            spans, batching = self._selection.spans(epoch), self._selection.batching
+            self._plan = Plan(spans, batching, epoch, self._least_batches)
         return self._plan
+
+
+class EpochSampler:
+    """What a trainer finds as `loader.sampler`. Lightning sets the epoch there and nowhere else."""
+
+    def __init__(self, progress: Progress, batching: Batching) -> None:
+        self._progress, self._epochs = progress, batching.epochs or 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self._progress.set_epoch(whole_number("epoch", epoch))
+        if epoch >= self._epochs and self._progress.lengths_can_differ:
+            warnings.warn(
+                "This Loader's epochs can differ in length, and a trainer that reads the length "
+                "once leaves out the end of a longer one. Give the Loader epochs=, the number of "
+                "epochs that you will train for.",
+                stacklevel=1,
+            )

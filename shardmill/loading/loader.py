@@ -1,31 +1,37 @@
 """The loader: a revision's rows as PyTorch batches."""
 
+import inspect
 import logging
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import torch
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.sizes import parse_size
+from shardmill.loading.agreement import Agreement
 from shardmill.loading.batches.collate import Collate
 from shardmill.loading.batches.feed import Feed
 from shardmill.loading.batches.output import ROW_ID, Form, Padding
 from shardmill.loading.batches.windows import Batch
-from shardmill.loading.epoch_position import Progress
+from shardmill.loading.epoch_position import EpochSampler, Progress
 from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_number
-from shardmill.loading.planning.hashing import derive
+from shardmill.loading.planning.hashing import derive, hashes
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.steps import Position, Steps
-from shardmill.loading.ranks import find_rank
+from shardmill.loading.ranks import find_rank, given_rank
 from shardmill.revisions.dataset import Dataset
 from shardmill.stored.manifest import ORIGIN
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
     from shardmill.loading.working.decoders import Audio, Image
     from shardmill.loading.working.transforms import Item
     from shardmill.loading.working.workers import Pipeline
@@ -37,7 +43,7 @@ class Loader:
     """Batches of `data`, as dicts. Each full pass is one epoch; after a `break`, the next goes on.
 
     Give `batch_size` or `max_tokens`; both are per rank. docs/loading.md describes the arguments
-    up to `world_size`, and docs/workers.md the rest.
+    up to `group`, and docs/workers.md the rest.
     """
 
     def __init__(
@@ -57,11 +63,13 @@ class Loader:
         window: int | str = DEFAULT_WINDOW,
         limit: int | None = None,
         drop_last: bool = False,
+        epochs: int | None = None,
         columns: Sequence[str] | None = None,
         cast: Mapping[str, object] | None = None,
         row_ids: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        group: "ProcessGroup | DeviceMesh | None" = None,
         decode: "Mapping[str, Image | Audio] | None" = None,
         transform: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         batch_transform: Callable[[Batch], Any] | None = None,
@@ -91,10 +99,11 @@ class Loader:
             selection.batching = replace(batching, multiple=self._form.multiple(selection.measured))
         selection.check_lengths(overlong)
         selection.announce()
-        self._given_rank = rank, world_size
-        if rank is not None and world_size is not None:
-            find_rank(rank, world_size)
+        self._given_rank = given_rank(rank, world_size, group)
         self._progress = Progress(selection)
+        if epochs is not None:
+            self._progress.even_out(epochs)
+        self._agreement = Agreement(self._progress.initial(), inspect.currentframe())
         self._feed: Feed | None = None
         self._pipeline: Pipeline | None = None
         if (
@@ -136,6 +145,10 @@ class Loader:
         return self._progress.epoch
 
     @property
+    def sampler(self) -> EpochSampler:
+        return EpochSampler(self._progress, self._selection.batching)
+
+    @property
     def remaining(self) -> int:
         """The steps of this epoch that are still to come."""
         return len(self._progress.steps(self.world_size))
@@ -144,6 +157,18 @@ class Loader:
     def rows_dropped(self) -> int:
         """The rows, over all ranks, that `drop_last` leaves out of this epoch."""
         return self._progress.steps(self.world_size).rows_dropped()
+
+    def __repr__(self) -> str:
+        mix, batching = self._selection.mix, self._selection.batching
+        data = mix.datasets[0] if mix.rows == [len(mix.datasets[0])] else mix
+        settings = [
+            f"{field.name}={value!r}"
+            for field in fields(batching)
+            if (value := getattr(batching, field.name)) != field.default
+        ]
+        ranks = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
+        place = f"epoch {self.epoch}, {self.remaining:,} of {len(self):,} steps to come{ranks}"
+        return f"<Loader of {data!r}: {', '.join(settings)}; {place}>"
 
     def __len__(self) -> int:
         """The steps of this epoch, from its start."""
@@ -157,6 +182,8 @@ class Loader:
         try:
             for batch in batches:
                 this_pass.done += 1
+                if this_pass.done.bit_count() == 1:  # ever more rarely, for a late neighbour
+                    self._agreement.check(rank, world_size)
                 yield batch
                 if progress.current is not this_pass:
                     raise Error(
@@ -228,8 +255,12 @@ class Loader:
         from shardmill.loading.working.transforms import Item
 
         seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
-        for batch in feed.batches(steps, rank, None):
-            yield Item(batch, batch.pop(ORIGIN) if ORIGIN in batch else batch[ROW_ID].copy(), seed)
+        repeats = self._selection.repeats
+        for batch, place in zip(feed.batches(steps, rank, None), steps.places(rank), strict=True):
+            ids = batch.pop(ORIGIN) if ORIGIN in batch else batch[ROW_ID].copy()
+            # A row that comes twice is told apart by its place in the plan, which no rank changes.
+            keys = hashes(place.batch, place.offset + np.arange(len(ids))) if repeats else None
+            yield Item(batch, ids, seed, keys)
 
 
 def _window_size(window: int | str) -> int:

@@ -1,14 +1,16 @@
 """Making a batch of the rows that a transform returned."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
 
-from shardmill.base.errors import Error
+from shardmill.base.errors import Error, suggest
 from shardmill.loading.batches.output import Padding
 from shardmill.stored.manifest import Column
 
@@ -44,10 +46,22 @@ class Collate:
             is_sequence = kind in ("sequence", "audio", "text") or key in self.named
             is_sequence |= kind == "bytes" and arrays[0].ndim == 1  # such as decoded audio
             if len(shapes) > 1 or (is_sequence and arrays[0].ndim):
-                batch = _padded(key, arrays, self.named.get(key, self.padding)) | batch
+                batch = self.pad(key, arrays) | batch
             else:
                 batch[key] = np.array(arrays)
         return {key: batch[key] for key in rows[0]} | batch
+
+    def pad(self, key: str, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+        return _padded(key, arrays, self.named.get(key, self.padding))
+
+    def check_names(self, keys: Collection[str]) -> None:
+        """`keys` are those that a transform returned, and only now known."""
+        for name in self.named.keys() - keys - self.columns.keys():
+            others = [key for key in keys if key not in self.named]
+            problem = f"padding names {name!r}, which is not among its keys."
+            if get_close_matches(name, others):
+                raise Error(f"{problem} {suggest(name, others)}")
+            warnings.warn(f"In what transform returned, {problem} Remove it.", stacklevel=1)
 
 
 def _as_arrays(values: list[Any], keep_lists: bool) -> list[np.ndarray] | None:

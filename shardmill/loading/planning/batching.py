@@ -9,7 +9,7 @@ from shardmill.base.errors import Error
 
 DEFAULT_WINDOW = 768_000_000
 
-_COUNTS = ("batch_size", "max_tokens", "max_rows", "quadratic_length", "pack", "limit")
+_COUNTS = ("batch_size", "max_tokens", "max_rows", "quadratic_length", "pack", "limit", "epochs")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Batching:
     limit: int | None = None
     drop_last: bool = False
     cut: bool = False
+    epochs: int | None = None
 
     def __post_init__(self) -> None:
         for name in _COUNTS:

@@ -1,6 +1,6 @@
 """Cutting one window's rows into batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,18 @@ class Cut:
         """Where these units start in `order`."""
         return units if self.packs is None else self.packs[units]
 
+    def divided(self, count: int) -> "Cut":
+        """The same rows in `count` batches, by dividing the largest or even packed rows."""
+        sizes = self.stops - self.starts
+        if count == len(sizes):
+            return self
+        if self.packs is not None and count > sizes.sum():
+            packs, units = bounds_of(divide(np.diff(self.packs), count)), np.arange(count)
+            return replace(self, starts=units, stops=units + 1, packs=packs)
+        shares = divide(sizes, count)
+        starts = expand(self.starts, sizes)[bounds_of(shares)[:-1]]
+        return replace(self, starts=starts, stops=starts + shares)
+
 
 def trimmed(lengths: np.ndarray, trims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each piece's start and length, in a column that may be shorter than its row's longest."""
@@ -38,14 +50,12 @@ def trimmed(lengths: np.ndarray, trims: np.ndarray) -> tuple[np.ndarray, np.ndar
 def cut_evenly(
     order: np.ndarray,
     size: int,
-    count: int = 0,
     packs: np.ndarray | None = None,
     trims: np.ndarray | None = None,
 ) -> Cut:
-    """Batches of `size` units, some of them divided if it takes that to make `count`."""
+    """Batches of `size` units, and one of the rest."""
     units = len(order) if packs is None else len(packs) - 1
     bounds = np.append(np.arange(0, units, size), units)
-    bounds = bounds_of(divide(np.diff(bounds), count))
     return Cut(order, bounds[:-1], bounds[1:], packs, trims)
 
 

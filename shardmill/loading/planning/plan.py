@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from shardmill.base.errors import Error
 from shardmill.index.buckets import bucket_of
 from shardmill.loading.planning import cutting, packing
 from shardmill.loading.planning.batching import Batching
@@ -23,10 +24,14 @@ class Plan:
     """Batches are numbered round by round, and within a round the lanes take turns.
 
     Making a plan counts every window's batches. Their rows are chosen only when `cut` is asked.
-    `size` is the epoch's rows or, with `batching.cut`, its tokens.
+    `size` is the epoch's rows or, with `batching.cut`, its tokens. An epoch of fewer than `least`
+    batches has some divided.
     """
 
-    def __init__(self, spans: Sequence[Span], batching: Batching, epoch: int) -> None:
+    def __init__(
+        self, spans: Sequence[Span], batching: Batching, epoch: int, least: int = 0
+    ) -> None:
+        self.full_size = None if least else batching.full_size
         self.spans, self.batching, self.epoch = spans, batching, epoch
         self._buckets = [span.buckets for span in spans if span.buckets]
         self._measures = [span.lengths for span in spans if span.lengths]
@@ -41,6 +46,7 @@ class Plan:
         self.size = int(places[-1])
         self.lanes, self._windows = lay_out(self._stream, places, spans, batching)
         self._counts = self._count_batches()
+        self._add_batches(least - int(self._counts.sum()))
         self._shortest = self._counts.min(axis=1)
         self.rounds = bounds_of(self._counts.sum(axis=1))
         self.batches = int(self.rounds[-1])
@@ -72,12 +78,12 @@ class Plan:
     def cut(self, window: int) -> Cut:
         cut = self._cuts.get(window)
         if cut is None:
-            cut = self._cuts[window] = self._cut(window)
+            cut = self._cuts[window] = self._cut(window).divided(self._counts.flat[window])
         return cut
 
     def units(self, batches: np.ndarray) -> np.ndarray:
         """The rows in each of some batches or, when packing, the packed rows."""
-        if full := self.batching.full_size:
+        if full := self.full_size:
             return -(-np.minimum(full, self.size - batches * full) // (self.batching.pack or 1))
         windows, numbers = self.locate(batches)
         units = np.zeros(len(batches), np.int64)
@@ -126,7 +132,7 @@ class Plan:
                 order, packs = packing.pack_tightly(lengths, batching.pack, key)
             else:
                 order, packs = packing.pack_in_order(lengths, batching.pack)
-            return cutting.cut_evenly(order, batching.packed_rows, count, packs)
+            return cutting.cut_evenly(order, batching.packed_rows, packs)
         if not batching.shuffle:
             return cutting.cut_in_order(lengths, batching)
         histogram = self._histograms(window, window + 1)[0]
@@ -157,6 +163,25 @@ class Plan:
         # Lanes of equal length keep each rank on the same lanes, so shorter ones divide batches.
         longest = counts.reshape(-1, self.lanes).max(axis=1, keepdims=True)
         return np.minimum(longest, units.reshape(-1, self.lanes))
+
+    def _add_batches(self, extra: int) -> None:
+        """Spread them over the windows from the last, so that earlier rounds keep their lanes."""
+        counts, roomy = self._counts.flat, list(range(self.windows))
+        while extra > 0:
+            if not roomy:
+                raise Error(
+                    f"Epoch {self.epoch} has too few rows for the length of the other epochs. "
+                    "Raise the batch's size, or leave out epochs=."
+                )
+            share = max(extra // len(roomy), 1)
+            for window in roomy[::-1][:extra]:
+                rows = int(self._windows[window + 1] - self._windows[window])
+                most = len(self._cut(window).order) if self._tokens and rows else rows
+                added = min(share, most - counts[window])
+                counts[window] += added
+                extra -= added
+                if added < share:
+                    roomy.remove(window)
 
     def _count_packs(self, window: int, capacity: int) -> int:
         if self.batching.shuffle:

@@ -81,6 +81,17 @@ class Selection:
         """The loaded columns that `pack` lays side by side."""
         return [n for n in self.columns if self.batching.pack and self.leader(n) in self.measured]
 
+    @property
+    def repeats(self) -> bool:
+        """Whether an epoch has some row more than once."""
+        return any(part.rows > part.size for part in self.parts)
+
+    @property
+    def moves_on(self) -> bool:
+        """Whether the epochs differ in their rows, as where a part is not taken whole."""
+        is_whole = all(part.rows % part.size == 0 for part in self.parts)
+        return self.batching.shuffle and self.batching.limit is None and not is_whole
+
     def leader(self, name: str) -> str:
         """The sequence that a column is in step with, which for most is the column itself."""
         return self.mix.datasets[0].columns[name].follows or name
@@ -99,7 +110,7 @@ class Selection:
 
     def spans(self, epoch: int) -> list[Span]:
         """The plan's input. A part that is not taken whole goes on where the last epoch ended."""
-        moves_on = self.batching.shuffle and self.batching.limit is None
+        moves_on = self.moves_on
         return [
             replace(span, start=epoch * part.rows % part.size) if moves_on else span
             for part, span in zip(self.parts, self._spans, strict=True)

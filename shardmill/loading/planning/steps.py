@@ -74,6 +74,13 @@ class Steps:
             else:
                 yield Shares(*np.zeros((3, 0), np.int64))
 
+    def places(self, rank: int) -> Iterator[Position]:
+        """Where each of one rank's steps starts. One without rows has the epoch's end."""
+        for batches, starts, _ in self.shares(rank):
+            yield from map(
+                Position, batches.tolist() or [self.plan.batches], starts.tolist() or [0]
+            )
+
     def windows_of(self, rank: int, round_: int) -> list[int]:
         """The windows that a rank starts a round with, in the order that it needs them."""
         if round_ + 1 >= len(self.plan.rounds):
@@ -111,9 +118,8 @@ class Steps:
     @cached_property
     def _left(self) -> int:
         """The batches still to be handed out, in whole or in part."""
-        batching = self.plan.batching
-        if batching.drop_last and batching.full_size:
-            full = max(self.plan.size // batching.full_size - self.start.batch, 0)
+        if self.plan.batching.drop_last and self.plan.full_size:
+            full = max(self.plan.size // self.plan.full_size - self.start.batch, 0)
             return full - full % self.world_size
         return self.plan.batches - self.start.batch
 

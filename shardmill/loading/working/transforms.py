@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 from shardmill.base.errors import Error
+from shardmill.loading.batches.collate import Collate
 from shardmill.loading.working.decoders import Audio, Image
 from shardmill.loading.working.randomness import borrowed_generators, seed_batch, seeded_rows
+from shardmill.loading.working.steady_masks import MasksOnDemand
 
 Batch = dict[str, Any]
 Row = dict[str, Any]
@@ -23,6 +25,11 @@ class Item(NamedTuple):
     batch: Batch
     row_ids: np.ndarray
     seed: int
+    keys: np.ndarray | None = None  # what to seed each row from, if not from its id
+
+    @property
+    def row_keys(self) -> np.ndarray:
+        return self.row_ids if self.keys is None else self.keys
 
 
 class WorkError(Exception):
@@ -43,7 +50,7 @@ class Work:
     decode: Mapping[str, Image | Audio]
     transform: Callable[[Row], Mapping[str, Any]] | None
     batch_transform: Callable[[Batch], Any] | None
-    collate_rows: Callable[[list[Row]], Batch]
+    collate_rows: Collate
     pin_memory: bool
 
     @property
@@ -65,15 +72,17 @@ class Work:
                 step = "transform"
                 rows = _transform_rows(self.transform, batch, item, cursor)
                 step = "Collating what transform returned"
+                self.collate_rows.check_names(rows[0])
                 batch = self.collate_rows(rows)
             if self.batch_transform is None:
                 return batch
             step = "batch_transform"
-            seed_batch(item.seed, item.row_ids)
-            result = self.batch_transform(to_tensors(batch))
+            seed_batch(item.seed, item.row_keys)
+            batch = to_tensors(batch)
+            result = self.batch_transform(MasksOnDemand(batch) if self.transform else batch)
             if result is None:
                 raise Error("it returned None. Return the batch.")
-            return result
+            return dict(result) if type(result) is MasksOnDemand else result
         except Exception as error:
             kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
             raise WorkError.at(f"{step} failed: {kind}{error}", item, cursor[1]) from error
@@ -145,7 +154,7 @@ def _transform_rows(
     transform: Callable[[Row], Mapping[str, Any]], batch: Batch, item: Item, cursor: Cursor
 ) -> list[Row]:
     rows = _split_rows(batch)
-    for position in seeded_rows(item.seed, item.row_ids):
+    for position in seeded_rows(item.seed, item.row_keys):
         cursor[1] = position
         row = transform(rows[position])
         if type(row) is not dict:

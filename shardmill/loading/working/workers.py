@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 
 from shardmill.base.errors import Error, suggest
+from shardmill.loading.batches.collate import Collate
 from shardmill.loading.working.cores import usable_cores
 from shardmill.loading.working.decoders import Audio, Image
 from shardmill.loading.working.pool import Pool
+from shardmill.loading.working.steady_masks import SteadyMasks
 from shardmill.loading.working.transforms import Batch, Item, Row, Work, WorkError
 from shardmill.loading.working.tuning import TuningSample, choose, measure_speeds
 from shardmill.stored.manifest import Column
@@ -32,7 +34,7 @@ class Pipeline:
         transform: Callable[[Row], Mapping[str, Any]] | None,
         batch_transform: Callable[[Batch], Any] | None,
         decode: Mapping[str, Image | Audio] | None,
-        collate_rows: Callable[[list[Row]], Batch],
+        collate_rows: Collate,
         num_workers: int | Literal["auto"],
         pin_memory: bool,
         prefetch: int,
@@ -53,6 +55,7 @@ class Pipeline:
         self._start_method = start_method
         self._describe_row = describe_row
         self._pool: Pool | None = None
+        self._steady = SteadyMasks(collate_rows) if transform and not batch_transform else None
 
     def run(self, items: Iterator[Item]) -> Generator[Any, None, None]:
         """A batch for each item, in order. Workers stay for the next run."""
@@ -63,11 +66,12 @@ class Pipeline:
                 items = chain(iter(sample.items), items)
                 del sample
             if not self.num_workers:
-                yield from self.work.run_here(items)
-                return
-            if self._pool is None or not self._pool.is_open:
-                self._pool = self.start_pool(self.num_workers)
-            yield from self._pool.run(items)
+                batches = self.work.run_here(items)
+            else:
+                if self._pool is None or not self._pool.is_open:
+                    self._pool = self.start_pool(self.num_workers)
+                batches = self._pool.run(items)
+            yield from self._steady(batches) if self._steady else batches
         except WorkError as error:
             raise self.explain(error) from error.__cause__
 

@@ -16,7 +16,7 @@ time.sleep(300)
 """
 PARENT = """
 import os, sys
-from shardmill.flows.server_children import Child
+from shardmill.flows.serving.children import Child
 child = Child(["careless"], os.getcwd(), {**os.environ, "PYTHONPATH": os.getcwd()}, 2)
 child.start()
 sys.stdin.read()

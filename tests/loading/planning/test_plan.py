@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -296,3 +296,21 @@ def test_a_billion_rows_are_planned_from_block_histograms_in_little_memory(token
         tracemalloc.stop()
     assert plan.rows == 10**9
     assert sum(measured) < 100_000
+
+
+@settings(max_examples=60)
+@given(st.booleans().flatmap(lambda cut: plans(cut=cut)), st.integers(1, 5), st.floats(0, 1))
+def test_an_epoch_made_longer_keeps_its_rows_and_only_divides_batches(planned, world_size, share):
+    plan, _ = planned
+    assume(plan.batching.shuffle and not plan.batching.fixed_rows)
+    before = [batch for [batch] in all_steps(plan, 1)]
+    least = plan.batches + int(share * (sum(map(len, before)) - plan.batches))
+
+    longer = Plan(plan.spans, plan.batching, plan.epoch, least)
+
+    after = [batch for [batch] in all_steps(longer, 1)]
+    assert len(after) == least and all(after)
+    assert sorted(flat([after])) == sorted(flat([before]))
+    home = {row: number for number, batch in enumerate(before) for row in batch}
+    assert plan.batching.max_tokens or all(len({home[row] for row in b}) == 1 for b in after)
+    assert flat(all_steps(longer, world_size)) == flat([after])

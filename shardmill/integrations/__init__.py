@@ -1,0 +1,1 @@
+"""Adapters for trainers that cannot take a Loader as it is."""

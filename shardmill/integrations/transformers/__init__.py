@@ -1,0 +1,10 @@
+"""transformers' Trainer, fed by Loaders."""
+
+from shardmill.base.errors import require
+
+for _library in ("transformers", "accelerate"):
+    require(_library, "transformers", "Trainer")
+
+from shardmill.integrations.transformers.trainer import Trainer  # noqa: E402
+
+__all__ = ["Trainer"]

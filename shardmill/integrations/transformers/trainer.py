@@ -1,0 +1,119 @@
+"""Trainer, for data that divides itself among ranks and whose batches differ in size."""
+
+import inspect
+import math
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import recursively_apply
+from torch import Tensor
+
+from shardmill.base.errors import Error
+from shardmill.integrations.transformers.data_record import DataRecord
+from shardmill.integrations.transformers.model_inputs import ModelInputs, StandIn
+from shardmill.loading.batches.language_model import IGNORED
+from shardmill.loading.loader import Loader
+
+
+class Trainer(transformers.Trainer):
+    """Takes Loaders as `train_dataset` and `eval_dataset`, and in `evaluate` and `predict`.
+
+    The Loader decides the batches. A causal language model gets `causal_lm` of the one token
+    column; for any other model, the Loader's `batch_transform` makes the arguments.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
+        if given.get("data_collator") and isinstance(self.train_dataset, Loader):
+            raise Error(
+                "data_collator has no effect, as a Loader makes whole batches. Remove it, or do "
+                "its work in Loader(batch_transform=...)."
+            )
+        self._loss_and_weight: Tensor | None = None
+        self.add_callback(DataRecord())
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(loader := self.train_dataset, Loader):
+            return super().get_train_dataloader()
+        inputs, args = self._inputs(loader), self.args
+        # Trainer reads the length once, so every epoch must have it.
+        if loader._selection.batching.epochs is None:
+            updates = math.ceil(max(len(inputs), 1) / args.gradient_accumulation_steps)
+            epochs = args.max_steps / updates if args.max_steps > 0 else args.num_train_epochs
+            loader._progress.even_out(max(math.ceil(epochs), 1))
+        return inputs
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, ModelInputs):
+            return ModelInputs(dataloader.loader, self.model, skipped=num_batches)
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data: Any = self.eval_dataset
+        if eval_dataset is not None:
+            data = data[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        if isinstance(data, Loader):
+            return self._inputs(data)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, Loader):
+            return self._inputs(test_dataset)
+        return super().get_test_dataloader(test_dataset)
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        labels = inputs.get("labels")
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        if isinstance(inputs, StandIn):
+            loss = loss.nan_to_num() * 0
+        if self._loss_and_weight is not None and labels is not None:
+            if num_items_in_batch is None:
+                weight = (labels != IGNORED).sum() * (not isinstance(inputs, StandIn))
+            else:  # Trainer has scaled the loss by the count over the ranks, where it sums it
+                ranks = self.args.world_size if self.args.average_tokens_across_devices else 1
+                weight = num_items_in_batch.float().mean() / ranks
+            if weight > 0:
+                self._loss_and_weight += torch.stack([loss.detach().mean() * weight, weight])
+        return (loss, outputs) if return_outputs else loss
+
+    def evaluation_loop(  # type: ignore[override]
+        self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
+    ) -> Any:
+        """Counts each row once, and each label equally in the loss, whatever its batch's size."""
+        loop = partial(super().evaluation_loop, metric_key_prefix=metric_key_prefix, **kwargs)
+        if not isinstance(dataloader, ModelInputs):
+            return loop(dataloader, *args)
+        self.gather_function = partial(recursively_apply, partial(self._gather, dataloader))
+        self._loss_and_weight = totals = torch.zeros(2, device=self.args.device)
+        try:
+            output = loop(dataloader, *args)
+        finally:
+            self._loss_and_weight = None
+        loss, weight = self.accelerator.reduce(totals, "sum").tolist()
+        if weight:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
+        return output
+
+    def _inputs(self, loader: Loader) -> ModelInputs:
+        peers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+        if loader.world_size * peers != self.args.world_size:
+            raise Error(
+                f"The Loader divides the data among {loader.world_size} ranks, but Trainer has "
+                f"{self.args.world_size // peers} that need different data. Leave out rank and "
+                "world_size, or pass the data-parallel group as Loader(group=...)."
+            )
+        return ModelInputs(loader, self.model)
+
+    def _gather(self, inputs: ModelInputs, values: Tensor) -> Tensor:
+        """The rows of all ranks, in their order, though each may have another number."""
+        accelerator = self.accelerator
+        ours = torch.tensor([[inputs.loader.rank, len(values) * inputs.has_rows]])
+        counts = accelerator.gather(ours.to(values.device)).tolist()
+        padded = accelerator.gather(accelerator.pad_across_processes(values)).chunk(len(counts))
+        by_rank = {rank: part[:count] for (rank, count), part in zip(counts, padded, strict=True)}
+        return torch.cat([by_rank[rank] for rank in sorted(by_rank)])
