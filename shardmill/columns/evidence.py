@@ -1,6 +1,6 @@
 """What was seen of a column in some sources, in a form that adds up over all of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -49,6 +49,26 @@ class Seen:
         self.labels |= other.labels
         self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
         self.odd_cell = self.odd_cell or other.odd_cell
+
+    def essence(self) -> "Seen":
+        """What settles the column as this does, with no trace of how it was cut into chunks."""
+        forms: list[tuple[SeenForm, str]] = []
+        typed = [pair for pair in self.forms if decode_type(pair[0].arrow) != pa.null()]
+        for form, source in typed or self.forms:
+            for place, (known, first) in enumerate(forms):
+                kind = common_type(decode_type(known.arrow), decode_type(form.arrow))
+                if kind is not None and (known.role, known.cells) == (form.role, form.cells):
+                    shape = known.shape or form.shape
+                    forms[place] = replace(known, arrow=encode_type(kind), shape=shape), first
+                    break
+            else:
+                forms.append((form, source))
+        traits = self.traits
+        if cells.TEXT in traits:
+            traits = {name: traits[name] for name in (cells.TEXT, ALL_NAMES) if name in traits}
+        elif all(pa.types.is_floating(decode_type(form.arrow)) for form, _ in forms):
+            traits = {}  # those of the chunks that happened to hold only whole numbers
+        return replace(self, forms=forms, traits=traits)
 
     @property
     def role(self) -> str | None:

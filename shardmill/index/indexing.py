@@ -1,8 +1,8 @@
 """The index stage: lengths and buckets for each generation, then the manifest."""
 
-import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -15,13 +15,17 @@ from shardmill.index.buckets import make_buckets
 from shardmill.index.measure import Measuring, SharedShard, measure
 from shardmill.params.sections import Params
 from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
+from shardmill.revisions.previous import previous_build
 from shardmill.running.exchange import Exchange
-from shardmill.running.runner import Runner
+from shardmill.running.runner import Runner, map_groups
 from shardmill.stored import index_files
 from shardmill.stored.blocks import decode_blocks
+from shardmill.stored.columns_lock import digest
+from shardmill.stored.dvc_files import md5_of, md5_of_file
 from shardmill.stored.manifest import File, Generation, Manifest, Split
 
 _EXCHANGE_PREFIX = "index"
+_RECORD = "md5.json"
 _BYTES_PER_JOB = 256_000_000
 
 
@@ -33,27 +37,25 @@ class _Kept:
 
     @classmethod
     def named_for(cls, project: Project, *inputs: object) -> "_Kept":
-        digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
-        return cls(project / INDEXED / digest[:32])
+        return cls(project / INDEXED / digest(*inputs))
 
     def is_intact(self) -> bool:
-        record = self.folder / "md5.json"
-        return record.is_file() and record.read_bytes() == self._digests(self.folder)
+        record = self.folder / _RECORD
+        return record.is_file() and record.read_bytes() == _digests(self.folder)
 
     def md5(self, name: str) -> str:
-        return json.loads((self.folder / "md5.json").read_bytes())[name]
+        return json.loads((self.folder / _RECORD).read_bytes())[name]
 
-    @classmethod
-    def seal(cls, folder: Path) -> None:
-        (folder / "md5.json").write_bytes(cls._digests(folder))
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        with replacing(self.folder) as folder:
+            folder.mkdir()
+            yield folder
+            (folder / _RECORD).write_bytes(_digests(folder))
 
-    @staticmethod
-    def _digests(folder: Path) -> bytes:
-        digests = {}
-        for path in sorted(folder.glob("*.bin")):
-            with path.open("rb") as file:
-                digests[path.name] = hashlib.file_digest(file, "md5").hexdigest()
-        return json.dumps(digests).encode()
+
+def _digests(folder: Path) -> bytes:
+    return json.dumps({p.name: md5_of_file(p) for p in sorted(folder.glob("*.bin"))}).encode()
 
 
 def index(project: Project, params: Params, runner: Runner) -> str:
@@ -112,31 +114,43 @@ def _measure_new_generations(
     columns = tuple(index_files.sequence_columns(catalog))
     generations = {
         _kept_lengths(project, catalog, generation): generation
-        for split in catalog.splits.values()
-        for generation in split.generations
+        for generation in catalog.generations()
         if columns and generation.rows
     }
+    if missing := [kept for kept in generations if not kept.is_intact()]:
+        missing = _adopt_pulled(project, columns, missing)
     exchange = runner.exchange
     try:
         work = {
-            kept: list(_jobs(project, generation, columns, exchange, kept.folder.name))
-            for kept, generation in generations.items()
-            if not kept.is_intact()
+            kept: list(_jobs(project, generations[kept], columns, exchange, kept.folder.name))
+            for kept in missing
         }
-        every_job = [job for jobs in work.values() for job in jobs]
-        results = iter(runner.map("index", measure, every_job, params.runtime.workers))
-        for kept, jobs in work.items():
-            longest = np.max([next(results) for _ in jobs], axis=0).tolist()
-            with replacing(kept.folder) as folder:
-                folder.mkdir()
+        results = map_groups(runner, "index", measure, [*work.values()], params.runtime.workers)
+        for (kept, jobs), found in zip(work.items(), results, strict=True):
+            longest = np.max(found, axis=0).tolist()
+            with kept.writing() as folder:
                 for position, column in enumerate(columns):
                     pieces = (np.frombuffer(exchange.read(j.key(position)), "<u4") for j in jobs)
                     seed = index_files.lengths_seed(generations[kept], column)
                     path = folder / _lengths_name(position)
                     index_files.write_lengths(path, pieces, longest[position], seed)
-                _Kept.seal(folder)
     finally:
         exchange.remove(_EXCHANGE_PREFIX)
+
+
+def _adopt_pulled(project: Project, columns: tuple[str, ...], wanted: list[_Kept]) -> list[_Kept]:
+    """Take lengths from the previous manifest's files, if they are here. Returns the others."""
+    if not (previous := previous_build(project, MANIFEST, offline=True)):
+        return wanted
+    left = list(wanted)
+    for generation in previous.manifest.generations():
+        if (kept := _kept_lengths(project, previous.manifest, generation)) in left:
+            with suppress(Error, KeyError), kept.writing() as folder:
+                for position, column in enumerate(columns):
+                    file = generation.index[index_files.lengths_key(column)]
+                    link_or_copy(previous.path(file), folder / _lengths_name(position))
+                left.remove(kept)
+    return left
 
 
 def _jobs(
@@ -181,11 +195,9 @@ def _indexed(
         blocks, _ = decode_blocks(_read(project, generation.blocks), generation.blocks.path)
         paths = [lengths.folder / names[column] for column in measured]
         mapped = [index_files.read_lengths(path, str(path), generation.rows)[0] for path in paths]
-        with replacing(buckets.folder) as folder:
-            folder.mkdir()
+        with buckets.writing() as folder:
             made = make_buckets(mapped, blocks["rows"], params.index.buckets)
             index_files.write_buckets(folder / "buckets.bin", made)
-            _Kept.seal(folder)
 
     def link(kept: _Kept, name: str) -> File:
         place = f"{split}/{generation.number}/{name}"
@@ -212,6 +224,6 @@ def _existing(project: Project, file: File) -> Path:
 
 def _read(project: Project, file: File) -> bytes:
     content = _existing(project, file).read_bytes()
-    if hashlib.md5(content).hexdigest() != file.md5:
+    if md5_of(content) != file.md5:
         raise index_files.damaged(file.path)
     return content

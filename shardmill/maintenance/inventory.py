@@ -9,9 +9,7 @@ from shardmill.project import BUILT, CACHED_OUTS, INDEX, MANIFEST, Project
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.resolve import read_manifest
 from shardmill.revisions.streaming import CorruptObject
-from shardmill.running.exchange import Exchange
-from shardmill.shards.built import Built, files_of
-from shardmill.shards.records import load_record
+from shardmill.shards.built import Built
 from shardmill.storage.interface import MissingObject
 from shardmill.stored.dvc_files import LISTING_SUFFIX
 from shardmill.stored.manifest import Manifest
@@ -44,9 +42,9 @@ def files_of_build(objects: Objects, outs: Mapping[str, str]) -> set[tuple[str, 
 
 def built_files(folder: Path) -> dict[Path, str]:
     """The address that each file of a built generation should have."""
-    built = load_record(Exchange.in_folder(folder), "built.json", Built)
+    built = Built.open(folder)
     generations = built.generations.values() if built else ()
-    return {folder / file.path: file.md5 for g in generations for file in files_of(g)}
+    return {folder / file.path: file.md5 for g in generations for file in g.row_files()}
 
 
 def built_folders(project: Project) -> list[Path]:

@@ -32,6 +32,14 @@ class Runner(Protocol):
         """Results in the jobs' order. A machine runs at most `workers` of them at a time."""
 
 
+def map_groups(
+    runner: Runner, verb: Verb, step: Callable[[J], R], groups: Sequence[Sequence[J]], workers: int
+) -> list[list[R]]:
+    """Run the jobs of all the groups together, and give their results group by group."""
+    results = iter(runner.map(verb, step, [job for jobs in groups for job in jobs], workers))
+    return [[next(results) for _ in jobs] for jobs in groups]
+
+
 @dataclass(frozen=True)
 class ThreadRunner:
     exchange: Exchange

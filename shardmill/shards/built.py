@@ -1,154 +1,146 @@
 """Finished generations, kept in the working store so that later builds only link them.
 
-A folder is named for its inputs and then for how they were finished (schema, classes, duplicates
-and layout). The survey in any folder with the same inputs spares reading them to learn the latter.
+A folder holds the splits that one generation's sources gave, and is named for their provenance.
 """
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
+from shardmill.base.disk import link_or_copy, replacing
+from shardmill.base.errors import Error
 from shardmill.project import BUILT, SHARDS, Project
-from shardmill.readers.reading import BadRecord
+from shardmill.revisions.revision import Revision
 from shardmill.running.exchange import Exchange
-from shardmill.shards.gather import Gathered, GatherJob
-from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.scatter import Survey
-from shardmill.shards.spill import DamagedSpill
-from shardmill.shards.writer import md5_of
-from shardmill.stored.blocks import BLOCK, checksum, encode_blocks
-from shardmill.stored.manifest import File, Generation, Shard, SourceList, SourceRecord
+from shardmill.shards.survey import Survey
+from shardmill.stored.corrections import corrected_since
+from shardmill.stored.dvc_files import md5_of_file
+from shardmill.stored.manifest import File, Generation, Provenance
 
 _RECORD = "built.json"
 
 
 @dataclass
+class _Record:
+    """`times` holds the st_mtime_ns at which a file was known to be whole."""
+
+    generations: dict[str, Generation]
+    times: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Built:
-    """`generations` is by split, with paths below the folder. `times` are files' st_mtime_ns."""
+    """`generations` is by split. Their files' paths are `<split>/<name>`, below `folder`."""
 
-    survey: Survey
-    fingerprints: dict[str, int] = field(default_factory=dict)
-    generations: dict[str, Generation] = field(default_factory=dict)
-    times: dict[str, int] = field(default_factory=dict)
+    folder: Path
+    generations: Mapping[str, Generation]
+    times: Mapping[str, int]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Built | None":
+        record = load_record(Exchange.in_folder(folder), _RECORD, _Record)
+        return record and cls(folder, record.generations, record.times)
+
+    @classmethod
+    def seal(cls, folder: Path, generations: Mapping[str, Generation]) -> None:
+        """Record a folder whose files are known to be whole."""
+        now, times = time.time_ns(), {}
+        for file in cls(folder, generations, {}).files():
+            written = (folder / file.path).stat().st_mtime_ns
+            # Another write within the same tick of the disk's clock would leave the time as it is.
+            if now - written > (20_000_000 if written % 10**9 else 2 * 10**9):
+                times[file.path] = written
+        save_record(Exchange.in_folder(folder), _RECORD, _Record(dict(generations), times))
+
+    @property
+    def provenance(self) -> Provenance:
+        provenance = next(iter(self.generations.values())).built_from
+        assert provenance
+        return provenance
+
+    def files(self) -> set[File]:
+        return {file for generation in self.generations.values() for file in generation.files()}
+
+    def survey(self) -> Survey:
+        path = self.folder / self.provenance.survey.path
+        return Survey.from_bytes(path.read_bytes(), str(path))
+
+    def is_whole(self) -> bool:
+        try:
+            unsure = [
+                file
+                for file in self.files()
+                if (self.folder / file.path).stat().st_mtime_ns != self.times.get(file.path)
+            ]
+            if any(md5_of_file(self.folder / file.path) != file.md5 for file in unsure):
+                return False
+        except FileNotFoundError:
+            return False
+        if unsure:
+            self.seal(self.folder, self.generations)
+        return True
+
+    def placed(self, number: int) -> dict[str, Generation]:
+        """The generations under their number, with the paths that they have in the project."""
+
+        def place(path: str) -> str:
+            split, name = path.split("/")
+            return f"{SHARDS}/{split}/{number}/{name}"
+
+        return {split: found.moved(number, place) for split, found in self.generations.items()}
 
 
-def find_built(project: Project, pattern: str) -> tuple[Path, Built] | None:
-    """A whole folder whose name matches `pattern`."""
+def is_current(generation: Generation) -> bool:
+    """Whether this release is known to give the same rows for the generation's inputs."""
+    return bool(generation.built_from and not corrected_since(generation.built_from.corrections))
+
+
+def current_folders(project: Project, pattern: str) -> Iterator[Built]:
+    """Those whose names match `pattern`. Their files have not been checked."""
     for folder in sorted((project / BUILT).glob(pattern)):
-        built = load_record(Exchange.in_folder(folder), _RECORD, Built)
-        if built and _is_whole(folder, built):
-            return folder, built
-    return None
+        if (built := Built.open(folder)) and all(map(is_current, built.generations.values())):
+            yield built
 
 
-def _is_whole(folder: Path, built: Built) -> bool:
-    try:
-        return all(
-            (folder / file.path).stat().st_mtime_ns == built.times[file.path]
-            or md5_of(folder / file.path) == file.md5
-            for generation in built.generations.values()
-            for file in files_of(generation)
-        ) and all(checksum((folder / n).read_bytes()) == c for n, c in built.fingerprints.items())
-    except FileNotFoundError:
-        return False
+def find_built(project: Project, pattern: str) -> Built | None:
+    return next((built for built in current_folders(project, pattern) if built.is_whole()), None)
 
 
-def files_of(generation: Generation) -> Iterator[File]:
-    yield from (*generation.shards, generation.blocks, generation.sources)
-    if generation.quarantine:
-        yield generation.quarantine
-
-
-def placed(generation: Generation, split: str, number: int) -> Generation:
-    """A built generation under its number, with the paths that it has in the project."""
-
-    def moved(file: File) -> File:
-        return file.model_copy(update={"path": f"{SHARDS}/{split}/{number}/{Path(file.path).name}"})
-
-    return generation.model_copy(
-        update={
-            "number": number,
-            "shards": tuple(map(moved, generation.shards)),
-            "blocks": moved(generation.blocks),
-            "sources": moved(generation.sources),
-            "quarantine": generation.quarantine and moved(generation.quarantine),
-        }
+def reusable_in(previous: Revision | None, inputs: str) -> dict[str, Generation]:
+    """By split, what the previous build made of these inputs, if this machine has all of it."""
+    if previous is None:
+        return {}
+    found = {
+        name: generation
+        for name, split in previous.manifest.splits.items()
+        for generation in split.generations
+        if generation.built_from and generation.built_from.inputs == inputs
+    }
+    is_usable = all(
+        is_current(generation) and all(map(previous.objects.is_local, generation.files()))
+        for generation in found.values()
     )
+    return found if is_usable else {}
 
 
-def write_file(folder: Path, name: str, content: bytes) -> File:
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    return File(path=name, md5=md5_of(path), size=len(content))
+def adopt(project: Project, previous: Revision | None, inputs: str) -> None:
+    """Take into the working store a generation that another copy built, and this one pulled."""
+    if not (previous and (pulled := reusable_in(previous, inputs))):
+        return
+    generations = {split: generation.moved(0, _in_folder) for split, generation in pulled.items()}
+    name = Built(Path(), generations, {}).provenance.name
+    if find_built(project, name):
+        return
+    objects = replace(previous.objects, remote=None)
+    with suppress(Error), replacing(project / BUILT / name) as folder:
+        for file in {file for generation in pulled.values() for file in generation.files()}:
+            link_or_copy(objects.path(file), folder / _in_folder(file.path))
+        # DVC does not check what it pulls, so no file is trusted until `find_built` has hashed it.
+        save_record(Exchange.in_folder(folder), _RECORD, _Record(generations, {}))
 
 
-def assemble(
-    folder: Path,
-    inputs: GenerationInputs,
-    built: Built,
-    gathered: Mapping[str, Sequence[tuple[GatherJob, Gathered]]],
-    arrow_schema: pa.Schema,
-    exchange: Exchange,
-) -> None:
-    """Fill `folder` with each split's gathered shards and the files that describe them."""
-    findings = built.survey.findings
-    records = tuple(
-        SourceRecord(name=item.source.name, digests=item.digests, rows=rows)
-        for item, rows in zip(inputs.inputs, findings.source_rows, strict=True)
-    )
-    for split, results in gathered.items():
-        shards, blocks = _collect(folder, split, results, exchange)
-        rows = sum(shard.rows for shard in shards)
-        counts = [result.class_counts for _, result in results]
-        # A holdout shares its sources, whose bad and cut rows are counted once, where they belong.
-        own = findings if split == inputs.split else type(findings)()
-        built.generations[split] = Generation(
-            number=0,
-            rows=rows,
-            shards=shards,
-            blocks=write_file(folder, f"{split}/blocks.bin", encode_blocks(blocks, arrow_schema)),
-            sources=write_file(
-                folder, f"{split}/sources.json", SourceList(sources=records).to_bytes()
-            ),
-            quarantine=_quarantine(folder, split, own.bad),
-            class_counts={
-                name: np.sum([part[name] for part in counts], axis=0).tolist()
-                for name in (counts[0] if counts else ())
-            },
-            quarantined=len(own.bad),
-            duplicates=built.survey.rows[split] - rows,
-            counts=dict(sorted(built.survey.remarks.counts.items() if own is findings else ())),
-            cut_rows=dict(sorted((+own.cut_rows).items())),
-            cut_tokens=dict(sorted((+own.cut_tokens).items())),
-        )
-        for file in files_of(built.generations[split]):
-            built.times[file.path] = (folder / file.path).stat().st_mtime_ns
-    save_record(Exchange.in_folder(folder), _RECORD, built)
-
-
-def _collect(
-    folder: Path, split: str, results: Sequence[tuple[GatherJob, Gathered]], exchange: Exchange
-) -> tuple[tuple[Shard, ...], np.ndarray]:
-    shards: list[Shard] = []
-    blocks = []
-    for job, result in results:
-        for number, written in result.shards.items():
-            name = f"{split}/{len(shards):05}.arrow"
-            exchange.collect(job.key_of(number), folder / name)
-            if not exchange.is_local and md5_of(folder / name) != written.md5:
-                raise DamagedSpill(f"{name} changed on its way from the cluster. Run again.")
-            blocks += [(len(shards), *block) for block in written.blocks]
-            rows = sum(block[0] for block in written.blocks)
-            shards.append(Shard(path=name, md5=written.md5, size=written.size, rows=rows))
-    return tuple(shards), np.array(blocks, BLOCK)
-
-
-def _quarantine(folder: Path, split: str, bad: list[BadRecord]) -> File | None:
-    lines = "".join(json.dumps({"place": b.place, "reason": b.reason}) + "\n" for b in bad)
-    return write_file(folder, f"{split}/quarantine.jsonl", lines.encode()) if bad else None
+def _in_folder(path: str) -> str:
+    return f"{Path(path).parent.parent.name}/{Path(path).name}"

@@ -1,8 +1,9 @@
 """Exact duplicates, found from fingerprints a range at a time, so that memory stays bounded."""
 
 import itertools
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,21 @@ import xxhash
 
 
 def write_fingerprints(path: Path, records: np.ndarray) -> int:
-    """Store uint64 [rows, 3] of fingerprint and origin, sorted, by column. Returns a checksum."""
-    columns = np.ascontiguousarray(records[np.argsort(records[:, 0])].T)
-    path.write_bytes(columns.data)
-    return xxhash.xxh3_64_intdigest(columns.data)
+    """Store uint64 [rows, 3] of fingerprint and origin, sorted. Returns a checksum."""
+    records = records[np.argsort(records[:, 0])].astype("<u8", copy=False)
+    path.write_bytes(records.data)
+    return xxhash.xxh3_64_intdigest(records.data)
+
+
+def merge_fingerprints(paths: Sequence[Path], target: Path, memory: int) -> None:
+    """One file, whose bytes do not depend on how its records were divided among `paths`."""
+    with target.open("wb") as out:
+        for slices in _by_range(paths, memory):
+            records = np.concatenate(slices, axis=1)
+            order = np.argsort(records[0])
+            tied = np.sort(_sharing_first_word(records[0, order]))
+            order[tied] = order[tied][np.lexsort(records[::-1, order[tied]])]
+            out.write(np.ascontiguousarray(records.T[order]).data)
 
 
 def find_duplicates(
@@ -26,12 +38,9 @@ def find_duplicates(
     splits = list(dict.fromkeys(split for split, _ in generations))
     split_of = np.array([splits.index(split) for split, _ in generations], np.int32)
     files = [(number, path) for number, (_, paths) in enumerate(generations) for path in paths]
-    parts = 4 * sum(path.stat().st_size for _, path in files) // memory + 1
     dropped = [[np.empty(0, np.uint64)] for _ in generations]
     shared: Counter[tuple[str, str]] = Counter()
-    for part in range(parts if files else 0):
-        low, last = np.uint64(2**64 * part // parts), np.uint64(2**64 * (part + 1) // parts - 1)
-        slices = [_between(path, low, last) for _, path in files]
+    for slices in _by_range([path for _, path in files], memory):
         owners = np.repeat([number for number, _ in files], [s.shape[1] for s in slices])
         records = np.concatenate(slices, axis=1)
         repeated = _sharing_first_word(records[0])
@@ -54,10 +63,18 @@ def find_duplicates(
     return [np.sort(np.concatenate(origins)) for origins in dropped], overlap
 
 
+def _by_range(paths: Sequence[Path], memory: int) -> Iterator[list[np.ndarray]]:
+    """Each file's records, for one range of fingerprints after another."""
+    parts = 4 * sum(path.stat().st_size for path in paths) // memory + 1
+    for part in range(parts if paths else 0):
+        low, last = np.uint64(2**64 * part // parts), np.uint64(2**64 * (part + 1) // parts - 1)
+        yield [_between(path, low, last) for path in paths]
+
+
 def _between(path: Path, low: np.uint64, last: np.uint64) -> np.ndarray:
-    columns = np.memmap(path, np.uint64, "r").reshape(3, -1)
-    start, stop = columns[0].searchsorted(low), columns[0].searchsorted(last, "right")
-    return np.array(columns[:, start:stop])
+    records = np.memmap(path, "<u8", "r").reshape(-1, 3)
+    start, stop = bisect_left(records[:, 0], low), bisect_right(records[:, 0], last)
+    return np.array(records[start:stop].T)
 
 
 def _sharing_first_word(words: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import KeyRange, read_range
 from shardmill.shards.take import taker
-from shardmill.shards.writer import WrittenShard, md5_of, write_shard
+from shardmill.shards.writer import WrittenShard, write_shard
+from shardmill.stored.dvc_files import md5_of_file
 from shardmill.stored.manifest import ORIGIN
 
 
@@ -85,7 +86,7 @@ def _is_whole(job: GatherJob, number: int, shard: WrittenShard) -> bool:
     if not job.exchange.exists(job.key_of(number)):
         return False
     with job.exchange.reading(job.key_of(number)) as path:
-        return md5_of(path) == shard.md5
+        return md5_of_file(path) == shard.md5
 
 
 class _SortedRows:

@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.base.disk import link_or_copy, replacing, write_bytes
+from shardmill.base.disk import replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
 from shardmill.columns.overflow import segment_column
@@ -18,18 +17,24 @@ from shardmill.columns.schema import Schema
 from shardmill.params.sections import Params, Shuffle
 from shardmill.project import BUILT, WORK, Project
 from shardmill.readers.reading import SHAPE
+from shardmill.revisions.previous import Previous
 from shardmill.running.runner import Runner
+from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.budget import Budget
-from shardmill.shards.built import Built, assemble, find_built
+from shardmill.shards.built import Built, adopt, find_built
+from shardmill.shards.duplicates import merge_fingerprints
 from shardmill.shards.gather import Gathered, GatherJob, Layout
 from shardmill.shards.generation_inputs import GenerationInputs, Input
 from shardmill.shards.merge import merge_until_few
 from shardmill.shards.order import Order
-from shardmill.shards.scatter import Scattered, ScatterJob, Survey
+from shardmill.shards.reuse import inputs_key, policy_of
+from shardmill.shards.scatter import Scattered, ScatterJob
 from shardmill.shards.spill import DamagedSpill, Run, divide
+from shardmill.shards.survey import Survey
 from shardmill.stored.blocks import checksum
 from shardmill.stored.columns_lock import digest
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS
+from shardmill.stored.corrections import CORRECTIONS, numbers_of
+from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Provenance
 
 PREFIX = "reshuffle"
 
@@ -41,11 +46,6 @@ _WANTED_BLOCKS, _MIN_BLOCK_BYTES, _MIN_BLOCKS = 1024, 2000, 32
 _MAX_JOB_SOURCES = 2000
 
 
-def libraries() -> dict[str, str]:
-    """The libraries whose versions can change a shard's bytes."""
-    return {"shardmill": version("shardmill"), "pyarrow": pa.__version__}
-
-
 @dataclass(frozen=True)
 class Build:
     """What all the generations of a build share."""
@@ -55,6 +55,7 @@ class Build:
     recipes: Mapping[str, Recipe]
     runner: Runner
     budget: Budget
+    previous: Previous | None
 
     def share(self, content: bytes) -> str:
         """Put a small file where steps can read it, and return its key."""
@@ -68,27 +69,32 @@ class GenerationBuild:
         if len(inputs.inputs) >= 2 ** (64 - POSITION_BITS):
             raise Error(f"{inputs.split} has over 16 million new files. Put them in archives.")
         self._build, self.inputs = build, inputs
-        params = build.params
-        holdout = params.rows.holdout if inputs.split == "train" else None
-        self._policy = params.rows.model_copy(update={"holdout": holdout})
+        self._policy = policy_of(build.params, inputs.split)
+        holdout = self._policy.holdout
         self.splits = [inputs.split, *([holdout.split] if holdout else [])]
         self._order = Order.of(
-            params.shuffle.seed,
+            build.params.shuffle.seed,
             (item.source.name for item in inputs.inputs),
             segment_column(build.recipes),
         )
-        recipes = {n: (r.params, r.tokenizer, r.max_length) for n, r in build.recipes.items()}
-        sources = [item.identity for item in inputs.inputs]
-        policy = (params.rows.dedup, holdout, params.shuffle.seed)
-        self._inputs_key = digest(libraries(), inputs.split, sources, recipes, policy)
+        self.key = inputs_key(build.params, build.recipes, inputs)
+        # What a killed build left is of no use to a release that reads differently.
+        self._work = f"{PREFIX}/{digest(self.key, CORRECTIONS)}"
         self._runs: list[Run] | None = None
         self.survey = Survey()
-        self.fingerprints: dict[Path, int] = {}
-        self.finished: tuple[Path, Built] | None = None
-        if known := find_built(build.project, f"{self._inputs_key}-*"):
-            self.survey = known[1].survey
-            self.fingerprints = {known[0] / n: c for n, c in known[1].fingerprints.items()}
+        self.fingerprints: list[Path] = []
+        self.finished: Built | None = None
+        adopt(build.project, build.previous, self.key)
+        self._take_known(f"{self.key}-*")
+
+    def _take_known(self, pattern: str) -> None:
+        """An earlier build of these inputs spares reading them to learn how to finish them."""
+        known = find_built(self._build.project, pattern)
         self.is_surveyed = known is not None
+        if known:
+            self.survey = known.survey()
+            files = known.provenance.fingerprints.values()
+            self.fingerprints = [known.folder / file.path for file in files]
 
     @property
     def is_scattered(self) -> bool:
@@ -107,7 +113,7 @@ class GenerationBuild:
         return [
             ScatterJob(
                 _label(self.inputs.split, inputs[start:stop]),
-                f"{PREFIX}/{self._inputs_key}/spill-{start}-{stop}",
+                f"{self._work}/spill-{start}-{stop}",
                 exchange,
                 self.inputs.split,
                 start,
@@ -123,7 +129,7 @@ class GenerationBuild:
 
     def take_scattered(self, results: list[Scattered]) -> None:
         exchange = self._build.runner.exchange
-        self._runs, self.survey, self.fingerprints = [], Survey(), {}
+        self._runs, self.survey, self.fingerprints = [], Survey(), []
         for result in results:
             self._runs += result.runs
             self.survey.add(result.survey)
@@ -133,21 +139,20 @@ class GenerationBuild:
                 if checksum(path.read_bytes()) != expected:
                     exchange.remove(f"{key.rsplit('.', 2)[0]}.json")
                     raise DamagedSpill(f"{key} changed on disk. Run again.")
-                self.fingerprints[path] = expected
+                self.fingerprints.append(path)
         self.is_surveyed = True
 
-    def settle(self, schema: Schema, dropped: np.ndarray) -> None:
-        """Fix how the rows are finished, and look for a folder that has them so."""
-        self._schema, self._dropped = schema.of_part(self.survey.findings), dropped
-        part, shuffle = self._schema, self._build.params.shuffle
-        finish = digest(
-            list(part.columns.items()),
-            part.classes,
-            part.spellings,
-            checksum(dropped.tobytes()),
-            shuffle,
-        )
-        self._name = f"{self._inputs_key}-{finish}"
+    def settle_columns(self, schema: Schema) -> None:
+        """Fix the columns that the rows get. If they are new, the sources are to be read again."""
+        self._schema = part = schema.of_part(self.survey.findings)
+        self._columns = digest(list(part.columns.items()), part.classes, part.spellings)
+        if not self.is_scattered:
+            self._take_known(f"{self.key}-{self._columns}-*")
+
+    def settle_duplicates(self, dropped: np.ndarray) -> None:
+        """Fix the rows to leave out, and look for a folder that has the rest."""
+        self._dropped = dropped
+        self._name = f"{self.key}-{self._columns}-{checksum(dropped.tobytes()):016x}"
         self.finished = find_built(self._build.project, self._name)
 
     def gather_jobs(self) -> list[GatherJob]:
@@ -168,7 +173,7 @@ class GenerationBuild:
                 jobs.append(
                     GatherJob(
                         f"{split} generation {self.inputs.number}, from shard {first}",
-                        f"{PREFIX}/{self._name}/{split}",
+                        f"{self._work}/{self._name}/{split}",
                         build.runner.exchange,
                         shards,
                         divide(runs, low, high, build.budget.run_bytes),
@@ -182,18 +187,34 @@ class GenerationBuild:
         return jobs
 
     def take_gathered(self, results: list[tuple[GatherJob, Gathered]]) -> None:
-        by_split = {
-            split: [pair for pair in results if pair[0].folder.endswith(f"/{split}")]
-            for split in self.splits
-        }
-        built, folder = Built(self.survey), self._build.project / BUILT / self._name
-        with replacing(folder) as temporary:
-            for number, (path, expected) in enumerate(self.fingerprints.items()):
-                link_or_copy(path, temporary / f"{number}.fingerprints")
-                built.fingerprints[f"{number}.fingerprints"] = expected
-            exchange = self._build.runner.exchange
-            assemble(temporary, self.inputs, built, by_split, _arrow_schema(self._schema), exchange)
-        self.finished = folder, built
+        with replacing(self._build.project / BUILT / self._name) as folder:
+            provenance, schema = self._write_provenance(folder), _arrow_schema(self._schema)
+            generations = {}
+            for split in self.splits:
+                own = [pair for pair in results if pair[0].folder.endswith(f"/{split}")]
+                generations[split] = assemble(
+                    folder, split, self.inputs, self.survey, own, schema, provenance
+                )
+            Built.seal(folder, generations)
+        self.finished = Built.open(self._build.project / BUILT / self._name)
+
+    def _write_provenance(self, folder: Path) -> Provenance:
+        split, remarks, fingerprints = self.inputs.split, self.survey.remarks, {}
+        survey = write_file(folder, f"{split}/survey.json", self.survey.to_bytes())
+        if self.fingerprints:
+            name = f"{split}/rows.fingerprints"
+            merge_fingerprints(self.fingerprints, folder / name, self._build.params.runtime.memory)
+            fingerprints["rows"] = file_in(folder, name)
+        inputs, columns, dropped = self._name.split("-")
+        return Provenance(
+            inputs=inputs,
+            columns=columns,
+            dropped=dropped,
+            corrections=numbers_of(remarks.parts),
+            libraries=dict(sorted(remarks.libraries.items())),
+            survey=survey,
+            fingerprints=fingerprints,
+        )
 
 
 def _spans(inputs: tuple[Input, ...], workers: int) -> Iterator[tuple[int, int]]:

@@ -13,6 +13,7 @@ from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 from shardmill.running.exchange import Exchange
 from shardmill.sources.listing.placement import locked_entries
+from shardmill.stored.sources_lock import SourcesLock
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,12 @@ class GenerationInputs:
         return sum(item.size for item in self.inputs)
 
 
-def generation_inputs(project: Project, params: Params) -> list[GenerationInputs]:
+def generation_inputs(
+    project: Project, params: Params, lock: SourcesLock | None = None
+) -> list[GenerationInputs]:
     """In the order of splits and then of generations, each with its sources sorted by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
-    for entry in locked_entries(project, params):
+    for entry in locked_entries(project, params, lock):
         files = {file.name: file for file in entry.files}
         names = [(file.name, file.role) for file in entry.files]
         for source in group_sources(names, entry.format, entry.options):

@@ -43,7 +43,6 @@ def learn_recipes(
         if isinstance(limit, str):
             key = f"{name}@{digest(column, recipe.tokenizer)}"
             if key not in lock.max_lengths:
-                log.info("Measuring %s of the lengths of %r", limit, name)
                 counts: Counter[int] = Counter()
                 for lists in train.values(name, recipe):
                     lengths, rows = np.unique(lengths_of(lists), return_counts=True)
@@ -63,7 +62,6 @@ def _tokenizer(name: str, column: ColumnParams, train: "_Train", lock: ColumnsLo
     key = f"{name}@{digest(column.tokenizer, column.bpe or Bpe(), content)}"
     if key not in lock.tokenizers:
         if column.tokenizer == "bpe":
-            log.info("Training a tokenizer on %r", name)
             texts = train.values(name, Recipe(ColumnParams(type="text")), _MAX_TRAINING_BYTES)
             batches = (text.drop_null().to_pylist() for text in texts)
             lock.tokenizers[key] = train_bpe(batches, column.bpe or Bpe())
@@ -84,6 +82,7 @@ class _Train:
         """A column's converted values in train, less the holdout."""
         if not self._inputs:
             raise Error(f"columns.{name} is learned from the train split. Add sources.train.")
+        log.info("Reading the train split to learn from %r", name)
         share = min(max_bytes / max(sum(item.size for item in self._inputs), 1), 1)
         preparer = Preparer({name: recipe}, self.params.rows.model_copy(update={"dedup": False}))
         declared = {name: column.type for name, column in self.params.columns.items()}

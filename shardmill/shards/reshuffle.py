@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
 from shardmill.base.disk import remove, require_space, sweep
 from shardmill.base.errors import Error
-from shardmill.base.remarks import Remarks, collecting
+from shardmill.base.remarks import Remarks, collecting, warning_lines
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.schema import settle_schema
 from shardmill.params.sections import Params
-from shardmill.project import BUILT, COLUMNS_LOCK, WORK, Project
-from shardmill.running.runner import Runner
+from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
+from shardmill.revisions.previous import previous_build
+from shardmill.running.runner import Runner, map_groups
 from shardmill.shards.budget import Budget
-from shardmill.shards.catalog import summarise, write_catalog
+from shardmill.shards.catalog import write_catalog
 from shardmill.shards.duplicates import find_duplicates
 from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
@@ -23,6 +23,7 @@ from shardmill.shards.generation_inputs import GenerationInputs, generation_inpu
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter import scatter
 from shardmill.shards.spill import DamagedSpill
+from shardmill.shards.summary import summarise
 from shardmill.stored.columns_lock import ColumnsLock
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
         inputs = generation_inputs(project, params)
     with collecting():  # the scatter reads these rows again, and says the same
         recipes = learn_recipes(project, params, inputs, lock)
-    build = Build(project, params, recipes, runner, Budget.of(params.runtime))
+    previous = previous_build(project, CATALOG, offline=params.runtime.offline)
+    build = Build(project, params, recipes, runner, Budget.of(params.runtime), previous)
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             summary = _build(build, inputs, lock, remarks)
@@ -70,18 +72,23 @@ def _build(
         for earlier in (remarks, *(part.survey.remarks for part in parts)):
             said.add(earlier)
         schema = settle_schema(findings, params.columns, lock)
+    for part in parts:
+        part.settle_columns(schema)
+    _scatter(build, [part for part in parts if not part.is_surveyed])
+
     dropped, overlap = [np.empty(0, np.uint64)] * len(parts), dict[str, dict[str, int]]()
     if params.rows.dedup:
-        prints = [(part.inputs.split, list(part.fingerprints)) for part in parts]
+        prints = [(part.inputs.split, part.fingerprints) for part in parts]
         dropped, overlap = find_duplicates(prints, params.runtime.memory)
     for part, origins in zip(parts, dropped, strict=True):
-        part.settle(schema, origins)
+        part.settle_duplicates(origins)
 
     unfinished = [part for part in parts if not part.finished]
     _scatter(build, [part for part in unfinished if not part.is_scattered])
     _gather(build, unfinished)
     lock.save(build.project / COLUMNS_LOCK)
-    return summarise(write_catalog(build, parts, schema, overlap, said), unfinished)
+    catalog = write_catalog(build, parts, schema, overlap, said.messages())
+    return "\n".join([*summarise(catalog, unfinished), *warning_lines(catalog.warnings)])
 
 
 def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
@@ -92,10 +99,9 @@ def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
     require_space(work, 2 * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
     jobs = [part.scatter_jobs() for part in parts]
-    every_job = [job for own in jobs for job in own]
-    results = iter(build.runner.map("scatter", scatter, every_job, build.budget.workers))
-    for part, own in zip(parts, jobs, strict=True):
-        part.take_scattered(list(islice(results, len(own))))
+    results = map_groups(build.runner, "scatter", scatter, jobs, build.budget.workers)
+    for part, own in zip(parts, results, strict=True):
+        part.take_scattered(own)
 
 
 def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
@@ -104,7 +110,6 @@ def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
     size = sum(part.survey.weights.total() for part in parts)
     require_space(build.project / BUILT, size, "writing the shards")
     jobs = [part.gather_jobs() for part in parts]
-    every_job = [job for own in jobs for job in own]
-    results = iter(build.runner.map("gather", gather, every_job, build.budget.workers))
-    for part, own in zip(parts, jobs, strict=True):
-        part.take_gathered(list(zip(own, islice(results, len(own)), strict=True)))
+    results = map_groups(build.runner, "gather", gather, jobs, build.budget.workers)
+    for part, own, gathered in zip(parts, jobs, results, strict=True):
+        part.take_gathered(list(zip(own, gathered, strict=True)))

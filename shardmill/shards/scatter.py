@@ -1,6 +1,5 @@
 """Pass one: decode some sources, and spill their rows in runs sorted by key."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO
@@ -8,9 +7,8 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.base.remarks import Remarks, collecting
+from shardmill.base.remarks import collecting, note_library
 from shardmill.columns.convert import Recipe
-from shardmill.columns.findings import Findings
 from shardmill.columns.lists import weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.params.row_keys import Rows
@@ -21,6 +19,7 @@ from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import SORTING_BYTES_PER_ROW, Run, extend_run, start_run
+from shardmill.shards.survey import Survey
 from shardmill.stored.manifest import ORIGIN, POSITION_BITS
 
 # A batch costs this much beyond its buffers, which matters when each holds one small file.
@@ -42,22 +41,6 @@ class ScatterJob:
     order: Order
     budget: Budget
     piece_bytes: int
-
-
-@dataclass
-class Survey:
-    """What scattering showed. `rows` and `weights` are by the split that the rows go to."""
-
-    findings: Findings = field(default_factory=Findings)
-    remarks: Remarks = field(default_factory=Remarks)
-    rows: Counter[str] = field(default_factory=Counter)
-    weights: Counter[str] = field(default_factory=Counter)
-
-    def add(self, other: "Survey") -> None:
-        self.findings.add(other.findings)
-        self.remarks.add(other.remarks)
-        self.rows.update(other.rows)
-        self.weights.update(other.weights)
 
 
 @dataclass
@@ -88,6 +71,7 @@ def scatter(job: ScatterJob) -> Scattered:
             for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
                 spiller.add(number, prepared)
         spiller.flush()
+        note_library("shardmill", "pyarrow", "numpy")
     spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
     save_record(exchange, f"{job.file}.json", spiller.result)
     return spiller.result

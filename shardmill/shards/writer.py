@@ -56,8 +56,3 @@ def write_shard(
                 places.append((block.num_rows, start, size, decoded, sink.block.intdigest()))
                 start += size
         return WrittenShard(sink.whole.hexdigest(), out.tell(), places)
-
-
-def md5_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -5,6 +5,7 @@ import pyarrow as pa
 import xxhash
 
 from shardmill.base.errors import Error
+from shardmill.stored.document import require_version
 
 # A generation's block table is these records end to end, in stored order. `offset` and `size`
 # span one IPC message in its shard; `decoded_size` is what it takes in memory.
@@ -39,8 +40,7 @@ def decode_blocks(content: bytes, name: str) -> tuple[np.ndarray, pa.Schema]:
     if len(content) < _HEAD or not content.startswith(_MAGIC):
         raise damaged
     version, size = np.frombuffer(content, "<u4", 2, len(_MAGIC)).tolist()
-    if version > _VERSION:
-        raise Error(f"{name} has format version {version}, which is too new. Upgrade shardmill.")
+    require_version(name, version, _VERSION)
     try:
         schema = pa.ipc.read_schema(pa.py_buffer(content[_HEAD : _HEAD + size]))
         return np.frombuffer(content, BLOCK, offset=_HEAD + size), schema

@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from shardmill.base.errors import Error
+from shardmill.stored.document import require_version
 from shardmill.stored.manifest import Generation, Manifest
 
 BUCKETS = "buckets"
@@ -129,8 +130,7 @@ def _open(path: Path, name: str, kind: bytes) -> tuple[np.ndarray, np.dtype]:
     if len(content) < _HEAD.size:
         raise damaged(name)
     found, version, width = _HEAD.unpack_from(content.data)
-    if found == kind and version > VERSION:
-        raise Error(f"{name} has format version {version}, which is too new. Upgrade shardmill.")
     if found != kind or version < 1 or width not in (1, 2, 4):
         raise damaged(name)
+    require_version(name, version, VERSION)
     return content[_HEAD.size :], np.dtype(f"<u{width}")

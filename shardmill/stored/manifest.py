@@ -2,8 +2,9 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
 from pydantic import AfterValidator, Field, NonNegativeInt
@@ -15,6 +16,8 @@ from shardmill.stored.document import Added, Document
 # generation above POSITION_BITS bits of the row's position in that source.
 ORIGIN = "__origin"
 POSITION_BITS = 40
+
+_ShortDigest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 
 def _inside_project(path: str) -> str:
@@ -85,6 +88,26 @@ class Column(Value):
         return f"{self.type} {name}{list(self.shape) or ''}"
 
 
+class Provenance(Value):
+    """What a generation was built from, and what any copy of the project needs to reuse it.
+
+    `inputs` is a digest of its files and params. `columns` and `dropped` are digests of what other
+    generations had a say in: the types and classes that it was given, and its duplicates.
+    """
+
+    inputs: _ShortDigest
+    columns: _ShortDigest
+    dropped: _ShortDigest
+    corrections: dict[str, NonNegativeInt]
+    libraries: dict[str, str]
+    survey: File
+    fingerprints: Annotated[dict[str, File], Added()] = Field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.inputs}-{self.columns}-{self.dropped}"
+
+
 class Generation(Value):
     """Rows that were shuffled together. One that has no rows has no shards."""
 
@@ -101,6 +124,32 @@ class Generation(Value):
     cut_tokens: dict[str, NonNegativeInt] = Field(default_factory=dict)
     index: dict[str, File] = Field(default_factory=dict)
     counts: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)
+    # Readers of version 1 take any unknown field for damage. This has them ask for an upgrade.
+    built_from: Annotated[Provenance | None, Added(version=2)] = None
+
+    def row_files(self) -> list[File]:
+        """The files that hold its rows and say where they came from."""
+        return [*self.shards, self.blocks, self.sources, *filter(None, [self.quarantine])]
+
+    def files(self) -> list[File]:
+        built = self.built_from
+        for_reuse = [built.survey, *built.fingerprints.values()] if built else []
+        return [*self.row_files(), *self.index.values(), *for_reuse]
+
+    def moved(self, number: int, place: Callable[[str], str]) -> "Generation":
+        """Under another number, with each file at `place(path)`."""
+        return _moved(self, place).model_copy(update={"number": number})
+
+
+def _moved(value: Any, place: Callable[[str], str]) -> Any:
+    if isinstance(value, File):
+        return value.model_copy(update={"path": place(value.path)})
+    if isinstance(value, Value):
+        return value.model_copy(update=_moved(dict(value), place))
+    if isinstance(value, dict):
+        return {key: _moved(item, place) for key, item in value.items()}
+    holds_files = isinstance(value, tuple) and value and isinstance(value[0], File)
+    return tuple(_moved(file, place) for file in value) if holds_files else value
 
 
 class Split(Value):
@@ -118,6 +167,7 @@ class Split(Value):
 class Manifest(Document):
     """The reshuffle stage writes this as its catalog; the index stage adds the index to it."""
 
+    VERSION: ClassVar[int] = 2
     REMEDY: ClassVar[str] = "Run `shardmill verify --repair`, or build again."
 
     libraries: dict[str, str]
@@ -128,15 +178,14 @@ class Manifest(Document):
     length: str | None = None
     warnings: Annotated[tuple[str, ...], Added()] = ()
 
+    def generations(self) -> list[Generation]:
+        return [generation for split in self.splits.values() for generation in split.generations]
+
     def files(self) -> list[File]:
         """Every file that the revision names, once each."""
         found = [c.tokenizer for c in self.columns.values() if isinstance(c.tokenizer, File)]
         found += [column.template for column in self.columns.values() if column.template]
-        for split in self.splits.values():
-            for generation in split.generations:
-                found += [*generation.shards, generation.blocks, generation.sources]
-                found += [generation.quarantine] if generation.quarantine else []
-                found += generation.index.values()
+        found += [file for generation in self.generations() for file in generation.files()]
         return list({file.path: file for file in found}.values())
 
 

@@ -91,8 +91,10 @@ def _spelt_out(entry: Entry, split: str) -> Entry:
     return entry.model_copy(update=keys | {"checksum": checksum})
 
 
-def pinned_entries(project: Project, params: Params) -> list[tuple[PlacedEntry, PinnedEntry]]:
-    lock = SourcesLock.load(project / SOURCES_LOCK)
+def pinned_entries(
+    project: Project, params: Params, lock: SourcesLock | None = None
+) -> list[tuple[PlacedEntry, PinnedEntry]]:
+    lock = lock or SourcesLock.load(project / SOURCES_LOCK)
     pairs = []
     for placed in placed_entries(params):
         pinned = lock.entry(placed.split, placed.source)
@@ -105,10 +107,12 @@ def pinned_entries(project: Project, params: Params) -> list[tuple[PlacedEntry, 
     return pairs
 
 
-def locked_entries(project: Project, params: Params) -> list[LockedEntry]:
+def locked_entries(
+    project: Project, params: Params, lock: SourcesLock | None = None
+) -> list[LockedEntry]:
     """What the reshuffle stage reads."""
     entries = []
-    for placed, pinned in pinned_entries(project, params):
+    for placed, pinned in pinned_entries(project, params, lock):
         folder = (project / DOWNLOADS / placed.split).absolute()
         files = [
             LockedFile(p.name, p.role, folder / p.name, p.size, p.digest, p.generation)

@@ -1,0 +1,78 @@
+"""Which generations a reshuffle would have to build, found without reading a source."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+from shardmill.base.errors import Error
+from shardmill.base.remarks import collecting
+from shardmill.columns.convert import Recipe
+from shardmill.params.row_keys import Rows
+from shardmill.params.sections import Params, Runtime
+from shardmill.project import CATALOG, COLUMNS_LOCK, Project
+from shardmill.revisions.previous import previous_build
+from shardmill.shards.built import current_folders, is_current, reusable_in
+from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
+from shardmill.shards.learn import learn_recipes
+from shardmill.stored.columns_lock import ColumnsLock, digest
+from shardmill.stored.manifest import Generation
+from shardmill.stored.sources_lock import SourcesLock
+
+
+def policy_of(params: Params, split: str) -> Rows:
+    """The keys of `rows` that apply to a split's sources."""
+    return params.rows if split == "train" else params.rows.model_copy(update={"holdout": None})
+
+
+def settings_of(params: Params, split: str) -> tuple[object, ...]:
+    """Of the params that shape a split's generations, those beyond sources and columns."""
+    return policy_of(params, split).model_copy(update={"max_bad": 0}), params.shuffle
+
+
+def inputs_key(params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs) -> str:
+    """Stands for all that a generation is built from. No version of any package is part of it."""
+    learned = {
+        name: {f.name: v for f in fields(recipe) if (v := getattr(recipe, f.name)) != f.default}
+        for name, recipe in recipes.items()
+    }
+    sources = [item.identity for item in inputs.inputs]
+    return digest(inputs.split, sources, learned, settings_of(params, inputs.split))
+
+
+def is_outdated(project: Project, params: Params) -> bool:
+    """Whether this release might read the last build's sources differently, which DVC cannot see.
+
+    Where building a generation again gave the same rows, the catalog stayed as it was. The working
+    store then remembers that it was checked.
+    """
+    previous = previous_build(project, CATALOG, offline=params.runtime.offline)
+    doubted = [g for g in previous.manifest.generations() if not is_current(g)] if previous else []
+    if not doubted:
+        return False
+    checked = {
+        _content_of(generation)
+        for built in current_folders(project, "[!.]*")
+        for generation in built.generations.values()
+    }
+    return not checked.issuperset(map(_content_of, doubted))
+
+
+def _content_of(generation: Generation) -> tuple[str, ...]:
+    return tuple(file.md5 for file in generation.row_files())
+
+
+def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[GenerationInputs]:
+    """The generations of `pins` that neither the working store nor the last build has ready."""
+    with collecting():  # the build itself says what it finds
+        generations = generation_inputs(project, params, pins)
+    offline = params.model_copy(update={"runtime": Runtime(offline=True)})
+    try:
+        recipes = learn_recipes(project, offline, [], ColumnsLock.load(project / COLUMNS_LOCK))
+    except Error:
+        return generations  # a tokenizer or a length is still to be learned
+    previous = previous_build(project, CATALOG, offline=True)
+    keys = (inputs_key(params, recipes, generation) for generation in generations)
+    return [
+        generation
+        for generation, key in zip(generations, keys, strict=True)
+        if not (any(current_folders(project, f"{key}-*")) or reusable_in(previous, key))
+    ]

@@ -1,0 +1,48 @@
+"""What reading a generation's sources showed. It is stored, so that they are not read again."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from shardmill.base.remarks import Remarks
+from shardmill.columns.findings import Findings
+from shardmill.stored.document import Document
+
+
+@dataclass
+class Survey:
+    """`rows` and `weights` are by the split that the rows go to."""
+
+    findings: Findings = field(default_factory=Findings)
+    remarks: Remarks = field(default_factory=Remarks)
+    rows: Counter[str] = field(default_factory=Counter)
+    weights: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Survey") -> None:
+        self.findings.add(other.findings)
+        self.remarks.add(other.remarks)
+        self.rows.update(other.rows)
+        self.weights.update(other.weights)
+
+    def to_bytes(self) -> bytes:
+        """The same for any division into chunks and jobs, since the revision names these bytes."""
+        columns = {name: seen.essence() for name, seen in self.findings.columns.items()}
+        survey = replace(self, findings=replace(self.findings, columns=columns))
+        fields = _SurveyFile(survey=survey, column_order=list(columns)).model_dump()
+        text = json.dumps({"format_version": 1, **fields}, sort_keys=True, default=sorted)
+        return f"{text}\n".encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, name: str) -> "Survey":
+        return _SurveyFile.from_bytes(content, name).in_order().survey
+
+
+class _SurveyFile(Document):
+    survey: Survey
+    column_order: list[str]
+
+    def in_order(self) -> Self:
+        findings = self.survey.findings
+        findings.columns = {name: findings.columns[name] for name in self.column_order}
+        return self
