@@ -1,12 +1,33 @@
 """Looking at what the reshuffle stage stored, with nothing but Arrow."""
 
 import hashlib
+from collections import Counter
 
 import pyarrow as pa
 
-from shardmill.project import CATALOG, STAGES
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
+from shardmill.project import CATALOG, STAGES, WORK, Project
+from shardmill.running.exchange import Exchange
+from shardmill.running.runner import ThreadRunner
 from shardmill.stored.manifest import ORIGIN, Manifest
 from tests.building import build
+
+
+class Watching(ThreadRunner):
+    """Counts jobs by verb, and calls `before` ahead of each verb."""
+
+    def __init__(self, root, before=lambda verb: None):
+        super().__init__(Exchange.in_folder(root / WORK))
+        self.__dict__.update(jobs=Counter(), before=before, project=Project(root))
+
+    def map(self, verb, step, jobs, workers):
+        self.before(verb)
+        self.jobs[verb] += len(jobs)
+        return super().map(verb, step, jobs, workers)
+
+    def reshuffle(self):
+        return run_stage("reshuffle", self.project, load_params(self.project), self)
 
 
 def shuffled(folder, files=None, **params):

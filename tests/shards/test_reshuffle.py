@@ -1,6 +1,6 @@
 import json
 import shutil
-from collections import Counter, namedtuple
+from collections import namedtuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardmill import Error
-from shardmill.params.parser import load_params
-from shardmill.pipeline.steps import run_stage
-from shardmill.project import WORK, Project
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import ThreadRunner
+from shardmill.project import WORK
 from shardmill.shards.order import sort_by_key
 from shardmill.stored.blocks import checksum, decode_block, decode_blocks
 from tests.building import build
-from tests.shards.stored import catalog, digests, rows, shuffled
+from tests.shards.stored import Watching, catalog, digests, rows, shuffled
 
 
 def pairs(start, count):
@@ -38,22 +34,6 @@ def awkward(start, count):
         "x": pa.array([[n, n + 1, n + 2] for n in ids], pa.list_(pa.int16(), 3)),
         "nested": [{"a": n, "b": ["p"] * (n % 2)} if n % 4 else None for n in ids],
     }
-
-
-class Watching(ThreadRunner):
-    """Counts jobs by verb, and calls `before` ahead of each verb."""
-
-    def __init__(self, root, before=lambda verb: None):
-        super().__init__(Exchange.in_folder(root / WORK))
-        self.__dict__.update(jobs=Counter(), before=before, project=Project(root))
-
-    def map(self, verb, step, jobs, workers):
-        self.before(verb)
-        self.jobs[verb] += len(jobs)
-        return super().map(verb, step, jobs, workers)
-
-    def reshuffle(self):
-        return run_stage("reshuffle", self.project, load_params(self.project), self)
 
 
 @settings(max_examples=15)

@@ -1,0 +1,165 @@
+"""Generations are reused wherever their revision is, until something that shaped them changes."""
+
+import json
+import os
+import shutil
+from importlib import metadata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shardmill import Dataset
+from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import run_stage
+from shardmill.project import BUILT, CATALOG, SOURCES_LOCK, Project
+from shardmill.shards.built import Built
+from shardmill.shards.reuse import is_outdated, to_rebuild
+from shardmill.stored.corrections import CORRECTIONS
+from shardmill.stored.sources_lock import SourcesLock
+from tests.building import build
+from tests.shards.stored import Watching, catalog, column, digests, shuffled
+
+PINNING = ["download", "checksum"]
+SETTINGS = {
+    "columns": {"text": {"type": "text", "tokenizer": "bytes"}, "kind": {"type": "label"}},
+    "rows": {"dedup": True, "holdout": {"fraction": 0.2}},
+}
+
+
+def table(numbers):
+    return "id,text,kind\n" + "".join(f"{n},row {n},{'abc'[n % 3]}\n" for n in numbers)
+
+
+def forget(root):
+    """Leave what `dvc pull` gives a fresh clone."""
+    shutil.rmtree(root / ".shardmill")
+    return root
+
+
+def pending(root):
+    project = Project(root)
+    pins = SourcesLock.load(project / SOURCES_LOCK)
+    return [found.number for found in to_rebuild(project, load_params(project), pins)]
+
+
+def outdated(root):
+    return is_outdated(Project(root), load_params(Project(root)))
+
+
+def test_another_copy_reads_and_writes_only_the_new_file(tmp_path):
+    root = forget(build(tmp_path, {"a.csv": table(range(300))}, **SETTINGS))
+    build(root, {"b.csv": table(range(290, 310))}, PINNING, **SETTINGS)
+    assert pending(root) == [1]
+    runner = Watching(root)
+    assert "wrote generation 1 whole, kept 1 unchanged" in runner.reshuffle()
+    run_stage("index", runner.project, load_params(runner.project), runner)
+    assert runner.jobs == {"scatter": 1, "gather": 2, "index": 2}  # train and validation
+    assert sorted(column(root, "id") + column(root, "id", "validation")) == list(range(310))
+    assert pending(root) == []
+
+
+VALUES = {
+    "whole": lambda n: n,
+    "negative": lambda n: 5 - n,
+    "late fraction": lambda n: n + 0.5 if n > 50 else -n,
+    "late values": lambda n: n if n > 50 else None,
+    "late word": lambda n: "many" if n == 55 else str(n),
+}
+
+
+def source(suffix, kind, start):
+    rows = [
+        {"id": start + n, "x": VALUES[kind](n), "y": f"c{(start + n) // 45}"} for n in range(60)
+    ]
+    if suffix == "jsonl":
+        return "\n".join(map(json.dumps, rows))
+    lines = (",".join("" if v is None else str(v) for v in row.values()) for row in rows)
+    return "\n".join(["id,x,y", *lines])
+
+
+HISTORIES = st.one_of(
+    st.lists(st.tuples(st.just("csv"), st.sampled_from(list(VALUES))), min_size=2, max_size=3),
+    st.lists(st.tuples(st.just("jsonl"), st.sampled_from([*VALUES][:4])), min_size=2, max_size=3),
+)
+
+
+@settings(max_examples=8)
+@given(HISTORIES, st.booleans())
+def test_a_reused_build_equals_one_made_afresh_under_another_budget(
+    tmp_path_factory, history, drops_last
+):
+    root = tmp_path_factory.mktemp("p")
+    params = {"columns": {"y": {"type": "label"}}, "rows": {"dedup": True}}
+    for number, (suffix, kind) in enumerate(history):
+        forget(shuffled(root, {f"{number}.{suffix}": source(suffix, kind, 40 * number)}, **params))
+    if drops_last:
+        max((root / "raw").iterdir()).unlink()
+    reused = digests(shuffled(root, **params))
+    shutil.rmtree(forget(root) / "data")
+    assert digests(shuffled(root, runtime={"memory": "8kB"}, **params)) == reused
+
+
+def test_a_pulled_shard_that_is_damaged_is_built_again(tmp_path):
+    root = forget(shuffled(tmp_path, {"a.csv": table(range(50))}))
+    before = digests(root)
+    with next((root / "data").rglob("*.arrow")).open("r+b") as shard:
+        shard.write(b"X")
+    assert digests(shuffled(root)) == before
+
+
+def test_a_write_within_the_tick_of_a_coarse_disk_is_noticed(tmp_path, monkeypatch):
+    def coarsen(folder):
+        for path in folder.rglob("*.arrow"):
+            os.utime(path, (second, second))
+
+    root = shuffled(tmp_path, {"a.csv": table(range(50))})
+    before, (folder,) = digests(root), (root / BUILT).iterdir()
+    second = int(folder.stat().st_mtime)
+    coarsen(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time_ns", lambda: second * 10**9 + 600_000_000)
+        Built.seal(folder, Built.open(folder).generations)
+    with next(folder.rglob("*.arrow")).open("r+b") as shard:
+        shard.write(b"X")
+    coarsen(folder)
+    assert digests(shuffled(root)) == before
+
+
+def test_other_params_are_not_served_from_the_last_build(tmp_path):
+    root = forget(shuffled(tmp_path, {"a.csv": table(range(50))}))
+    for params in ({"shuffle": {"shards": 3}}, {"columns": {"kind": {"type": "label"}}}):
+        assert pending(build(root, stages=PINNING, **params)) == [0]
+    assert pending(build(root, stages=PINNING, rows={"max_bad": 5})) == []
+
+
+@pytest.fixture
+def two_formats(tmp_path):
+    shuffled(tmp_path, {"a.csv": "id\n1\n2\n"})
+    return shuffled(tmp_path, {"b.jsonl": '{"id": 3}\n{"id": 4}\n'})
+
+
+def test_a_correction_rebuilds_what_used_it_and_alone_changes_no_byte(two_formats, monkeypatch):
+    root, before = two_formats, digests(two_formats)
+    monkeypatch.setitem(CORRECTIONS, "parquet", 99)
+    assert (outdated(root), pending(root)) == (False, [])
+    monkeypatch.setitem(CORRECTIONS, "jsonl", 99)
+    assert (outdated(root), pending(root)) == (True, [1])
+    assert "wrote generation 1 whole, kept 1 unchanged" in Watching(root).reshuffle()
+    assert digests(root) == before
+    assert (outdated(root), pending(root)) == (False, [])
+
+
+def test_library_versions_are_recorded_where_used_and_force_no_rebuild(tmp_path, monkeypatch):
+    columns = {"text": {"type": "text", "tokenizer": "bpe", "bpe": {"vocab_size": 260}}}
+    root = forget(build(tmp_path, {"a.csv": table(range(20))}, columns=columns))
+    revision, used = Dataset(root).revision, ("numpy", "pyarrow", "shardmill", "tokenizers")
+    for module in ("shardmill.base.remarks", "shardmill.shards.catalog"):
+        monkeypatch.setattr(f"{module}.version", lambda name: "99")
+    assert Dataset(build(root, columns=columns)).revision == revision
+    build(root, {"b.csv": "id\n20\n"}, columns=columns)
+    assert [g.built_from.libraries for g in catalog(root).generations()] == [
+        {name: metadata.version(name) for name in used},
+        dict.fromkeys(used[:3], "99"),
+    ]
+    assert json.loads((root / CATALOG).read_text())["format_version"] == 2
