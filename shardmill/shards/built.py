@@ -42,7 +42,7 @@ class Built:
     @classmethod
     def open(cls, folder: Path) -> "Built | None":
         record = load_record(Exchange.in_folder(folder), _RECORD, _Record)
-        return record and cls(folder, record.generations, record.times)
+        return cls(folder, record.generations, record.times) if record else None
 
     @classmethod
     def seal(cls, folder: Path, generations: Mapping[str, Generation]) -> None:

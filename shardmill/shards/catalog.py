@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error
@@ -14,7 +15,7 @@ from shardmill.shards.generation import Build, GenerationBuild
 from shardmill.stored.manifest import Column, File, Generation, Manifest, Split
 
 # What a catalog says about its making, as against what it holds.
-_NOTES = {
+_NOTES: dict[str, Any] = {
     "libraries": True,
     "warnings": True,
     "splits": {"__all__": {"generations": {"__all__": {"built_from", "counts"}}}},

@@ -7,8 +7,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.base.remarks import collecting, note_library
+from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
+from shardmill.columns.findings import Findings
 from shardmill.columns.lists import weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.params.row_keys import Rows
@@ -71,10 +72,21 @@ def scatter(job: ScatterJob) -> Scattered:
             for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
                 spiller.add(number, prepared)
         spiller.flush()
-        note_library("shardmill", "pyarrow", "numpy")
+        _note_what_ran(job, preparer.findings)
     spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
     save_record(exchange, f"{job.file}.json", spiller.result)
     return spiller.result
+
+
+def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
+    note_library("shardmill", "pyarrow", "numpy")
+    note_part(*(key for key in ("dedup", "holdout") if getattr(job.policy, key)))
+    for name, seen in findings.columns.items():
+        note_part(*(f"type: {form.role}" for form, _ in seen.forms if form.role))
+        if (recipe := job.recipes.get(name)) and recipe.tokenizer:
+            note_library("tokenizers")
+        elif recipe and recipe.params.log_mel:
+            note_library("soundfile")
 
 
 class _Spiller:

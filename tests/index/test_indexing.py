@@ -89,6 +89,7 @@ def test_another_bucket_count_reads_no_shard(tmp_path):
 def test_a_cluster_writes_the_same_bytes_and_leaves_nothing(tmp_path, monkeypatch):
     before = index_files(build(tmp_path, FILES, shuffle={"shards": 3}))
     shutil.rmtree(tmp_path / ".shardmill/indexed")
+    shutil.rmtree(tmp_path / "data/index")
     monkeypatch.setattr(indexing, "_BYTES_PER_JOB", 1)
     assert len(index_again(tmp_path, shuffle={"shards": 3})) == 3
     assert index_files(tmp_path) == before
@@ -127,8 +128,9 @@ def test_another_revisions_lengths_are_not_taken_for_this_ones(tmp_path):
 
 
 def test_a_damaged_shard_is_named_and_the_last_index_stays(tmp_path):
-    before = index_files(build(tmp_path, FILES))
-    shutil.rmtree(tmp_path / ".shardmill/indexed")
+    shutil.rmtree(build(tmp_path, FILES) / ".shardmill/indexed")
+    next(tmp_path.glob("data/index/train/*/lengths-0.bin")).unlink()
+    before = index_files(tmp_path)
     data = Dataset(tmp_path)
     shard, offset = data.shards[0], int(data.reader.blocks(0)["offset"][0])
     content = bytearray(shard.read_bytes())
