@@ -14,12 +14,13 @@ import psutil
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
-from shardmill.maintenance.inventory import DAMAGED, built_files, files_below, inode_of
+from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import References, drop_old_tags
 from shardmill.params.parser import load_params
 from shardmill.project import BUILT, INDEXED, SOURCES_LOCK, WORK, Project, dvc_root
 from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.repository import Repository
+from shardmill.shards.built import Built
 from shardmill.sources.keeping.store import prunable
 from shardmill.storage.remote import Remote
 from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file
@@ -110,9 +111,15 @@ def _unused_folders(project: Project, needed: set[str]) -> list[Path]:
     built = sorted((project / BUILT).glob("*"))
     indexed = sorted((project / INDEXED).glob("*"))
     return [
-        *(folder for folder in built if not _is_needed(built_files(folder).values(), needed)),
+        *(folder for folder in built if not _is_needed(_rows_in(folder), needed)),
         *(f for f in indexed if not _is_needed(map(md5_of_file, f.glob("*.bin")), needed)),
     ]
+
+
+def _rows_in(folder: Path) -> list[str]:
+    """Not the notes on how they were built, which differ where an older catalog was kept."""
+    built = Built.open(folder)
+    return [f.md5 for g in built.generations.values() for f in g.row_files()] if built else []
 
 
 def _is_needed(addresses: Iterable[str], needed: set[str]) -> bool:

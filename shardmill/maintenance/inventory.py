@@ -43,8 +43,7 @@ def files_of_build(objects: Objects, outs: Mapping[str, str]) -> set[tuple[str, 
 def built_files(folder: Path) -> dict[Path, str]:
     """The address that each file of a built generation should have."""
     built = Built.open(folder)
-    generations = built.generations.values() if built else ()
-    return {folder / file.path: file.md5 for g in generations for file in g.row_files()}
+    return {folder / file.path: file.md5 for file in built.files()} if built else {}
 
 
 def built_folders(project: Project) -> list[Path]:
