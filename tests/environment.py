@@ -30,5 +30,6 @@ def isolate(home):
         GIT_AUTHOR_EMAIL="test@example.invalid",
         GIT_COMMITTER_NAME="test",
         GIT_COMMITTER_EMAIL="test@example.invalid",
+        SHARDMILL_RETRY_SECONDS="0",  # no test waits out an outage unless it asks to
         OMP_NUM_THREADS="1",
     )

@@ -9,6 +9,7 @@ from shardmill.project import INDEX
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.repository import Repository
+from shardmill.storage.retry import OUTAGE_SECONDS
 from shardmill.stored.dvc_files import read_addresses
 from shardmill.stored.manifest import File, Manifest
 
@@ -24,6 +25,11 @@ class Revision:
     named_tag: str | None
     repository: Repository
     objects: Objects
+
+    def __post_init__(self) -> None:
+        # Opening gives up soon, as the address may be wrong. From now on a failure is an outage.
+        if self.objects.remote:
+            self.objects.remote.patience_seconds = OUTAGE_SECONDS
 
     @cached_property
     def tag(self) -> str | None:

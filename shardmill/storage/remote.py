@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from shardmill.storage.bucket import is_bucket, open_bucket
@@ -20,6 +20,7 @@ class Remote:
     url: str
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     problem: str | None = None
+    patience_seconds: float = 0  # how long a read waits for the remote to come back
 
     @cached_property
     def storage(self) -> Storage:
@@ -34,8 +35,9 @@ class Remote:
 
     def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
         """Fewer than `size` bytes where the object ends early."""
+        attempt = partial(self.storage.read, object_key(address), offset, size)
         try:
-            return with_retries(lambda: self.storage.read(object_key(address), offset, size))
+            return with_retries(attempt, self.patience_seconds)
         except MissingObject:
             self.storage.connect()  # which tells a folder that is not mounted from a lost object
             raise MissingObject(f"{self.place(address)} does not exist") from None
