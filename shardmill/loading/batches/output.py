@@ -9,6 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error, suggest
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.selection import Selection
@@ -213,4 +214,4 @@ def _check_keys(outputs: Mapping[str, Output], row_ids: bool) -> None:
 def _stored_dtype(arrow_type: pa.DataType) -> np.dtype:
     while hasattr(arrow_type, "value_type"):
         arrow_type = arrow_type.value_type
-    return np.dtype(np.float32 if pa.types.is_null(arrow_type) else arrow_type.to_pandas_dtype())
+    return numpy_dtype(pa.float32() if pa.types.is_null(arrow_type) else arrow_type)

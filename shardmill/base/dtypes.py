@@ -1,0 +1,10 @@
+"""Arrow's types as NumPy's."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def numpy_dtype(arrow_type: pa.DataType) -> np.dtype:
+    """For numbers and booleans. Before pyarrow 27, its own conversion needs pandas."""
+    is_float = pa.types.is_floating(arrow_type)
+    return np.dtype(f"f{arrow_type.byte_width}" if is_float else str(arrow_type))
