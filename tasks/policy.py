@@ -15,7 +15,7 @@ from prefect.transactions import Transaction
 
 from shardmill.base.errors import TransientError
 from shardmill.running.parts import part_runner
-from shardmill.storage.retry import RETRY_DELAYS_SECONDS, spent, wait_as_asked
+from shardmill.storage import retry
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -29,8 +29,9 @@ def retrying_task(name: str, body: Callable[..., Any], run_name: Callable[..., s
     decorate = task(
         name=name,
         task_run_name=run_name,
-        retries=len(RETRY_DELAYS_SECONDS),
-        retry_delay_seconds=list(RETRY_DELAYS_SECONDS),
+        retries=retry.retry_count(),
+        retry_delay_seconds=[*retry.RETRY_DELAYS_SECONDS, retry.LATER_DELAY_SECONDS],
+        retry_jitter_factor=retry.JITTER,
         retry_condition_fn=_may_pass,
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -50,10 +51,10 @@ def attempt(step: Callable[[], T]) -> T:
     try:
         return variables.run(step)
     except TransientError as error:
-        if context.task_run.run_count > len(RETRY_DELAYS_SECONDS):
-            raise spent(error) from None
+        if context.task_run.run_count > context.task.retries:
+            raise retry.spent(error) from None
         log.warning("%s Trying again.", error)
-        wait_as_asked(error)
+        retry.wait_as_asked(error)
         raise
     finally:
         _latest.append(context.task_run.id)

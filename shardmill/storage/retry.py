@@ -16,11 +16,12 @@ log = logging.getLogger(__name__)
 
 # These are always tried. They are all that a wrong address costs.
 RETRY_DELAYS_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+LATER_DELAY_SECONDS = 10.0
+JITTER = 0.25
 MAX_RETRY_AFTER_SECONDS = 300.0
 OUTAGE_SECONDS = 600.0
 PATIENCE_VARIABLE = "SHARDMILL_RETRY_SECONDS"
 
-_LATER_DELAY_SECONDS = 10.0
 _NOTICE_SECONDS = 30.0
 _last_notice = -math.inf
 
@@ -38,10 +39,16 @@ def delay_after(failures: int, waited_seconds: float, patience_seconds: float) -
     if failures <= len(RETRY_DELAYS_SECONDS):
         delay = RETRY_DELAYS_SECONDS[failures - 1]
     elif waited_seconds < patience_seconds:
-        delay = _LATER_DELAY_SECONDS
+        delay = LATER_DELAY_SECONDS
     else:
         return None
-    return delay * SystemRandom().uniform(0.75, 1.25)
+    return delay * SystemRandom().uniform(1 - JITTER, 1 + JITTER)
+
+
+def retry_count() -> int:
+    """The same policy as a number of retries, which is how Prefect takes it."""
+    later = max(patience() - sum(RETRY_DELAYS_SECONDS), 0) / LATER_DELAY_SECONDS
+    return len(RETRY_DELAYS_SECONDS) + math.ceil(later)
 
 
 def wait_as_asked(error: TransientError) -> None:

@@ -82,6 +82,7 @@ def test_the_variable_sets_the_patience_and_the_log_stays_short(clock, monkeypat
     with pytest.raises(TransientError):
         retry.with_retries(fail)
     assert 3600 <= clock.now < 3613
+    assert retry.retry_count() == 5 + 359
     assert 80 < len(caplog.records) <= 126
     monkeypatch.setenv("SHARDMILL_RETRY_SECONDS", "10m")
     with pytest.raises(Error, match="SHARDMILL_RETRY_SECONDS is '10m'"):
