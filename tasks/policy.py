@@ -51,7 +51,7 @@ def attempt(step: Callable[[], T]) -> T:
     try:
         return variables.run(step)
     except TransientError as error:
-        if context.task_run.run_count > context.task.retries:
+        if context.task_run.run_count > retry.retry_count():
             raise retry.spent(error) from None
         log.warning("%s Trying again.", error)
         retry.wait_as_asked(error)

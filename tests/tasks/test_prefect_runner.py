@@ -115,7 +115,7 @@ def test_spent_retries_keep_their_advice_and_are_logged_once(
     tmp_path,
     monkeypatch,
 ):
-    monkeypatch.setattr(policy, "RETRY_DELAYS_SECONDS", ())
+    monkeypatch.setattr(policy.retry, "RETRY_DELAYS_SECONDS", ())
     run_ids = []
 
     @flow
