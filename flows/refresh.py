@@ -1,17 +1,30 @@
-"""The refresh as one Prefect flow run."""
+"""The refresh: one Prefect flow run, with a task for each step."""
 
-from functools import partial
 from pathlib import Path
 
-from prefect import flow, get_client, get_run_logger
-from prefect.settings import get_current_settings
+from prefect import flow
 
-from shardmill.flows.connection import current_flow_run_id, server_answers, witnessed
-from shardmill.flows.stage import task_runner
+from shardmill.flows.verdict import with_verdict
 from shardmill.project import Project
-from shardmill.publishing import refresh as steps
-from shardmill.tasks.artifacts import publish_artifacts
-from shardmill.tasks.perform import perform
+from shardmill.publishing.refresh import Outcome, Request, refreshing
+from shardmill.tasks.checksum import checksum
+from shardmill.tasks.download import download
+from shardmill.tasks.gates import check_gates
+from shardmill.tasks.index import index
+from shardmill.tasks.publish import publish
+from shardmill.tasks.reshuffle import reshuffle
+from shardmill.tasks.step import task_runner
+
+
+def chain(project: Project, request: Request) -> Outcome:
+    """Outside a flow run, as when the server is down, the steps are plain calls."""
+    with refreshing(project, request, task_runner) as run:
+        downloads = download(run)
+        verified = checksum(run, downloads)
+        catalog = reshuffle(run, verified)
+        accepted = check_gates(run, catalog)
+        manifest = index(run, catalog)
+        return publish(run, manifest, accepted)
 
 
 @flow(name="refresh", persist_result=False)
@@ -33,21 +46,5 @@ def refresh(
         push_tag: Push the tag to the Git remote.
         wait: Wait for a refresh that is running, in place of failing.
     """
-    request = steps.Request(compact, force, accept, push_tag, wait)
-    return witnessed(partial(_refresh, Project.find(Path(project)), request)).tag
-
-
-def _refresh(project: Project, request: steps.Request) -> steps.Outcome:
-    environment = get_current_settings().to_environment_variables(exclude_unset=True)
-    # The settings do not name the temporary server that Prefect starts for a flow called in Python.
-    environment["PREFECT_API_URL"] = str(get_client(sync_client=True).api_url).rstrip("/")
-    wiring = steps.Wiring(
-        perform=perform,
-        open_runner=partial(task_runner, project),
-        flow_run_id=str(current_flow_run_id()),
-        stage_environment=environment,
-        show_build=lambda *tags: server_answers() and publish_artifacts(project, *tags),
-    )
-    outcome = steps.refresh(project, request, wiring)
-    get_run_logger().info("%s", outcome.describe())
-    return outcome
+    request = Request(compact, force, accept, push_tag, wait)
+    return with_verdict(lambda: chain(Project.find(Path(project)), request)).tag

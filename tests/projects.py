@@ -12,7 +12,6 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 from configobj import ConfigObj
@@ -54,10 +53,11 @@ def make_project(root, rows=200, remote=None, **sections):
 
 
 def publish(root, **request):
-    """All that `shardmill refresh` does, without Prefect."""
-    from shardmill.publishing.refresh import Request, refresh
+    """All that `shardmill refresh` does, without a Prefect server."""
+    from shardmill.flows.refresh import chain
+    from shardmill.publishing.refresh import Request
 
-    return refresh(Project(root), Request(**request))
+    return chain(Project(root), Request(**request))
 
 
 def start_refresh(root, **popen):
@@ -124,10 +124,11 @@ def wait_for(condition, seconds=120):
     return result
 
 
-def stage_processes(root):
-    """The `shardmill stage` processes at work in a project."""
-    return [
-        process
-        for process in psutil.process_iter(["cmdline", "cwd"])
-        if process.info["cwd"] == str(root) and "stage" in (process.info["cmdline"] or [])
-    ]
+def step_of(root):
+    """The step that a refresh in another process is at, if any."""
+    from shardmill.publishing.checkpoint import STEP_NOTE
+
+    try:
+        return (root / STEP_NOTE).read_text()
+    except FileNotFoundError:
+        return None

@@ -1,4 +1,4 @@
-"""Git as an unattended machine needs it: no prompts, and no identity required."""
+"""Git as an unattended machine needs it: with no prompts."""
 
 import os
 import re
@@ -35,19 +35,6 @@ def attempt(root: Path, *args: str) -> str | None:
         return git(root, *args)
     except Error:
         return None
-
-
-def identity(root: Path) -> dict[str, str]:
-    """The environment that lets Git commit and tag where no identity is configured."""
-    return {
-        name: value
-        for role in ("AUTHOR", "COMMITTER")
-        if attempt(root, "var", f"GIT_{role}_IDENT") is None
-        for name, value in (
-            (f"GIT_{role}_NAME", "shardmill"),
-            (f"GIT_{role}_EMAIL", "shardmill@localhost"),
-        )
-    }
 
 
 def commit_of(root: Path, rev: str) -> str | None:

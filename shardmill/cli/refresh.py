@@ -14,7 +14,7 @@ from shardmill.project import Project
 from shardmill.publishing.commit import require_committable
 from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.preview import preview
-from shardmill.publishing.refresh import Outcome, Request, refresh
+from shardmill.publishing.refresh import Outcome, Request
 
 _FLAGS = {
     "--dry-run": "show what changed and what it would cost; change nothing",
@@ -47,10 +47,10 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_session() as is_temporary:
         from shardmill.flows.connection import run_flow
-        from shardmill.flows.refresh import refresh as refresh_flow
+        from shardmill.flows.refresh import chain, refresh
 
         return run_flow(
-            partial(refresh_flow, str(project.root), **asdict(request)),
-            partial(refresh, project, request),
+            partial(refresh, str(project.root), **asdict(request)),
+            partial(chain, project, request),
             is_temporary=is_temporary,
         )

@@ -1,76 +1,121 @@
-"""Driving DVC: reproducing one stage, pushing, and checking outs back out."""
+"""All that shardmill asks of DVC. Much of this is DVC's private API: tests/pipeline pins it."""
 
 import logging
 import os
-import shutil
 import sys
-import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from dvc.dependency.param import MissingParamsError
 from dvc.exceptions import DvcException, UploadError
-from dvc.repo import Repo
+from dvc.repo import Repo, lock_repo
+from dvc.rwlock import rwlock
 from dvc.stage.exceptions import StageCmdFailedError
+from dvc_data.hashfile.hash_info import HashInfo
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
-from shardmill.pipeline.handover import Handover
-from shardmill.pipeline.lifetime import ending_new_children
-from shardmill.project import DVC_YAML, STAGES, WORKING_STORE, Project, dvc_root
+from shardmill.pipeline.addresses import Address
+from shardmill.pipeline.command import command_failure, running_command
+from shardmill.pipeline.graph import is_as_written
+from shardmill.project import DVC_YAML, STAGES, Project, dvc_root
 
 log = logging.getLogger(__name__)
 
-_INTERRUPTED = (130, -2)
+
+class DvcStage:
+    """One of the four stages, as dvc.yaml and dvc.lock have it."""
+
+    def __init__(self, repo: Any, name: str) -> None:
+        self.name, self._repo = name, repo
+        self._stage = repo.stage.load_one(DVC_YAML, name)
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._stage.frozen
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the user has changed its command or outs, so that only DVC can run it."""
+        stage = self._stage
+        return not is_as_written(self.name, stage.cmd, [out.def_path for out in stage.outs])
+
+    @property
+    def outs(self) -> dict[str, str]:
+        return {out.def_path: out.hash_info.value for out in self._stage.outs if out.hash_info}
+
+    def has_changed(self) -> bool:
+        with lock_repo(self._repo):
+            return self._stage.changed()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keep other DVC commands off the stage's files, as `dvc repro` does while it runs."""
+        repo, stage = self._repo, self._stage
+        for params in stage.params:  # a missing section is better found before the work than after
+            params.save()
+        deps, outs = ([file.fs_path for file in files] for files in (stage.deps, stage.outs))
+        by_hardlink = repo.config["core"].get("hardlink_lock", False)
+        with rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), deps, outs, by_hardlink):
+            yield
+
+    def record(self, addresses: Iterable[Address]) -> None:
+        """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
+        repo, stage = self._repo, self._stage
+        known = [
+            (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
+            for path, md5, s in addresses
+        ]
+        with lock_repo(repo), repo.scm_context(quiet=True):
+            # A full disk or a kill can leave a run's folder empty, which `dvc repro` fails on.
+            for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
+                with suppress(OSError):
+                    folder.rmdir()
+            repo.state.save_many(known, repo.fs)
+            stage.save()
+            stage.commit()
+            stage.dump(update_pipeline=False)
+
+    def run_command(self) -> str:
+        """Have DVC run and record the stage. Returns what the command printed."""
+        with running_command() as (environment, printed):
+            try:
+                [self._stage] = self._repo.reproduce(
+                    _targets([self.name]), single_item=True, force=True, run_env=environment
+                )
+            except DvcException as error:
+                if not isinstance(failure := error.__cause__, StageCmdFailedError):
+                    raise
+                status = int(str(failure).rpartition(" ")[2])
+                raise command_failure(self.name, status, printed()) from None
+            return printed()
 
 
-def reproduce(
-    project: Project,
-    stage: str,
-    *,
-    force: bool,
-    flow_run_id: str | None,
-    environment: Mapping[str, str],
-) -> str | None:
-    """The stage's summary, or None if it was current. No other stage runs."""
-    handover = Handover(os.getpid(), str(project / WORKING_STORE / "stage-reply"), flow_run_id)
-    handover.take_reply()
-    env = {**environment, **handover.environment(), "PATH": _search_path()}
-    with _repository(project) as repo, _plain_shell(), ending_new_children():
-        _remove_empty_runs(Path(repo.stage_cache.cache_dir))
-        try:
-            ran = repo.reproduce(_targets([stage]), single_item=True, force=force, run_env=env)
-        except DvcException as error:
-            if not isinstance(failure := error.__cause__, StageCmdFailedError):
-                raise
-            status = int(str(failure).rpartition(" ")[2])
-            if status in _INTERRUPTED:
-                raise KeyboardInterrupt from None
-            raise Error(handover.take_reply() or _sudden_end(stage, status)) from None
-    return (handover.take_reply() or "taken from DVC's cache") if ran else None
-
-
-def _remove_empty_runs(run_cache: Path) -> None:
-    """A full disk or a kill can leave a run's folder empty, which DVC then fails on for good."""
-    for folder in run_cache.glob("*/*"):
-        with suppress(OSError):
-            folder.rmdir()
-
-
-def outdated_stages(project: Project) -> list[str]:
-    """The stages whose own inputs or outs have changed."""
+@contextmanager
+def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
     with _repository(project) as repo:
-        return [name for name in STAGES if repo.status(_targets([name]))]
+        yield DvcStage(repo, name)
+
+
+def object_folders(project: Project) -> list[Path]:
+    """Where this machine's disks hold DVC's objects: its cache, and a remote that is a folder."""
+    with _repository(project) as repo:
+        url = _remote_url(repo)
+        remote = [Path(url, "files", "md5")] if url and "://" not in url else []
+        return [folder for folder in (Path(repo.cache.local.path), *remote) if folder.is_dir()]
 
 
 def push(project: Project, *, offline: bool) -> int | None:
     """The number of files sent to the default remote, or None if there is none to use."""
+    # Some S3-compatible stores refuse the checksums that botocore adds unasked.
+    for name in ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"):
+        os.environ.setdefault(name, "when_required")
     with _repository(project) as repo, _collected_errors() as causes:
         if not (remote := repo.config["core"].get("remote")):
             return None
-        if offline and "://" in repo.config["remote"].get(remote, {}).get("url", ""):
+        if offline and "://" in _remote_url(repo):
             log.warning(
                 "Not pushing to %s, as runtime.offline is set. Run `dvc push` later.", remote
             )
@@ -84,6 +129,10 @@ def push(project: Project, *, offline: bool) -> int | None:
                 f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged: {cause}. "
                 "Check the remote with `dvc push`, and refresh again."
             ) from None
+
+
+def _remote_url(repo: Any) -> str:
+    return repo.config["remote"].get(repo.config["core"].get("remote"), {}).get("url", "")
 
 
 def _push_all(repo: Any) -> int:
@@ -112,10 +161,10 @@ def _repository(project: Project) -> Iterator[Any]:
     # A refresh asks no questions, and leaves Git's index to the user until it commits.
     config = {"core": {"autostage": False, "interactive": False}}
     try:
-        with chdir(project.root), Repo(os.fspath(root), config=config) as repo:
+        with Repo(os.path.abspath(root), config=config) as repo, chdir(project.root):
             yield repo
     except DvcException as error:
-        lacks_section = isinstance(error.__cause__, MissingParamsError)
+        lacks_section = isinstance(error.__cause__ or error, MissingParamsError)
         remedy = " `shardmill init .` adds the missing sections." if lacks_section else ""
         raise Error(f"DVC stopped: {_explain(error)}.{remedy}") from None
 
@@ -133,34 +182,6 @@ def _may_pass(error: Exception, cause: str) -> bool:
     lasting = ("denied", "forbidden", "credentials", "not exist", "not a directory", "no space")
     refused = any(words in cause.lower() for words in lasting)
     return not refused and (isinstance(error, UploadError) or not isinstance(error, DvcException))
-
-
-def _sudden_end(stage: str, status: int) -> str:
-    if status in (-9, 137):
-        return (
-            f"The {stage} stage was killed, perhaps for lack of memory. Run again, with a lower "
-            "runtime.memory if so; finished work is kept."
-        )
-    return f"The {stage} stage ended with status {status}. Its own output, above, says why."
-
-
-def _search_path() -> str:
-    """PATH, led by this installation's scripts: dvc.yaml calls `shardmill` by name."""
-    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
-    folders = [os.path.dirname(sys.argv[0]), *(sysconfig.get_path("scripts", s) for s in schemes)]
-    found = [f for f in folders if os.path.isabs(f) and shutil.which("shardmill", path=f)]
-    return os.pathsep.join([*found[:1], os.environ.get("PATH", os.defpath)])
-
-
-@contextmanager
-def _plain_shell() -> Iterator[None]:
-    """DVC runs commands with $SHELL, which for a service's account is often nologin."""
-    shell = os.environ.pop("SHELL", None)
-    try:
-        yield
-    finally:
-        if shell is not None:
-            os.environ["SHELL"] = shell
 
 
 @contextmanager

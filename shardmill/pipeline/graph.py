@@ -46,6 +46,14 @@ def _stages() -> dict[str, dict[str, Any]]:
     return {name: {"cmd": f"shardmill stage {name}", **keys} for name, keys in stages.items()}
 
 
+def is_as_written(name: str, command: object, outs: list[str]) -> bool:
+    """Whether a stage of dvc.yaml has the command and the outs that `init` gave it."""
+    stage = _stages()[name]
+    written = (*stage["outs"], *stage.get("metrics", ()))
+    paths = {out if isinstance(out, str) else next(iter(out)) for out in written}
+    return command == stage["cmd"] and set(outs) == paths
+
+
 def completed_stages(project: Project, params: Params) -> str:
     """The user's dvc.yaml with the stages that it lacks."""
     from shardmill.report.metrics import PLOTS

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+PARENT_VARIABLE = "SHARDMILL_PARENT"  # names the refresh to a command that it has DVC run
+
 _POLL_SECONDS = 0.1
 
 

@@ -8,22 +8,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from shardmill.base.disk import link_or_copy, remove, replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
 from shardmill.pipeline import dvc_repo
+from shardmill.pipeline.command import MEMORY_ADVICE
+from shardmill.pipeline.turns import one_stage
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
-from shardmill.publishing.exclusion import one_stage
-from shardmill.publishing.leftovers import clear_litter
+from shardmill.publishing.durability import sync_files
+from shardmill.publishing.leftovers import clear_leftovers
+from shardmill.publishing.tagging import stage_entries
 from shardmill.stored.document import Document
+from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
 
 _FOLDER = f"{WORKING_STORE}/checkpoint"
 _STATE = f"{_FOLDER}/state.json"
+STEP_NOTE = f"{_FOLDER}/step"
 
 
 class _State(Document):
@@ -37,21 +42,31 @@ class _State(Document):
 def checkpoint(project: Project) -> Iterator[None]:
     """Undo the block's changes if it fails before committing them, or else at the next entry."""
     if (project / _STATE).exists():
-        log.warning("The last refresh did not finish. Clearing up after it.")
+        _warn_of_kill(project)
         with one_stage(project):
-            clear_litter(project, _state(project).pid, (project / _STATE).stat().st_mtime)
             _roll_back(project)
     _save(project)
     try:
         yield
     except BaseException:
         try:
-            clear_litter(project, os.getpid(), (project / _STATE).stat().st_mtime)
             _roll_back(project)
         except (Error, OSError) as error:
             log.warning("The next refresh will restore the locks, as this one could not: %s", error)
         raise
     _discard(project)
+
+
+def note_step(project: Project, name: str) -> None:
+    """Leave word of where the refresh is, since one that is killed cannot say."""
+    write_bytes(project / STEP_NOTE, name.encode())
+
+
+def _warn_of_kill(project: Project) -> None:
+    step = _content(project, STEP_NOTE)
+    fate = f"was killed during {step.decode(errors='replace')}" if step else "did not finish"
+    advice = f" {MEMORY_ADVICE}" if step else ""
+    log.warning("The last refresh %s. Restoring the locks.%s", fate, advice)
 
 
 def _save(project: Project) -> None:
@@ -62,10 +77,8 @@ def _save(project: Project) -> None:
                 shutil.copyfile(project / name, folder / name)
         state = _State(pid=os.getpid(), committed=_committed_records(project))
         (folder / "state.json").write_bytes(state.to_bytes())
-
-
-def _state(project: Project) -> _State:
-    return _State.from_bytes((project / _STATE).read_bytes(), _STATE)
+        sync_files([*folder.rglob("*"), folder])
+    sync_files([project / WORKING_STORE])
 
 
 def _discard(project: Project) -> None:
@@ -78,7 +91,10 @@ def _committed_records(project: Project) -> str:
 
 
 def _roll_back(project: Project) -> None:
-    if _committed_records(project) == _state(project).committed:
+    remove(project / STEP_NOTE)
+    state = _State.from_bytes((project / _STATE).read_bytes(), _STATE)
+    clear_leftovers(project, state.pid)
+    if _committed_records(project) == state.committed:
         _restore(project)
     elif head(project):  # the refresh got as far as its commit, or the user has moved on
         align_index(project)
@@ -97,14 +113,13 @@ def _restore(project: Project) -> None:
             with replacing(project / name) as temporary:  # a link needs no room on a full disk
                 link_or_copy(project / _FOLDER / name, temporary)
 
-    entries = _parsed(saved[DVC_LOCK]).get("stages", {})
-    built = [name for name in STAGES if name in entries]
-    kept = {out["path"] for name in built for out in entries[name].get("outs", [])}
+    built = stage_entries(project)
+    kept = {out["path"] for entry in built.values() for out in entry.get("outs", [])}
     for out in set(CACHED_OUTS) - kept:
         remove(project / out)
     if built:
         try:
-            dvc_repo.check_out(project, built)
+            dvc_repo.check_out(project, list(built))
         except Error as error:  # the next build makes them again, so this must not block it
             log.warning("The locks are restored, but not the files in data/. %s", error)
 
@@ -115,26 +130,22 @@ def _content(project: Project, name: str) -> bytes | None:
 
 def _with_users_stages(saved: bytes | None, current: bytes | None) -> bytes | None:
     """The saved dvc.lock, with what the user's own stages have recorded since."""
-    lock = _parsed(saved) or {"schema": "2.0", "stages": {}}
-    newer = {
-        name: entry
-        for name, entry in _parsed(current).get("stages", {}).items()
-        if name not in STAGES and entry != lock["stages"].get(name)
-    }
+    before = _stages(saved)
+    newer = [
+        n for n, entry in _stages(current).items() if n not in STAGES and entry != before.get(n)
+    ]
     if not newer:
         return saved
-    lock["stages"].update(newer)
+    lock: Any = YAML().load(saved) if before else {"schema": "2.0", "stages": {}}
+    lock["stages"].update({name: YAML().load(current)["stages"][name] for name in newer})
     buffer = io.BytesIO()
     YAML().dump(lock, buffer)
     return buffer.getvalue()
 
 
-def _parsed(lock: bytes | None) -> dict[str, Any]:
-    """A dvc.lock, or nothing of one that a kill cut short."""
+def _stages(lock: bytes | None) -> dict[str, Any]:
+    """Those of a dvc.lock, or none of one that a kill cut short."""
     try:
-        fields = YAML().load(lock or b"")
-    except YAMLError:
+        return {name: entry for name, entry in read_stages(lock or b"", DVC_LOCK).items() if name}
+    except Error:
         return {}
-    stages = fields.get("stages") if isinstance(fields, dict) else None
-    whole = isinstance(stages, dict) and all(isinstance(s, dict) for s in stages.values())
-    return fields if whole else {}

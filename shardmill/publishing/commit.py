@@ -4,8 +4,9 @@ import time
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
-from shardmill.base.git import attempt, git, identity
+from shardmill.base.git import attempt, git
 from shardmill.project import WORKING_STORE, Project, own_files
+from shardmill.publishing.git_writes import taking_locks, writing_environment
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -37,7 +38,7 @@ def commit_own_files(project: Project, message: str) -> str:
     """Returns the commit that holds the files as they are, which is HEAD if none changed."""
     root, parent = project.root, head(project)
     private_index = project / WORKING_STORE / "git-index"
-    env = {"GIT_INDEX_FILE": str(private_index), **identity(root)}
+    env = {"GIT_INDEX_FILE": str(private_index), **writing_environment(root)}
     remove(private_index.with_suffix(".lock"))
     try:
         git(root, "read-tree", parent or "--empty", env=env)
@@ -51,7 +52,9 @@ def commit_own_files(project: Project, message: str) -> str:
         root, "commit-tree", tree, *(["-p", parent] if parent else []), "-m", message, env=env
     )
     # Naming the parent makes this fail, not lose a commit, if the user has made one meanwhile.
-    git(root, "update-ref", "-m", message.splitlines()[0], "HEAD", commit, parent or "", env=env)
+    subject = message.splitlines()[0]
+    with taking_locks(project, "HEAD", attempt(root, "symbolic-ref", "--quiet", "HEAD") or "HEAD"):
+        git(root, "update-ref", "-m", subject, "HEAD", commit, parent or "", env=env)
     align_index(project)
     return commit
 
@@ -60,11 +63,16 @@ def align_index(project: Project) -> None:
     """Tell the user's index of our commit, lest their next one undo it."""
     paths = [f":(literal){path}" for path in own_files(project)]
     deadline = time.monotonic() + _INDEX_WAIT_SECONDS
-    # An editor's `git status` holds the index for moments at a time.
-    while attempt(project.root, "reset", "--quiet", "HEAD", "--", *paths) is None:
-        if time.monotonic() > deadline:
-            raise Error(
-                "Git's index is locked, so the revision is committed but not yet tagged. Let the "
-                "other Git command end, or remove .git/index.lock, and refresh again."
-            )
-        time.sleep(0.2)
+    env = writing_environment(project.root)
+    while True:
+        try:
+            with taking_locks(project, "index"):
+                git(project.root, "reset", "--quiet", "HEAD", "--", *paths, env=env)
+            return
+        except Error:  # an editor's `git status` holds the index for moments at a time
+            if time.monotonic() > deadline:
+                raise Error(
+                    "Git's index is locked, so the revision is committed but not yet tagged. Let "
+                    "the other Git command end, or remove .git/index.lock, and refresh again."
+                ) from None
+            time.sleep(0.2)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.params.parser import load_params
-from shardmill.pipeline.dvc_repo import outdated_stages
-from shardmill.project import STAGES, Project
+from shardmill.pipeline.reproduce import is_frozen, stages_to_run
+from shardmill.project import Project
 from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.refresh import Request
-from shardmill.publishing.tagging import build_of, last_tag
+from shardmill.publishing.tagging import is_tagged, last_tag
 from shardmill.sources.pins.changes import Changes, look_again
 
 
@@ -35,12 +35,11 @@ class Preview:
 def preview(project: Project, request: Request) -> Preview:
     params = load_params(project)
     require_no_refresh(project)
-    changes = look_again(
-        project, params, compact=request.compact, force=request.force, dry_run=True
-    )
-    moved = changes.added or changes.changed or changes.removed or changes.rewrite_bytes
-    outdated = STAGES if moved or request.force else outdated_stages(project)
-    stages = STAGES[STAGES.index(outdated[0]) :] if outdated else ()
+    changes = Changes()
+    if not is_frozen("download", project):
+        changes = look_again(
+            project, params, compact=request.compact, force=request.force, dry_run=True
+        )
+    stages = stages_to_run(project, sources_moved=changes.moved or request.force)
     tag = last_tag(project)
-    is_tagged = tag is not None and build_of(project, tag) == build_of(project)
-    return Preview(changes, stages, tag, is_tagged)
+    return Preview(changes, stages, tag, is_tagged(project, tag))

@@ -5,7 +5,9 @@ import logging
 from shardmill.base.errors import Error
 from shardmill.project import Project
 from shardmill.publishing.commit import commit_own_files, require_committable
-from shardmill.publishing.tagging import GitRemote, build_of, create_tag, last_tag, stage_entries
+from shardmill.publishing.durability import sync_build
+from shardmill.publishing.tagging import GitRemote, create_tag, is_tagged, last_tag, stage_entries
+from shardmill.storage.retry import with_retries
 
 log = logging.getLogger(__name__)
 
@@ -22,25 +24,29 @@ def git_remote(project: Project, *, push_tag: bool, offline: bool) -> GitRemote 
 
 def learn_of_tags(remote: GitRemote, *, required: bool) -> None:
     """Fetch other machines' revisions, so that their numbers are not used again."""
+    if required:
+        with_retries(remote.fetch_tags)
+        return
     try:
         remote.fetch_tags()
     except Error as error:
-        if required:
-            raise
         log.warning("Going by this clone's tags alone. %s", error)
 
 
-def publish(project: Project, summary: str, remote: GitRemote | None) -> str:
+def commit_and_tag(project: Project, summary: str, remote: GitRemote | None) -> str:
     """The tag that names the build, which is the last one if the build has not changed."""
+
+    def commit() -> str:
+        sync_build(project)
+        return commit_own_files(project, f"Refresh the data\n\n{summary}")
+
     require_committable(project)
-    message = f"Refresh the data\n\n{summary}"
     tag = last_tag(project)
-    is_tagged = tag is not None and build_of(project, tag) == build_of(project)
     # A tag made without --push-tag reaches the remote now, unless its number has gone there.
-    if tag and is_tagged and (remote is None or remote.claim(tag, f"refs/tags/{tag}")):
+    if tag and is_tagged(project, tag) and (not remote or remote.claim(tag, f"refs/tags/{tag}")):
         # The same rows may now have another address. Otherwise there is nothing to record, and
         # the user's own edits to params.yaml are no reason for a commit.
         if stage_entries(project) != stage_entries(project, "HEAD"):
-            commit_own_files(project, message)
+            commit()
         return tag
-    return create_tag(project, commit_own_files(project, message), remote)
+    return create_tag(project, commit(), remote)

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-import yaml
-
 from shardmill.base.errors import Error, TransientError
-from shardmill.base.git import attempt, git, remote_name
+from shardmill.base.git import attempt, git, read_blobs, remote_name
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
+from shardmill.publishing.git_writes import taking_locks, writing_environment
 from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
+from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,14 @@ _REMOTE_SECONDS = 600
 def stage_entries(project: Project, rev: str | None = None) -> dict[str, Any]:
     """What dvc.lock says of the four stages, at `rev` or in the working tree."""
     if rev:
-        text = attempt(project.root, "cat-file", "blob", f"{rev}:./{DVC_LOCK}")
+        [content] = read_blobs(project.root, [f"{rev}:./{DVC_LOCK}"])
     else:
-        text = (project / DVC_LOCK).read_text("utf-8") if (project / DVC_LOCK).exists() else None
+        content = (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).exists() else None
     try:
-        stages = yaml.load(text or "", getattr(yaml, "CSafeLoader", yaml.SafeLoader))["stages"]
-        return {name: stages[name] for name in STAGES if name in stages}
-    except (yaml.YAMLError, KeyError, TypeError):
+        stages = read_stages(content or b"", DVC_LOCK)
+    except Error:
         return {}
+    return {name: stages[name] for name in STAGES if name in stages}
 
 
 def address_of(project: Project, path: str, rev: str | None = None) -> str | None:
@@ -38,6 +38,11 @@ def address_of(project: Project, path: str, rev: str | None = None) -> str | Non
 def build_of(project: Project, rev: str | None = None) -> str | None:
     """The index's DVC address. It holds the manifest, which names all the rest by content."""
     return address_of(project, INDEX, rev)
+
+
+def is_tagged(project: Project, tag: str | None) -> bool:
+    """Whether `tag` names the build as it stands."""
+    return tag is not None and build_of(project, tag) == build_of(project)
 
 
 def last_tag(project: Project) -> str | None:
@@ -55,10 +60,11 @@ def create_tag(project: Project, commit: str, remote: "GitRemote | None") -> str
         if remote and not remote.claim(name, commit):
             log.info("Another machine has taken %s.", name)
             remote.fetch_tags()
-            if (latest := last_tag(project)) and build_of(project, latest) == build_of(project):
+            if (latest := last_tag(project)) and is_tagged(project, latest):
                 return latest
             continue
-        git(project.root, "update-ref", f"refs/tags/{name}", commit, "")
+        with taking_locks(project, ref := f"refs/tags/{name}"):
+            git(project.root, "update-ref", ref, commit, "", env=writing_environment(project.root))
         return name
 
 
@@ -75,10 +81,9 @@ class GitRemote:
         """Fetch the revisions that this clone lacks. A tag that it has is never moved."""
         known = {f"refs/tags/{name}" for name in list_tags(self.project)}
         if missing := [ref for ref in self._tags() if ref not in known]:
-            refspecs = [f"{ref}:{ref}" for ref in missing]
-            self._git(
-                "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", self.name, *refspecs
-            )
+            flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
+            with taking_locks(self.project, *missing, seconds=_REMOTE_SECONDS):
+                self._git("fetch", *flags, self.name, *(f"{ref}:{ref}" for ref in missing))
 
     def claim(self, tag: str, commit: str) -> bool:
         """Make the remote's `tag` name `commit`. False if it names another already."""

@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from shardmill import Error
 from shardmill.flows.temporary import temporary_server
 from shardmill.pipeline.lifetime import is_alive
 from tests.projects import (
@@ -21,17 +22,14 @@ from tests.projects import (
     publish,
     records,
     run,
-    stage_processes,
+    step_of,
     tags,
     wait_for,
     write_rows,
 )
 from tests.publishing.website import website
 
-STEPS = {
-    "look at the sources", "stage download", "stage checksum", "stage reshuffle",
-    "check the gates", "stage index", "report", "push", "commit and tag",
-}  # fmt: skip
+STEPS = {"download", "checksum", "reshuffle", "check gates", "index", "publish", "push", "tag"}
 
 
 def listed(api, kind, **filters):
@@ -81,12 +79,14 @@ def test_one_flow_run_shows_each_task_and_retry_when_called_by_full_path(api, tm
     assert (outcome["tag"], outcome["rows"]) == ("data-v1", {"train": 100})
     assert "Traceback" not in done.stderr
     [flow_run] = runs_of(api, root)
-    assert flow_run["state_type"] == "COMPLETED"
-    wait_for(lambda: any(t["name"] == "commit and tag" for t in tasks_of(api, flow_run)))
+    assert (flow_run["state_type"], flow_run["name"]) == ("COMPLETED", "Published data-v1")
+    wait_for(lambda: any(t["name"] == "report" for t in tasks_of(api, flow_run)))
     tasks = tasks_of(api, flow_run)
-    assert {task["name"] for task in tasks} > STEPS
-    assert {task["name"].split()[0] for task in tasks} > {"download", "checksum", "gather", "index"}
-    assert max(task["run_count"] for task in tasks) > 1
+    named = {task["name"]: task for task in tasks}
+    assert named.keys() > STEPS
+    assert named["index"]["task_inputs"]["upstream"][0]["id"] == named["reshuffle"]["id"]
+    [fetch] = [task for task in tasks if task["run_count"] > 1]
+    assert fetch["task_inputs"]["__parents__"][0]["id"] == named["download"]["id"]
     assert listed(api, "artifacts", flow_runs={"id": {"any_": [flow_run["id"]]}})
 
 
@@ -101,6 +101,30 @@ def test_a_failed_refresh_is_a_failed_run_and_one_message(api, tmp_path):
     [flow_run] = runs_of(api, root)
     assert flow_run["state_type"] == "FAILED"
     assert "nowhere.csv" in flow_run["state"]["message"]
+    assert flow_run["name"].startswith("Failed: ")
+    assert "nowhere.csv" in flow_run["name"]
+
+
+def test_a_runs_name_tells_an_idle_run_from_a_stopped_one(api, root):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from shardmill.flows.refresh import refresh
+
+    with temporary_settings({PREFECT_API_URL: api}):
+        assert refresh(str(root)) == "data-v1"
+        write_rows(root / "raw/a.csv", range(50))
+        with pytest.raises(Error, match="A gate stopped"):
+            refresh(str(root))
+
+    runs = {run["name"]: run for run in runs_of(api, root)}
+    assert runs.keys() == {"Nothing new", "Stopped at a gate"}
+
+    def messages():
+        ours = {"flow_run_id": {"any_": [runs["Stopped at a gate"]["id"]]}}
+        return [line["message"] for line in listed(api, "logs", logs=ours)]
+
+    wait_for(lambda: "Finished in state Failed" in messages()[-1:])
+    assert sum("A gate stopped" in message for message in messages()) == 1
 
 
 @pytest.mark.slow
@@ -119,7 +143,7 @@ def test_the_temporary_server_keeps_every_record_and_ends_with_the_command(tmp_p
     root = make_project(tmp_path / "project")
 
     with start(root, PREFECT_HOME=str(tmp_path / "home")) as refresh:
-        wait_for(lambda: stage_processes(root), seconds=300)
+        wait_for(lambda: step_of(root), seconds=300)
         children = psutil.Process(refresh.pid).children()
         out, errors = refresh.communicate()
 
@@ -137,12 +161,12 @@ def test_the_temporary_server_keeps_every_record_and_ends_with_the_command(tmp_p
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_an_ended_refresh_leaves_no_process_and_the_next_completes(api, tmp_path, ending):
-    root = make_project(tmp_path)
+    root = make_project(tmp_path, rows=300_000)
     # Killed, the refresh cannot stop its temporary server itself.
     env = {"PREFECT_API_URL": api} if ending == signal.SIGTERM else {}
 
     with start(root, **env) as refresh:
-        wait_for(lambda: stage_processes(root), seconds=300)
+        wait_for(lambda: step_of(root) == "reshuffle", seconds=300)
         children = psutil.Process(refresh.pid).children(recursive=True)
         refresh.send_signal(ending)
         _, errors = refresh.communicate()
@@ -162,7 +186,7 @@ def test_a_server_that_goes_away_costs_the_record_but_not_the_revision(api, tmp_
     with temporary_server() as url:
         httpx.get(f"{url}/health", timeout=300)
         refresh = start(root, PREFECT_API_URL=url)
-        wait_for(lambda: stage_processes(root), seconds=300)
+        wait_for(lambda: step_of(root), seconds=300)
 
     out, errors = refresh.communicate(timeout=300)
 

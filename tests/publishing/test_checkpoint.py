@@ -13,14 +13,15 @@ from hypothesis import strategies as st
 from shardmill.project import Project
 from shardmill.publishing import checkpoint
 from shardmill.publishing import publish as publishing
+from shardmill.publishing.git_writes import taking_locks
 from tests.projects import (
     git,
     publish,
     records,
     run,
     set_params,
-    stage_processes,
     start_refresh,
+    step_of,
     tags,
     texts,
     wait_for,
@@ -38,42 +39,64 @@ def as_if_killed(root):
     checkpoint._save(Project(root))
 
 
-def test_a_stage_does_not_outlive_a_killed_refresh_and_the_next_completes(root):
-    before = texts(root)
-    write_rows(root / "raw/b.csv", range(200, 220))
+def test_after_a_kill_in_the_reshuffle_the_next_refresh_restores_and_advises(root, caplog):
+    before = records(root)
+    write_rows(root / "raw/b.csv", range(200, 100_000))
     with start_refresh(root) as refresh:
-        wait_for(lambda: any("reshuffle" in p.info["cmdline"] for p in stage_processes(root)))
+        wait_for(lambda: step_of(root) == "reshuffle")
+        refresh.kill()
+    assert len(texts(root)) == 200
+    assert records(root) != before
+    (root / "raw/b.csv").unlink()
+
+    assert publish(root).stages == {}
+
+    assert "killed during reshuffle" in caplog.text
+    assert "lower runtime.memory" in caplog.text
+    assert (records(root), litter(root)) == (before, [])
+
+
+@pytest.mark.slow
+def test_a_wrapped_stage_does_not_outlive_a_killed_refresh(root):
+    graph = (root / "dvc.yaml").read_text()
+    wrapped = "sh -c 'touch started; shardmill stage index; echo $? > status'"
+    (root / "dvc.yaml").write_text(graph.replace("shardmill stage index", wrapped))
+    with start_refresh(root) as refresh:
+        wait_for((root / "started").exists)
         refresh.kill()
 
-    wait_for(lambda: not stage_processes(root))
-    assert not (root / "data/shards/catalog.json").exists()
-    assert texts(root) == before
-    assert publish(root).rows == {"train": 220}
-    assert litter(root) == []
+    assert wait_for(lambda: (root / "status").exists() and (root / "status").read_text()) == "1\n"
 
 
-def test_half_written_locks_and_stale_git_and_dvc_locks_are_cleared(root):
+def test_half_written_locks_and_our_own_git_and_dvc_locks_are_cleared(root):
     before = records(root)
     as_if_killed(root)
     (root / "dvc.lock").write_text("schema: '2.0'\nstages:\n  download:\n    cmd: 'sha")
     (root / ".dvc/tmp/rwlock").write_text('{"write": {"da')
-    branch = git(root, "symbolic-ref", "HEAD")
-    for name in ("index.lock", f"{branch}.lock", "refs/tags/data-v2.lock"):
-        (root / ".git" / name).touch()
+    names = ("index", git(root, "symbolic-ref", "HEAD"), "refs/tags/data-v2")
+    with suppress(KeyboardInterrupt), taking_locks(Project(root), *names):
+        for name in names:
+            (root / ".git" / f"{name}.lock").touch()
+        raise KeyboardInterrupt
     (root / f"data/.{'x' * 22}.tmp").touch()
 
     assert not publish(root).published
     assert (records(root), litter(root)) == (before, [])
 
 
-def test_a_git_lock_from_before_the_refresh_is_not_ours_to_clear(root):
-    (root / ".git/index.lock").touch()
-    os.utime(root / ".git/index.lock", (0, 0))
+def test_git_locks_that_others_took_before_during_or_after_our_command_are_left(root):
+    earlier, unrelated, later = (root / f".git/{n}.lock" for n in ("index", "packed-refs", "HEAD"))
     as_if_killed(root)
+    earlier.touch()
+    with suppress(KeyboardInterrupt), taking_locks(Project(root), "index", "HEAD"):
+        unrelated.touch()
+        raise KeyboardInterrupt
+    later.touch()
+    os.utime(later, (time.time() + 60,) * 2)
 
     publish(root)
 
-    assert (root / ".git/index.lock").exists()
+    assert all(lock.exists() for lock in (earlier, unrelated, later))
 
 
 def test_what_the_users_stage_recorded_since_the_kill_is_kept(root):

@@ -6,7 +6,7 @@ import pytest
 
 from shardmill import Error
 from shardmill.project import Project
-from shardmill.publishing.publish import publish as commit_and_tag
+from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.tagging import GitRemote
 from tests.projects import git, make_project, publish, records, run, set_params, tags, texts
 
@@ -176,6 +176,7 @@ def test_a_run_that_dvc_had_no_room_to_record_does_not_stop_later_refreshes(root
         (root / name).unlink()
 
     assert publish(root).tag == "data-v1"
+    assert all(any(folder.iterdir()) for folder in root.glob(".dvc/cache/runs/*/*"))
 
 
 def test_plain_dvc_gets_pulls_and_rebuilds_the_same_bytes_in_a_clean_clone(root, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import shardmill
 from shardmill import Error
 from shardmill.cli.main import main
-from shardmill.pipeline.dvc_repo import outdated_stages
+from shardmill.pipeline.reproduce import stages_to_run
 from shardmill.project import Project
 from shardmill.publishing.exclusion import exclusive
 from tests.projects import (
@@ -139,7 +139,7 @@ def test_only_a_refresh_takes_new_remote_content_and_only_when_it_changed(tmp_pa
         assert site.bodies == ["/a.csv"]
 
         write_rows(tmp_path / "site/a.csv", range(60))
-        assert outdated_stages(Project(root)) == []
+        assert stages_to_run(Project(root)) == ()
         assert publish(root).rows == {"train": 60}
 
 

@@ -43,11 +43,9 @@ def files_in(folder, pattern="*"):
 
 def kill(scene, folder, random):
     refresh = Refresh(root := scene.copy(folder))
-    moment, victim = reach_a_moment(scene, refresh, random), random.choice(["all", "stage", "main"])
+    moment, victim = reach_a_moment(scene, refresh, random), random.choice(["all", "main"])
     with contextlib.suppress(psutil.Error):
-        if victim == "stage" and refresh.stage:
-            refresh.stage.kill()
-        elif victim == "main":
+        if victim == "main":
             refresh.process.kill()
         else:
             refresh.signal(signal.SIGKILL)
@@ -68,7 +66,7 @@ def full_disk(scene, folder, random):
             if mounted:
                 (folder / "filler").write_bytes(bytes(2**26))
             else:
-                victim = refresh.stage or psutil.Process(refresh.process.pid)
+                victim = psutil.Process(refresh.process.pid)
                 victim.rlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         refresh.finish()
         (folder / "filler").unlink(missing_ok=True)
@@ -143,7 +141,7 @@ def changing_source(scene, folder, random):
     source = root / "raw" / "b.csv"
     original = source.read_bytes()
     extra = projects.write_rows(folder / "b.csv", range(2 * ROWS, 3 * ROWS + 5))[ROWS:]
-    moment = reach_a_moment(scene, refresh, random, PHASES[:4])
+    moment = reach_a_moment(scene, refresh, random, PHASES[:3])
     (folder / "b.csv").replace(source)
     refresh.finish()
     source.write_bytes(original)
@@ -165,7 +163,7 @@ def vanishing_prefect(scene, folder, random):
     with temporary_server() as url:
         server = max(psutil.Process().children(), key=psutil.Process.create_time)
         refresh = Refresh(root, ["shardmill", "refresh"], {"PREFECT_API_URL": url})
-        moment = reach_a_moment(scene, refresh, random, PHASES[1:])
+        moment = reach_a_moment(scene, refresh, random)
         server.kill()
         assert refresh.finish() == 0, refresh.log.read_text()
     scene.check_recovery(root)

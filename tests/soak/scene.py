@@ -9,14 +9,13 @@ import subprocess
 import time
 
 import boto3
-import psutil
 
 from shardmill import Dataset
 from shardmill.cli.main import main
 from shardmill.project import STAGES
 from tests import projects
 
-PHASES = ("look", *STAGES, "publish")
+PHASES = (*STAGES, "push", "tag")
 ROWS = 20_000
 
 
@@ -38,7 +37,7 @@ class Refresh:
                 if command
                 else projects.start_refresh(root, **options)
             )
-        self.phase, self.stage, self.started = "look", None, {"look": time.monotonic()}
+        self.root, self.phase, self.started = root, None, {}
 
     def wait_for(self, condition):
         """Whether the condition came true before the refresh ended."""
@@ -52,16 +51,9 @@ class Refresh:
         return False
 
     def _look(self):
-        with contextlib.suppress(psutil.Error):
-            if self.stage and self.stage.is_running():
-                return
-            self.stage = None
-            for child in psutil.Process(self.process.pid).children(recursive=True):
-                if (words := child.cmdline())[-2:-1] == ["stage"]:
-                    self.phase, self.stage = words[-1], child
-            if self.phase == "index" and not self.stage:
-                self.phase = "publish"
-            self.started.setdefault(self.phase, time.monotonic())
+        if (step := projects.step_of(self.root)) in PHASES:
+            self.phase = step
+            self.started.setdefault(step, time.monotonic())
 
     def signal(self, number):
         with contextlib.suppress(ProcessLookupError):

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -53,6 +54,14 @@ def copy_changed(
     if not dry_run and known != before:
         write_bytes(record, KnownFiles(files=known).to_bytes())
     return contents
+
+
+def unchanged_files(store: Store) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The path, digest and status of each local file that is still as it was when it was read."""
+    for path, (state, digest) in _load(store.folder / ".local.json").items():
+        with suppress(OSError):
+            if state_of(status := os.stat(path)) == state:
+                yield path, digest, status
 
 
 def _load(record: Path) -> dict[str, tuple[str, str]]:

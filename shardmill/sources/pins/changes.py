@@ -1,7 +1,7 @@
 """Looking at the sources again, for a refresh, and saying what changed."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from shardmill.base.sizes import format_size
@@ -23,15 +23,19 @@ class Changes:
     generations that compaction removed, and `empty_entries` names entries that lost every file.
     """
 
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
-    unchecked: list[str]
-    empty_entries: list[str]
-    merged: int
-    download_bytes: int
-    rewrite_bytes: int
-    disk_bytes: int
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    empty_entries: list[str] = field(default_factory=list)
+    merged: int = 0
+    download_bytes: int = 0
+    rewrite_bytes: int = 0
+    disk_bytes: int = 0
+
+    @property
+    def moved(self) -> bool:
+        return bool(self.added or self.changed or self.removed or self.rewrite_bytes)
 
     def describe(self) -> str:
         lines = []

@@ -1,0 +1,72 @@
+"""Bringing a stage up to date in this process, and leaving DVC's files as `dvc repro` would."""
+
+import logging
+from dataclasses import dataclass
+
+from shardmill.base.errors import Error
+from shardmill.base.remarks import log_summary
+from shardmill.params.sections import Params
+from shardmill.pipeline.command import MEMORY_ADVICE
+from shardmill.pipeline.dvc_repo import DvcStage, open_stage
+from shardmill.pipeline.steps import STEPS, local_runner
+from shardmill.pipeline.turns import one_stage
+from shardmill.project import STAGES, Project
+from shardmill.running.runner import Runner
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reproduced:
+    """`summary` is None if the stage did not run. `outs` has each one's address in dvc.lock."""
+
+    summary: str | None
+    outs: dict[str, str]
+
+
+def reproduce(
+    name: str, project: Project, params: Params, runner: Runner | None = None, force: bool = False
+) -> Reproduced:
+    """Run the stage's step if DVC finds it out of date, or if forced, and record its outs."""
+    with open_stage(project, name) as stage:
+        summary = None
+        if stage.is_frozen:
+            log.warning("The %s stage is frozen. `dvc unfreeze %s` lets it run.", name, name)
+            if stage.has_changed():  # DVC then records its outs as they are, or misses them
+                stage.run_command()
+        elif force or _is_outdated(stage):
+            if stage.is_edited:
+                summary = stage.run_command()
+            else:
+                summary = _run_step(stage, project, params, runner or local_runner(project))
+            log_summary(summary, heading=name)
+        return Reproduced(summary, stage.outs)
+
+
+def is_frozen(name: str, project: Project) -> bool:
+    with open_stage(project, name) as stage:
+        return stage.is_frozen
+
+
+def stages_to_run(project: Project, *, sources_moved: bool = False) -> tuple[str, ...]:
+    """The stages that are out of date, and those that follow from them."""
+    found, follows = [], sources_moved
+    for name in STAGES:
+        with open_stage(project, name) as stage:
+            if follows := not stage.is_frozen and (follows or _is_outdated(stage)):
+                found.append(name)
+    return tuple(found)
+
+
+def _is_outdated(stage: DvcStage) -> bool:
+    return stage.has_changed()
+
+
+def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
+    with one_stage(project), stage.running():
+        try:
+            made = STEPS[stage.name](project, params, runner)
+        except MemoryError:
+            raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
+        stage.record(made.addresses())
+    return made.summary

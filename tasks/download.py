@@ -1,0 +1,23 @@
+"""Download: look at the sources again, fetch what is new, and pin it in sources.lock."""
+
+import logging
+
+from shardmill.pipeline.reproduce import is_frozen
+from shardmill.publishing.refresh import Recorded, Refresh
+from shardmill.sources.pins.changes import Changes, look_again
+from shardmill.tasks.step import step
+
+log = logging.getLogger(__name__)
+
+
+@step
+def download(run: Refresh) -> Recorded:
+    project, request, changes = run.project, run.request, Changes()
+    if not is_frozen("download", project):
+        changes = look_again(
+            project, run.params, compact=request.compact, force=request.force, runner=run.runner
+        )
+    if changes.moved:
+        log.info("%s", changes.describe())
+    # Asked whether sources that have moved have changed, DVC would hash them to find out.
+    return run.reproduce("download", Recorded(changes, {}, {}), request.force or changes.moved)

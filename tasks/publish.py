@@ -1,0 +1,37 @@
+"""Publish: push the build, commit and tag it, and show its figures on the run's page."""
+
+from prefect.context import FlowRunContext
+
+from shardmill.pipeline import dvc_repo
+from shardmill.project import MANIFEST
+from shardmill.publishing.gates import describe_accepted
+from shardmill.publishing.publish import commit_and_tag
+from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
+from shardmill.stored.manifest import Manifest, revision_of
+from shardmill.tasks.artifacts import publish_artifacts
+from shardmill.tasks.step import step
+
+
+@step
+def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
+    content = (run.project / MANIFEST).read_bytes()
+    revision, splits = revision_of(content), Manifest.from_bytes(content, MANIFEST).splits
+    rows = {name: split.rows for name, split in splits.items()}
+    pushed = push(run)
+    paragraphs = (f"{describe_rows(rows)}.", f"Revision: {revision}", describe_accepted(accepted))
+    name = tag(run, "\n\n".join(paragraphs).strip())
+    if FlowRunContext.get():
+        publish_artifacts(run.project, name, run.previous, accepted)
+    changes, stages = manifest.changes, manifest.summaries
+    return Outcome(name, name != run.previous, revision, rows, changes, stages, pushed, accepted)
+
+
+@step
+def push(run: Refresh) -> int | None:
+    return dvc_repo.push(run.project, offline=run.params.runtime.offline)
+
+
+@step
+def tag(run: Refresh, summary: str) -> str:
+    run.require_same_params()
+    return commit_and_tag(run.project, summary, run.git_remote if run.request.push_tag else None)
