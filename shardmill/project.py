@@ -69,6 +69,15 @@ def dvc_root(project: Project) -> Path | None:
     return None
 
 
+def workspace_of_experiment(project: Project) -> Project | None:
+    """The user's own folder, if `project` is a copy that `dvc exp run --temp` or its queue made."""
+    if copy := dvc_root(project):
+        for folder in copy.parents:
+            if folder.parts[-3:] == (".dvc", "tmp", "exps"):
+                return Project(folder.parents[2] / project.root.relative_to(copy))
+    return None
+
+
 def can_keep_raw(project: Project) -> bool:
     """Git cannot hold a file behind a link, and must not hold one in a folder that DVC tracks."""
     return not ((project / RAW).is_symlink() or (project / f"{RAW}.dvc").exists())

@@ -17,6 +17,13 @@ def redact(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def without_secrets(url: str) -> str:
+    """A Git URL that still works. SSH needs its user's name, which is no secret."""
+    if url.startswith("ssh://"):
+        return re.sub(r"(?<=://)([^:/@]*):[^/]*@", r"\1@", url)
+    return redact(url)
+
+
 def git(
     root: Path,
     *args: str,
@@ -54,12 +61,8 @@ def remote_url(root: Path) -> str | None:
     """Where others reach this folder, as `URL` or `URL#subfolder`, without any credentials."""
     if not (name := remote_name(root)):
         return None
-    url = git(root, "config", f"remote.{name}.url")
-    if url.startswith("ssh://"):  # its user's name is needed, and is no secret
-        url = re.sub(r"(?<=://)([^:/@]*):[^/]*@", r"\1@", url)
-    elif ":" in url.partition("/")[0]:
-        url = redact(url)
-    else:
+    url = without_secrets(git(root, "config", f"remote.{name}.url"))
+    if ":" not in url.partition("/")[0]:
         url = Path(git(root, "rev-parse", "--show-toplevel"), url).resolve().as_uri()
     subfolder = git(root, "rev-parse", "--show-prefix").rstrip("/")
     return f"{url}#{subfolder}" if subfolder else url

@@ -116,7 +116,9 @@ def length_chart(title: str, lengths: LengthFigures) -> Chart:
             canvas.text(x_of(length), 45, f"p{rank}", "middle", _ORANGE)
             free = x_of(length) + 8
     if has_tail:
-        canvas.text(_RIGHT, 268, f"The last bar is {tips[-1]}", "end")
+        canvas.text(
+            _RIGHT, 268, f"The last bar spans {last * width:,} to {lengths.longest:,}", "end"
+        )
     return canvas.finish()
 
 

@@ -7,9 +7,9 @@ from jinja2 import Environment, StrictUndefined
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.report.figures import compute_figures
-from shardmill.report.samples import sample_rows
 from shardmill.report.sections import describe_changes, describe_figures
 from shardmill.revisions.revision import Revision
+from shardmill.revisions.shown_rows import sample_rows
 
 
 def render_page(name: str, revision: Revision, previous: Revision | None, samples: int) -> str:

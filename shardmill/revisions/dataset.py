@@ -3,13 +3,14 @@
 import operator
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
+from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.tokenizer import load_tokenizer
@@ -62,6 +63,11 @@ class Dataset:
         return self._revision.tag
 
     @property
+    def splits(self) -> list[str]:
+        """The names of the revision's splits, train first."""
+        return sorted(self._revision.manifest.splits, key=lambda name: name != "train")
+
+    @property
     def columns(self) -> dict[str, Column]:
         return dict(self._revision.manifest.columns)
 
@@ -84,8 +90,10 @@ class Dataset:
 
     def record(self) -> dict[str, str | int | None]:
         """What a run should log, as plain JSON. `rev=record["revision"]` opens it again."""
+        project, git_url = self._revision.repository.lasting_addresses()
         return {
-            "project": self._revision.repository.name,
+            "project": project,
+            "git_url": git_url,
             "split": self.split,
             "revision": self.revision,
             "tag": self.tag,
@@ -110,14 +118,30 @@ class Dataset:
     def __len__(self) -> int:
         return self._rows
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            try:
+                places = range(len(self))[index]
+            except (TypeError, ValueError):
+                raise Error(
+                    f"A slice takes integers, and a step other than 0, not {index}."
+                ) from None
+            return [self[place] for place in places]
         row = self._row(index)[1]
         columns = self._revision.manifest.columns
         return {n: python_values(n, row[n], c.type == "json")[0] for n, c in columns.items()}
 
     def __repr__(self) -> str:
         where = self._revision.repository.name
-        return f"Dataset({where!r}, split={self.split!r}, rev={self._revision.name!r})"
+        opened = f"Dataset({where!r}, split={self.split!r}, rev={self._revision.name!r})"
+        return f"<{opened}: {contents(self)}>"
+
+    def _repr_html_(self) -> str:
+        return rows_as_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_last_block": None}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
-from shardmill.base.git import attempt, read_blobs, redact
-from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root
+from shardmill.base.git import attempt, read_blobs, remote_url, without_secrets
+from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root, workspace_of_experiment
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
 from shardmill.revisions.objects import Objects
@@ -37,7 +37,7 @@ class Repository:
         if is_git_url(url):
             url = os.path.abspath(url) if os.path.exists(url) else url
             mirror = update_mirror(url, cache.folder)
-            return cls(mirror, cache, remote, redact(url), subfolder.strip("/") or None)
+            return cls(mirror, cache, remote, without_secrets(url), subfolder.strip("/") or None)
         if not os.path.isdir(folder := os.path.expanduser(location)):
             raise Error(f"{location} is not a folder. Give a data project's folder or Git URL.")
         return cls(Path(folder).resolve(), cache, remote)
@@ -47,6 +47,14 @@ class Repository:
         if self.url is None:
             return str(self.folder)
         return f"{self.url}#{self.subfolder}" if self.subfolder else self.url
+
+    def lasting_addresses(self) -> tuple[str, str | None]:
+        """Where to open it later on this machine, and on any other."""
+        if self.url:
+            return self.name, self.name
+        here = Project(self.folder)
+        folder = (workspace_of_experiment(here) or here).root
+        return str(folder), remote_url(folder)
 
     def tags(self) -> list[str]:
         return tags_in(self.folder) if self.url else list_tags(Project(self.folder))

@@ -112,10 +112,12 @@ def _committed(repository: Repository, rev: str, commit: str) -> Revision:
 
 
 def _known(repository: Repository) -> Iterator[Revision]:
-    """The latest build, the tags, then the branch's other commits: all that can still be read."""
+    """The latest build, the tags, then branches and DVC's experiments, if they can be read."""
     revs: list[str | None] = [None, *reversed(repository.tags())]
     if commit_of(repository.folder, "HEAD"):
-        revs += git(repository.folder, "rev-list", "HEAD", "--", f"*{DVC_LOCK}").split()
+        revs += git(
+            repository.folder, "rev-list", "--all", "--full-history", "--", f"*{DVC_LOCK}"
+        ).split()
     for rev in revs:
         with suppress(MissingObject):
             yield resolve(repository, rev)

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from html import escape
 from itertools import islice
 
 import numpy as np
@@ -33,6 +34,13 @@ class Cell:
     image: str = ""
     audio: str = ""
 
+    def html(self) -> str:
+        """In <bdi>, right-to-left text cannot take the detail beside it along."""
+        image = self.image and f'<img src="{self.image}" alt="image">'
+        audio = self.audio and f'<audio src="{self.audio}" controls></audio>'
+        detail = self.detail and f" <small>{escape(self.detail)}</small>"
+        return f"{image}{audio}<bdi>{escape(self.text)}</bdi>{detail}"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -42,31 +50,35 @@ class Sample:
 
 def sample_rows(reader: SplitReader, count: int) -> Sample:
     """The first rows of each generation, which the shuffle made a random choice."""
-    names = list(reader.manifest.columns)[:_MAX_COLUMNS]
-    painters = {name: _painter(reader, name) for name in names}
+    names, paint = shown_columns(reader), row_painter(reader)
     total = sum(generation.rows for generation in reader.generations)
     rows, first = [], 0
     for g, generation in enumerate(reader.generations):
         # Rounding the running total shares out exactly `count` rows.
         share = count * (first + generation.rows) // max(1, total) - count * first // max(1, total)
-        for place, (batch, i) in enumerate(islice(_stored_rows(reader, g, names), share)):
-            values = [batch[name][i] for name in names]
-            cells = [
-                paint(value) if value.is_valid else Cell(detail="null")
-                for paint, value in zip(painters.values(), values, strict=True)
-            ]
+        stored = ((b, i) for b in stored_blocks(reader, g, names) for i in range(b.num_rows))
+        for place, (batch, i) in enumerate(islice(stored, share)):
             origin = visible(reader.origin(g, batch[ORIGIN][i].as_py()))
-            rows.append([Cell(f"{first + place}"), *cells, Cell(origin)])
+            rows.append([Cell(f"{first + place}"), *paint(batch, i), Cell(origin)])
         first += generation.rows
     return Sample(["Row", *map(visible, names), "From"], rows)
 
 
-def _stored_rows(
-    reader: SplitReader, g: int, names: list[str]
-) -> Iterator[tuple[pa.RecordBatch, int]]:
+def stored_blocks(reader: SplitReader, g: int, names: list[str]) -> Iterator[pa.RecordBatch]:
     for block in range(len(reader.blocks(g))):
-        (batch,) = reader.read_blocks(g, [block], names)
-        yield from ((batch, row) for row in range(batch.num_rows))
+        yield from reader.read_blocks(g, [block], names)
+
+
+def shown_columns(reader: SplitReader) -> list[str]:
+    return list(reader.manifest.columns)[:_MAX_COLUMNS]
+
+
+def row_painter(reader: SplitReader) -> Callable[[pa.RecordBatch, int], list[Cell]]:
+    painters = {name: _painter(reader, name) for name in shown_columns(reader)}
+    return lambda batch, row: [
+        paint(value) if (value := batch[name][row]).is_valid else Cell(detail="null")
+        for name, paint in painters.items()
+    ]
 
 
 def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
