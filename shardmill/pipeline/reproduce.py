@@ -12,6 +12,7 @@ from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage
 from shardmill.project import STAGES, Project
 from shardmill.running.runner import Runner
+from shardmill.shards import reuse
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def reproduce(
             log.warning("The %s stage is frozen. `dvc unfreeze %s` lets it run.", name, name)
             if stage.has_changed():  # DVC then records its outs as they are, or misses them
                 stage.run_command()
-        elif force or _is_outdated(stage):
+        elif force or _is_outdated(stage, project, params):
             if stage.is_edited:
                 summary = stage.run_command()
             else:
@@ -48,18 +49,21 @@ def is_frozen(name: str, project: Project) -> bool:
         return stage.is_frozen
 
 
-def stages_to_run(project: Project, *, sources_moved: bool = False) -> tuple[str, ...]:
+def stages_to_run(
+    project: Project, params: Params, *, sources_moved: bool = False
+) -> tuple[str, ...]:
     """The stages that are out of date, and those that follow from them."""
     found, follows = [], sources_moved
     for name in STAGES:
         with open_stage(project, name) as stage:
-            if follows := not stage.is_frozen and (follows or _is_outdated(stage)):
+            if follows := not stage.is_frozen and (follows or _is_outdated(stage, project, params)):
                 found.append(name)
     return tuple(found)
 
 
-def _is_outdated(stage: DvcStage) -> bool:
-    return stage.has_changed()
+def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
+    """DVC cannot see that a reader has been corrected since the shards were built."""
+    return stage.has_changed() or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
 
 
 def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:

@@ -40,6 +40,6 @@ def preview(project: Project, request: Request) -> Preview:
         changes = look_again(
             project, params, compact=request.compact, force=request.force, dry_run=True
         )
-    stages = stages_to_run(project, sources_moved=changes.moved or request.force)
+    stages = stages_to_run(project, params, sources_moved=changes.moved or request.force)
     tag = last_tag(project)
     return Preview(changes, stages, tag, is_tagged(project, tag))

@@ -14,6 +14,7 @@ from shardmill.params.parser import load_params
 from shardmill.pipeline import steps
 from shardmill.pipeline.reproduce import reproduce, stages_to_run
 from shardmill.project import STAGES, Project
+from shardmill.stored.corrections import CORRECTIONS
 from tests.projects import make_project, publish, records, run, set_params, texts, write_rows
 
 
@@ -111,11 +112,21 @@ def test_a_missing_section_of_params_is_found_before_the_work(root, monkeypatch)
         reproduce_all(root)
 
 
+def test_a_corrected_reader_reruns_the_reshuffle_once_though_dvc_sees_no_change(root, monkeypatch):
+    monkeypatch.setitem(CORRECTIONS, "csv", CORRECTIONS["csv"] + 1)
+
+    assert stages_to_run(Project(root), load_params(Project(root))) == ("reshuffle", "index")
+    assert [reproduce_all(root), reproduce_all(root)] == [["reshuffle"], []]
+
+
 def test_a_frozen_download_looks_at_no_source_while_later_stages_run(root, caplog):
     edit_stage(root, "download", frozen=True)
     write_rows(root / "raw/b.csv", range(200, 210))
     set_params(root, shuffle={"seed": 1})
-    assert stages_to_run(Project(root), sources_moved=True) == ("reshuffle", "index")
+    assert stages_to_run(Project(root), load_params(Project(root)), sources_moved=True) == (
+        "reshuffle",
+        "index",
+    )
 
     outcome = publish(root)
 
@@ -145,7 +156,7 @@ def test_a_wrapped_command_is_run_by_dvc_and_prints_nothing_into_our_output(root
     assert outcome.stages["reshuffle"].startswith("wrapped\ntrain: 200 rows")
     assert capfd.readouterr().out == ""
     assert texts(root) != before
-    assert stages_to_run(Project(root)) == ()
+    assert stages_to_run(Project(root), load_params(Project(root))) == ()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 import shardmill
 from shardmill import Error
 from shardmill.cli.main import main
+from shardmill.params.parser import load_params
 from shardmill.pipeline.reproduce import stages_to_run
 from shardmill.project import Project
 from shardmill.publishing.exclusion import exclusive
@@ -139,7 +140,7 @@ def test_only_a_refresh_takes_new_remote_content_and_only_when_it_changed(tmp_pa
         assert site.bodies == ["/a.csv"]
 
         write_rows(tmp_path / "site/a.csv", range(60))
-        assert stages_to_run(Project(root)) == ()
+        assert stages_to_run(Project(root), load_params(Project(root))) == ()
         assert publish(root).rows == {"train": 60}
 
 
