@@ -46,6 +46,8 @@ class Loader:
     up to `group`, and docs/workers.md the rest.
     """
 
+    batch_sampler = None  # Lightning reads this of anything that has a sampler
+
     def __init__(
         self,
         data: Dataset | Mix,

@@ -29,6 +29,11 @@ def open_repository(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str = DEFAULT_CACHE_SIZE,
 ) -> Repository:
+    if not isinstance(path_or_url, str | os.PathLike):
+        raise Error(
+            f"Dataset opens a project's folder or Git URL, not {type(path_or_url).__name__}. To "
+            'make a project of data in memory, call shardmill.build(data, "project").'
+        )
     try:
         limit = parse_size(cache_size)
     except ValueError as error:

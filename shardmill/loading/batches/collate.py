@@ -14,6 +14,10 @@ from shardmill.base.errors import Error, suggest
 from shardmill.loading.batches.output import Padding
 from shardmill.stored.manifest import Column
 
+_ARRAYS = (np.ndarray, np.generic, torch.Tensor)
+# Nested values and JSON stay Python's own, as they are without a transform.
+_STACKED: dict[str | None, tuple[type, ...]] = {"other": (*_ARRAYS, Number), "json": _ARRAYS}
+
 
 @dataclass(frozen=True)
 class Collate:
@@ -32,7 +36,8 @@ class Collate:
         for key in rows[0]:
             values = [row[key] for row in rows]
             kind = self.columns[key].type if key in self.columns else None
-            arrays = _as_arrays(values, keep_lists=kind == "other" and key not in self.named)
+            as_stored = None if key in self.named else kind
+            arrays = _as_arrays(values, _STACKED.get(as_stored, (*_ARRAYS, Number, list, tuple)))
             if arrays is None:
                 batch[key] = values
                 continue
@@ -64,10 +69,7 @@ class Collate:
             warnings.warn(f"In what transform returned, {problem} Remove it.", stacklevel=1)
 
 
-def _as_arrays(values: list[Any], keep_lists: bool) -> list[np.ndarray] | None:
-    kinds: tuple[type, ...] = (np.ndarray, np.generic, torch.Tensor, Number)
-    if not keep_lists:
-        kinds += (list, tuple)
+def _as_arrays(values: list[Any], kinds: tuple[type, ...]) -> list[np.ndarray] | None:
     if not all(isinstance(value, kinds) for value in values):
         return None
     try:
