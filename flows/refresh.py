@@ -7,6 +7,7 @@ from prefect import flow
 from shardmill.flows.verdict import with_verdict
 from shardmill.project import Project
 from shardmill.publishing.refresh import Outcome, Request, refreshing
+from shardmill.tasks.abandoned import closing_a_killed_run
 from shardmill.tasks.checksum import checksum
 from shardmill.tasks.download import download
 from shardmill.tasks.gates import check_gates
@@ -18,7 +19,7 @@ from shardmill.tasks.step import task_runner
 
 def chain(project: Project, request: Request) -> Outcome:
     """Outside a flow run, as when the server is down, the steps are plain calls."""
-    with refreshing(project, request, task_runner) as run:
+    with refreshing(project, request, task_runner) as run, closing_a_killed_run(project):
         downloads = download(run)
         verified = checksum(run, downloads)
         catalog = reshuffle(run, verified)

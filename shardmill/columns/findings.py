@@ -1,6 +1,8 @@
 """What reading sources showed, from which the schema and the counts are settled."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from shardmill.base.errors import Error
@@ -32,6 +34,17 @@ class Findings:
         self.source_rows += other.source_rows
         self.cut_rows.update(other.cut_rows)
         self.cut_tokens.update(other.cut_tokens)
+
+
+@contextmanager
+def naming_split(split: str) -> Iterator[None]:
+    """Readers name a file by its path below its entry, which two splits may share."""
+    try:
+        yield
+    except Error as error:
+        if f"{split}/" not in str(error):
+            error.args = (f"{split}: {error}",)
+        raise
 
 
 def too_many_bad(bad: list[BadRecord], limit: int) -> Error:

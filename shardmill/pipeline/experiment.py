@@ -4,17 +4,15 @@ import os
 from pathlib import Path
 
 from shardmill.params.sections import Params
-from shardmill.project import Project, dvc_root
+from shardmill.project import Project, workspace_of_experiment
 
 
 def borrow_untracked_files(project: Project, params: Params, stage: str) -> None:
     """If `project` is such a copy, link in the files of raw/, which Git need not track."""
-    here, original = dvc_root(project), os.environ.get("DVC_ROOT")
-    if not (here and original and here.is_relative_to(Path(original, ".dvc", "tmp"))):
+    if not (workspace := workspace_of_experiment(project)):
         return
     from shardmill.pipeline.graph import watched_paths
 
-    workspace = Project(original / project.root.relative_to(here))
     for name in watched_paths(workspace, params, stage):
         if os.path.isabs(name) or name.startswith(".."):
             continue

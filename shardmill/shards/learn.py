@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
 from shardmill.columns.convert import Recipe
+from shardmill.columns.findings import naming_split
 from shardmill.columns.lists import lengths_of
 from shardmill.columns.prepare import Preparer
 from shardmill.columns.resizing import percentile
@@ -93,14 +94,15 @@ class _Train:
             chunks = item.read(
                 work, declared, chunk_bytes, self.project / WORK / "reshuffle" / "learning"
             )
-            for prepared in preparer.prepare(f"train/{item.source.name}", chunks):
-                if name in prepared.rows.schema.names:
-                    origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
-                    wanted = order.keys(origins) <= share * 2**64
-                    if prepared.held_out is not None:
-                        wanted &= ~prepared.held_out
-                    found += int(wanted.sum())
-                    yield prepared.rows.column(name).filter(wanted)
+            with naming_split("train"):
+                for prepared in preparer.prepare(f"train/{item.source.name}", chunks):
+                    if name in prepared.rows.schema.names:
+                        origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
+                        wanted = order.keys(origins) <= share * 2**64
+                        if prepared.held_out is not None:
+                            wanted &= ~prepared.held_out
+                        found += int(wanted.sum())
+                        yield prepared.rows.column(name).filter(wanted)
         if not found:
             hint = suggest(name, preparer.findings.columns)
             raise Error(

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.base.disk import remove, require_space, sweep
 from shardmill.base.errors import Error
 from shardmill.base.remarks import Remarks, collecting, warning_lines
-from shardmill.columns.findings import Findings, too_many_bad
+from shardmill.columns.findings import Findings, naming_split, too_many_bad
 from shardmill.columns.schema import settle_schema
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
@@ -64,8 +64,9 @@ def _build(
     findings = Findings()
     for part in parts:
         findings.add(part.survey.findings)
-    if len(findings.bad) > params.rows.max_bad:
-        raise too_many_bad(findings.bad, params.rows.max_bad)
+        if len(findings.bad) > params.rows.max_bad:
+            with naming_split(part.inputs.split):
+                raise too_many_bad(findings.bad, params.rows.max_bad)
     if not any(findings.source_rows):
         raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
     with collecting() as said:

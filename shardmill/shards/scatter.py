@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
-from shardmill.columns.findings import Findings
+from shardmill.columns.findings import Findings, naming_split
 from shardmill.columns.lists import weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.params.row_keys import Rows
@@ -69,8 +69,9 @@ def scatter(job: ScatterJob) -> Scattered:
         scratch = path.with_name(f".unpacked{path.name}")
         for number, item in enumerate(job.inputs, job.first):
             chunks = item.read(exchange, declared, job.budget.chunk_bytes, scratch)
-            for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
-                spiller.add(number, prepared)
+            with naming_split(job.split):
+                for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
+                    spiller.add(number, prepared)
         spiller.flush()
         _note_what_ran(job, preparer.findings)
     spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks

@@ -16,6 +16,8 @@ import pytest
 from shardmill import Error
 from shardmill.flows.temporary import temporary_server
 from shardmill.pipeline.lifetime import is_alive
+from shardmill.pipeline.turns import one_stage
+from shardmill.project import Project
 from tests.projects import (
     make_project,
     prefect_server,  # noqa: F401
@@ -178,6 +180,24 @@ def test_an_ended_refresh_leaves_no_process_and_the_next_completes(api, tmp_path
         assert list(records(root)) == ["data/.gitignore"]
         assert runs_of(api, root)[0]["state_type"] == "CRASHED"
     assert publish(root).tag == "data-v1"
+
+
+@pytest.mark.slow
+def test_the_next_refresh_closes_a_killed_ones_run_and_tasks(api, tmp_path):
+    root = make_project(tmp_path)
+
+    def states(flow_run):
+        return {task["name"]: task["state_type"] for task in tasks_of(api, flow_run)}
+
+    with one_stage(Project(root)), start(root, PREFECT_API_URL=api) as refresh:
+        [killed] = wait_for(lambda: runs_of(api, root), seconds=300)
+        wait_for(lambda: states(killed) == {"download": "RUNNING"})
+        refresh.kill()
+    run(root, "shardmill", "refresh", env={"PREFECT_API_URL": api})
+
+    ends = {flow_run["name"]: flow_run["state_type"] for flow_run in runs_of(api, root)}
+    assert ends == {"Killed": "CRASHED", "Published data-v1": "COMPLETED"}
+    assert states(killed) == {"download": "CRASHED"}
 
 
 @pytest.mark.slow
