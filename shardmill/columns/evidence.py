@@ -9,6 +9,12 @@ from shardmill.columns import cells
 from shardmill.columns.labels import MAX_CLASSES
 from shardmill.columns.lists import is_listlike, is_numeric, leaf_type
 from shardmill.columns.unify import changes_objects, common_type
+from shardmill.readers.tables.times import (
+    in_microseconds,
+    is_beyond_nanoseconds,
+    needs_nanoseconds,
+    timestamps,
+)
 from shardmill.stored.manifest import Column, decode_type, encode_type
 
 
@@ -80,6 +86,12 @@ ALL_NUMBERS, ALL_NAMES = "labels are numbers", "labels are names"
 # Of a list that each segment repeats: whether it had the length of the sequence that was split.
 LIKE_SPLIT, UNLIKE_SPLIT = "as long as the split", "not as long as the split"
 CHANGED = "changed by merging"
+FAR_DATE, FINE_TIME = "beyond nanoseconds", "needs nanoseconds"
+
+
+def time_traits(array: pa.Array) -> set[str]:
+    tests = {FAR_DATE: is_beyond_nanoseconds, FINE_TIME: needs_nanoseconds}
+    return {trait for times in timestamps(array) for trait, test in tests.items() if test(times)}
 
 
 def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
@@ -103,6 +115,14 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
                 first = _phrase(other, other_form, other_source, seen)
                 raise _conflict(name, first, _phrase(own, form, source, seen), own.num_fields > 0)
     _check_integers(name, seen, kind)
+    if FAR_DATE in seen.traits:
+        if FINE_TIME in seen.traits:
+            raise Error(
+                f"Column {name!r} has a date outside 1678 to 2261 in {seen.traits[FAR_DATE]} and "
+                f"nanoseconds in {seen.traits[FINE_TIME]}, and no type holds both. Declare it as "
+                "{type: text}."
+            )
+        kind = in_microseconds(kind)
     if kind == pa.null() and is_text is None and not role and any(f.cells for _, f, _ in found):
         kind = pa.string()
     is_encoded = role == "json" or (role in ("image", "audio") and kind == pa.binary())

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error, suggest
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
-from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, CHANGED, Seen, SeenForm
+from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, CHANGED, Seen, SeenForm, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import fingerprints, held_out
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
@@ -204,6 +204,8 @@ class Preparer:
             traits = cells.cell_traits(array, decimal)
         elif pa.types.is_integer(array.type):
             traits = cells.integer_traits(array)
+        else:
+            traits = time_traits(array)
         seen.traits = dict.fromkeys(traits, self._source) | seen.traits
         return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
 from shardmill.columns.lists import is_listlike
 from shardmill.stored.manifest import ORIGIN, Column
@@ -21,7 +22,7 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     if all(_types.is_integer(t) or _types.is_floating(t) for t in (a, b)):
         if _types.is_integer(a) and _types.is_integer(b) and pa.uint64() in (a, b):
             return pa.uint64()
-        return pa.from_numpy_dtype(np.promote_types(a.to_pandas_dtype(), b.to_pandas_dtype()))
+        return pa.from_numpy_dtype(np.promote_types(numpy_dtype(a), numpy_dtype(b)))
     if is_listlike(a) and is_listlike(b):
         item = common_type(a.value_type, b.value_type)
         if item is None or _types.is_list(a) or _types.is_list(b):

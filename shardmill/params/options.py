@@ -47,7 +47,9 @@ class Options(Value):
 
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    quote: Literal['"', "'", "none"] = '"'
+    quote: Literal['"', "'", "none"] | None = None
+    escape: Literal["backslash"] | None = None
+    line_end: Literal["lf", "any"] | None = None
     decimal: Literal[".", ","] | None = None
     header: StrictBool | None = None
     skip_lines: Annotated[int, Field(strict=True, ge=0)] | None = None

@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -13,7 +13,10 @@ from torch.nn.functional import interpolate
 from shardmill.base.errors import Error, require, suggest
 from shardmill.columns.waveform import read_waveform
 
-_MODES = ("RGB", "L", "RGBA")
+if TYPE_CHECKING:
+    import PIL.Image
+
+_MODES = ("RGB", "L", "RGBA", "P")
 _VALUES_IN_CACHE = 1 << 16
 
 
@@ -34,7 +37,8 @@ class Image:
     """Decode to float32 `[channels, height, width]`: `(pixel / 255 - mean) / std`.
 
     `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
-    `crop` cut to its proportions around the centre.
+    `crop` cut to its proportions around the centre. Mode "P" is for masks: it gives each pixel's
+    class number as int64 `[height, width]`, and resizes without blending.
     """
 
     size: int | tuple[int, int] | None = None
@@ -42,7 +46,7 @@ class Image:
     crop: bool = False
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
-    mode: Literal["RGB", "L", "RGBA"] = "RGB"
+    mode: Literal["RGB", "L", "RGBA", "P"] = "RGB"
 
     def __post_init__(self) -> None:
         require("PIL.Image", "image", "Decoding images")
@@ -54,6 +58,8 @@ class Image:
             raise Error(f"Image: size is {self.size!r}. Give (height, width), or one side.")
         if self.crop and self.size is None:
             raise Error("Image: crop needs a size to crop to. Give one.")
+        if self.mode == "P" and (np.any(self.mean) or np.any(np.asarray(self.std) != 1)):
+            raise Error('Image: mode "P" gives class numbers, not colours. Remove mean and std.')
         for name, value in (("mean", self.mean), ("std", self.std)):
             numbers = np.asarray(value)
             if (
@@ -79,6 +85,8 @@ class Image:
         from PIL import Image as pillow
 
         image: pillow.Image = pillow.open(io.BytesIO(content))
+        if self.mode == "P":
+            return self._class_numbers(image)
         if self._shape:
             # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
             image.draft(self.mode, (self._shape[1], self._shape[0]))
@@ -99,8 +107,26 @@ class Image:
             pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()
         return np.ascontiguousarray(pixels[0, : len(self.mode)])
 
+    def _class_numbers(self, image: "PIL.Image.Image") -> np.ndarray:
+        from PIL.Image import Resampling
+
+        if image.mode in ("PA", "LA"):
+            image = image.getchannel(0)
+        if len(image.getbands()) > 1 or image.mode == "F":
+            raise Error(
+                f"it has {image.mode} pixels, not class numbers. Save it with a palette, "
+                'or decode it with mode="RGB" and number its colours in a transform.'
+            )
+        if self._shape and self.crop:
+            image = image.crop(_centre_box(image.height, image.width, *self._shape))
+        if self._shape:
+            image = image.resize((self._shape[1], self._shape[0]), Resampling.NEAREST)
+        return np.array(image)
+
     def _normalise(self, pixels: np.ndarray) -> np.ndarray:
         """A batch `[B, C, H, W]` as float32, in pieces that stay in the processor's cache."""
+        if self.mode == "P":
+            return pixels.astype(np.int64)
         std = np.reshape(self.std, (-1, 1, 1))
         scale = (1 / (255 * std)).astype(np.float32)
         shift = (np.reshape(self.mean, (-1, 1, 1)) / std).astype(np.float32)
@@ -114,7 +140,8 @@ class Image:
         return out
 
     def _no_rows(self) -> np.ndarray:
-        return np.empty((0, len(self.mode), *(self._shape or (0, 0))), np.uint8)
+        channels = () if self.mode == "P" else (len(self.mode),)
+        return np.empty((0, *channels, *(self._shape or (0, 0))), np.uint8)
 
 
 @dataclass(frozen=True)

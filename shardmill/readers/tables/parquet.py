@@ -1,14 +1,17 @@
 """Parquet, a page at a time, so that a row group may be larger than memory."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardmill.base.remarks import warn
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.reading import Chunk, Reading, numbered
 from shardmill.readers.tables.columnar import decoded_bytes, interpreter, leaf_types
+from shardmill.readers.tables.times import is_beyond_nanoseconds, ticks, timestamps
 
 _BUFFERS_BYTES = 1 << 20
 _FIRST_BATCH_ROWS = 64
@@ -18,13 +21,15 @@ _GROWTH = 32
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
     with file.on_disk(reading.scratch) as path, pa.OSFile(os.fspath(path)) as handle:
         metadata = pq.read_metadata(handle)
-        parquet = pq.ParquetFile(
+        opened = partial(
+            pq.ParquetFile,
             handle,
             metadata=metadata,
             buffer_size=max(4096, _BUFFERS_BYTES // max(1, metadata.num_columns)),
             pre_buffer=False,
             page_checksum_verification=True,
         )
+        parquet = opened(coerce_int96_timestamp_unit=_int96_unit(opened, file.place))
         schema = parquet.schema_arrow
         interpret = interpreter(schema, file.place)
         # Parquet's reader takes text on trust; numbers cannot be invalid.
@@ -43,6 +48,26 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
             raise damaged(file.place, "parquet", f"it has {done} of its {metadata.num_rows} rows")
         if not done:
             yield numbered(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
+
+
+def _int96_unit(opened: Callable[..., pq.ParquetFile], place: str) -> str:
+    """Spark's INT96 holds any year, but nanoseconds wrap round after 2262."""
+    micro, nano = (opened(coerce_int96_timestamp_unit=unit) for unit in ("us", "ns"))
+    columns = map(micro.schema.column, range(len(micro.schema)))
+    if not (paths := [column.path for column in columns if column.physical_type == "INT96"]):
+        return "ns"
+    is_far = is_fine = False
+    for pair in zip(*(file.iter_batches(columns=paths) for file in (micro, nano)), strict=True):
+        for coarse, fine in zip(*(timestamps(b.to_struct_array()) for b in pair), strict=True):
+            is_far |= is_beyond_nanoseconds(coarse)
+            is_fine |= bool((ticks(coarse) * 1000 != ticks(fine)).any())
+    if is_far and is_fine:
+        warn(
+            "nanoseconds",
+            f"{place} has dates outside 1678 to 2261, so its times are cut to microseconds. To "
+            "keep the nanoseconds, write such dates as nulls.",
+        )
+    return "us" if is_far else "ns"
 
 
 def _batches(parquet: pq.ParquetFile, chunk_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,12 @@
 """How a delimited file is written, worked out from its start."""
 
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import warn
+from shardmill.params.options import Options
 from shardmill.readers.column_names import fold
 from shardmill.readers.limits import MAX_COLUMNS
 from shardmill.readers.reading import Reading
@@ -21,8 +22,6 @@ from shardmill.readers.text.header import (
 )
 from shardmill.readers.text.lines import after_line, count_lines
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
-
-log = logging.getLogger(__name__)
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
@@ -52,11 +51,10 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     delimiter = options.delimiter
     if hint := re.compile(rb'"?sep=([,;\t|])"?(\r\n|\r|\n)').match(head, start):  # Excel's
         delimiter, start = delimiter or hint[1].decode(), hint.end()
-    quote = "" if options.quote == "none" else options.quote
     if delimiter is None and reading.source.format == "tsv" and b"\t" in head:
         delimiter = "\t"
-    delimiter = delimiter or _find_delimiter(head, start, quote, place, reading)
-    syntax = _syntax(head, start, delimiter, quote)
+    delimiter = delimiter or _find_delimiter(head, start, place, reading)
+    syntax = _syntax(head, start, delimiter, options)
     rows = _sample(head, start, syntax)
     if not rows:
         return None
@@ -77,10 +75,11 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
             "options.skip_lines to the number of lines to pass over, which may be 0."
         )
     if title:
-        log.warning(
-            "%s is read as the header, and what is above it as a title. If that is wrong, set "
-            "options.skip_lines.", where,
-        )  # fmt: skip
+        warn(
+            "title",
+            f"{where} is read as the header, and what is above it as a title. If that is wrong, "
+            "set options.skip_lines.",
+        )
     body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
     if options.header is None and options.skip_lines is None and has_header:
         refuse_second_header(rows[title:], reading.declared, where)
@@ -93,8 +92,9 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     return Dialect(syntax, names, decimal, head[first.start : first.end].rstrip(b"\r\n"), first.end)
 
 
-def _syntax(head: bytes, start: int, delimiter: str, quote: str) -> Syntax:
+def _syntax(head: bytes, start: int, delimiter: str, options: Options) -> Syntax:
     """Padded if a space precedes each unquoted cell at the top of the file, the header's too."""
+    quote = "" if options.quote == "none" else options.quote or '"'
     top = head[start : start + _PADDING_SAMPLE_BYTES]
     if quote:
         top = re.sub(f"{quote}[^{quote}]*+({quote}|$)".encode(), b"\n", top)
@@ -105,7 +105,7 @@ def _syntax(head: bytes, start: int, delimiter: str, quote: str) -> Syntax:
         and following.count(b" ") > 1
         and set(following) <= {b" ", b"\r", b"\n"}
     )
-    return Syntax(delimiter, quote, is_padded)
+    return Syntax(delimiter, quote, is_padded, bool(options.escape), options.line_end == "lf")
 
 
 def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
@@ -126,13 +126,13 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
     return rows
 
 
-def _find_delimiter(head: bytes, start: int, quote: str, place: str, reading: Reading) -> str:
+def _find_delimiter(head: bytes, start: int, place: str, reading: Reading) -> str:
     """The one that divides the header, and most rows into as many cells."""
     scores = {}
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
             continue
-        syntax = _syntax(head, start, delimiter, quote)
+        syntax = _syntax(head, start, delimiter, reading.source.options)
         rows = _sample(head, start, syntax)
         table = rows[title_rows(rows, reading.declared) :]
         if table and (width := len(table[0].cells)) > 1:

@@ -1,6 +1,5 @@
 """Which row of a delimited file is its header, and what it names the columns."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -8,10 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import warn
 from shardmill.params.options import Options
 from shardmill.readers.column_names import fold
-
-log = logging.getLogger(__name__)
 
 _MAX_TITLE_ROWS = 20
 _MAX_PLAIN_TITLES = 4
@@ -112,7 +110,7 @@ def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> Non
     if gaps[0] == 1 and len(cells) > 1:
         raise Error(doubt)
     # Blank lines further down, or in a single column, are common in ordinary data.
-    log.warning("%s", doubt)
+    warn("title", doubt)
 
 
 def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: str) -> None:

@@ -11,6 +11,7 @@ from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 
 _LF, _CR = 10, 13
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_LONE_RETURN = re.compile(rb"\r[^\r\n]")
 _SPACE = b" \t\r\n"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACE))
 _USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, span by span
@@ -57,14 +58,15 @@ class Spans:
         return self[self.starts < self.ends]
 
 
-def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Spans]:
-    """Every line, without its LF, CRLF or CR."""
+def read_lines(
+    stream: IO[bytes], block_bytes: int, place: str, keeps_returns: bool = False
+) -> Iterator[Spans]:
+    """Every line, without its LF, CRLF or CR. With `keeps_returns`, a lone CR is part of a line."""
     data, ended, line = b"", False, 1
     while not ended:
         data, ended = read_more(stream, data, max(1, block_bytes))
-        end = len(data) if ended else after_last_line(data)
-        if end:
-            starts, ends = find_lines(data, end)
+        if end := len(data) if ended else after_last_line(data, keeps_returns):
+            starts, ends = find_lines(data, end, keeps_returns)
             longest = (ends - starts).argmax()
             if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
                 raise record_too_large(f"{place}, line {line + longest}")
@@ -74,16 +76,20 @@ def read_lines(stream: IO[bytes], block_bytes: int, place: str) -> Iterator[Span
             raise record_too_large(f"{place}, line {line}")
 
 
-def find_lines(data: bytes, end: int) -> tuple[np.ndarray, np.ndarray]:
+def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.ndarray, np.ndarray]:
     octets = np.frombuffer(data, np.uint8, end)
     ends = breaks = np.flatnonzero(octets == _LF)
-    if b"\r" in data:
+    if not keeps_returns and b"\r" in data:
         marks = np.flatnonzero((octets == _LF) | (octets == _CR))
         crlf = (np.diff(marks) == 1) & (octets[marks[:-1]] == _CR) & (octets[marks[1:]] == _LF)
         pairs = np.flatnonzero(crlf)
         ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
     starts = np.concatenate([[0], breaks + 1])
-    return (starts[:-1], ends) if starts[-1] == end else (starts, np.append(ends, end))
+    starts, ends = (starts[:-1], ends) if starts[-1] == end else (starts, np.append(ends, end))
+    at = np.arange(len(ends) * keeps_returns)  # the lines that may still end in a CR
+    while len(at := at[(starts[at] < ends[at]) & (octets[ends[at] - 1] == _CR)]):
+        ends[at] -= 1
+    return starts, ends
 
 
 def count_lines(data: bytes, start: int = 0, end: int | None = None) -> int:
@@ -103,10 +109,10 @@ def after_line(data: bytes, start: int) -> int:
     return match.end() if match else len(data)
 
 
-def after_last_line(data: bytes) -> int:
+def after_last_line(data: bytes, keeps_returns: bool = False) -> int:
     """Where the last whole line ends. A closing CR may be half of a CRLF, so it ends none."""
     feed = data.rfind(b"\n")
-    return max(feed, data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
+    return max(feed, -1 if keeps_returns else data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
 
 
 def read_more(stream: IO[bytes], held: bytes, size: int) -> tuple[bytes, bool]:
@@ -114,3 +120,14 @@ def read_more(stream: IO[bytes], held: bytes, size: int) -> tuple[bytes, bool]:
     size = max(size, min(len(held), 32 << 20))
     more = stream.read(size)
     return held + more, len(more) < size
+
+
+def ends_lines_with_feeds(head: bytes) -> bool:
+    """Whether LF ends most lines, so that a lone CR is more likely an accident than a line end."""
+    return head.count(b"\n") >= len(_LONE_RETURN.findall(head))
+
+
+def stray_return(data: bytes, start: int, end: int) -> int | None:
+    """Where the first CR is, from `start` to `end`, that has text after it."""
+    found = data.find(b"\r", start, end) >= 0 and _LONE_RETURN.search(data, start, end + 1)
+    return found.start() if found else None

@@ -1,6 +1,7 @@
 """Plain text: a row for each line, each paragraph or the whole file."""
 
 from collections.abc import Iterable, Iterator
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,10 @@ from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.reading import UNTYPED, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, gather
 from shardmill.readers.text.decoding import not_utf8, open_text
-from shardmill.readers.text.lines import Spans, read_lines
+from shardmill.readers.text.lines import Spans, ends_lines_with_feeds, read_lines, stray_return
+from shardmill.readers.text.stray_marks import warn_of_return
+
+_HEAD_BYTES = 1 << 16
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
@@ -31,8 +35,7 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     schema = pa.schema([text, *map(name_field, named)])
 
     with open_text(file, options.encoding) as stream:
-        # A line takes 24 bytes to locate, however short it is.
-        blocks = read_lines(stream, reading.chunk_bytes // 4, file.place)
+        blocks = _lines(stream, file, reading)
         blocks = (block[block.lines > (options.skip_lines or 0)] for block in blocks)
         if options.unit != "line":
             passages = _passages(blocks, options.unit == "paragraph", file.place)
@@ -44,6 +47,20 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
                 solid = lines.stripped()
                 lines = lines[solid.starts < solid.ends]
             yield from _line_chunks(lines, schema, named, file.place)
+
+
+def _lines(stream: IO[bytes], file: InputFile, reading: Reading) -> Iterator[Spans]:
+    """A stray CR ends a line, as in Python, but not beside a partner, whose rows it would shift."""
+    options = reading.source.options
+    with open_text(file, options.encoding) as again:
+        is_doubtful = options.line_end is None and ends_lines_with_feeds(again.read(_HEAD_BYTES))
+    is_kept = options.line_end == "lf" or (is_doubtful and bool(reading.source.roles))
+    # A line takes 24 bytes to locate, however short it is.
+    for lines in read_lines(stream, reading.chunk_bytes // 4, file.place, is_kept):
+        if is_doubtful and (at := stray_return(lines.data, 0, lines.ends[-1] + 1)) is not None:
+            is_doubtful, line = False, lines.lines[lines.starts.searchsorted(at, "right") - 1]
+            warn_of_return(f"{file.place}, line {line}", is_kept)
+        yield lines
 
 
 def _line_chunks(

@@ -210,3 +210,29 @@ def test_resampling_removes_what_the_new_rate_cannot_hold():
 def test_mistakes_are_explained(pictures, make, message):
     with pytest.raises(shardmill.Error, match=message):
         Loader(pictures, batch_size=2, decode=make())
+
+
+@pytest.mark.parametrize("how", [{}, {"transform": dict}])
+def test_a_mask_gives_its_class_numbers_and_resizes_without_blending(tmp_path, how):
+    numbers = np.array([[0, 1, 1], [21, 255, 0]], np.uint8)
+    coloured, file = PIL.Image.fromarray(numbers), io.BytesIO()
+    coloured.putpalette(np.random.default_rng(0).bytes(768))
+    coloured.save(file, "PNG")
+    deep = numbers.astype(np.uint16) * 200
+    contents = [file.getvalue(), encode(numbers), encode(deep), encode(numbers > 0)]
+    data = dataset(tmp_path, contents)
+    by_content = dict(zip(contents, [numbers, numbers, deep, numbers > 0], strict=True))
+    expected = np.stack([by_content[row["file"]] for row in data])
+
+    for size, scale in ((None, 1), ((4, 6), 2)):
+        decode = {"file": Image(size, mode="P")}
+        [batch] = Loader(data, batch_size=4, decode=decode, shuffle=False, **how)
+        assert batch["file"].dtype == torch.int64
+        assert batch["file"].tolist() == expected.repeat(scale, 1).repeat(scale, 2).tolist()
+
+
+def test_colours_are_not_taken_for_class_numbers(tmp_path):
+    with pytest.raises(shardmill.Error, match="RGB pixels, not class numbers"):
+        decoded(tmp_path, [encode(gradient(2, 2))], Image(mode="P"))
+    with pytest.raises(shardmill.Error, match="Remove mean and std"):
+        Image(mode="P", std=0.5)

@@ -150,15 +150,6 @@ def test_title_of_two_lines_as_wide_as_the_table_is_warned_of(tmp_path, caplog):
     assert "options.skip_lines" in caplog.text
 
 
-def test_rows_that_stray_quotes_merge_are_warned_of(tmp_path, caplog):
-    plain = "t\tl\n" + "ok\t0\n" * 300 + '"two\nlines\there"\t1\n'
-    read_all(tmp_path, {"a.tsv": plain})
-    assert not caplog.text
-    read_all(tmp_path, {"a.tsv": plain + '"hi there\t1\nfoo\t0\nsize 5"\t1\n' * 2})
-    (warning,) = caplog.messages
-    assert "a.tsv, line 304" in warning and "quote: none" in warning
-
-
 def test_quoted_crlf_across_arrows_block_boundary_keeps_its_lf(tmp_path):
     start = 'a,b\nx,"'
     cell = "y" * (1_048_575 - len(start)) + "\r\nz"
@@ -209,7 +200,9 @@ cells = st.text(st.sampled_from(list('ab,;\t"\r\n é\ufeff\0\\')), max_size=6)
 def test_what_python_writes_is_read_back(tmp_path, small_head, rows, delimiter, quoting, chunk):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("p", "q", "r"), *rows])
-    result = read_all(tmp_path, {"a.csv": text.getvalue()}, chunk=chunk, delimiter=delimiter)
+    result = read_all(
+        tmp_path, {"a.csv": text.getvalue()}, chunk=chunk, delimiter=delimiter, quote='"'
+    )
     assert [tuple(row.values()) for row in result.rows] == rows and not result.bad
 
 
@@ -220,7 +213,9 @@ def test_what_python_writes_is_read_back(tmp_path, small_head, rows, delimiter, 
 )
 def test_broken_text_reads_the_same_in_any_chunks(tmp_path, small_head, body, header, chunk):
     small, large = (
-        read_all(tmp_path, {"a.csv": header + body}, chunk=size, delimiter=",", skip_lines=0)
+        read_all(
+            tmp_path, {"a.csv": header + body}, chunk=size, delimiter=",", skip_lines=0, quote='"'
+        )
         for size in (chunk, 1000)
     )
     assert (small.rows, small.places, small.bad) == (large.rows, large.places, large.bad)

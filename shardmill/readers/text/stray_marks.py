@@ -1,0 +1,71 @@
+"""Quotes and carriage returns that a delimited file may not mean as they are read."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.base.errors import Error
+from shardmill.base.remarks import warn
+from shardmill.params.options import Options
+from shardmill.readers.text.lines import ends_lines_with_feeds
+from shardmill.readers.text.syntax import Syntax
+
+# Prose has these on most lines, so a count of them tells little.
+_IN_PROSE = ",; "
+_LEAST_SHARE_OF_WHOLE_ROWS = 0.8
+_PLAIN_QUOTES = "If quotes are plain text in this file, set `quote: none` in options."
+
+
+class Doubts:
+    """One file's. An option that is set, even to what it would be anyway, settles its doubt."""
+
+    def __init__(self, syntax: Syntax, width: int, options: Options, head: bytes) -> None:
+        self._syntax, self._width = syntax, width
+        self.has_returns = options.line_end is None and ends_lines_with_feeds(head)
+        self.has_quotes = options.quote is None and width > 1
+        self._has_warned = False
+
+    def may_hide_rows(self, rows: pa.RecordBatch) -> list[int]:
+        """A quick first look: only these rows can be reported by `report_quotes`."""
+        delimiter = self._syntax.delimiter
+        tests = [pc.starts_with, pc.ends_with] if delimiter in _IN_PROSE else [pc.match_substring]
+        found = (pc.indices_nonzero(test(c, delimiter)) for c in rows.columns for test in tests)
+        return sorted({row for some in found for row in some.to_pylist()})
+
+    def hides_rows(self, record: bytes) -> bool:
+        """Whether a record's lines look like rows, between two quotes that are plain text."""
+        delimiter = self._syntax.delimiter.encode()
+        lines = [line for line in record.splitlines() if line.strip(b" " + delimiter)]
+        whole = [line.count(delimiter) == self._width - 1 for line in lines]
+        is_regular = sum(whole) >= _LEAST_SHARE_OF_WHOLE_ROWS * len(whole)
+        return self.has_quotes and len(whole) > 1 and whole[0] and is_regular
+
+    def report_quotes(self, record: bytes, where: str) -> None:
+        """Refuses a record that `hides_rows` where no writer would have made it, or else warns."""
+        delimiter = self._syntax.delimiter
+        inner = [line for line in record.splitlines()[1:-1] if line.strip()]
+        # A cell of indented code or of a table is told from rows by its empty first cells.
+        has_whole_row = bool(inner) and not any(line[:1].isspace() for line in inner)
+        cells = [cell for cell in self._syntax.cells(record) if "\n" in cell or "\r" in cell]
+        has_lone_quote = any(delimiter in (cell[0], cell[-1]) for cell in cells)
+        signs = has_whole_row + has_lone_quote + (delimiter not in _IN_PROSE)
+        cause = f"{where}: a quoted cell runs over lines that each look like a whole row"
+        if signs > 1:
+            raise Error(f"{cause}. {_PLAIN_QUOTES} If it is one cell, set `quote: '\"'`.")
+        if not self._has_warned and (has_lone_quote or delimiter not in _IN_PROSE):
+            self._has_warned = True
+            warn("stray quotes", f"{cause}, and they are read as one. {_PLAIN_QUOTES}")
+
+    def check_return(self, data: bytes, end: int, where: str) -> None:
+        """Warns if a record ends with a lone CR, in a file whose other lines do not."""
+        if self.has_returns and data[end - 1] == ord("\r") and data[end : end + 1] not in b"\r\n":
+            self.has_returns = False
+            warn_of_return(where, is_kept=False)
+
+
+def warn_of_return(where: str, is_kept: bool) -> None:
+    taken, other = ("as text", "any") if is_kept else ("as the end of a line", "lf")
+    warn(
+        "stray carriage return",
+        f"{where} has a carriage return with no line feed, which is read {taken}. If that is "
+        f"wrong, set `line_end: {other}` in options.",
+    )
