@@ -21,6 +21,8 @@ def isolate(home):
         DVC_TEST="1",  # no look-up of DVC's newest release
         DVC_SITE_CACHE_DIR=str(home / "dvc"),
         HF_HUB_DISABLE_TELEMETRY="1",
+        HF_HOME=str(home / "huggingface"),
+        HF_HUB_OFFLINE="1",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing",

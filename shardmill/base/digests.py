@@ -7,6 +7,7 @@ from pathlib import Path
 
 READ_BYTES = 1 << 20
 EITHER = " or "  # joins the digests of a preset's file that is published in several forms
+_GIT_BLOB = "git-blob-"
 _HEX_LENGTHS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32}
 
 
@@ -28,12 +29,24 @@ def algorithm_of(digest: str) -> str:
     return digest.partition(":")[0]
 
 
+def git_blob_digest(size: int, blob_id: str) -> str:
+    """Git hashes a file's size ahead of its bytes, so the size is part of the algorithm."""
+    return f"{_GIT_BLOB}{size}:{blob_id}"
+
+
+def _start(algorithm: str) -> "hashlib._Hash":
+    if algorithm.startswith(_GIT_BLOB):
+        head = f"blob {algorithm.removeprefix(_GIT_BLOB)}\0".encode()
+        return hashlib.sha1(head, usedforsecurity=False)
+    return hashlib.new(algorithm, usedforsecurity=False)
+
+
 class Hasher:
     """SHA-256 and the algorithms of the `expected` digests, in one pass."""
 
     def __init__(self, expected: Iterable[str] = ()) -> None:
         names = {"sha256", *map(algorithm_of, expected)}
-        self._hashes = {name: hashlib.new(name, usedforsecurity=False) for name in names}
+        self._hashes = {name: _start(name) for name in names}
         self.size = 0
 
     def update(self, chunk: bytes) -> None:

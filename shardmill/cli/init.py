@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="PATH_OR_URL",
         action="append",
         default=[],
-        help="a source of the train split; may be repeated (default: the project's raw/)",
+        help="a source of train, or a whole hf:// data set; may be repeated (default: raw/)",
     )
 
 

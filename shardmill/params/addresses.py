@@ -1,9 +1,11 @@
-"""Addresses: local paths, http(s):// and s3:// URLs, and `$NAME` for a URL in the environment."""
+"""Addresses: local paths, URLs, Hub data sets, and `$NAME` for a URL in the environment."""
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import Self
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from shardmill.base.errors import Error
 
@@ -14,6 +16,30 @@ _SECRET_PARAMETER = re.compile(
     re.IGNORECASE,
 )
 _REMOTE = ("http", "https", "s3")
+_HUB = re.compile(
+    r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/convert/[\w.-]+|refs/pr/\d+|[^/]+))?(?:/(.*))?"
+)
+
+
+@dataclass(frozen=True)
+class HubAddress:
+    """A data set on the Hugging Face Hub, or a path or a glob within it."""
+
+    repository: str
+    revision: str | None = None
+    path: str = ""
+
+    @classmethod
+    def parse(cls, address: str) -> Self:
+        if not (match := _HUB.fullmatch(address)):
+            raise ValueError(
+                "expected hf://datasets/ORG/NAME, and then perhaps @REVISION or /PATH."
+            )
+        return cls(match[1], match[2] and unquote(match[2]), (match[3] or "").strip("/"))
+
+    def __str__(self) -> str:
+        revision = self.revision and f"@{quote(self.revision, safe='')}"
+        return f"hf://datasets/{self.repository}{revision or ''}/{self.path}".rstrip("/")
 
 
 def scheme_of(address: str) -> str | None:
@@ -22,7 +48,7 @@ def scheme_of(address: str) -> str | None:
 
 
 def is_remote(address: str) -> bool:
-    return address.startswith("$") or scheme_of(address) in _REMOTE
+    return address.startswith("$") or scheme_of(address) in (*_REMOTE, "hf")
 
 
 def check_address(address: str) -> str:
@@ -35,9 +61,12 @@ def check_address(address: str) -> str:
         raise ValueError("variables are not expanded here. Name one with `url_env: NAME`.")
     if scheme in (None, "file"):
         return address
+    if scheme == "hf":
+        HubAddress.parse(address)
+        return address
     if scheme not in _REMOTE:
         raise ValueError(
-            f"{scheme}:// is not supported. Use a path, http(s):// or s3://, or a generator."
+            f"{scheme}:// is not supported. Use a path, http(s)://, s3:// or hf://, or a generator."
         )
     address = scheme + address[len(scheme) :]
     host = re.split(r"[/?#]", address.partition("://")[2])[0]

@@ -104,6 +104,10 @@ class Entry(Value):
             raise ValueError(f"expected one of {', '.join(_KEYS_BY_KIND)}, but found {found}.")
         if stray := sorted(given - _KEYS_BY_KIND[kinds[0]] - {kinds[0]}):
             raise ValueError(f"{stray[0]} does not apply to {kinds[0]}. Remove it.")
+        is_on_hub = "hf" in map(scheme_of, self.addresses.values())
+        for key in ("config", "split"):
+            if getattr(self.options, key) and not is_on_hub:
+                raise ValueError(f"options.{key} applies only to hf:// addresses. Remove it.")
         is_local = self.addresses and not any(map(is_remote, self.addresses.values()))
         if is_local and (stray := sorted(given - {kinds[0], "checksum", "format", "options"})):
             raise ValueError(f"{stray[0]} does not apply to local files. Remove it.")

@@ -45,6 +45,8 @@ def _name_pattern(pattern: str) -> str:
 class Options(Value):
     """None means that the reader works it out from the file."""
 
+    config: str | None = None
+    split: str | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     quote: Literal['"', "'", "none"] | None = None

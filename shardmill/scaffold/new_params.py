@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
+from shardmill.params.addresses import scheme_of
 from shardmill.params.parser import parse_params, read_sections
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import PARAMS, RAW, Project
 
 _SOURCES = """\
-sources:                        # a list for each split
-  train:                        # url: a file, folder, glob, archive, http(s):// or s3://
+sources:                        # for each split, a list of files, folders, globs or URLs
 """
 
 _SECTIONS = {
@@ -58,18 +59,44 @@ runtime:                        # never changes the output
 
 
 def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params]:
-    """The user's params.yaml with the sections that it lacks, and with `urls` in train."""
+    """The user's params.yaml with the sections that it lacks, and with `urls` as sources."""
     path = project / PARAMS
     present = read_sections(path.read_bytes() if path.exists() else b"")
-    sections = {"sources": _SOURCES + "".join(map(_entry, urls or [RAW])), **_SECTIONS}
+    splits = _entries_by_split(urls)
+    listed = "".join(_listed(*item) for item in (splits or {"train": [{"url": RAW}]}).items())
+    sections = {"sources": _SOURCES + listed, **_SECTIONS}
     document = UserYaml.read(path).followed_by([s for n, s in sections.items() if n not in present])
     params = parse_params(document.text.encode())
-    known = {entry.url for entry in params.sources.get("train", ())}
-    if "sources" in present and (new := [{"url": url} for url in urls if url not in known]):
-        document.fields["sources"].setdefault("train", []).extend(new)
-        return document.dumped(), parse_params(document.dumped().encode())
-    return document.text, params
+    is_edited = False
+    for split, entries in splits.items():
+        known = {(e.url, e.options.config) for e in params.sources.get(split, ())}
+        if new := [
+            e for e in entries if (e["url"], e.get("options", {}).get("config")) not in known
+        ]:
+            document.fields["sources"].setdefault(split, []).extend(new)
+            is_edited = True
+    text = document.dumped() if is_edited else document.text
+    return text, parse_params(text.encode())
 
 
-def _entry(url: str) -> str:
-    return f"    - url: {json.dumps(url, ensure_ascii=False)}\n"
+def _entries_by_split(urls: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+    """A data set on the Hub says what its splits are. Any other source is for train."""
+    splits: dict[str, list[dict[str, Any]]] = {}
+    for url in urls:
+        found: dict[str, dict[str, Any]] = {"train": {"url": url}}
+        if scheme_of(url) == "hf":
+            from shardmill.sources.hub.selection import entries_by_split
+
+            found = entries_by_split(url)
+        for split, entry in found.items():
+            splits.setdefault(split, []).append(entry)
+    return splits
+
+
+def _listed(split: str, entries: list[dict[str, Any]]) -> str:
+    items = (
+        "\n      ".join(f"{key}: {json.dumps(v, ensure_ascii=False)}" for key, v in entry.items())
+        for entry in entries
+    )
+    name = split if split.isalpha() else json.dumps(split)
+    return f"  {name}:\n" + "".join(f"    - {item}\n" for item in items)

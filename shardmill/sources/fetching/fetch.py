@@ -76,7 +76,7 @@ class Fetcher:
     def _will_do(self, want: NeededFile, last: Content, store: Store) -> bool:
         if want.digest:
             return last.digest == want.digest
-        if want.declared:
+        if want.expected:
             return not hash_file(store.path(last.digest), want.expected).mismatch(want.expected)
         return self._is_current(want, last)
 

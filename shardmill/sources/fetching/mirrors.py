@@ -10,7 +10,8 @@ from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.params.addresses import local_path, read_variable, reveal, scheme_of
+from shardmill.params.addresses import HubAddress, local_path, read_variable, reveal, scheme_of
+from shardmill.params.entry import Entry
 from shardmill.sources.fetching.origin import CHUNK_BYTES, DATE_VERSION, Body, Origin, Stamp
 from shardmill.sources.listing.needed import NeededFile
 
@@ -70,7 +71,7 @@ def _addresses(want: NeededFile, root: Path) -> list[str]:
     for mirror in entry.mirrors:
         is_folder = mirror.endswith("/") or local_path(root, mirror).is_dir()
         if is_folder or not is_whole_entry:
-            name = want.name if scheme_of(mirror) in (None, "s3") else quote(want.name)
+            name = want.name if scheme_of(mirror) in (None, "s3", "hf") else quote(want.name)
             mirror = f"{mirror.rstrip('/')}/{name}"
         mirrors.append(mirror)
     # Whoever gives a preset a mirror wants it used in place of the public server.
@@ -84,6 +85,13 @@ def _connect(address: str, want: NeededFile, root: Path) -> Iterator[Origin]:
         from shardmill.sources.fetching.bucket_origin import BucketFile
 
         yield BucketFile(address, want.entry)
+    elif scheme == "hf":
+        from shardmill.sources.hub.client import open_file, token_for
+
+        # A token_env is for the entry's own server, which a mirror on the Hub is not.
+        entry = want.entry if _is_entrys_server(address, want) else Entry(url=address)
+        with closing(open_file(HubAddress.parse(address), token_for(entry))) as file:
+            yield file
     elif scheme in ("http", "https"):
         from shardmill.sources.fetching.web_origin import WebFile
 

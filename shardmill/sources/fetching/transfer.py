@@ -68,6 +68,8 @@ def _explain(want: NeededFile, mismatch: str) -> str:
             f"does not match its checksum: {mismatch}. The download was discarded. The file has "
             "changed on the server, or the checksum in params.yaml is wrong."
         )
+    if not want.pin:
+        return f"does not match the Hub's digest: {mismatch}. Check any proxy and HF_ENDPOINT."
     return (
         f"has changed since it was pinned: {mismatch}. The download was discarded. Run `dvc pull` "
         "to build the pinned content, or `shardmill refresh` to take the new."

@@ -25,19 +25,18 @@ TIMEOUT_SECONDS = 30.0
 _RANGE_TROUBLE = (200, 206, 400, 416, 501)
 _EXPIRED = (400, 401, 403, 404, 410)
 _ACCESS_REMEDY = "If it needs a token, export a valid one and name its variable with token_env."
-_REMEDIES = {
-    401: _ACCESS_REMEDY,
-    403: _ACCESS_REMEDY,
-    407: "Put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY.",
-}
+_PROXY_REMEDY = "Put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY."
 
 
 _Target = tuple[str, Any]  # a URL, and the Authorization that it may be sent
 
 
 class WebFile:
-    def __init__(self, address: str, url: str, token: str | None) -> None:
+    def __init__(
+        self, address: str, url: str, token: str | None, access_remedy: str = _ACCESS_REMEDY
+    ) -> None:
         self.address = address
+        self._remedies = {401: access_remedy, 403: access_remedy, 407: _PROXY_REMEDY}
         self._start: _Target = (url, token and f"Bearer {token}")
         self._redirected: _Target | None = None
         self._session = requests.Session()
@@ -127,7 +126,8 @@ class WebFile:
         answer = f"{self.address}: the server answered {status} {responses.get(status, '')}".strip()
         if status in (408, 425, 429) or (status >= 500 and status != 501):
             return TransientError(f"{answer}.", seconds_to_wait(response))
-        return Error(f"{answer}. {_REMEDIES.get(status, 'Check the address, or add mirrors.')}")
+        remedy = self._remedies.get(status, "Check the address, or add mirrors.")
+        return Error(f"{answer}. {remedy}")
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

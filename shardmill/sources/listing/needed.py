@@ -15,7 +15,8 @@ from shardmill.stored.sources_lock import Pin
 class NeededFile:
     """With `pin`, only that content will do. Without, it is whatever the address holds now.
 
-    `size` and `version` are what the server has said of it, if it was asked.
+    `size` and `version` are what the server has said of it, if it was asked. `published`
+    is the digest that the Hub gives for it.
     """
 
     split: str
@@ -26,6 +27,7 @@ class NeededFile:
     pin: Pin | None = None
     size: int | None = None
     version: str | None = None
+    published: str | None = None
     local: LocalFile | None = None
 
     @property
@@ -43,7 +45,7 @@ class NeededFile:
     @property
     def expected(self) -> list[str]:
         """The digests that the bytes must have."""
-        return [digest for digest in (self.pin and self.pin.digest, self.declared) if digest]
+        return list(filter(None, (self.pin and self.pin.digest, self.declared, self.published)))
 
     @property
     def digest(self) -> str | None:

@@ -60,7 +60,8 @@ def placed_entries(params: Params) -> list[PlacedEntry]:
     for split, entries in params.sources.items():
         seen: Counter[str] = Counter()
         for position, entry in enumerate(entries):
-            source = _source_of(entry)
+            chosen = entry.options.model_dump(include={"config", "split"}, exclude_none=True)
+            source = _source_of(entry) + "".join(f" {key}={name}" for key, name in chosen.items())
             seen[source] += 1
             source += f" ({seen[source]})" if seen[source] > 1 else ""
             placed.append(PlacedEntry(split, position, source, _spelt_out(entry, split)))

@@ -4,12 +4,13 @@ import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from posixpath import basename
+from typing import TYPE_CHECKING
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.values import check_name
-from shardmill.params.addresses import file_name, is_remote, reveal, scheme_of
+from shardmill.params.addresses import HubAddress, file_name, is_remote, reveal, scheme_of
 from shardmill.project import Project
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.origin import CONNECTIONS
@@ -19,6 +20,9 @@ from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.storage.retry import with_retries
 from shardmill.stored.sources_lock import Pin, SourcesLock
+
+if TYPE_CHECKING:
+    from shardmill.sources.hub.selection import HubListings
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +39,12 @@ class Survey:
     is_looking: bool
     is_offline: bool
     force: bool
+
+    @cached_property
+    def _hub(self) -> "HubListings":
+        from shardmill.sources.hub.selection import HubListings
+
+        return HubListings()
 
     def wants(self, entries: list[PlacedEntry]) -> list[list[NeededFile]]:
         with ThreadPoolExecutor(CONNECTIONS, "list") as pool:
@@ -81,11 +91,25 @@ class Survey:
                 for pin in pins.values()
             ]
         url = reveal(address)
+        if scheme_of(url) == "hf":
+            return self._on_the_hub(new("", address), pins)
         if scheme_of(url) == "s3" and not self.is_offline:
             wants = self._in_bucket(new(file_name(url), address))
         else:
             wants = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
         return [self._unless_changed(want, pins.get(want.address)) for want in wants]
+
+    def _on_the_hub(self, whole: NeededFile, pins: dict[str, Pin]) -> list[NeededFile]:
+        if self.is_offline:
+            raise Error(f"{whole.address} is not pinned yet. Turn runtime.offline off once.")
+        by_path = {HubAddress.parse(address).path: pin for address, pin in pins.items()}
+        wants = [
+            self._unless_changed(want, by_path.get(HubAddress.parse(want.address).path))
+            for want in self._hub.files(whole)
+        ]
+        # A commit that changes none of these files leaves the lock at the one that it has.
+        kept = [replace(want, address=want.pin.address) for want in wants if want.pin]
+        return kept if len(kept) == len(wants) == len(pins) else wants
 
     def _in_bucket(self, whole: NeededFile) -> list[NeededFile]:
         from shardmill.sources.fetching.bucket_origin import list_objects

@@ -58,6 +58,8 @@ def _etag(want: NeededFile, content: Content, before: Pin | None) -> str | None:
     """The lock changes only with the content, and holds no date but our own."""
     if before and (before.digest, before.address) == (content.digest, want.address):
         return before.etag
+    if want.published:
+        return want.published
     return None if (content.version or "").startswith(DATE_VERSION) else content.version
 
 
