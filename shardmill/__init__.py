@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from shardmill.loading.planning.mix import Mix
     from shardmill.loading.working.decoders import Audio, Image
     from shardmill.revisions.dataset import Dataset
+    from shardmill.scaffold.one_call import build
 
 __all__ = [
     "Audio",
@@ -23,6 +24,7 @@ __all__ = [
     "Loader",
     "Mix",
     "Padding",
+    "build",
     "causal_lm",
     "iter_segments",
     "packed_sequence",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Audio": "shardmill.loading.working.decoders",
     "Image": "shardmill.loading.working.decoders",
+    "build": "shardmill.scaffold.one_call",
     "causal_lm": "shardmill.loading.batches.language_model",
     "iter_segments": "shardmill.loading.batches.segments",
     "packed_sequence": "shardmill.loading.batches.masks",

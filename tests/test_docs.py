@@ -44,6 +44,7 @@ def published(tmp_path_factory):
 )
 def test_commands_and_snippets_run(page, published, tmp_path, prefect_server):  # noqa: F811
     subprocess.run(["cp", "-a", f"{published}/.", tmp_path], check=True)
+    write_rows(tmp_path / "project/raw/train/a.csv", range(100))  # as in the checkout
     steps = [
         code
         if kind == "python"

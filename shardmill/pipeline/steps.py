@@ -47,9 +47,13 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> Made:
 def index(project: Project, params: Params, runner: Runner) -> Made:
     from shardmill.index.indexing import index
     from shardmill.report.metrics import write_metrics
+    from shardmill.report.suggestions import suggest_columns
+    from shardmill.revisions.resolve import open_workspace
 
     summary = index(project, params, runner)
     write_metrics(project)
+    if not params.columns:
+        summary = "\n".join([summary, *suggest_columns(open_workspace(project))])
     return Made(summary, partial(listed_addresses, project, MANIFEST))
 
 

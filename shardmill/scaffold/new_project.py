@@ -42,15 +42,8 @@ class Scaffold:
 def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
     """Add what `folder` lacks to be a project. Nothing is written if its files are in the way."""
     project = Project(folder.resolve())
-    if project.root.exists() and not project.root.is_dir():
-        raise Error(f"{folder} is a file. Name a folder for the project.")
-    data = project / "data"
-    if data.is_symlink() or data.is_file() or (project / "data.dvc").exists():
-        raise Error(
-            f"{data} is a link, a file or tracked by DVC, and the stages write their outs there. "
-            "Make the project in a subfolder, as in `shardmill init datasets`."
-        )
-    params_text, params = completed_params(project, [_address(project, s) for s in sources])
+    require_room_for_project(project)
+    params_text, params = completed_params(project, [source_address(project, s) for s in sources])
     files = {PARAMS: params_text, DVC_YAML: completed_stages(project, params)}
 
     project.root.mkdir(parents=True, exist_ok=True)
@@ -72,7 +65,18 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
     return Scaffold(project, is_new_repository, tuple(written))
 
 
-def _address(project: Project, source: str) -> str:
+def require_room_for_project(project: Project) -> None:
+    if project.root.exists() and not project.root.is_dir():
+        raise Error(f"{project.root} is a file. Name a folder for the project.")
+    data = project / "data"
+    if data.is_symlink() or data.is_file() or (project / "data.dvc").exists():
+        raise Error(
+            f"{data} is a link, a file or tracked by DVC, and the stages write their outs there. "
+            "Make the project in a subfolder, as in `shardmill init datasets`."
+        )
+
+
+def source_address(project: Project, source: str) -> str:
     """`source` as params.yaml needs it: a URL, a path from the project, or an absolute one."""
     if re.match(r"\w[\w+.-]*://", source):
         return source
@@ -82,7 +86,7 @@ def _address(project: Project, source: str) -> str:
     if path is None:
         path = next((p for p in places if p.is_relative_to(project / RAW)), None)
         if path is None:
-            raise Error(f"--source {source}: there is no such file or folder. Check the path.")
+            raise Error(f"The source {source!r} is no file or folder. Check the path.")
         log.warning("%s does not exist yet. Put it there before you build.", path)
     # The last name is kept, because a link's own suffix says what the format is.
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -74,6 +74,11 @@ class Column(Value):
     @cached_property
     def arrow_type(self) -> pa.DataType:
         return decode_type(self.arrow)
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        yield None, self.describe()
+        shown = {"tokenizer", "max_length", "follows"}
+        yield from ((k, getattr(v, "path", v)) for k, v in self if k in shown and v is not None)
 
     def describe(self) -> str:
         """The type in a few words, such as `tensor uint8[28, 28]`."""

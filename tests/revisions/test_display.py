@@ -33,6 +33,7 @@ def test_a_slice_of_other_than_integers_is_refused(data):
 def test_a_dataset_says_what_it_holds(data):
     assert data.splits == ["train", "dev"]
     assert "6 rows of text (sequence uint8), <b>kind (label), n (number int64)" in repr(data)
+    assert repr(data.columns["text"]) == "Column('sequence uint8', tokenizer='bytes')"
 
 
 def test_a_notebook_shows_decoded_rows_with_their_text_kept_as_text(data, tmp_path):

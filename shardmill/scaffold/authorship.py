@@ -1,0 +1,118 @@
+"""What `build` wrote in a project, so that a later call replaces that and nothing of the user's.
+
+params.yaml keeps a digest of each such section and file under one key of its own.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from shardmill.base.disk import replacing, write_bytes
+from shardmill.base.errors import Error
+from shardmill.params.parser import parse_params, read_sections
+from shardmill.params.sections import Params
+from shardmill.pipeline.user_yaml import UserYaml
+from shardmill.project import CACHED_OUTS, DVC_YAML, PARAMS, RAW, Project
+
+log = logging.getLogger(__name__)
+
+_KEY = "written_by_build"
+_NOTE = f"# Digests of what shardmill.build() wrote, so that it overwrites no edit.\n{_KEY}: {{}}\n"
+
+
+def require_own(project: Project) -> None:
+    """Stop unless the folder is no project yet, or one that `build` made."""
+    theirs = [name for name in (PARAMS, DVC_YAML, *CACHED_OUTS) if (project / name).exists()]
+    if theirs and not isinstance(_sections(project).get(_KEY), dict):
+        raise Error(
+            f"{project.root} has a {theirs[0]} that shardmill.build did not write. Name another "
+            "folder, or run `shardmill refresh` in that project and open it with Dataset."
+        )
+
+
+def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[str, Path]) -> str:
+    """params.yaml with the `given` sections, if they and the new `files` overwrite no edit."""
+    present = _sections(project)
+    written = present.get(_KEY, {})
+    document = UserYaml.read(project / PARAMS)
+    if not present:
+        document = document.followed_by([_NOTE])
+    for name in Params.model_fields:
+        now = present.get(name)
+        is_as_written = _digest(now) == written[name] if name in written else _is_default(name, now)
+        is_edited = now is not None and not is_as_written
+        if is_edited and name not in given:
+            log.info("Keeping the %s section that you wrote in %s.", name, PARAMS)
+        elif is_edited and now != given[name]:
+            remedy = "source" if name == "sources" else f"{name}=, or leave it out"
+            raise Error(
+                f"{project / PARAMS}: {name} was edited by hand, and this call would overwrite it. "
+                f"Give the same as {remedy}; or delete that section to have it written again."
+            )
+        elif name in given or name in written:
+            _assign(document.fields, name, given.get(name, {}))
+    digests = {name: _digest(path) for name, path in files.items()}
+    for name, digest in digests.items():
+        if (project / name).exists() and _digest(project / name) not in (digest, written.get(name)):
+            raise Error(
+                f"{project / name} is not as shardmill.build wrote it, and this call would "
+                "overwrite it. Move it away, or give its path as the source."
+            )
+    _assign(document.fields, _KEY, {name: _digest(given[name]) for name in given} | digests)
+    text = document.dumped()
+    parse_params(text.encode())
+    return document.text if read_sections(text.encode()) == present else text
+
+
+def write_own(project: Project, params_text: str, files: Mapping[str, Path]) -> None:
+    """Put the plan in place, and remove the tables of earlier calls that nothing names now."""
+    written = _sections(project).get(_KEY, {})
+    for name, path in files.items():
+        if not (project / name).exists() or _digest(project / name) != _digest(path):
+            with replacing(project / name) as temporary:
+                shutil.move(path, temporary)
+    write_bytes(project / PARAMS, params_text.encode())
+    for path in (project / RAW).glob("*.parquet"):
+        name = f"{RAW}/{path.name}"
+        if name in written and name not in params_text and _digest(path) == written[name]:
+            path.unlink()
+
+
+def _sections(project: Project) -> dict[str, Any]:
+    return read_sections((project / PARAMS).read_bytes()) if (project / PARAMS).is_file() else {}
+
+
+def _is_default(section: str, keys: object) -> bool:
+    """As `init` spells the defaults out, the text alone does not tell."""
+    field = Params.model_fields[section]
+    try:
+        found = TypeAdapter(field.annotation).validate_python(keys)
+    except ValidationError:
+        return False
+    return found == field.get_default(call_default_factory=True)
+
+
+def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
+    """Key by key, so that the comments on those that stay do too."""
+    old = fields.get(key)
+    if old and value and isinstance(old, dict) and isinstance(value, dict):
+        for gone in old.keys() - value.keys():
+            del old[gone]
+        for name, item in value.items():
+            _assign(old, name, item)
+    elif key not in fields or old != value:
+        fields[key] = value
+
+
+def _digest(content: object) -> str:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+    text = json.dumps(content, sort_keys=True, default=str)
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:16]}"

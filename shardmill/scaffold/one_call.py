@@ -1,0 +1,126 @@
+"""`shardmill.build`: from data to a Dataset in one call, leaving an ordinary project."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shardmill.base.errors import Error, suggest
+from shardmill.params.parser import load_params
+from shardmill.params.sections import Params
+from shardmill.pipeline.reproduce import is_frozen, reproduce
+from shardmill.project import RAW, STAGES, Project
+from shardmill.publishing.exclusion import exclusive, require_no_refresh
+from shardmill.revisions.dataset import Dataset
+from shardmill.scaffold.authorship import planned_params, require_own, write_own
+from shardmill.scaffold.new_project import init, require_room_for_project, source_address
+from shardmill.scaffold.tables import is_table, write_table
+from shardmill.sources.pins.changes import look_again
+
+_ENTRY_KINDS = {"url", "url_env", "files", "preset", "generator"}
+
+
+def build(source: Any, project: str | os.PathLike[str], **sections: Any) -> Dataset:
+    """Build `source` in the folder `project`, and open its train split.
+
+    `source` is a path or URL, a DataFrame, an Arrow table, a `datasets.Dataset`, an entry of
+    params.yaml as a dict, a list of those, or a dict of them by split. The keywords are the other
+    sections of params.yaml, such as `columns`. Called again, it does only what changed.
+    """
+    home = Project(Path(project).expanduser().resolve())
+    given = {name: _section(name, keys) for name, keys in sections.items() if keys is not None}
+    require_room_for_project(home)
+    require_own(home)
+    require_no_refresh(home)
+    with _progress_shown():
+        with tempfile.TemporaryDirectory(prefix="shardmill-tables-") as folder:
+            sources, files = _sources(source, home, Path(folder))
+            write_own(home, planned_params(home, {"sources": sources, **given}, files), files)
+        init(home.root)
+        with exclusive(home):
+            params = load_params(home)
+            moved = not is_frozen("download", home) and look_again(home, params).moved
+            for stage in STAGES:
+                reproduce(stage, home, params, force=moved and stage == "download")
+    return Dataset(home.root, "train" if "train" in params.sources else next(iter(params.sources)))
+
+
+def _section(name: str, keys: object) -> Any:
+    if name == "sources":
+        raise Error("build takes the sources as its first argument, such as {'train': PATH}.")
+    if name not in Params.model_fields:
+        others = [section for section in Params.model_fields if section != "sources"]
+        raise Error(f"build has no keyword {name!r}. {suggest(name, others)}")
+    return _plain(name, keys)
+
+
+def _plain(name: str, value: object) -> Any:
+    """As YAML can hold it."""
+
+    def convert(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else os.fspath(item)
+
+    try:
+        return json.loads(json.dumps(value, default=convert))
+    except (TypeError, ValueError):
+        raise Error(
+            f"build: {name} holds something that params.yaml cannot. Use dicts, lists, text and "
+            "numbers; name a tokenizer or a function, as in 'tokenizer.json' or 'prep:clean'."
+        ) from None
+
+
+def _sources(source: Any, project: Project, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The `sources` section, and by its name in the project each table, written in `folder`."""
+    is_by_split = isinstance(source, Mapping) and _ENTRY_KINDS.isdisjoint(source)
+    splits = (
+        {str(name): items for name, items in source.items()} if is_by_split else {"train": source}
+    )
+    sources: dict[str, Any] = {}
+    files: dict[str, Path] = {}
+    for split, items in splits.items():
+        sources[split] = []
+        for number, item in enumerate(items if isinstance(items, list | tuple) else [items]):
+            if is_table(item):
+                name = f"{RAW}/{split}{f'.{number + 1}' if number else ''}.parquet"
+                write_table(item, files.setdefault(name, folder / f"{len(files)}.parquet"))
+                sources[split].append({"url": name})
+            else:
+                sources[split].append(_entry(item, project))
+    return sources, files
+
+
+def _entry(item: object, project: Project) -> dict[str, Any]:
+    if isinstance(item, str | os.PathLike):
+        item = {"url": item}
+    if not isinstance(item, Mapping) or _ENTRY_KINDS.isdisjoint(item):
+        raise Error(
+            f"build cannot take a {type(item).__name__} as a source. Give a path, a URL, a "
+            "DataFrame, an Arrow table or a datasets.Dataset. `pyarrow.table(columns)` and "
+            "`pyarrow.Table.from_pylist(rows)` make a table of Python values."
+        )
+    entry = _plain("the source", dict(item))
+    if isinstance(entry.get("url"), str):
+        entry["url"] = source_address(project, entry["url"])
+    if isinstance(entry.get("files"), dict):
+        entry["files"] = {k: source_address(project, str(v)) for k, v in entry["files"].items()}
+    return entry
+
+
+@contextmanager
+def _progress_shown() -> Iterator[None]:
+    """The summaries go to standard error, unless the program has set up logging itself."""
+    log = logging.getLogger("shardmill")
+    if log.hasHandlers() or log.level:
+        yield
+        return
+    log.addHandler(handler := logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
