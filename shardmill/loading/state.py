@@ -29,9 +29,12 @@ class Share(Value):
     split: StrictStr
     rows: _Count
     view: Annotated[StrictStr | None, Added()] = None
+    by: Annotated[StrictStr, Added()] = "rows"
 
     def __str__(self) -> str:
-        return f"{self.rows:,} rows of {self.split!r} at revision {self.revision}"
+        view = f", {self.view}" if self.view else ""
+        by = "" if self.by == "rows" else f", mixed by {self.by}"
+        return f"{self.rows:,} rows of {self.split!r} at revision {self.revision}{view}{by}"
 
 
 class State(Document):
@@ -49,7 +52,9 @@ class State(Document):
     @classmethod
     def initial(cls, mix: Mix, batching: Batching) -> "State":
         data = tuple(
-            Share(revision=data.revision, split=data.split, rows=rows)
+            Share(
+                revision=data.revision, split=data.split, rows=rows, view=data.view.name, by=mix.by
+            )
             for data, rows in zip(mix.datasets, mix.rows, strict=True)
         )
         settings = {
@@ -66,7 +71,8 @@ class State(Document):
             then, now = (" and ".join(map(str, state.data)) or "no data" for state in (saved, self))
             raise Error(
                 f"The loader state is for {then}, but this loader reads {now}. Open the state's "
-                "data with Dataset(rev=...), or start a new epoch with set_epoch()."
+                "data with Dataset(rev=...) and the same view, or start a new epoch with "
+                "set_epoch()."
             )
         if unknown := sorted(saved.settings.keys() - _DEFAULTS.keys()):
             raise Error(

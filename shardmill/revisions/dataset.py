@@ -1,9 +1,11 @@
 """One split of one revision, as training code sees it."""
 
+import copy
 import operator
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.tokenizer import load_tokenizer
 from shardmill.revisions.values import python_values
+from shardmill.revisions.views import View
 from shardmill.stored.manifest import ORIGIN, Column
 
 
@@ -28,6 +31,8 @@ class Dataset:
     `path_or_git_url` is a data project. `rev` is a tag, a Git revision or a revision's digest;
     None is the latest complete build. Files that are not on this machine stream from the DVC
     remote (`remote` names another, or gives its address) through a cache of `cache_size` bytes.
+
+    `where`, `select` and `balanced` give views: Datasets of some rows, over the same shards.
     """
 
     def __init__(
@@ -46,6 +51,7 @@ class Dataset:
         self._revision = resolve(repository, rev)
         self.split = split
         self.reader = self._revision.split(split)  # internal: the loader's way in
+        self.view = View(self.reader, self._revision.objects.cache)  # internal too
         self._stored = self._revision.manifest.splits[split]
         self._rows = self._stored.rows
         self._block_ends: dict[int, np.ndarray] = {}
@@ -78,11 +84,27 @@ class Dataset:
     @property
     def shards(self) -> list[Path]:
         """Arrow IPC files on this machine, in stored order. Any that are remote are fetched."""
+        if self.view.name:
+            raise Error(
+                "A view has no shards of its own. Read its rows with to_arrow() or a Loader."
+            )
         objects, shards = self._revision.objects, self._stored.shards
         if objects.remote:
             absent = sum(shard.size for shard in shards if not objects.is_local(shard))
             objects.require_room(absent, f"The shards of {self.split}")
         return [objects.path(shard) for shard in shards]
+
+    def where(self, condition: str) -> Self:
+        """The rows that meet a condition in DuckDB's SQL, in which labels go by their names."""
+        return self._with(self.view.where(condition))
+
+    def select(self, row_ids: Iterable[int]) -> Self:
+        """The rows with these ids, which a batch's `row_id` gives, in stored order."""
+        return self._with(self.view.select(row_ids))
+
+    def balanced(self, column: str) -> Self:
+        """For a Loader or a Mix: epochs of as many rows, in which each class has an equal share."""
+        return self._with(self.view.balanced(column))
 
     def tokenizer(self, column: str | None = None) -> Any:
         """The `tokenizers.Tokenizer` that encoded a column, or its like for `bytes`."""
@@ -98,31 +120,30 @@ class Dataset:
             "revision": self.revision,
             "tag": self.tag,
             "rows": len(self),
+            **({"view": self.view.name} if self.view.name else {}),
         }
 
     def to_arrow(self) -> pa.Table:
         """The user's columns in stored order."""
         schema = pa.schema([(name, column.arrow_type) for name, column in self.columns.items()])
-        batches = [
-            pa.RecordBatch.from_arrays(batch.columns[:-1], schema=schema)
-            for g in range(len(self.reader.generations))
-            for batch in self.reader.read_blocks(g, range(len(self.reader.blocks(g))))
-        ]
+        self._require_fixed_rows()
+        batches = [pa.record_batch(rows.columns[:-1], schema) for rows in self.view.batches()]
         return pa.Table.from_batches(batches, schema)
 
     def trace(self, index: int) -> Origin:
-        """The source and position of row `index`, which a batch's `row_id` gives."""
-        g, row = self._row(index)
+        """The source and position of the row with this id, which a batch's `row_id` gives."""
+        g, row = self._stored_row(self._position(index, self._rows, self.split))
         return self.reader.origin(g, row[ORIGIN][0].as_py())
 
     def __len__(self) -> int:
-        return self._rows
+        return self.view.rows
 
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
     def __getitem__(self, index: int | slice) -> Any:
+        self._require_fixed_rows()
         if isinstance(index, slice):
             try:
                 places = range(len(self))[index]
@@ -138,7 +159,8 @@ class Dataset:
     def __repr__(self) -> str:
         where = self._revision.repository.name
         opened = f"Dataset({where!r}, split={self.split!r}, rev={self._revision.name!r})"
-        return f"<{opened}: {contents(self)}>"
+        view = f".{self.view.name}" if self.view.name else ""
+        return f"<{opened}{view}: {contents(self)}>"
 
     def _repr_html_(self) -> str:
         return rows_as_html(self)
@@ -146,14 +168,34 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_last_block": None}
 
-    def _row(self, index: int) -> tuple[int, pa.RecordBatch]:
+    def _with(self, view: View) -> Self:
+        other = copy.copy(self)
+        other.view = view
+        return other
+
+    def _require_fixed_rows(self) -> None:
+        if self.view.balanced_by is not None:
+            raise Error(
+                "A balanced view has other rows each epoch, so only a Loader or a Mix reads it. "
+                "Look at the rows before calling balanced()."
+            )
+
+    @staticmethod
+    def _position(index: int, rows: int, owner: str) -> int:
         try:
             index = operator.index(index)
         except TypeError:
             raise Error(f"A row is chosen by an integer, not {index!r}. See to_arrow().") from None
-        if not -len(self) <= index < len(self):
-            raise RowIndexError(f"There is no row {index}: {self.split} has {len(self):,} rows.")
-        index %= len(self)
+        if not -rows <= index < rows:
+            raise RowIndexError(f"There is no row {index}: {owner} has {rows:,} rows.")
+        return index % rows
+
+    def _row(self, index: int) -> tuple[int, pa.RecordBatch]:
+        """The generation and content of the row at this position in the view."""
+        index = self._position(index, len(self), "the view" if self.view.name else self.split)
+        return self._stored_row(index if self.view.ids is None else int(self.view.ids[index]))
+
+    def _stored_row(self, index: int) -> tuple[int, pa.RecordBatch]:
         last = self._last_block
         if last is None or not 0 <= index - last[1] < last[2].num_rows:
             last = self._last_block = self._block_holding(index)

@@ -106,7 +106,8 @@ class Feed:
 
     def _load(self, plan: Plan, number: int) -> Window:
         pieces, window = plan.pieces(number), self._only_window
-        if window is None or window.pieces != pieces:
+        parts = self._selection.parts(plan.epoch)
+        if window is None or window.parts != parts or window.pieces != pieces:
             self._only_window = window = None  # frees the old before the new is read
             window = Window(self._selection, plan, pieces, self._outputs, self._id_key)
             if plan.windows == 1:

@@ -37,7 +37,7 @@ class Window:
         outputs: Mapping[str, Output],
         id_key: str | None,
     ) -> None:
-        self.pieces = pieces
+        self.pieces, self.parts = pieces, selection.parts(plan.epoch)
         table = _read(selection, plan, pieces)
         self._columns = [hold(name, table[name], output) for name, output in outputs.items()]
         self._is_array = {
@@ -46,8 +46,11 @@ class Window:
             for key in (name, *output.added_keys(name))
         }
         if id_key:
-            first_ids = np.array([part.first_id for part in selection.parts], np.int64)
-            ids = expand(first_ids[pieces.span] + pieces.start, pieces.rows)
+            ids = np.empty(len(table), np.int64)
+            for span, which in pieces.by_span():
+                part, some = self.parts[span], pieces[which]
+                positions = part.stored(expand(some.start, some.rows)).astype(np.int64)
+                ids[expand(pieces.bounds[which], some.rows)] = part.first_id + positions
             self._columns.append(Dense(ids, ids.dtype))
             self._is_array[id_key] = True
         stored = int(pieces.sizes(plan.spans).sum()) // max(len(table), 1)
@@ -90,18 +93,12 @@ class Window:
 def _read(selection: Selection, plan: Plan, pieces: Pieces) -> pa.Table:
     schema = pa.schema([(name, column.arrow_type) for name, column in selection.columns.items()])
     blocks: list[pa.RecordBatch] = [None] * len(pieces)
+    parts = selection.parts(plan.epoch)
     for span, which in pieces.by_span():
-        part, some = selection.parts[span], pieces[which]
-        ids, positions = np.unique(some.block, return_inverse=True)
-        found = part.reader.read_blocks(part.generation, ids.tolist(), schema.names)
-        table = pa.Table.from_batches(found).select(schema.names)
-        found = _widened(table, schema).to_batches()
-        offsets = some.start - plan.spans[span].bounds[some.block]
-        for piece, position, offset, rows in np.array(
-            [which, positions, offsets, some.rows]
-        ).T.tolist():
-            block = found[position]
-            blocks[piece] = block if rows == block.num_rows else block.slice(offset, rows)
+        found = parts[span].read(pieces[which], schema.names)
+        table = _widened(pa.Table.from_batches(found).select(schema.names), schema)
+        for piece, block in zip(which.tolist(), table.to_batches(), strict=True):
+            blocks[piece] = block
     return pa.Table.from_batches(blocks, schema)
 
 

@@ -1,17 +1,23 @@
 """Several datasets read as one, in chosen proportions."""
 
+import logging
 import math
 import operator
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from numbers import Real
+from typing import Literal
 
 from shardmill.base.errors import Error
+from shardmill.loading.planning.balance import stocks_of
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.runs import apportion
 from shardmill.revisions.dataset import Dataset
 from shardmill.revisions.reader import Origin
+from shardmill.stored.index_files import measured_columns
+
+log = logging.getLogger(__name__)
 
 
 class Mix:
@@ -20,6 +26,8 @@ class Mix:
     By default an epoch has as many rows as the datasets together, and the weights are their
     sizes. `rows[i]` is then what dataset i gives each epoch, and `repeats[i]` how often that
     takes it through its rows. Row ids count through the datasets in order.
+
+    With `by="tokens"` the weights are shares of the epoch's tokens, and `rows` are averages.
     """
 
     def __init__(
@@ -28,6 +36,7 @@ class Mix:
         weights: Sequence[float] | None = None,
         *,
         rows: int | None = None,
+        by: Literal["rows", "tokens"] = "rows",
     ) -> None:
         if not (
             isinstance(datasets, list | tuple)
@@ -35,12 +44,21 @@ class Mix:
             and all(isinstance(data, Dataset) for data in datasets)
         ):
             raise Error("Mix takes a list of datasets, as in Mix([first, second], [0.8, 0.2]).")
-        self.datasets = tuple(datasets)
+        if by not in ("rows", "tokens"):
+            raise Error(f'by must be "rows" or "tokens", not {by!r}.')
+        if by == "tokens" and weights is None:
+            log.warning('by="tokens" has no effect without weights: the shares are the sizes.')
+            by = "rows"
+        self.datasets, self.by = tuple(datasets), by
         sizes = [len(data) for data in datasets]
         total = sum(sizes) if rows is None else whole_number("rows", rows, least=1)
-        self.rows = apportion(total, sizes if weights is None else _checked(weights, datasets))
+        shares = sizes if weights is None else _checked(weights, datasets)
+        if by == "tokens":
+            self.rows = apportion(total, list(map(_in_rows, shares, datasets)))
+        else:
+            self.rows = apportion(total, shares)
         self.repeats = [rows / max(size, 1) for rows, size in zip(self.rows, sizes, strict=True)]
-        self.first_ids = [0, *accumulate(sizes)]
+        self.first_ids = [0, *accumulate(data.view.first_ids[-1] for data in datasets)]
 
     @property
     def classes(self) -> dict[str, list[str | int]]:
@@ -52,7 +70,7 @@ class Mix:
         return found
 
     def locate(self, row_id: int) -> tuple[int, int]:
-        """For a batch's `row_id`, the position of its dataset and its row there."""
+        """For a batch's `row_id`, the position of its dataset and the row's id there."""
         row_id = whole_number("A row id", operator.index(row_id), below=self.first_ids[-1])
         position = bisect_right(self.first_ids, row_id) - 1
         return position, row_id - self.first_ids[position]
@@ -70,6 +88,19 @@ class Mix:
             f"{data!r}: {rows:,} rows, {times:.3g} times over" for data, rows, times in shares
         )
         return f"Mix({'; '.join(described)})"
+
+
+def _in_rows(tokens: float, data: Dataset) -> float:
+    """The rows of a dataset that hold this many tokens, on average."""
+    if not tokens:
+        return 0
+    stocks = stocks_of(data.view) if measured_columns(data.reader.manifest) else []
+    if not (total := sum(stock.tokens for stock in stocks)):
+        raise Error(
+            f'by="tokens" counts tokens, and {data!r} has none. Give a text column a tokenizer in '
+            "params.yaml, or mix by rows."
+        )
+    return tokens / total * len(data)
 
 
 def _checked(weights: Sequence[float], datasets: Sequence[Dataset]) -> list[float]:

@@ -3,47 +3,26 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
-from shardmill.base.errors import Error, suggest
-from shardmill.index.summary import Lengths, generation_buckets
+from shardmill.base.errors import Error
+from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.mix import Mix
-from shardmill.loading.planning.pieces import Measure, Span
-from shardmill.loading.planning.runs import apportion
+from shardmill.loading.planning.parts import Part, Turn
+from shardmill.loading.planning.pieces import Span
+from shardmill.loading.planning.portions import portions_of, turns_of
+from shardmill.loading.planning.shared_columns import shared_columns
 from shardmill.loading.planning.steps import Steps
 from shardmill.revisions.dataset import Dataset
-from shardmill.revisions.reader import SplitReader
 from shardmill.stored.index_files import measured_columns
-from shardmill.stored.manifest import Column, encode_type
 
 log = logging.getLogger(__name__)
 
 _ALONE = 'pass overlong="alone" to give each its own batch'
-
-
-@dataclass(frozen=True)
-class Part:
-    """A generation that gives `rows` rows to each epoch. Its first row has the id `first_id`."""
-
-    reader: SplitReader
-    generation: int
-    first_id: int
-    rows: int
-
-    @property
-    def size(self) -> int:
-        return self.reader.generations[self.generation].rows
-
-    def measure(self, columns: Sequence[str]) -> Measure:
-        mapped = [Lengths(self.reader, self.generation, name) for name in columns]
-        return lambda rows: reduce(
-            np.maximum, (lengths[rows].astype(np.int64) for lengths in mapped)
-        )
 
 
 class Selection:
@@ -57,8 +36,10 @@ class Selection:
             )
         self.mix = data if isinstance(data, Mix) else Mix([data])
         self.batching = batching
-        self.columns = _shared_columns(self.mix, columns)
-        self.parts = _parts(self.mix, batching.limit)
+        self.columns = shared_columns(self.mix, columns)
+        self._portions = portions_of(self.mix, batching.limit, batching.seed)
+        self._by_tokens = self.mix.by == "tokens" and batching.limit is None
+        self._last_turns: tuple[int, list[Turn]] | None = None
 
     @cached_property
     def measured(self) -> list[str]:
@@ -83,13 +64,13 @@ class Selection:
 
     @property
     def repeats(self) -> bool:
-        """Whether an epoch has some row more than once."""
-        return any(part.rows > part.size for part in self.parts)
+        """Whether an epoch can have some row more than once."""
+        return self._is_uneven or any(rows > stock.size for stock, rows in self._portions)
 
     @property
     def moves_on(self) -> bool:
         """Whether the epochs differ in their rows, as where a part is not taken whole."""
-        is_whole = all(part.rows % part.size == 0 for part in self.parts)
+        is_whole = not self._is_uneven and all(rows % s.size == 0 for s, rows in self._portions)
         return self.batching.shuffle and self.batching.limit is None and not is_whole
 
     def leader(self, name: str) -> str:
@@ -100,7 +81,7 @@ class Selection:
         """The tokens of these columns, over all ranks, in each run of `every` steps."""
         by_column = (
             steps.totals(
-                [part.measure([name]) for part in self.parts],
+                [part.measure([name]) for part in self.parts(steps.plan.epoch)],
                 every,
                 is_cut=name in self.measured,
             )
@@ -109,12 +90,15 @@ class Selection:
         return list(map(sum, zip(*by_column, strict=True)))
 
     def spans(self, epoch: int) -> list[Span]:
-        """The plan's input. A part that is not taken whole goes on where the last epoch ended."""
-        moves_on = self.moves_on
+        """The plan's input."""
         return [
-            replace(span, start=epoch * part.rows % part.size) if moves_on else span
-            for part, span in zip(self.parts, self._spans, strict=True)
+            replace(self._spans.get(part) or part.span(self.batching), start=start, rows=rows)
+            for part, start, rows in self._turns(epoch)
         ]
+
+    def parts(self, epoch: int) -> list[Part]:
+        """The part behind each of those spans."""
+        return [turn.part for turn in self._turns(epoch)]
 
     def check_lengths(self, overlong: str) -> None:
         """Refuse rows that no batch can hold, unless they may each have a batch to themselves."""
@@ -125,7 +109,7 @@ class Selection:
         if room is None or batching.cut:
             return
         columns, count, longest = " or ".join(map(repr, self.measured)), 0, 0
-        for buckets in filter(None, (span.buckets for span in self._spans)):
+        for buckets in filter(None, (span.buckets for span in self._spans.values())):
             padded = round_up(np.maximum(buckets.lengths, 1), batching.multiple)
             count += int(buckets.counts[padded > room].sum())
             longest = max(longest, int(buckets.lengths[-1]))
@@ -150,6 +134,15 @@ class Selection:
         """Say which rows are repeated or left out."""
         if len(self.mix.datasets) > 1:
             log.info("Each epoch reads %r.", self.mix)
+        for stock, rows in self._portions:
+            if isinstance(stock, Balance):
+                each = rows / len(stock.class_rows)
+                log.info(
+                    "Each epoch takes %.0f rows of each of %d classes, which is %.3g times over "
+                    "the smallest class and %.3g times over the largest.",
+                    each, len(stock.class_rows),
+                    each / stock.class_rows.min(), each / stock.class_rows.max(),
+                )  # fmt: skip
         if (limit := self.batching.limit) is not None:
             warnings.warn(
                 f"limit={limit}: this loader reads ONLY {min(limit, len(self.mix)):,} of "
@@ -163,83 +156,18 @@ class Selection:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "_spans"}
 
+    @property
+    def _is_uneven(self) -> bool:
+        return self._by_tokens or any(isinstance(stock, Balance) for stock, _ in self._portions)
+
+    def _turns(self, epoch: int) -> list[Turn]:
+        epoch, last = epoch if self.moves_on else 0, self._last_turns
+        if last is None or last[0] != epoch:
+            last = self._last_turns = epoch, turns_of(self._portions, epoch, self._by_tokens)
+        return last[1]
+
     @cached_property
-    def _spans(self) -> list[Span]:
-        spans = []
-        for part in self.parts:
-            blocks = part.reader.blocks(part.generation)
-            span = Span(blocks["rows"], blocks["decoded_size"], rows=part.rows)
-            if not self.batching.fixed_rows:
-                span = replace(span, lengths=part.measure(self.measured))
-            if not self.batching.full_size:
-                span = replace(span, buckets=generation_buckets(part.reader, part.generation))
-            spans.append(span)
-        return spans
-
-
-def _parts(mix: Mix, limit: int | None) -> list[Part]:
-    parts = []
-    shares = mix.rows if limit is None else apportion(min(limit, len(mix)), mix.rows)
-    for data, share, first_id in zip(mix.datasets, shares, mix.first_ids, strict=False):
-        sizes = [generation.rows for generation in data.reader.generations]
-        if limit is not None and share <= len(data):
-            taken = np.diff(np.minimum(np.cumsum([0, *sizes]), share)).tolist()
-        else:
-            taken = apportion(share, sizes)
-        for generation, rows in enumerate(taken):
-            if rows:
-                parts.append(
-                    Part(data.reader, generation, first_id + sum(sizes[:generation]), rows)
-                )
-    return parts
-
-
-def _shared_columns(mix: Mix, names: Sequence[str] | None) -> dict[str, Column]:
-    if names is None:
-        names = [name for data in mix.datasets for name in data.columns]
-    elif not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
-        raise Error(f'columns is {names!r}. Give a list of names, as in ["text", "label"].')
-    for data in mix.datasets:
-        if missing := [name for name in names if name not in data.columns]:
-            remedy = suggest(missing[0], data.columns)
-            if len(mix.datasets) > 1:
-                remedy = "Name the columns that all the datasets have, with columns=[...]."
-            raise Error(f"{data!r} has no column {missing[0]!r}. {remedy}")
-    return {name: _shared_column(mix, name) for name in names}
-
-
-def _shared_column(mix: Mix, name: str) -> Column:
-    """One column that holds each dataset's values, provided that they mean the same."""
-    shared = mix.datasets[0].columns[name]
-    for data in mix.datasets:
-        column, classes = data.columns[name], data.classes.get(name, [])
-        arrow_type = _wider(shared.arrow_type, column.arrow_type)
-        if arrow_type is None or (column.type, column.shape) != (shared.type, shared.shape):
-            cause = f"is {column.describe()}, not {shared.describe()}. Declare one type"
-        elif _tokenizer(column) != _tokenizer(shared):
-            cause = "has another tokenizer. Name the same tokenizer.json"
-        elif column.follows != shared.follows:
-            cause = "belongs to another sequence. Declare it alike"
-        elif classes != mix.classes.get(name, [])[: len(classes)]:
-            cause = "numbers its classes differently. Declare the same classes"
-        else:
-            if arrow_type != shared.arrow_type:
-                shared = Column(**{**shared.model_dump(), "arrow": encode_type(arrow_type)})
-            continue
-        raise Error(
-            f"Column {name!r} cannot be mixed: in {data!r} it {cause} in each params.yaml, or "
-            "leave the column out with columns=[...]."
-        )
-    return shared
-
-
-def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    schemas = [pa.schema([("", arrow_type)]) for arrow_type in (first, second)]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        return None
-
-
-def _tokenizer(column: Column) -> object:
-    return getattr(column.tokenizer, "md5", column.tokenizer)
+    def _spans(self) -> dict[Part, Span]:
+        """All the rows that any epoch can take."""
+        by_stock = (s.parts if isinstance(s, Balance) else [s] for s, _ in self._portions)
+        return {part: part.span(self.batching) for parts in by_stock for part in parts}

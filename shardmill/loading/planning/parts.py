@@ -1,0 +1,142 @@
+"""A generation's rows, or those of them that a view has, as a plan and a window see them."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, reduce
+from itertools import chain
+from math import floor
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.index.buckets import make_buckets
+from shardmill.index.summary import Lengths, generation_buckets
+from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.pieces import Measure, Pieces, Span, in_stored_order
+from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.revisions.chosen_rows import read_runs
+from shardmill.revisions.reader import SplitReader
+from shardmill.stored.index_files import measured_columns
+
+# Where rows are repeated, a block that would grow more than this many times is read more than
+# once. Its few rare rows would otherwise fill a window, and be absent from the others.
+_MOST_GROWTH = 4
+_MOST_MARKS = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Row i of a part is row `chosen[i]` of its generation or, without `chosen`, row i.
+
+    `chosen` ascends, and may repeat a row. The generation's first row has the id `first_id`.
+    """
+
+    reader: SplitReader
+    generation: int
+    first_id: int
+    chosen: np.ndarray | None = None
+
+    @property
+    def size(self) -> int:
+        stored = self.reader.generations[self.generation].rows
+        return stored if self.chosen is None else len(self.chosen)
+
+    def stored(self, rows: np.ndarray) -> np.ndarray:
+        """These rows' positions in the generation."""
+        return rows if self.chosen is None else self.chosen[rows]
+
+    def measure(self, columns: Sequence[str] | None = None) -> Measure:
+        """Each row's longest sequence among `columns`; by default, among those indexed."""
+        names = columns or measured_columns(self.reader.manifest)
+        mapped = [Lengths(self.reader, self.generation, name) for name in names]
+        return lambda rows: reduce(
+            np.maximum, (lengths[self.stored(rows)].astype(np.int64) for lengths in mapped)
+        )
+
+    def read(self, pieces: Pieces, columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """The rows of each of some of its pieces."""
+        if self.chosen is None:
+            ids, places = np.unique(pieces.block, return_inverse=True)
+            found = self.reader.read_blocks(self.generation, ids.tolist(), columns)
+            skips = pieces.start - self._bounds[pieces.block]
+            return [
+                found[place] if rows == found[place].num_rows else found[place].slice(skip, rows)
+                for place, skip, rows in np.array([places, skips, pieces.rows]).T.tolist()
+            ]
+        ranges = zip(pieces.start.tolist(), pieces.rows.tolist(), strict=True)
+        runs = [self.chosen[start : start + rows] for start, rows in ranges]
+        return list(chain.from_iterable(read_runs(self.reader, self.generation, runs, columns)))
+
+    def span(self, batching: Batching) -> Span:
+        """All its rows, with as much of the index as these settings need."""
+        if batching.fixed_rows:
+            return Span(*self._blocks)
+        lengths, buckets = self.measure(), None
+        if not batching.cut:
+            buckets = generation_buckets(self.reader, self.generation)
+            if self.chosen is not None:
+                chosen = [lengths(np.arange(self.size))]
+                buckets = make_buckets(chosen, self._blocks[0], len(buckets.edges))
+        return Span(*self._blocks, buckets, lengths)
+
+    def turns(self, first: int, rows: int) -> list["Turn"]:
+        """Rows `first` to `first + rows`, counted round and round."""
+        return [Turn(self, first % self.size, rows)]
+
+    @property
+    def tokens(self) -> int:
+        return self._marks[1][-1]
+
+    def rows_after(self, laps: Fraction) -> int:
+        """The rows that it has given when it has given its tokens `laps` times over."""
+        if not self.tokens:
+            return floor(laps * self.size)
+        whole, rest = divmod(floor(laps * self.tokens), self.tokens)
+        rows, before = self._marks
+        at = bisect_right(before, rest) - 1
+        inside = (rest - before[at]) * (rows[at + 1] - rows[at]) // (before[at + 1] - before[at])
+        return whole * self.size + rows[at] + inside
+
+    @cached_property
+    def _marks(self) -> tuple[list[int], list[int]]:
+        """Evenly spaced rows, and the tokens before each. A small part has a mark at every row."""
+        rows = np.append(np.arange(0, self.size, -(-self.size // _MOST_MARKS)), self.size)
+        sizes = np.diff(rows)
+        pieces = in_stored_order([Span(sizes, sizes)])
+        return rows.tolist(), bounds_of(pieces.totals([self.measure()])).tolist()
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return bounds_of(self._blocks[0])
+
+    @cached_property
+    def _blocks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the bytes of its blocks, each of which comes from one stored block."""
+        table = self.reader.blocks(self.generation)
+        if self.chosen is None:
+            return table["rows"], table["decoded_size"]
+        stored = np.maximum(table["rows"].astype(np.int64), 1)
+        bounds = np.searchsorted(self.chosen, bounds_of(table["rows"]))
+        counts = np.diff(bounds)
+        copies = -(-counts // (_MOST_GROWTH * stored))
+        block = np.repeat(np.arange(len(table)), copies)
+        nth = expand(np.zeros_like(copies), copies)
+        rows = np.diff(bounds[block] + counts[block] * nth // copies[block], append=self.size)
+        sizes = table["decoded_size"][block].astype(np.int64) * rows // stored[block]
+        if measured_columns(self.reader.manifest):
+            # A view of the longer rows takes more memory than its share of the rows suggests.
+            whole = generation_buckets(self.reader, self.generation)
+            usual = int(whole.lengths @ whole.counts) / int(whole.counts.sum())
+            sizes = (sizes * max(1, self.tokens / self.size / max(usual, 1))).astype(np.int64)
+        return rows, sizes
+
+
+class Turn(NamedTuple):
+    """What an epoch takes of a part: `rows` rows from `start` on, going round if need be."""
+
+    part: Part
+    start: int
+    rows: int

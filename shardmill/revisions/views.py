@@ -1,0 +1,219 @@
+"""A view: which of a split's rows a Dataset stands for."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from shardmill.base.errors import Error, suggest
+from shardmill.columns.conditions import Condition
+from shardmill.revisions.cache import Cache
+from shardmill.revisions.chosen_rows import read_rows
+from shardmill.revisions.reader import SplitReader
+from shardmill.stored.manifest import ORIGIN
+
+log = logging.getLogger(__name__)
+
+# Gives a value for each of some rows of a generation.
+_Scan = Callable[[int, pa.RecordBatch], pa.Array]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """`ids` are the chosen rows, ascending, or None for all. `steps` say how they were chosen.
+
+    If it is `balanced_by` a column, `classes` has a number for each chosen row's class.
+    """
+
+    reader: SplitReader
+    cache: Cache
+    ids: np.ndarray | None = None
+    steps: tuple[str, ...] = ()
+    balanced_by: str | None = None
+    classes: np.ndarray | None = None
+
+    @property
+    def name(self) -> str | None:
+        """The calls that made it, which with the revision fix its rows."""
+        balance = [] if self.balanced_by is None else [f"balanced({self.balanced_by!r})"]
+        return ".".join([*self.steps, *balance]) or None
+
+    @cached_property
+    def first_ids(self) -> list[int]:
+        """The id of each generation's first row, and then the number of stored rows."""
+        return [0, *accumulate(generation.rows for generation in self.reader.generations)]
+
+    @property
+    def rows(self) -> int:
+        return self.first_ids[-1] if self.ids is None else len(self.ids)
+
+    def positions(self, g: int) -> np.ndarray | None:
+        """The chosen rows' positions in a generation, or None if the view has every row."""
+        if self.ids is None:
+            return None
+        start, stop = np.searchsorted(self.ids, self.first_ids[g : g + 2])
+        return self.ids[start:stop] - self.first_ids[g]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for g in range(len(self.reader.generations)):
+            for some in read_rows(self.reader, g, self.positions(g)):
+                yield from some
+
+    def where(self, text: str) -> "View":
+        if not isinstance(text, str):
+            raise Error(
+                f"where takes a condition in SQL, such as \"lang = 'en'\", not "
+                f"{type(text).__name__}. To choose rows in Python, give their ids to select."
+            )
+        condition, manifest = Condition(text, "where"), self.reader.manifest
+        columns = condition.columns(manifest.columns)
+        classes = {name: manifest.classes[name] for name in columns if name in manifest.classes}
+        names = {name: _as_array(some) for name, some in classes.items()}
+
+        def judge(g: int, rows: pa.RecordBatch) -> pa.Array:
+            named = pa.record_batch({n: _named(rows[n], names.get(n)) for n in rows.schema.names})
+            chosen, failed = condition.judge(named)
+            if failed.any():
+                row = named.slice(failed.argmax(), 1)
+                origin = self.reader.origin(g, row[ORIGIN][0].as_py())
+                raise Error(f"{condition.failure(row)} The row is from {origin}.")
+            return pa.array(chosen)
+
+        masks = self._scanned(columns, judge, ["where", text, classes, version("duckdb")])
+        chosen = np.flatnonzero(pa.chunked_array(masks, pa.bool_()).to_numpy())
+        view = self._narrowed(chosen, f"where({text!r})")
+        if self.rows and not view.rows:
+            log.warning("where(%r) chooses none of the %s rows.", text, f"{self.rows:,}")
+        return view
+
+    def select(self, row_ids: Iterable[int]) -> "View":
+        places = ids = _checked_ids(row_ids, self.first_ids[-1])
+        if self.ids is not None:
+            if len(stray := ids[~np.isin(ids, self.ids)]):
+                raise Error(
+                    f"select: the view {self.name} lacks row {stray[0]}. Give row ids, not "
+                    "positions in the view; to keep those that meet a condition, select first."
+                )
+            places = np.searchsorted(self.ids, ids)
+        digest = xxhash.xxh3_64_hexdigest(ids.astype("<i8").data)
+        return self._narrowed(places, f"select({len(ids)} rows, {digest})")
+
+    def balanced(self, name: str) -> "View":
+        columns = self.reader.manifest.columns
+        if self.balanced_by is not None:
+            raise Error(f"The view is balanced by {self.balanced_by!r} already. Choose one column.")
+        if not isinstance(name, str) or name not in columns:
+            raise Error(f"balanced: there is no column {name!r}. {suggest(str(name), columns)}")
+        kind = columns[name].arrow_type
+        if not (pa.types.is_integer(kind) or kind == pa.bool_() or columns[name].type == "text"):
+            raise Error(
+                f"balanced needs one class for each row, and {name!r} holds {kind}. Name a column "
+                "with one label, text or whole number in a row."
+            )
+        found = self._scanned([name], lambda _, rows: rows[name], ["classes"])
+        values = pa.chunked_array(found, kind)
+        if values.null_count:
+            raise Error(
+                f"balanced: {values.null_count:,} rows have no {name!r}. Leave them out first, "
+                f"with where('\"{name}\" IS NOT NULL')."
+            )
+        distinct = pc.unique(values)
+        classes = pc.index_in(values, distinct).to_numpy()
+        return replace(
+            self, balanced_by=name, classes=classes.astype(np.min_scalar_type(len(distinct)))
+        )
+
+    def _narrowed(self, places: np.ndarray, step: str) -> "View":
+        """The rows at these ascending places in this view."""
+        ids = places if self.ids is None else self.ids[places]
+        return replace(
+            self,
+            ids=ids.astype(np.int32 if self.first_ids[-1] < 2**31 else np.int64),
+            steps=(*self.steps, step),
+            classes=None if self.classes is None else self.classes[places],
+        )
+
+    def _scanned(self, columns: Sequence[str], scan: _Scan, recipe: list[Any]) -> list[pa.Array]:
+        """What `scan` gives for the chosen rows. `recipe` holds all else that it depends on.
+
+        It is cached by generation, so a later revision reads only the rows that are new.
+        """
+        found, types = [], {name: self.reader.manifest.columns[name].arrow for name in columns}
+        for g, generation in enumerate(self.reader.generations):
+            positions = self.positions(g)
+            if not (generation.rows if positions is None else len(positions)):
+                continue
+            key = xxhash.xxh3_128(json.dumps([generation.blocks.md5, types, recipe]).encode())
+            key.update(b"" if positions is None else positions.astype("<i8").data)
+            name = f"{key.hexdigest()}.view"
+            with self.cache.claim(name):
+                if (values := _recalled(self.cache, name)) is None:
+                    lots = read_rows(self.reader, g, positions, columns)
+                    values = pa.chunked_array([scan(g, pa.concat_batches(lot)) for lot in lots])
+                    _remember(self.cache, name, values)
+            found += values.chunks
+        return found
+
+
+def _remember(cache: Cache, name: str, values: pa.ChunkedArray) -> None:
+    table, sink = pa.table({"values": values}), pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write(table)
+    content = sink.getvalue().to_pybytes()
+    cache.put(name, _seal(name, content) + content)
+    cache.settle()
+
+
+def _recalled(cache: Cache, name: str) -> pa.ChunkedArray | None:
+    entry = cache.get(name) or b""
+    seal, content = entry[:8], entry[8:]
+    return pa.ipc.open_stream(content).read_all()[0] if seal == _seal(name, content) else None
+
+
+def _seal(name: str, content: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(name.encode() + content)
+
+
+def _as_array(classes: Sequence[str | int]) -> pa.Array:
+    is_text = any(isinstance(name, str) for name in classes)
+    return pa.array(list(map(str, classes)), pa.string()) if is_text else pa.array(classes)
+
+
+def _named(numbers: pa.Array, names: pa.Array | None) -> pa.Array:
+    """Class numbers, alone or in lists, as their names. A token without a tag gets null."""
+    if names is None:
+        return numbers
+    if pa.types.is_list(numbers.type):
+        items = _named(numbers.values, names)
+        return pa.ListArray.from_arrays(numbers.offsets, items, mask=numbers.is_null())
+    return names.take(pc.if_else(pc.less(numbers, 0), None, numbers))
+
+
+def _checked_ids(row_ids: Any, count: int) -> np.ndarray:
+    """The ids, ascending."""
+    advice = "Give row ids as whole numbers, in a list, a range, an array or a tensor."
+    try:
+        given = row_ids.cpu() if hasattr(row_ids, "cpu") else row_ids
+        ids = np.asarray(given if hasattr(given, "__array__") else list(given))
+    except (TypeError, ValueError):
+        raise Error(f"select cannot take {type(row_ids).__name__}. {advice}") from None
+    if ids.dtype == bool:
+        raise Error("select takes row ids, not a mask. Give numpy.flatnonzero(mask).")
+    if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+        raise Error(f"select cannot take {ids.dtype} of shape {list(ids.shape)}. {advice}")
+    ids = np.sort(ids)
+    if len(stray := ids[(ids < 0) | (ids >= count)]):
+        raise Error(f"select: there is no row {stray[0]}. The split has {count:,}, counted from 0.")
+    if len(again := ids[1:][ids[1:] == ids[:-1]]):
+        raise Error(f"select names row {again[0]} more than once. Give each id once.")
+    return ids.astype(np.int64)
