@@ -1,5 +1,7 @@
 """Numbers in cells of text, taken as numbers only when nothing would be lost."""
 
+from collections.abc import Callable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,16 +42,33 @@ def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
     return {TEXT} if len(cells) else traits
 
 
-def odd_cell_out(cells: pa.Array, decimal: str) -> int | None:
-    """The row that keeps as text a column which a person would take for numbers."""
-    cells = trimmed(cells)
-    sample = cells[:_PROBE_ROWS].drop_null()
-    if pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count * 2 <= len(sample):
-        return None
-    # Codes such as 007 are meant as text, and need no remark.
-    plain = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]") + r"|^\+?[0-9]+$"
-    row = pc.index(pc.match_substring_regex(cells, plain), False).as_py()
-    return None if row < 0 else row
+class OddCell:
+    """Finds the cell that keeps as text a column which a person would take for numbers.
+
+    It goes by a source's first rows, and not a chunk's, so that the memory budget plays no part.
+    """
+
+    def __init__(self, decimal: str) -> None:
+        # Codes such as 007 are meant as text, and need no remark.
+        number = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]")
+        self._plain = rf"{number}|^\+?[0-9]+$|{_NON_FINITE_PATTERN}"
+        self._first = pa.array([], pa.string())
+        self._found: str | None = None
+
+    def look(self, cells: pa.Array, place: Callable[[int], str], *, has_text: bool) -> None:
+        if room := _PROBE_ROWS - len(self._first):
+            self._first = pa.concat_arrays([self._first, cells[:room]])
+        is_early = len(self._first) < _PROBE_ROWS
+        if has_text and not self._found and (is_early or self._looks_like_numbers()):
+            row = pc.index(pc.match_substring_regex(trimmed(cells), self._plain), False).as_py()
+            self._found = None if row < 0 else f"{cells[row].as_py()[:40]!r} ({place(row)})"
+
+    def found(self) -> str | None:
+        return self._found if self._found and self._looks_like_numbers() else None
+
+    def _looks_like_numbers(self) -> bool:
+        sample = trimmed(self._first).drop_null()
+        return pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count * 2 > len(sample)
 
 
 def _any_beyond_float_range(cells: pa.Array, decimal: str) -> bool:

@@ -45,7 +45,7 @@ class Condition:
         for node, _ in _walk(tree):
             if why := _impurity(node):
                 raise Error(f"{place}: {text!r} uses {why}. Use only the row's own values.")
-        self._names = list(dict.fromkeys(node["column_names"][0] for node, _ in _references(tree)))
+        self.names = list(dict.fromkeys(node["column_names"][0] for node, _ in _references(tree)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Condition, (self.text, self.place)
@@ -53,7 +53,7 @@ class Condition:
     def columns(self, available: Iterable[str]) -> list[str]:
         """The columns that it reads, among those `available`. Case only tells two apart."""
         names = list(available)
-        return list(dict.fromkeys(self._resolve(name, names) for name in self._names))
+        return list(dict.fromkeys(self._resolve(name, names) for name in self.names))
 
     def judge(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> Verdict:
         """`untyped` gives the decimal mark of each column of cells that may be numbers.
@@ -83,13 +83,13 @@ class Condition:
     def _evaluate(
         self, rows: pa.RecordBatch, untyped: Mapping[str, str], form: str
     ) -> pa.ChunkedArray:
-        names = [self._resolve(name, rows.schema.names) for name in self._names]
+        names = [self._resolve(name, rows.schema.names) for name in self.names]
         # DuckDB ignores case in names, so the columns go by number. The last keeps the row count.
         arrays = [*(rows.column(name) for name in names), pa.nulls(len(rows))]
         table = pa.table(arrays, names=[f"c{number}" for number in range(len(arrays))])
         marks = tuple(untyped.get(name) for name in names)
         try:
-            expression = _bound(self.text, tuple(self._names), table.schema, marks)
+            expression = _bound(self.text, tuple(self.names), table.schema, marks)
             with _database().cursor() as cursor:
                 return cursor.from_arrow(table).select(form.format(expression)).to_arrow_table()[0]
         except (self._duckdb.Error, TypeError) as error:

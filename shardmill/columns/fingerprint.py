@@ -1,77 +1,132 @@
-"""A 128-bit hash of each row's content, for de-duplication and holdouts.
+"""128-bit hashes of rows and of groups, which are equal where their values are.
 
-It is taken from values as the source has them, and ignores column order, number width and empty
-cells. So it does not change when other files widen the schema or add classes.
+A hash is the sum of those of its cells, so it ignores the order of columns and empty cells. It
+therefore does not change when other files widen the schema or add classes.
 """
 
-import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, offsets_of
+from shardmill.columns import cells
+from shardmill.columns.equality import (
+    as_bytes,
+    holds_numbers,
+    plain_json,
+    plain_names,
+    plain_numbers,
+)
+from shardmill.columns.numbers import MISSING
 from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
+_SPARE_DIGITS_OF_A_TIME = r"(:[0-9]{2})(?:\.|(\.[0-9]*[1-9]))0+($|[-+Z])"
+_NO_GROUP = pa.array(["", "nan"])
 
 
-def fingerprints(batch: pa.RecordBatch) -> np.ndarray:
+@dataclass(frozen=True)
+class ReadColumn:
+    """A column as its source has it, and as its type, if it has one, converted it.
+
+    `decimal` is set for cells of text that may turn out to be numbers.
+    """
+
+    values: pa.Array
+    converted: pa.Array
+    type: str | None
+    decimal: str | None
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What only the whole build can tell: the columns that stay text, and those that stay apart
+    although their names differ only in case or spacing. Both are as the sources spell them."""
+
+    text: frozenset[str] = frozenset()
+    apart: frozenset[str] = frozenset()
+
+
+@dataclass
+class RowPrints:
+    """Hashes for dedup, equal only where the stored rows are.
+
+    Cells such as `12.0` are taken for numbers unless their chunk or `settled` shows that they stay
+    text. `guessed` names the columns where that mattered, so that a wrong guess can be undone.
+    """
+
+    settled: Settled
+    guessed: set[str] = field(default_factory=set)
+
+    def __call__(self, columns: Mapping[str, ReadColumn]) -> np.ndarray:
+        return _summed(
+            (f" {name}" if name in self.settled.apart else fold(name), self._exact(name, column))
+            for name, column in columns.items()
+        )
+
+    def _exact(self, name: str, column: ReadColumn) -> pa.Array:
+        values = column.values
+        is_parsed = column.type in ("tensor", "sequence") and not holds_numbers(values.type)
+        if column.type == "label" or is_parsed:
+            return column.converted
+        if column.type:
+            return _by_its_own_type(column)
+        if column.decimal is None or name in self.settled.text:
+            return values
+        plain = plain_numbers(values, column.decimal)
+        if plain is values or cells.TEXT in cells.cell_traits(values, column.decimal):
+            return values
+        self.guessed.add(name)
+        return plain
+
+
+def side_prints(columns: Mapping[str, ReadColumn]) -> np.ndarray:
+    """Hashes for a holdout of whole rows, equal wherever any build could find the rows equal."""
+    return _summed((fold(name), _by_its_own_type(column)) for name, column in columns.items())
+
+
+def group_prints(column: ReadColumn) -> np.ndarray:
+    """Hashes for `by`, which err towards one group. A row that has no group gets zeros."""
+    values = _by_its_own_type(column)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    elif values.type == pa.string():
+        values = plain_numbers(plain_names(values), column.decimal or ".", padded=True)
+        values = pc.replace_substring_regex(values, _SPARE_DIGITS_OF_A_TIME, r"\1\2\3")
+        values = pc.if_else(pc.is_in(values, _NO_GROUP), None, values)
+    return _summed([("group", values)])
+
+
+def _by_its_own_type(column: ReadColumn) -> pa.Array:
+    """The values, spelt as far as can be told without looking at any other row."""
+    values, decimal = column.values, column.decimal or "."
+    if column.type == "json":
+        return plain_json(column.converted)
+    if column.type == "text" and pa.types.is_temporal(values.type):
+        return values.cast(pa.string())
+    if values.type != pa.string() or column.type not in (None, "number", "label"):
+        return values
+    if column.type == "number":
+        values = pc.ascii_trim_whitespace(values)
+        values = pc.if_else(pc.is_in(values, MISSING), None, pc.ascii_lower(values))
+    elif column.type == "label":
+        values = plain_names(values)
+    return plain_numbers(values, decimal, padded=column.type == "number")
+
+
+def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
     """uint64 [rows, 2]."""
-    total = np.zeros((batch.num_rows, 2), np.uint64)
-    step = max(batch.num_rows * _SLICE_BYTES // max(batch.nbytes, 1), 1)
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        seed = xxhash.xxh3_64_intdigest(fold(name).encode())
+    total = None
+    for name, array in columns:
+        total = np.zeros((len(array), 2), np.uint64) if total is None else total
+        seed = xxhash.xxh3_64_intdigest(name.encode())
+        step = max(len(array) * _SLICE_BYTES // max(array.nbytes + 40 * len(array), 1), 1)
         for start in range(0, len(array), step):
-            values = _as_bytes(array[start : start + step])
+            values = as_bytes(array[start : start + step])
             digests = [xxhash.xxh3_128_digest(v, seed) if v else bytes(16) for v in values]
             total[start : start + step] += np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+    assert total is not None
     return total
-
-
-def held_out(prints: np.ndarray, fraction: float) -> np.ndarray:
-    return prints[:, 1] < np.uint64(int(fraction * 2**64))
-
-
-def _as_bytes(array: pa.Array) -> list[bytes | None]:
-    if pa.types.is_floating(array.type):
-        array = array.cast(pa.float64())
-        whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), 2.0**63))
-        integers = pc.if_else(whole, array, 0.0).cast(pa.int64(), safe=False)
-        array = pc.if_else(whole, integers.cast(pa.string()), array.cast(pa.string()))
-    elif is_listlike(array.type) and _holds_numbers(array.type):
-        return _lists_as_bytes(array)
-    elif pa.types.is_nested(array.type):
-        rows = map(_canonical, array.to_pylist())
-        return [json.dumps(r, sort_keys=True, default=repr).encode() if r else None for r in rows]
-    elif array.type != pa.binary():
-        array = array.cast(pa.string())
-    return array.cast(pa.binary()).to_pylist()
-
-
-def _holds_numbers(kind: pa.DataType) -> bool:
-    item = kind.value_type
-    return is_numeric(item.value_type if pa.types.is_fixed_size_list(item) else item)
-
-
-def _lists_as_bytes(lists: pa.Array) -> list[bytes | None]:
-    ends, items = offsets_of(lengths_of(lists)) * 8, lists.flatten()
-    if is_listlike(items.type):
-        ends, items = offsets_of(lengths_of(items))[ends // 8] * 8, items.flatten()
-    values = items.to_numpy(zero_copy_only=False)
-    if values.dtype.kind in "fO":
-        values = values.astype("<f8")
-        with np.errstate(invalid="ignore"):
-            whole = values.astype("<i8")
-        values = np.where(whole == values, whole, values.view("<i8"))
-    content = values.astype("<i8").tobytes()
-    return list(map(content.__getitem__, map(slice, ends[:-1].tolist(), ends[1:].tolist())))
-
-
-def _canonical(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _canonical(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

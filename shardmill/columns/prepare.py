@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.base.errors import Error, suggest
+from shardmill.base.errors import Error
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, CHANGED, Seen, SeenForm, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
-from shardmill.columns.fingerprint import fingerprints, held_out
+from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
+from shardmill.columns.holdout import Dealer
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
@@ -33,12 +34,16 @@ _encoded = lru_cache(maxsize=1024)(encode_type)
 
 @dataclass(frozen=True)
 class Prepared:
-    """Rows, with each one's position in its source. The last two are None unless asked for."""
+    """Rows, with each one's position in its source. The rest are None unless asked for.
+
+    `sides` and `groups` are as in `Sides`.
+    """
 
     rows: pa.RecordBatch
     positions: np.ndarray
     fingerprints: np.ndarray | None
-    held_out: np.ndarray | None
+    sides: np.ndarray | None
+    groups: np.ndarray | None
 
     @property
     def starts_record(self) -> np.ndarray:
@@ -49,14 +54,19 @@ class Prepared:
 class Preparer:
     """Prepares sources one after another, and collects their findings."""
 
-    def __init__(self, recipes: Mapping[str, Recipe], policy: Rows) -> None:
+    def __init__(
+        self, recipes: Mapping[str, Recipe], policy: Rows, settled: Settled | None = None
+    ) -> None:
         self._recipes, self._policy = recipes, policy
+        self.row_prints = RowPrints(settled or Settled())
         self.findings = Findings()
 
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
         self._source = source
         self._converters: dict[str, Converter] = {}
         self._labels: dict[str, set[str]] = {}
+        self._odd_cells: dict[str, cells.OddCell] = {}
+        self._dealer = Dealer(self._policy.holdout, source) if self._policy.holdout else None
         names: set[str] = set()
         bad, bad_before, position, kept = self.findings.bad, len(self.findings.bad), 0, 0
         for item in items:
@@ -77,6 +87,10 @@ class Preparer:
             self.findings.headers.setdefault(" ".join(sorted(names)), source)
         for name, labels in self._labels.items():
             self._note_labels(name, labels)
+        for name, odd in self._odd_cells.items():
+            self.findings.columns[name].odd_cell = odd.found()
+        if self._dealer:
+            self._dealer.finish()
 
     def _quarantine(self, record: BadRecord) -> None:
         self.findings.bad.append(record)
@@ -97,15 +111,40 @@ class Preparer:
         kept, converted = self._convert(chunk, arrays)
         if not len(kept):
             return None
-        prints, held = self._hashes(arrays)
-        kept = kept[cut(converted, self._recipes, self.findings)]
+        prints = sides = None
+        rows = np.arange(len(kept))
+        if self._policy.dedup or self._dealer:
+            read = {
+                name: self._read_column(name, column, arrays[name], converted[name], kept)
+                for name, column in fields.items()
+            }
+            prints = self.row_prints(read) if self._policy.dedup else None
+            sides = self._dealer(read, len(kept)) if self._dealer else None
+        if sides and sides.failed:
+            for row, reason in sorted(sides.failed.items()):
+                self._quarantine(BadRecord(chunk.place(int(kept[row])), reason()))
+            if not len(rows := np.delete(rows, list(sides.failed))):
+                return None
+            converted = {name: array.take(rows) for name, array in converted.items()}
+        rows = rows[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_odd_cells(chunk, schema, arrays)
+        per_row = (prints, sides and sides.numbers, sides and sides.groups)
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
-            kept + start,
-            None if prints is None else prints[kept],
-            None if held is None else held[kept],
+            kept[rows] + start,
+            *(None if values is None else values[rows] for values in per_row),
+        )
+
+    def _read_column(
+        self, name: str, field: pa.Field, values: pa.Array, converted: pa.Array, kept: np.ndarray
+    ) -> ReadColumn:
+        converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
+        return ReadColumn(
+            values if len(values) == len(kept) else values.take(kept),
+            converted,
+            converter.recipe.params.type if converter else None,
+            None if mark is None else mark.decode() or ".",
         )
 
     def _plain_columns(
@@ -159,22 +198,6 @@ class Preparer:
             leave_out(out_of_step(arrays, self._recipes), "")
         return kept, arrays
 
-    def _hashes(self, arrays: dict[str, pa.Array]) -> tuple[np.ndarray | None, np.ndarray | None]:
-        holdout = self._policy.holdout
-        whole = self._policy.dedup or (holdout and not holdout.by)
-        prints = fingerprints(pa.record_batch(arrays)) if whole else None
-        basis = prints
-        if holdout and holdout.by:
-            group = next((a for name, a in arrays.items() if fold(name) == fold(holdout.by)), None)
-            if group is None:
-                raise Error(
-                    f"rows.holdout.by: {self._source} has no column {holdout.by!r}. "
-                    + suggest(holdout.by, arrays)
-                )
-            basis = fingerprints(pa.record_batch({"group": group}))
-        held = held_out(basis, holdout.fraction) if holdout and basis is not None else None
-        return prints if self._policy.dedup else None, held
-
     def _note(
         self, name: str, read_as: pa.Field | None, array: pa.Array, shape: tuple[int, ...]
     ) -> pa.Field:
@@ -214,11 +237,11 @@ class Preparer:
     ) -> None:
         for column in schema:
             seen, name = self.findings.columns[column.name], column.name
-            is_text = column.metadata and cells.TEXT in seen.traits and not seen.role
-            if is_text and not seen.odd_cell:
-                row = cells.odd_cell_out(arrays[name], column.metadata[UNTYPED].decode())
-                if row is not None:
-                    seen.odd_cell = f"{arrays[name][row].as_py()[:40]!r} ({chunk.place(row)})"
+            if column.metadata and not (seen.role or seen.odd_cell):
+                odd = self._odd_cells.setdefault(
+                    name, cells.OddCell(column.metadata[UNTYPED].decode())
+                )
+                odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
 
     def _note_labels(self, name: str, labels: set[str]) -> None:
         seen = self.findings.columns[name]

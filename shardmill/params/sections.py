@@ -56,10 +56,11 @@ class Params(Value):
         if holdout := self.rows.holdout:
             if "train" not in self.sources:
                 raise ValueError("rows.holdout takes rows from train. Add sources.train.")
-            if holdout.split in self.sources:
+            if taken := [name for name in holdout.names if name in self.sources]:
+                key = "splits" if holdout.splits else "split"
                 raise ValueError(
-                    f"rows.holdout would make the split {holdout.split!r}, which sources has "
-                    "already. Set rows.holdout.split to another name."
+                    f"rows.holdout would make the split {taken[0]!r}, which sources has "
+                    f"already. Set rows.holdout.{key} to another name."
                 )
         limits = {n: c.max_length for n, c in self.columns.items() if c.overflow == "split"}
         if len(set(limits.values())) > 1:

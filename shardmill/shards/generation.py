@@ -12,23 +12,25 @@ import pyarrow as pa
 from shardmill.base.disk import replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
+from shardmill.columns.fingerprint import Settled
 from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
 from shardmill.params.sections import Params, Shuffle
 from shardmill.project import BUILT, WORK, Project
+from shardmill.readers.column_names import fold, twins
 from shardmill.readers.reading import SHAPE
 from shardmill.revisions.previous import Previous
 from shardmill.running.runner import Runner
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import Built, adopt, find_built
-from shardmill.shards.duplicates import merge_fingerprints
+from shardmill.shards.duplicates import ROWS, merge_fingerprints
 from shardmill.shards.gather import Gathered, GatherJob, Layout
 from shardmill.shards.generation_inputs import GenerationInputs, Input
 from shardmill.shards.merge import merge_until_few
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, policy_of
-from shardmill.shards.scatter import Scattered, ScatterJob
+from shardmill.shards.scatter import Scattered, ScatterJob, splits_of
 from shardmill.shards.spill import DamagedSpill, Run, divide
 from shardmill.shards.survey import Survey
 from shardmill.stored.blocks import checksum
@@ -70,8 +72,7 @@ class GenerationBuild:
             raise Error(f"{inputs.split} has over 16 million new files. Put them in archives.")
         self._build, self.inputs = build, inputs
         self._policy = policy_of(build.params, inputs.split)
-        holdout = self._policy.holdout
-        self.splits = [inputs.split, *([holdout.split] if holdout else [])]
+        self.splits = splits_of(inputs.split, self._policy)
         self._order = Order.of(
             build.params.shuffle.seed,
             (item.source.name for item in inputs.inputs),
@@ -82,7 +83,8 @@ class GenerationBuild:
         self._work = f"{PREFIX}/{digest(self.key, CORRECTIONS)}"
         self._runs: list[Run] | None = None
         self.survey = Survey()
-        self.fingerprints: list[Path] = []
+        self.fingerprints: dict[str, list[Path]] = {}
+        self._settled, self._guessed = Settled(), set[str]()
         self.finished: Built | None = None
         adopt(build.project, build.previous, self.key)
         self._take_known(f"{self.key}-*")
@@ -93,8 +95,8 @@ class GenerationBuild:
         self.is_surveyed = known is not None
         if known:
             self.survey = known.survey()
-            files = known.provenance.fingerprints.values()
-            self.fingerprints = [known.folder / file.path for file in files]
+            files = known.provenance.fingerprints.items()
+            self.fingerprints = {kind: [known.folder / file.path] for kind, file in files}
 
     @property
     def is_scattered(self) -> bool:
@@ -110,16 +112,18 @@ class GenerationBuild:
         if not exchange.is_local:
             with ThreadPoolExecutor(8) as pool:
                 inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
+        work = f"{self._work}-{digest(sorted(self._settled.text), sorted(self._settled.apart))}"
         return [
             ScatterJob(
                 _label(self.inputs.split, inputs[start:stop]),
-                f"{self._work}/spill-{start}-{stop}",
+                f"{work}/spill-{start}-{stop}",
                 exchange,
                 self.inputs.split,
                 start,
                 inputs[start:stop],
                 recipes,
                 self._policy,
+                self._settled,
                 self._order,
                 build.budget,
                 build.budget.piece_bytes(self.inputs.size),
@@ -129,25 +133,35 @@ class GenerationBuild:
 
     def take_scattered(self, results: list[Scattered]) -> None:
         exchange = self._build.runner.exchange
-        self._runs, self.survey, self.fingerprints = [], Survey(), []
+        self._runs, self.survey, self.fingerprints = [], Survey(), {}
         for result in results:
             self._runs += result.runs
             self.survey.add(result.survey)
-            for key, expected in result.fingerprints.items():
+            self._guessed |= result.guessed
+            for key, (kind, expected) in result.fingerprints.items():
                 path = self._build.project / WORK / PREFIX / "collected" / digest(key)
                 exchange.collect(key, path)
                 if checksum(path.read_bytes()) != expected:
                     exchange.remove(f"{key.rsplit('.', 2)[0]}.json")
                     raise DamagedSpill(f"{key} changed on disk. Run again.")
-                self.fingerprints.append(path)
+                self.fingerprints.setdefault(kind, []).append(path)
         self.is_surveyed = True
 
     def settle_columns(self, schema: Schema) -> None:
         """Fix the columns that the rows get. If they are new, the sources are to be read again."""
         self._schema = part = schema.of_part(self.survey.findings)
-        self._columns = digest(list(part.columns.items()), part.classes, part.spellings)
+        if self._policy.dedup:
+            alike, spellings = twins(schema.columns), part.spellings.items()
+            self._settled = Settled(
+                frozenset(spelt for spelt, name in spellings if part.columns[name].type == "text"),
+                frozenset(spelt for spelt, name in spellings if fold(name) in alike),
+            )
+        apart = sorted(self._settled.apart)
+        self._columns = digest(list(part.columns.items()), part.classes, part.spellings, apart)
         if not self.is_scattered:
             self._take_known(f"{self.key}-{self._columns}-*")
+        elif apart or self._guessed & self._settled.text:
+            self.is_surveyed = False  # its rows were hashed on a guess that has proved wrong
 
     def settle_duplicates(self, dropped: np.ndarray) -> None:
         """Fix the rows to leave out, and look for a folder that has the rest."""
@@ -201,10 +215,11 @@ class GenerationBuild:
     def _write_provenance(self, folder: Path) -> Provenance:
         split, remarks, fingerprints = self.inputs.split, self.survey.remarks, {}
         survey = write_file(folder, f"{split}/survey.json", self.survey.to_bytes())
-        if self.fingerprints:
-            name = f"{split}/rows.fingerprints"
-            merge_fingerprints(self.fingerprints, folder / name, self._build.params.runtime.memory)
-            fingerprints["rows"] = file_in(folder, name)
+        memory = self._build.params.runtime.memory
+        for kind, paths in sorted(self.fingerprints.items()):
+            name = f"{split}/{kind}.fingerprints"
+            merge_fingerprints(paths, folder / name, memory, distinct=kind != ROWS)
+            fingerprints[kind] = file_in(folder, name)
         inputs, columns, dropped = self._name.split("-")
         return Provenance(
             inputs=inputs,

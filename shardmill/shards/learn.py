@@ -99,8 +99,8 @@ class _Train:
                     if name in prepared.rows.schema.names:
                         origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
                         wanted = order.keys(origins) <= share * 2**64
-                        if prepared.held_out is not None:
-                            wanted &= ~prepared.held_out
+                        if prepared.sides is not None:
+                            wanted &= prepared.sides == 0
                         found += int(wanted.sum())
                         yield prepared.rows.column(name).filter(wanted)
         if not found:

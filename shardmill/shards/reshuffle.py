@@ -16,7 +16,7 @@ from shardmill.revisions.previous import previous_build
 from shardmill.running.runner import Runner, map_groups
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import write_catalog
-from shardmill.shards.duplicates import find_duplicates
+from shardmill.shards.duplicates import GROUPS, ROWS, find_duplicates, find_parted
 from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
@@ -25,6 +25,7 @@ from shardmill.shards.scatter import scatter
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
 from shardmill.stored.columns_lock import ColumnsLock
+from shardmill.stored.manifest import POSITION_BITS
 
 log = logging.getLogger(__name__)
 
@@ -77,9 +78,10 @@ def _build(
         part.settle_columns(schema)
     _scatter(build, [part for part in parts if not part.is_surveyed])
 
+    _require_whole_groups(build, parts)
     dropped, overlap = [np.empty(0, np.uint64)] * len(parts), dict[str, dict[str, int]]()
     if params.rows.dedup:
-        prints = [(part.inputs.split, part.fingerprints) for part in parts]
+        prints = [(part.inputs.split, part.fingerprints.get(ROWS, [])) for part in parts]
         dropped, overlap = find_duplicates(prints, params.runtime.memory)
     for part, origins in zip(parts, dropped, strict=True):
         part.settle_duplicates(origins)
@@ -90,6 +92,27 @@ def _build(
     lock.save(build.project / COLUMNS_LOCK)
     catalog = write_catalog(build, parts, schema, overlap, said.messages())
     return "\n".join([*summarise(catalog, unfinished), *warning_lines(catalog.warnings)])
+
+
+def _require_whole_groups(build: Build, parts: Sequence[GenerationBuild]) -> None:
+    files = [
+        (kind.removeprefix(GROUPS), part, path)
+        for part in parts
+        for kind, paths in sorted(part.fingerprints.items())
+        for path in paths
+        if kind != ROWS
+    ]
+    sides = [(part.splits.index(split), path) for split, part, path in files]
+    places = []
+    for number, origin in find_parted(sides, build.params.runtime.memory):
+        (split, part, _), (source, position) = files[number], divmod(origin, 2**POSITION_BITS)
+        places.append(f"{split} ({part.inputs.inputs[source].source.name}, row {position + 1})")
+    if places and (holdout := build.params.rows.holdout):
+        raise Error(
+            f"rows.holdout: rows with the same {holdout.by!r} would go to {places[0]} and to "
+            f"{places[1]}. Use conditions that hold for all of a group's rows or for none, or "
+            "remove `by`."
+        )
 
 
 def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:

@@ -10,12 +10,13 @@ import pyarrow as pa
 from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings, naming_split
+from shardmill.columns.fingerprint import Settled
 from shardmill.columns.lists import weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.params.row_keys import Rows
 from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
-from shardmill.shards.duplicates import write_fingerprints
+from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
@@ -39,6 +40,7 @@ class ScatterJob:
     inputs: tuple[Input, ...]
     recipes: Mapping[str, Recipe]
     policy: Rows
+    settled: Settled
     order: Order
     budget: Budget
     piece_bytes: int
@@ -46,11 +48,17 @@ class ScatterJob:
 
 @dataclass
 class Scattered:
-    """`fingerprints` holds a key in the exchange, and a checksum, for each file of them."""
+    """`fingerprints` gives the kind and the checksum of each file of them, by its key."""
 
     survey: Survey = field(default_factory=Survey)
     runs: list[Run] = field(default_factory=list)
-    fingerprints: dict[str, int] = field(default_factory=dict)
+    fingerprints: dict[str, tuple[str, int]] = field(default_factory=dict)
+    guessed: set[str] = field(default_factory=set)
+
+
+def splits_of(split: str, policy: Rows) -> list[str]:
+    """Those that a split's sources give rows to."""
+    return [split, *(policy.holdout.names if policy.holdout else ())]
 
 
 def scatter(job: ScatterJob) -> Scattered:
@@ -63,7 +71,7 @@ def scatter(job: ScatterJob) -> Scattered:
         for name, r in job.recipes.items()
     }
     declared = {name: recipe.params.type for name, recipe in recipes.items()}
-    preparer = Preparer(recipes, job.policy)
+    preparer = Preparer(recipes, job.policy, job.settled)
     with exchange.writing(job.file) as path, path.open("wb") as out, collecting() as remarks:
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
@@ -75,6 +83,7 @@ def scatter(job: ScatterJob) -> Scattered:
         spiller.flush()
         _note_what_ran(job, preparer.findings)
     spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
+    spiller.result.guessed = preparer.row_prints.guessed
     save_record(exchange, f"{job.file}.json", spiller.result)
     return spiller.result
 
@@ -96,25 +105,29 @@ class _Spiller:
     def __init__(self, job: ScatterJob, out: BinaryIO) -> None:
         self._job, self._out = job, out
         self._held: dict[tuple[str, bytes], list[pa.RecordBatch]] = {}
-        self._prints: list[np.ndarray] = []
+        self._prints: dict[str, list[np.ndarray]] = {}
         self._bytes = 0
         self.result = Scattered()
 
     def add(self, source: int, prepared: Prepared) -> None:
         origins = prepared.positions.astype(np.uint64) | np.uint64(source << POSITION_BITS)
         rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
+        # The segments of one row share its origin, and are not duplicates of each other.
+        first, sides = prepared.starts_record, prepared.sides
         if prepared.fingerprints is not None:
-            # The segments of one row share its origin, and are not duplicates of each other.
-            first = prepared.starts_record
-            self._prints.append(np.column_stack([prepared.fingerprints, origins])[first])
-            self._bytes += 3 * self._prints[-1].nbytes
-        holdout = self._job.policy.holdout
-        if holdout and prepared.held_out is not None:
-            self._hold(holdout.split, rows.filter(prepared.held_out))
-            rows = rows.filter(~prepared.held_out)
-        self._hold(self._job.split, rows)
+            self._hold_prints(ROWS, prepared.fingerprints[first], origins[first])
+        for number, split in enumerate(splits_of(self._job.split, self._job.policy)):
+            self._hold(split, rows if sides is None else rows.filter(sides == number))
+            if (groups := prepared.groups) is not None:
+                own = first & (sides == number) & groups.any(axis=1)
+                self._hold_prints(GROUPS + split, groups[own], origins[own])
         if self._bytes >= self._job.budget.run_bytes - self._job.budget.chunk_bytes:
             self.flush()
+
+    def _hold_prints(self, kind: str, prints: np.ndarray, origins: np.ndarray) -> None:
+        if len(origins):
+            self._prints.setdefault(kind, []).append(np.column_stack([prints, origins]))
+            self._bytes += 3 * (prints.nbytes + origins.nbytes)
 
     def _hold(self, split: str, rows: pa.RecordBatch) -> None:
         if rows.num_rows:
@@ -133,8 +146,8 @@ class _Spiller:
             extend_run(self._out, run, rows, keys, sort_roughly(keys), job.piece_bytes)
             del rows, keys  # before the next schema's rows are joined
             result.runs.append(run)
-        if self._prints:
+        for kind, records in self._prints.items():
             key = f"{job.file}.{len(result.fingerprints)}.fingerprints"
             with job.exchange.writing(key) as path:
-                result.fingerprints[key] = write_fingerprints(path, np.concatenate(self._prints))
-        self._prints, self._bytes = [], 0
+                result.fingerprints[key] = kind, write_fingerprints(path, np.concatenate(records))
+        self._prints, self._bytes = {}, 0

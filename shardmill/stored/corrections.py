@@ -40,8 +40,8 @@ CORRECTIONS = {
     "type: tensor": 0,
     "type: text": 1,
     # The keys of `rows`.
-    "dedup": 0,
-    "holdout": 0,
+    "dedup": 1,
+    "holdout": 1,
 }
 IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
 

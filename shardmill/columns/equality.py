@@ -1,0 +1,139 @@
+"""What "equal" means: one spelling for each value, whichever format or writer it came from.
+
+A value that is spelt in the plain way is its own spelling. That must never change, since a row's
+side of a holdout follows from it.
+"""
+
+import json
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.columns.cells import INTEGER_PATTERN
+from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, offsets_of
+
+_types = pa.types
+_EXPONENT = r"([eE][-+]?[0-9]{1,3})?"
+# What a column of cells is inferred to be numbers from, and what a declared number takes as well.
+_NUMBER = rf"-?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+){_EXPONENT}|-?(nan|NaN|inf|Inf|Infinity)"
+_PADDED_NUMBER = rf"[-+]?([0-9]+(MARK[0-9]*)?|MARK[0-9]+){_EXPONENT}|(?i:[-+]?(nan|inf|infinity))"
+_NAN_BITS = np.float64("nan").view("<i8")
+
+
+def plain_numbers(text: pa.Array, decimal: str, *, padded: bool = False) -> pa.Array:
+    """`text` itself, unless it has blanks or numbers such as `12.0` or, if `padded`, `007`."""
+    number = (_PADDED_NUMBER if padded else _NUMBER).replace("MARK", f"[{decimal}]")
+    chosen = pc.match_substring_regex(text, rf"^(\s*({number})\s*|\s+)$")
+    if chosen.true_count:
+        chosen = pc.and_not(chosen, pc.match_substring_regex(text, INTEGER_PATTERN))
+    if not chosen.true_count:
+        return text
+    chosen = chosen.fill_null(False)
+    cells = pc.replace_substring(pc.ascii_trim_whitespace(text.filter(chosen)), decimal, ".")
+    floats = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
+    # A whole number is cut from its text, as it may have more digits than a float holds.
+    whole = pc.extract_regex(cells, r"^(?:\+|(?P<sign>-))?0*(?P<digits>[1-9][0-9]*)(?:\.0*)?$")
+    digits = pc.binary_join_element_wise(*whole.flatten(), "")
+    is_code = pc.and_(pc.is_inf(floats), pc.match_substring_regex(cells, "[0-9]"))  # as 12e456
+    plain = pc.coalesce(digits, pc.if_else(is_code, cells, _float_text(floats)))
+    respelt = pc.replace_with_mask(text, chosen, plain)
+    return text if respelt.equals(text) else respelt
+
+
+def plain_names(text: pa.Array) -> pa.Array:
+    """Without outer spaces, and in one Unicode form."""
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
+
+
+def plain_json(text: pa.Array) -> pa.Array:
+    """With its keys in order, and one spelling of spaces, escapes and numbers."""
+    values = (
+        text and json.dumps(json.loads(text, parse_float=_plain_float), sort_keys=True)
+        for text in text.to_pylist()
+    )
+    return pa.array(values, pa.string())
+
+
+def _plain_float(text: str) -> object:
+    return _plain_value(float(text))
+
+
+def as_bytes(array: pa.Array) -> list[bytes | None]:
+    """Equal for equal values, whatever their width or unit. What is missing or empty is false."""
+    kind = array.type
+    if _types.is_floating(kind):
+        array = _float_text(array.cast(pa.float64()))
+    elif _types.is_timestamp(kind) or _types.is_time(kind) or _types.is_duration(kind):
+        array = _in_microseconds(array)
+    elif _types.is_decimal(kind):
+        array = pa.array(map(_plain_value, array.to_pylist()), pa.string())
+    elif holds_numbers(kind):
+        return _lists_as_bytes(array)
+    elif _types.is_nested(kind):
+        return [_nested_as_bytes(_plain_value(row)) for row in array.to_pylist()]
+    elif kind != pa.binary():
+        array = array.cast(pa.string())
+    return array.cast(pa.binary()).to_pylist()
+
+
+def holds_numbers(kind: pa.DataType) -> bool:
+    """Whether this is a list of numbers or of flat tensors."""
+    if not is_listlike(kind):
+        return False
+    item = kind.value_type
+    return is_numeric(item.value_type if _types.is_fixed_size_list(item) else item)
+
+
+def _float_text(floats: pa.Array) -> pa.Array:
+    whole = pc.and_(pc.equal(pc.floor(floats), floats), pc.less(pc.abs(floats), 2.0**63))
+    integers = pc.if_else(whole, floats, 0.0).cast(pa.int64(), safe=False)
+    return pc.if_else(whole, integers.cast(pa.string()), floats.cast(pa.string()))
+
+
+def _in_microseconds(times: pa.Array) -> pa.Array:
+    """As text, because a cast to a finer unit can overflow. Instants are given in UTC."""
+    unit, zone = times.type.unit, "Z" if getattr(times.type, "tz", None) else ""
+    text = (times.cast(pa.timestamp(unit)) if zone else times).cast(pa.string())
+    is_count = _types.is_duration(times.type)
+    if unit == "ns":
+        text = pc.replace_substring_regex(text, "([0-9]{3})$", r" \1")
+        text = pc.replace_substring_regex(text, " 000$", "")
+    zeros = {"s": "000000" if is_count else ".000000", "ms": "000"}.get(unit, "")
+    text = pc.binary_join_element_wise(text, zeros, zone, "")
+    return pc.replace_substring_regex(text, "^0+$", "0") if is_count else text
+
+
+def _lists_as_bytes(lists: pa.Array) -> list[bytes | None]:
+    ends, items = offsets_of(lengths_of(lists)), lists.flatten()
+    if is_listlike(items.type):
+        ends, items = offsets_of(lengths_of(items))[ends], items.flatten()
+    if _types.is_floating(items.type):
+        floats = items.to_numpy(zero_copy_only=False).astype("<f8")
+        with np.errstate(invalid="ignore"):
+            whole = floats.astype("<i8")
+        words = np.where(whole == floats, whole, floats.view("<i8"))
+        words[np.isnan(floats)] = _NAN_BITS
+    else:
+        words = items.cast(pa.int64(), safe=False).fill_null(_NAN_BITS).to_numpy()
+    content, places = words.tobytes(), (ends * 8).tolist()
+    return list(map(content.__getitem__, map(slice, places, places[1:])))
+
+
+def _nested_as_bytes(value: object) -> bytes | None:
+    # Nulls alone have no type, so they must be spelt as they are in a list of numbers.
+    if isinstance(value, list) and all(item is None for item in value):
+        return _NAN_BITS.tobytes() * len(value)
+    return json.dumps(value, sort_keys=True, default=repr).encode() if value else None
+
+
+def _plain_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _plain_value(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain_value(item) for item in value]
+    if isinstance(value, Decimal):
+        whole, _, fraction = f"{value:f}".partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,104 @@
+"""The split that each row of train goes to. That depends on the row alone, never on the others."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error, suggest
+from shardmill.base.remarks import count, note_library
+from shardmill.columns.conditions import Condition
+from shardmill.columns.fingerprint import ReadColumn, group_prints, side_prints
+from shardmill.params.row_keys import Holdout
+from shardmill.readers.column_names import fold
+
+
+@dataclass(frozen=True)
+class Sides:
+    """`numbers` is 0 for a row that stays, and else counts `Holdout.names` from 1.
+
+    `groups` holds the hashes of `by`, where a condition could part a group. `failed` gives each
+    row that a condition could not judge, with the way to find out why.
+    """
+
+    numbers: np.ndarray
+    groups: np.ndarray | None
+    failed: dict[int, Callable[[], str]]
+
+
+class Dealer:
+    """Deals one source's rows, chunk by chunk."""
+
+    def __init__(self, holdout: Holdout, source: str) -> None:
+        self._holdout, self._source = holdout, source
+        self._conditions = {
+            holdout.names.index(name) + 1: Condition(text, f"rows.holdout.splits.{name}")
+            for name, text in holdout.conditions.items()
+        }
+        self._met: dict[str, None] = {}
+        if self._conditions:
+            note_library("duckdb")
+
+    def __call__(self, columns: Mapping[str, ReadColumn], rows: int) -> Sides:
+        self._met |= dict.fromkeys(columns)
+        numbers, failed = np.zeros(rows, np.int32), dict[int, Callable[[], str]]()
+        for number, condition in self._conditions.items():
+            batch, untyped = _for_condition(condition, columns, rows)
+            verdict = condition.judge(batch, untyped)
+            for row in np.flatnonzero(verdict.failed & (numbers == 0)).tolist():
+                failed.setdefault(row, partial(condition.failure, batch[row : row + 1], untyped))
+            numbers[verdict.chosen & (numbers == 0)] = number
+
+        groups = self._groups(columns, rows)
+        if shares := self._holdout.shares:
+            prints = groups.copy()
+            if (alone := ~groups.any(axis=1)).any():
+                prints[alone] = side_prints(columns)[alone]
+            ends = [int(total * 2**64) for total in accumulate(shares.values())]
+            places = np.array(ends, np.uint64).searchsorted(prints[:, 1], "right")
+            by_place = np.array([*(self._holdout.names.index(name) + 1 for name in shares), 0])
+            numbers = np.where(numbers, numbers, by_place[places])
+        return Sides(numbers, groups if self._holdout.by and self._conditions else None, failed)
+
+    def finish(self) -> None:
+        """Only now is it known that a column is missing, as JSON rows need not all have it."""
+        if self._met and (by := self._holdout.by) and fold(by) not in map(fold, self._met):
+            hint = suggest(by, self._met)
+            raise Error(f"rows.holdout.by: {self._source} has no column {by!r}. {hint}")
+        for condition in self._conditions.values() if self._met else ():
+            try:
+                condition.columns(self._met)
+            except Error as error:
+                raise Error(f"{self._source}: {error}") from None
+
+    def _groups(self, columns: Mapping[str, ReadColumn], rows: int) -> np.ndarray:
+        groups = np.zeros((rows, 2), np.uint64)
+        if by := self._holdout.by:
+            alike = (column for name, column in columns.items() if fold(name) == fold(by))
+            if column := columns.get(by) or next(alike, None):
+                groups = group_prints(column)
+            alone = rows - np.count_nonzero(groups.any(axis=1))
+            count(f"rows have no {by!r}, and were given a split one by one", alone)
+        return groups
+
+
+def _for_condition(
+    condition: Condition, columns: Mapping[str, ReadColumn], rows: int
+) -> tuple[pa.RecordBatch, dict[str, str]]:
+    """The rows as their source has them but with labels by name, and their untyped columns."""
+    arrays, untyped = {}, {}
+    for name, column in columns.items():
+        is_named = column.type == "label" and _is_text(column.converted)
+        arrays[name] = column.converted if is_named else column.values
+        if column.type != "text" and (column.decimal or column.type == "number"):
+            untyped[name] = column.decimal or "."
+    known = {name.lower() for name in arrays}
+    arrays |= {name: pa.nulls(rows) for name in condition.names if name.lower() not in known}
+    return pa.record_batch(arrays), {n: mark for n, mark in untyped.items() if _is_text(arrays[n])}
+
+
+def _is_text(array: pa.Array) -> bool:
+    return array.type == pa.string()
