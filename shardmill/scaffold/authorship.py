@@ -55,7 +55,7 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
                 f"{project / PARAMS}: {name} was edited by hand, and this call would overwrite it. "
                 f"Give the same as {remedy}; or delete that section to have it written again."
             )
-        elif name in given or name in written:
+        elif name in given or name in written or now is None:
             _assign(document.fields, name, given.get(name, {}))
     digests = {name: _digest(path) for name, path in files.items()}
     for name, digest in digests.items():

@@ -62,7 +62,7 @@ def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params
     """The user's params.yaml with the sections that it lacks, and with `urls` as sources."""
     path = project / PARAMS
     present = read_sections(path.read_bytes() if path.exists() else b"")
-    splits = _entries_by_split(urls)
+    splits = sources_by_split(urls)
     listed = "".join(_listed(*item) for item in (splits or {"train": [{"url": RAW}]}).items())
     sections = {"sources": _SOURCES + listed, **_SECTIONS}
     document = UserYaml.read(path).followed_by([s for n, s in sections.items() if n not in present])
@@ -79,7 +79,7 @@ def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params
     return text, parse_params(text.encode())
 
 
-def _entries_by_split(urls: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+def sources_by_split(urls: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     """A data set on the Hub says what its splits are. Any other source is for train."""
     splits: dict[str, list[dict[str, Any]]] = {}
     for url in urls:

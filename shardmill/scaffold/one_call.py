@@ -13,10 +13,11 @@ from shardmill.base.errors import Error, suggest
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.reproduce import is_frozen, reproduce
-from shardmill.project import RAW, STAGES, Project
+from shardmill.project import RAW, SOURCES_LOCK, STAGES, Project
 from shardmill.publishing.exclusion import exclusive, require_no_refresh
 from shardmill.revisions.dataset import Dataset
 from shardmill.scaffold.authorship import planned_params, require_own, write_own
+from shardmill.scaffold.new_params import sources_by_split
 from shardmill.scaffold.new_project import init, require_room_for_project, source_address
 from shardmill.scaffold.tables import is_table, write_table
 from shardmill.sources.pins.changes import look_again
@@ -43,7 +44,8 @@ def build(source: Any, project: str | os.PathLike[str], **sections: Any) -> Data
         init(home.root)
         with exclusive(home):
             params = load_params(home)
-            moved = not is_frozen("download", home) and look_again(home, params).moved
+            can_move = (home / SOURCES_LOCK).exists() and not is_frozen("download", home)
+            moved = can_move and look_again(home, params).moved
             for stage in STAGES:
                 reproduce(stage, home, params, force=moved and stage == "download")
     return Dataset(home.root, "train" if "train" in params.sources else next(iter(params.sources)))
@@ -75,6 +77,8 @@ def _plain(name: str, value: object) -> Any:
 
 def _sources(source: Any, project: Project, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     """The `sources` section, and by its name in the project each table, written in `folder`."""
+    if isinstance(source, str):
+        source = sources_by_split([source])
     is_by_split = isinstance(source, Mapping) and _ENTRY_KINDS.isdisjoint(source)
     splits = (
         {str(name): items for name, items in source.items()} if is_by_split else {"train": source}

@@ -87,7 +87,8 @@ def test_edits_to_params_are_kept_or_refused_and_never_overwritten(tmp_path):
 
     path = tmp_path / "params.yaml"
     text = call(shuffle={"seed": 1}, rows={"dedup": True}).replace("seed: 1", "seed: 1  # mine")
-    path.write_text(f"{text}index: {{buckets: 8}}\ngates: {{max_row_drop: 0.1}}\nlr: 3\n")
+    text = text.replace("index: {}", "index: {buckets: 8}")
+    path.write_text(text.replace("gates: {}", "gates: {max_row_drop: 0.1}") + "lr: 3\n")
 
     text = call(shuffle={"seed": 2}, gates={"max_row_drop": 0.5})
     assert all(kept in text for kept in ("seed: 2  # mine", "buckets: 8", "lr: 3", "drop: 0.5"))
