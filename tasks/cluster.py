@@ -10,13 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shardmill.base.errors import Error, TransientError, require
+from shardmill.base.errors import Error, require
+from shardmill.params.addresses import is_bucket
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.running.exchange import Exchange
 from shardmill.running.progress import progress
 from shardmill.running.runner import J, R, Verb
-from shardmill.storage.bucket import is_bucket, open_bucket
+from shardmill.storage.bucket import open_bucket
 from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
@@ -55,8 +56,6 @@ class ClusterRunner:
                 for future in futures:
                     results.append(future.result())
                     advance(1)
-        except TransientError as error:
-            raise Error(str(error)) from error  # its retries are spent
         except KilledWorker:
             raise Error(
                 f"Every worker that ran {verb} {jobs[len(results)].label} died. Give each worker "
@@ -96,8 +95,8 @@ def _exchange(project: Project, place: str) -> Exchange:
         return Exchange(open_bucket(f"{place.rstrip('/')}/{own}", {}))
     if not Path(place).is_absolute():
         raise Error(
-            f"runtime.cluster.exchange: {place!r} is neither s3://bucket/prefix nor an absolute "
-            "path. Give a place that every worker reaches by that name."
+            f"runtime.cluster.exchange: {place!r} is neither s3://bucket/prefix (or gs://, az://) "
+            "nor an absolute path. Give a place that every worker reaches by that name."
         )
     return Exchange.in_folder(Path(place, own), is_local=False)
 

@@ -9,7 +9,7 @@ from tests.environment import isolate
 
 isolate(Path(tempfile.gettempdir()) / f"shardmill-tests-{os.getuid()}")
 
-pytest_plugins = ["tests.published"]
+pytest_plugins = ["tests.clouds", "tests.published"]
 
 settings.register_profile(
     "quick",

@@ -4,11 +4,16 @@ import os
 import sys
 from pathlib import Path
 
+_USERS_OWN = (
+    *("PREFECT_", "AWS_", "AZURE_", "GOOGLE_", "GCE_"),
+    *("GIT_DIR", "GIT_INDEX", "PYTHONDONTWRITEBYTECODE"),
+)
+
 
 def isolate(home):
     home.mkdir(exist_ok=True)
     for name in list(os.environ):
-        if name.startswith(("PREFECT_", "AWS_", "GIT_DIR", "GIT_INDEX", "PYTHONDONTWRITEBYTECODE")):
+        if name.startswith(_USERS_OWN):
             del os.environ[name]
     os.environ.update(
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -28,6 +33,14 @@ def isolate(home):
         AWS_SECRET_ACCESS_KEY="testing",
         AWS_DEFAULT_REGION="us-east-1",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        # Both clouds' default credentials end at a metadata address. These take that step out.
+        NO_GCE_CHECK="true",
+        AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+        GCSFS_NO_TELEMETRY="1",  # which asks that address too, even for an anonymous client
+        GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # gRPC, which the emulator does not speak
+        STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+        CLOUDSDK_CONFIG=str(home / "gcloud"),
+        AZURE_CONFIG_DIR=str(home / "azure"),
         GIT_AUTHOR_NAME="test",
         GIT_AUTHOR_EMAIL="test@example.invalid",
         GIT_COMMITTER_NAME="test",

@@ -47,4 +47,4 @@ def test_an_installed_copy_builds_and_publishes(tmp_path, origin, prefect_server
 def test_importing_shardmill_is_light():
     code = "import sys, shardmill; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "pyarrow", "numpy", "prefect", "dvc", "boto3"} & set(modules)
+    assert not {"torch", "pyarrow", "numpy", "prefect", "dvc", "boto3", "fsspec"} & set(modules)

@@ -15,7 +15,8 @@ _SECRET_PARAMETER = re.compile(
     r"|awsaccesskeyid",
     re.IGNORECASE,
 )
-_REMOTE = ("http", "https", "s3")
+BUCKET_SCHEMES = ("s3", "gs", "az", "azure")
+_REMOTE = ("http", "https", *BUCKET_SCHEMES)
 _HUB = re.compile(
     r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/convert/[\w.-]+|refs/pr/\d+|[^/]+))?(?:/(.*))?"
 )
@@ -47,6 +48,10 @@ def scheme_of(address: str) -> str | None:
     return match[1].lower() if match else None
 
 
+def is_bucket(address: str) -> bool:
+    return scheme_of(address) in BUCKET_SCHEMES
+
+
 def is_remote(address: str) -> bool:
     return address.startswith("$") or scheme_of(address) in (*_REMOTE, "hf")
 
@@ -66,7 +71,8 @@ def check_address(address: str) -> str:
         return address
     if scheme not in _REMOTE:
         raise ValueError(
-            f"{scheme}:// is not supported. Use a path, http(s)://, s3:// or hf://, or a generator."
+            f"{scheme}:// is not supported. Use a path, http(s)://, s3://, gs://, az:// or "
+            "hf://, or a generator."
         )
     address = scheme + address[len(scheme) :]
     host = re.split(r"[/?#]", address.partition("://")[2])[0]
@@ -96,7 +102,7 @@ def reveal(address: str) -> str:
     variable, _, name = address[1:].partition("/")
     url = read_variable(variable, "url_env")
     if scheme_of(url) not in _REMOTE or not _has_host(url):
-        raise Error(f"${variable}, which url_env names, should hold an http(s):// or s3:// URL.")
+        raise Error(f"${variable}, which url_env names, should hold an http(s):// or a bucket URL.")
     return f"{split_glob(url)[0].rstrip('/')}/{name}" if name else url
 
 
@@ -120,7 +126,7 @@ def split_glob(address: str) -> tuple[str, str]:
 
 def file_name(url: str) -> str:
     """The last part of a URL's path."""
-    path = url if scheme_of(url) == "s3" else unquote(urlsplit(url).path)
+    path = url if is_bucket(url) else unquote(urlsplit(url).path)
     name = path.rstrip("/").rpartition("/")[2]
     return "download" if name in ("", ".", "..") else name
 

@@ -8,29 +8,41 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from shardmill.base.errors import Error, TransientError
+from shardmill.base.errors import Error, TransientError, require
 from shardmill.storage.interface import MissingObject, Storage
 
-# Each store's class, by scheme. Its module, and so its library, is imported on first use.
-STORES = {"s3": "s3.S3Bucket"}
+# By scheme: each store's class, which is imported on first use, its library and its extra.
+STORES = {
+    "s3": ("s3.S3Bucket", "boto3", None),
+    "gs": ("gcs.GcsBucket", "gcsfs", "gcs"),
+    "az": ("azure_blob.AzureBucket", "adlfs", "azure"),
+    "azure": ("azure_blob.AzureBucket", "adlfs", "azure"),  # as DVC spells it
+}
 
-_VARIABLES = ("AWS_",)
+_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
 _clients: dict[object, Any] = {}
 _making_client: dict[int, threading.Lock] = {}  # by process, as a fork may find one held
 
 
-def is_bucket(url: str) -> bool:
-    return "://" in url and url.partition("://")[0].lower() in STORES
-
-
 def open_bucket(url: str, settings: Mapping[str, str], shown: str | None = None) -> "Bucket":
     """`settings` are named as in a DVC remote. Errors name `shown` in place of a secret `url`."""
-    module, _, name = STORES[url.partition("://")[0].lower()].partition(".")
+    scheme = url.partition("://")[0].lower()
+    place, library, extra = STORES[scheme]
+    if extra:
+        require(library, extra, f"A {scheme}:// address")
+    module, _, name = place.partition(".")
     return getattr(import_module(f"shardmill.storage.{module}"), name)(url, settings, shown)
 
 
+def may_pass(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
 class Bucket(Storage):
-    """A store adds `make_client` and `explain` to the methods of Storage, and a line to STORES."""
+    """A store adds `make_client` and `explain` to the methods of Storage.
+
+    Its scheme goes in STORES, and in the BUCKET_SCHEMES that params.yaml accepts.
+    """
 
     def __init__(self, url: str, settings: Mapping[str, str], shown: str | None = None) -> None:
         self.url, self.settings, self._shown = url.rstrip("/"), dict(settings), shown
@@ -49,6 +61,9 @@ class Bucket(Storage):
     @abstractmethod
     def explain(self, error: Exception) -> Error | None:
         """Our error for one of the library's, whose own text may hold a secret."""
+
+    def place(self, key: str) -> str:
+        return self._shown or (f"{self.url}/{key}" if key else self.url)
 
     def seconds(self, key: str, default: int) -> int:
         return int(self.settings[key]) if self.settings.get(key, "").isdecimal() else default
@@ -73,5 +88,4 @@ class Bucket(Storage):
                 raise
             if not isinstance(ours, TransientError | MissingObject):
                 _clients.clear()  # so that a notebook takes up credentials once they are mended
-            place = self._shown or (f"{self.url}/{key}" if key else self.url)
-            raise type(ours)(f"{place}: {ours}") from None
+            raise type(ours)(f"{self.place(key)}: {ours}") from None

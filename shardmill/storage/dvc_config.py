@@ -10,7 +10,7 @@ from platformdirs import site_config_dir, user_config_dir
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import redact
-from shardmill.storage.bucket import is_bucket
+from shardmill.params.addresses import is_bucket
 from shardmill.storage.remote import Remote
 
 _PATH_KEYS = {"dir", "url", "credentialpath", "configpath"}
@@ -96,12 +96,12 @@ def _remote_from(settings: dict[str, str]) -> Remote:
         return Remote(url.rstrip("/"), settings)
     if "://" in url:
         problem = (
-            f"The DVC remote {redact(url)} cannot be streamed from: shardmill reads folders and "
-            "S3 without version_aware. Run `dvc pull` in a clone, and open that clone."
+            f"The DVC remote {redact(url)} cannot be streamed from: shardmill reads folders, S3, "
+            "GCS and Azure, without version_aware. Run `dvc pull` in a clone, and open that clone."
         )
     else:
         problem = (
             f"The DVC remote is the relative path {url!r}, which means nothing on this machine. "
-            "Give its folder or s3:// address as `remote`."
+            "Give its folder or its bucket's address as `remote`."
         )
     return Remote(redact(url), problem=problem)

@@ -74,7 +74,7 @@ class Storage(ABC):
         """Fewer than `size` bytes where the object ends early."""
         with self.open(key, offset, size) as answer:
             content = b"".join(answer.chunks)
-        return content[offset:][:size] if answer.start is None else content
+        return content[offset if answer.start is None else 0 :][:size]
 
     def download(self, key: str, path: Path) -> None:
         with self.open(key) as answer, replacing(path) as new, new.open("wb") as file:

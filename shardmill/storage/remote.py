@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from shardmill.storage.bucket import is_bucket, open_bucket
+from shardmill.params.addresses import is_bucket
+from shardmill.storage.bucket import open_bucket
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
 from shardmill.storage.retry import with_retries

@@ -18,7 +18,7 @@ from botocore.utils import get_environ_proxies
 
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
-from shardmill.storage.bucket import Bucket
+from shardmill.storage.bucket import Bucket, may_pass
 from shardmill.storage.interface import CHUNK_BYTES, Answer, MissingObject, ObjectInfo
 from shardmill.storage.signed import SignedRanges
 
@@ -208,7 +208,7 @@ def _refusal(response: dict[str, Any]) -> Error:
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     code = response.get("Error", {}).get("Code", "")
     answer = f"S3 answered {status}" + (f" {code}." if code != str(status) else ".")
-    if status in (408, 429) or (status >= 500 and status != 501) or code in _PASSING_CODES:
+    if may_pass(status) or code in _PASSING_CODES:
         return TransientError(answer)
     if code == "NoSuchBucket":
         return Error(f"{answer} Check the bucket's name and the endpoint.")

@@ -10,7 +10,14 @@ from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.params.addresses import HubAddress, local_path, read_variable, reveal, scheme_of
+from shardmill.params.addresses import (
+    BUCKET_SCHEMES,
+    HubAddress,
+    local_path,
+    read_variable,
+    reveal,
+    scheme_of,
+)
 from shardmill.params.entry import Entry
 from shardmill.sources.fetching.origin import CHUNK_BYTES, DATE_VERSION, Body, Origin, Stamp
 from shardmill.sources.listing.needed import NeededFile
@@ -71,7 +78,7 @@ def _addresses(want: NeededFile, root: Path) -> list[str]:
     for mirror in entry.mirrors:
         is_folder = mirror.endswith("/") or local_path(root, mirror).is_dir()
         if is_folder or not is_whole_entry:
-            name = want.name if scheme_of(mirror) in (None, "s3", "hf") else quote(want.name)
+            name = quote(want.name) if scheme_of(mirror) in ("http", "https", "file") else want.name
             mirror = f"{mirror.rstrip('/')}/{name}"
         mirrors.append(mirror)
     # Whoever gives a preset a mirror wants it used in place of the public server.
@@ -81,7 +88,7 @@ def _addresses(want: NeededFile, root: Path) -> list[str]:
 @contextmanager
 def _connect(address: str, want: NeededFile, root: Path) -> Iterator[Origin]:
     scheme = scheme_of(reveal(address))
-    if scheme == "s3":
+    if scheme in BUCKET_SCHEMES:
         from shardmill.sources.fetching.bucket_origin import BucketFile
 
         yield BucketFile(address, want.entry)

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.values import check_name
-from shardmill.params.addresses import HubAddress, file_name, is_remote, reveal, scheme_of
+from shardmill.params.addresses import (
+    HubAddress,
+    file_name,
+    is_bucket,
+    is_remote,
+    reveal,
+    scheme_of,
+)
 from shardmill.project import Project
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.origin import CONNECTIONS
@@ -93,7 +100,7 @@ class Survey:
         url = reveal(address)
         if scheme_of(url) == "hf":
             return self._on_the_hub(new("", address), pins)
-        if scheme_of(url) == "s3" and not self.is_offline:
+        if is_bucket(url) and not self.is_offline:
             wants = self._in_bucket(new(file_name(url), address))
         else:
             wants = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]

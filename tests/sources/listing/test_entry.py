@@ -14,7 +14,7 @@ from shardmill.base.errors import Error
         ({"url": "raw", "rows": 3}, "rows does not apply to url"),
         ({"url": "raw", "mirrors": ["other"]}, "mirrors does not apply to local files"),
         ({"url": "raw", "checksum": "sha256:abc"}, "not a digest"),
-        ({"url": "gs://bucket/a"}, "gs:// is not supported"),
+        ({"url": "ftp://localhost/a"}, "ftp:// is not supported"),
         ({"url": "http:///a.csv"}, "no valid host"),
         ({"url": "http://[/a.csv"}, "no valid host"),
         ({"url": "$HOME/a.csv"}, "url_env"),
