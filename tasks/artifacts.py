@@ -18,7 +18,7 @@ from prefect.cache_policies import NO_CACHE
 from shardmill.base.git import remote_url
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
-from shardmill.report.sections import Section, describe_changes, describe_figures
+from shardmill.report.sections import Section, describe_changes, describe_figures, describe_warnings
 from shardmill.revisions.resolve import open_revision
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def _sections(
         sections.append(Section("accepted", "Gates overridden", note))
     with _sparing_the_refresh("what changed"):
         previous = open_revision(project.root, previous_tag) if previous_tag else None
-        sections.append(describe_changes(previous, revision))
+        sections += [*describe_warnings(previous, revision), describe_changes(previous, revision)]
     return sections + describe_figures(compute_figures(revision))
 
 

@@ -51,9 +51,9 @@ _collected: ContextVar[Remarks | None] = ContextVar("remarks", default=None)
 
 
 @contextmanager
-def collecting() -> Iterator[Remarks]:
+def collecting(into: Remarks | None = None) -> Iterator[Remarks]:
     """Gathers this thread's remarks. A failure logs them, as they may explain it."""
-    token = _collected.set(remarks := Remarks())
+    token = _collected.set(remarks := into or Remarks())
     try:
         yield remarks
     except Exception:

@@ -80,7 +80,7 @@ class Dealer:
             alike = (column for name, column in columns.items() if fold(name) == fold(by))
             if column := columns.get(by) or next(alike, None):
                 groups = group_prints(column)
-            alone = rows - np.count_nonzero(groups.any(axis=1))
+            alone = int(np.count_nonzero(~groups.any(axis=1)))
             count(f"rows have no {by!r}, and were given a split one by one", alone)
         return groups
 

@@ -129,7 +129,7 @@ class Preparer:
         rows = rows[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_odd_cells(chunk, schema, arrays)
-        per_row = (prints, sides and sides.numbers, sides and sides.groups)
+        per_row = (prints, sides.numbers, sides.groups) if sides else (prints, None, None)
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
             kept[rows] + start,

@@ -7,7 +7,7 @@ from jinja2 import Environment, StrictUndefined
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.report.figures import compute_figures
-from shardmill.report.sections import describe_changes, describe_figures
+from shardmill.report.sections import describe_changes, describe_figures, describe_warnings
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.shown_rows import sample_rows
 
@@ -32,7 +32,11 @@ def render_page(name: str, revision: Revision, previous: Revision | None, sample
         tag=visible(revision.tag or "untagged"),
         digest=revision.digest,
         totals=totals,
-        sections=[describe_changes(previous, revision), *describe_figures(figures)],
+        sections=[
+            *describe_warnings(previous, revision),
+            describe_changes(previous, revision),
+            *describe_figures(figures),
+        ],
         samples={
             split: sample_rows(revision.split(split), samples)
             for split, found in figures.splits.items()

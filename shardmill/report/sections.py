@@ -1,14 +1,17 @@
 """The figures in words, tables and charts, as both the page and the artifacts show them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill.base.sizes import format_size
 from shardmill.base.text import percent, visible
+from shardmill.base.wording import counted
 from shardmill.report.charts import Chart, bar_chart, length_chart, mixing_chart, rank_chart
 from shardmill.report.comparison import diff
 from shardmill.report.figures import Figures
 from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
+from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.revision import Revision
 from shardmill.stored.index_files import measured_columns
 from shardmill.stored.manifest import Manifest
@@ -39,6 +42,16 @@ class Section:
     numbers_from: int = 1
     charts: Sequence[Chart] = ()
     lines: Sequence[str] = ()
+
+
+def describe_warnings(previous: Revision | None, revision: Revision) -> list[Section]:
+    """What the build found to look wrong, if anything."""
+    edits = edits_under_holdout(previous, revision) if previous else []
+    found = [visible(message, 600) for message in (*revision.manifest.warnings, *edits)]
+    note = f"The build found {counted(len(found), 'thing')}"
+    rows = [[message] for message in found]
+    section = Section("warnings", "Warnings", f"{note} to check.", ["Warning"], rows)
+    return [section] if found else []
 
 
 def describe_changes(previous: Revision | None, revision: Revision) -> Section:
@@ -86,6 +99,13 @@ def _splits(figures: Figures) -> Iterator[Section]:
     ]
     note = "Rows that two splits share make an evaluation look better than it is."
     yield Section("overlap", "Overlap", note, ["Split", "Also in", "Rows"], rows, 2)
+    rows = [
+        [name, visible(what), f"{count:,}"]
+        for name, split in figures.manifest.splits.items()
+        for what, count in sum((Counter(g.counts) for g in split.generations), Counter()).items()
+    ]
+    note = "What the build counted as it read the sources."
+    yield Section("counts", "Counts", note, ["Split", "What", "Number"], rows, 2)
 
 
 def _columns(figures: Figures) -> Iterator[Section]:

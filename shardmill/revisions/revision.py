@@ -11,7 +11,7 @@ from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.repository import Repository
 from shardmill.storage.retry import OUTAGE_SECONDS
 from shardmill.stored.dvc_files import read_addresses
-from shardmill.stored.manifest import File, Manifest
+from shardmill.stored.manifest import File, Generation, Manifest, SourceList, SourceRecord
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,9 @@ class Revision:
 
     def read(self, file: File) -> bytes:
         return self.objects.read(file.md5, file.path)
+
+    def sources(self, generation: Generation) -> tuple[SourceRecord, ...]:
+        return SourceList.from_bytes(self.read(generation.sources), generation.sources.path).sources
 
     def split(self, name: str) -> SplitReader:
         if name not in self.manifest.splits:

@@ -22,7 +22,7 @@ _NOTES: dict[str, Any] = {
 }
 
 
-def _splits(build: Build, parts: Sequence[GenerationBuild]) -> dict[str, Split]:
+def placed_splits(build: Build, parts: Sequence[GenerationBuild]) -> dict[str, Split]:
     splits: dict[str, list[Generation]] = {split: [] for split in sorted(build.params.sources)}
     for part in parts:
         assert part.finished
@@ -34,6 +34,7 @@ def _splits(build: Build, parts: Sequence[GenerationBuild]) -> dict[str, Split]:
 def write_catalog(
     build: Build,
     parts: Sequence[GenerationBuild],
+    splits: dict[str, Split],
     schema: Schema,
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
@@ -52,7 +53,7 @@ def write_catalog(
             libraries={name: version(name) for name in ("shardmill", "pyarrow")},
             columns=_with_recipes(build, schema.columns, folder),
             classes=schema.classes,
-            splits=_splits(build, parts),
+            splits=splits,
             overlap=overlap,
             warnings=tuple(warnings),
         )

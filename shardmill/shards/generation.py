@@ -220,7 +220,7 @@ class GenerationBuild:
             name = f"{split}/{kind}.fingerprints"
             merge_fingerprints(paths, folder / name, memory, distinct=kind != ROWS)
             fingerprints[kind] = file_in(folder, name)
-        inputs, columns, dropped = self._name.split("-")
+        (inputs, columns, dropped), holdout = self._name.split("-"), self._policy.holdout
         return Provenance(
             inputs=inputs,
             columns=columns,
@@ -229,6 +229,7 @@ class GenerationBuild:
             libraries=dict(sorted(remarks.libraries.items())),
             survey=survey,
             fingerprints=fingerprints,
+            holds_out_by_content=bool(holdout and holdout.shares and not holdout.by),
         )
 
 

@@ -15,7 +15,9 @@ from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.running.runner import Runner, map_groups
 from shardmill.shards.budget import Budget
-from shardmill.shards.catalog import write_catalog
+from shardmill.shards.catalog import placed_splits, write_catalog
+from shardmill.shards.checks import check_result
+from shardmill.shards.differences import differences
 from shardmill.shards.duplicates import GROUPS, ROWS, find_duplicates, find_parted
 from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
@@ -70,9 +72,10 @@ def _build(
                 raise too_many_bad(findings.bad, params.rows.max_bad)
     if not any(findings.source_rows):
         raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
-    with collecting() as said:
-        for earlier in (remarks, *(part.survey.remarks for part in parts)):
-            said.add(earlier)
+    said = Remarks()
+    for earlier in (remarks, *(part.survey.remarks for part in parts)):
+        said.add(earlier)
+    with collecting(said):
         schema = settle_schema(findings, params.columns, lock)
     for part in parts:
         part.settle_columns(schema)
@@ -90,8 +93,14 @@ def _build(
     _scatter(build, [part for part in unfinished if not part.is_scattered])
     _gather(build, unfinished)
     lock.save(build.project / COLUMNS_LOCK)
-    catalog = write_catalog(build, parts, schema, overlap, said.messages())
-    return "\n".join([*summarise(catalog, unfinished), *warning_lines(catalog.warnings)])
+    splits = placed_splits(build, parts)
+    with collecting(said):
+        check_result(parts, splits, schema, params.rows)
+    catalog = write_catalog(build, parts, splits, schema, overlap, said.messages())
+    warnings = list(catalog.warnings)
+    if build.previous:
+        warnings += differences(build.project, params, build.previous, catalog)
+    return "\n".join([*summarise(catalog, unfinished), *warning_lines(warnings)])
 
 
 def _require_whole_groups(build: Build, parts: Sequence[GenerationBuild]) -> None:

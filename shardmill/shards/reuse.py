@@ -14,7 +14,7 @@ from shardmill.shards.built import current_folders, is_current, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.stored.columns_lock import ColumnsLock, digest
-from shardmill.stored.manifest import Generation
+from shardmill.stored.manifest import Generation, Manifest
 from shardmill.stored.sources_lock import SourcesLock
 
 
@@ -39,21 +39,25 @@ def inputs_key(params: Params, recipes: Mapping[str, Recipe], inputs: Generation
 
 
 def is_outdated(project: Project, params: Params) -> bool:
-    """Whether this release might read the last build's sources differently, which DVC cannot see.
-
-    Where building a generation again gave the same rows, the catalog stayed as it was. The working
-    store then remembers that it was checked.
-    """
+    """Whether this release might read the last build's sources differently. DVC cannot see that."""
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    doubted = [g for g in previous.manifest.generations() if not is_current(g)] if previous else []
-    if not doubted:
-        return False
+    return bool(previous and doubted_in(project, previous.manifest))
+
+
+def doubted_in(project: Project, catalog: Manifest) -> list[Generation]:
+    """The generations that this release is not known to build alike.
+
+    Where building one again gave the same rows, the catalog stayed as it was. The working store
+    then remembers that it was checked.
+    """
+    if not (doubted := [g for g in catalog.generations() if not is_current(g)]):
+        return []
     checked = {
         _content_of(generation)
         for built in current_folders(project, "[!.]*")
         for generation in built.generations.values()
     }
-    return not checked.issuperset(map(_content_of, doubted))
+    return [generation for generation in doubted if _content_of(generation) not in checked]
 
 
 def _content_of(generation: Generation) -> tuple[str, ...]:

@@ -108,6 +108,8 @@ class Provenance(Value):
     survey: File
     fingerprints: Annotated[dict[str, File], Added()] = Field(default_factory=dict)
 
+    holds_out_by_content: Annotated[bool, Added()] = False
+
     @property
     def name(self) -> str:
         return f"{self.inputs}-{self.columns}-{self.dropped}"
