@@ -60,6 +60,9 @@ class Options(Value):
     unit: Literal["line", "paragraph", "file"] = "line"
     name_pattern: Annotated[str, AfterValidator(_name_pattern)] | None = None
     members: tuple[str, ...] = ()
+    layout: Literal["auto", "plain"] = "auto"
+    table: Annotated[str, Field(min_length=1)] | None = None
+    file_column: Annotated[str, Field(min_length=1)] | None = None
     max_expansion: Annotated[int, Field(strict=True, ge=1)] = 200
 
     @model_validator(mode="after")

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import cast, get_args
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
-from shardmill.params.options import Format
+from shardmill.params.options import Format, Options
 from shardmill.readers.input_file import InputFile, blaming
-from shardmill.readers.layouts.kinds import ARCHIVES, Kind, kind_by_content, kind_by_name
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, Kind, kind_by_content, kind_by_name
+from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import Allowance
 from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import BadRecord, Chunk, Reading
@@ -30,60 +33,64 @@ _CLASH_PREFIX = re.compile(r"^\(\d+\)/")
 
 def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
     """A source's rows and bad records, in their order in the source."""
-    source, files = reading.source, {}
-    for name in source.files:
-        path = reading.paths[name]
-        allowance = Allowance(name, path.stat().st_size, source.options.max_expansion)
-        files[name] = InputFile(
-            name, _CLASH_PREFIX.sub("", name), partial(path.open, "rb"), allowance, path
-        )
-    return _read_source(files, reading, depth=0)
+    source = reading.source
+    files = {name: stored_file(name, reading.paths[name], source.options) for name in source.files}
+    return read_source(files, reading, depth=0)
 
 
-def _read_source(
+def stored_file(name: str, path: Path, options: Options, size: int | None = None) -> InputFile:
+    """A file of the lock. With its size given, it need not be on disk."""
+    allowance = Allowance(
+        name, path.stat().st_size if size is None else size, options.max_expansion
+    )
+    return InputFile(name, _CLASH_PREFIX.sub("", name), partial(path.open, "rb"), allowance, path)
+
+
+def read_source(
     files: Mapping[str, InputFile], reading: Reading, depth: int
 ) -> Iterator[Chunk | BadRecord]:
+    """`depth` counts the archives that the files lie in."""
     source = reading.source
+    own = [files[name] for name in dict.fromkeys([source.name, *source.files])]
     note_part(source.format or "grouping")
+    if source.join == "position":
+        return _reader("layouts.paired").read(files, reading, depth)
+    if source.join == "sample":
+        return _reader("media.webdataset").read([source], files, "", reading)
+    if source.join == "table":
+        return _reader("media.named_media").read(own, reading, depth)
     if source.format == "coco":
-        from shardmill.readers.media import coco
-
-        return coco.read([files[name] for name in source.files], reading)
-    if source.format == "cifar" and len(source.files) > 1 and not source.roles:
-        from shardmill.readers.arrays import cifar
-
-        return cifar.read_named([files[name] for name in source.files], reading)
-    if source.roles:
-        from shardmill.readers.layouts.paired import Side, side_by_side
-
-        share = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // len(source.roles)))
-        return side_by_side(
-            [
-                Side(role, files[name].place, _read_file(files[name], share, depth))
-                for name, role in source.roles.items()
-            ]
-        )
-    return _read_file(files[source.name], reading, depth)
+        return _reader("media.coco").read(own, reading)
+    if source.format == "cifar" and len(own) > 1 and kind_by_name(source.name) not in ARCHIVES:
+        return _reader("arrays.cifar").read_named(own, reading)
+    return read_file(own[0], reading, depth)
 
 
-def _read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
+def _reader(module: str) -> ModuleType:
+    return import_module(f"{__package__}.{module}")
+
+
+def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
     with blaming(file.place, "a compressed file"):
-        file = decompressed(file)
+        packed, file = file, decompressed(file)
         head = file.head(512)
-    kind = _kind(file, head, reading.source.format)
+    source, options = reading.source, reading.source.options
+    kind = _kind(file, head, source.format)
     if kind is None:
         return
-    if reading.source.options.column_names and kind in ("parquet", "arrow"):
+    if options.column_names and kind in ("parquet", "arrow"):
         raise Error(f"{file.place} names its own columns. Remove options.column_names.")
     note_part(kind)
     with blaming(file.place, kind):
         if kind in ARCHIVES:
-            from shardmill.readers.packed.archive_rows import read_archive
-
-            yield from read_archive(file, reading, depth, _read_source)
-        else:
-            reading = replace(reading, source=replace(reading.source, format=cast(Format, kind)))
-            yield from import_module(f"{__package__}.{_MODULES[kind]}").read(file, reading)
+            yield from _reader("packed.archive_rows").read(packed, reading, depth)
+            return
+        reading = replace(reading, source=replace(source, format=cast(Format, kind)))
+        records = _reader(_MODULES[kind]).read(file, reading)
+        if kind == "text":  # its reader applies the pattern
+            options = options.model_copy(update={"name_pattern": None})
+        has_own_columns = source.is_side or kind in MEDIA
+        yield from records if has_own_columns else with_path_columns(records, file, options)
 
 
 def _kind(file: InputFile, head: bytes, format: Format | None) -> Kind | None:

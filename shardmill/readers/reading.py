@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 
@@ -14,14 +15,17 @@ SHAPE = b"shardmill.shape"  # a JSON list: the shape of a tensor stored as a fla
 UNTYPED = b"shardmill.untyped"  # cells that may be numbers; the value is the decimal mark
 CLASSES = b"shardmill.classes"  # a JSON list: names for an integer label's values
 MERGED = b"shardmill.merged"  # present if the column's one type changes some object in it
+NUMBERING = b"shardmill.numbering"  # a JSON object: the number that stands for each class in lists
 
 
 @dataclass(frozen=True)
 class Source:
     """One file, or the few files that give rows only together.
 
-    `name` is its path below its entry. `files` holds each file's name in the lock, and `roles`
-    the column of each file that an entry's `files` key paired.
+    `name` is its path below its entry, and `files` holds each file's name in the lock. `join`
+    says how several belong together: row by row, as the parts of one row called `key`, or as a
+    table and the media that it names. `roles` gives each file's column. `is_side` marks rows
+    that will get their other columns from a partner.
     """
 
     name: str
@@ -29,6 +33,10 @@ class Source:
     format: Format | None
     options: Options
     roles: Mapping[str, str] = field(default_factory=dict)
+    split: str = "train"
+    join: Literal["position", "sample", "table"] | None = None
+    key: str = ""
+    is_side: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.params.sections import Params
-from shardmill.project import Project
-from shardmill.readers.dispatch import read
+from shardmill.project import WORK, Project
+from shardmill.readers.dispatch import read, stored_file
+from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 from shardmill.running.exchange import Exchange
-from shardmill.sources.listing.placement import locked_entries
+from shardmill.sources.listing.placement import LockedEntry, locked_entries
 from shardmill.stored.sources_lock import SourcesLock
 
 
@@ -62,6 +63,19 @@ class GenerationInputs:
         return sum(item.size for item in self.inputs)
 
 
+def _file_set(entry: LockedEntry, project: Project) -> FileSet:
+    return FileSet(
+        {f.name: stored_file(f.name, f.path, entry.options, f.size) for f in entry.files},
+        entry.split,
+        entry.format,
+        entry.options,
+        project / WORK,
+        entry.options.members,
+        roles={file.name: file.role for file in entry.files if file.role},
+        links={file.name: file.link for file in entry.files if file.link},
+    )
+
+
 def generation_inputs(
     project: Project, params: Params, lock: SourcesLock | None = None
 ) -> list[GenerationInputs]:
@@ -69,8 +83,7 @@ def generation_inputs(
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
     for entry in locked_entries(project, params, lock):
         files = {file.name: file for file in entry.files}
-        names = [(file.name, file.role) for file in entry.files]
-        for source in group_sources(names, entry.format, entry.options):
+        for source in group_sources(_file_set(entry, project)):
             own = [files[name] for name in source.files]
             item = Input(
                 source,

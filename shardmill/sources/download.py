@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from pathlib import Path
 
 import yaml
@@ -17,7 +16,7 @@ from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
 from shardmill.sources.keeping.store import Content, own_store
 from shardmill.sources.listing import local
-from shardmill.sources.listing.placement import is_within, local_paths, locked_entries
+from shardmill.sources.listing.placement import is_within, local_paths
 from shardmill.sources.pins.next_lock import confusable_names
 from shardmill.sources.pins.pinning import Pinning, pin_sources
 from shardmill.stored.sources_lock import SourcesLock
@@ -25,10 +24,6 @@ from shardmill.stored.sources_lock import SourcesLock
 log = logging.getLogger(__name__)
 
 _PASSES = 3
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
-_HELD_OUT = re.compile(
-    r"(?<![a-z])(test(ing)?|t10k|val|valid|validation|dev)(?![a-z])", re.IGNORECASE
-)
 
 
 def download(project: Project, params: Params, runner: Runner) -> str:
@@ -45,7 +40,6 @@ def download(project: Project, params: Params, runner: Runner) -> str:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
     pinning.new.save(project / SOURCES_LOCK)
     _lay_out(project, pinning.new)
-    _warn_of_mixed_splits(project, params)
     pins = pinning.new.by_path().values()
     size = format_size(sum(pin.size for pin in pins))
     summary = f"{counted(len(pins), 'file')} pinned ({size})"
@@ -86,22 +80,6 @@ def _lay_out(project: Project, lock: SourcesLock) -> None:
                 raise Error(f"This disk cannot hold both {confusable}. Rename one.") from None
             except OSError:  # the first file of a folder, or no links on this file system
                 link_or_copy(Path(store.path(pin.digest)), folder / name)
-
-
-def _warn_of_mixed_splits(project: Project, params: Params) -> None:
-    for entry in locked_entries(project, params):
-        if entry.options.members:
-            continue
-        names = [file.name for file in entry.files]
-        training = next((n for n in names if _TRAINING.search(n) and not _HELD_OUT.search(n)), None)
-        held_out = training and next(
-            (n for n in names if _HELD_OUT.search(n) and not _TRAINING.search(n)), None
-        )
-        if held_out:
-            log.warning(
-                "%s and %s both go to the split %s. If they are different splits, give each its "
-                "own key under `sources`, with a glob in `url`.", training, held_out, entry.split,
-            )  # fmt: skip
 
 
 def _warn_of_unwatched(project: Project, params: Params) -> None:

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping
 
 CORRECTIONS = {
     # In every generation: which files form a source, plain and inferred types, order and blocks.
-    "grouping": 0,
+    "grouping": 1,
     "types": 0,
     "shuffle": 0,
     # Readers, by format.
     "arrow": 0,
     "audio": 0,
     "cifar": 0,
-    "coco": 0,
+    "coco": 1,
     "csv": 1,
     "idx": 0,
     "image": 0,
@@ -28,8 +28,8 @@ CORRECTIONS = {
     "tar": 0,
     "text": 1,
     "tsv": 1,
-    "webdataset": 0,
-    "zip": 0,
+    "webdataset": 1,
+    "zip": 1,
     # Conversions, by the column's type.
     "type: audio": 0,
     "type: bytes": 0,

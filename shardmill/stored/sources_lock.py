@@ -25,6 +25,7 @@ class Pin(Value):
     pinned: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")]
     checksum: Text | None = None  # what the entry declared when the file was pinned
     etag: Text | None = None
+    link: Text | None = None  # the name of the entry's file that it is a link to
 
 
 class PinnedEntry(Value):

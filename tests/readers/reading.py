@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from shardmill.params.options import Options
-from shardmill.readers.dispatch import read
+from shardmill.readers.dispatch import read, stored_file
+from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Reading
 
@@ -24,16 +25,28 @@ class Result:
         return self.chunks[-1].schema.field(name)
 
 
-def records(folder, files, *, format=None, roles=None, declared=None, chunk=1 << 20, **options):
+def records(
+    folder,
+    files,
+    *,
+    format=None,
+    roles=None,
+    declared=None,
+    chunk=1 << 20,
+    split="train",
+    **options,
+):
     """Write `files` (name to text, bytes or None if it is there) and read them as one entry."""
     for name, content in files.items():
         if content is not None:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    named = [(name, (roles or {}).get(name)) for name in sorted(files)]
-    paths = {name: folder / name for name in files}
-    for source in group_sources(named, format, Options(**options)):
-        yield from read(Reading(source, paths, declared or {}, chunk, folder / ".scratch"))
+    paths, settings = {name: folder / name for name in files}, Options(**options)
+    stored = {name: stored_file(name, path, settings) for name, path in paths.items()}
+    scratch = folder / ".scratch"
+    listed = FileSet(stored, split, format, settings, scratch, settings.members, roles or {})
+    for source in group_sources(listed):
+        yield from read(Reading(source, paths, declared or {}, chunk, scratch))
 
 
 def read_all(folder, files, **settings):

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from shardmill.readers.arrays.array_rows import chunks
 from shardmill.readers.arrays.npy import open_array
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.packed.archives import choose, zip_members
+from shardmill.readers.layouts.file_set import choose
+from shardmill.readers.packed.archives import zip_members
 from shardmill.readers.reading import Chunk, Reading
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
     with ExitStack() as stack:
         members = stack.enter_context(zip_members(file, reading.scratch))
-        named = {name.removesuffix(".npy"): member for name, member in members.items()}
+        named = {name.removesuffix(".npy"): member for name, member in members.files.items()}
         arrays = []
         for name in choose(list(named), reading.source.options.members, file.place):
             if rows := open_array(name, named[name], reading, stack):

@@ -13,13 +13,21 @@ import torch
 from shardmill.base.errors import Error
 from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, as_steps, chunks
 from shardmill.readers.input_file import InputFile, damaged
-from shardmill.readers.packed.archives import choose, zip_members
+from shardmill.readers.layouts.file_set import choose
+from shardmill.readers.packed.archives import zip_members
 from shardmill.readers.reading import Chunk, Reading
 
+_SAFE_TORCH = "2.10"
 _RESIDENT_BYTES = 16_000_000
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
+    if torch.__version__ < _SAFE_TORCH:  # compared as a version, not as text
+        raise Error(
+            f"{file.place} is not loaded: before PyTorch {_SAFE_TORCH}, a .pt file could run code "
+            f"even with `weights_only` (CVE-2026-24747), and this is {torch.__version__}. Upgrade "
+            "PyTorch, or save the arrays with numpy.savez."
+        )
     with file.on_disk(reading.scratch) as path:
         is_zip = file.head(2) == b"PK"
         if is_zip:

@@ -1,163 +1,103 @@
-"""Which files give rows, and which of them only together. Decided from names alone."""
+"""The one decision about what a set of files is, be it a folder, a glob, a prefix or an archive.
+
+It goes by names. It opens a file only where they leave a doubt that its content settles.
+"""
 
 import logging
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import product
 
-from shardmill.base.errors import Error
-from shardmill.params.options import Format, Options
+from shardmill.base.remarks import warn
+from shardmill.readers.layouts.copies import without_copies, without_links
+from shardmill.readers.layouts.file_set import FileSet, matching
 from shardmill.readers.layouts.kinds import (
     ARCHIVES,
     MEDIA,
+    is_hidden,
+    is_table_log,
     kind_by_name,
     names_cifar_classes,
-    without_compression,
 )
+from shardmill.readers.layouts.media_tables import find_tables
+from shardmill.readers.layouts.other_tools import current_data
+from shardmill.readers.layouts.pairing import check_unpaired, pair_by_name, pair_by_role
+from shardmill.readers.layouts.samples import find_samples
+from shardmill.readers.layouts.split_names import check_splits
 from shardmill.readers.reading import Source
 
 log = logging.getLogger(__name__)
 
-_HIDDEN = re.compile(
-    r"(^|/)(\.[^/]|~\$|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$"
-    r"|_(common_)?metadata$)|~$"
-)
 _ABOUT_THE_DATA = re.compile(
     r"(^|/)((?i:readme|licen[cs]e|copying|changelog|citation|(md5|sha\d+)sums?)"
     r"|NOTICE|AUTHORS|SOURCES?)(?i:\.(txt|md|rst|html|pdf|cff|bib))?$"
     r"|\.(md5|sha1|sha256|crc|dvc)$"
 )
-_SAMPLES = re.compile(r"(?<![a-z])(x|data|images?|features?|inputs?)(?![a-z])")
-_ANSWERS = ("y", "labels", "label", "targets", "target")
-_NAMES_ANSWERS = re.compile(r"(?<![a-z])(labels?|targets?)(?![a-z])|(?<![a-z\d])y(?![a-z\d])")
-_IDX_ROLES = ("image", "label")
 
 
-def is_hidden(name: str) -> bool:
-    return bool(_HIDDEN.search(name))
+def group_sources(files: FileSet) -> list[Source]:
+    """The files that give rows, alone or together, in the order of their names."""
+    names, notes = _chosen(files), []
+    if len(names) > 1:  # a lone file was asked for by name
+        notes = [name for name in names if _ABOUT_THE_DATA.search(name) and not is_hidden(name)]
+        names = [
+            n for n in names if not (is_hidden(n) or is_table_log(n) or _ABOUT_THE_DATA.search(n))
+        ]
+        if not files.is_plain:
+            names = without_copies(files, current_data(files, names))
+    sources = sorted(_sources(files, names, notes), key=lambda source: source.name)
+    if unread := {*notes, *names}.difference(*(source.files for source in sources)):
+        log.info("Not read as data: %s.", files.listed(unread))
+    if not files.is_plain:
+        sources = without_links(files, sources)
+        check_splits(files, [source.name for source in sources if source.format != "coco"])
+    return sources
 
 
-def group_sources(
-    files: Sequence[tuple[str, str | None]], format: Format | None, options: Options
-) -> list[Source]:
-    """The sources among an entry's files, each given as its name and its key under `files`."""
-    names = _data_files([name for name, _ in files], format)
-    if format == "coco" and names:
-        first = next((name for name in names if kind_by_name(name) == "json"), names[0])
-        return [Source(first, tuple(names), format, options)]
-    if format == "cifar":
-        classes = [name for name in names if names_cifar_classes(name)]
-        batches = [name for name in names if name not in classes]
-        return [Source(name, (name, *classes), format, options) for name in batches]
-    roles = {name: role for name, role in files if role is not None}
-    if roles:
-        groups = _pair_by_role({name: roles[name] for name in names})
-    else:
-        _check_kinds_agree(names, format)
-        groups = _pair_by_name(names, format)
-    paired = {name for group in groups for name in group}
-    sources = [Source(min(group), tuple(group), format, options, group) for group in groups]
-    sources += [Source(name, (name,), format, options) for name in names if name not in paired]
-    order = {name: position for position, name in enumerate(names)}
-    return sorted(sources, key=lambda source: order[source.name])
-
-
-def _data_files(names: list[str], format: Format | None) -> list[str]:
-    if len(names) == 1:  # it was asked for by name
+def _chosen(files: FileSet) -> list[str]:
+    """options.members chooses within archives and files of arrays, or else among the files."""
+    names = sorted(files.files)
+    if not files.members or files.format == "coco":
         return names
-    kept = [name for name in names if not (is_hidden(name) or _ABOUT_THE_DATA.search(name))]
-    if format in MEDIA and any(kind_by_name(name) == format for name in kept):
-        kept = [name for name in kept if kind_by_name(name) in (format, *ARCHIVES)]
-    if skipped := sorted(name for name in set(names) - set(kept) if not is_hidden(name)):
-        more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
-        log.info("Not read as data: %s%s.", ", ".join(skipped[:3]), more)
-    return kept
+    chosen = set(matching(names, files.members))
+    if not files.is_archive:
+        kinds = {kind_by_name(name) for name in names}
+        if files.is_plain or {*kinds, files.format} & {*ARCHIVES, "npz", "pt"}:
+            return names
+        if not chosen or set(files.roles.values()) - set(map(files.roles.get, chosen)):
+            if names and None not in kinds:
+                warn(
+                    "options.members",
+                    f"options.members ({', '.join(files.members)}) does not choose among "
+                    f"{files.listed(names)}, so all are read. Correct it, or remove it.",
+                )
+            return names
+    if files.format == "cifar":
+        chosen.update(filter(names_cifar_classes, names))
+    if files.options.table:
+        chosen.update(matching(names, [files.options.table]))
+    return sorted(chosen)
 
 
-def _check_kinds_agree(names: list[str], format: Format | None) -> None:
-    if format is not None:
-        return
-    examples = {kind_by_name(name): name for name in reversed(names)}
-    media = [kind for kind in MEDIA if kind in examples]
-    tables = [name for kind, name in examples.items() if kind not in (None, *MEDIA, *ARCHIVES)]
-    if media and tables:
-        raise Error(
-            f"{examples[media[0]]} and {tables[0]} are in one source, but would give unrelated "
-            f"rows. Set `format: {media[0]}` to read only the {media[0]} files, set `format: coco` "
-            "for COCO annotations, or narrow `url` or options.members."
-        )
-    if "text" in examples and (others := [name for name in tables if name != examples["text"]]):
-        log.warning(
-            "%s is read as rows of plain text, beside the rows of %s. If it is not data, leave it "
-            "out with a glob in `url` or with options.members.", examples["text"], others[0],
-        )  # fmt: skip
-
-
-def _pair_by_role(roles: dict[str, str]) -> list[dict[str, str]]:
-    by_role: dict[str, list[str]] = defaultdict(list)
-    for name, role in roles.items():
-        by_role[role].append(name)
-    if not by_role:
+def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]:
+    if not names:
         return []
-    (first_role, first), *others = sorted(by_role.items())
-    for role, names in others:
-        if len(names) != len(first):
-            raise Error(
-                f"files.{first_role} matches {len(first)} files ({first[0]}, ...) but files.{role} "
-                f"matches {len(names)} ({names[0]}, ...). Each file needs one partner: add what "
-                "is missing, or correct the patterns."
-            )
-    keyed = {role: _by_varying_part(names) for role, names in sorted(by_role.items())}
-    for role, _ in others:
-        if alone := sorted(keyed[first_role].keys() - keyed[role].keys()):
-            raise Error(
-                f"{keyed[first_role][alone[0]]} has no partner under files.{role}. Paired names "
-                "must agree where they vary, as x_07.npy and y_07.npy do. Rename the files, or "
-                "give each pair an entry of its own."
-            )
-    return [{keyed[role][key]: role for role in keyed} for key in keyed[first_role]]
-
-
-def _by_varying_part(names: list[str]) -> dict[str, str]:
-    start = _shared_length(names)
-    end = _shared_length([name[start:][::-1] for name in names])
-    return {name[start : len(name) - end]: name for name in names}
-
-
-def _shared_length(names: list[str]) -> int:
-    first, last = min(names), max(names)
-    return next((i for i, letter in enumerate(first) if letter != last[i]), len(first))
-
-
-def _pair_by_name(names: list[str], format: Format | None) -> list[dict[str, str]]:
-    """Arrays named like x_0.npy and y_0.npy, or as MNIST's are, are columns of the same rows."""
-    arrays = {
-        re.sub(r"idx\d", "idx", without_compression(name).lower()): name
-        for name in names
-        if (format or kind_by_name(name)) in ("npy", "pt", "idx")
-    }
-    by_partner: dict[str, dict[str, str]] = {}
-    for key, name in sorted(arrays.items()):
-        for match, answer in product(_SAMPLES.finditer(key), _ANSWERS):
-            words = match[0], answer
-            partner = arrays.get(key[: match.start()] + answer + key[match.end() :])
-            if partner:
-                roles = _IDX_ROLES if (format or kind_by_name(name)) == "idx" else words
-                by_partner.setdefault(partner, {partner: roles[1]})[name] = roles[0]
-                break
-    groups = [dict(sorted(group.items())) for group in by_partner.values()]
-    uses = Counter(name for group in groups for name in group)
-    if groups and (odd := [name for name in arrays.values() if uses[name] != 1]):
-        raise Error(
-            f"{' and '.join(groups[0])} are read as columns of the same rows, but {odd[0]} has no "
-            "clear partner. Add one, leave the file out, or name each column's files under `files`."
-        )
-    answers = [name for key, name in arrays.items() if _NAMES_ANSWERS.search(key)]
-    if not groups and 0 < len(answers) < len(arrays):
-        other = min(set(arrays.values()) - set(answers))
-        raise Error(
-            f"{answers[0]} looks like the labels of {other}, but would be read as more rows. Name "
-            "each column's files under `files`; if they are more rows, give each its own entry."
-        )
-    return groups
+    if files.format == "coco":
+        first = next((name for name in names if kind_by_name(name) == "json"), names[0])
+        return [files.source(first, *names)]
+    if files.format == "cifar":
+        classes = list(filter(names_cifar_classes, names))
+        return [files.source(name, *classes) for name in names if name not in classes]
+    if files.roles:
+        return pair_by_role(files, names)
+    # Samples come first, as most of their parts would pass for tables beside media.
+    together = None if files.options.table else find_samples(files, names, notes)
+    if together or (together := find_tables(files, names)):
+        return together
+    if files.format in MEDIA and {files.format, *ARCHIVES} & (
+        kinds := set(map(kind_by_name, names))
+    ):
+        wanted = {files.format, *ARCHIVES, *([] if files.format in kinds else [None])}
+        names = [name for name in names if kind_by_name(name) in wanted]
+    pairs = pair_by_name(files, names)
+    alone = sorted(set(names).difference(*(source.files for source in pairs)))
+    check_unpaired(files, alone)
+    return pairs + [files.source(name) for name in alone]

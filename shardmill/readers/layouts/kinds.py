@@ -1,6 +1,9 @@
 """What kind of file this is, by its name or its first bytes."""
 
+import posixpath
 import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import Literal
 
 from shardmill.params.options import Format
@@ -38,10 +41,32 @@ _SIGNATURES: dict[Kind, bytes] = {
 }
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
 _IDX = re.compile(r"idx\d-(ubyte|byte|short|int|float|double)$")
+_HIDDEN = re.compile(
+    r"(^|/)(\.[^/]|~\$|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$"
+    r"|_(common_)?metadata$)|~$"
+)
+_TABLE_LOG = "_delta_log"
 _CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
 
 ARCHIVES = ("zip", "tar")
 MEDIA = ("image", "audio")
+TABLES = ("csv", "tsv", "jsonl", "parquet", "arrow")
+LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
+
+
+def is_hidden(name: str) -> bool:
+    return bool(_HIDDEN.search(name))
+
+
+def is_table_log(name: str) -> bool:
+    return f"/{_TABLE_LOG}/" in f"/{name}"
+
+
+def table_logs_above(names: Iterable[str]) -> set[str]:
+    """Where a log could lie that says which of these files are current. A glob must bring it."""
+    folders = {posixpath.dirname(name) for name in names if name.endswith(".parquet")}
+    tops = {top for folder in folders for top in PurePosixPath(folder, _TABLE_LOG).parents}
+    return {str(top / _TABLE_LOG) for top in tops}
 
 
 def without_compression(name: str) -> str:
@@ -49,6 +74,9 @@ def without_compression(name: str) -> str:
 
 
 def kind_by_name(name: str) -> Kind | None:
+    _, dot, suffix = name.rpartition(".")
+    if dot and (kind := _BY_SUFFIX.get(suffix)):  # most names, and a set may have millions
+        return kind
     name = without_compression(name).lower()
     _, dot, suffix = name.rpartition(".")
     return _BY_SUFFIX.get(suffix if dot else "") or ("idx" if _IDX.search(name) else None)

@@ -7,7 +7,6 @@ import json
 import posixpath
 import sqlite3
 import tempfile
-from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
@@ -15,17 +14,23 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import warn
+from shardmill.params.options import Options
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_stream import JsonStream
-from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name
-from shardmill.readers.packed.archives import choose, open_archive
+from shardmill.readers.layouts.file_set import choose
+from shardmill.readers.layouts.kinds import kind_by_name
+from shardmill.readers.media.file_finder import FileFinder
+from shardmill.readers.packed.archives import unpacked
 from shardmill.readers.packed.compression import decompressed
-from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.reading import NUMBERING, TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, gather
 from shardmill.readers.text.decoding import open_text
 
 _SECTIONS = {"images": "id", "annotations": "image_id", "categories": "id"}
+_SEGMENTS = "segments_info"
+_MASK = pa.field("mask", pa.binary(), metadata={TYPE: "image"})
 _IMAGE_FIELDS = [
     pa.field("image", pa.binary(), metadata={TYPE: "image"}),
     pa.field("file_name", pa.string()),
@@ -41,37 +46,24 @@ _ANNOTATION_FIELDS = {
     "iscrowd": pa.field("is_crowd", pa.list_(pa.int8())),
     "segmentation": pa.field("segmentations", pa.list_(pa.string())),
     "keypoints": pa.field("keypoints", pa.list_(pa.string())),
+    "segment_id": pa.field("segment_ids", pa.list_(pa.int64())),
     "caption": pa.field("captions", pa.list_(pa.string())),
 }
 
 
 def read(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk | BadRecord]:
     with ExitStack() as stack:
-        found = [inner for file in files for inner in _unpacked(file, reading, stack)]
+        found = unpacked(files, reading.scratch, stack)
         annotations = _annotation_file(found, reading)
-        images = defaultdict(list)
-        for file in found:
-            images[posixpath.basename(file.name)].append(file)
         reading.scratch.mkdir(parents=True, exist_ok=True)
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=reading.scratch))
         database = stack.enter_context(
             closing(sqlite3.connect(f"{folder}/coco.db", check_same_thread=False))
         )
         with blaming(annotations.place, "coco"):
-            keys = yield from _load(annotations, database, reading)
-            join = _Join(database, keys, images, annotations.place)
+            keys = yield from _load(decompressed(annotations), database, reading)
+            join = _Join(database, keys, found, annotations.place, reading.source.options)
             yield from gather(join.records(), reading.chunk_bytes)
-
-
-def _unpacked(file: InputFile, reading: Reading, stack: ExitStack) -> list[InputFile]:
-    kind = kind_by_name(file.name)
-    if kind == "image":
-        return [file]
-    with blaming(file.place, kind or "coco"):
-        file = decompressed(file)
-        if kind in ARCHIVES:
-            return list(stack.enter_context(open_archive(file, reading.scratch)).values())
-    return [file]
 
 
 def _annotation_file(files: list[InputFile], reading: Reading) -> InputFile:
@@ -108,16 +100,29 @@ def _load(
                     item = parse_value(text)
                     if not isinstance(item, dict) or not _is_id(item.get(_SECTIONS[section])):
                         raise ValueError(f"an item of {section} has no {_SECTIONS[section]}")
+                    segments = item.get(_SEGMENTS, [])
+                    if not isinstance(segments, list) or not all(type(s) is dict for s in segments):
+                        raise ValueError(f"its {_SEGMENTS} is not a list of objects")
                 except ValueError as error:
                     yield BadRecord(f"{file.place}, line {line}", str(error))
                     continue
                 if section == "annotations":
-                    keys |= item.keys() & _ANNOTATION_FIELDS.keys()
+                    keys.update(
+                        *(part.keys() & _ANNOTATION_FIELDS.keys() for part in _objects(item))
+                    )
+                    keys.update(item.keys() & {_SEGMENTS})
                 row = section, str(item[_SECTIONS[section]]), line, text
                 database.execute("INSERT INTO item VALUES (?, ?, ?, ?)", row)
     if "images" not in sections:
         raise Error(f"{file.place} is not COCO annotations: it has no `images`. Check `format`.")
     return keys
+
+
+def _objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
+    """A panoptic annotation lists all of an image's segments."""
+    if _SEGMENTS not in annotation:
+        return [annotation]
+    return [segment | {"segment_id": segment.get("id")} for segment in annotation[_SEGMENTS]]
 
 
 def _is_id(value: object) -> bool:
@@ -129,10 +134,13 @@ class _Join:
         self,
         database: sqlite3.Connection,
         keys: set[str],
-        files: dict[str, list[InputFile]],
+        files: Sequence[InputFile],
         place: str,
+        options: Options,
     ) -> None:
-        self.database, self.files, self.place = database, files, place
+        self.database, self.place = database, place
+        self.images = FileFinder(files, self._file_names("images"), place, options)
+        self.masks = self._masks(files, options) if _SEGMENTS in keys else None
         self.categories = {
             key: json.loads(body).get("name") for key, _, body in self._items("categories")
         }
@@ -143,7 +151,32 @@ class _Join:
             isinstance(json.loads(body)["id"], str) for _, _, body in self._items("images")
         )
         image_id = pa.field("image_id", pa.string() if self.has_text_ids else pa.int64())
-        self.schema = pa.schema([*_IMAGE_FIELDS, image_id, *self.fields.values()])
+        if "category" in self.fields:
+            names = {
+                str(name): int(key) for key, name in self.categories.items() if key.isdecimal()
+            }
+            numbered = self.fields["category_id"].with_metadata({NUMBERING: json.dumps(names)})
+            self.fields["category_id"] = numbered
+        masks = [_MASK] if self.masks else []
+        self.schema = pa.schema([*_IMAGE_FIELDS, image_id, *self.fields.values(), *masks])
+
+    def _file_names(self, section: str) -> Iterator[str]:
+        names = (json.loads(body).get("file_name") for _, _, body in self._items(section))
+        return (name for name in names if isinstance(name, str))
+
+    def _masks(self, files: Sequence[InputFile], options: Options) -> FileFinder | None:
+        """The masks of panoptic_val.json lie in panoptic_val/, and may be named as the images."""
+        stem = posixpath.basename(self.place).partition(".")[0]
+        files = [file for file in files if f"/{stem}/" in f"/{file.place}"] or files
+        names = set(self._file_names("annotations"))
+        if names.isdisjoint(posixpath.basename(file.name) for file in files):
+            warn(
+                "panoptic masks",
+                f"{self.place} is panoptic, but its PNG masks are not in the source, so the rows "
+                "have no `mask`. Add their folder, unpacked if it is an archive within an archive.",
+            )
+            return None
+        return FileFinder(files, names, "", options)
 
     def _items(self, section: str, key: str | None = None) -> sqlite3.Cursor:
         query = "SELECT id, line, body FROM item WHERE {} ORDER BY rowid"
@@ -169,7 +202,8 @@ class _Join:
         if len(self._items("images", key).fetchmany(2)) > 1:
             raise ValueError("several images have this id")
         bodies = [body for _, _, body in self._items("annotations", key)]
-        annotations = [self._annotation(json.loads(body)) for body in bodies]
+        loaded = list(map(json.loads, bodies))
+        annotations = [self._annotation(part) for item in loaded for part in _objects(item)]
         values = {name: image.get(name) for name in ("file_name", "width", "height")}
         values["image_id"] = key if self.has_text_ids else image["id"]
         for name, field in self.fields.items():
@@ -178,10 +212,14 @@ class _Join:
             pa.RecordBatch.from_pylist([values], self.schema)
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise ValueError(f"it or an annotation does not follow COCO's form ({error})") from None
-        content = self._file(values["file_name"] or "").content()
-        return Record(
-            {"image": content, **values}, self.schema, place, len(content) + sum(map(len, bodies))
-        )
+        file = self.images.find(values["file_name"] or "")
+        files = {"image": file.content()}
+        if self.masks and loaded:
+            if (mask := self.masks.find(str(loaded[0].get("file_name")))) is file:
+                raise ValueError(f"{file.place} cannot be both the image and its mask")
+            files[_MASK.name] = mask.content()
+        size = sum(map(len, [*files.values(), *bodies]))
+        return Record(files | values, self.schema, place, size)
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         if "category" in self.fields and (category := annotation.get("category_id")) is not None:
@@ -193,17 +231,3 @@ class _Join:
             if name in annotation:
                 annotation[name] = json.dumps(annotation[name], separators=(",", ":"))
         return annotation
-
-    def _file(self, name: str) -> InputFile:
-        name = posixpath.normpath(name.replace("\\", "/"))
-        files = self.files.get(posixpath.basename(name), [])
-        if len(files) > 1:
-            files = [file for file in files if f"/{file.place}".endswith(f"/{name}")] or files
-        if not files:
-            raise ValueError(f"its file, {name}, is not among the source's files")
-        if len(files) > 1:
-            raise ValueError(
-                f"its file could be {files[0].place} or {files[1].place}. Narrow the source to "
-                "one folder of images"
-            )
-        return files[0]

@@ -1,22 +1,16 @@
 """Images and audio, a row a file. They stay encoded; the build checks that they decode."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import pyarrow as pa
 
-from shardmill.base.remarks import warn
+from shardmill.base.remarks import note_part, warn
 from shardmill.readers.arrays.array_rows import column_names
 from shardmill.readers.input_file import InputFile, blaming
-from shardmill.readers.layouts.path_columns import from_name, name_field
+from shardmill.readers.layouts.path_columns import LABEL, from_name, from_path, name_field
 from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, gather
-
-_NO_LABEL = (
-    "Some {} files get no label, as no folder within their source sets them apart. If they have "
-    "classes, point `url` at the folder above the classes' folders, or take the label from a "
-    "file's or an archive's name with options.name_pattern."
-)
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
@@ -27,15 +21,41 @@ def read_many(
     files: Iterable[InputFile], kind: str, reading: Reading
 ) -> Iterator[Chunk | BadRecord]:
     (column,) = column_names([kind], reading.source.name, reading)
-    is_paired = bool(reading.source.roles)  # its row then takes its other columns from its partner
+    options = reading.source.options
 
-    def record(file: InputFile) -> Record | BadRecord:
+    def labelled(file: InputFile) -> dict[str, str | None]:
+        named = from_path(file, options) | ({} if options.name_pattern else from_name(file, None))
+        if LABEL not in named and not options.name_pattern and not options.file_column:
+            warn(
+                "media without labels",
+                f"Some {kind} files get no label, as no folder within their source sets them "
+                "apart. If they have classes, point `url` at the folder above the classes' "
+                "folders, or take the label from a file's or an archive's name with "
+                "options.name_pattern.",
+            )
+        return named
+
+    # A paired file's row takes its other columns from its partner.
+    return read_as(column, kind, files, None if reading.source.is_side else labelled, reading)
+
+
+def read_as(
+    column: str,
+    kind: str,
+    files: Iterable[InputFile | BadRecord],
+    naming: Callable[[InputFile], dict[str, str | None]] | None,
+    reading: Reading,
+) -> Iterator[Chunk | BadRecord]:
+    """`naming` gives a file's other columns, or raises ValueError."""
+    note_part(kind)
+
+    def record(file: InputFile | BadRecord) -> Record | BadRecord:
+        if isinstance(file, BadRecord):
+            return file
         try:
-            named = {} if is_paired else from_name(file, reading.source.options.name_pattern)
+            named = naming(file) if naming else {}
         except ValueError as error:
             return BadRecord(file.place, str(error))
-        if not named and not is_paired:
-            warn("media without labels", _NO_LABEL.format(kind))
         with blaming(file.place, kind):
             content = file.content()
         if not content:

@@ -1,76 +1,95 @@
 """An archive's rows: its members are read as a folder's files would be."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from shardmill.base.errors import Error
-from shardmill.base.remarks import note_part
+from shardmill.readers.dispatch import read_source
 from shardmill.readers.input_file import InputFile
+from shardmill.readers.layouts.file_set import FileSet, choose
 from shardmill.readers.layouts.grouping import group_sources
-from shardmill.readers.layouts.kinds import (
-    ARCHIVES,
-    MEDIA,
-    kind_by_name,
-    names_cifar_classes,
-    without_compression,
-)
+from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
-from shardmill.readers.media import media_files
-from shardmill.readers.packed import webdataset
-from shardmill.readers.packed.archives import choose, open_archive
+from shardmill.readers.media import media_files, webdataset
+from shardmill.readers.packed.archives import open_archive
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 
-ReadSource = Callable[[Mapping[str, InputFile], Reading, int], Iterator[Chunk | BadRecord]]
+
+def read(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
+    with open_contents(file, reading, depth) as contents:
+        yield from contents.read()
 
 
-def read_archive(
-    file: InputFile, reading: Reading, depth: int, read_source: ReadSource
-) -> Iterator[Chunk | BadRecord]:
+@dataclass
+class Contents:
+    """The sources in an open archive."""
+
+    place: str
+    members: Mapping[str, InputFile]
+    sources: list[Source]
+    reading: Reading
+    depth: int
+
+    def files(self) -> list[InputFile]:
+        return [self.members[name] for source in self.sources for name in source.files]
+
+    def read(self) -> Iterator[Chunk | BadRecord]:
+        # These are a row each, so many make a chunk.
+        for kind, run in groupby(self.sources, _kind_of_row):
+            if kind == "webdataset":
+                yield from webdataset.read(run, self.members, self.place, self.reading)
+            elif kind:
+                files = (self.members[source.name] for source in run)
+                yield from media_files.read_many(files, kind, self.reading)
+            else:
+                for source in run:
+                    source = replace(source, is_side=self.reading.source.is_side)
+                    yield from read_source(
+                        self.members, replace(self.reading, source=source), self.depth
+                    )
+
+
+@contextmanager
+def open_contents(file: InputFile, reading: Reading, depth: int) -> Iterator[Contents]:
     if depth == MAX_ARCHIVE_DEPTH:
         raise Error(
             f"{file.place}: archives are nested more than {MAX_ARCHIVE_DEPTH} deep. Unpack the "
             "outer ones first."
         )
-    format, options = reading.source.format, reading.source.options
-    with open_archive(file, reading.scratch) as everything:
-        names = choose(list(everything), options.members, file.place)
-        options = options.model_copy(update={"members": ()})
-        reading = replace(reading, source=replace(reading.source, options=options))
-        if format == "cifar":
-            names = list({*names, *filter(names_cifar_classes, everything)})
-        names.sort()  # as a folder's are, whatever order they were packed in
-        is_nested = any(kind_by_name(name) in ARCHIVES for name in names)
-        if not is_nested and (format == "webdataset" or (not format and webdataset.fits(names))):
-            note_part("webdataset")
-            yield from webdataset.read([everything[name] for name in names], file.place, reading)
-            return
-
+    outer = reading.source
+    with open_archive(file, reading.scratch) as found:
+        choose(list(found.files), outer.options.members, file.place)
+        # A table beside the archive may name its media, and has the entry's format.
+        is_media = outer.is_side and all(kind_by_name(name) in MEDIA for name in found.files)
+        format = None if is_media and outer.format not in (*MEDIA, "webdataset") else outer.format
+        options = outer.options.model_copy(update={"members": ()})
+        files = FileSet(
+            found.files, outer.split, format, options, reading.scratch, outer.options.members,
+            links=found.links, is_archive=True,
+        )  # fmt: skip
         try:
-            sources = group_sources([(name, None) for name in names], format, options)
+            sources = group_sources(files)
         except Error as error:
-            raise Error(f"{file.place}: {error}") from None
+            is_placed = file.place in str(error)
+            raise error if is_placed else Error(f"{file.place}: {error}") from None
         kept = [name for source in sources for name in source.files]
         folder, top = posixpath.dirname(file.name), _redundant_folders(kept)
         members = {
-            name: replace(everything[name], name=posixpath.join(folder, name[top:]))
+            name: replace(found.files[name], name=posixpath.join(folder, name[top:]))
             for name in kept
         }
-        for kind, run in groupby(sources, _media_kind):
-            if kind:  # a row a file, so many files make a chunk
-                note_part(kind)
-                yield from media_files.read_many(
-                    (members[source.name] for source in run), kind, reading
-                )
-            else:
-                for source in run:
-                    yield from read_source(members, replace(reading, source=source), depth + 1)
+        reading = replace(reading, source=replace(outer, options=options))
+        yield Contents(file.place, members, sources, reading, depth + 1)
 
 
-def _media_kind(source: Source) -> str | None:
+def _kind_of_row(source: Source) -> str | None:
+    if source.join == "sample":
+        return "webdataset"
     kind = kind_by_name(source.name)
-    is_plain = without_compression(source.name) == source.name
+    is_plain = without_compression(source.name) == source.name and not source.join
     return kind if kind in MEDIA and is_plain and source.format in (None, kind) else None
 
 

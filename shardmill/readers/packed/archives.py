@@ -7,49 +7,79 @@ import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from fnmatch import fnmatchcase
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
 from shardmill.readers.input_file import InputFile, PulledStream, blaming, damaged
-from shardmill.readers.layouts.grouping import is_hidden
-from shardmill.readers.layouts.kinds import kind_by_content, kind_by_name
+from shardmill.readers.layouts.kinds import ARCHIVES, is_hidden, kind_by_content, kind_by_name
 from shardmill.readers.limits import MAX_ARCHIVE_MEMBERS
+from shardmill.readers.packed.compression import decompressed
 
 _MAX_TAR_HEADER_BYTES = 1 << 20
+_START_BYTES = 1 << 20
+_BYTES_PER_LINK = 512  # so that links to folders of empty files cannot multiply without end
+_NAMES_ARE_UTF8 = 0x800
+
+
+class Members(NamedTuple):
+    """Files by their path in the archive, without the hidden ones, and where its links lead."""
+
+    files: dict[str, InputFile]
+    links: dict[str, str]
 
 
 @contextmanager
-def open_archive(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]]:
-    """Members by their path in the archive, in its order, without the hidden ones."""
-    is_zip = "zip" in (kind_by_content(file.head(512)), kind_by_name(file.name))
-    with (zip_members if is_zip else _tar_members)(file, scratch) as members:
+def open_archive(file: InputFile, scratch: Path) -> Iterator[Members]:
+    with blaming(file.place, "a compressed file"):
+        file = decompressed(file)
+        kind = _kind(file)
+    note_part(kind)
+    with (
+        blaming(file.place, kind),
+        (zip_members if kind == "zip" else _tar_members)(file, scratch) as members,
+    ):
         yield members
 
 
-def choose(names: Sequence[str], patterns: Sequence[str], place: str) -> list[str]:
-    """The names that options.members asks for. A pattern may leave out leading folders."""
-    if not patterns:
-        return list(names)
-    chosen = [
-        name
-        for name in names
-        if any(fnmatchcase(name, glob) or fnmatchcase(name, f"*/{glob}") for glob in patterns)
-    ]
-    if not chosen:
-        raise Error(
-            f"{place}: options.members ({', '.join(patterns)}) matches nothing in it. It holds "
-            f"{', '.join(names[:5]) or 'no files'}{', ...' if len(names) > 5 else ''}."
-        )
-    return chosen
+def _kind(file: InputFile) -> str:
+    return "zip" if "zip" in (kind_by_content(file.head(512)), kind_by_name(file.name)) else "tar"
+
+
+def first_names(file: InputFile) -> list[str]:
+    """The members that can be named without unpacking much. Damage is left for the reader."""
+    names = []
+    with suppress(Error, ValueError, OverflowError), blaming(file.place, "an archive"):
+        file = decompressed(replace(file, allowance=replace(file.allowance)))
+        if _kind(file) == "tar":
+            for entry in tarfile.TarFile(fileobj=io.BytesIO(file.head(_START_BYTES))):
+                names += [entry.name] if entry.isreg() else []
+        elif file.path:
+            with zipfile.ZipFile(file.path) as archive:
+                names = [entry.name for entry in _zip_entries(archive)]
+    paths = (posixpath.normpath(name.replace("\\", "/")) for name in names)
+    return [path for path in paths if not is_hidden(path)]
+
+
+def unpacked(files: Iterable[InputFile], scratch: Path, stack: ExitStack) -> list[InputFile]:
+    """These files, with each archive's members in its place until `stack` ends."""
+    found: list[InputFile] = []
+    for file in files:
+        if kind_by_name(file.name) in ARCHIVES:
+            found += stack.enter_context(open_archive(file, scratch)).files.values()
+        else:
+            found.append(file)
+    return found
 
 
 @contextmanager
-def zip_members(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]]:
+def zip_members(file: InputFile, scratch: Path) -> Iterator[Members]:
     with file.on_disk(scratch) as path, zipfile.ZipFile(path) as archive:
         # zipfile gives no more than the stated size, so the stated sizes can be trusted.
         file.allowance.spend(sum(entry.file_size for entry in archive.infolist()))
@@ -57,7 +87,7 @@ def zip_members(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]
 
 
 @contextmanager
-def _tar_members(file: InputFile, scratch: Path) -> Iterator[dict[str, InputFile]]:
+def _tar_members(file: InputFile, scratch: Path) -> Iterator[Members]:
     with file.on_disk(scratch) as path, path.open("rb") as handle:
         yield _members(file, _tar_entries(handle, file.place))
 
@@ -70,9 +100,10 @@ class _Entry(NamedTuple):
     open: Callable[[], IO[bytes]]
     link: str | None
     flaw: str | None
+    is_symbolic: bool
 
 
-def _members(file: InputFile, entries: Iterable[_Entry]) -> dict[str, InputFile]:
+def _members(file: InputFile, entries: Iterable[_Entry]) -> Members:
     found: dict[str, _Entry] = {}
     for entry in entries:
         name = _safe_name(entry.name, file.place, len(found))
@@ -82,29 +113,50 @@ def _members(file: InputFile, entries: Iterable[_Entry]) -> dict[str, InputFile]
             raise Error(f"{file.place}/{name} is {entry.flaw}.")
         if found.setdefault(name, entry) is not entry:
             raise Error(f"{file.place} holds {name} twice. Pack it again with one of them.")
-    members = {}
+    members = Members({}, {})
     for name, entry in found.items():
-        if entry.link is not None:  # it stands for a file in the same archive, and nothing else
-            target = posixpath.normpath(entry.link)
-            if target not in found or (entry := found[target]).link is not None:
-                raise Error(
-                    f"{file.place}: its member {name!r} links to {target!r}, which is not a file "
-                    "in the archive. Pack it again with the file itself (`tar -h`)."
-                )
-            file.allowance.spend(entry.size)
-        members[name] = InputFile(f"{file.place}/{name}", name, entry.open, file.allowance)
+        if entry.link is None:
+            members.files[name] = InputFile(
+                f"{file.place}/{name}", name, entry.open, file.allowance
+            )
+    plain = sorted(members.files)
+    for name, entry in found.items():
+        for alias, target in () if entry.link is None else _linked(name, entry.link, plain, file):
+            file.allowance.spend(max(found[target].size, _BYTES_PER_LINK))
+            members.files[alias] = replace(
+                members.files[target], place=f"{file.place}/{alias}", name=alias
+            )
+            # A hard link is how tar stores equal files, which a folder shows as any others.
+            members.links.update({alias: target} if entry.is_symbolic else {})
     return members
+
+
+def _linked(name: str, link: str, plain: list[str], file: InputFile) -> list[tuple[str, str]]:
+    """A link stands for a file or a folder in the same archive, and for nothing else."""
+    target = posixpath.normpath(link)
+    inside = plain[bisect_left(plain, f"{target}/") : bisect_left(plain, f"{target}0")]
+    if inside or bisect_left(plain, target) < bisect_right(plain, target):
+        return [(name + path.removeprefix(target), path) for path in inside or [target]]
+    raise Error(
+        f"{file.place}: its member {name!r} links to {target!r}, which is not a file in the "
+        "archive. Pack it again with the file itself (`tar -h`)."
+    )
 
 
 def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
     for entry in archive.infolist():
         name, link = entry.filename, None
+        if (
+            not entry.flag_bits & _NAMES_ARE_UTF8
+        ):  # macOS and Info-ZIP write UTF-8 without saying so
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
         flaw = "encrypted. Unpack it, and give the folder" if entry.flag_bits & 1 else None
         if stat.S_ISLNK(entry.external_attr >> 16) and not flaw:
             with archive.open(entry) as target:
                 link = posixpath.join(posixpath.dirname(name), target.read(4096).decode())
         if not name.endswith(("/", "\\")):
-            yield _Entry(name, entry.file_size, partial(archive.open, entry), link, flaw)
+            yield _Entry(name, entry.file_size, partial(archive.open, entry), link, flaw, True)
 
 
 def _tar_entries(handle: IO[bytes], place: str) -> Iterator[_Entry]:
@@ -117,7 +169,7 @@ def _tar_entries(handle: IO[bytes], place: str) -> Iterator[_Entry]:
             flaw = "a device, a pipe or a sparse file. Pack the archive again with plain files only"
         if not entry.isdir():
             opener = partial(_open_range, handle.fileno(), entry.offset_data, entry.size)
-            yield _Entry(entry.name, entry.size, opener, link, flaw)
+            yield _Entry(entry.name, entry.size, opener, link, flaw, entry.issym())
 
 
 class _HeaderReader(io.BufferedReader):

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from shardmill.params.addresses import file_name, is_hidden, reveal, split_glob
 from shardmill.params.entry import Entry
+from shardmill.readers.layouts.kinds import is_table_log, table_logs_above
 from shardmill.sources.fetching.origin import Body, Stamp
 from shardmill.storage.bucket import open_bucket
 from shardmill.storage.interface import MissingObject, ObjectInfo, Storage
@@ -54,7 +55,7 @@ def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
         except MissingObject:
             prefix += "/"
     shown = f"{address}/" if address.startswith("$") else f"{bucket.url}/{prefix}"
-    found = []
+    found, passed = [], []
     for key, info in bucket.list(prefix).items():
         name = key[len(prefix) :]
         parts = name.split("/")
@@ -63,7 +64,10 @@ def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
             continue
         if not pattern or name == pattern or _matches(parts, pattern.split("/")):
             found.append((name, shown + name, _stamp(info)))
-    return found
+        elif is_table_log(name):
+            passed.append((name, shown + name, _stamp(info)))
+    logs = tuple(f"{log}/" for log in table_logs_above(name for name, _, _ in found if passed))
+    return found + [item for item in passed if item[0].startswith(logs)]
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardmill.base.errors import Error, suggest
 from shardmill.params.addresses import is_hidden, local_path, plain_path, split_glob
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_YAML, PARAMS, Project
+from shardmill.readers.layouts.kinds import table_logs_above
 
 # A source such as `data` or `.` must not take in what the stages themselves write.
 _OWN = (*CACHED_OUTS, *BUILD_RECORDS, PARAMS, DVC_YAML)
@@ -47,6 +48,7 @@ def list_files(project: Project, address: str) -> list[LocalFile]:
         return list(_walk(top, os.path.basename(top), base, own, ()))
     found: dict[str, LocalFile] = {}
     matches = glob.glob(pattern, root_dir=top, recursive=True) if pattern else os.listdir(top)
+    matches += table_logs_above(matches) if pattern else ()
     inside_own = tuple(f"{path}/" for path in own)
     for match in map(os.path.normpath, matches):
         path = os.path.join(top, match)

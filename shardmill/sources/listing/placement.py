@@ -45,6 +45,7 @@ class LockedFile:
     size: int
     digest: str
     generation: int
+    link: str | None
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def locked_entries(
     for placed, pinned in pinned_entries(project, params, lock):
         folder = (project / DOWNLOADS / placed.split).absolute()
         files = [
-            LockedFile(p.name, p.role, folder / p.name, p.size, p.digest, p.generation)
+            LockedFile(p.name, p.role, folder / p.name, p.size, p.digest, p.generation, p.link)
             for p in sorted(pinned.files, key=lambda pin: pin.name)
         ]
         entries.append(LockedEntry(placed.split, placed.entry.format, placed.entry.options, files))

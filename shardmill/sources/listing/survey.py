@@ -19,6 +19,7 @@ from shardmill.params.addresses import (
     scheme_of,
 )
 from shardmill.project import Project
+from shardmill.readers.layouts.kinds import is_table_log
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.origin import CONNECTIONS
 from shardmill.sources.keeping.store import Store
@@ -195,7 +196,7 @@ def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) ->
     """A file named twice would repeat its rows, unless each entry reads another part of it."""
     readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
     for placed, wants in zip(entries, found, strict=True):
-        for want in wants:
+        for want in (want for want in wants if not is_table_log(want.name)):
             earlier = readers.setdefault(want.local.path if want.local else want.address, [])
             for other, role in earlier:
                 if other is placed:

@@ -8,6 +8,7 @@ from itertools import count
 from shardmill.base.errors import Error
 from shardmill.sources.fetching.origin import DATE_VERSION
 from shardmill.sources.keeping.store import Content
+from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.pins.generations import Compaction, assign
@@ -29,7 +30,7 @@ def next_lock(
         generations = assign(sizes, {n: pin.generation for n, pin in before.items()}, compaction)
         pinned = []
         for placed, prefix, named in entries:
-            pins = []
+            pins, links = [], links_among({n: w.local.path for n, w in named.items() if w.local})
             for name, want in sorted(named.items()):
                 content = contents[want]
                 pins.append(
@@ -43,6 +44,7 @@ def next_lock(
                         pinned=dates.get(content.digest, today),
                         checksum=_other_checksum(want),
                         etag=_etag(want, content, before.get(name)),
+                        link=links.get(name),
                     )
                 )
             pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))

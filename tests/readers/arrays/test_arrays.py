@@ -224,3 +224,12 @@ def test_cifar_100_in_both_forms(tmp_path):
     for files in ({"train": pickled}, {"train.bin": bytes([4, 70]) + PIXELS[0].tobytes()}):
         (row,) = read_all(tmp_path, files, format="cifar").rows
         assert row == {"image": PIXELS[0].tolist(), "label": 70, "coarse_label": 4}
+
+
+def test_pt_is_refused_where_loading_it_could_run_code(tmp_path, monkeypatch):
+    import torch
+
+    files = {"a.pt": pt(torch.ones(2))}
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cpu"))
+    with pytest.raises(Error, match="a.pt is not loaded: before PyTorch 2.10.*Upgrade"):
+        read_all(tmp_path, files)

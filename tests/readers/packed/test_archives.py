@@ -75,7 +75,7 @@ def test_member_outside_the_archive_is_refused(tmp_path, kind, name):
 
 def test_link_reaches_only_files_in_the_archive(tmp_path):
     inside = tar_of({"x/a.txt": "hi"}, links={"y/b.txt": "../x/a.txt"})
-    assert read_all(tmp_path, {"a.tar": inside}).column("text") == ["hi", "hi"]
+    assert read_all(tmp_path, {"a.tar": inside}, members=["b.txt"]).column("text") == ["hi"]
     (tmp_path / "private.txt").write_text("private")
     with pytest.raises(Error, match="not a file in the archive"):
         read_all(tmp_path, {"a.tar": tar_of({}, links={"b.txt": str(tmp_path / "private.txt")})})

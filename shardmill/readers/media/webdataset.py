@@ -1,61 +1,42 @@
-"""WebDataset: the members of an archive that share a name up to its first dot are one row."""
+"""WebDataset: each of a sample's files is a column of its row."""
 
 import io
+import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
 from shardmill.readers.arrays.array_rows import as_steps, to_column
 from shardmill.readers.arrays.npy import read_header
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.json.json_records import parse_value
+from shardmill.readers.json.json_records import as_json_text, parse_value
 from shardmill.readers.json.json_types import JsonType, has_too_many_fields, to_arrow, widen
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name
-from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
+from shardmill.readers.layouts.kinds import LABEL_SUFFIXES, MEDIA, kind_by_name
+from shardmill.readers.layouts.path_columns import from_path, name_field
+from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading, Source
 from shardmill.readers.record_chunks import Record, gather
 from shardmill.readers.text.decoding import not_utf8
 
 KEY = "key"
-_FEW_SAMPLES = 8
-_LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
 
 
-def _key_and_suffix(name: str) -> tuple[str, str]:
-    dot = name.find(".", name.rfind("/") + 1)
-    return (name, "") if dot < 0 else (name[:dot], name[dot + 1 :])
-
-
-def fits(names: Sequence[str]) -> bool:
-    """Whether most members have a fellow of another kind, and none is a table of its own."""
-    kinds: dict[str, set[str | None]] = defaultdict(set)
-    for name in names:
-        kinds[_key_and_suffix(name)[0]].add(kind_by_name(name))
-    tables = {"csv", "tsv", "jsonl", "parquet", "arrow", "idx", *ARCHIVES}
-    present = set().union(*kinds.values())
-    # A few pairs such as train.txt and train.json are more likely files of many rows.
-    are_samples = len(kinds) > _FEW_SAMPLES or not present <= {"text", "json"}
-    paired = sum(len(found) > 1 for found in kinds.values())
-    return are_samples and not present & tables and paired > len(kinds) / 2
-
-
-def read(members: Sequence[InputFile], place: str, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    samples: dict[str, dict[str, InputFile]] = defaultdict(dict)
-    for member in members:
-        key, suffix = _key_and_suffix(member.name)
-        if suffix:
-            samples[key][suffix] = member
+def read(
+    samples: Iterable[Source], files: Mapping[str, InputFile], archive: str, reading: Reading
+) -> Iterator[Chunk | BadRecord]:
+    note_part("webdataset")
     decoder = _Decoder(reading)
-    records = (decoder.record(key, parts, place) for key, parts in samples.items())
+    records = (decoder.record(s, files, posixpath.join(archive, s.key)) for s in samples)
     try:
         yield from gather(records, reading.chunk_bytes)
     except OverflowError as error:
         raise Error(
-            f"{place}: no number type holds all of a JSON field's values ({error})."
+            f"{archive or reading.source.name}: no number type holds all of a JSON field's "
+            f"values ({error})."
         ) from None
 
 
@@ -63,18 +44,21 @@ class _Decoder:
     """A part that contradicts the type of its column so far makes its sample a bad record."""
 
     def __init__(self, reading: Reading) -> None:
-        self.declared = reading.declared
+        self.declared, self.source = reading.declared, reading.source
         self.fields = {KEY: pa.field(KEY, pa.string())}
         self.json_types: dict[str, JsonType] = {}
 
-    def record(self, key: str, parts: dict[str, InputFile], place: str) -> Record | BadRecord:
-        values, size = {KEY: key}, 0
-        fields, json_types = dict(self.fields), dict(self.json_types)
-        for suffix, member in parts.items():
+    def record(
+        self, sample: Source, files: Mapping[str, InputFile], place: str
+    ) -> Record | BadRecord:
+        values: dict[str, Any] = {KEY: sample.key}
+        fields, json_types, size = dict(self.fields), dict(self.json_types), 0
+        for name, column in sample.roles.items():
+            member, suffix = files[name], name.rpartition(".")[2].lower()
             content = member.content()
             size += len(content)
             try:
-                field, value = self._decode(suffix, content, json_types)
+                field, value = self._decode(column, suffix, content, json_types)
                 if field.name in values:
                     raise ValueError(
                         f"two of the sample's files would be the column {field.name!r}"
@@ -88,36 +72,45 @@ class _Decoder:
             except ValueError as error:
                 return BadRecord(member.place, str(error))
             fields[field.name], values[field.name] = field, value
+        try:
+            named = (
+                {} if self.source.is_side else from_path(files[sample.name], self.source.options)
+            )
+        except ValueError as error:
+            return BadRecord(place, str(error))
         self.fields, self.json_types = fields, json_types
-        return Record(values, pa.schema(fields.values()), f"{place}/{key}", size)
+        schema = [*fields.values(), *(name_field(name) for name in named if name not in fields)]
+        return Record(named | values, pa.schema(schema), place, size)
 
     def _decode(
-        self, suffix: str, content: bytes, json_types: dict[str, JsonType]
+        self, name: str, suffix: str, content: bytes, json_types: dict[str, JsonType]
     ) -> tuple[pa.Field, Any]:
-        """The column is named for what precedes the last dot, as `mask` in 07.mask.png."""
-        name, _, last = suffix.rpartition(".")
-        last, kind = last.lower(), kind_by_name(f".{last}")
+        kind = kind_by_name(f".{suffix}")
         if kind in MEDIA:
-            return pa.field(name or kind, pa.binary(), metadata={TYPE: kind}), content
-        if last in _LABEL_SUFFIXES or kind == "text":
+            return pa.field(name, pa.binary(), metadata={TYPE: kind}), content
+        if suffix in LABEL_SUFFIXES or kind == "text":
             if problem := not_utf8(content):
                 raise ValueError(problem)
             if kind == "text":
-                return pa.field(name or "text", pa.string()), content
+                return pa.field(name, pa.string()), content
             is_number = re.fullmatch(rb"\s*-?\d{1,18}\s*", content)
             stored, value = (
                 (pa.int64(), int(content)) if is_number else (pa.string(), content.strip())
             )
-            return pa.field(name or "label", stored, metadata={TYPE: "label"}), value
+            return pa.field(name, stored, metadata={TYPE: "label"}), value
+        if kind == "json" and self.declared.get(name) == "json":
+            return pa.field(name, pa.string(), metadata={TYPE: "json"}), as_json_text(
+                parse_value(content)
+            )
         if kind == "json":
-            name, value = name or last, parse_value(content)
+            value = parse_value(content)
             json_types[name] = widen(json_types.get(name, "null"), value, name)
             if has_too_many_fields(json_types[name]):
                 raise ValueError("the JSON files have too many different fields")
             return pa.field(name, to_arrow(json_types[name])), value
         if kind == "npy":
-            return self._array(name or last, content)
-        return pa.field(suffix, pa.binary()), content
+            return self._array(name, content)
+        return pa.field(name, pa.binary()), content
 
     def _array(self, name: str, content: bytes) -> tuple[pa.Field, Any]:
         stream = io.BytesIO(content)

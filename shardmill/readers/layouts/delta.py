@@ -1,0 +1,87 @@
+"""Delta Lake: a table's folder keeps replaced files, and its log says which are current."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow.parquet as pq
+
+from shardmill.base.remarks import warn
+from shardmill.readers.input_file import blaming, damaged
+from shardmill.readers.layouts.file_set import FileSet, unread_table
+
+_LOG = re.compile(r"((?:.*/)?)_delta_log/(?:(\d{20})\.(json|checkpoint(?:\.\d+\.\d+)?\.parquet)$)?")
+
+
+def not_in_table(files: FileSet, names: list[str]) -> set[str]:
+    """Of the names in a table's folder, those that its last version does not list."""
+    logs = defaultdict(list)
+    for match in filter(None, map(_LOG.match, files.files)):
+        logs[match[1]].append(match)
+    stale = set()
+    for top, log in logs.items():
+        inside = {name for name in names if name.startswith(top)}
+        steps = [match for match in log if match[2]]
+        if all(files.can_open(match[0]) for match in steps):
+            stale |= inside - _current(files, top, _since_checkpoint(files, log[0].string, steps))
+    return stale
+
+
+def _since_checkpoint(files: FileSet, example: str, steps: list[re.Match[str]]) -> list[str]:
+    start = max((int(step[2]) for step in steps if step[3] != "json"), default=-1)
+    checkpoint = [step[0] for step in steps if step[3] != "json" and int(step[2]) == start]
+    commits = sorted((int(step[2]), step[0]) for step in steps if int(step[2]) > start)
+    if not steps or (commits and commits[-1][0] != start + len(commits)):
+        raise unread_table(files.place(example), "a Delta table whose log is incomplete")
+    return checkpoint + [name for _, name in commits]
+
+
+def _current(files: FileSet, top: str, steps: list[str]) -> set[str]:
+    current: dict[str, Any] = {}
+    settings: dict[str, str] = {}
+    for step in steps:
+        try:
+            actions = list(_actions(files, step))
+            # A checkpoint's removals are of files that it does not add.
+            for removed in (action["remove"] for action in actions if action.get("remove")):
+                current.pop(top + unquote(removed["path"]), None)
+            for action in actions:
+                if added := action.get("add"):
+                    current[top + unquote(added["path"])] = added
+                if described := action.get("metaData"):
+                    settings = dict(described.get("configuration") or {})
+                if action.get("sidecar"):
+                    raise unread_table(files.place(step), "a Delta table with V2 checkpoints")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise damaged(files.place(step), "a Delta log", error) from None
+    place = files.place(steps[-1])
+    if settings.get("delta.columnMapping.mode", "none") != "none":
+        raise unread_table(place, "a Delta table with column mapping")
+    for name, added in current.items():
+        if added.get("deletionVector"):
+            raise unread_table(place, "a Delta table with deletion vectors")
+        if "://" in name or any(
+            f"{k}=" not in name for k in dict(added.get("partitionValues") or {})
+        ):
+            raise unread_table(place, "a Delta table whose files lie outside its partitions")
+    if missing := current.keys() - files.files.keys():
+        warn(
+            "missing files",
+            f"{place}: {len(missing):,} of the Delta table's {len(current):,} files are not in "
+            f"the source, such as {min(missing)}.",
+        )
+    return set(current)
+
+
+def _actions(files: FileSet, name: str) -> Iterator[dict[str, Any]]:
+    file = files.files[name]
+    if name.endswith(".json"):
+        yield from map(json.loads, filter(bytes.strip, file.content().splitlines()))
+        return
+    wanted = ["add.path", "add.partitionValues", "add.deletionVector", "metaData.configuration"]
+    with blaming(file.place, "parquet"), file.on_disk(files.scratch) as path:
+        for batch in pq.ParquetFile(path).iter_batches(4096, columns=[*wanted, "sidecar"]):
+            yield from batch.to_pylist()

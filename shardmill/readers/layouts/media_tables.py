@@ -1,0 +1,111 @@
+"""Which table names which images or recordings."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from shardmill.base.errors import Error, suggest
+from shardmill.base.remarks import warn
+from shardmill.params.options import Options
+from shardmill.readers.layouts.file_set import FileSet, matching
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, TABLES, kind_by_name
+from shardmill.readers.packed.archives import first_names
+from shardmill.readers.reading import Source
+
+_METADATA = re.compile(
+    r"(^|/)metadata\.(csv|tsv|jsonl|parquet)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE
+)
+_ARCHIVES_LOOKED_INTO = 8
+
+
+def tables_among(names: Sequence[str], options: Options) -> list[str]:
+    if options.table:
+        return matching(names, [options.table])
+    return list(filter(_METADATA.search, names))
+
+
+def media_by_table(tables: Sequence[str], media: Sequence[str]) -> dict[str, list[str]]:
+    """One table may name any file. Of several, each names those in and below its own folder."""
+    if len(tables) == 1:
+        return {tables[0]: list(media)}
+    by_folder: dict[str, str] = {}
+    for table in tables:
+        if (other := by_folder.setdefault(posixpath.dirname(table), table)) != table:
+            raise Error(
+                f"{other} and {table} could both name the files beside them. Choose one with "
+                "options.table; to read both, give each an entry of its own."
+            )
+    found: dict[str, list[str]] = {table: [] for table in tables}
+    for name in media:
+        folder = posixpath.dirname(name)
+        while folder and folder not in by_folder:
+            folder = posixpath.dirname(folder)
+        if folder in by_folder:
+            found[by_folder[folder]].append(name)
+    if unnamed := set(media).difference(*found.values()):
+        warn(
+            "unnamed media",
+            f"{len(unnamed):,} files lie in no table's folder, such as {min(unnamed)}. "
+            "They are not read.",
+        )
+    return found
+
+
+def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
+    """A source for each table that names media. Any other table beside media is refused."""
+    options = files.options
+    if not options.table and files.format in (*MEDIA, "webdataset"):
+        return None
+    archives = [name for name in names if kind_by_name(name) in ARCHIVES]
+    loose = [name for name in names if kind_by_name(name) in MEDIA]
+    media = sorted(loose + archives)
+    tables = [] if files.is_plain and not options.table else tables_among(names, options)
+    # What the archives hold: an example of media, or else files that may be tables.
+    examples, packed = loose[:1], []
+    for archive, start in _starts_of_archives(files, names, archives).items():
+        paths = [f"{archive}/{name}" for name in start]
+        own = [path for path in paths if kind_by_name(path) in MEDIA]
+        examples += own[:1]
+        packed += [] if own else [path for path in paths if kind_by_name(path) in TABLES]
+    if tables and media and (examples or options.table):
+        groups = media_by_table(tables, media)
+        return [files.source(table, *own, join="table") for table, own in groups.items()]
+    has_packed_table = options.table or (examples and tables_among(packed, options))
+    if has_packed_table and archives and len(media) > 1:
+        return [files.source(archives[0], *media, join="table")]
+    if options.table and not tables and not archives:
+        raise no_table(names, options)
+    if options.table and tables:
+        raise Error(
+            f"{tables[0]} has no images or recordings beside it. Point `url` at the folder that "
+            "holds both."
+        )
+    unrelated = [name for name in names if kind_by_name(name) not in (None, *MEDIA, *ARCHIVES)]
+    if examples and (unrelated or packed) and not files.format:
+        kind = kind_by_name(examples[0])
+        raise Error(
+            f"{examples[0]} and {[*unrelated, *packed][0]} are in one source, but would give "
+            "unrelated rows. If the table names the files, set options.table to it. Otherwise set "
+            f"`format: {kind}` to read only the {kind} files, `format: coco` for COCO annotations "
+            "or `format: webdataset` for files that share their names, or narrow `url` or "
+            "options.members."
+        )
+    return None
+
+
+def no_table(names: Sequence[str], options: Options) -> Error:
+    others = [posixpath.basename(n) for n in names if kind_by_name(n) not in (*MEDIA, *ARCHIVES)]
+    hint = suggest(options.table, others[:20])
+    return Error(f"options.table ({options.table}) is not among the source's files. {hint}")
+
+
+def _starts_of_archives(
+    files: FileSet, names: list[str], archives: list[str]
+) -> dict[str, list[str]]:
+    """The first members of an archive of each series, unless the set is a single series."""
+    series = {re.sub(r"\d+", "", name): name for name in reversed(archives)}
+    if files.is_plain or len(series) + len(names) - len(archives) < 2:
+        return {}
+    chosen = sorted(filter(files.can_open, series.values()))[:_ARCHIVES_LOOKED_INTO]
+    members = files.members or ["*"]
+    return {name: matching(first_names(files.files[name]), members) for name in chosen}

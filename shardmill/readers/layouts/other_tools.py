@@ -1,0 +1,141 @@
+"""What other tools leave among their data: working files, caches, logs and older versions."""
+
+import json
+import posixpath
+import re
+from collections import Counter, defaultdict
+
+from shardmill.base.errors import Error
+from shardmill.base.remarks import warn
+from shardmill.readers.layouts import delta
+from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, unread_table
+from shardmill.readers.layouts.kinds import kind_by_name
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_WORKING = re.compile(
+    # Spark, Hadoop, Hive, Databricks and Flink; img2dataset; `datasets`; downloads and editors.
+    r"(^|/)(_temporary|_tmp|__magic[^/]*|_impala_insert_staging|[^/]+\.incomplete)/"
+    r"|(^|/)(_(started|committed)_[^/]*|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow)$"
+    r"|\.(_COPYING_|inprogress|incomplete|crdownload|lock|tmp)$"
+    r"|\.\w+\.(part|partial|bak|orig)$"
+)
+# Files that describe the others, if the set holds one of that kind.
+_DESCRIBING = {
+    "arrow": r"dataset_(infos?|dict)\.json|tmp\w{8}",
+    "parquet": r"dataset_infos?\.json|\d+_stats\.json",
+    "tar": r"\d+_stats\.json|(_info|sizes|shardindex)\.json|__len__|nshards\.txt|.+\.tar\.idx",
+}
+_ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
+_ICEBERG_FILE = re.compile(rf"(^|/)\d{{5}}-\d+-{_UUID}[-\w]*\.parquet$")
+_HUDI_FILE = re.compile(rf"(.*{_UUID}-\d+)_\d+-\d+-\d+_\d{{14,17}}\.parquet$")
+_HUB_CACHE = re.compile(r"((?:.*/)?)snapshots/([0-9a-f]{40})/")
+_NUMBERED_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})[-\w]*\.(parquet|arrow)$")
+
+
+def current_data(files: FileSet, names: list[str]) -> list[str]:
+    """The names that hold the data as it now is. `names` is what options.members left."""
+    _check_versioned_tables(files, names)
+    stale = delta.not_in_table(files, names) | _not_in_saved_dataset(files, names)
+    stale |= _hub_cache_files(files, names) | _describing(names)
+    if working := {name for name in names if _WORKING.search(name)}:
+        warn(
+            "working files",
+            f"Passed over as another tool's unfinished or temporary files: "
+            f"{files.listed(working)}. {KEEP_EVERY_FILE}",
+        )
+    if stream_log := {name for name in names if "/_spark_metadata/" in f"/{name}"}:
+        warn(
+            "table logs",
+            f"{files.listed(stream_log)}: the log of a Spark stream is not read, so files left by "
+            "a batch that failed are read with the rest. If one failed, write a copy with Spark.",
+        )
+    stale |= working | stream_log
+    kept = [name for name in names if name not in stale]
+    _check_shard_counts(files, kept)
+    return kept
+
+
+def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
+    iceberg = next(filter(_ICEBERG_LOG.search, names), None)
+    if iceberg:
+        raise unread_table(files.place(iceberg), "an Iceberg table")
+    hudi = [match for match in map(_HUDI_FILE.match, names) if match]
+    versions = Counter(match[1] for match in hudi)
+    if replaced := next((match[0] for match in hudi if versions[match[1]] > 1), None):
+        raise unread_table(files.place(replaced), "a Hudi table with several versions of it")
+    iceberg = next(filter(_ICEBERG_FILE.search, files.files), None)
+    if name := hudi[0][0] if hudi else iceberg:
+        warn(
+            "table logs",
+            f"{files.place(name)} is named as a file of {'a Hudi' if hudi else 'an Iceberg'} "
+            "table, whose log is not read. If rows were ever changed or deleted, the old ones are "
+            "read too: write a Parquet copy of the table instead. If none was, set "
+            "`layout: plain` in options.",
+        )
+
+
+def _not_in_saved_dataset(files: FileSet, names: list[str]) -> set[str]:
+    """`save_to_disk` lists its files in state.json. Others beside them are from earlier saves."""
+    arrows = defaultdict(set)
+    for name in files.files:
+        if name.endswith(".arrow"):
+            arrows[posixpath.dirname(name)].add(name)
+    stale = set()
+    for folder, found in arrows.items():
+        state = posixpath.join(folder, "state.json")
+        if state not in files.files or not files.can_open(state):
+            continue
+        try:
+            listed = json.loads(files.files[state].content())["_data_files"]
+            saved = {posixpath.join(folder, item["filename"]) for item in listed}
+        except (ValueError, LookupError, TypeError, RecursionError):
+            continue  # another program's file of that name
+        if missing := saved - found:
+            warn(
+                "missing files",
+                f"{files.place(state)} lists {min(missing)}, which is not in the source.",
+            )
+        stale |= {state} | found - saved
+    return stale
+
+
+def _hub_cache_files(files: FileSet, names: list[str]) -> set[str]:
+    """The Hub's cache keeps each file in blobs/, and links to it from a folder for each commit."""
+    commits = defaultdict(set)
+    for match in filter(None, map(_HUB_CACHE.match, names)):
+        commits[match[1]].add(match[2])
+    for top, found in commits.items():
+        if len(found) > 1:
+            raise Error(
+                f"{top}snapshots is the Hugging Face cache of {len(found)} versions of a data "
+                f"set. Point `url` at one, such as snapshots/{min(found)}. {KEEP_EVERY_FILE}"
+            )
+    own = tuple(f"{top}{folder}/" for top in commits for folder in ("blobs", "refs"))
+    return {name for name in names if name.startswith(own)}
+
+
+def _describing(names: list[str]) -> set[str]:
+    kinds = set(map(kind_by_name, names))
+    pattern = "|".join(pattern for kind, pattern in _DESCRIBING.items() if kind in kinds)
+    if not pattern:
+        return set()
+    found = {name for name in names if re.fullmatch(pattern, posixpath.basename(name))}
+    # img2dataset lists the samples of 00000.tar, or of the folder 00000, again in 00000.parquet.
+    shards = {name.removesuffix(".tar") for name in names}
+    shards |= {
+        folder for folder in map(posixpath.dirname, names) if f"{folder}_stats.json" in found
+    }
+    twins = filter(None, (re.fullmatch(r"((?:.*/)?\d{5,})\.parquet", name) for name in names))
+    return found | {match[0] for match in twins if match[1] in shards}
+
+
+def _check_shard_counts(files: FileSet, names: list[str]) -> None:
+    first: dict[str, re.Match[str]] = {}
+    for match in filter(None, map(_NUMBERED_SHARD.match, names)):
+        if (other := first.setdefault(match[1], match))[2] != match[2]:
+            warn(
+                "two saves",
+                f"{files.place(other[0])} and {files.place(match[0])} are parts of two different "
+                "saves, and both are read. If one replaced the other, remove the older files.",
+            )
+            return

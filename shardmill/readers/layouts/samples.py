@@ -1,0 +1,206 @@
+"""Small files that are the parts of one row: WebDataset's, and captions or masks beside images."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from shardmill.base.remarks import warn
+from shardmill.readers.layouts.file_set import FileSet, composed
+from shardmill.readers.layouts.kinds import ARCHIVES, LABEL_SUFFIXES, MEDIA, TABLES, kind_by_name
+from shardmill.readers.reading import Source
+
+Samples = dict[str, dict[str, str]]  # by key, each file with what follows the key in its name
+
+_FEW_SAMPLES = 8
+_INPUT_WORDS = r"images?|imgs?|jpegimages|photos?|frames|rgb|inputs?|wavs?|audios?|clips?"
+_ANSWER_WORDS = (
+    r"masks?|labels?|annotations?|segmentations?|segmentationclass|segmentationobject|seg|gt"
+    r"|groundtruth|depths?|trimaps?|targets?|captions?|transcripts?|txt"
+)
+_ANSWER = re.compile(rf"(?:^|(?<=[/_ -]))({_ANSWER_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
+_INPUT = re.compile(rf"(?:^|(?<=[/_ -]))({_INPUT_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
+
+
+def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list[Source] | None:
+    """A source for each sample, if the set is of samples. Any of `notes` may be a part too."""
+    kinds = set(map(kind_by_name, names))
+    is_told = files.format == "webdataset"
+    if kinds & set(ARCHIVES) or not (
+        is_told or (not files.format and not kinds & {*TABLES, "idx"})
+    ):
+        return None
+    # Loose files of one name, such as train.npy and train.txt, more likely hold many rows each.
+    has_media = bool(kinds & set(MEDIA)) or any(_suffix(n).lower() in LABEL_SUFFIXES for n in names)
+    if not files.is_archive and (files.is_plain or not (has_media or (is_told and kinds - {None}))):
+        return None
+    samples = _by_first_dot(names) if files.is_plain else _by_key(names)
+    if not _are_samples(samples, files.is_plain):
+        by_words = None if files.is_plain or not has_media else _by_words(files, names)
+        if not (by_words or is_told):
+            return None
+        samples = by_words or samples
+    elif not (has_media or is_told or len(samples) > _FEW_SAMPLES or kinds - {"text", "json"}):
+        return None
+    for key, parts in _by_first_dot(notes).items():
+        if key in samples:
+            samples[key] = dict(sorted((samples[key] | parts).items()))
+    if has_media and not is_told and not files.is_plain:
+        samples = _without_strays(files, samples)
+    return _sources(files, samples)
+
+
+def _suffix(name: str) -> str:
+    return posixpath.splitext(name)[1][1:]
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _keys(name: str) -> list[str]:
+    """The name up to each of its dots, from the first on."""
+    start = name.rfind("/") + 1
+    return [name[: match.start() + start] for match in re.finditer(r"\.", name[start:])] or [name]
+
+
+def _grouped(keyed: Iterable[tuple[str, str]]) -> Samples:
+    samples: Samples = defaultdict(dict)
+    spelling: dict[str, str] = {}
+    for key, name in keyed:
+        samples[spelling.setdefault(composed(key), key)][name] = name[len(key) + 1 :]
+    return dict(samples)
+
+
+def _by_first_dot(names: Sequence[str]) -> Samples:
+    return _grouped((_keys(name)[0], name) for name in names)
+
+
+def _by_key(names: Sequence[str]) -> Samples:
+    """A key ends at the first dot, unless the files show that keys have dots of their own."""
+    keys = {name: _keys(name) for name in names}
+    if all(len(found) == 1 for found in keys.values()):
+        return _by_first_dot(names)
+    uses = Counter(key for found in keys.values() for key in found)
+    # In a.b.jpg, a.b.cls and a.b.mask.png, the key is what precedes a lone suffix.
+    shown = {found[-1] for found in keys.values() if uses[found[-1]] > 1}
+    are_dotted = 2 * sum("." in posixpath.basename(key) for key in shown) > len(shown)
+    plain = _by_first_dot(names)
+    if not are_dotted and _density(plain) < 1 / 4 and not shown:
+        return _grouped((found[-2:][0], name) for name, found in keys.items())
+    return _grouped(
+        (next((key for key in found if key in shown), found[-1 if are_dotted else 0]), name)
+        for name, found in keys.items()
+    )
+
+
+def _density(samples: Samples) -> float:
+    """The share of cells that would be filled."""
+    suffixes = Counter(suffix for parts in samples.values() for suffix in parts.values())
+    return suffixes.total() / max(1, len(samples) * len(suffixes))
+
+
+def _are_samples(samples: Samples, by_kind_only: bool) -> bool:
+    """Whether most have parts of different kinds, or the same few parts of one kind."""
+    mixed = sum(len(set(map(kind_by_name, parts))) > 1 for parts in samples.values())
+    if 2 * mixed > len(samples) or by_kind_only:
+        return 2 * mixed > len(samples)
+    several = [parts for parts in samples.values() if len(parts) > 1]
+    suffixes = {suffix for parts in several for suffix in parts.values()}
+    # Not cat.0.jpg and cat.1.jpg, and not two texts, which are files of many rows.
+    are_parts = all(
+        kind_by_name(f".{suffix}") in MEDIA and not re.match(r"\d+\.", suffix)
+        for suffix in suffixes
+    )
+    return are_parts and 2 * len(several) > len(samples) and _density(samples) > 1 / 2
+
+
+def _by_words(files: FileSet, names: list[str]) -> Samples | None:
+    """images/7.jpg has masks/7.png, labels/7.txt or 7_mask.png as its parts."""
+    answers = {name: words[-1] for name in names if (words := _ANSWER.findall(_stem(name)))}
+    if not answers:
+        return None
+    inputs = defaultdict(list)
+    for name in names:
+        if name not in answers:
+            inputs[_without_words(name)].append(name)
+    samples = {
+        _stem(found[0]): {name: _suffix(name) for name in found} for found in inputs.values()
+    }
+    paired, unsure = [], 0
+    for name, word in answers.items():
+        partner = inputs.get(_without_words(name), [name])[0]
+        part = re.sub(r"(?<!s)s$", "", word.lower()) + f".{_suffix(name)}"
+        is_text = kind_by_name(name) == "text" and not word.lower().startswith(("label", "annot"))
+        samples.setdefault(_stem(partner), {})[name] = _suffix(name) if is_text else part
+        if partner != name:
+            paired.append((partner, name))
+            # face/7.jpg and face_mask/7.jpg may be of two classes.
+            is_shown = _INPUT.search(_stem(partner)) or _ANSWER.search(
+                _stem(posixpath.basename(name))
+            )
+            unsure += not (
+                is_shown or word.lower().endswith("s") or _suffix(name) != _suffix(partner)
+            )
+    if 2 * len(paired) <= len(answers):
+        return None
+    is_doubtful = 2 * unsure > len(paired) or 10 * len(paired) < len(inputs)
+    if is_doubtful and files.format != "webdataset":
+        first, second = map(files.place, paired[0])
+        warn(
+            "parts of a row",
+            f"{first} and {second} look like parts of one row, but each is read as a row. If they "
+            "are parts, set `format: webdataset`; if not, set `format` to their kind.",
+        )
+        return None
+    return samples
+
+
+def _without_words(name: str) -> tuple[str, ...]:
+    rest = _INPUT.sub("", _ANSWER.sub("", composed(_stem(name))))
+    return tuple(filter(None, re.split(r"[/_ -]", rest)))
+
+
+def _without_strays(files: FileSet, samples: Samples) -> Samples:
+    """A list of classes, or a caption whose image is gone, is no row among images."""
+    with_media = {k for k, parts in samples.items() if set(map(kind_by_name, parts)) & set(MEDIA)}
+    strays = {k for k, parts in samples.items() if len(parts) == 1 and k not in with_media}
+    if not strays or len(strays) >= len(with_media):
+        return samples
+    warn(
+        "strays",
+        f"Passed over, as no image or recording has the same name: "
+        f"{files.listed([name for key in strays for name in samples[key]])}. To read each as a "
+        "row, set `format: webdataset`.",
+    )
+    return {key: parts for key, parts in samples.items() if key not in strays}
+
+
+def _column(suffix: str) -> str:
+    """Named for what precedes the last dot, as `mask` in 07.mask.png, or else for its kind."""
+    name, _, last = suffix.rpartition(".")
+    kind = "label" if last.lower() in LABEL_SUFFIXES else kind_by_name(f".{last}")
+    if kind in (*MEDIA, "label", "text"):
+        return name or str(kind)
+    return name or last.lower() if kind in ("json", "npy") else suffix
+
+
+def _sources(files: FileSet, samples: Samples) -> list[Source]:
+    shapes = Counter(tuple(filter(None, parts.values())) for parts in samples.values())
+    columns = {suffix: _column(suffix) for shape in shapes for suffix in shape}
+    # Where parts usually share a name, as 07.jpg and 07.png do, each is named for its suffix.
+    uses, clashes = Counter[str](), Counter[str]()
+    for shape, count in shapes.items():
+        for column, times in Counter(map(columns.get, shape)).items():
+            uses[str(column)] += count
+            clashes[str(column)] += count * (times > 1)
+    for suffix, column in columns.items():
+        if 2 * clashes[column] > uses[column] and not files.is_plain:
+            columns[suffix] = suffix.lower().replace(".", "_")
+    sources = []
+    for key, parts in samples.items():
+        if roles := {name: columns[suffix] for name, suffix in parts.items() if suffix}:
+            first = next(iter(roles))
+            key = key[len(first) - len(files.files[first].name) :]  # without the lock's prefix
+            sources.append(files.source(*roles, roles=roles, join="sample", key=key))
+    return sources

@@ -1,0 +1,94 @@
+"""Finding the files that a table or annotations name."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from shardmill.base.remarks import warn
+from shardmill.params.options import Options
+from shardmill.readers.input_file import InputFile
+from shardmill.readers.layouts.file_set import composed
+from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
+
+
+class FileFinder:
+    """A name is a path from `table`'s folder, or else the end of one file's path.
+
+    Names may start with folders of the machine that wrote them. The same number of those is
+    dropped from every name, so that a missing file never gets a namesake from another folder.
+    """
+
+    def __init__(
+        self, files: Sequence[InputFile], names: Iterable[str], table: str, options: Options
+    ) -> None:
+        self._table, self._is_plain = table, options.layout == "plain"
+        self._folder = composed(posixpath.dirname(table))
+        self._by_path = {composed(file.place): file for file in files}
+        paths = set(map(_as_path, names))
+        self._placed = {posixpath.dirname(path) for path in paths if self._beside(path)}
+        for self._dropped in range(max((path.count("/") for path in paths), default=0) + 1):
+            endings = set(map(self._ending, paths))
+            bases = map(posixpath.basename, paths) if self._is_plain else ()
+            self._by_ending = self._files_by_ending(endings.union(bases))
+            if self._placed or not endings.isdisjoint(self._by_ending):
+                break
+        self._claims: dict[str, list[str]] = defaultdict(list)
+        for path in sorted(paths) if self._dropped else ():
+            self._claims[self._ending(path)].append(path)
+        self._has_warned = False
+
+    def find(self, name: str) -> InputFile:
+        """Raises ValueError unless exactly one file is meant."""
+        path = _as_path(name)
+        if file := self._beside(path):
+            return file
+        ending = self._ending(path)
+        found = [] if posixpath.dirname(path) in self._placed else self._by_ending.get(ending, [])
+        if self._is_plain:
+            found = found or self._by_ending.get(posixpath.basename(path), [])
+        elif found and len(rivals := self._claims.get(ending, [])) > 1:
+            raise ValueError(
+                f"{found[0].place} could be {rivals[0]} or {rivals[1]}. Put the files in the "
+                "folders that their names give"
+            )
+        if not found:
+            raise ValueError(f"its file, {name}, is not among the source's files")
+        if len(found) > 1:
+            raise ValueError(
+                f"its file could be {found[0].place} or {found[1].place}. Narrow the source to "
+                "one folder of them"
+            )
+        self._check_folder(path, found[0])
+        return found[0]
+
+    def _beside(self, path: str) -> InputFile | None:
+        return self._by_path.get(posixpath.normpath(posixpath.join(self._folder, path)))
+
+    def _ending(self, path: str) -> str:
+        return path.split("/", self._dropped)[-1]
+
+    def _files_by_ending(self, endings: set[str]) -> dict[str, list[InputFile]]:
+        depths = {ending.count("/") + 1 for ending in endings}
+        lack_suffixes = any(kind_by_name(ending) not in MEDIA for ending in endings)
+        found = defaultdict(list)
+        for path, file in self._by_path.items():
+            own = {"/".join(path.split("/")[-depth:]) for depth in depths}
+            own |= {posixpath.splitext(ending)[0] for ending in own if lack_suffixes}
+            for ending in own & endings:
+                found[ending].append(file)
+        return found
+
+    def _check_folder(self, path: str, file: InputFile) -> None:
+        is_renamed = "/" in path and "/" not in self._ending(path) and "/" in file.name
+        if is_renamed and not (self._is_plain or self._has_warned):
+            self._has_warned = True
+            warn(
+                "files by base name",
+                f"{self._table} names folders that the source lacks, so files are found by their "
+                f"base names, as {file.place} is for {path}. If those are the files meant, rename "
+                "their folder or set `layout: plain` in options.",
+            )
+
+
+def _as_path(name: str) -> str:
+    return posixpath.normpath(composed(name.strip()).replace("\\", "/"))

@@ -1,0 +1,182 @@
+"""A table's rows, each with the image or recording that it names."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from shardmill.base.errors import Error, suggest
+from shardmill.base.remarks import collecting, count
+from shardmill.params.options import Options
+from shardmill.readers.dispatch import read_file
+from shardmill.readers.input_file import InputFile
+from shardmill.readers.layouts.file_set import composed, matching
+from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
+from shardmill.readers.layouts.media_tables import media_by_table, no_table, tables_among
+from shardmill.readers.layouts.path_columns import from_name, with_path_columns
+from shardmill.readers.layouts.side_by_side import Side, side_by_side
+from shardmill.readers.media.file_finder import FileFinder
+from shardmill.readers.media.media_files import read_as
+from shardmill.readers.packed.archives import unpacked
+from shardmill.readers.reading import BadRecord, Chunk, Reading
+
+Records = Iterator[Chunk | BadRecord]
+
+FILE_NAME = "file_name"
+_ROWS_LOOKED_AT = 200
+# Only in such a column is 7 taken for 7.png. In any other it is more likely a class.
+_HOLDS_IDS = re.compile(r"(^|[\W_])(id|key|name|file|filename|path|image|audio)$", re.IGNORECASE)
+
+
+def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
+    """The first file is the table, unless that lies in one of the archives."""
+    source, options = reading.source, reading.source.options
+    format = None if source.format in MEDIA else source.format
+    for_table = options.model_copy(update={"name_pattern": None})
+    share = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // 2))
+    as_table = replace(
+        share, source=replace(source, format=format, options=for_table, is_side=True)
+    )
+    with ExitStack() as stack:
+        found = {file.place: file for file in unpacked(files, reading.scratch, stack)}
+        chosen = matching(found, options.members) if options.members else []
+        media = [place for place in chosen or found if kind_by_name(place) in MEDIA]
+        tables = [files[0].place] if files[0].place in found else tables_among(list(found), options)
+        if not tables:
+            raise no_table(list(found), options)
+        for place, own in media_by_table(sorted(tables), sorted(media)).items():
+            table = MediaTable(
+                found[place], partial(read_file, found[place], as_table, depth), share
+            )
+            candidates = [found[name] for name in own]
+            columns = {
+                c: (naming, candidates) for c, naming in table.named_columns(candidates).items()
+            }
+            partitions_only = Options(layout=options.layout)
+            yield from with_path_columns(table.joined(columns, None), found[place], partitions_only)
+
+
+class MediaTable:
+    """`read` gives the table's records, and is called once for the names and again for the rest."""
+
+    def __init__(self, file: InputFile, read: Callable[[], Records], reading: Reading) -> None:
+        self._file, self._read, self._reading = file, read, reading
+        self._start: dict[str, list[str | None]] = {}
+        with collecting(), closing(read()) as records:  # type: ignore[type-var]
+            rows = 0
+            for chunk in (record for record in records if isinstance(record, Chunk)):
+                first = chunk.rows[: _ROWS_LOOKED_AT - rows]
+                for name, values in zip(first.schema.names, first.columns, strict=True):
+                    self._start.setdefault(name, []).extend(_as_names(values))
+                if (rows := rows + first.num_rows) == _ROWS_LOOKED_AT:
+                    break
+
+    def column_naming(self, media: Sequence[InputFile]) -> str | None:
+        """options.file_column, or the column whose values are mostly these files' names."""
+        if given := self._reading.source.options.file_column:
+            if self._start and given not in self._start:
+                hint = suggest(given, self._start)
+                raise Error(
+                    f"{self._file.place} has no column {given!r} for options.file_column. {hint}"
+                )
+            return given
+        bases = {composed(posixpath.basename(file.name)) for file in media}
+        stems = {posixpath.splitext(base)[0] for base in bases}
+        found = []
+        for column, values in self._start.items():
+            names = [re.split(r"[/\\]", composed(value.strip()))[-1] for value in values if value]
+            known = bases | stems if _HOLDS_IDS.search(column) else bases
+            if 2 * sum(name in known for name in names) > len(names):
+                found.append((column != FILE_NAME, names[0] not in bases, column))
+        return min(found)[2] if found else None
+
+    def named_columns(self, media: Sequence[InputFile]) -> dict[str, str]:
+        """Each column of names, by the column that its files get, as `datasets` lays them out.
+
+        The empty name stands for their kind.
+        """
+        kind = str(kind_by_name(media[0].name)) if media else "image"
+        if not self._reading.source.options.file_column:
+            ending = f"_{FILE_NAME}"
+            named = {c.removesuffix(ending): c for c in self._start if c.endswith(ending)}
+            if named := ({"": FILE_NAME} if FILE_NAME in self._start else {}) | named:
+                return named
+        column = self.column_naming(media)
+        if column is None and self._start:
+            raise Error(
+                f"{self._file.place} has no column `{FILE_NAME}`, and none of its columns "
+                f"({', '.join(islice(self._start, 12))}) names the files beside it. Set "
+                f"options.file_column to the one that does, or `format: {kind}` to read only "
+                "the files."
+            )
+        return {"": column} if column else {}
+
+    def joined(
+        self, columns: Mapping[str, tuple[str, Sequence[InputFile]]], role: str | None
+    ) -> Records:
+        """`columns` gives each new column's column of names, and the files to find them among."""
+        place, reading = self._file.place, self._reading
+        pattern = reading.source.options.name_pattern
+        from_pattern = partial(from_name, pattern=pattern) if pattern else None
+        sides: list[Side] = []
+        unnamed = {file.place for _, media in columns.values() for file in media}
+        renames = {}
+        for column, (naming, media) in columns.items():
+            files = self._named_files(naming, media)
+            found = [file for file in files if isinstance(file, InputFile)]
+            unnamed.difference_update(file.place for file in found)
+            kind = str(kind_by_name(found[0].name)) if found else "image"
+            name = column or kind
+            if name == naming:
+                renames[name] = FILE_NAME if len(columns) == 1 else f"{name}_{FILE_NAME}"
+            elif name in self._start and (len(self._start) > 1 or not role):
+                raise Error(
+                    f"{place} has a column {name!r}, which is what the files that its {naming} "
+                    "names would be called. Rename it."
+                )
+            records = read_as(name, kind, files, None if sides else from_pattern, reading)
+            sides.append(Side(name, place, records))
+        sides.append(Side(role, place, (_renamed(record, renames) for record in self._read())))
+        count("files that no row of their table names, which are not read", len(unnamed))
+        return side_by_side(sorted(sides, key=lambda side: side.role or "") if role else sides)
+
+    def _named_files(self, column: str, media: Sequence[InputFile]) -> list[InputFile | BadRecord]:
+        """What each of the table's records names. A bad record without a place takes its row's."""
+        names: list[str | None] = []
+        with collecting():  # the next reading says the same
+            for record in self._read():
+                if isinstance(record, BadRecord):
+                    names.append(None)
+                elif column in record.rows.schema.names:
+                    names += _as_names(record.rows[column])
+                else:
+                    names += [None] * record.rows.num_rows
+        options = self._reading.source.options
+        finder = FileFinder(media, filter(None, names), self._file.place, options)
+
+        def find(name: str | None) -> InputFile | BadRecord:
+            try:
+                if not name:
+                    raise ValueError(f"its {column} names no file")
+                return finder.find(name)
+            except ValueError as error:
+                return BadRecord("", str(error))
+
+        return list(map(find, names))
+
+
+def _as_names(values: pa.Array) -> list[str | None]:
+    return [str(value) if type(value) in (str, int) else None for value in values.to_pylist()]
+
+
+def _renamed(record: Chunk | BadRecord, names: Mapping[str, str]) -> Chunk | BadRecord:
+    """A column of names that is called `image` makes way for the images."""
+    if isinstance(record, BadRecord) or not names:
+        return record
+    fields = [field.with_name(names.get(field.name, field.name)) for field in record.rows.schema]
+    return Chunk(pa.record_batch(record.rows.columns, schema=pa.schema(fields)), record.place)
