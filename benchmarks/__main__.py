@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Bench, CannotRun
-from benchmarks.measures import loading, pipeline, remote, sequences, shuffling, workers
+from benchmarks.measures import choices, loading, pipeline, remote, sequences, shuffling, workers
 
 BENCHMARKS = {
     "shuffle-table": shuffling.table,
@@ -23,6 +23,8 @@ BENCHMARKS = {
     "download": remote.download,
     "loaders": loading.loaders,
     "cold": loading.cold,
+    "view": choices.view,
+    "cut": choices.cut,
     "planning": loading.planning,
     "padding": sequences.padding,
     "training": sequences.training,

@@ -34,12 +34,12 @@ def measured(with_children: bool = False) -> Iterator[dict]:
     figures["peak_mb"] = max(peak, *samples) / 1e6
 
 
-def whole_epochs_rate(epoch: Epoch) -> float:
-    """Rows/s over whole epochs, with their planning and first read."""
+def whole_epochs_rate(epoch: Epoch, count: Callable[[dict], int] | None = None) -> float:
+    """Rows/s, or what `count` counts in a batch, over whole epochs with their planning."""
     rows, started = 0, perf_counter()
     while not rows or perf_counter() - started < LOADING_SECONDS:
         for batch in epoch():
-            rows += len(batch["label"])
+            rows += count(batch) if count else len(batch["label"])
     return rows / (perf_counter() - started)
 
 

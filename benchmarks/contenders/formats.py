@@ -52,6 +52,17 @@ def litdata(job: Job) -> dict:
     return {}
 
 
+def litdata_tokens(job: Job) -> dict:
+    from litdata.streaming import Cache, TokensLoader
+
+    cache = Cache(job.out, chunk_bytes=SHARD_BYTES, item_loader=TokensLoader())
+    for position, ids in enumerate(columns_of(job.raw)["ids"]):
+        cache[position] = ids
+    cache.done()
+    cache.merge()
+    return {}
+
+
 def mosaic(job: Job) -> dict:
     def encoding(name: str, value: object) -> str:
         if not isinstance(value, np.ndarray):

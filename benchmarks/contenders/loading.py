@@ -22,6 +22,26 @@ def load(job: Job) -> dict:
     return {**figures, "rows": rows}
 
 
+def load_view(job: Job) -> dict:
+    """Seconds to make the view that `job.where` names, if any, and rows/s of loading it."""
+    data = Dataset(job.project)
+    with measured() as made:
+        data = data.where(job.where) if job.where else data
+    loader = Loader(data, **job.settings)
+    # A view that fits the window would be read once, and then only gathered from memory.
+    rate = whole_epochs_rate(lambda: Loader(data, **job.settings))
+    figures = {"rows_s": rate, "rows": tally.of_batches(loader) if job.check else None}
+    return figures | ({"making": made["seconds"]} if job.where else {})
+
+
+def load_cut(job: Job) -> dict:
+    loader = Loader(Dataset(job.project), cut=True, columns=["ids"], **job.settings)
+    rate = whole_epochs_rate(loader.__iter__, lambda batch: batch["ids"].numel())
+    # The workload has no token 0, so this counts all but the padding.
+    tokens = sum(int(batch["ids"].count_nonzero()) for batch in loader) if job.check else None
+    return {"tokens_s": rate, "dropped": 0, "rows": tokens}
+
+
 def epoch_from_disk(job: Job) -> dict:
     """MB/s of shards over one epoch, which starts with them in the page cache or not."""
     shards = Dataset(job.project).shards

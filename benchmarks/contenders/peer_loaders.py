@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from pathlib import Path
 from types import SimpleNamespace as Job
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import tally
-from benchmarks.clocks import Epoch, measured, one_epoch, running_rate
+from benchmarks.clocks import Epoch, measured, one_epoch, running_rate, whole_epochs_rate
 from benchmarks.contenders.formats import columns_of, import_mosaic
 
 BATCH_SIZE = 64
@@ -48,6 +49,40 @@ def stream_litdata(job: Job) -> dict:
         return batched(StreamingDataset(job.url, f"{job.scratch}/cache", shuffle=True, **options))
 
     return {**one_epoch(epoch), "rows": tally.of_batches(epoch()) if job.check else None}
+
+
+def filter_and_load(job: Job) -> dict:
+    """`datasets` keeps the rows whose label is below `job.below`, and loads them."""
+    from datasets import load_from_disk
+
+    below, rows = job.below, load_from_disk(job.folder).with_format("numpy")
+    with measured() as made:
+        rows = rows.filter(
+            lambda labels: labels < below,
+            input_columns=["label"],
+            batched=True,
+            batch_size=65_536,
+            keep_in_memory=True,
+            num_proc=job.processes,
+        )
+    epoch = _arrow_epoch(rows)
+    figures = {"making": made["seconds"], "rows_s": running_rate(epoch)}
+    return {**figures, "rows": tally.of_batches(epoch()) if job.check else None}
+
+
+def load_token_blocks(job: Job) -> dict:
+    from litdata import StreamingDataset
+    from litdata.streaming import TokensLoader
+
+    blocks = StreamingDataset(job.folder, item_loader=TokensLoader(job.pack), shuffle=True)
+
+    def epoch() -> Iterator[dict]:
+        coming = (block for block in blocks)
+        while taken := list(islice(coming, job.batch_size)):
+            yield {"ids": torch.from_numpy(np.array(taken, np.int64))}
+
+    rate = whole_epochs_rate(epoch, lambda batch: batch["ids"].numel())
+    return {"tokens_s": rate, "dropped": 100 * (1 - len(blocks) * job.pack / job.tokens)}
 
 
 def pad(sequences: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -100,10 +135,14 @@ def webdataset(folder: str) -> Epoch:
 
 
 def hugging_face(folder: str) -> Epoch:
-    """Shuffled shards and a buffer, as Arrow: several times as fast as an exact shuffle."""
     from datasets import load_from_disk
 
-    rows, seeds = load_from_disk(folder).to_iterable_dataset(16).with_format("arrow"), count()
+    return _arrow_epoch(load_from_disk(folder))
+
+
+def _arrow_epoch(dataset: Any) -> Epoch:
+    """Shuffled shards and a buffer, as Arrow: several times as fast as an exact shuffle."""
+    rows, seeds = dataset.with_format(None).to_iterable_dataset(16).with_format("arrow"), count()
 
     def tensors(table: pa.Table) -> dict:
         batch = {}

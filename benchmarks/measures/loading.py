@@ -15,6 +15,7 @@ FIXED = {"batch_size": 64}
 BUCKETED = {"max_tokens": 16_384}  # about 63 rows a batch
 WRITERS = {
     "litdata": formats.litdata,
+    "litdata-tokens": formats.litdata_tokens,
     "mosaic": formats.mosaic,
     "webdataset": formats.webdataset,
     "datasets": formats.hugging_face,

@@ -24,7 +24,11 @@ def padding(bench: Bench) -> Iterator[str]:
             Contender(f"shardmill-{count}", padders.shardmill, ours, tokens),
             Contender(f"lhotse-{count}", padders.lhotse, theirs, tokens, is_peer=True),
         ]
-    for name, settings in (("shardmill-1gb", {}), ("shardmill-packed", {"pack": 2048})):
+    for name, settings in (
+        ("shardmill-1gb", {}),
+        ("shardmill-packed", {"pack": 2048}),
+        ("shardmill-cut", {"pack": 2048, "cut": True}),
+    ):
         job = {"project": projects.built(bench, whole), "settings": settings}
         contenders.append(Contender(name, padders.shardmill, job, whole_tokens))
     outcomes = bench.race(contenders, repeats=1)  # nothing here depends on the clock
@@ -47,6 +51,7 @@ def padding(bench: Bench) -> Iterator[str]:
         Target("Padding by default", share("shardmill-1gb"), "%", at_most=3),
         Target("Budget filled by default", share("shardmill-1gb", "full"), "%", at_least=90),
         Target("Padding when packed", share("shardmill-packed"), "%", at_most=1),
+        Target("Padding when cut", share("shardmill-cut"), "%", at_most=0.1),
     )
 
 
