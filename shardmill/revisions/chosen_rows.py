@@ -19,13 +19,14 @@ def read_rows(
     if positions is None:
         return (reader.read_blocks(g, some, columns) for some in _lots(table["decoded_size"]))
     runs = np.split(positions, np.searchsorted(positions, table["rows"].cumsum(dtype=np.int64)))
-    return read_runs(reader, g, [run for run in runs if len(run)], columns)
+    lots = read_runs(reader, g, [run for run in runs if len(run)], columns)
+    return ([block.take(places) for block, places in lot] for lot in lots)
 
 
 def read_runs(
     reader: SplitReader, g: int, runs: Sequence[np.ndarray], columns: Sequence[str] | None
-) -> Iterator[list[pa.RecordBatch]]:
-    """The rows of each run of positions, which lie in one block."""
+) -> Iterator[list[tuple[pa.RecordBatch, np.ndarray]]]:
+    """For each run of positions that lie in one block, that block and their places in it."""
     table = reader.blocks(g)
     ends = table["rows"].cumsum(dtype=np.int64)
     blocks = np.searchsorted(ends, [run[0] for run in runs], "right")
@@ -33,7 +34,7 @@ def read_runs(
         ids = np.unique(blocks[lot]).tolist()
         found = dict(zip(ids, reader.read_blocks(g, ids, columns), strict=True))
         yield [
-            found[block].take(runs[nth] - (ends[block] - len(found[block])))
+            (found[block], runs[nth] - (ends[block] - len(found[block])))
             for nth, block in zip(lot.tolist(), blocks[lot].tolist(), strict=True)
         ]
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, reduce
-from itertools import chain
 from math import floor
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from shardmill.loading.planning.pieces import Measure, Pieces, Span, in_stored_o
 from shardmill.loading.planning.runs import bounds_of, expand
 from shardmill.revisions.chosen_rows import read_runs
 from shardmill.revisions.reader import SplitReader
+from shardmill.shards.take import taker
 from shardmill.stored.index_files import measured_columns
 
 # Where rows are repeated, a block that would grow more than this many times is read more than
@@ -68,7 +68,8 @@ class Part:
             ]
         ranges = zip(pieces.start.tolist(), pieces.rows.tolist(), strict=True)
         runs = [self.chosen[start : start + rows] for start, rows in ranges]
-        return list(chain.from_iterable(read_runs(self.reader, self.generation, runs, columns)))
+        lots = read_runs(self.reader, self.generation, runs, columns)
+        return [taker(block)(places) for lot in lots for block, places in lot]
 
     def span(self, batching: Batching) -> Span:
         """All its rows, with as much of the index as these settings need."""
