@@ -4,12 +4,15 @@ import json
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import encoded, numbers
 from shardmill.columns.json_text import to_json
+from shardmill.columns.label_lists import to_label_lists
 from shardmill.columns.labels import to_labels
-from shardmill.columns.lists import bytes_as_lists, is_listlike
+from shardmill.columns.lists import bytes_as_lists, is_listlike, leaf_type
+from shardmill.columns.missing import filled
 from shardmill.columns.rejected import Rejected
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.tokens import open_tokenizer
@@ -48,6 +51,9 @@ class Converter:
         self.metadata = metadata = field.metadata or {}
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
         self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
+        # Labels that were cut out of a text are cells too, whatever format it came in.
+        is_cut = recipe.params.multiple and field.type in (pa.string(), pa.large_string())
+        self._has_cells = self.decimal is not None or is_cut
         self._shape = recipe.params.shape
         self._stored_shape: tuple[int, ...] = ()
 
@@ -78,11 +84,13 @@ class Converter:
     def leaves_cells(self, converted: pa.Array) -> bool:
         """Whether the result is text that is to be read as numbers once all of it is seen."""
         kind = self.recipe.params.type
-        is_open = kind == "number" or (kind == "label" and self.decimal is not None)
-        return is_open and converted.type == pa.string()
+        is_open = kind == "number" or (kind == "label" and self._has_cells)
+        return is_open and leaf_type(converted.type) == pa.string()
 
     def __call__(self, array: pa.Array) -> pa.Array:
         params = self.recipe.params
+        if params.drop and params.type == "text":  # the type of one that was given none
+            return array
         converted = self._convert(array)
         return stack_frames(converted, params.stack) if params.stack > 1 else converted
 
@@ -92,6 +100,8 @@ class Converter:
             array = (
                 array.values[array.offset :][: len(array)] if array.type.list_size == 1 else array
             )
+        if params.missing is not None and params.type != "label":
+            array = filled(array, params, decimal)
         # Flattening or adding an axis of 1 keeps each value's meaning. Any other shape would not.
         stored, declared = (
             [n for n in s or () if n > 1] for s in (self._stored_shape, params.shape)
@@ -117,6 +127,8 @@ class Converter:
                 return array.cast(pa.binary())
             case "json":
                 return array if self.metadata.get(TYPE) == b"json" else to_json(array)
+            case "label" if params.multiple:
+                return to_label_lists(array, params, self._labels)
             case "label":
                 return self._labels(array)
             case "image":
@@ -134,5 +146,10 @@ class Converter:
         params = self.recipe.params
         if self.class_names and params.classes is None and params.num_classes is None:
             in_range = ColumnParams(type="label", num_classes=len(self.class_names))
-            return pa.array(self.class_names, pa.string()).take(to_labels(array, in_range, False))
-        return to_labels(array, params, self.decimal is not None)
+            is_filled = params.missing is not None and array.null_count
+            named = to_labels(array.fill_null(0) if is_filled else array, in_range, False)
+            named = pa.array(self.class_names, pa.string()).take(named)
+            return pc.if_else(array.is_null(), str(params.missing), named) if is_filled else named
+        if params.missing is not None:
+            array = filled(array, params, ".")
+        return to_labels(array, params, self._has_cells)

@@ -103,7 +103,9 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
     role = seen.role
     if role == "label":
         _check_labels(name, seen)
-        return Column(type="label", arrow=encode_type(pa.int64()))
+        multiple = any(is_listlike(decode_type(form.arrow)) for form, _ in seen.forms)
+        numbers = pa.list_(pa.int64()) if multiple else pa.int64()
+        return Column(type="label", arrow=encode_type(numbers), multiple=multiple)
     found = [(_type_of(form, seen, is_text), form, source) for form, source in seen.forms]
     kind, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
     for index, (own, form, source) in enumerate(found):

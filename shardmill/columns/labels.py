@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
-from shardmill.columns.lists import is_numeric
+from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from
 from shardmill.columns.rejected import Rejected, reject_where
 from shardmill.params.column_keys import ColumnParams
 
@@ -85,6 +85,8 @@ def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Class
 
 
 def number_labels(labels: pa.Array, classes: Sequence[str | int]) -> pa.Array:
+    if is_listlike(labels.type):
+        return lists_from(number_labels(labels.flatten(), classes), lengths_of(labels), labels)
     if labels.type != pa.string():
         return labels.cast(pa.int64())
     return pc.index_in(labels, pa.array(map(str, classes), pa.string())).cast(pa.int64())

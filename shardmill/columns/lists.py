@@ -71,3 +71,8 @@ def weight(array: pa.Array) -> int:
     if pa.types.is_struct(kind):
         return sum(map(weight, array.flatten()))
     return present * max(kind.bit_width // 8, 1)
+
+
+def items_of(array: pa.Array) -> pa.Array:
+    """The items of lists, or any other array as it is."""
+    return array.flatten() if is_listlike(array.type) else array

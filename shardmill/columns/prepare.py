@@ -21,6 +21,7 @@ from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
 from shardmill.columns.holdout import Dealer
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
+from shardmill.columns.lists import items_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, find_bad_rows
@@ -60,6 +61,8 @@ class Preparer:
         self._recipes, self._policy = recipes, policy
         self.row_prints = RowPrints(settled or Settled())
         self.findings = Findings()
+        self._dropped = {name for name, recipe in recipes.items() if recipe.params.drop}
+        self._filled = [name for name, r in recipes.items() if r.params.missing is not None]
 
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
         self._source = source
@@ -78,7 +81,8 @@ class Preparer:
             position += item.rows.num_rows
             if prepared and prepared.rows.num_rows:
                 kept += int(prepared.starts_record.sum())
-                names.update(map(fold, prepared.rows.schema.names))
+                unfilled = set(prepared.rows.schema.names).difference(self._filled)
+                names.update(map(fold, unfilled.union(item.rows.schema.names)))
                 yield prepared
         # Readers and conversions find bad records in an order that depends on the chunks' size.
         bad[bad_before:] = sorted(bad[bad_before:], key=_in_file_order)
@@ -126,6 +130,7 @@ class Preparer:
             if not len(rows := np.delete(rows, list(sides.failed))):
                 return None
             converted = {name: array.take(rows) for name, array in converted.items()}
+        converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
         rows = rows[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_odd_cells(chunk, schema, arrays)
@@ -163,6 +168,9 @@ class Preparer:
             except (Error, pa.ArrowNotImplementedError) as error:
                 raise Error(f"{self._source}: column {name!r} cannot be stored: {error}") from None
             fields[name] = column
+        for name in (name for name in self._filled if name not in fields):
+            fields[name], shapes[name] = pa.field(name, pa.null()), ()
+            arrays[name] = pa.nulls(rows.num_rows)
         return fields, arrays, shapes
 
     def _convert(
@@ -203,6 +211,8 @@ class Preparer:
     ) -> pa.Field:
         """Record a prepared column in the findings, and return the field to spill it under."""
         seen = self.findings.columns.setdefault(name, Seen())
+        if name in self._dropped:  # noted only so that a misspelt name is refused
+            return pa.field(name, pa.null())
         role, decimal = None, None
         if converter := self._converters.get(name):
             role, shape = converter.recipe.params.type, converter.shape
@@ -216,13 +226,13 @@ class Preparer:
         traits: set[str] = set()
         if role == "label":
             labels = self._labels.setdefault(name, set())
-            labels.update(map(str, pc.unique(array).to_pylist()))
+            labels.update(map(str, pc.unique(items := items_of(array)).to_pylist()))
             if len(labels) > MAX_CLASSES:
                 raise Error(
                     f"{self._source}: column {name!r} has over {MAX_CLASSES:,} classes. "
                     "Declare it as text."
                 )
-            traits = {cells.TEXT} if array.type == pa.string() and not decimal else set()
+            traits = {cells.TEXT} if items.type == pa.string() and not decimal else set()
         elif decimal and cells.TEXT not in seen.traits:
             traits = cells.cell_traits(array, decimal)
         elif pa.types.is_integer(array.type):

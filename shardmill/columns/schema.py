@@ -11,6 +11,7 @@ from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
 from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
+from shardmill.columns.lists import leaf_type
 from shardmill.columns.unify import conform
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.column_names import fold
@@ -58,9 +59,15 @@ def settle_schema(
     key = digest(declared)
     spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
     seen = _by_column(findings, spellings)
-    for name in declared:
-        if name not in seen:
-            raise Error(f"columns.{name}: no source has this column. {suggest(name, seen)}")
+    headers = [(set(names.split(" ")), source) for names, source in findings.headers.items()]
+    present = [name for name in seen if any(fold(name) in names for names, _ in headers)]
+    for name, params in declared.items():
+        if name not in present:
+            raise Error(f"columns.{name}: no source has this column. {suggest(name, present)}")
+        if params.drop:
+            del seen[name]
+    if not seen:
+        raise Error("`columns` drops every column. Keep at least one.")
     order = dict.fromkeys([*(name for name in lock.schemas.get(key, {}) if name in seen), *seen])
     columns = {name: settle_column(name, seen[name]) for name in order}
     classes = {
@@ -68,10 +75,11 @@ def settle_schema(
         for name, column in columns.items()
         if column.type == "label"
     }
-    headers = [(set(names.split(" ")), source) for names, source in findings.headers.items()]
     for name in order:
         if lacking := [source for names, source in headers if fold(name) not in names]:
-            message = f"Column {name!r} is missing from {min(lacking)}, and null in its rows."
+            value = declared[name].missing if name in declared else None
+            filling = "null" if value is None else repr(value)
+            message = f"Column {name!r} is missing from {min(lacking)}, and {filling} in its rows."
             warn("missing column", message)
         if seen[name].odd_cell and name not in declared:
             warn(
@@ -100,14 +108,15 @@ def settle_schema(
 def _classes_used(classes: Classes, seen: Seen) -> Classes:
     """The classes up to the last one seen, which appending to the list does not change."""
     if _numbered_source(seen):
-        return classes[: max(map(int, seen.labels)) + 1]
+        return classes[: max(map(int, seen.labels), default=-1) + 1]
     numbers = {str(label): number for number, label in enumerate(classes)}
-    return classes[: max(numbers[label] for label in seen.labels) + 1]
+    return classes[: max((numbers[label] for label in seen.labels), default=-1) + 1]
 
 
 def _numbered_source(seen: Seen) -> str | None:
     """A source whose labels were prepared as class numbers, not as names."""
-    return next((s for form, s in seen.forms if decode_type(form.arrow) == pa.int64()), None)
+    numbered = (s for form, s in seen.forms if leaf_type(decode_type(form.arrow)) == pa.int64())
+    return next(numbered, None)
 
 
 def _spellings(findings: Findings, preferred: list[str]) -> dict[str, str]:

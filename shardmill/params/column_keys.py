@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    model_validator,
+)
 
 from shardmill.base.values import Positive, Value
 
@@ -38,11 +46,11 @@ class LogMel(Value):
 
 _LENGTH_KEYS = {"max_length", "overflow", "truncate_side"}
 _KEYS_BY_TYPE = {
-    "number": {"dtype"},
+    "number": {"dtype", "missing"},
     "tensor": {"dtype", "shape"},
     "sequence": {"dtype", "shape", "stack", *_LENGTH_KEYS},
-    "text": {"tokenizer", "bpe", *_LENGTH_KEYS},
-    "label": {"classes", "num_classes"},
+    "text": {"tokenizer", "bpe", "missing", *_LENGTH_KEYS},
+    "label": {"classes", "num_classes", "missing", "multiple", "separator"},
     "audio": {"log_mel", "stack", *_LENGTH_KEYS},
 }
 
@@ -60,14 +68,42 @@ class ColumnParams(Value):
     max_length: Annotated[int | str | None, BeforeValidator(_length_limit)] = None
     overflow: Literal["truncate", "split"] = "truncate"
     truncate_side: Literal["right", "left"] = "right"
+    drop: StrictBool = False
+    missing: StrictStr | StrictInt | StrictFloat | None = None
+    multiple: StrictBool = False
+    separator: Annotated[str, Field(min_length=1)] | None = None
 
     @property
     def is_sequence(self) -> bool:
         return self.type == "sequence" or self.tokenizer is not None or self.log_mel is not None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _dropped_needs_no_type(cls, keys: object) -> object:
+        """As text, its cells raise no doubt about how its numbers are written."""
+        return {"type": "text", **keys} if isinstance(keys, dict) and keys.get("drop") else keys
+
+    @model_validator(mode="after")
+    def _missing_suits_the_column(self) -> Self:
+        if (value := self.missing) is None:
+            return self
+        if self.type == "number" and isinstance(value, str):
+            raise ValueError(f"missing is {value!r}, but the column holds numbers. Give a number.")
+        if self.type == "label" and (isinstance(value, float) or value == ""):
+            raise ValueError(f"missing is {value!r}. Give the name or the number of a class.")
+        if self.classes is not None and str(value) not in map(str, self.classes):
+            raise ValueError(f"missing is {value!r}, which is not among classes. Add it there.")
+        if self.num_classes and not (isinstance(value, int) and 0 <= value < self.num_classes):
+            raise ValueError(f"missing is {value!r}. Give a class from 0 to num_classes - 1.")
+        return self
+
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> Self:
-        given = set(self.model_dump(exclude_defaults=True)) - {"type"}
+        given = set(self.model_dump(exclude_defaults=True)) - {"type", "drop"}
+        if self.drop and given:
+            raise ValueError(f"{min(given)} has no effect on a column that is dropped. Remove it.")
+        if self.separator and not self.multiple:
+            raise ValueError("separator divides labels. Add `multiple: true`, or remove it.")
         if stray := sorted(given - _KEYS_BY_TYPE.get(self.type, set())):
             raise ValueError(f"{stray[0]} does not apply to type {self.type}. Remove it.")
         if (stray := sorted(given & {"stack", *_LENGTH_KEYS})) and not self.is_sequence:

@@ -39,7 +39,8 @@ class Mixing:
 
 def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
     """By input order, and by the first label column if there is one. The split has rows."""
-    labels = [name for name, classes in reader.manifest.classes.items() if len(classes) > 1][:1]
+    lone = (n for n, c in reader.manifest.columns.items() if c.type == "label" and not c.multiple)
+    labels = [name for name in lone if len(reader.manifest.classes[name]) > 1][:1]
     total = sum(generation.rows for generation in reader.generations)
     stretches: dict[str, list[Stretch]] = {name: [] for name in (ORIGIN, *labels)}
     scores = dict.fromkeys(stretches, 0.0)

@@ -83,6 +83,9 @@ def row_painter(reader: SplitReader) -> Callable[[pa.RecordBatch, int], list[Cel
 
 def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
     column = reader.manifest.columns[name]
+    if column.multiple:
+        classes = reader.manifest.classes[name]
+        return lambda value: Cell(visible(", ".join(str(classes[n]) for n in value.as_py())))
     if column.type == "label":
         return lambda value: Cell(visible(reader.manifest.classes[name][value.as_py()]))
     if decode := _decoder(reader, column):

@@ -70,6 +70,8 @@ def write_catalog(
 def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> dict[str, Column]:
     columns = dict(settled)
     for name, recipe in build.recipes.items():
+        if recipe.params.drop:
+            continue
         tokenizer: File | str | None = recipe.params.tokenizer
         if recipe.tokenizer:
             place = f"tokenizer-{list(columns).index(name)}.json"

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from shardmill.columns.lists import items_of
 from shardmill.columns.schema import Schema
 from shardmill.running.exchange import Exchange
 from shardmill.shards.order import KEY_SPACE, Order
@@ -141,7 +142,7 @@ class _SortedRows:
         wanted = np.zeros(rows.num_rows, bool)
         wanted[order] = True
         for name, counts in self.class_counts.items():
-            labels = rows.column(name).filter(wanted).drop_null().to_numpy()
+            labels = items_of(rows.column(name).filter(wanted)).drop_null().to_numpy()
             counts += np.bincount(labels, minlength=len(counts))
         self._order = order
         self._take = taker(pa.RecordBatch.from_arrays(rows.columns, schema=job.arrow_schema))

@@ -152,8 +152,9 @@ class GenerationBuild:
         self._schema = part = schema.of_part(self.survey.findings)
         if self._policy.dedup:
             alike, spellings = twins(schema.columns), part.spellings.items()
+            text = {name for name, column in part.columns.items() if column.type == "text"}
             self._settled = Settled(
-                frozenset(spelt for spelt, name in spellings if part.columns[name].type == "text"),
+                frozenset(spelt for spelt, name in spellings if name in text),
                 frozenset(spelt for spelt, name in spellings if fold(name) in alike),
             )
         apart = sorted(self._settled.apart)

@@ -70,6 +70,7 @@ class Column(Value):
     max_length: NonNegativeInt | None = None
     follows: Annotated[str | None, Added()] = None  # the sequence that this one is in step with
     template: Annotated[File | None, Added()] = None
+    multiple: Annotated[bool, Added(version=2)] = False  # a label that is a list of classes
 
     @cached_property
     def arrow_type(self) -> pa.DataType:
@@ -83,7 +84,7 @@ class Column(Value):
     def describe(self) -> str:
         """The type in a few words, such as `tensor uint8[28, 28]`."""
         if self.type not in ("number", "tensor", "sequence"):
-            return str(self.arrow_type) if self.type == "other" else self.type
+            return str(self.arrow_type) if self.type == "other" else self.type + "s" * self.multiple
         leaf = self.arrow_type
         while hasattr(leaf, "value_type"):
             leaf = leaf.value_type

@@ -55,6 +55,26 @@ class Dense:
         return [chosen.split(taken.astype(self._dtype, copy=False))]
 
 
+class MultiHot:
+    """Lists of labels, as a flag for each class."""
+
+    def __init__(self, column: pa.ChunkedArray, dtype: np.dtype, classes: int) -> None:
+        self._dtype, self._classes = dtype, classes
+        self._bounds = bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
+        self._labels = pc.list_flatten(column).to_numpy()
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        """The flags can be far larger than the lists, so each batch is made when it is wanted."""
+        return [map(self._flags, chosen.split(chosen.rows))]
+
+    def _flags(self, rows: np.ndarray) -> np.ndarray:
+        starts = self._bounds[rows]
+        lengths = self._bounds[1:][rows] - starts
+        flags = np.zeros((len(rows), self._classes), self._dtype)
+        flags[np.repeat(np.arange(len(rows)), lengths), self._labels[expand(starts, lengths)]] = 1
+        return flags
+
+
 class PythonValues:
     """Text, files and nested values, which a batch holds as lists."""
 
@@ -184,10 +204,12 @@ def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterab
 
 def hold(
     name: str, column: pa.ChunkedArray, output: Output
-) -> Dense | PythonValues | Padded | Packed:
+) -> Dense | MultiHot | PythonValues | Padded | Packed:
     """A column in memory, ready to be gathered from."""
     if output.dtype is None:
         return PythonValues(name, column, output.is_json)
+    if output.is_multi_hot:
+        return MultiHot(column, output.dtype, *output.shape)
     if output.padding is None:
         values = numpy_columns.numbers(name, column, output.dtype)
         return Dense(values.reshape(len(column), *output.shape), output.dtype)

@@ -79,6 +79,7 @@ class Output:
     pack: int | None = None
     is_bare: bool = False
     is_json: bool = False
+    is_multi_hot: bool = False
 
     def added_keys(self, name: str) -> list[str]:
         keys = _PACKED_KEYS if self.pack else _PADDED_KEYS if self.padding else ()
@@ -127,6 +128,7 @@ class Form:
             name: _output(
                 name,
                 column,
+                len(selection.mix.classes[name]) if column.multiple else 0,
                 dtypes.get(name),
                 named.get(name, usual),
                 pack if name in selection.packed else None,
@@ -180,6 +182,7 @@ def _dtype_names(
 def _output(
     name: str,
     column: Column,
+    classes: int,
     cast: str | None,
     padding: Padding,
     pack: int | None,
@@ -188,6 +191,8 @@ def _output(
 ) -> Output:
     if cast:
         dtype = np.dtype("float32" if cast == _BFLOAT16 else cast)
+    elif column.multiple:
+        dtype = np.dtype(bool)
     elif column.type == "label" or column.tokenizer:
         dtype = np.dtype(np.int64)
     elif column.type in ("number", "tensor", "sequence"):
@@ -196,6 +201,8 @@ def _output(
             dtype = np.dtype(np.int64)
     else:
         return Output(is_json=column.type == "json")
+    if column.multiple:
+        return Output(dtype, (classes,), is_multi_hot=True)
     if column.type != "sequence":
         return Output(dtype, column.shape)
     padding.check(name, dtype)
