@@ -6,7 +6,7 @@ values are new memory or disjoint slices of it, so batches are safe to keep and 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from math import prod
 
@@ -26,13 +26,13 @@ from shardmill.revisions.values import python_values
 class Chosen:
     """The rows of some batches: batch i has `rows[bounds[i]:bounds[i + 1]]`.
 
-    When packing, `packs[i]` holds the bounds of batch i's packed rows among its rows. Where
-    they are cut, `trims` holds the range of each row that is wanted.
+    When packing, `packs` likewise divides among the batches the number of rows in each packed row.
+    Where rows are cut, `trims` holds the range of each that is wanted.
     """
 
     rows: np.ndarray
     bounds: np.ndarray
-    packs: list[np.ndarray]
+    packs: "Chosen | None" = None
     trims: np.ndarray | None = None
 
     @cached_property
@@ -156,32 +156,50 @@ class Packed(_Sequences):
         self._places = self._padding.places(capacity)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
+        assert chosen.packs is not None
         starts, lengths = self._locate(chosen.rows)
         if chosen.trims is not None:
             skipped, lengths = trimmed(lengths, chosen.trims)
             starts += skipped
-        packed = map(self._pack, chosen.split(starts), chosen.split(lengths), chosen.packs)
-        return [(values for values, *_ in packed)] if self._is_bare else _by_key(packed, 6)
+        # All that has a value for each row is worked out for the batches together.
+        packs, before = chosen.packs, bounds_of(lengths)
+        places = before[:-1] - before[chosen.bounds[:-1]].repeat(np.diff(chosen.bounds))
+        segments = expand(np.ones_like(packs.rows), packs.rows)
+        filled = np.diff(before[bounds_of(packs.rows)])
+        by_row = map(chosen.split, (starts - places, places, lengths, segments))
+        packed = map(self._pack, *by_row, packs.split(filled))
+        return _by_key(packed, 1 if self._is_bare else 6)
 
     def _pack(
-        self, starts: np.ndarray, lengths: np.ndarray, packs: np.ndarray
+        self,
+        shifts: np.ndarray,
+        places: np.ndarray,
+        lengths: np.ndarray,
+        segments: np.ndarray,
+        filled: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
-        cumulative = bounds_of(lengths)
-        mask = self._places < np.diff(cumulative[packs])[:, None]
-        positions = np.arange(cumulative[-1])
-        positions -= np.repeat(cumulative[:-1], lengths)
-        sources = np.repeat(starts, lengths)
-        sources += positions
+        """A row starts at `places` among the batch's steps, and `shifts` later in the column."""
+        sources = shifts.repeat(lengths)
+        steps = _counting(len(sources).bit_length())[: len(sources)]
+        sources += steps
         values = self._values.take(sources, axis=0, mode="clip").astype(self._dtype, copy=False)
-        segments = np.repeat(expand(np.ones_like(packs[1:]), np.diff(packs)), lengths)
-        return (
-            _spread(values, mask, self._padding.value),
-            mask,
-            lengths,
-            _spread(positions, mask, 0),
-            _spread(segments, mask, 0),
-            cumulative.astype(np.int32),
-        )
+        if len(steps) == len(filled) * len(self._places):
+            mask = np.ones((len(filled), len(self._places)), bool)
+        else:
+            mask = self._places < filled[:, None]
+        batch = _spread(values, mask, self._padding.value)
+        if self._is_bare:
+            return (batch,)
+        positions = np.subtract(steps, places.repeat(lengths), out=sources)
+        cumulative = np.empty(len(places) + 1, np.int32)
+        cumulative[:-1], cumulative[-1] = places, len(steps)
+        segments = _spread(segments.repeat(lengths), mask, 0)
+        return batch, mask, lengths, _spread(positions, mask, 0), segments, cumulative
+
+
+@lru_cache(maxsize=2)
+def _counting(bits: int) -> np.ndarray:
+    return np.arange(1 << bits)
 
 
 def _spread(values: np.ndarray, mask: np.ndarray, blank: float) -> np.ndarray:

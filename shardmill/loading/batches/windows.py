@@ -68,10 +68,11 @@ class Window:
         at_once = min(self._rows_at_once * len(sizes) // sizes.sum() + 1, _GATHER_BATCHES)
         for start in range(0, len(sizes), at_once):
             some = slice(start, start + at_once)
-            packs = []
+            packs = None
             if cut.packs is not None:
-                ranges = zip(starts[some], stops[some], strict=True)
-                packs = [cut.packs[a : b + 1] - cut.packs[a] for a, b in ranges]
+                counts = stops[some] - starts[some]
+                units = expand(starts[some], counts)
+                packs = Chosen(cut.packs[units + 1] - cut.packs[units], bounds_of(counts))
             places = expand(first[some], sizes[some])
             trims = None if cut.trims is None else cut.trims[places]
             chosen = Chosen(cut.order[places], bounds_of(sizes[some]), packs, trims)
@@ -79,7 +80,7 @@ class Window:
 
     def no_rows(self, convert: Convert | None) -> Batch:
         zeros = np.zeros(2, np.int64)
-        return next(self._gather(Chosen(zeros[:0], zeros, [zeros[:1]]), convert))
+        return next(self._gather(Chosen(zeros[:0], zeros, Chosen(zeros[:0], zeros)), convert))
 
     def _gather(self, chosen: Chosen, convert: Convert | None) -> Iterator[Batch]:
         # Chained maps leave no Python frame to run for each batch.
