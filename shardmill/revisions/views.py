@@ -155,11 +155,10 @@ class View:
             key = xxhash.xxh3_128(json.dumps([generation.blocks.md5, types, recipe]).encode())
             key.update(b"" if positions is None else positions.astype("<i8").data)
             name = f"{key.hexdigest()}.view"
-            with self.cache.claim(name):
-                if (values := _recalled(self.cache, name)) is None:
-                    lots = read_rows(self.reader, g, positions, columns)
-                    values = pa.chunked_array([scan(g, pa.concat_batches(lot)) for lot in lots])
-                    _remember(self.cache, name, values)
+            if (values := _recalled(self.cache, name)) is None:
+                lots = read_rows(self.reader, g, positions, columns)
+                values = pa.chunked_array([scan(g, pa.concat_batches(lot)) for lot in lots])
+                _remember(self.cache, name, values)
             found += values.chunks
         return found
 

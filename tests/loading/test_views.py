@@ -244,6 +244,25 @@ def test_a_mask_is_kept_for_each_generation_and_made_again_if_damaged(tmp_path, 
     assert opened() == (52, {0, 1})
 
 
+def test_a_view_streams_only_its_blocks_from_a_remote(project, clone, store, tmp_path):
+    local, remote = Dataset(project), Dataset(clone, cache_dir=tmp_path / "cache")
+    chosen = [5, 1500, 3100]
+    expected = local.select(chosen).where("category != 'new'")
+    [batch] = Loader(remote.select(chosen).where("category != 'new'"), 4, shuffle=False)
+    assert batch["text"][batch["text_mask"]].tolist() == [t for r in expected for t in r["text"]]
+    assert len(expected) == 2
+    shards = sum(shard.size for g in local.reader.generations for shard in g.shards)
+    assert sum(store.sent) < shards / 5
+
+
+def test_lists_of_labels_go_by_name_and_cannot_be_balanced(tmp_path):
+    table = {"id": [0, 1, 2, 3], "genres": [["war", "comedy"], [], ["comedy"], ["war"]]}
+    data = dataset(tmp_path, table, columns={"genres": {"type": "label", "multiple": True}})
+    assert sorted(ids(Loader(data.where("'comedy' IN genres"), 4))) == [0, 2]
+    with pytest.raises(Error, match="one class for each row"):
+        data.balanced("genres")
+
+
 def test_a_view_of_short_rows_fits_a_budget_that_the_whole_does_not(data):
     short = data.where("len(tokens) <= 10")
     for sizing in ({"max_tokens": 10}, {"batch_size": 1, "pack": 10}):

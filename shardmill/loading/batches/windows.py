@@ -46,11 +46,7 @@ class Window:
             for key in (name, *output.added_keys(name))
         }
         if id_key:
-            ids = np.empty(len(table), np.int64)
-            for span, which in pieces.by_span():
-                part, some = self.parts[span], pieces[which]
-                positions = part.stored(expand(some.start, some.rows)).astype(np.int64)
-                ids[expand(pieces.bounds[which], some.rows)] = part.first_id + positions
+            ids = pieces.measure([part.ids for part in self.parts], np.int64)
             self._columns.append(Dense(ids, ids.dtype))
             self._is_array[id_key] = True
         stored = int(pieces.sizes(plan.spans).sum()) // max(len(table), 1)

@@ -48,6 +48,9 @@ class Part:
         """These rows' positions in the generation."""
         return rows if self.chosen is None else self.chosen[rows]
 
+    def ids(self, rows: np.ndarray) -> np.ndarray:
+        return self.stored(rows) + np.int64(self.first_id)
+
     def measure(self, columns: Sequence[str] | None = None) -> Measure:
         """Each row's longest sequence among `columns`; by default, among those indexed."""
         names = columns or measured_columns(self.reader.manifest)

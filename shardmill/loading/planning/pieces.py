@@ -83,9 +83,9 @@ class Pieces:
         """Each span that occurs, with the positions of its pieces."""
         return grouped(self.span)
 
-    def measure(self, measures: Sequence[Measure]) -> np.ndarray:
+    def measure(self, measures: Sequence[Measure], dtype: type = np.uint32) -> np.ndarray:
         """A count for each row, by its span's measure."""
-        found = np.empty(self.bounds[-1], np.uint32)
+        found = np.empty(self.bounds[-1], dtype)
         for first, last, counts in self._measured(measures):
             found[self.bounds[first] : self.bounds[last]] = counts
         return found
