@@ -4,6 +4,7 @@ import logging
 
 from shardmill.pipeline.reproduce import is_frozen
 from shardmill.publishing.refresh import Recorded, Refresh
+from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.pins.changes import Changes, look_again
 from shardmill.tasks.step import step
 
@@ -17,7 +18,8 @@ def download(run: Refresh) -> Recorded:
         changes = look_again(
             project, run.params, compact=request.compact, force=request.force, runner=run.runner
         )
-    if changes.moved:
+    if moved := changes.moved:
+        changes = with_true_cost(project, run.params, changes)
         log.info("%s", changes.describe())
     # Asked whether sources that have moved have changed, DVC would hash them to find out.
-    return run.reproduce("download", Recorded(changes, {}, {}), request.force or changes.moved)
+    return run.reproduce("download", Recorded(changes, {}, {}), request.force or moved)

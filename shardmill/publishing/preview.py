@@ -9,6 +9,7 @@ from shardmill.project import Project
 from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.refresh import Request
 from shardmill.publishing.tagging import is_tagged, last_tag
+from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.pins.changes import Changes, look_again
 
 
@@ -41,5 +42,7 @@ def preview(project: Project, request: Request) -> Preview:
             project, params, compact=request.compact, force=request.force, dry_run=True
         )
     stages = stages_to_run(project, params, sources_moved=changes.moved or request.force)
+    if "reshuffle" in stages:
+        changes = with_true_cost(project, params, changes)
     tag = last_tag(project)
     return Preview(changes, stages, tag, is_tagged(project, tag))

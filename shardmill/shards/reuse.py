@@ -1,18 +1,19 @@
 """Which generations a reshuffle would have to build, found without reading a source."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.columns.convert import Recipe
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
-from shardmill.project import CATALOG, COLUMNS_LOCK, Project
+from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.shards.built import current_folders, is_current, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
+from shardmill.sources.pins.changes import Changes
 from shardmill.stored.columns_lock import ColumnsLock, digest
 from shardmill.stored.manifest import Generation, Manifest
 from shardmill.stored.sources_lock import SourcesLock
@@ -62,6 +63,17 @@ def doubted_in(project: Project, catalog: Manifest) -> list[Generation]:
 
 def _content_of(generation: Generation) -> tuple[str, ...]:
     return tuple(file.md5 for file in generation.row_files())
+
+
+def with_true_cost(project: Project, params: Params, changes: Changes) -> Changes:
+    """`changes` goes by the sources alone. This adds what else cannot be reused here."""
+    try:
+        pins = changes.pins or SourcesLock.load(project / SOURCES_LOCK)
+        size = sum(generation.size for generation in to_rebuild(project, params, pins))
+    except Error:
+        return changes  # the build will say what is wrong
+    disk_bytes = changes.disk_bytes + 2 * (size - changes.rewrite_bytes)
+    return replace(changes, rewrite_bytes=size, disk_bytes=disk_bytes)
 
 
 def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[GenerationInputs]:

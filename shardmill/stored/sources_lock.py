@@ -1,7 +1,7 @@
 """sources.lock: the inventory of every source file, with its pin and its generation."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -54,6 +54,16 @@ class SourcesLock(Lock):
     def by_path(self) -> dict[str, Pin]:
         """Every file by `split/name`, which is also its path below data/downloads."""
         return {f"{split}/{pin.name}": pin for split in self.splits for pin in self.pins(split)}
+
+    def with_pins(self, pins: Mapping[str, Pin]) -> Self:
+        """With these in place of the files at the same `split/name`."""
+
+        def changed(split: str, entry: PinnedEntry) -> PinnedEntry:
+            files = tuple(pins.get(f"{split}/{pin.name}", pin) for pin in entry.files)
+            return entry.model_copy(update={"files": files})
+
+        splits = {s: tuple(changed(s, e) for e in entries) for s, entries in self.splits.items()}
+        return self.model_copy(update={"splits": splits})
 
     def to_bytes(self) -> bytes:
         """JSON with a line for each file, so that grep and `git diff` show whole files."""

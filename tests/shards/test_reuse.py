@@ -13,17 +13,20 @@ from shardmill import Dataset
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import BUILT, CATALOG, SOURCES_LOCK, Project
+from shardmill.publishing.preview import preview
+from shardmill.publishing.refresh import Request
 from shardmill.shards.built import Built
 from shardmill.shards.reuse import is_outdated, to_rebuild
 from shardmill.stored.corrections import CORRECTIONS
 from shardmill.stored.sources_lock import SourcesLock
 from tests.building import build
+from tests.projects import git, make_project, publish, run, set_params, write_rows
 from tests.shards.stored import Watching, catalog, column, digests, shuffled
 
 PINNING = ["download", "checksum"]
-SETTINGS = {
+ROWS = {"rows": {"dedup": True, "holdout": {"fraction": 0.2}}}
+SETTINGS = ROWS | {
     "columns": {"text": {"type": "text", "tokenizer": "bytes"}, "kind": {"type": "label"}},
-    "rows": {"dedup": True, "holdout": {"fraction": 0.2}},
 }
 
 
@@ -163,3 +166,28 @@ def test_library_versions_are_recorded_where_used_and_force_no_rebuild(tmp_path,
         dict.fromkeys(used[:3], "99"),
     ]
     assert json.loads((root / CATALOG).read_text())["format_version"] == 2
+
+
+@pytest.mark.slow
+def test_a_fresh_clone_rewrites_what_its_dry_run_says(tmp_path):
+    root = make_project(tmp_path / "first", 2000, tmp_path / "store")
+    set_params(root, **ROWS)
+    git(root, "add", "--force", "raw")
+    publish(root)
+    git(root, "commit", "--allow-empty", "-m", "Add the sources")
+    git(tmp_path, "clone", "first", "second")
+    clone, old = tmp_path / "second", (root / "raw" / "a.csv").stat().st_size
+    write_rows(clone / "raw" / "b.csv", range(2000, 2020))
+    new = (clone / "raw" / "b.csv").stat().st_size
+    assert preview(Project(clone), Request()).changes.rewrite_bytes == old + new
+
+    run(clone, "dvc", "pull")
+    foreseen = preview(Project(clone), Request()).changes
+    outcome = publish(clone)
+    assert (foreseen.rewrite_bytes, outcome.changes) == (new, foreseen)
+    assert "wrote generation 1 whole, kept 1 unchanged" in outcome.stages["reshuffle"]
+
+    set_params(clone, shuffle={"seed": 1})
+    foreseen = preview(Project(clone), Request())
+    assert foreseen.changes.rewrite_bytes == old + new
+    assert foreseen.describe().startswith("No source has changed.\nDownload 0 B and reshuffle")

@@ -1,7 +1,7 @@
 """Looking at the sources again, for a refresh, and saying what changed."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.base.sizes import format_size
@@ -32,10 +32,12 @@ class Changes:
     download_bytes: int = 0
     rewrite_bytes: int = 0
     disk_bytes: int = 0
+    # The lock that these changes lead to, taking what is unchecked to be unchanged.
+    pins: SourcesLock | None = field(default=None, compare=False, repr=False)
 
     @property
     def moved(self) -> bool:
-        return bool(self.added or self.changed or self.removed or self.rewrite_bytes)
+        return any((self.added, self.changed, self.removed, self.merged, self.rewrite_bytes))
 
     def describe(self) -> str:
         lines = []
@@ -54,7 +56,9 @@ class Changes:
         if self.merged:
             lines.append(f"Compaction leaves {self.merged:,} fewer generations.")
         if not lines:
-            return "No source has changed."
+            lines.append("No source has changed.")
+            if not self.rewrite_bytes:
+                return lines[0]
         lines.append(
             f"Download {format_size(self.download_bytes)} and reshuffle "
             f"{format_size(self.rewrite_bytes)} of source files. That needs about "
@@ -63,7 +67,7 @@ class Changes:
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in vars(self).items() if name != "pins"}
 
 
 def look_again(
@@ -124,6 +128,7 @@ def _compare(pinning: Pinning) -> Changes:
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.
         disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
+        pins=pinning.new.with_pins({name: old[name] for name in unchecked}),
     )
 
 
