@@ -41,8 +41,10 @@ def lay_out(
     rounds = min(-(-(total - first) // window), len(stream))
     lanes = 1
     if batching.shuffle:
+        # A row that is cut is held whole by each window that has some of it.
+        least = max(_LEAST_BLOCKS * _typical(sizes), int(sizes.max()) if batching.cut else 0)
         most = min(
-            (total - first) / (_LEAST_BLOCKS * _typical(sizes)),
+            (total - first) / least,
             end / full if full else _windows_worth(stream, spans, batching),
         )
         lanes = next((lanes for lanes in _LANES if lanes * rounds <= most), 1)

@@ -102,6 +102,14 @@ def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, w
         assert (len(ahead), ahead.rows_dropped()) == (-(-plan.batches // world_size), 0)
 
 
+def test_one_huge_row_is_not_held_by_many_windows():
+    span = span_of(np.append(np.full(50_000, 20), 200_000), 10)
+    plan = Plan([span], Batching(2, pack=64, cut=True, window=3_000_000), 0)
+    held = sum(plan.pieces(window).sizes([span]).sum() for window in range(plan.windows))
+    assert plan.lanes > 1
+    assert held < 1.5 * span.block_bytes.sum()
+
+
 def test_rows_that_are_all_empty_are_cut_into_one_block_of_padding():
     plan = Plan([span_of(np.zeros(5), 2)], Batching(2, pack=8, cut=True, shuffle=False), 0)
     assert rank_batches(plan) == [[(row, 0, 0) for row in range(5)]]
