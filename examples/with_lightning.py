@@ -53,6 +53,6 @@ if __name__ == "__main__":
     train, test = (shardmill.Dataset(args.project, split) for split in ("train", "test"))
     lightning.Trainer(devices=args.devices, max_epochs=EPOCHS).fit(
         Classifier(train, test),
-        shardmill.Loader(train, max_tokens=8192, epochs=EPOCHS, row_ids=True),
+        shardmill.Loader(train, max_tokens=2048, epochs=EPOCHS, row_ids=True),
         shardmill.Loader(test, batch_size=32, shuffle=False),
     )

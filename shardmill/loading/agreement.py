@@ -31,7 +31,7 @@ class Agreement:
         if self._is_settled or world_size == 1 or not is_in_group():
             return
         with suppress(dist.DistError):  # the store ends with the process that holds it
-            store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+            store: Any = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
             if not self._is_posted:
                 store.append(f"{self._name}/{rank}", f"{self._note}\n")
                 self._is_posted = True

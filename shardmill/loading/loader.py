@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
@@ -181,6 +182,8 @@ class Loader:
         rank, world_size = find_rank(*self._given_rank)
         this_pass = progress.begin(world_size)
         batches = self._batches(this_pass.steps, rank)
+        # Also at exit: a generator closed any later finds the modules that it needs half gone.
+        close = weakref.finalize(this_pass, batches.close)
         try:
             for batch in batches:
                 this_pass.done += 1
@@ -194,7 +197,7 @@ class Loader:
                     )
         finally:
             this_pass.is_open = False
-            batches.close()
+            close()
         progress.end_pass()
 
     def set_epoch(self, epoch: int) -> None:

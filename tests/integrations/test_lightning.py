@@ -29,10 +29,12 @@ class Counting(lightning.LightningModule):
         return self.weight.sum()
 
     def on_validation_start(self):
-        self.validated.append([])
+        if not self.trainer.sanity_checking:
+            self.validated.append([])
 
     def validation_step(self, batch):
-        self.validated[-1] += batch["id"].tolist()
+        if not self.trainer.sanity_checking:
+            self.validated[-1] += batch["id"].tolist()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
@@ -57,7 +59,7 @@ def test_every_validation_has_every_row_despite_the_sanity_check(data, tmp_path)
         tmp_path, Loader(data, 100), validation, max_epochs=2, val_check_interval=0.5
     )
     trainer.validate(model, validation)
-    assert [sorted(rows) for rows in model.validated[1:]] == [ROWS] * 5
+    assert [sorted(rows) for rows in model.validated] == [ROWS] * 5
     assert model.rows_by_epoch() == [ROWS] * 2
 
 
@@ -94,4 +96,4 @@ def test_a_run_resumed_from_any_checkpoint_goes_on_as_an_unbroken_one(
     for path in saved:
         resumed, _ = fit(tmp_path, *loaders(), max_epochs=3, ckpt_path=path)
         assert resumed.trained == whole.trained[int(path.stem.removeprefix("step=")) :]
-        assert all(sorted(rows) == ROWS for rows in resumed.validated[-1:])
+        assert all(sorted(rows) == ROWS for rows in resumed.validated)

@@ -24,7 +24,7 @@ def test_on_one_process(data, tmp_path, check, arguments):
 def test_on_two_processes(data, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     output = run(trainer_checks.__file__, data.record()["project"], tmp_path, processes=2)
-    assert output.count("passed") == 2 * len(CHECKS)
+    assert output.count("passed") == 2
 
 
 def test_what_cannot_work_is_refused_with_the_remedy(data, tmp_path):

@@ -47,7 +47,7 @@ def trains_on_each_token_once_an_epoch_and_resumes(data, folder, sizing):
     assert epochs == [TOKENS] * 3
 
     steps = state.global_step // 3
-    for step in (steps + 1, 2 * steps):
+    for step in (2 * steps, 2 * steps + 1):
         checkpoint = folder / "whole" / f"checkpoint-{step}"
         torch.testing.assert_close(train(checkpoint)[0].state_dict(), whole.state_dict())
     saved = json.loads((checkpoint / "trainer_state.json").read_text())
@@ -116,5 +116,5 @@ CHECKS = [(check, [name]) for check in BY_SIZING for name in SIZINGS] + [(c, [])
 if __name__ == "__main__":
     for number, (check, arguments) in enumerate(CHECKS):
         check(Dataset(sys.argv[1]), Path(sys.argv[2], str(number)), *arguments)
-        print("passed", check.__name__, *arguments)
+    print("passed")
     torch.distributed.destroy_process_group()

@@ -68,6 +68,8 @@ class Trainer(transformers.Trainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         labels = inputs.get("labels")
+        if self._loss_and_weight is not None and not self.compute_loss_func:
+            num_items_in_batch = None  # some models ignore it, so all are asked for their own mean
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
         if isinstance(inputs, StandIn):
             loss = loss.nan_to_num() * 0
@@ -81,11 +83,11 @@ class Trainer(transformers.Trainer):
                 self._loss_and_weight += torch.stack([loss.detach().mean() * weight, weight])
         return (loss, outputs) if return_outputs else loss
 
-    def evaluation_loop(  # type: ignore[override]
+    def evaluation_loop(
         self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
     ) -> Any:
         """Counts each row once, and each label equally in the loss, whatever its batch's size."""
-        loop = partial(super().evaluation_loop, metric_key_prefix=metric_key_prefix, **kwargs)
+        loop: Any = partial(super().evaluation_loop, metric_key_prefix=metric_key_prefix, **kwargs)
         if not isinstance(dataloader, ModelInputs):
             return loop(dataloader, *args)
         self.gather_function = partial(recursively_apply, partial(self._gather, dataloader))

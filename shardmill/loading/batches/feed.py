@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from sys import is_finalizing
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +34,6 @@ class Feed:
     window outlives the epoch too.
     """
 
-    _is_finalizing = staticmethod(is_finalizing)  # the module's own names are gone by then
-
     def __init__(
         self, selection: Selection, outputs: Mapping[str, Output], id_key: str | None
     ) -> None:
@@ -66,10 +63,7 @@ class Feed:
                     yield window.no_rows(convert)
             self._open = {}
         finally:
-            if (
-                not self._is_finalizing()
-            ):  # by then the threads have ended, and the pool cannot be used
-                pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _serve(
         self,
