@@ -9,13 +9,13 @@ from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import encoded, numbers
 from shardmill.columns.json_text import to_json
-from shardmill.columns.label_lists import to_label_lists
+from shardmill.columns.label_lists import as_items, convert_items, to_label_lists
 from shardmill.columns.labels import to_labels
 from shardmill.columns.lists import bytes_as_lists, is_listlike, leaf_type
 from shardmill.columns.missing import filled
-from shardmill.columns.rejected import Rejected
+from shardmill.columns.rejected import Rejected, reject_where
 from shardmill.columns.resizing import stack_frames
-from shardmill.columns.tokens import open_tokenizer
+from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.reading import CLASSES, TYPE, UNTYPED
 
@@ -27,14 +27,23 @@ class Recipe:
     params: ColumnParams
     tokenizer: str | None = None  # the text of a tokenizer.json
     max_length: int | None = None
+    template: str | None = None  # the text of a ChatTemplate
+    is_tags: bool = False
 
     @property
     def frame(self) -> tuple[int, int]:
-        return open_tokenizer(self.tokenizer).frame if self.tokenizer else (0, 0)
+        """How many special tokens at the start and the end each cut row or segment keeps."""
+        params, head, tail, eos = self.params, 0, 0, int(bool(self.params.eos))
+        if self.tokenizer and params.type != "chat":
+            tokenizer = open_tokenizer(self.tokenizer)
+            head, *_, tail = tokenizer.pair_frame if params.pair else tokenizer.frame
+            eos = len(tokenizer.ending(params.eos))
+        # A text that goes on in another segment has not ended.
+        return head, tail + eos if tail or params.overflow == "truncate" else 0
 
     def followers(self, name: str) -> tuple[str, ...]:
         """The columns that have an item for each of this one's, and are cut in step with it."""
-        return ()
+        return (follower,) if (follower := self.params.follower(name)) else ()
 
 
 def recipe_from_reader(field: pa.Field) -> Recipe | None:
@@ -52,7 +61,8 @@ class Converter:
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
         self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
         # Labels that were cut out of a text are cells too, whatever format it came in.
-        is_cut = recipe.params.multiple and field.type in (pa.string(), pa.large_string())
+        is_list = recipe.params.multiple or recipe.is_tags
+        is_cut = is_list and field.type in (pa.string(), pa.large_string())
         self._has_cells = self.decimal is not None or is_cut
         self._shape = recipe.params.shape
         self._stored_shape: tuple[int, ...] = ()
@@ -96,6 +106,11 @@ class Converter:
 
     def _convert(self, array: pa.Array) -> pa.Array:
         params, decimal = self.recipe.params, self.decimal or "."
+        if self.recipe.is_tags:
+            tags = as_items(array)
+            # Without an item, nothing tells names from numbers yet.
+            is_blank = leaf_type(tags.type) == pa.null() and not len(tags.flatten())
+            return tags if is_blank else convert_items(tags, self._labels)
         if params.type in ("number", "label") and is_tensor(array.type):
             array = (
                 array.values[array.offset :][: len(array)] if array.type.list_size == 1 else array
@@ -121,11 +136,13 @@ class Converter:
                 return numbers.to_tensors(array, params.dtype, self._shape or ())
             case "sequence":
                 return numbers.to_sequences(array, params.dtype, self._shape or ())
+            case "text" if params.tags:
+                return convert_items(as_items(array), _as_words)
             case "text":
                 return self._tokens(array.cast(pa.string()))
             case "bytes":
                 return array.cast(pa.binary())
-            case "json":
+            case "json" | "chat":
                 return array if self.metadata.get(TYPE) == b"json" else to_json(array)
             case "label" if params.multiple:
                 return to_label_lists(array, params, self._labels)
@@ -138,9 +155,14 @@ class Converter:
         return encoded.check_audio(encoded.as_bytes(array))
 
     def _tokens(self, text: pa.Array) -> pa.Array:
+        params = self.recipe.params
+        if params.pair or not params.tokenizer:  # a pair is encoded once both texts are converted
+            return text
         if self.recipe.tokenizer:
-            return open_tokenizer(self.recipe.tokenizer).encode(text)
-        return bytes_as_lists(text) if self.recipe.params.tokenizer else text
+            return open_tokenizer(self.recipe.tokenizer).encode(text, params.eos)
+        if params.eos:
+            text = pc.binary_join_element_wise(text, params.eos, "")
+        return bytes_as_lists(text)
 
     def _labels(self, array: pa.Array) -> pa.Array:
         params = self.recipe.params
@@ -153,3 +175,8 @@ class Converter:
         if params.missing is not None:
             array = filled(array, params, ".")
         return to_labels(array, params, self._has_cells)
+
+
+def _as_words(items: pa.Array) -> pa.Array:
+    reject_where(items.is_null(), lambda _: "one of its words is null")
+    return items.cast(pa.string())

@@ -50,6 +50,17 @@ def to_label_lists(
     return _distinct(convert_items(lists, convert))
 
 
+def as_items(array: pa.Array) -> pa.Array:
+    """Words, or their tags: lists, or cells with spaces between the items."""
+    if array.type in (pa.string(), pa.null()):
+        text = array.cast(pa.string())
+        lists = _from_cells(text, " ")
+        return lists_from(lists.flatten(), lengths_of(lists), text)
+    if not is_listlike(array.type):
+        raise Rejected(f"it should be a list, and it is {array.type}")
+    return array
+
+
 def _from_cells(cells: pa.Array, separator: str | None) -> pa.Array:
     """Cells such as `a|b`, or a list as JSON or pandas writes it."""
     cells = trimmed(cells)

@@ -11,6 +11,7 @@ from shardmill.columns.cells import INTEGER_PATTERN, trimmed
 from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from
 from shardmill.columns.rejected import Rejected, reject_where
 from shardmill.params.column_keys import ColumnParams
+from shardmill.stored.manifest import NO_TAG
 
 MAX_CLASSES = 1_000_000
 Classes = tuple[str | int, ...]
@@ -86,7 +87,8 @@ def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Class
 
 def number_labels(labels: pa.Array, classes: Sequence[str | int]) -> pa.Array:
     if is_listlike(labels.type):
-        return lists_from(number_labels(labels.flatten(), classes), lengths_of(labels), labels)
+        numbers = number_labels(labels.flatten(), classes).fill_null(NO_TAG)
+        return lists_from(numbers, lengths_of(labels), labels)
     if labels.type != pa.string():
         return labels.cast(pa.int64())
     return pc.index_in(labels, pa.array(map(str, classes), pa.string())).cast(pa.int64())

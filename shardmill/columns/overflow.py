@@ -11,6 +11,11 @@ from shardmill.columns.evidence import LIKE_SPLIT, UNLIKE_SPLIT, Seen
 from shardmill.columns.findings import Findings
 from shardmill.columns.lists import lengths_of
 from shardmill.columns.resizing import segmentation, truncation
+from shardmill.columns.text.followed import (
+    count_chats_without_replies,
+    first_length_key,
+    truncation_of_pairs,
+)
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
@@ -39,6 +44,7 @@ def cut(
 ) -> np.ndarray | slice:
     """Cut `arrays` in place. Returns the row that each resulting row came from."""
     for name, recipe in recipes.items():
+        first_lengths = arrays.pop(first_length_key(name), None)
         if name not in arrays or not recipe.max_length:
             continue
         lengths = lengths_of(arrays[name])
@@ -46,11 +52,19 @@ def cut(
         findings.cut_rows[name] += int(np.count_nonzero(excess))
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
-            kept = truncation(lengths, recipe.max_length, recipe.params.truncate_side, recipe.frame)
+            limit, side = recipe.max_length, recipe.params.truncate_side
+            if first_lengths is None:
+                kept = truncation(lengths, limit, side, recipe.frame)
+            else:
+                kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
             for own in (name, *recipe.followers(name)):
                 arrays[own] = kept.apply(arrays[own], nulls_of=arrays[own])
     names = [name for name in _splitting(recipes) if name in arrays and recipes[name].max_length]
-    return _split(arrays, names, recipes, findings) if names else slice(None)
+    rows = _split(arrays, names, recipes, findings) if names else slice(None)
+    for name, recipe in recipes.items():
+        if recipe.params.type == "chat" and name in arrays:
+            count_chats_without_replies(name, arrays[recipe.followers(name)[0]])
+    return rows
 
 
 def _split(

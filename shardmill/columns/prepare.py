@@ -24,7 +24,8 @@ from shardmill.columns.labels import MAX_CLASSES, is_integer_name
 from shardmill.columns.lists import items_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
-from shardmill.columns.rejected import BAD_VALUES, find_bad_rows
+from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
+from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold, match_declared, twins
 from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
@@ -61,6 +62,11 @@ class Preparer:
         self._recipes, self._policy = recipes, policy
         self.row_prints = RowPrints(settled or Settled())
         self.findings = Findings()
+        self._made = {segment_column(recipes)} | {
+            recipe.params.follower(name)
+            for name, recipe in recipes.items()
+            if not recipe.params.tags
+        }
         self._dropped = {name for name, recipe in recipes.items() if recipe.params.drop}
         self._filled = [name for name, r in recipes.items() if r.params.missing is not None]
 
@@ -145,10 +151,12 @@ class Preparer:
         self, name: str, field: pa.Field, values: pa.Array, converted: pa.Array, kept: np.ndarray
     ) -> ReadColumn:
         converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
+        values = values if len(values) == len(kept) else values.take(kept)
+        is_chat = converter and converter.recipe.params.type == "chat"
         return ReadColumn(
-            values if len(values) == len(kept) else values.take(kept),
-            converted,
-            converter.recipe.params.type if converter else None,
+            values,
+            converter(values) if converter and is_chat else converted,  # a chat's JSON, not its ids
+            converter.recipe.params.read_as if converter else None,
             None if mark is None else mark.decode() or ".",
         )
 
@@ -161,7 +169,7 @@ class Preparer:
         for name, column, array in zip(names, rows.schema, rows.columns, strict=True):
             if name == ORIGIN:  # a shard as a source: its rows get new origins
                 continue
-            if name in fields or name == segment_column(self._recipes):
+            if name in fields or name in self._made:
                 raise Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
             try:
                 arrays[name], shapes[name] = make_plain(column, array)
@@ -179,12 +187,15 @@ class Preparer:
         """The rows that every conversion accepts, and their converted columns."""
         kept, arrays = np.arange(chunk.rows.num_rows), dict(arrays)
 
+        def place(row: int) -> str:
+            return chunk.place(int(kept[row]))
+
         def leave_out(bad: Iterable[tuple[int, str]], subject: str) -> bool:
             nonlocal kept, arrays
             good = np.ones(len(kept), bool)
             for row, reason in bad:
                 good[row] = False
-                self._quarantine(BadRecord(chunk.place(int(kept[row])), subject + reason))
+                self._quarantine(BadRecord(place(row), subject + reason))
             if not good.all():
                 kept, arrays = kept[good], {n: a.filter(good) for n, a in arrays.items()}
             return not good.all()
@@ -202,6 +213,13 @@ class Preparer:
                             f"{self._source}: the rows of column {name!r} do not share one type "
                             f"({error}). Declare its dtype and shape."
                         ) from None
+        for name, recipe in sorted(self._recipes.items()):
+            while recipe.followers(name) and name in arrays and len(kept):
+                try:
+                    arrays |= FollowedEncoder(name, recipe)(arrays, place)
+                    break
+                except Rejected as error:
+                    leave_out((error.rows or {}).items(), f"{recipe.params.type} column {name!r}: ")
         if len(kept):
             leave_out(out_of_step(arrays, self._recipes), "")
         return kept, arrays
@@ -226,7 +244,7 @@ class Preparer:
         traits: set[str] = set()
         if role == "label":
             labels = self._labels.setdefault(name, set())
-            labels.update(map(str, pc.unique(items := items_of(array)).to_pylist()))
+            labels.update(map(str, pc.unique(items := items_of(array)).drop_null().to_pylist()))
             if len(labels) > MAX_CLASSES:
                 raise Error(
                     f"{self._source}: column {name!r} has over {MAX_CLASSES:,} classes. "

@@ -90,6 +90,8 @@ def _length_column(catalog: Manifest, params: Params) -> str | None:
     name = params.index.length
     if name is None:
         return sequences[0] if len(sequences) == 1 else None
+    if name in catalog.columns and (leader := catalog.columns[name].follows):
+        return leader
     if name in sequences:
         return name
     if name not in catalog.columns:

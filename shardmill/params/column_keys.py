@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     StrictBool,
@@ -24,7 +25,7 @@ def _length_limit(limit: object) -> object:
 
 
 ColumnType = Literal[
-    "number", "tensor", "sequence", "text", "bytes", "label", "image", "audio", "json",
+    "number", "tensor", "sequence", "text", "bytes", "label", "image", "audio", "json", "chat",
 ]  # fmt: skip
 Dtype = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -44,12 +45,14 @@ class LogMel(Value):
     hop_ms: Annotated[float, Field(ge=1, le=1000)] = 10
 
 
+_Text = Annotated[str, Field(min_length=1)]
 _LENGTH_KEYS = {"max_length", "overflow", "truncate_side"}
 _KEYS_BY_TYPE = {
     "number": {"dtype", "missing"},
     "tensor": {"dtype", "shape"},
     "sequence": {"dtype", "shape", "stack", *_LENGTH_KEYS},
-    "text": {"tokenizer", "bpe", "missing", *_LENGTH_KEYS},
+    "chat": {"tokenizer", "tools", *_LENGTH_KEYS},
+    "text": {"tokenizer", "bpe", "eos", "pair", "tags", "missing", *_LENGTH_KEYS},
     "label": {"classes", "num_classes", "missing", "multiple", "separator"},
     "audio": {"log_mel", "stack", *_LENGTH_KEYS},
 }
@@ -63,6 +66,10 @@ class ColumnParams(Value):
     num_classes: Positive | None = None
     tokenizer: str | None = None
     bpe: Bpe | None = None
+    eos: _Text | None = None
+    pair: _Text | None = None
+    tags: _Text | None = None
+    tools: _Text | None = None
     log_mel: LogMel | None = None
     stack: Positive = 1
     max_length: Annotated[int | str | None, BeforeValidator(_length_limit)] = None
@@ -71,11 +78,27 @@ class ColumnParams(Value):
     drop: StrictBool = False
     missing: StrictStr | StrictInt | StrictFloat | None = None
     multiple: StrictBool = False
-    separator: Annotated[str, Field(min_length=1)] | None = None
+    separator: _Text | None = None
 
     @property
     def is_sequence(self) -> bool:
         return self.type == "sequence" or self.tokenizer is not None or self.log_mel is not None
+
+    @property
+    def read_as(self) -> str:
+        """The type that the source's values have, before any tokenizing."""
+        return "json" if self.type == "chat" else self.type
+
+    @property
+    def partner(self) -> str | None:
+        """The other column that goes into this one's tokens, or is aligned with them."""
+        return self.pair or self.tags or self.tools
+
+    def follower(self, name: str) -> str | None:
+        """The column with an item for each token of this one, whose name is `name`."""
+        if self.type == "chat":
+            return f"{name}_loss"
+        return f"{name}_type_ids" if self.pair else self.tags
 
     @model_validator(mode="before")
     @classmethod
@@ -118,3 +141,48 @@ class ColumnParams(Value):
         if self.classes is not None and len(set(map(str, self.classes))) < len(self.classes):
             raise ValueError("classes names a class twice. Remove one.")
         return self
+
+    @model_validator(mode="after")
+    def _tokenizer_suits_the_keys(self) -> Self:
+        if self.type == "chat" and self.tokenizer in (None, "bytes", "bpe"):
+            raise ValueError("a chat needs a tokenizer with a template. Name a model or a folder.")
+        if self.pair and self.tags:
+            raise ValueError("give pair or tags, not both.")
+        if self.pair and self.tokenizer in (None, "bytes"):
+            raise ValueError("pair needs a tokenizer other than `bytes`. Name one.")
+        if self.tags and self.tokenizer in (None, "bytes", "bpe"):
+            raise ValueError("tags needs a pretrained tokenizer. Name a model, a folder or a file.")
+        if self.tags and self.missing is not None:
+            raise ValueError("missing does not apply to a list of words. Remove it.")
+        if self.eos and not self.tokenizer:
+            raise ValueError("eos is a token. Add tokenizer, or remove it.")
+        if self.eos and self.tokenizer == "bytes" and len(self.eos.encode()) > 1:
+            raise ValueError('with `bytes`, eos is one ASCII character, such as "\\0".')
+        return self
+
+
+def _with_partners(columns: dict[str, ColumnParams]) -> dict[str, ColumnParams]:
+    """Naming a column under pair, tags or tools declares it too."""
+    declared, tagged = dict(columns), set()
+    for name, column in sorted(columns.items()):
+        if not column.tags and (made := column.follower(name)) in columns:
+            raise ValueError(f"{name} makes the column {made}. Remove its declaration.")
+        if (partner := column.partner) is None:
+            continue
+        if partner == name or partner in tagged:
+            whose = "the column itself" if partner == name else "another column's tags"
+            raise ValueError(f"{name} names {whose}. Name a column of its own.")
+        kind: ColumnType = "text" if column.pair else "label" if column.tags else "json"
+        own = declared.setdefault(partner, ColumnParams(type=kind))
+        if own.drop and not column.tags:
+            declared[partner] = own.model_copy(update={"type": kind})
+        elif own.type != kind or own.tokenizer or own.multiple or own.drop:
+            raise ValueError(
+                f"columns.{partner} goes with {name}, so it should have type {kind}, with no "
+                "tokenizer or multiple. Correct it, or remove its declaration."
+            )
+        tagged.update([partner] if column.tags else [])
+    return declared
+
+
+Columns = Annotated[dict[str, ColumnParams], AfterValidator(_with_partners)]

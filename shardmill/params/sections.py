@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from shardmill.base.values import Count, Fraction, Size, SplitName, Value
-from shardmill.params.column_keys import ColumnParams
+from shardmill.params.column_keys import Columns
 from shardmill.params.entry import Entry
 from shardmill.params.row_keys import Rows
 
@@ -44,7 +44,7 @@ class Runtime(Value):
 
 class Params(Value):
     sources: Annotated[dict[SplitName, tuple[Entry, ...]], Field(min_length=1)]
-    columns: dict[str, ColumnParams] = Field(default_factory=dict)
+    columns: Columns = Field(default_factory=dict)
     rows: Rows = Rows()
     shuffle: Shuffle = Shuffle()
     index: Index = Index()

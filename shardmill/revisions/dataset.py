@@ -15,7 +15,7 @@ from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
-from shardmill.revisions.tokenizer import load_tokenizer
+from shardmill.revisions.tokenizer import load_chat_template, load_tokenizer
 from shardmill.revisions.values import python_values
 from shardmill.revisions.views import View
 from shardmill.stored.manifest import ORIGIN, Column
@@ -109,6 +109,10 @@ class Dataset:
     def tokenizer(self, column: str | None = None) -> Any:
         """The `tokenizers.Tokenizer` that encoded a column, or its like for `bytes`."""
         return load_tokenizer(self.reader, column)
+
+    def chat_template(self, column: str | None = None) -> str:
+        """The Jinja template that a chat column was rendered with."""
+        return load_chat_template(self.reader, column)
 
     def record(self) -> dict[str, str | int | None]:
         """What a run should log, as plain JSON. `rev=record["revision"]` opens it again."""

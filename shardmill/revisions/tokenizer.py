@@ -1,11 +1,14 @@
-"""The tokenizer that a revision's text was encoded with."""
+"""The tokenizer and the chat template that a revision's text was encoded with."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.base.errors import Error, require
 from shardmill.revisions.reader import SplitReader
+from shardmill.stored.chat_template import ChatTemplate
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,32 @@ class ByteTokenizer:
         return 256
 
 
+def load_chat_template(reader: SplitReader, column: str | None) -> str:
+    found = {name: c.template for name, c in reader.manifest.columns.items() if c.template}
+    if not found:
+        raise Error("No column is a chat. Declare one with `type: chat` in params.yaml.")
+    stored = _chosen(found, column, "chat")
+    return ChatTemplate.from_bytes(reader.read(stored), stored.path).template
+
+
+def _chosen(found: dict[str, T], column: str | None, kind: str) -> T:
+    """No name is needed where all the columns have the same."""
+    first, *others = found.values()
+    if column is None and all(other == first for other in others):
+        return first
+    if column is None or column not in found:
+        raise Error(f"Name a {kind} column, not {column!r}: one of {', '.join(found)}.")
+    return found[column]
+
+
 def load_tokenizer(reader: SplitReader, column: str | None) -> Any:
-    columns = reader.manifest.columns
-    tokenizers = {name: c.tokenizer for name, c in columns.items() if c.tokenizer is not None}
-    if not tokenizers:
+    found = {name: c.tokenizer for name, c in reader.manifest.columns.items() if c.tokenizer}
+    if not found:
         raise Error("No column is tokenized. Set `tokenizer` on a text column in params.yaml.")
-    if column is None and len(tokenizers) == 1:
-        [column] = tokenizers
-    if column is None or column not in tokenizers:
-        raise Error(f"Name a tokenized column, not {column!r}: one of {', '.join(tokenizers)}.")
-    stored = tokenizers[column]
+    stored = _chosen(found, column, "tokenized")
     if stored == "bytes":
         return ByteTokenizer()
-    library = require("tokenizers", "tokenizers", f"The tokenizer of {column!r}")
+    library = require("tokenizers", "tokenizers", "Dataset.tokenizer")
     content = reader.read(stored)
     try:
         return library.Tokenizer.from_str(content.decode())

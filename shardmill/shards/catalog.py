@@ -12,12 +12,14 @@ from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Build, GenerationBuild
+from shardmill.stored.dvc_files import md5_of_file
 from shardmill.stored.manifest import Column, File, Generation, Manifest, Split
 
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {
     "libraries": True,
     "warnings": True,
+    "columns": {"__all__": {"tokenizer": {"path"}}},
     "splits": {"__all__": {"generations": {"__all__": {"built_from", "counts"}}}},
 }
 
@@ -57,6 +59,7 @@ def write_catalog(
             overlap=overlap,
             warnings=tuple(warnings),
         )
+        sources |= {md5_of_file(path): path for path in folder.iterdir()}
         stored, content = catalog, catalog.to_bytes()
         if build.previous and _can_stand_for(build.previous, catalog, sources):
             stored, content = build.previous.manifest, build.previous.content
@@ -69,16 +72,29 @@ def write_catalog(
 
 def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> dict[str, Column]:
     columns = dict(settled)
-    for name, recipe in build.recipes.items():
+    written: dict[str, File] = {}
+
+    def stored(kind: str, content: str, name: str) -> File:
+        """Named for the first column that has it."""
+        if content not in written:
+            place = f"{kind}-{list(columns).index(name)}.json"
+            file = write_file(folder, place, content.encode())
+            written[content] = file.model_copy(update={"path": f"{SHARDS}/{place}"})
+        return written[content]
+
+    for name, recipe in sorted(build.recipes.items()):
         if recipe.params.drop:
             continue
-        tokenizer: File | str | None = recipe.params.tokenizer
-        if recipe.tokenizer:
-            place = f"tokenizer-{list(columns).index(name)}.json"
-            file = write_file(folder, place, recipe.tokenizer.encode())
-            tokenizer = file.model_copy(update={"path": f"{SHARDS}/{place}"})
-        learned = {"tokenizer": tokenizer, "max_length": recipe.max_length}
+        params, tokenizer, template = recipe.params, recipe.tokenizer, recipe.template
+        learned = {
+            "tokenizer": stored("tokenizer", tokenizer, name) if tokenizer else params.tokenizer,
+            "template": template and stored("template", template, name),
+            "max_length": recipe.max_length,
+        }
         columns[name] = columns[name].model_copy(update=learned)
+        for follower in recipe.followers(name):
+            in_step = {"type": "sequence", "multiple": False, "follows": name}
+            columns[follower] = columns[follower].model_copy(update=in_step)
     return columns
 
 
@@ -86,10 +102,9 @@ def _can_stand_for(previous: Revision, catalog: Manifest, sources: dict[str, Pat
     """Whether it holds the same, so that an upgrade alone makes no revision. Adds to `sources`."""
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
     try:
-        for generation in previous.manifest.generations() if old == new else ():
-            for file in generation.files():
-                if file.md5 not in sources:
-                    sources[file.md5] = previous.path(file)
+        for file in previous.manifest.files() if old == new else ():
+            if file.md5 not in sources:
+                sources[file.md5] = previous.path(file)
     except Error:
         return False
     return old == new

@@ -143,7 +143,7 @@ class _SortedRows:
         wanted[order] = True
         for name, counts in self.class_counts.items():
             labels = items_of(rows.column(name).filter(wanted)).drop_null().to_numpy()
-            counts += np.bincount(labels, minlength=len(counts))
+            counts += np.bincount(labels[labels >= 0], minlength=len(counts))
         self._order = order
         self._take = taker(pa.RecordBatch.from_arrays(rows.columns, schema=job.arrow_schema))
 

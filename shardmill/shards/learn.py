@@ -1,6 +1,5 @@
 """What must be learned from the train split before rows can be prepared."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,8 @@ from shardmill.columns.findings import naming_split
 from shardmill.columns.lists import lengths_of
 from shardmill.columns.prepare import Preparer
 from shardmill.columns.resizing import percentile
-from shardmill.columns.tokens import fetch_tokenizer, read_tokenizer, train_bpe
+from shardmill.columns.text.pretrained import Pretrained
+from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
 from shardmill.params.column_keys import Bpe, ColumnParams
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
@@ -39,10 +39,10 @@ def learn_recipes(
     train = _Train(project, params, [g for g in generations if g.split == "train"])
     recipes = {}
     for name, column in params.columns.items():
-        recipe = Recipe(column, _tokenizer(name, column, train, lock))
+        recipe = _with_tokenizer(name, column, train, lock)
         limit = column.max_length
         if isinstance(limit, str):
-            key = f"{name}@{digest(column, recipe.tokenizer)}"
+            key = f"{name}@{digest(column, recipe.tokenizer, *filter(None, [recipe.template]))}"
             if key not in lock.max_lengths:
                 counts: Counter[int] = Counter()
                 for lists in train.values(name, recipe):
@@ -51,27 +51,57 @@ def learn_recipes(
                 lock.max_lengths[key] = percentile(counts, float(limit[1:]))
             limit = lock.max_lengths[key]
         recipes[name] = replace(recipe, max_length=limit)
+        _check_tokens(name, recipes[name])
     return recipes
 
 
-def _tokenizer(name: str, column: ColumnParams, train: "_Train", lock: ColumnsLock) -> str | None:
+def _plain_recipe(name: str, params: Params) -> Recipe:
+    is_tags = any(column.tags == name for column in params.columns.values())
+    return Recipe(params.columns[name], is_tags=is_tags)
+
+
+def _with_tokenizer(name: str, column: ColumnParams, train: "_Train", lock: ColumnsLock) -> Recipe:
     if column.tokenizer is None or column.tokenizer == "bytes":
-        return None
-    path = train.project / column.tokenizer
-    is_file = column.tokenizer.endswith(".json")
-    content = hashlib.sha256(path.read_bytes()).hexdigest() if is_file and path.is_file() else None
-    key = f"{name}@{digest(column.tokenizer, column.bpe or Bpe(), content)}"
+        return _plain_recipe(name, train.params)
+    source = Pretrained(column.tokenizer, name, train.project.root, train.params.runtime.offline)
+    is_trained = column.tokenizer == "bpe"
+    key = digest(column.tokenizer, column.bpe or Bpe(), None if is_trained else source.digest())
+    # Columns share a tokenizer, unless it is trained on one or an older lock has one for each.
+    key = f"{name}@{key}" if is_trained or f"{name}@{key}" in lock.tokenizers else key
     if key not in lock.tokenizers:
-        if column.tokenizer == "bpe":
-            texts = train.values(name, Recipe(ColumnParams(type="text")), _MAX_TRAINING_BYTES)
-            batches = (text.drop_null().to_pylist() for text in texts)
-            lock.tokenizers[key] = train_bpe(batches, column.bpe or Bpe())
-        elif is_file:
-            lock.tokenizers[key] = read_tokenizer(path, name)
-        else:
-            offline = train.params.runtime.offline
-            lock.tokenizers[key] = fetch_tokenizer(column.tokenizer, name, offline)
-    return lock.tokenizers[key]
+        lock.tokenizers[key] = _trained(name, column, train) if is_trained else source.definition()
+    recipe = Recipe(column, lock.tokenizers[key])
+    if column.type != "chat":
+        return recipe
+    template_key = digest(column.tokenizer, source.digest(of_template=True))
+    if template_key not in lock.templates:
+        lock.templates[template_key] = source.chat_template(lock.tokenizers[key])
+    return replace(recipe, template=lock.templates[template_key])
+
+
+def _trained(name: str, column: ColumnParams, train: "_Train") -> str:
+    """On the column's text, and on that of its pair."""
+    recipe = Recipe(ColumnParams(type="text"))
+    names = filter(None, (name, column.pair))
+    texts = (text for own in names for text in train.values(own, recipe, _MAX_TRAINING_BYTES))
+    return train_bpe((text.drop_null().to_pylist() for text in texts), column.bpe or Bpe())
+
+
+def _check_tokens(name: str, recipe: Recipe) -> None:
+    if not recipe.tokenizer or not (recipe.params.eos or recipe.params.pair):
+        return
+    column, tokenizer = recipe.params, open_tokenizer(recipe.tokenizer)
+    if column.eos and tokenizer.backend.token_to_id(column.eos) is None:
+        added = [token.content for token in tokenizer.backend.get_added_tokens_decoder().values()]
+        is_trained = column.tokenizer == "bpe"
+        remedy = "Add it to bpe.special_tokens." if is_trained else suggest(column.eos, added[:50])
+        raise Error(f"columns.{name}.eos: {column.eos!r} is not one of its tokens. {remedy}")
+    special = sum(recipe.frame) + tokenizer.pair_frame[1]
+    if column.pair and recipe.max_length and recipe.max_length <= special:
+        raise Error(
+            f"columns.{name}.max_length: {recipe.max_length} leaves no room beside the {special} "
+            "special tokens of a pair. Raise it."
+        )
 
 
 class _Train:
@@ -85,8 +115,12 @@ class _Train:
             raise Error(f"columns.{name} is learned from the train split. Add sources.train.")
         log.info("Reading the train split to learn from %r", name)
         share = min(max_bytes / max(sum(item.size for item in self._inputs), 1), 1)
-        preparer = Preparer({name: recipe}, self.params.rows.model_copy(update={"dedup": False}))
-        declared = {name: column.type for name, column in self.params.columns.items()}
+        partner = recipe.params.partner
+        recipes = {name: recipe} | (
+            {partner: _plain_recipe(partner, self.params)} if partner else {}
+        )
+        preparer = Preparer(recipes, self.params.rows.model_copy(update={"dedup": False}))
+        declared = {name: column.read_as for name, column in self.params.columns.items()}
         work = Exchange.in_folder(self.project / WORK)
         chunk_bytes, found = Budget.of(self.params.runtime).chunk_bytes, 0
         for item in self._inputs:

@@ -70,7 +70,7 @@ def scatter(job: ScatterJob) -> Scattered:
         name: replace(r, tokenizer=r.tokenizer and exchange.read(r.tokenizer).to_pybytes().decode())
         for name, r in job.recipes.items()
     }
-    declared = {name: recipe.params.type for name, recipe in recipes.items()}
+    declared = {name: recipe.params.read_as for name, recipe in recipes.items()}
     preparer = Preparer(recipes, job.policy, job.settled)
     with exchange.writing(job.file) as path, path.open("wb") as out, collecting() as remarks:
         spiller = _Spiller(job, out)

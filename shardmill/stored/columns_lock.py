@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
 from shardmill.base.values import Value
-from shardmill.stored.document import Lock
+from shardmill.stored.document import Added, Lock
 
 
 def digest(*parts: object) -> str:
@@ -31,3 +31,4 @@ class ColumnsLock(Lock):
     classes: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
     max_lengths: dict[str, PositiveInt] = Field(default_factory=dict)
     tokenizers: dict[str, str] = Field(default_factory=dict)
+    templates: Annotated[dict[str, str], Added()] = Field(default_factory=dict)

@@ -42,7 +42,8 @@ def lengths_key(column: str) -> str:
 
 
 def sequence_columns(manifest: Manifest) -> list[str]:
-    return [name for name, column in manifest.columns.items() if column.type == "sequence"]
+    """Those with lengths of their own."""
+    return [n for n, c in manifest.columns.items() if c.type == "sequence" and not c.follows]
 
 
 def measured_columns(manifest: Manifest) -> list[str]:

@@ -16,6 +16,7 @@ from shardmill.stored.document import Added, Document
 # generation above POSITION_BITS bits of the row's position in that source.
 ORIGIN = "__origin"
 POSITION_BITS = 40
+NO_TAG = -100  # in a column of tags, at a token that starts no word
 
 _ShortDigest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 

@@ -14,14 +14,12 @@ from shardmill.base.errors import Error, suggest
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.selection import Selection
 from shardmill.params.column_keys import Dtype
-from shardmill.stored.manifest import Column
+from shardmill.stored.manifest import NO_TAG, Column
 
 ROW_ID = "row_id"
 # NumPy has no bfloat16, so such a column stays float32 until it is a tensor.
 _BFLOAT16 = "bfloat16"
 
-# What PyTorch's losses ignore.
-_NO_TAG = -100
 
 _DTYPES = (*get_args(Dtype), _BFLOAT16)
 _PADDABLE = ("sequence", "audio", "bytes")  # files too, once decoded as audio
@@ -121,7 +119,7 @@ class Form:
             raise Error(f"pack packs {selection.measured[0]!r}, which columns leaves out. Add it.")
         for name, column in columns.items():
             if column.follows:
-                blank = _NO_TAG if name in selection.mix.classes else 0
+                blank = NO_TAG if name in selection.mix.classes else 0
                 value = named[name].value if name in named else blank
                 named[name] = replace(named.get(column.follows, usual), value=value)
         outputs = {

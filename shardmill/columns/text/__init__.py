@@ -1,0 +1,1 @@
+"""Text to tokens: tokenizers, chats, pairs and tagged words."""

@@ -1,0 +1,99 @@
+"""Text to token ids, with the `tokenizers` library."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import require
+from shardmill.columns.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
+from shardmill.params.column_keys import Bpe
+
+# The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
+_SLICE_BYTES = 250_000
+
+
+def library() -> Any:
+    return require("tokenizers", "tokenizers", "A tokenizer other than `bytes`")
+
+
+def slices(sizes: np.ndarray) -> Iterator[slice]:
+    """Runs of rows, of these sizes in bytes, that are few enough to encode at once."""
+    starts = offsets_of(sizes + 16)[:-1] // _SLICE_BYTES
+    cuts = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(sizes)]
+    return itertools.starmap(slice, itertools.pairwise(cuts))
+
+
+def as_lists(rows: Sequence[Sequence[int]], dtype: type) -> pa.Array:
+    values: np.ndarray = np.fromiter(itertools.chain.from_iterable(rows), dtype)
+    return lists_from(pa.array(values), np.fromiter(map(len, rows), np.int64))
+
+
+class Tokenizer:
+    """A tokenizer.json. Its own padding and truncation are off: columns and batches set those."""
+
+    def __init__(self, definition: str) -> None:
+        self.backend = library().Tokenizer.from_str(definition)
+        self.backend.no_padding()
+        self.backend.no_truncation()
+        largest = max(self.backend.get_vocab().values(), default=0)
+        self.dtype = np.uint16 if largest < 2**16 else np.int32
+        # How many special tokens stand before and after the text, which truncation must keep.
+        added = self._added_around("a")
+        self.frame = added[0], added[-1]
+
+    @cached_property
+    def pair_frame(self) -> list[int]:
+        """How many special tokens stand before, between and after two texts."""
+        added = self._added_around("a", "a")
+        return added if len(added) == 3 else [0, 0, 0]
+
+    def ending(self, eos: str | None) -> list[int]:
+        """What `eos` appends: nothing, if the tokenizer itself ends each text with that token."""
+        if eos is None:
+            return []
+        number = self.backend.token_to_id(eos)
+        return [] if self.backend.encode("").ids[-1:] == [number] and self.frame[1] else [number]
+
+    def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
+        parts, ending = [], self.ending(eos)
+        for rows in slices(lengths_of(bytes_as_lists(text))):
+            texts = text[rows].to_pylist()
+            encoded = self.backend.encode_batch_fast([t or "" for t in texts])
+            ids = [[] if t is None else e.ids + ending for t, e in zip(texts, encoded, strict=True)]
+            parts.append(as_lists(ids, self.dtype))
+        joined = pa.concat_arrays(parts)
+        return lists_from(joined.flatten(), lengths_of(joined), text)
+
+    def _added_around(self, *texts: str) -> list[int]:
+        counts, last = [0], None
+        for sequence in self.backend.encode(*texts).sequence_ids:
+            if sequence is None:
+                counts[-1] += 1
+            elif sequence != last:
+                counts.append(0)
+                last = sequence
+        return counts if len(counts) > 1 else [0, 0]
+
+
+@lru_cache(maxsize=8)
+def open_tokenizer(definition: str) -> Tokenizer:
+    return Tokenizer(definition)
+
+
+def train_bpe(texts: Iterable[list[str]], params: Bpe) -> str:
+    tokenizers = library()
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=params.vocab_size,
+        special_tokens=list(params.special_tokens),
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer.to_str()
