@@ -12,8 +12,8 @@ from shardmill.pipeline.steps import local_runner
 from shardmill.project import Project
 from shardmill.publishing.checkpoint import note_step
 from shardmill.publishing.refresh import Refresh
+from shardmill.running.parts import run_part
 from shardmill.running.runner import Runner
-from shardmill.storage.retry import with_retries
 from shardmill.tasks.policy import attempt, retrying_task
 from shardmill.tasks.prefect_runner import PrefectRunner
 
@@ -30,7 +30,7 @@ def step(body: Callable[Concatenate[Refresh, P], T]) -> Callable[Concatenate[Ref
     def call(run: Refresh, /, *args: P.args, **kwargs: P.kwargs) -> T:
         note_step(run.project, name)
         work = partial(body, run, *args, **kwargs)
-        return task(work, args) if FlowRunContext.get() else with_retries(work)
+        return task(work, args) if FlowRunContext.get() else run_part(name, work)
 
     return call
 

@@ -21,6 +21,7 @@ from shardmill.pipeline.addresses import Address
 from shardmill.pipeline.command import command_failure, running_command
 from shardmill.pipeline.graph import is_as_written
 from shardmill.project import DVC_YAML, STAGES, Project, dvc_root
+from shardmill.storage.dvc_config import DvcConfig
 
 log = logging.getLogger(__name__)
 
@@ -123,12 +124,14 @@ def push(project: Project, *, offline: bool) -> int | None:
         try:
             return _push_all(repo)
         except Exception as error:  # each kind of remote raises its own library's errors
+            failed = f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged"
+            ours = DvcConfig.of_repository(Path(repo.dvc_dir)).remote()
+            if ours and (refusal := ours.refusal()):
+                raise Error(f"{failed}: {refusal}") from None
             cause = causes[0] if causes else _explain(error)
             kind = TransientError if _may_pass(error, cause) else Error
-            raise kind(
-                f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged: {cause}. "
-                "Check the remote with `dvc push`, and refresh again."
-            ) from None
+            advice = "Check the remote with `dvc push`, and refresh again."
+            raise kind(f"{failed}: {cause}. {advice}") from None
 
 
 def _remote_url(repo: Any) -> str:
@@ -179,7 +182,15 @@ def _explain(error: BaseException) -> str:
 
 
 def _may_pass(error: Exception, cause: str) -> bool:
-    lasting = ("denied", "forbidden", "credentials", "not exist", "not a directory", "no space")
+    lasting: tuple[str, ...] = (
+        "denied",
+        "forbidden",
+        "credentials",
+        "not exist",
+        "not a directory",
+        "no space",
+    )
+    lasting += ("to be installed", "not authorized")
     refused = any(words in cause.lower() for words in lasting)
     return not refused and (isinstance(error, UploadError) or not isinstance(error, DvcException))
 

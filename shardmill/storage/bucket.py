@@ -19,6 +19,8 @@ STORES = {
     "azure": ("azure_blob.AzureBucket", "adlfs", "azure"),  # as DVC spells it
 }
 
+ABSENT_FOLDER = ".shardmill-absent/"  # listing it tries the address and the login at no cost
+
 _VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
 _clients: dict[object, Any] = {}
 _making_client: dict[int, threading.Lock] = {}  # by process, as a fork may find one held
@@ -63,7 +65,7 @@ class Bucket(Storage):
         """Our error for one of the library's, whose own text may hold a secret."""
 
     def place(self, key: str) -> str:
-        return self._shown or (f"{self.url}/{key}" if key else self.url)
+        return self._shown or super().place(key)
 
     def seconds(self, key: str, default: int) -> int:
         return int(self.settings[key]) if self.settings.get(key, "").isdecimal() else default

@@ -2,15 +2,14 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shardmill.base.disk import link_or_copy, remove, replacing
 from shardmill.base.errors import Error
-from shardmill.storage.interface import Answer, MissingObject, NoWayToRemote, ObjectInfo, Storage
-
-_PIECE_BYTES = 1 << 24
+from shardmill.storage.interface import MissingObject, NoWayToRemote, ObjectInfo, Storage
 
 
 class FolderStorage(Storage):
@@ -28,9 +27,8 @@ class FolderStorage(Storage):
 
     def stat(self, key: str) -> ObjectInfo:
         with self._finding(key) as path:
-            if path.is_dir():
-                raise FileNotFoundError
-            status = path.stat()
+            if stat.S_ISDIR((status := os.stat(path)).st_mode):
+                raise IsADirectoryError
         return ObjectInfo(status.st_size, f"{status.st_ino} {status.st_mtime_ns}")
 
     def list(self, folder: str) -> dict[str, ObjectInfo]:
@@ -41,17 +39,10 @@ class FolderStorage(Storage):
                 found[key] = self.stat(key)
         return found
 
-    @contextmanager
-    def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
-        info = self.stat(key)
-        end = info.size if size is None else min(info.size, offset + size)
-
-        def pieces() -> Iterator[bytes]:
-            with self._finding(key) as path, path.open("rb", buffering=0) as file:
-                for start in range(offset, end, _PIECE_BYTES):
-                    yield os.pread(file.fileno(), min(_PIECE_BYTES, end - start), start)
-
-        yield Answer(info, pieces(), offset)
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+        with self._finding(key) as path, open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
 
     def write(self, key: str, source: Path) -> None:
         self._copy(source, self.folder / key)
@@ -81,10 +72,11 @@ class FolderStorage(Storage):
                 shutil.copyfile(source, temporary).chmod(0o444)
 
     @contextmanager
-    def _finding(self, key: str) -> Iterator[Path]:
+    def _finding(self, key: str) -> Iterator[str]:
+        path = os.path.join(self.url, key)
         try:
-            yield self.folder / key
-        except (FileNotFoundError, NotADirectoryError):
-            raise MissingObject(f"{self.folder / key} does not exist.") from None
+            yield path
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise MissingObject(f"{path} does not exist.") from None
         except OSError as error:
-            raise Error(f"{self.folder / key} cannot be read: {error.strerror}.") from None
+            raise Error(f"{path} cannot be read: {error.strerror}.") from None

@@ -1,19 +1,18 @@
 """An object store that is reached through an fsspec file system."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.storage.bucket import Bucket, may_pass
-from shardmill.storage.interface import Answer, MissingObject, ObjectInfo
+from shardmill.storage.bucket import ABSENT_FOLDER, Bucket, may_pass
+from shardmill.storage.interface import MissingObject, ObjectInfo
 
 Details = dict[str, Any]
 
-_PIECE_BYTES = 1 << 23
 _DELETES_AT_ONCE = 16
 
 
@@ -93,21 +92,6 @@ class FsspecBucket(Bucket):
                     raise
         return b""
 
-    @contextmanager
-    def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
-        info = self.stat(key)
-        end = info.size if size is None else min(info.size, offset + size)
-
-        def pieces() -> Iterator[bytes]:
-            for start in range(offset, end, _PIECE_BYTES):
-                piece = self.read(key, start, wanted := min(_PIECE_BYTES, end - start))
-                # fsspec does not say which version the bytes are of, so ask on both sides.
-                if len(piece) != wanted or self.stat(key) != info:
-                    raise TransientError(f"{self.place(key)} was replaced while it was being read.")
-                yield piece
-
-        yield Answer(info, pieces(), offset)
-
     def write(self, key: str, source: Path) -> None:
         with self.translating(key):
             self.connect().put_file(str(source), self._path(key))
@@ -126,7 +110,7 @@ class FsspecBucket(Bucket):
     def _lacks_bucket(self) -> bool:
         """fsspec raises the same error for an absent bucket as for an absent object."""
         try:
-            self.find(".shardmill-absent/")
+            self.find(ABSENT_FOLDER)
         except Exception as error:  # credentials that may read need not be allowed to list
             return isinstance(error, FileNotFoundError)
         return False

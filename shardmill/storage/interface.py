@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from shardmill.base.disk import replacing
-from shardmill.base.errors import Error
+from shardmill.base.errors import Error, TransientError
 
-CHUNK_BYTES = 1 << 18
+_PIECE_BYTES = 1 << 23
 
 
 class MissingObject(Error):
@@ -57,10 +57,8 @@ class Storage(ABC):
         """Every object below `folder`, which is empty or ends in a slash, by its whole key."""
 
     @abstractmethod
-    def open(
-        self, key: str, offset: int = 0, size: int | None = None
-    ) -> AbstractContextManager[Answer]:
-        """Ask for a range. The answer may be the whole object instead."""
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+        """Fewer than `size` bytes where the object ends early."""
 
     @abstractmethod
     def write(self, key: str, source: Path) -> None:
@@ -70,11 +68,25 @@ class Storage(ABC):
     def delete(self, keys: Collection[str]) -> None:
         """An absent key is no error."""
 
-    def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
-        """Fewer than `size` bytes where the object ends early."""
-        with self.open(key, offset, size) as answer:
-            content = b"".join(answer.chunks)
-        return content[offset if answer.start is None else 0 :][:size]
+    def place(self, key: str) -> str:
+        """For messages."""
+        return f"{self.url}/{key}" if key else self.url
+
+    @contextmanager
+    def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
+        """A range of any size. A store may answer with the whole object instead."""
+        info = self.stat(key)
+        end = info.size if size is None else min(info.size, offset + size)
+
+        def pieces() -> Iterator[bytes]:
+            for start in range(offset, end, _PIECE_BYTES):
+                piece = self.read(key, start, wanted := min(_PIECE_BYTES, end - start))
+                # A read does not say which version its bytes are of, so ask on both sides of it.
+                if len(piece) != wanted or self.stat(key) != info:
+                    raise TransientError(f"{self.place(key)} was replaced while it was being read.")
+                yield piece
+
+        yield Answer(info, pieces(), offset)
 
     def download(self, key: str, path: Path) -> None:
         with self.open(key) as answer, replacing(path) as new, new.open("wb") as file:

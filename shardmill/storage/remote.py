@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+from shardmill.base.errors import Error, TransientError
 from shardmill.params.addresses import is_bucket
-from shardmill.storage.bucket import open_bucket
+from shardmill.storage.bucket import ABSENT_FOLDER, open_bucket
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
 from shardmill.storage.retry import with_retries
@@ -33,6 +34,15 @@ class Remote:
 
     def place(self, address: str) -> str:
         return os.path.join(self.url, object_key(address))
+
+    def refusal(self) -> Error | None:
+        """What is lastingly wrong with a bucket, such as its name, its login or its extra."""
+        try:
+            if is_bucket(self.url) and not self.problem:
+                self.storage.list(ABSENT_FOLDER)
+        except Error as error:
+            return None if isinstance(error, TransientError) else error
+        return None
 
     def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
         """Fewer than `size` bytes where the object ends early."""

@@ -19,9 +19,10 @@ from botocore.utils import get_environ_proxies
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
 from shardmill.storage.bucket import Bucket, may_pass
-from shardmill.storage.interface import CHUNK_BYTES, Answer, MissingObject, ObjectInfo
+from shardmill.storage.interface import Answer, MissingObject, ObjectInfo
 from shardmill.storage.signed import SignedRanges
 
+_CHUNK_BYTES = 1 << 18
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException"}
 _BROKEN = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
@@ -122,7 +123,9 @@ class S3Bucket(Bucket):
         if size and ranges and (content := ranges.get(self.prefix + key, offset, size)):
             return content
         # boto3 deals with a redirect, an error or a bucket that allows no signed URLs.
-        return super().read(key, offset, size)
+        with self.open(key, offset, size) as answer:
+            content = b"".join(answer.chunks)
+        return content[offset if answer.start is None else 0 :][:size]
 
     @contextmanager
     def open(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[Answer]:
@@ -142,7 +145,7 @@ class S3Bucket(Bucket):
 
         def chunks() -> Iterator[bytes]:
             with self.translating(key):
-                yield from answer["Body"].iter_chunks(CHUNK_BYTES)
+                yield from answer["Body"].iter_chunks(_CHUNK_BYTES)
 
         extent = answer.get("ContentRange")
         whole = int(extent.rpartition("/")[2]) if extent else answer["ContentLength"]

@@ -55,7 +55,11 @@ def test_sources_are_listed_pinned_and_followed(place, tmp_path, monkeypatch):
 @in_both
 def test_a_refresh_pushes_a_clone_streams_and_verify_and_gc_keep_the_remote(place, project, cli):
     config = ConfigObj(str(project / ".dvc" / "config.local"))
-    config['remote "store"'] = {"url": f"{place.url}/dvc", **place.settings}
+    config['remote "store"'] = {"url": f"{place.url}-absent/dvc", **place.settings}
+    config.write()
+    with pytest.raises(Error, match="nothing was tagged.*-absent.* has no such bucket"):
+        publish(project)
+    config['remote "store"']["url"] = f"{place.url}/dvc"
     config.write()
     old = {file.md5 for file in Dataset(project).reader.manifest.files()}
     publish(project)
