@@ -11,6 +11,7 @@ from prefect.exceptions import PrefectException
 from shardmill.flows.connection import current_flow_run_id, server_answers, witnessed
 from shardmill.publishing.gates import GateError
 from shardmill.publishing.refresh import Outcome
+from shardmill.tasks.abandoned import INTERRUPTED
 
 _NAME_LENGTH = 100
 
@@ -31,7 +32,7 @@ def _failure(error: BaseException) -> str:
     if isinstance(error, GateError):
         return "Stopped at a gate"
     if not isinstance(error, Exception):
-        return "Interrupted"
+        return INTERRUPTED
     return shorten(f"Failed: {str(error) or type(error).__name__}", _NAME_LENGTH, placeholder=" …")
 
 

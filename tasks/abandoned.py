@@ -16,7 +16,9 @@ from prefect.states import Crashed
 from shardmill.base.disk import write_bytes
 from shardmill.project import WORKING_STORE, Project
 
-UNFINISHED = ("SCHEDULED", "PENDING", "RUNNING")
+# The names of a run that could say how it ended, and of one that could not.
+INTERRUPTED, KILLED = "Interrupted", "Killed"
+_UNFINISHED = ("SCHEDULED", "PENDING", "RUNNING")
 
 
 @contextmanager
@@ -42,12 +44,12 @@ def closing_a_killed_run(project: Project) -> Iterator[None]:
 
 def close_run(client: SyncPrefectClient, flow_run_id: UUID) -> None:
     close_tasks(client, flow_run_id)
-    client.set_flow_run_name(flow_run_id, "Killed")
+    client.set_flow_run_name(flow_run_id, KILLED)
     client.set_flow_run_state(flow_run_id, _crashed(), force=True)
 
 
 def close_tasks(client: SyncPrefectClient, flow_run_id: UUID) -> None:
-    unfinished = {"flow_run_id": {"any_": [flow_run_id]}, "state": {"type": {"any_": UNFINISHED}}}
+    unfinished = {"flow_run_id": {"any_": [flow_run_id]}, "state": {"type": {"any_": _UNFINISHED}}}
     for run in client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
         client.set_task_run_state(run.id, _crashed(), force=True)
 

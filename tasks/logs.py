@@ -50,6 +50,7 @@ def _without_repeats(record: logging.LogRecord) -> bool:
         return True
     if str(record.msg).startswith("Finished in state"):
         record.msg, record.args = record.getMessage().partition("(")[0], ()
+        return record.name == "prefect.flow_runs"  # a task's does not say which task it is
     return not any(
         isinstance(item, Error) for item in (*(record.exc_info or ()), *(record.args or ()))
     )

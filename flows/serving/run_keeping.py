@@ -10,7 +10,7 @@ from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Cancelled
 
-from shardmill.tasks.abandoned import close_run, close_tasks
+from shardmill.tasks.abandoned import INTERRUPTED, KILLED, close_run, close_tasks
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ class Runs:
         for run in new:
             if run.start_time and run.state_type in (StateType.CRASHED, StateType.CANCELLED):
                 close_tasks(self._client, run.id)
+                if run.state_type == StateType.CRASHED and run.name != INTERRUPTED:
+                    self._client.set_flow_run_name(run.id, KILLED)
         self._seen.update(run.state_id for run in new)
         return [run for run in new if run.state_type != StateType.CANCELLED]
 

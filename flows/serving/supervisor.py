@@ -23,6 +23,7 @@ from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill.base.errors import Error
+from shardmill.base.git import redact
 from shardmill.base.text import visible
 from shardmill.flows.serving import server
 from shardmill.flows.serving.children import Child
@@ -175,19 +176,15 @@ def _announce(run: FlowRun, service: Service, webhook: Webhook | None) -> None:
 
 
 def _ui_url() -> str:
-    return _without_credentials(get_current_settings().ui_url or "")
+    return redact(get_current_settings().ui_url or "").rstrip("/")
 
 
 def _unusable(fault: Exception) -> str:
     """Names no more of the fault than its kind, since its message may quote credentials."""
-    address = _without_credentials(get_current_settings().api.url or "")
+    address = redact(get_current_settings().api.url or "")
     cause = (
         f"status {fault.response.status_code}"
         if isinstance(fault, httpx.HTTPStatusError)
         else type(fault).__name__
     )
     return f"The Prefect server at {address} cannot be used ({cause})."
-
-
-def _without_credentials(url: str) -> str:
-    return re.sub(r"//[^/]*@", "//", url).rstrip("/")

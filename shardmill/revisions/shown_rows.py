@@ -10,10 +10,12 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.revisions.reader import SplitReader
-from shardmill.stored.manifest import ORIGIN, Column, File
+from shardmill.revisions.tokenizer import load_tokenizer
+from shardmill.stored.manifest import ORIGIN, Column
 
 _MAX_COLUMNS = 40
 _MAX_CHARACTERS = 300
@@ -88,7 +90,7 @@ def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
         return lambda value: Cell(visible(", ".join(str(classes[n]) for n in value.as_py())))
     if column.type == "label":
         return lambda value: Cell(visible(reader.manifest.classes[name][value.as_py()]))
-    if decode := _decoder(reader, column):
+    if decode := _decoder(reader, name):
         return lambda value: Cell(
             visible(decode(value.values[: _MAX_CHARACTERS * 4 + 4].to_pylist()), _MAX_CHARACTERS),
             f"{len(value):,} tokens",
@@ -98,14 +100,11 @@ def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
     return {"image": _image, "audio": _audio, "bytes": _bytes}.get(column.type, _plain)
 
 
-def _decoder(reader: SplitReader, column: Column) -> Callable[[list[int]], str] | None:
-    if not isinstance(column.tokenizer, File):
-        return (lambda ids: bytes(ids).decode(errors="replace")) if column.tokenizer else None
+def _decoder(reader: SplitReader, name: str) -> Callable[[list[int]], str] | None:
     try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        return None  # the ids are shown instead
-    return Tokenizer.from_str(reader.read(column.tokenizer).decode()).decode
+        return load_tokenizer(reader, name).decode
+    except Error:  # it is not tokenized, or the library is missing and the ids are shown
+        return None
 
 
 def _plain(value: pa.Scalar) -> Cell:

@@ -90,7 +90,7 @@ def _sections(project: Project) -> dict[str, Any]:
 
 def _is_default(section: str, keys: object) -> bool:
     """As `init` spells the defaults out, the text alone does not tell."""
-    field = Params.model_fields[section]
+    field: Any = Params.model_fields[section]
     try:
         found = TypeAdapter(field.annotation).validate_python(keys)
     except ValidationError:

@@ -180,7 +180,8 @@ def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
         webhook() as (address, notices),
         serving(root, "--port", port, "--webhook-env", "HOOK", HOOK=address) as served,
     ):
-        assert served.wait_for_run("Crashed")["id"] == dead["id"]
+        crashed = served.wait_for_run("Crashed")
+        assert (crashed["id"], crashed["name"]) == (dead["id"], "Killed")
         served.start_run()
         served.wait_for_run("Completed")
         assert tags(root) == ["data-v1"]
