@@ -1,7 +1,9 @@
 """Numbers in cells of text, taken as numbers only when nothing would be lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,9 +13,13 @@ BEYOND_FLOAT, BEYOND_INT64 = "beyond float64", "beyond int64"
 
 INTEGER_PATTERN = r"^(0|-?[1-9][0-9]*)$"
 _FLOAT_PATTERN = r"^-?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][-+]?[0-9]{1,3})?$"
+_SHORT_INTEGER_PATTERN = r"^(0|-?[1-9][0-9]{0,14})$"
+_SHORT_FLOAT_PATTERN = r"^-?(0|[1-9][0-9]{0,14})[MARK][0-9]{1,30}([eE][-+]?[0-9]{1,2})?$"
 _NON_FINITE_PATTERN = r"^-?(nan|NaN|inf|Inf|Infinity)$"
 _NUMBER_LIKE_PATTERN = r"^[-+−($€£ ]*[0-9][0-9.,' \x{a0}\x{202f}]*([eE][-+]?[0-9]+)?[-%)€ ]*$"
 _PROBE_ROWS = 64
+_BULK_BYTES = 100_000  # a longer column pays for calls of its own, which spare it a copy
+_LONGEST_NUMBER = 1_000_000
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -23,7 +29,34 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.if_else(empty, pa.scalar(None, pa.string()), cells) if empty.true_count else cells
 
 
+def traits_of_columns(columns: Sequence[pa.Array], decimal: str) -> list[set[str]]:
+    """`cell_traits` of each. Ordinary numbers are judged in one go, as there may be thousands."""
+    if any(column.nbytes > _BULK_BYTES for column in columns):
+        return [cell_traits(column, decimal) for column in columns]
+    cells = pa.concat_arrays(columns)
+
+    def anywhere(flags: pa.Array) -> np.ndarray:
+        return (
+            flags.fill_null(False).to_numpy(zero_copy_only=False).reshape(len(columns), -1).any(1)
+        )
+
+    is_whole = pc.match_substring_regex(cells, _SHORT_INTEGER_PATTERN)
+    others = pc.if_else(pc.or_(is_whole, pc.equal(cells, "")), None, cells)
+    is_float = pc.match_substring_regex(others, _SHORT_FLOAT_PATTERN.replace("MARK", decimal))
+    found = {
+        INTEGER: anywhere(is_whole),
+        NEGATIVE: anywhere(pc.and_(is_whole, pc.starts_with(cells, "-"))),
+        FLOAT: anywhere(is_float),
+    }
+    return [
+        cell_traits(columns[n], decimal) if is_odd else {t for t, has in found.items() if has[n]}
+        for n, is_odd in enumerate(anywhere(pc.invert(is_float)))
+    ]
+
+
 def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
+    if (pc.max(pc.binary_length(cells)).as_py() or 0) > _LONGEST_NUMBER:
+        return {TEXT}
     if len(cells) > _PROBE_ROWS and TEXT in cell_traits(cells[:_PROBE_ROWS], decimal):
         return {TEXT}
     cells = trimmed(cells).drop_null()
@@ -57,7 +90,9 @@ class OddCell:
 
     def look(self, cells: pa.Array, place: Callable[[int], str], *, has_text: bool) -> None:
         if room := _PROBE_ROWS - len(self._first):
-            self._first = pa.concat_arrays([self._first, cells[:room]])
+            self._first = pa.concat_arrays(
+                [self._first, pc.utf8_slice_codeunits(cells[:room], 0, 99)]
+            )
         is_early = len(self._first) < _PROBE_ROWS
         if has_text and not self._found and (is_early or self._looks_like_numbers()):
             row = pc.index(pc.match_substring_regex(trimmed(cells), self._plain), False).as_py()
@@ -118,6 +153,8 @@ def parse_cells(cells: pa.Array, decimal: str, target: pa.DataType) -> pa.Array:
         return cells
     if target == pa.null():
         return pa.nulls(len(cells))
+    with suppress(pa.ArrowInvalid):  # most columns have no space, comma or empty cell
+        return cells.cast(target)
     cells = trimmed(cells)
     if decimal != ".":
         cells = pc.replace_substring(cells, decimal, ".")

@@ -52,7 +52,8 @@ class Seen:
         for form, source in other.forms:
             self.note_form(form, source)
         self.traits = other.traits | self.traits
-        self.labels |= other.labels
+        if not other.labels <= self.labels:  # shared where it can be: there may be a million
+            self.labels = self.labels | other.labels if self.labels else other.labels
         self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
         self.odd_cell = self.odd_cell or other.odd_cell
 

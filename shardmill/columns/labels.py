@@ -14,11 +14,12 @@ from shardmill.params.column_keys import ColumnParams
 from shardmill.stored.manifest import NO_TAG
 
 MAX_CLASSES = 1_000_000
+_INTEGER = re.compile(INTEGER_PATTERN)
 Classes = tuple[str | int, ...]
 
 
 def is_integer_name(name: object) -> bool:
-    return re.fullmatch(INTEGER_PATTERN, str(name)) is not None
+    return _INTEGER.fullmatch(str(name)) is not None
 
 
 def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
@@ -81,7 +82,8 @@ def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Class
     """`known`, followed by the names that are new. Integers stand at their own values."""
     if integers and known == tuple(range(len(known))):
         return tuple(range(max([len(known), *(int(name) + 1 for name in seen)])))
-    new = set(seen) - set(map(str, known))
+    taken = set(map(str, known))
+    new = [name for name in seen if name not in taken]
     return (*known, *sorted(new, key=int if all(map(is_integer_name, new)) else str))
 
 

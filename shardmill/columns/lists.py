@@ -1,5 +1,7 @@
 """Moving between Arrow lists and NumPy without touching rows one by one."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,3 +78,22 @@ def weight(array: pa.Array) -> int:
 def items_of(array: pa.Array) -> pa.Array:
     """The items of lists, or any other array as it is."""
     return array.flatten() if is_listlike(array.type) else array
+
+
+def array_count(kinds: Iterable[pa.DataType]) -> int:
+    """How many arrays hold values of these types. Each has a cost, however few its values."""
+    return sum(1 + array_count(t.field(n).type for n in range(t.num_fields)) for t in kinds)
+
+
+def least_row_bytes(kinds: Iterable[pa.DataType]) -> int:
+    """What a row of these types takes, even if all its values are null."""
+    size = 0
+    for kind in kinds:
+        if pa.types.is_struct(kind):
+            size += least_row_bytes(field.type for field in kind)
+        elif pa.types.is_fixed_size_list(kind):
+            size += kind.list_size * least_row_bytes([kind.value_type])
+        elif kind.num_buffers > 1:
+            is_offset = kind.num_fields or kind.num_buffers > 2
+            size += 4 if is_offset else kind.bit_width // 8
+    return size

@@ -139,6 +139,7 @@ class Preparer:
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
         rows = rows[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
+        self._note_cells(schema, converted)
         self._note_odd_cells(chunk, schema, arrays)
         per_row = (prints, sides.numbers, sides.groups) if sides else (prints, None, None)
         return Prepared(
@@ -251,14 +252,24 @@ class Preparer:
                     "Declare it as text."
                 )
             traits = {cells.TEXT} if items.type == pa.string() and not decimal else set()
-        elif decimal and cells.TEXT not in seen.traits:
-            traits = cells.cell_traits(array, decimal)
         elif pa.types.is_integer(array.type):
             traits = cells.integer_traits(array)
         else:
             traits = time_traits(array)
         seen.traits = dict.fromkeys(traits, self._source) | seen.traits
         return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
+
+    def _note_cells(self, schema: list[pa.Field], arrays: dict[str, pa.Array]) -> None:
+        by_mark: dict[str, list[str]] = {}
+        for column in schema:
+            seen = self.findings.columns[column.name]
+            if column.metadata and seen.role != "label" and cells.TEXT not in seen.traits:
+                by_mark.setdefault(column.metadata[UNTYPED].decode(), []).append(column.name)
+        for decimal, names in by_mark.items():
+            found = cells.traits_of_columns([arrays[name] for name in names], decimal)
+            for name, traits in zip(names, found, strict=True):
+                seen = self.findings.columns[name]
+                seen.traits = dict.fromkeys(traits, self._source) | seen.traits
 
     def _note_odd_cells(
         self, chunk: Chunk, schema: list[pa.Field], arrays: dict[str, pa.Array]
@@ -273,8 +284,10 @@ class Preparer:
 
     def _note_labels(self, name: str, labels: set[str]) -> None:
         seen = self.findings.columns[name]
-        seen.labels |= labels
         numeric = set(map(is_integer_name, labels))
+        labels, fewer = sorted((labels, seen.labels), key=len, reverse=True)
+        labels.update(fewer)
+        seen.labels = labels
         if numeric == {True} and cells.TEXT not in seen.traits:
             seen.traits.setdefault(ALL_NUMBERS, self._source)
         elif numeric == {False}:

@@ -109,8 +109,8 @@ def _classes_used(classes: Classes, seen: Seen) -> Classes:
     """The classes up to the last one seen, which appending to the list does not change."""
     if _numbered_source(seen):
         return classes[: max(map(int, seen.labels), default=-1) + 1]
-    numbers = {str(label): number for number, label in enumerate(classes)}
-    return classes[: max((numbers[label] for label in seen.labels), default=-1) + 1]
+    counts = range(len(classes), 0, -1)
+    return classes[: next((count for count in counts if str(classes[count - 1]) in seen.labels), 0)]
 
 
 def _numbered_source(seen: Seen) -> str | None:

@@ -1,6 +1,7 @@
 """One type for values that came with several, and casting to it."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -72,8 +73,11 @@ def _widen(array: pa.Array, target: pa.DataType) -> pa.Array:
     mask = array.is_null() if array.null_count else None
     if _types.is_struct(target):
         have = dict(zip(array.type.names, array.flatten(), strict=True))
-        children = [_widen(have.get(f.name, pa.nulls(len(array))), f.type) for f in target]
-        return pa.StructArray.from_arrays(children, fields=list(target), mask=mask)
+        nulls = cache(partial(pa.nulls, len(array)))
+        children = [
+            _widen(have[f.name], f.type) if f.name in have else nulls(f.type) for f in target
+        ]
+        return pa.StructArray.from_arrays(children, type=target, mask=mask)
     if _types.is_list(target) and _types.is_list(array.type):
         values = _widen(array.values, target.value_type)
         own = array.buffers()[:2]
@@ -83,10 +87,10 @@ def _widen(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def conform(batch: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
     """Give rows stored under an older schema exactly these columns, and ORIGIN last."""
-    have = batch.schema.names
-    names = [*columns, ORIGIN] if ORIGIN in have else list(columns)
-    arrays = []
-    for name in names:
-        array = batch.column(name) if name in have else pa.nulls(batch.num_rows)
-        arrays.append(array if name == ORIGIN else widen(array, columns[name].arrow_type, name))
-    return pa.RecordBatch.from_arrays(arrays, names)
+    have = dict(zip(batch.schema.names, batch.columns, strict=True))
+    nulls = cache(partial(pa.nulls, batch.num_rows))
+    arrays = {
+        name: widen(have[name], c.arrow_type, name) if name in have else nulls(c.arrow_type)
+        for name, c in columns.items()
+    }
+    return pa.record_batch(arrays | ({ORIGIN: have[ORIGIN]} if ORIGIN in have else {}))

@@ -14,7 +14,7 @@ from shardmill.columns.schema import Schema
 from shardmill.running.exchange import Exchange
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.spill import KeyRange, read_range
+from shardmill.shards.spill import KeyRange, joined, read_range
 from shardmill.shards.take import taker
 from shardmill.shards.writer import WrittenShard, write_shard
 from shardmill.stored.dvc_files import md5_of_file
@@ -118,14 +118,14 @@ class _SortedRows:
                 ready = ready[size - held :]
                 held += parts[-1].num_rows
                 if held == size:
-                    yield _joined(parts)
+                    yield _block(parts)
                     parts, held = [], 0
             if key <= self._high:
                 break
             del ready
             self._load(next(self._ranges))
         if parts:
-            yield _joined(parts)
+            yield _block(parts)
 
     def _load(self, span: KeyRange) -> None:
         job = self._job
@@ -148,8 +148,8 @@ class _SortedRows:
         self._take = taker(pa.RecordBatch.from_arrays(rows.columns, schema=job.arrow_schema))
 
 
-def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+def _block(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(parts) == 1:
         return parts[0]
-    rows = pa.concat_batches(parts)
+    rows = joined(parts)
     return taker(rows)(np.arange(rows.num_rows))

@@ -13,6 +13,7 @@ from shardmill.base.disk import replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
 from shardmill.columns.fingerprint import Settled
+from shardmill.columns.lists import array_count, least_row_bytes
 from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
 from shardmill.params.sections import Params, Shuffle
@@ -45,6 +46,7 @@ _BLOCK_BYTES = 256_000
 _MAX_BLOCKS = 1_000_000
 # A generation needs many blocks to spread evenly over an epoch, but each costs some 500 bytes.
 _WANTED_BLOCKS, _MIN_BLOCK_BYTES, _MIN_BLOCKS = 1024, 2000, 32
+_HEADER_BYTES_PER_ARRAY, _NEGLIGIBLE_BYTES = 48, 8_000_000
 _MAX_JOB_SOURCES = 2000
 
 
@@ -170,13 +172,22 @@ class GenerationBuild:
         self._name = f"{self.key}-{self._columns}-{checksum(dropped.tobytes()):016x}"
         self.finished = find_built(self._build.project, self._name)
 
+    @property
+    def shard_bytes(self) -> int:
+        """About what the shards will take. A null weighs nothing, but takes a value's room."""
+        least = least_row_bytes(column.arrow_type for column in self._schema.columns.values())
+        return max(self.survey.weights.total(), self.survey.rows.total() * least)
+
     def gather_jobs(self) -> list[GatherJob]:
         build, jobs = self._build, []
         dropped = build.share(self._dropped.tobytes()) if len(self._dropped) else None
+        arrow_schema = _arrow_schema(self._schema)
+        types = arrow_schema.types
+        row_bytes = least_row_bytes(types)
         kept = 1 - len(self._dropped) / max(self.survey.rows.total(), 1)
         for split in (split for split in self.splits if self.survey.rows[split]):
             rows, size = self.survey.rows[split] * kept, self.survey.weights[split] * kept
-            layout = _layout(int(rows), int(size), build.params.shuffle)
+            layout = _layout(int(rows), int(size), types, build.params.shuffle)
             runs = [run for run in self._runs or () if run.split == split]
             runs = merge_until_few(runs, self._order, build.budget, build.runner)
             memory = max(sum(run.memory for run in runs), 1)
@@ -191,10 +202,10 @@ class GenerationBuild:
                         f"{self._work}/{self._name}/{split}",
                         build.runner.exchange,
                         shards,
-                        divide(runs, low, high, build.budget.run_bytes),
+                        divide(runs, low, high, build.budget.run_bytes, row_bytes),
                         layout,
                         self._schema,
-                        _arrow_schema(self._schema),
+                        arrow_schema,
                         self._order,
                         dropped,
                     )
@@ -250,11 +261,16 @@ def _label(split: str, inputs: tuple[Input, ...]) -> str:
     return f"{split}/{inputs[0].source.name}{others}"
 
 
-def _layout(rows: int, size: int, shuffle: Shuffle) -> Layout:
+def _layout(rows: int, size: int, types: list[pa.DataType], shuffle: Shuffle) -> Layout:
     shards = shuffle.shards or min(-(-size // shuffle.shard_size), rows)
     fewest = max(min(size // _MIN_BLOCK_BYTES, _WANTED_BLOCKS), _MIN_BLOCKS)
     blocks = min(max(size // _BLOCK_BYTES, fewest), _MAX_BLOCKS)
-    return Layout(max(shards, 1), max(rows // blocks, 1), shuffle.compression)
+    block_rows, header = max(rows // blocks, 1), array_count(types) * _HEADER_BYTES_PER_ARRAY
+    size = max(size, rows * least_row_bytes(types))
+    if rows // block_rows * header > max(size, _NEGLIGIBLE_BYTES):
+        # A wide table, whose blocks would be mostly headers. Let those be a fifth at most.
+        block_rows = max(rows // max(size // (4 * header), 1), 1)
+    return Layout(max(shards, 1), block_rows, shuffle.compression)
 
 
 def _arrow_schema(schema: Schema) -> pa.Schema:

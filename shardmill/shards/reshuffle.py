@@ -140,7 +140,7 @@ def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
 def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
     if not parts:
         return
-    size = sum(part.survey.weights.total() for part in parts)
+    size = sum(part.shard_bytes for part in parts)
     require_space(build.project / BUILT, size, "writing the shards")
     jobs = [part.gather_jobs() for part in parts]
     results = map_groups(build.runner, "gather", gather, jobs, build.budget.workers)

@@ -11,7 +11,7 @@ from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings, naming_split
 from shardmill.columns.fingerprint import Settled
-from shardmill.columns.lists import weight
+from shardmill.columns.lists import array_count, weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.params.row_keys import Rows
 from shardmill.running.exchange import Exchange
@@ -20,7 +20,14 @@ from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.spill import SORTING_BYTES_PER_ROW, Run, extend_run, start_run
+from shardmill.shards.spill import (
+    BYTES_PER_ARRAY,
+    SORTING_BYTES_PER_ROW,
+    Run,
+    extend_run,
+    joined,
+    start_run,
+)
 from shardmill.shards.survey import Survey
 from shardmill.stored.manifest import ORIGIN, POSITION_BITS
 
@@ -112,6 +119,8 @@ class _Spiller:
     def add(self, source: int, prepared: Prepared) -> None:
         origins = prepared.positions.astype(np.uint64) | np.uint64(source << POSITION_BITS)
         rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
+        if rows.nbytes > self._job.budget.run_bytes // 2:  # a huge record: spare it a copy
+            self.flush()
         # The segments of one row share its origin, and are not duplicates of each other.
         first, sides = prepared.starts_record, prepared.sides
         if prepared.fingerprints is not None:
@@ -133,12 +142,12 @@ class _Spiller:
         if rows.num_rows:
             self._held.setdefault((split, rows.schema.serialize().to_pybytes()), []).append(rows)
             self._bytes += rows.nbytes + rows.num_rows * SORTING_BYTES_PER_ROW
-            self._bytes += rows.num_columns * _BATCH_OVERHEAD_BYTES
+            self._bytes += _BATCH_OVERHEAD_BYTES + array_count(rows.schema.types) * BYTES_PER_ARRAY
 
     def flush(self) -> None:
         job, result = self._job, self.result
         for split, schema in list(self._held):
-            rows = pa.concat_batches(self._held.pop((split, schema)))
+            rows = joined(self._held.pop((split, schema)))
             result.survey.rows[split] += rows.num_rows
             result.survey.weights[split] += sum(map(weight, rows.columns))
             keys = job.order.keys(rows)

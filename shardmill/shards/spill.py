@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.columns.lists import array_count
 from shardmill.running.exchange import Exchange
 from shardmill.shards.order import Order, sort_by_key
 from shardmill.shards.take import taker
@@ -19,6 +20,10 @@ from shardmill.stored.manifest import ORIGIN
 
 _HEAD = struct.Struct("<QQ")  # a piece's size and checksum
 SORTING_BYTES_PER_ROW = 24
+# About what Arrow keeps for each array of a batch, beside its values.
+BYTES_PER_ARRAY = 300
+_MOST_PARTS = 8
+_HUGE_BYTES = 32_000_000
 
 
 class DamagedSpill(Error):
@@ -29,15 +34,18 @@ class DamagedSpill(Error):
 class Run:
     """Rows in the order of their keys, once those are rounded down to a multiple of `grain`.
 
-    `file` is a key in the exchange. Piece i starts at `offsets[i]` with the key `starts[i]`.
+    `file` is a key in the exchange. Piece i starts at `offsets[i]`, and its rounded keys run from
+    `starts[i]` to `stops[i]`. Each piece has `arrays` arrays.
     """
 
     file: str
     split: str
     schema: str
     grain: int
+    arrays: int
     offsets: list[int]
     starts: list[int] = field(default_factory=list)
+    stops: list[int] = field(default_factory=list)
     rows: int = 0
 
     @property
@@ -46,7 +54,8 @@ class Run:
 
     @property
     def memory(self) -> int:
-        return self.size + self.rows * SORTING_BYTES_PER_ROW
+        overhead = len(self.starts) * self.arrays * BYTES_PER_ARRAY
+        return self.size + self.rows * SORTING_BYTES_PER_ROW + overhead
 
     @property
     def piece_size(self) -> int:
@@ -63,33 +72,43 @@ class KeyRange:
 
 
 def start_run(out: BinaryIO, file: str, split: str, schema: pa.Schema, grain: int) -> Run:
-    return Run(file, split, base64.b64encode(schema.serialize()).decode(), grain, [out.tell()])
+    encoded = base64.b64encode(schema.serialize()).decode()
+    return Run(file, split, encoded, grain, array_count(schema.types), [out.tell()])
 
 
 def extend_run(
     out: BinaryIO, run: Run, rows: pa.RecordBatch, keys: np.ndarray, order: np.ndarray, piece: int
 ) -> None:
     """Append the rows at `order`, in pieces of about `piece` bytes."""
-    take = taker(rows)
+    take, piece = taker(rows), max(piece, run.arrays * BYTES_PER_ARRAY)
     step = max(piece * len(keys) // (rows.nbytes + len(keys) * SORTING_BYTES_PER_ROW), 1)
     for start in range(0, len(order), step):
-        message = take(order[start : start + step]).serialize()
+        own = order[start : start + step]
+        message = (rows.slice(own[0], 1) if len(own) == 1 else take(own)).serialize()
+        _release_beside(message.size)
         out.write(_HEAD.pack(message.size, checksum(message)))
         out.write(message)
-        run.starts.append(int(keys[order[start]]) // run.grain * run.grain)
+        run.starts.append(int(keys[own[0]]) // run.grain * run.grain)
+        run.stops.append(int(keys[own[-1]]) // run.grain * run.grain)
         run.offsets.append(run.offsets[-1] + _HEAD.size + message.size)
     run.rows += len(order)
 
 
-def divide(runs: Sequence[Run], low: int, high: int, memory: int) -> list[KeyRange]:
-    """Cut the keys from `low` to `high` into ranges that each fit in `memory`."""
-    count = max(-(-sum(run.memory for run in runs) * (high - low) // (memory * 2**64)), 1)
+def divide(
+    runs: Sequence[Run], low: int, high: int, memory: int, row_bytes: int = 0
+) -> list[KeyRange]:
+    """Cut the keys from `low` to `high` into ranges that each fit in `memory`.
+
+    `row_bytes` is the least that a row takes once it has the columns of all the others.
+    """
+    total = sum(max(run.memory, run.rows * row_bytes) for run in runs)
+    count = max(-(-total * (high - low) // (memory * 2**64)), 1)
     ranges = []
     for part in range(count):
         start, stop = (low + (high - low) * n // count for n in (part, part + 1))
         extents = []
         for run in runs:
-            first = max(bisect_left(run.starts, start - start % run.grain) - 1, 0)
+            first = bisect_left(run.stops, start - start % run.grain)
             if (last := bisect_left(run.starts, stop)) > first:
                 size = run.offsets[last] - run.offsets[first]
                 extents.append((run.file, run.schema, run.offsets[first], size))
@@ -104,18 +123,38 @@ def read_range(
     finish: Callable[[pa.RecordBatch], pa.RecordBatch],
 ) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray] | None:
     """Rows, their keys, and the indices in key order of those that are within the range."""
-    pieces: dict[str, list[pa.RecordBatch]] = {}
+    by_schema: dict[str, list[tuple[str, str, int, int]]] = {}
     for extent in span.extents:
-        pieces.setdefault(extent[1], []).extend(_read_extent(exchange, *extent))
-    if not pieces:
+        by_schema.setdefault(extent[1], []).append(extent)
+    if not by_schema:
         return None
-    parts = [finish(pa.concat_batches(pieces.pop(schema))) for schema in list(pieces)]
-    rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
-    del parts
+    parts, bounds = [], np.array([span.low, span.high - 1], np.uint64)
+    for extents in by_schema.values():
+        rows = joined([piece for extent in extents for piece in _read_extent(exchange, *extent)])
+        if len(by_schema) > 1:  # finishing may widen them, so first leave out the neighbours' rows
+            keys = order.keys(rows)
+            rows = rows.filter((keys >= bounds[0]) & (keys <= bounds[1]))
+        parts.append(finish(rows))
+        if len(parts) > _MOST_PARTS:
+            parts = [joined(parts)]
+    rows = joined(parts)
     keys = order.keys(rows)
     by_key = sort_by_key(keys, rows.column(ORIGIN).to_numpy())
     before = np.count_nonzero(keys < np.uint64(span.low))
     return rows, keys, by_key[before : np.count_nonzero(keys <= np.uint64(span.high - 1))]
+
+
+def _release_beside(size: int) -> None:
+    """Arrow keeps freed memory for reuse, which beside a huge record would be a copy too many."""
+    if size > _HUGE_BYTES:
+        pa.default_memory_pool().release_unused()
+
+
+def joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """One batch in place of these, which are let go."""
+    rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+    parts.clear()
+    return rows
 
 
 def _read_extent(
@@ -132,4 +171,5 @@ def _read_extent(
             raise DamagedSpill(
                 f"The spill file {file} changed on disk. If this repeats, check the disk."
             )
+        _release_beside(length)
         yield pa.ipc.read_record_batch(content[start:place], arrow_schema)

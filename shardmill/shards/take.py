@@ -14,6 +14,8 @@ def taker(rows: pa.RecordBatch) -> Callable[[np.ndarray], pa.RecordBatch]:
     taken as the bytes that they are.
     """
     widths = [_item_width(array) for array in rows.columns]
+    if not any(widths):
+        return lambda indices: pc.take(rows, pa.array(indices), boundscheck=False)
     pairs = zip(rows.columns, widths, strict=True)
     arrays = [_as_binary(array, width) if width else array for array, width in pairs]
     stand_in, schema = pa.RecordBatch.from_arrays(arrays, rows.schema.names), rows.schema

@@ -4,6 +4,7 @@ A reader passes over fields that it does not know, and refuses a newer version. 
 raised only for content that an older reader would get wrong, and only in documents that hold it.
 """
 
+import io
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -63,7 +64,11 @@ class Document(Value):
         return {"format_version": _prune(self, fields), **fields}
 
     def to_bytes(self) -> bytes:
-        return (json.dumps(self.to_fields(), indent=1) + "\n").encode()
+        # With an indent, `dumps` first lists every token, at ten times the size of the text.
+        with io.TextIOWrapper(content := io.BytesIO(), "ascii", newline="") as text:
+            json.dump(self.to_fields(), text, indent=1)
+            print(file=text, flush=True)
+            return content.getvalue()
 
     @classmethod
     def _damaged(cls, name: str, cause: str) -> Error:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardmill import Error
-from shardmill.columns.cells import cell_traits, parse_cells, type_of_cells
+from shardmill.columns.cells import cell_traits, parse_cells, traits_of_columns, type_of_cells
 from tests.shards.stored import catalog, column, digests, shuffled, types
 
 
@@ -65,6 +65,16 @@ def test_inference_ignores_chunking_and_keeps_values(values):
     # Leaving everything as text would lose nothing either.
     if values and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in values):
         assert kind == pa.int64()
+
+
+SPELLINGS = ["", " ", "0", "-0", "7", "-7", "007", "1.5", "1,5", "-0.0", "1.", "1e3", "1.0e-99"]
+SPELLINGS += ["1.0e999", "nan", "x", "9" * 15, "9" * 16, "-" + "9" * 19, None]
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(SPELLINGS)] * 3), max_size=4), st.sampled_from(".,"))
+def test_columns_judged_together_are_judged_as_each_alone(columns, decimal):
+    arrays = [pa.array(cells, pa.string()) for cells in [("1", "2", "3"), *columns]]
+    assert traits_of_columns(arrays, decimal) == [cell_traits(array, decimal) for array in arrays]
 
 
 def test_columns_unify_across_order_width_presence_spelling_and_early_nulls(tmp_path):

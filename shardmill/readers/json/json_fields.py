@@ -47,7 +47,7 @@ class FieldNamer:
             self.names = tuple(first)
         return records[1:] if header or tuple(first) == self.names else records
 
-    def fields(self, text: bytes) -> dict[str, Any]:
+    def fields(self, text: bytes | memoryview) -> dict[str, Any]:
         """Raises ValueError for a bad record. A `json` column's value is its JSON text."""
         value = parse_value(text)
         if not isinstance(value, dict):

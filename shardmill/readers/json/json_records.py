@@ -12,14 +12,14 @@ from shardmill.readers.text.decoding import not_utf8
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
-def parse_value(text: bytes) -> Any:
+def parse_value(text: bytes | memoryview) -> Any:
     """Raises ValueError, with a reason that a user can act on."""
-    if problem := not_utf8(text):
-        raise ValueError(problem)
     try:
-        value = _DECODER.decode(text.decode())
+        value = _DECODER.decode(str(text, "utf-8"))
         if _SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeDecodeError:
+        raise ValueError(not_utf8(text)) from None
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         raise ValueError(

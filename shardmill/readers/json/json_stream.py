@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.base.errors import Error
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.text.lines import Spans, read_more
+from shardmill.readers.text.lines import Spans, places_of, read_more
 
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\w.+-]++', re.DOTALL)
@@ -64,21 +64,23 @@ class JsonStream:
         while True:
             while len(self._data) - self._position < size and self._read():
                 pass
-            window = self._data[self._position : self._position + size]
-            ends, is_closed = _item_ends(window)
+            ends, is_closed = _item_ends(memoryview(self._data)[self._position :][:size])
             if not len(ends):
-                if len(window) < size:
+                if len(self._data) - self._position < size:
                     raise self.broken("the file ends before a bracket or quote is closed")
                 if size > MAX_RECORD_BYTES:
                     raise record_too_large(f"{self._place}, line {self._line}")
                 size = min(size * 4, MAX_RECORD_BYTES + 1)
                 continue
-            items = self._spans(window, ends)
+            items = self._spans(ends)
             self._advance(self._position + int(ends[-1]) + (not is_closed))
+            if ends[-1] > self._block_bytes:  # a long record, which is not to be held twice
+                self._data, self._position = self._data[self._position :], 0
             yield items[:-1] if is_closed and items.starts[-1] == items.ends[-1] else items
             if is_closed:
                 self._expect(closing)
                 return
+            del items
             size = min(size * 16, max(self._block_bytes, _FIRST_SCAN_BYTES))
 
     def broken(self, cause: str) -> Error:
@@ -87,12 +89,12 @@ class JsonStream:
             "an object on each line, set `format: jsonl`."
         )
 
-    def _spans(self, window: bytes, ends: np.ndarray) -> Spans:
-        octets = np.frombuffer(window, np.uint8, ends[-1] + 1).copy()
+    def _spans(self, ends: np.ndarray) -> Spans:
+        data = bytearray(memoryview(self._data)[self._position :][: ends[-1] + 1])
+        octets = np.frombuffer(data, np.uint8)
         octets[ends] = ord(" ")
-        starts = np.concatenate([[0], ends[:-1] + 1])
-        items = Spans(octets.tobytes(), starts, ends, ends).stripped()
-        lines = self._line + np.searchsorted(np.flatnonzero(octets == ord("\n")), items.starts)
+        items = Spans(data, np.concatenate([[0], ends[:-1] + 1]), ends, ends).stripped()
+        lines = self._line + np.searchsorted(places_of(ord("\n"), octets), items.starts)
         return Spans(items.data, items.starts, items.ends, lines)
 
     def _scalar(self) -> bytes:
@@ -126,13 +128,14 @@ class JsonStream:
         return True
 
 
-def _item_ends(window: bytes) -> tuple[np.ndarray, bool]:
+def _item_ends(window: memoryview) -> tuple[np.ndarray, bool]:
     """The outermost commas, and the closing bracket if the window reaches it."""
-    if b"\\" in window:
-        window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    ends, depth, in_text = [], 0, False
+    ends, depth, in_text, is_escaped = [], 0, False, False
     for start in range(0, len(window) + 1, _SCAN_BYTES):
-        octets = np.frombuffer(window, np.uint8)[start : start + _SCAN_BYTES]
+        text = b"_" * is_escaped + window[start + is_escaped : start + _SCAN_BYTES]
+        if b"\\" in text:
+            text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        octets, is_escaped = np.frombuffer(text, np.uint8), text.endswith(b"\\")
         folded = octets | 0x20  # makes [ and ] into { and }
         is_bracket = (folded == ord("{")) | (folded == ord("}"))
         marks = np.flatnonzero(is_bracket | (octets == ord(",")) | (octets == ord('"')))

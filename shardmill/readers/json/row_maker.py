@@ -36,6 +36,7 @@ _DOUBTFUL_NUMBER = re.compile(rb"[^.\d]\d{16,}+(?![.eE])|Inf(?!inity)|\d[eE]\+?\
 # Each wider type starts a chunk and a schema of its own. Once those have had this many fields
 # between them, a pass over the file to find its last type costs less than going on so.
 _FIELDS_BEFORE_LOOKING_AHEAD = 20_000
+_LEAST_COST_OF_A_SCHEMA = 400
 # Arrow does not tell a null from an absent key, nor 2.0 from 2. Python looks at this many of a
 # column's doubtful records, as it is too slow for them all.
 _MOST_LOOKS = 1000
@@ -111,7 +112,7 @@ class RowMaker:
 
     def _rows_by_python(self, records: Spans) -> Iterator[Chunk | BadRecord]:
         values: list[dict] = []
-        for position, (text, line) in enumerate(records):
+        for position, (text, line) in enumerate(records.views()):
             try:
                 value = self._namer.fields(text)
                 wider = widen(self._known, value)
@@ -124,6 +125,7 @@ class RowMaker:
                 yield from self._convert(values, records, position)
                 self._widen_to(self._within_limit(wider, line))
             values.append(value)
+            del value
         yield from self._convert(values, records, len(records))
 
     def _within_limit(self, known: JsonType, line: int) -> dict[str, JsonType]:
@@ -142,7 +144,7 @@ class RowMaker:
     def _widen_to(self, wider: dict[str, JsonType]) -> None:
         before = self._fields_so_far
         self._adopt(wider)
-        self._fields_so_far += self._width
+        self._fields_so_far += max(self._width, _LEAST_COST_OF_A_SCHEMA)
         if before <= _FIELDS_BEFORE_LOOKING_AHEAD < self._fields_so_far:
             # A declared column tells a null from an absent key, so it must not come early.
             last = self._last_type().items()

@@ -36,12 +36,12 @@ def open_text(file: InputFile, encoding: str | None) -> Iterator[IO[bytes]]:
             ) from None
 
 
-def not_utf8(data: bytes) -> str | None:
+def not_utf8(data: bytes | memoryview) -> str | None:
     """Why `data` is a bad record, if it is not UTF-8."""
     try:
-        data.decode()
+        str(data, "utf-8")
     except UnicodeDecodeError as error:
-        near = data[max(0, error.start - 12) : error.end + 12].decode(errors="replace")
+        near = str(data[max(0, error.start - 12) : error.end + 12], errors="replace")
         return (
             f"the text is not UTF-8 (byte 0x{data[error.start]:02x} in {near!r}). Set "
             "options.encoding; a file saved on Windows in a Western language is cp1252"

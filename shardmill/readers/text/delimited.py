@@ -39,6 +39,7 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
         if dialect is None:
             raise damaged(file.place, "csv", "no header is near its start")
         doubts = Doubts(dialect.syntax, len(dialect.names), reading.source.options, head)
+        del head
         parser, parsed = RecordParser(dialect, doubts, file.place), 0
         line, data = count_lines(data, 0, dialect.body_start) + 1, data[dialect.body_start :]
         while True:

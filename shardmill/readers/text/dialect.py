@@ -25,6 +25,7 @@ from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
+_LARGEST_SAMPLE_BYTES = 16_000_000
 _PADDING_SAMPLE_BYTES = 16384
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -116,6 +117,8 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
         if not match and rows and syntax.open_quote.match(head, position):
             break  # the sample ends within a long cell
         end = match.end() if match else after_line(head, position)
+        if rows and end - position > _LARGEST_SAMPLE_BYTES:
+            break
         if syntax.blank.fullmatch(head, position, end):
             follows_blank = True
         else:

@@ -12,6 +12,7 @@ from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 _LF, _CR = 10, 13
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _LONE_RETURN = re.compile(rb"\r[^\r\n]")
+_STRETCH_BYTES = 1 << 20
 _SPACE = b" \t\r\n"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACE))
 _USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, span by span
@@ -21,7 +22,7 @@ _USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, sp
 class Spans:
     """Span i is data[starts[i]:ends[i]], and begins on line lines[i] of the file."""
 
-    data: bytes
+    data: bytes | bytearray
     starts: np.ndarray
     ends: np.ndarray
     lines: np.ndarray
@@ -33,8 +34,13 @@ class Spans:
         return Spans(self.data, self.starts[part], self.ends[part], self.lines[part])
 
     def __iter__(self) -> Iterator[tuple[bytes, int]]:
+        return ((bytes(text), line) for text, line in self.views())
+
+    def views(self) -> Iterator[tuple[memoryview, int]]:
+        """As iterating does, but without copying the text."""
+        data = memoryview(self.data)
         for start, end, line in zip(self.starts, self.ends, self.lines.tolist(), strict=True):
-            yield self.data[start:end], line
+            yield data[start:end], line
 
     def stripped(self) -> "Spans":
         """Without the white space at either end of each span."""
@@ -78,9 +84,9 @@ def read_lines(
 
 def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.ndarray, np.ndarray]:
     octets = np.frombuffer(data, np.uint8, end)
-    ends = breaks = np.flatnonzero(octets == _LF)
+    ends = breaks = places_of(_LF, octets)
     if not keeps_returns and b"\r" in data:
-        marks = np.flatnonzero((octets == _LF) | (octets == _CR))
+        marks = np.sort(np.concatenate([ends, places_of(_CR, octets)]), kind="stable")
         crlf = (np.diff(marks) == 1) & (octets[marks[:-1]] == _CR) & (octets[marks[1:]] == _LF)
         pairs = np.flatnonzero(crlf)
         ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
@@ -95,12 +101,19 @@ def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.n
 def count_lines(data: bytes, start: int = 0, end: int | None = None) -> int:
     """Line ends of all three kinds. NumPy counts faster than Python, and lets other threads run."""
     octets = np.frombuffer(data, np.uint8)[start:end]
-    ends = octets == _LF
+    count = len(places_of(_LF, octets))
     if data.find(b"\r", start, end) >= 0:
-        returns = octets == _CR
-        ends[1:] &= ~returns[:-1]
-        ends |= returns
-    return int(np.count_nonzero(ends))
+        following = octets.take(places_of(_CR, octets) + 1, mode="clip")
+        count += int(np.count_nonzero(following != _LF))
+    return count
+
+
+def places_of(byte: int, octets: np.ndarray) -> np.ndarray:
+    """A stretch at a time, since a mask would be as large as the longest record."""
+    starts = range(0, len(octets) + 1, _STRETCH_BYTES)
+    return np.concatenate(
+        [np.flatnonzero(octets[at:][:_STRETCH_BYTES] == byte) + at for at in starts]
+    )
 
 
 def after_line(data: bytes, start: int) -> int:
@@ -127,7 +140,7 @@ def ends_lines_with_feeds(head: bytes) -> bool:
     return head.count(b"\n") >= len(_LONE_RETURN.findall(head))
 
 
-def stray_return(data: bytes, start: int, end: int) -> int | None:
+def stray_return(data: bytes | bytearray, start: int, end: int) -> int | None:
     """Where the first CR is, from `start` to `end`, that has text after it."""
     found = data.find(b"\r", start, end) >= 0 and _LONE_RETURN.search(data, start, end + 1)
     return found.start() if found else None

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.readers.text.lines import after_last_line
+from shardmill.readers.text.lines import after_last_line, places_of
 
 UNCLOSED_QUOTE = (
     "a quoted cell is not closed, or text follows its closing quote. Double each quote inside a "
@@ -136,7 +136,7 @@ class Syntax:
         if not self.quote or data.find(self.quote.encode(), 0, end) < 0:
             return end
         octets = np.frombuffer(data, np.uint8, end)
-        quotes = np.flatnonzero(octets == ord(self.quote))
+        quotes = places_of(ord(self.quote), octets)
         opening, closing = quotes[::2], quotes[1::2]
         borders = np.zeros(256, bool)
         borders[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True

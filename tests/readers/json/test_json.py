@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardmill.base.errors import Error
+from shardmill.readers.json import json_stream
 from tests.readers.reading import read_all
 
 
@@ -158,7 +159,8 @@ record = st.fixed_dictionaries(
 
 
 @given(st.lists(record, max_size=12), st.integers(1, 5000), st.sampled_from([None, 1]))
-def test_records_are_read_back_in_any_chunks(tmp_path, records, chunk, indent):
+def test_records_are_read_back_in_any_chunks(tmp_path, monkeypatch, records, chunk, indent):
+    monkeypatch.setattr(json_stream, "_SCAN_BYTES", 61)
     records = records * 4
     array = json.dumps(records, indent=indent, ensure_ascii=False)
     for files in ({"a.jsonl": lines(records)}, {"a.json": array}):
