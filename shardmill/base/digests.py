@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 READ_BYTES = 1 << 20
 EITHER = " or "  # joins the digests of a preset's file that is published in several forms
@@ -34,7 +35,7 @@ def git_blob_digest(size: int, blob_id: str) -> str:
     return f"{_GIT_BLOB}{size}:{blob_id}"
 
 
-def _start(algorithm: str) -> "hashlib._Hash":
+def _start(algorithm: str) -> Any:
     if algorithm.startswith(_GIT_BLOB):
         head = f"blob {algorithm.removeprefix(_GIT_BLOB)}\0".encode()
         return hashlib.sha1(head, usedforsecurity=False)

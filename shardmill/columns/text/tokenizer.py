@@ -63,7 +63,8 @@ class Tokenizer:
         for rows in slices(lengths_of(bytes_as_lists(text))):
             texts = text[rows].to_pylist()
             encoded = self.backend.encode_batch_fast([t or "" for t in texts])
-            ids = [[] if t is None else e.ids + ending for t, e in zip(texts, encoded, strict=True)]
+            pairs = zip(texts, encoded, strict=True)
+            ids: list[list[int]] = [[] if t is None else e.ids + ending for t, e in pairs]
             parts.append(as_lists(ids, self.dtype))
         joined = pa.concat_arrays(parts)
         return lists_from(joined.flatten(), lengths_of(joined), text)

@@ -45,7 +45,8 @@ class NeededFile:
     @property
     def expected(self) -> list[str]:
         """The digests that the bytes must have."""
-        return list(filter(None, (self.pin and self.pin.digest, self.declared, self.published)))
+        pinned = self.pin.digest if self.pin else None
+        return [digest for digest in (pinned, self.declared, self.published) if digest]
 
     @property
     def digest(self) -> str | None:
