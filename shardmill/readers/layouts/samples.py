@@ -18,8 +18,8 @@ _ANSWER_WORDS = (
     r"masks?|labels?|annotations?|segmentations?|segmentationclass|segmentationobject|seg|gt"
     r"|groundtruth|depths?|trimaps?|targets?|captions?|transcripts?|txt"
 )
-_ANSWER = re.compile(rf"(?:^|(?<=[/_ -]))({_ANSWER_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
-_INPUT = re.compile(rf"(?:^|(?<=[/_ -]))({_INPUT_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
+_ANSWER = re.compile(rf"(?<![^/_ -])({_ANSWER_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
+_INPUT = re.compile(rf"(?<![^/_ -])({_INPUT_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
 
 
 def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list[Source] | None:
@@ -34,7 +34,9 @@ def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list
     has_media = bool(kinds & set(MEDIA)) or any(_suffix(n).lower() in LABEL_SUFFIXES for n in names)
     if not files.is_archive and (files.is_plain or not (has_media or (is_told and kinds - {None}))):
         return None
-    samples = _by_first_dot(names) if files.is_plain else _by_key(names)
+    # Files of one suffix share no key, and a folder of classes may hold a million.
+    has_keys = is_told or len({name.rpartition("/")[2].partition(".")[2] for name in names}) > 1
+    samples = (_by_first_dot if files.is_plain else _by_key)(names) if has_keys else {}
     if not _are_samples(samples, files.is_plain):
         by_words = None if files.is_plain or not has_media else _by_words(files, names)
         if not (by_words or is_told):
@@ -117,7 +119,12 @@ def _are_samples(samples: Samples, by_kind_only: bool) -> bool:
 
 def _by_words(files: FileSet, names: list[str]) -> Samples | None:
     """images/7.jpg has masks/7.png, labels/7.txt or 7_mask.png as its parts."""
-    answers = {name: words[-1] for name in names if (words := _ANSWER.findall(_stem(name)))}
+    stems = (name.rpartition(".")[0] for name in names)
+    answers = {
+        name: found[-1]
+        for name, found in zip(names, map(_ANSWER.findall, stems), strict=True)
+        if found
+    }
     if not answers:
         return None
     inputs = defaultdict(list)

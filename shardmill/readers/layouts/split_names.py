@@ -14,7 +14,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "valset", "devset"), "validation"),
     **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation"), "test"),
 }
-_ANY_SPLIT = re.compile("|".join([*_SPLITS, "t10k", "data_batch"]), re.IGNORECASE)
+_ANY_SPLIT = re.compile("|".join([*_SPLITS, "t10k", "data_batch"]))
 # Beside any other word, a picture's or its folder's name is of a thing, such as a test tube.
 _NEUTRAL = {
     *("image", "images", "img", "imgs", "audio", "wav", "wavs", "clips"),
@@ -30,10 +30,10 @@ def check_splits(files: FileSet, names: list[str]) -> None:
         return
     examples: dict[str | None, str] = {}
     # The folders that all share, as in home/dev/, tell no file from another.
-    shared = len(commonpath(names)) + 1 if len(names) > 1 else 0
+    shared = len(commonpath([min(names), max(names)])) + 1 if len(names) > 1 else 0
     for name in names:
         own = name[shared if shared > 1 else 0 :]
-        said = _ANY_SPLIT.search(own) and _split_of(own, kind_by_name(name) in MEDIA)
+        said = _ANY_SPLIT.search(own.lower()) and _split_of(own, kind_by_name(name) in MEDIA)
         examples.setdefault(said or None, name)
     named = [examples[split] for split in ("train", "validation", "test") if split in examples]
     remedy = (

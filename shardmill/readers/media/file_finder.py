@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
@@ -52,7 +53,9 @@ class FileFinder:
                 "folders that their names give"
             )
         if not found:
-            raise ValueError(f"its file, {name}, is not among the source's files")
+            other = self._namesakes.get(posixpath.basename(path))
+            hint = f". If {other} is meant, set `layout: plain` in options" if other else ""
+            raise ValueError(f"its file, {name}, is not among the source's files{hint}")
         if len(found) > 1:
             raise ValueError(
                 f"its file could be {found[0].place} or {found[1].place}. Narrow the source to "
@@ -60,6 +63,10 @@ class FileFinder:
             )
         self._check_folder(path, found[0])
         return found[0]
+
+    @cached_property
+    def _namesakes(self) -> dict[str, str]:
+        return {posixpath.basename(path): path for path in self._by_path}
 
     def _beside(self, path: str) -> InputFile | None:
         return self._by_path.get(posixpath.normpath(posixpath.join(self._folder, path)))

@@ -138,6 +138,14 @@ def test_a_name_never_takes_another_folders_file(read_set, present, names, cause
         assert len(result.rows) == len(names[1:]) * (len(present) > 1)
 
 
+def test_a_namesake_is_taken_only_when_asked_for(read_set):
+    files = {"a.json": samples.coco(), "a.png": b"a", "more/b.png": b"b"}
+    assert (
+        "more/b.png is meant, set `layout: plain`" in read_set(files, format="coco").bad[0].reason
+    )
+    assert read_set(files, format="coco", layout="plain").column("image") == [b"a", b"b"]
+
+
 def test_a_renamed_folder_is_read_with_a_warning(read_set, caplog):
     coco = samples.coco(annotations=[], images=[{"id": 1, "file_name": "old/1.png"}])
     files = {"new/1.png": b"1", "a.json": coco}
