@@ -1,10 +1,9 @@
 """Giving one source's column the form that its declared type asks for."""
 
-import json
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import encoded, numbers
@@ -13,11 +12,12 @@ from shardmill.columns.label_lists import as_items, convert_items, to_label_list
 from shardmill.columns.labels import to_labels
 from shardmill.columns.lists import bytes_as_lists, is_listlike, leaf_type
 from shardmill.columns.missing import filled
+from shardmill.columns.numbering import numbering_of
 from shardmill.columns.rejected import Rejected, reject_where
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.params.column_keys import ColumnParams
-from shardmill.readers.reading import CLASSES, TYPE, UNTYPED
+from shardmill.readers.reading import TYPE, UNTYPED
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Converter:
         self.recipe = recipe
         self.metadata = metadata = field.metadata or {}
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
-        self.class_names: list[str] = json.loads(metadata.get(CLASSES, "[]"))
+        self.numbering = numbering_of(field)
         # Labels that were cut out of a text are cells too, whatever format it came in.
         is_list = recipe.params.multiple or recipe.is_tags
         is_cut = is_list and field.type in (pa.string(), pa.large_string())
@@ -134,6 +134,11 @@ class Converter:
                 if 0 in (self._shape or ()):
                     raise Rejected("it is empty")
                 return numbers.to_tensors(array, params.dtype, self._shape or ())
+            case "sequence" if params.classes is not None:
+                if not is_listlike(array.type):
+                    raise Rejected(f"it holds {array.type}, not a list of classes")
+                steps = convert_items(array, partial(self.numbering.to_steps, params=params))
+                return numbers.to_sequences(steps, params.dtype, ())
             case "sequence":
                 return numbers.to_sequences(array, params.dtype, self._shape or ())
             case "text" if params.tags:
@@ -166,12 +171,8 @@ class Converter:
 
     def _labels(self, array: pa.Array) -> pa.Array:
         params = self.recipe.params
-        if self.class_names and params.classes is None and params.num_classes is None:
-            in_range = ColumnParams(type="label", num_classes=len(self.class_names))
-            is_filled = params.missing is not None and array.null_count
-            named = to_labels(array.fill_null(0) if is_filled else array, in_range, False)
-            named = pa.array(self.class_names, pa.string()).take(named)
-            return pc.if_else(array.is_null(), str(params.missing), named) if is_filled else named
+        if self.numbering.names:
+            return self.numbering.to_labels(array, params)
         if params.missing is not None:
             array = filled(array, params, ".")
         return to_labels(array, params, self._has_cells)

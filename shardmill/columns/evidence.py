@@ -37,6 +37,7 @@ class Seen:
     labels: set[str] = field(default_factory=set)
     class_names: list[str] = field(default_factory=list)
     odd_cell: str | None = None
+    numberings: dict[str, str] = field(default_factory=dict)
 
     def note_form(self, form: SeenForm, source: str) -> None:
         if any(form == known for known, _ in self.forms):
@@ -55,6 +56,7 @@ class Seen:
         if not other.labels <= self.labels:  # shared where it can be: there may be a million
             self.labels = self.labels | other.labels if self.labels else other.labels
         self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
+        self.numberings = other.numberings | self.numberings
         self.odd_cell = self.odd_cell or other.odd_cell
 
     def essence(self) -> "Seen":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +15,14 @@ from shardmill.params.column_keys import ColumnParams
 from shardmill.stored.manifest import NO_TAG
 
 MAX_CLASSES = 1_000_000
+UNLABELLED = -1  # as `datasets` marks the rows of a test split
 _INTEGER = re.compile(INTEGER_PATTERN)
 Classes = tuple[str | int, ...]
+
+
+def class_name(name: object) -> str:
+    """Names that differ only in Unicode form, as a Mac's folders do from others, are one class."""
+    return normalize("NFC", str(name))
 
 
 def is_integer_name(name: object) -> bool:
@@ -47,7 +54,12 @@ def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
 
 def _names_or_integers(array: pa.Array) -> pa.Array:
     if array.type in (pa.string(), pa.binary()):
-        return array.cast(pa.string())
+        names = array.cast(pa.string())
+        if pc.string_is_ascii(names).false_count:
+            distinct = names.dictionary_encode()
+            composed = pa.array(map(class_name, distinct.dictionary.to_pylist()), pa.string())
+            return composed.take(distinct.indices)
+        return names
     if is_numeric(array.type) or array.type == pa.null():
         return array.cast(pa.int64())
     raise Rejected(f"it holds {array.type}, but a label is a name or a whole number")
@@ -63,7 +75,7 @@ def _check_range(numbers: pa.Array, count: int, remedy: str) -> None:
 
 
 def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
-    names = list(map(str, classes))
+    names = list(map(class_name, classes))
     # Where no class is called by a number, a number can only be a position in the list.
     positions = [] if any(map(is_integer_name, names)) else list(map(str, range(len(names))))
     labels = labels.cast(pa.string())
@@ -82,15 +94,20 @@ def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Class
     """`known`, followed by the names that are new. Integers stand at their own values."""
     if integers and known == tuple(range(len(known))):
         return tuple(range(max([len(known), *(int(name) + 1 for name in seen)])))
-    taken = set(map(str, known))
+    taken = set(map(class_name, known))
     new = [name for name in seen if name not in taken]
     return (*known, *sorted(new, key=int if all(map(is_integer_name, new)) else str))
 
 
 def number_labels(labels: pa.Array, classes: Sequence[str | int]) -> pa.Array:
     if is_listlike(labels.type):
-        numbers = number_labels(labels.flatten(), classes).fill_null(NO_TAG)
+        numbers = _numbers(labels.flatten(), classes).fill_null(NO_TAG)
         return lists_from(numbers, lengths_of(labels), labels)
+    numbers = _numbers(labels, classes)
+    return numbers.fill_null(UNLABELLED) if numbers.null_count else numbers
+
+
+def _numbers(labels: pa.Array, classes: Sequence[str | int]) -> pa.Array:
     if labels.type != pa.string():
         return labels.cast(pa.int64())
-    return pc.index_in(labels, pa.array(map(str, classes), pa.string())).cast(pa.int64())
+    return pc.index_in(labels, pa.array(map(class_name, classes), pa.string())).cast(pa.int64())

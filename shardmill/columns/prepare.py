@@ -22,6 +22,7 @@ from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
 from shardmill.columns.holdout import Dealer
 from shardmill.columns.labels import MAX_CLASSES, is_integer_name
 from shardmill.columns.lists import items_of
+from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
@@ -236,9 +237,11 @@ class Preparer:
         if converter := self._converters.get(name):
             role, shape = converter.recipe.params.type, converter.shape
             decimal = "." if converter.leaves_cells(array) else None
-            seen.class_names = seen.class_names or converter.class_names
+            seen.class_names = seen.class_names or converter.numbering.names
         elif read_as is not None and UNTYPED in (read_as.metadata or {}):
             decimal = read_as.metadata[UNTYPED].decode() or "."
+        if read_as is not None and (numbering := _stored_numbering(read_as, converter)):
+            seen.numberings.setdefault(numbering, self._source)
         if read_as is not None and MERGED in (read_as.metadata or {}):
             seen.traits.setdefault(CHANGED, self._source)
         seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
@@ -292,6 +295,13 @@ class Preparer:
             seen.traits.setdefault(ALL_NUMBERS, self._source)
         elif numeric == {False}:
             seen.traits.setdefault(ALL_NAMES, self._source)
+
+
+def _stored_numbering(field: pa.Field, converter: Converter | None) -> str | None:
+    """What a column's class numbers stand for, if they are stored as its file has them."""
+    numbering = numbering_of(field)
+    is_renumbered = converter and numbering.goes_by_name(converter.recipe.params)
+    return numbering.text if numbering.names and not is_renumbered else None
 
 
 def _in_file_order(record: BadRecord) -> tuple[list[str], str]:

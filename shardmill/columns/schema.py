@@ -10,8 +10,15 @@ from shardmill.base.remarks import warn
 from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
-from shardmill.columns.labels import Classes, grow_classes, is_integer_name, number_labels
+from shardmill.columns.labels import (
+    Classes,
+    class_name,
+    grow_classes,
+    is_integer_name,
+    number_labels,
+)
 from shardmill.columns.lists import leaf_type
+from shardmill.columns.numbering import check_numberings
 from shardmill.columns.unify import conform
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.column_names import fold
@@ -76,6 +83,7 @@ def settle_schema(
         if column.type == "label"
     }
     for name in order:
+        check_numberings(name, seen[name].numberings, name in declared)
         if lacking := [source for names, source in headers if fold(name) not in names]:
             value = declared[name].missing if name in declared else None
             filling = "null" if value is None else repr(value)
@@ -110,7 +118,7 @@ def _classes_used(classes: Classes, seen: Seen) -> Classes:
     if _numbered_source(seen):
         return classes[: max(map(int, seen.labels), default=-1) + 1]
     counts = range(len(classes), 0, -1)
-    return classes[: next((count for count in counts if str(classes[count - 1]) in seen.labels), 0)]
+    return classes[: next((n for n in counts if class_name(classes[n - 1]) in seen.labels), 0)]
 
 
 def _numbered_source(seen: Seen) -> str | None:
@@ -148,6 +156,7 @@ def _classes(name: str, seen: Seen, params: ColumnParams | None, lock: ColumnsLo
             f"List the names in order under columns.{name}.classes."
         )
     if not integers:
-        known += tuple(n for n in seen.class_names if n not in known)
+        taken = set(map(class_name, known))
+        known += tuple(name for name in seen.class_names if name not in taken)
     lock.classes[name] = grow_classes(known, seen.labels, integers)
     return lock.classes[name]

@@ -50,7 +50,7 @@ _LENGTH_KEYS = {"max_length", "overflow", "truncate_side"}
 _KEYS_BY_TYPE = {
     "number": {"dtype", "missing"},
     "tensor": {"dtype", "shape"},
-    "sequence": {"dtype", "shape", "stack", *_LENGTH_KEYS},
+    "sequence": {"dtype", "shape", "classes", "stack", *_LENGTH_KEYS},
     "chat": {"tokenizer", "tools", *_LENGTH_KEYS},
     "text": {"tokenizer", "bpe", "eos", "pair", "tags", "missing", *_LENGTH_KEYS},
     "label": {"classes", "num_classes", "missing", "multiple", "separator"},

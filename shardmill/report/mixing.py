@@ -114,7 +114,8 @@ def _by_input_order(origins: list[np.ndarray]) -> np.ndarray:
 
 def _by_class(labels: list[np.ndarray], classes: int) -> np.ndarray:
     groups = min(GROUPS, classes)
-    return np.array([np.bincount(part * groups // classes, minlength=groups) for part in labels])
+    labelled = (part[part >= 0] for part in labels)
+    return np.array([np.bincount(part * groups // classes, minlength=groups) for part in labelled])
 
 
 def _class_groups(classes: tuple[str | int, ...]) -> tuple[str, ...]:

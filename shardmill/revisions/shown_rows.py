@@ -89,7 +89,10 @@ def _painter(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Cell]:
         classes = reader.manifest.classes[name]
         return lambda value: Cell(visible(", ".join(str(classes[n]) for n in value.as_py())))
     if column.type == "label":
-        return lambda value: Cell(visible(reader.manifest.classes[name][value.as_py()]))
+        names = reader.manifest.classes[name]
+        return lambda v: (
+            Cell(visible(names[v.as_py()])) if v.as_py() >= 0 else Cell(detail="unlabelled")
+        )
     if decode := _decoder(reader, name):
         return lambda value: Cell(
             visible(decode(value.values[: _MAX_CHARACTERS * 4 + 4].to_pylist()), _MAX_CHARACTERS),

@@ -121,9 +121,12 @@ class View:
             )
         found = self._scanned([name], lambda _, rows: rows[name], ["classes"])
         values = pa.chunked_array(found, kind)
-        if values.null_count:
+        unlabelled = (
+            pc.sum(pc.less(values, 0), min_count=0).as_py() if columns[name].type == "label" else 0
+        )
+        if lacking := values.null_count + unlabelled:
             raise Error(
-                f"balanced: {values.null_count:,} rows have no {name!r}. Leave them out first, "
+                f"balanced: {lacking:,} rows have no {name!r}. Leave them out first, "
                 f"with where('\"{name}\" IS NOT NULL')."
             )
         distinct = pc.unique(values)

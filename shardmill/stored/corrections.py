@@ -12,7 +12,7 @@ CORRECTIONS = {
     "types": 0,
     "shuffle": 0,
     # Readers, by format.
-    "arrow": 0,
+    "arrow": 1,
     "audio": 0,
     "cifar": 0,
     "coco": 1,
@@ -34,7 +34,7 @@ CORRECTIONS = {
     "type: audio": 0,
     "type: bytes": 0,
     "type: image": 0,
-    "type: label": 0,
+    "type: label": 1,
     "type: number": 0,
     "type: sequence": 0,
     "type: tensor": 0,

@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_NESTING
-from shardmill.readers.reading import CLASSES, SHAPE, TYPE, batch_of
+from shardmill.readers.reading import CLASSES, NUMBERING, SHAPE, TYPE, batch_of
 
 
 def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.DataType]:
@@ -54,7 +54,7 @@ def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.
 def _features(schema: pa.Schema) -> dict[str, dict]:
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {name: value for name, value in features.items() if isinstance(value, dict)}
+        return {name: v if isinstance(v, dict) else {"feature": v} for name, v in features.items()}
     except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
 
@@ -74,6 +74,12 @@ def _column(
         metadata = {SHAPE: json.dumps(shape)}
     elif kind == "ClassLabel" and pa.types.is_integer(field.type) and isinstance(names, list):
         metadata = {TYPE: "label", CLASSES: json.dumps([str(name) for name in names])}
+    elif field.type.num_fields and (nested := dict(_class_lists(feature))):
+        if list(nested) == [""]:
+            metadata = {CLASSES: json.dumps(nested[""])}
+        else:
+            numbers = {f"{path}: {n}": i for path, own in nested.items() for i, n in enumerate(own)}
+            metadata = {NUMBERING: json.dumps(numbers)}
     elif kind in ("Image", "Audio") and _holds_bytes(field.type):
         content = values.flatten()[field.type.get_field_index("bytes")]
         if content.null_count > values.null_count:
@@ -83,6 +89,19 @@ def _column(
             )
         values, metadata = content, {TYPE: kind.lower()}
     return pa.field(field.name, values.type, metadata=metadata or None), values
+
+
+def _class_lists(feature: object, path: str = "") -> Iterator[tuple[str, list[str]]]:
+    """Each ClassLabel within lists and objects, by the keys that lead to it."""
+    if isinstance(feature, list):
+        yield from _class_lists(feature[0], path) if feature else ()
+    elif isinstance(feature, dict) and isinstance(names := feature.get("names"), list):
+        yield from [(path, list(map(str, names)))] if feature.get("_type") == "ClassLabel" else ()
+    elif isinstance(feature, dict):
+        for key, inner in feature.items():
+            yield from _class_lists(
+                inner, path if key == "feature" else f"{path}.{key}".lstrip(".")
+            )
 
 
 def _noted_shape(field: pa.Field) -> list[int] | None:
