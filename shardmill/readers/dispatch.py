@@ -62,7 +62,8 @@ def read_source(
     if source.format == "coco":
         return _reader("media.coco").read(own, reading)
     if source.format == "cifar" and len(own) > 1 and kind_by_name(source.name) not in ARCHIVES:
-        return _reader("arrays.cifar").read_named(own, reading)
+        records = _reader("arrays.cifar").read_named(own, reading)
+        return with_path_columns(records, own[0], source.options)
     return read_file(own[0], reading, depth)
 
 

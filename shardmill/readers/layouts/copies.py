@@ -96,6 +96,8 @@ def _members_beside(
             # Of a namesake in each of many folders, that of the archive's name comes first.
             home = archive.partition(".")[0]
             nearest = [name for name in namesakes if name.startswith(home)] or namesakes
+            if files.format != "coco":  # under another key of `files`, it is another column
+                nearest = [n for n in nearest if files.roles.get(n) == files.roles.get(archive)]
             for name in filter(files.can_open, nearest[:_FEW_ARCHIVES]):
                 if name != archive and _digest(files.files[name]) == _digest(member):
                     copies[name] = member.place

@@ -48,7 +48,7 @@ def group_sources(files: FileSet) -> list[Source]:
         log.info("Not read as data: %s.", files.listed(unread))
     if not files.is_plain:
         sources = without_links(files, sources)
-        check_splits(files, [source.name for source in sources if source.format != "coco"])
+        check_splits(files, [source for source in sources if source.format != "coco"])
     return sources
 
 
@@ -86,7 +86,7 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
     if files.format == "cifar":
         classes = list(filter(names_cifar_classes, names))
         return [files.source(name, *classes) for name in names if name not in classes]
-    if files.roles:
+    if files.roles and not files.options.table:
         return pair_by_role(files, names)
     # Samples come first, as most of their parts would pass for tables beside media.
     together = None if files.options.table else find_samples(files, names, notes)

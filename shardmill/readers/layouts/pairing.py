@@ -114,7 +114,8 @@ def check_unpaired(files: FileSet, names: list[str]) -> None:
         if not are_text and _columns_differ(files, first, second):
             raise Error(
                 f"{both} are named alike but have different columns, and would be read as more "
-                f"rows. {_AS_COLUMNS}; if one is not data, narrow `url`. {KEEP_EVERY_FILE}"
+                f"rows. {_AS_COLUMNS}; if they are one row, set `format: webdataset`; if one is "
+                f"not data, narrow `url`. {KEEP_EVERY_FILE}"
             )
         if are_text or _stem(first) == _stem(second):
             warn(

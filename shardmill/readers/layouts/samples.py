@@ -13,6 +13,7 @@ from shardmill.readers.reading import Source
 Samples = dict[str, dict[str, str]]  # by key, each file with what follows the key in its name
 
 _FEW_SAMPLES = 8
+_WHOLE = (*TABLES, "idx")  # never a part of one row
 _INPUT_WORDS = r"images?|imgs?|jpegimages|photos?|frames|rgb|inputs?|wavs?|audios?|clips?"
 _ANSWER_WORDS = (
     r"masks?|labels?|annotations?|segmentations?|segmentationclass|segmentationobject|seg|gt"
@@ -26,24 +27,25 @@ def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list
     """A source for each sample, if the set is of samples. Any of `notes` may be a part too."""
     kinds = set(map(kind_by_name, names))
     is_told = files.format == "webdataset"
-    if kinds & set(ARCHIVES) or not (
-        is_told or (not files.format and not kinds & {*TABLES, "idx"})
-    ):
-        return None
-    # Loose files of one name, such as train.npy and train.txt, more likely hold many rows each.
     has_media = bool(kinds & set(MEDIA)) or any(_suffix(n).lower() in LABEL_SUFFIXES for n in names)
+    if kinds & set(ARCHIVES) or not (is_told or (not files.format and kinds.isdisjoint(_WHOLE))):
+        return None
+    # Loose files such as 0.npy and 0.txt more likely hold many rows each, and 0.bin may be a tar.
     if not files.is_archive and (files.is_plain or not (has_media or (is_told and kinds - {None}))):
         return None
     # Files of one suffix share no key, and a folder of classes may hold a million.
     has_keys = is_told or len({name.rpartition("/")[2].partition(".")[2] for name in names}) > 1
     samples = (_by_first_dot if files.is_plain else _by_key)(names) if has_keys else {}
     if not _are_samples(samples, files.is_plain):
-        by_words = None if files.is_plain or not has_media else _by_words(files, names)
+        by_words = _by_words(files, names) if has_media and not files.is_plain else None
         if not (by_words or is_told):
             return None
         samples = by_words or samples
-    elif not (has_media or is_told or len(samples) > _FEW_SAMPLES or kinds - {"text", "json"}):
-        return None
+    elif not (has_media or is_told or len(samples) > _FEW_SAMPLES):
+        # So may a few pairs in an archive, unless they are numbered as the end of a series is.
+        is_series = files.is_plain or all(re.search(r"\d", key) for key in samples)
+        if kinds <= {"text", "json"} or not is_series:
+            return None
     for key, parts in _by_first_dot(notes).items():
         if key in samples:
             samples[key] = dict(sorted((samples[key] | parts).items()))

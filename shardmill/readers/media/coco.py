@@ -21,6 +21,7 @@ from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_stream import JsonStream
 from shardmill.readers.layouts.file_set import choose
 from shardmill.readers.layouts.kinds import kind_by_name
+from shardmill.readers.layouts.path_columns import from_path, name_field
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.packed.archives import unpacked
 from shardmill.readers.packed.compression import decompressed
@@ -138,7 +139,7 @@ class _Join:
         place: str,
         options: Options,
     ) -> None:
-        self.database, self.place = database, place
+        self.database, self.place, self.options = database, place, options
         self.images = FileFinder(files, self._file_names("images"), place, options)
         self.masks = self._masks(files, options) if _SEGMENTS in keys else None
         self.categories = {
@@ -219,7 +220,9 @@ class _Join:
                 raise ValueError(f"{file.place} cannot be both the image and its mask")
             files[_MASK.name] = mask.content()
         size = sum(map(len, [*files.values(), *bodies]))
-        return Record(files | values, self.schema, place, size)
+        named = from_path(file, self.options)
+        extra = [name_field(name) for name in named if name not in self.schema.names]
+        return Record(named | files | values, pa.schema([*self.schema, *extra]), place, size)
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         if "category" in self.fields and (category := annotation.get("category_id")) is not None:

@@ -43,10 +43,24 @@ def test_files_of_another_split_are_warned_of(read_set, caplog, names, train):
         (["bullet_train/1.png", "test_tube/1.png", "cat/val_kilmer.png"], "train"),
         (["home/dev/a.csv", "home/dev/b.csv"], "train"),
         (["test.csv"], "validation"),
+        (["blood_test.csv"], "train"),
     ],
 )
 def test_other_names_raise_no_alarm(read_set, caplog, names, split):
     assert read_set(contents(names), split=split).rows and not caplog.text
+
+
+def test_a_lone_file_of_another_split_is_warned_of(read_set, caplog):
+    assert read_set(contents(["test.csv"]), members=["test.csv"]).rows and not caplog.text
+    assert read_set(contents(["test.csv"])).rows and "says that it is held out" in caplog.text
+
+
+def test_each_folder_of_a_saved_dataset_is_a_split_whatever_its_name(read_set):
+    part = samples.arrow(pa.table({"x": [1]}))
+    files = {"dataset_dict.json": "{}", "train/a.arrow": part, "unseen/a.arrow": part}
+    with pytest.raises(Error, match="unseen/a.arrow both go to"):
+        read_set(files)
+    assert len(read_set(files, members=["train/*"]).rows) == 1
 
 
 def test_cifars_test_batch_is_kept_out_of_train(read_set):
@@ -107,6 +121,8 @@ def test_name_pattern_applies_to_pairs_and_samples(read_set):
     assert read_set(pairs, name_pattern=r"_(\w+)").rows == [{"x": 1, "y": 2, "label": "de"}]
     parts = {"a_de.png": b"i", "a_de.txt": "t"}
     assert read_set(parts, name_pattern=r"_(\w+)").column("label") == ["de"]
+    coco = {"x.json": samples.coco(), "a.png": b"a", "b.png": b"b"}
+    assert read_set(coco, format="coco", name_pattern="(.)").column("label") == ["a", "b"]
 
 
 def test_patterns_match_either_unicode_form(read_set):

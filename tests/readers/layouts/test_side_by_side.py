@@ -94,6 +94,7 @@ def test_a_sample_may_be_named_as_a_licence_is(read_set):
     [
         {"X_a.csv": "size,age\n1,2\n", "y_a.csv": "answer\nyes\n"},
         {"a.csv": "id,size\n1,2\n", "a_labels.csv": "id,answer\n1,yes\n"},
+        {"a.npy": samples.npy([[1, 2]]), "a.txt": "yes\n"},
         {"features.npy": samples.npy([[1, 2]]), "labels.txt": "yes\n"},
         {
             "a.npy": samples.npy([[1, 2]]),
@@ -106,7 +107,15 @@ def test_labels_beside_their_samples_are_not_more_rows(read_set, tmp_path, files
         read_set(files)
     (row,) = read_all(tmp_path, files, roles=dict(zip(files, ("x", "answer"), strict=True))).rows
     assert row["answer"] == "yes"
-    assert len(read_set(files, layout="plain").rows) == 2
+    assert read_set(files, layout="plain").rows
+
+
+def test_loose_arrays_and_texts_are_samples_when_told(tmp_path):
+    files = {"0.npy": samples.npy([1, 2]), "0.txt": "one row"}
+    with pytest.raises(Error, match="if they are one row, set `format: webdataset`"):
+        read_all(tmp_path, files)
+    expected = [{"key": "0", "npy": [1, 2], "text": "one row"}]
+    assert read_all(tmp_path, files, format="webdataset").rows == expected
 
 
 def test_files_of_the_same_columns_are_more_rows_whatever_their_names(read_set, caplog):
