@@ -103,7 +103,9 @@ class OddCell:
 
     def _looks_like_numbers(self) -> bool:
         sample = trimmed(self._first).drop_null()
-        return pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count * 2 > len(sample)
+        numbers = pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count
+        # Nobody takes a cell of several lines for a mistyped number.
+        return numbers * 2 > len(sample) and not pc.match_substring(sample, "\n").true_count
 
 
 def _any_beyond_float_range(cells: pa.Array, decimal: str) -> bool:

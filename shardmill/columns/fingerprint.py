@@ -6,6 +6,7 @@ therefore does not change when other files widen the schema or add classes.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -126,7 +127,8 @@ def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
         step = max(len(array) * _SLICE_BYTES // max(array.nbytes + 40 * len(array), 1), 1)
         for start in range(0, len(array), step):
             values = as_bytes(array[start : start + step])
-            digests = [xxhash.xxh3_128_digest(v, seed) if v else bytes(16) for v in values]
-            total[start : start + step] += np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+            digests = b"".join(map(xxhash.xxh3_128_digest, filter(None, values), repeat(seed)))
+            filled = slice(None) if all(values) else np.fromiter(map(bool, values), bool)
+            total[start : start + step][filled] += np.frombuffer(digests, "<u8").reshape(-1, 2)
     assert total is not None
     return total

@@ -17,6 +17,7 @@ from shardmill.shards.generation_inputs import Input
 from shardmill.stored.columns_lock import digest
 from shardmill.stored.manifest import Split
 
+_SURE_OF_THEIR_ROWS = {*MEDIA, "parquet", "arrow"}
 _LARGE_BYTES = 10_000
 # With this many files of one row each, a file is plainly meant to be a row.
 _MANY_FILES = 10
@@ -66,7 +67,7 @@ def _check_single_rows(sources: Sequence[tuple[str, Input]]) -> None:
         (split, item)
         for split, item in sources
         if item.source.options.unit != "file"
-        and not {item.source.format, *map(kind_by_name, item.source.files)} & set(MEDIA)
+        and not {item.source.format, *map(kind_by_name, item.source.files)} & _SURE_OF_THEIR_ROWS
     ]
     for split, item in tables if len(tables) < _MANY_FILES else ():
         if item.size >= _LARGE_BYTES:
