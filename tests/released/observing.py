@@ -68,7 +68,9 @@ def records(numbers):
 def add_rows(root, name, numbers):
     rows = list(records(numbers))
     if name.endswith(".csv"):
-        lines = [",".join(rows[0]), *(",".join(map(str, row.values())) for row in rows)]
+        # Release 0.1.0 took 1.0 for another value than 1, and that has been corrected.
+        cells = ((str(value).removesuffix(".0") for value in row.values()) for row in rows)
+        lines = [",".join(rows[0]), *map(",".join, cells)]
     else:
         lines = map(json.dumps, rows)
     (root / name).parent.mkdir(parents=True, exist_ok=True)
