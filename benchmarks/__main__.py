@@ -13,13 +13,23 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Bench, CannotRun
-from benchmarks.measures import choices, loading, pipeline, remote, sequences, shuffling, workers
+from benchmarks.measures import (
+    choices,
+    corpus,
+    loading,
+    pipeline,
+    remote,
+    sequences,
+    shuffling,
+    workers,
+)
 
 BENCHMARKS = {
     "shuffle-table": shuffling.table,
     "shuffle-tokens": shuffling.tokens,
     "big-file": shuffling.big_file,
     "text": shuffling.text,
+    "corpus": corpus.blocks,
     "download": remote.download,
     "loaders": loading.loaders,
     "cold": loading.cold,

@@ -44,7 +44,7 @@ def kept(bench: Bench, name: str, settings: dict, stages: Sequence[str] = STAGES
     """A project that is built again only when its settings or the code that builds it change."""
     stamp = hashlib.sha256(repr((settings, stages)).encode())
     for package in _BUILDING_CODE:
-        for path in sorted((CHECKOUT / "shardmill" / package).glob("*.py")):
+        for path in sorted((CHECKOUT / "shardmill" / package).rglob("*.py")):
             stamp.update(path.read_bytes())
     return bench.kept(
         f"{name}.shardmill",

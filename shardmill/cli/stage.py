@@ -23,6 +23,10 @@ def run(args: Namespace) -> None:
     params = load_params(project)
     with one_stage(project):
         borrow_untracked_files(project, params, args.name)
+        if params.rows.map or any(e.generator for es in params.sources.values() for e in es):
+            from shardmill.pipeline.graph import watch_code
+
+            watch_code(project, params, args.name)
         if not server_is_configured() and params.runtime.cluster is None:
             print(run_stage(args.name, project, params))
             return

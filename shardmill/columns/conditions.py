@@ -93,11 +93,14 @@ class Condition:
             with _database().cursor() as cursor:
                 return cursor.from_arrow(table).select(form.format(expression)).to_arrow_table()[0]
         except (self._duckdb.Error, TypeError) as error:
-            cause = re.sub(r"^\w[\w ]* Error: ", "", str(error).split("\n")[0]).rstrip(".")
+            cause = re.sub(r"^\w[\w ]* Error: ", "", str(error).split("\n")[0]).rstrip(".!")
+            hint = "".join(re.findall(r"\n(Did you mean .*)", str(error))[:1])
             cause = re.sub(
                 r"\bc(\d+)\b", lambda m: dict(enumerate(names)).get(int(m[1]), m[0]), cause
             )
-            raise Error(f"{self.place}: {self.text!r} cannot be worked out: {cause}.") from None
+            raise Error(
+                f"{self.place}: {self.text!r} cannot be worked out: {cause}. {hint}".strip()
+            ) from None
 
 
 @cache

@@ -43,11 +43,14 @@ def _preset(preset: str) -> str:
     return preset
 
 
-def _generator(name: str) -> str:
+def _function_name(name: str) -> str:
     module, _, function = name.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), function)):
         raise ValueError("expected module:function, as in queries:recent_orders.")
     return name
+
+
+FunctionName = Annotated[str, AfterValidator(_function_name)]
 
 
 def _endpoint(url: str) -> str:
@@ -72,7 +75,7 @@ class Entry(Value):
     url_env: Variable | None = None
     files: Annotated[dict[Role, Address], Field(min_length=1)] | None = None
     preset: Annotated[str, AfterValidator(_preset)] | None = None
-    generator: Annotated[str, AfterValidator(_generator)] | None = None
+    generator: FunctionName | None = None
     args: dict[str, JsonValue] = Field(default_factory=dict)
     rows: Annotated[int, Field(strict=True, ge=0)] | None = None
     checksum: Annotated[str | dict[str, str] | None, BeforeValidator(_checksums)] = None

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, StrictBool, model_validator
 
 from shardmill.base.values import Count, SplitName, Value
+from shardmill.params.entry import FunctionName
 
 
 def _share_or_condition(value: object) -> object:
@@ -52,7 +53,18 @@ class Holdout(Value):
         return self
 
 
+class MapKeys(Value):
+    function: FunctionName
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def _as_keys(value: object) -> object:
+    return {"function": value} if isinstance(value, str) else value
+
+
 class Rows(Value):
+    map: Annotated[MapKeys | None, BeforeValidator(_as_keys)] = None
+    where: Annotated[str, Field(min_length=1)] | None = None
     max_bad: Count = 0
     dedup: StrictBool = False
     holdout: Holdout | None = None

@@ -1,10 +1,12 @@
 """The four stages in dvc.yaml, and the local files that they watch."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.columns.text.pretrained import Pretrained
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import (
@@ -21,7 +23,11 @@ from shardmill.project import (
     VERIFIED,
     Project,
 )
+from shardmill.running.user_code import map_files
+from shardmill.sources.generators.code_changes import generator_files
 from shardmill.sources.listing.placement import local_paths
+
+log = logging.getLogger(__name__)
 
 
 def _stages() -> dict[str, dict[str, Any]]:
@@ -90,10 +96,31 @@ def watch_local_files(project: Project, params: Params) -> None:
 
 def watched_paths(project: Project, params: Params, stage: str) -> list[str]:
     """The user's own files and folders that `stage` reads."""
+    code = _code_run_by(stage, project, params)
     if stage == "download":
-        return local_paths(project, params)
-    names = {column.tokenizer or "" for column in params.columns.values() if stage == "reshuffle"}
-    return sorted(name for name in names if name.endswith(".json") and (project / name).is_file())
+        return [*local_paths(project, params), *code]
+    named = {c.tokenizer: n for n, c in params.columns.items() if stage == "reshuffle"}
+    tokenizers = (Pretrained(name, column, project.root) for name, column in named.items() if name)
+    paths = {str(p).removeprefix(f"{project.root}/") for t in tokenizers for p in t.files()}
+    return [*sorted(paths), *code]
+
+
+def watch_code(project: Project, params: Params, stage: str) -> None:
+    """Make a stage that `dvc repro` runs depend on the user's code, so that an edit reruns it."""
+    document = UserYaml.read(project / DVC_YAML)
+    entry = document.section("stages", {}).get(stage)
+    if not _runs_stage(entry, stage):
+        return
+    if new := _uncovered(_code_run_by(stage, project, params), entry.setdefault("deps", [])):
+        entry["deps"].extend(new)
+        write_bytes(project / DVC_YAML, document.dumped().encode())
+        log.info("Added %s to the deps of %s in %s.", ", ".join(new), stage, DVC_YAML)
+
+
+def _code_run_by(stage: str, project: Project, params: Params) -> list[str]:
+    if stage == "reshuffle" and params.rows.map:
+        return map_files(project.root, params.rows.map)
+    return generator_files(project, params) if stage == "download" else []
 
 
 def _runs_stage(stage: object, name: str) -> bool:
@@ -105,11 +132,11 @@ def _watch(stages: dict[str, Any], project: Project, params: Params) -> None:
         deps = stages[name].setdefault("deps", [])
         wanted = watched_paths(project, params, name)
         # DVC refuses a missing dependency, so a source that is gone must leave the list. Others
-        # may be the user's own additions, such as a generator's module.
+        # may be the user's own additions.
         for dep in list(deps):
             if dep not in (VERIFIED, *wanted) and _is_missing_file(project, dep):
                 deps.remove(dep)
-        deps.extend(path.replace("${", "\\${") for path in _uncovered(wanted, deps))
+        deps.extend(_uncovered(wanted, deps))
 
 
 def _is_missing_file(project: Project, dep: str) -> bool:
@@ -118,4 +145,5 @@ def _is_missing_file(project: Project, dep: str) -> bool:
 
 def _uncovered(paths: list[str], deps: list[str]) -> list[str]:
     covered = {Path(dep.replace("\\${", "${")) for dep in deps}
-    return [path for path in paths if covered.isdisjoint([Path(path), *Path(path).parents])]
+    new = (path for path in paths if covered.isdisjoint([Path(path), *Path(path).parents]))
+    return [path.replace("${", "\\${") for path in dict.fromkeys(new)]

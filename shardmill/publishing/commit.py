@@ -1,12 +1,15 @@
 """Committing the project's own files, and nothing else that the user has staged or changed."""
 
 import time
+from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
+from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
 from shardmill.publishing.git_writes import taking_locks, writing_environment
+from shardmill.running.user_code import code_files
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -42,7 +45,7 @@ def commit_own_files(project: Project, message: str) -> str:
     remove(private_index.with_suffix(".lock"))
     try:
         git(root, "read-tree", parent or "--empty", env=env)
-        git(root, "update-index", "--add", "--", *map(str, own_files(project)), env=env)
+        git(root, "update-index", "--add", "--", *map(str, _files(project)), env=env)
         tree = git(root, "write-tree", env=env)
     finally:
         remove(private_index)
@@ -59,9 +62,17 @@ def commit_own_files(project: Project, message: str) -> str:
     return commit
 
 
+def _files(project: Project) -> list[Path]:
+    """The project's own, and the modules of rows.map, unless Git is told to ignore them."""
+    given = load_params(project).rows.map
+    code = code_files(project.root, given.function) if given else []
+    wanted = (name for name in code if attempt(project.root, "check-ignore", "--", name) is None)
+    return [*own_files(project), *(project / name for name in wanted)]
+
+
 def align_index(project: Project) -> None:
     """Tell the user's index of our commit, lest their next one undo it."""
-    paths = [f":(literal){path}" for path in own_files(project)]
+    paths = [f":(literal){path}" for path in _files(project)]
     deadline = time.monotonic() + _INDEX_WAIT_SECONDS
     env = writing_environment(project.root)
     while True:

@@ -18,6 +18,7 @@ from shardmill.publishing.exclusion import exclusive
 from shardmill.publishing.publish import git_remote, learn_of_tags
 from shardmill.publishing.tagging import GitRemote, last_tag
 from shardmill.running.runner import Runner
+from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
 from shardmill.sources.pins.changes import Changes
 
 
@@ -81,6 +82,7 @@ def refreshing(
         distrust_unsynced(project, params)
         with checkpoint(project), open_runner(project, params) as runner:
             watch_local_files(project, params)
+            warn_of_uncommitted_code(project, params)
             if remote:
                 learn_of_tags(remote, required=request.push_tag)
             yield Refresh(project, params, request, runner, remote, last_tag(project))

@@ -14,6 +14,7 @@ from shardmill.columns.schema import Schema
 from shardmill.running.exchange import Exchange
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
+from shardmill.shards.shaping.shaper import SOURCE_ORIGIN
 from shardmill.shards.spill import KeyRange, joined, read_range
 from shardmill.shards.take import taker
 from shardmill.shards.writer import WrittenShard, write_shard
@@ -132,7 +133,7 @@ class _SortedRows:
         self._high = span.high
         self._take = None  # frees the last range before the next is read
         self._order = self._keys = np.empty(0, np.int64)
-        if not (found := read_range(job.exchange, span, job.order, job.schema.finish)):
+        if not (found := read_range(job.exchange, span, job.order, self._finish)):
             return
         rows, self._keys, order = found
         if self._dropped is not None:
@@ -145,7 +146,15 @@ class _SortedRows:
             labels = items_of(rows.column(name).filter(wanted)).drop_null().to_numpy()
             counts += np.bincount(labels[labels >= 0], minlength=len(counts))
         self._order = order
+        if SOURCE_ORIGIN in rows.schema.names:
+            rows = rows.drop_columns([ORIGIN])
         self._take = taker(pa.RecordBatch.from_arrays(rows.columns, schema=job.arrow_schema))
+
+    def _finish(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        finished = self._job.schema.finish(rows)
+        if SOURCE_ORIGIN in rows.schema.names:
+            return finished.append_column(SOURCE_ORIGIN, rows.column(SOURCE_ORIGIN))
+        return finished
 
 
 def _block(parts: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -32,6 +32,7 @@ from shardmill.shards.merge import merge_until_few
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, policy_of
 from shardmill.shards.scatter import Scattered, ScatterJob, splits_of
+from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
 from shardmill.shards.spill import DamagedSpill, Run, divide
 from shardmill.shards.survey import Survey
 from shardmill.stored.blocks import checksum
@@ -60,6 +61,7 @@ class Build:
     runner: Runner
     budget: Budget
     previous: Previous | None
+    mapper: Mapper | None
 
     def share(self, content: bytes) -> str:
         """Put a small file where steps can read it, and return its key."""
@@ -80,7 +82,9 @@ class GenerationBuild:
             (item.source.name for item in inputs.inputs),
             segment_column(build.recipes),
         )
-        self.key = inputs_key(build.params, build.recipes, inputs)
+        self.key = inputs_key(
+            build.params, build.recipes, inputs, build.mapper and build.mapper.code
+        )
         # What a killed build left is of no use to a release that reads differently.
         self._work = f"{PREFIX}/{digest(self.key, CORRECTIONS)}"
         self._runs: list[Run] | None = None
@@ -111,7 +115,9 @@ class GenerationBuild:
             for name, r in build.recipes.items()
         }
         inputs = self.inputs.inputs
+        mapper: Mapper | ShippedMapper | None = build.mapper
         if not exchange.is_local:
+            mapper = build.mapper and build.mapper.shipped(build.share)
             with ThreadPoolExecutor(8) as pool:
                 inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
         work = f"{self._work}-{digest(sorted(self._settled.text), sorted(self._settled.apart))}"
@@ -129,6 +135,7 @@ class GenerationBuild:
                 self._order,
                 build.budget,
                 build.budget.piece_bytes(self.inputs.size),
+                mapper,
             )
             for start, stop in _spans(inputs, build.budget.workers)
         ]

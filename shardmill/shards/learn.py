@@ -3,7 +3,10 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,7 @@ from shardmill.base.errors import Error, suggest
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import naming_split
 from shardmill.columns.lists import lengths_of
-from shardmill.columns.prepare import Preparer
+from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
 from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
@@ -23,6 +26,8 @@ from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
+from shardmill.shards.shaping.mapper import open_mapper
+from shardmill.shards.shaping.shaper import Shaper
 from shardmill.stored.columns_lock import ColumnsLock, digest
 from shardmill.stored.manifest import ORIGIN
 
@@ -84,7 +89,10 @@ def _trained(name: str, column: ColumnParams, train: "_Train") -> str:
     recipe = Recipe(ColumnParams(type="text"))
     names = filter(None, (name, column.pair))
     texts = (text for own in names for text in train.values(own, recipe, _MAX_TRAINING_BYTES))
-    return train_bpe((text.drop_null().to_pylist() for text in texts), column.bpe or Bpe())
+    batches = (text.drop_null().to_pylist() for text in texts)
+    # In a thread, since Python handles no SIGTERM while its main one is in a library's long call.
+    training = partial(copy_context().run, train_bpe, batches, column.bpe or Bpe())
+    return ThreadPoolExecutor(1, "bpe").submit(training).result()
 
 
 def _check_tokens(name: str, recipe: Recipe) -> None:
@@ -120,25 +128,31 @@ class _Train:
             {partner: _plain_recipe(partner, self.params)} if partner else {}
         )
         preparer = Preparer(recipes, self.params.rows.model_copy(update={"dedup": False}))
-        declared = {name: column.read_as for name, column in self.params.columns.items()}
-        work = Exchange.in_folder(self.project / WORK)
-        chunk_bytes, found = Budget.of(self.params.runtime).chunk_bytes, 0
-        for item in self._inputs:
-            order = Order.of(0, [item.source.name], None)
-            chunks = item.read(
-                work, declared, chunk_bytes, self.project / WORK / "reshuffle" / "learning"
-            )
-            with naming_split("train"):
-                for prepared in preparer.prepare(f"train/{item.source.name}", chunks):
-                    if name in prepared.rows.schema.names:
-                        origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
-                        wanted = order.keys(origins) <= share * 2**64
-                        if prepared.sides is not None:
-                            wanted &= prepared.sides == 0
-                        found += int(wanted.sum())
-                        yield prepared.rows.column(name).filter(wanted)
+        found = 0
+        for source, prepared in self._prepared(preparer):
+            if name in prepared.rows.schema.names:
+                origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
+                wanted = Order.of(0, [source], None).keys(origins) <= share * 2**64
+                if prepared.sides is not None:
+                    wanted &= prepared.sides == 0
+                found += int(wanted.sum())
+                yield prepared.rows.column(name).filter(wanted)
         if not found:
             hint = suggest(name, preparer.findings.columns)
             raise Error(
                 f"columns.{name}: the train split has no values of it to learn from. {hint}"
             )
+
+    def _prepared(self, preparer: Preparer) -> Iterator[tuple[str, Prepared]]:
+        """Each chunk of train, with its source's name."""
+        params, budget = self.params, Budget.of(self.params.runtime)
+        declared = {name: column.read_as for name, column in params.columns.items()}
+        work = Exchange.in_folder(self.project / WORK)
+        scratch = self.project / WORK / "reshuffle" / "learning"
+        with open_mapper(self.project, params, budget.workers) as mapper, naming_split("train"):
+            shaper = Shaper(mapper, params.rows.where, params.columns)
+            for item in self._inputs:
+                source = f"train/{item.source.name}"
+                chunks = item.read(work, declared, shaper.chunk_bytes(budget), scratch)
+                for prepared in preparer.prepare(source, shaper.shape(source, chunks)):
+                    yield item.source.name, prepared

@@ -24,6 +24,7 @@ from shardmill.shards.generation import PREFIX, Build, GenerationBuild
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter import scatter
+from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
 from shardmill.stored.columns_lock import ColumnsLock
@@ -43,15 +44,17 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
     with collecting():  # the scatter reads these rows again, and says the same
         recipes = learn_recipes(project, params, inputs, lock)
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    build = Build(project, params, recipes, runner, Budget.of(params.runtime), previous)
-    for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            summary = _build(build, inputs, lock, remarks)
-            break
-        except DamagedSpill:
-            if attempt == _ATTEMPTS:
-                raise
-            log.warning("A temporary file was damaged. Writing it again.")
+    budget = Budget.of(params.runtime)
+    with open_mapper(project, params, budget.workers) as mapper:
+        build = Build(project, params, recipes, runner, budget, previous, mapper)
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                summary = _build(build, inputs, lock, remarks)
+                break
+            except DamagedSpill:
+                if attempt == _ATTEMPTS:
+                    raise
+                log.warning("A temporary file was damaged. Writing it again.")
     runner.exchange.remove(PREFIX)
     remove(project / WORK / PREFIX)
     return summary
@@ -71,6 +74,8 @@ def _build(
             with naming_split(part.inputs.split):
                 raise too_many_bad(findings.bad, params.rows.max_bad)
     if not any(findings.source_rows):
+        if keys := [f"rows.{key}" for key in ("map", "where") if getattr(params.rows, key)]:
+            raise Error(f"{' and '.join(keys)} left no rows. Correct that, or add data.")
         raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
     said = Remarks()
     for earlier in (remarks, *(part.survey.remarks for part in parts)):
@@ -115,7 +120,9 @@ def _require_whole_groups(build: Build, parts: Sequence[GenerationBuild]) -> Non
     places = []
     for number, origin in find_parted(sides, build.params.runtime.memory):
         (split, part, _), (source, position) = files[number], divmod(origin, 2**POSITION_BITS)
-        places.append(f"{split} ({part.inputs.inputs[source].source.name}, row {position + 1})")
+        kept = " of those that are kept" if build.params.rows.map or build.params.rows.where else ""
+        name = part.inputs.inputs[source].source.name
+        places.append(f"{split} ({name}, row {position + 1}{kept})")
     if places and (holdout := build.params.rows.holdout):
         raise Error(
             f"rows.holdout: rows with the same {holdout.by!r} would go to {places[0]} and to "

@@ -13,6 +13,8 @@ from shardmill.revisions.previous import previous_build
 from shardmill.shards.built import current_folders, is_current, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
+from shardmill.shards.shaping.map_process import MapCode
+from shardmill.shards.shaping.mapper import map_code
 from shardmill.sources.pins.changes import Changes
 from shardmill.stored.columns_lock import ColumnsLock, digest
 from shardmill.stored.manifest import Generation, Manifest
@@ -29,14 +31,17 @@ def settings_of(params: Params, split: str) -> tuple[object, ...]:
     return policy_of(params, split).model_copy(update={"max_bad": 0}), params.shuffle
 
 
-def inputs_key(params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs) -> str:
+def inputs_key(
+    params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs, code: MapCode | None
+) -> str:
     """Stands for all that a generation is built from. No version of any package is part of it."""
     learned = {
         name: {f.name: v for f in fields(recipe) if (v := getattr(recipe, f.name)) != f.default}
         for name, recipe in recipes.items()
     }
     sources = [item.identity for item in inputs.inputs]
-    return digest(inputs.split, sources, learned, settings_of(params, inputs.split))
+    settings = (*settings_of(params, inputs.split), *([code.digest] if code else []))
+    return digest(inputs.split, sources, learned, settings)
 
 
 def is_outdated(project: Project, params: Params) -> bool:
@@ -86,7 +91,8 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
     except Error:
         return generations  # a tokenizer or a length is still to be learned
     previous = previous_build(project, CATALOG, offline=True)
-    keys = (inputs_key(params, recipes, generation) for generation in generations)
+    code = map_code(project, params)
+    keys = (inputs_key(params, recipes, generation, code) for generation in generations)
     return [
         generation
         for generation, key in zip(generations, keys, strict=True)

@@ -1,6 +1,7 @@
 """Pass one: decode some sources, and spill their rows in runs sorted by key."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
@@ -20,6 +21,8 @@ from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
 from shardmill.shards.records import load_record, save_record
+from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
+from shardmill.shards.shaping.shaper import SOURCE_ORIGIN, Shaper
 from shardmill.shards.spill import (
     BYTES_PER_ARRAY,
     SORTING_BYTES_PER_ROW,
@@ -51,6 +54,7 @@ class ScatterJob:
     order: Order
     budget: Budget
     piece_bytes: int
+    mapper: Mapper | ShippedMapper | None = None
 
 
 @dataclass
@@ -79,14 +83,21 @@ def scatter(job: ScatterJob) -> Scattered:
     }
     declared = {name: recipe.params.read_as for name, recipe in recipes.items()}
     preparer = Preparer(recipes, job.policy, job.settled)
-    with exchange.writing(job.file) as path, path.open("wb") as out, collecting() as remarks:
+    with (
+        job.mapper.opened(exchange) if job.mapper else nullcontext() as mapper,
+        exchange.writing(job.file) as path,
+        path.open("wb") as out,
+        collecting() as remarks,
+    ):
+        shaper = Shaper(mapper, job.policy.where, {name: r.params for name, r in recipes.items()})
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         for number, item in enumerate(job.inputs, job.first):
-            chunks = item.read(exchange, declared, job.budget.chunk_bytes, scratch)
+            chunks = item.read(exchange, declared, shaper.chunk_bytes(job.budget), scratch)
+            source = f"{job.split}/{item.source.name}"
             with naming_split(job.split):
-                for prepared in preparer.prepare(f"{job.split}/{item.source.name}", chunks):
-                    spiller.add(number, prepared)
+                for prepared in preparer.prepare(source, shaper.shape(source, chunks)):
+                    spiller.add(number, prepared, shaper.source_positions(prepared.positions))
         spiller.flush()
         _note_what_ran(job, preparer.findings)
     spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
@@ -116,9 +127,13 @@ class _Spiller:
         self._bytes = 0
         self.result = Scattered()
 
-    def add(self, source: int, prepared: Prepared) -> None:
-        origins = prepared.positions.astype(np.uint64) | np.uint64(source << POSITION_BITS)
+    def add(self, source: int, prepared: Prepared, source_positions: np.ndarray | None) -> None:
+        start = np.uint64(source << POSITION_BITS)
+        origins = prepared.positions.astype(np.uint64) | start
         rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
+        if source_positions is not None:
+            stored = source_positions.astype(np.uint64) | start
+            rows = rows.append_column(SOURCE_ORIGIN, pa.array(stored))
         if rows.nbytes > self._job.budget.run_bytes // 2:  # a huge record: spare it a copy
             self.flush()
         # The segments of one row share its origin, and are not duplicates of each other.

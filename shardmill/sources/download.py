@@ -14,6 +14,7 @@ from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
+from shardmill.sources.generators.code_changes import warn_of_changed_code
 from shardmill.sources.keeping.store import Content, own_store
 from shardmill.sources.listing import local
 from shardmill.sources.listing.placement import is_within, local_paths
@@ -40,6 +41,7 @@ def download(project: Project, params: Params, runner: Runner) -> str:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
     pinning.new.save(project / SOURCES_LOCK)
     _lay_out(project, pinning.new)
+    warn_of_changed_code(project, params, pinning.new)
     pins = pinning.new.by_path().values()
     size = format_size(sum(pin.size for pin in pins))
     summary = f"{counted(len(pins), 'file')} pinned ({size})"

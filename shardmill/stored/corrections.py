@@ -42,6 +42,8 @@ CORRECTIONS = {
     # The keys of `rows`.
     "dedup": 1,
     "holdout": 1,
+    "map": 0,
+    "where": 0,
 }
 IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
 

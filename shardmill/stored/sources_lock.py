@@ -33,6 +33,7 @@ class PinnedEntry(Value):
 
     source: Text
     prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
+    code: Digest | None = None  # of the files of a generator, when it gave these rows
     files: tuple[Pin, ...]
 
 

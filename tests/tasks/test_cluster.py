@@ -22,6 +22,7 @@ FILES = {
     for n in range(12)
 }
 PARAMS = {"columns": {"y": {"type": "label"}}, "shuffle": {"shards": 24}}
+PREP = "def clean(row):\n    return {**row, 'x': row['x'] * 20} if row['x'] < 0.1 else None\n"
 
 
 @pytest.fixture
@@ -64,7 +65,13 @@ def test_a_cluster_builds_the_same_bytes_though_a_worker_is_killed(
     exchange,
 ):
     client, workers = cluster
-    local = build(tmp_path / "local", FILES, **PARAMS)
+    params = PARAMS
+    if exchange == "folder":  # the workers are sent the code, which they cannot import
+        params = {**PARAMS, "rows": {"map": "prep:clean", "where": "x < 1.5"}}
+        for name in ("local", "driver"):
+            (tmp_path / name).mkdir()
+            (tmp_path / name / "prep.py").write_text(PREP)
+    local = build(tmp_path / "local", FILES, **params)
     place = "s3://cluster/work" if exchange == "s3" else str(tmp_path / "shared")
     runtime = {"cluster": {"address": client.scheduler.address, "exchange": place}}
     entries = [{"url": "raw"}]
@@ -74,7 +81,7 @@ def test_a_cluster_builds_the_same_bytes_though_a_worker_is_killed(
         entries.append({"url": "s3://cluster/0.parquet"})
         del files["0.parquet"]
     write_raw(root := tmp_path / "driver", files)
-    write_params(root, sources={"train": entries}, runtime=runtime, **PARAMS)
+    write_params(root, sources={"train": entries}, runtime=runtime, **params)
     env = {"PREFECT_API_URL": prefect_server}
     run(root, "shardmill", "stage", "download", env=env)
     run(root, "shardmill", "stage", "checksum", env=env)

@@ -1,16 +1,14 @@
 """Turning what a generator yields into Arrow batches and files."""
 
 import copy
-import json
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.readers.reading import SHAPE
+from shardmill.readers.python_values import NO_ONE_TYPE, as_numpy, column_of
 
 # Fixed, and not drawn from the memory budget, because they decide the pinned bytes.
 _FILE_BYTES = 256_000_000
@@ -72,10 +70,7 @@ def _snapshot(value: Any) -> Any:
     """A generator may fill the same list or array again for its next row."""
     if isinstance(value, list | dict | bytearray):
         return copy.deepcopy(value)
-    if hasattr(value, "__array__") and not isinstance(value, np.generic):
-        array = np.asarray(value).copy()
-        return array if array.ndim else array[()]
-    return value
+    return as_numpy(value)
 
 
 def _weight(value: Any) -> int:
@@ -94,8 +89,8 @@ def _batch(rows: list[dict[str, Any]], end: int) -> pa.RecordBatch:
     fields, arrays = [], []
     for name in dict.fromkeys(name for row in rows for name in row):
         try:
-            array, metadata = _column([row.get(name) for row in rows])
-        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            array, metadata = column_of([row.get(name) for row in rows])
+        except NO_ONE_TYPE as error:
             raise Error(
                 f"yielded values for {name!r} that fit no one type, in rows "
                 f"{end - len(rows) + 1:,} to {end:,}: {error}. Convert them to one."
@@ -103,15 +98,3 @@ def _batch(rows: list[dict[str, Any]], end: int) -> pa.RecordBatch:
         fields.append(pa.field(name, array.type, metadata=metadata))
         arrays.append(array)
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
-
-
-def _column(values: list[Any]) -> tuple[pa.Array, dict[bytes, str] | None]:
-    """Arrays of one dimension are sequences; those of more are tensors, all of one shape."""
-    if any(isinstance(value, np.ndarray) and value.ndim > 1 for value in values):
-        stacked = np.stack(values)
-        flat = pa.FixedSizeListArray.from_arrays(stacked.ravel(), stacked[0].size)
-        return flat, {SHAPE: json.dumps(stacked.shape[1:])}
-    try:
-        return pa.array(values), None
-    except OverflowError:
-        return pa.array(values, pa.uint64()), None

@@ -1,17 +1,14 @@
 """A user's Python generator as a source: its rows become Arrow files, pinned like downloads."""
 
-import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
-from importlib import import_module, invalidate_caches
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from shardmill.base.digests import hash_file
-from shardmill.base.errors import Error, suggest
-from shardmill.base.git import redact
+from shardmill.base.errors import Error
+from shardmill.running.user_code import describe_failure, imported
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile
@@ -56,7 +53,7 @@ def _run(placed: PlacedEntry, root: Path, store: Store) -> list[Content]:
     from shardmill.sources.generators.generated import to_batches, write_file
 
     entry = placed.entry
-    with _imported(entry.generator or "", root) as function:
+    with imported(root, entry.generator or "") as function:
         batches = to_batches(_guarded(lambda: function(**entry.args)), entry.rows)
         contents = []
         first = next(batches, None)
@@ -70,47 +67,9 @@ def _run(placed: PlacedEntry, root: Path, store: Store) -> list[Content]:
         return contents
 
 
-@contextmanager
-def _imported(name: str, root: Path) -> Iterator[Callable[..., Any]]:
-    """The function, with the project as its working directory and first on its import path."""
-    module_name, _, function_name = name.partition(":")
-    package = module_name.partition(".")[0]
-    was_loaded, wrote_bytecode = package in sys.modules, sys.dont_write_bytecode
-    sys.path.insert(0, str(root))
-    sys.dont_write_bytecode = True  # __pycache__ would litter the user's repository
-    invalidate_caches()
-    try:
-        with chdir(root):
-            try:
-                module = import_module(module_name)
-            except (Exception, SystemExit) as error:
-                raise Error(
-                    f"cannot be imported: {_describe(error)}. Its module should be in the "
-                    "project's folder, or installed."
-                ) from error
-            if not callable(function := getattr(module, function_name, None)):
-                names = [n for n, value in vars(module).items() if callable(value)]
-                raise Error(f"does not exist. {suggest(function_name, names)}")
-            yield function
-    finally:
-        sys.path.remove(str(root))
-        sys.dont_write_bytecode = wrote_bytecode
-        # A process that refreshes twice should see the project's code as it is then.
-        if not was_loaded and any((root / n).exists() for n in (package, f"{package}.py")):
-            for loaded in [n for n in sys.modules if n.partition(".")[0] == package]:
-                del sys.modules[loaded]
-
-
 def _guarded(call: Callable[[], Any]) -> Iterator[object]:
     try:
         result = call()
         yield from [result] if hasattr(result, "num_rows") else result  # one Arrow table
     except (Exception, SystemExit) as error:
-        raise Error(f"failed: {_describe(error)}. Nothing was pinned.") from error
-
-
-def _describe(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
-    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {redact(str(error))}{place}"
+        raise Error(f"failed: {describe_failure(error)}. Nothing was pinned.") from error

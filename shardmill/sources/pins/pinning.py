@@ -8,6 +8,7 @@ from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, Project
 from shardmill.running.runner import Runner
 from shardmill.sources.fetching.obtain import Obtainer
+from shardmill.sources.generators.code_changes import with_code
 from shardmill.sources.generators.generator import generate
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
@@ -89,6 +90,7 @@ def pin_sources(
                 "another source."
             )
     new = next_lock(old, found, contents, compaction)
+    new = with_code(project, params, old, new, again=is_looking and not offline)
     return Pinning(old, new, found, {want: contents[want] for want in fetched})
 
 

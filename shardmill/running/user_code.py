@@ -1,0 +1,126 @@
+"""The Python that params.yaml names: which of the project's files it is, and importing it."""
+
+import ast
+import hashlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from typing import Any
+
+from shardmill.base.errors import Error, suggest
+from shardmill.base.git import redact
+from shardmill.params.row_keys import MapKeys
+
+_IMPORT_ROOTS = (".", "src")
+
+
+def code_files(root: Path, function: str) -> list[str]:
+    """The function's module and those that it imports, as far as they are in the project."""
+    found: set[Path] = set()
+    waiting = [function.partition(":")[0].split(".")]
+    while waiting:
+        for path, package in _files_run_by(root, waiting.pop()):
+            if path not in found:
+                found.add(path)
+                waiting += _imports(path, package)
+    return sorted(path.relative_to(root).as_posix() for path in found)
+
+
+def map_files(root: Path, given: MapKeys) -> list[str]:
+    """All that the rows of a map function depend on in the project."""
+    return sorted({*code_files(root, given.function), *_named_files(root, given.args)})
+
+
+def _named_files(root: Path, value: object) -> Iterator[str]:
+    """The files of the project that a function's `args` name, such as a list of stop words."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _named_files(root, item)
+    elif isinstance(value, str) and os.path.isfile(root / value):
+        name = os.path.normpath(value)
+        if not name.startswith(("/", "../")):
+            yield name
+
+
+def code_digest(root: Path, names: Sequence[str]) -> str:
+    running = hashlib.sha256()
+    for name in names:
+        with (root / name).open("rb") as file:
+            running.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{running.hexdigest()}"
+
+
+def _files_run_by(root: Path, module: list[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Importing a.b runs a/__init__.py too. Each file comes with the package that it is in."""
+    for start in _IMPORT_ROOTS:
+        for parts in (module[: n + 1] for n in range(len(module))):
+            place = root.joinpath(start, *parts)
+            if (place / "__init__.py").is_file():
+                yield place / "__init__.py", parts
+            elif place.with_name(f"{parts[-1]}.py").is_file():
+                yield place.with_name(f"{parts[-1]}.py"), parts[:-1]
+
+
+def _imports(path: Path, package: list[str]) -> Iterator[list[str]]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return  # importing it gives the message
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            base = base + (node.module.split(".") if node.module else [])
+            yield from ([*base, alias.name] for alias in node.names)
+
+
+@contextmanager
+def imported(root: Path, name: str) -> Iterator[Callable[..., Any]]:
+    """The function, with the project as its working directory and first on its import path."""
+    module_name, _, function_name = name.partition(":")
+    loaded, path, wrote_bytecode = set(sys.modules), sys.path[:], sys.dont_write_bytecode
+    own = {str(root / file) for file in code_files(root, name)}
+    sys.path[:0] = [str(root / start) for start in _IMPORT_ROOTS]
+    sys.dont_write_bytecode = True  # __pycache__ would litter the user's repository
+    invalidate_caches()
+    try:
+        with chdir(root):
+            try:
+                module = import_module(module_name)
+            except (Exception, SystemExit) as error:
+                raise Error(
+                    f"cannot be imported: {describe_failure(error)}. Its module should be in the "
+                    "project's folder, or installed."
+                ) from error
+            if not callable(function := getattr(module, function_name, None)):
+                names = [n for n, value in vars(module).items() if callable(value)]
+                raise Error(f"does not exist. {suggest(function_name, names)}")
+            yield function
+    finally:
+        sys.path[:], sys.dont_write_bytecode = path, wrote_bytecode
+        # A process that refreshes twice should see the project's code as it is then.
+        for new in set(sys.modules) - loaded:
+            if getattr(getattr(sys.modules[new], "__spec__", None), "origin", None) in own:
+                del sys.modules[new]
+
+
+def describe_failure(error: BaseException) -> str:
+    """An exception of the user's code, with the last line of theirs that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is the caller's
+    frames = [frame for frame in frames if "importlib" not in frame.filename]
+    theirs = [f for f in frames if is_in_project(Path.cwd(), f.filename)] or frames
+    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    place = place.replace(f"({Path.cwd()}/", "(")
+    return f"{type(error).__name__}: {redact(str(error))}{place}"
+
+
+def is_in_project(root: Path, path: str) -> bool:
+    """False for the libraries of a virtual environment that lies in the project."""
+    place = root / path
+    is_library = place.is_relative_to(sys.prefix) and not root.is_relative_to(sys.prefix)
+    return place.is_relative_to(root) and not is_library and not path.startswith("<")

@@ -1,0 +1,1 @@
+"""`rows.map` and `rows.where`, which stand between the readers and the columns."""

@@ -1,0 +1,123 @@
+"""The process in which a `rows.map` function runs. It answers each batch with a batch."""
+
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import Error, suggest
+from shardmill.running.user_code import code_digest, describe_failure, imported, is_in_project
+from shardmill.shards.shaping.python_rows import from_dicts, plain_rows, to_dicts
+
+
+@dataclass(frozen=True)
+class MapCode:
+    """`files` are below `root`: the function's modules, and the files that its `args` name."""
+
+    function: str
+    args: Mapping[str, Any]
+    json_columns: frozenset[str]
+    root: Path
+    files: tuple[str, ...]
+    digest: str
+
+    def require_unchanged(self) -> None:
+        if code_digest(self.root, self.files) != self.digest:
+            raise Error("was edited during the build. Run again.")
+
+
+class Mapped(NamedTuple):
+    """`came_from` has an input row's number for each row. `unwatched` are files that were read."""
+
+    rows: pa.RecordBatch
+    came_from: np.ndarray
+    unwatched: frozenset[str] = frozenset()
+
+
+class MapFailure(NamedTuple):
+    """`message` follows the function's name. `row` is None if no one row is at fault."""
+
+    message: str
+    row: int | None = None
+
+
+def _map_rows(
+    function: Callable[[dict[str, Any]], Any], code: MapCode, rows: pa.RecordBatch, seed: int
+) -> Mapped | MapFailure:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    rows, results, came_from = plain_rows(rows), [], []
+    for number, row in enumerate(to_dicts(rows)):
+        try:
+            result = function(row)
+            is_many = isinstance(result, list | tuple | Iterator)
+            for item in result if is_many else () if result is None else (result,):
+                if not (isinstance(item, Mapping) and item):
+                    found = "an empty dict" if item == {} else f"a {type(item).__name__}"
+                    remedy = "Return a dict of columns, a list of such dicts, or None."
+                    return MapFailure(f"returned {found} as a row. {remedy}", number)
+                results.append(dict(item))  # the function may fill the same dict again
+                came_from.append(number)
+        except (Exception, SystemExit) as error:
+            lacks = isinstance(error, KeyError) and error.args and error.args[0] not in row
+            hint = f" {suggest(error.args[0], rows.schema.names)}" if lacks else ""
+            hint = hint if hint.startswith(" Did") else ""
+            return MapFailure(f"failed: {describe_failure(error)}.{hint}", number)
+    return Mapped(from_dicts(results, rows.schema, code.json_columns), np.array(came_from, int))
+
+
+def _watch_reads(code: MapCode) -> set[str]:
+    """Fills, as the process runs, with the project's files that it reads beyond the known ones."""
+    found: set[str] = set()
+
+    def note(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(args[0], int) and not args[2] & os.O_WRONLY:
+            path = os.path.abspath(os.fsdecode(args[0]))
+            if is_in_project(code.root, path) and os.path.isfile(path) and path[-4:] != ".pyc":
+                found.update({os.path.relpath(path, code.root)}.difference(code.files))
+
+    sys.addaudithook(note)
+    return found
+
+
+def _serve(connection: Connection) -> None:
+    code: MapCode = connection.recv()
+    unwatched = _watch_reads(code)
+    with ExitStack() as stack:
+        function = None
+        while True:
+            request = connection.recv()
+            try:
+                if function is None:
+                    found = stack.enter_context(imported(code.root, code.function))
+                    code.require_unchanged()
+                    function = partial(found, **code.args)
+                answer = _map_rows(function, code, *request)
+            except (Error, ValueError) as error:  # Python has no value for some of Arrow's
+                is_ours = isinstance(error, Error)
+                answer = MapFailure(f"{error}" if is_ours else f"cannot be given a value: {error}")
+            if isinstance(answer, Mapped):
+                answer = answer._replace(unwatched=frozenset(unwatched))
+            connection.send(answer)
+
+
+def main(descriptor: int) -> None:
+    def end_with_parent() -> None:
+        os.read(0, 1)  # nothing is ever written, so this returns when the parent has gone
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    try:
+        _serve(Connection(descriptor))
+    except (EOFError, ConnectionError):
+        os._exit(1)

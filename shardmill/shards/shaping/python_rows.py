@@ -1,0 +1,119 @@
+"""Arrow rows as the dicts that a map function gets, and what it returns as Arrow rows again."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from shardmill.base.errors import Error
+from shardmill.columns.plain import make_plain
+from shardmill.readers.json.json_records import as_json_text
+from shardmill.readers.python_values import NO_ONE_TYPE, as_numpy, column_of
+from shardmill.readers.reading import CLASSES, SHAPE, TYPE, batch_of
+
+NUMBER_CELLS = b"shardmill.number_cells"  # field metadata: text that is known to spell numbers
+
+_KINDS = (types.is_integer, types.is_floating, types.is_decimal, types.is_timestamp, types.is_time)
+
+
+def plain_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = []
+    for field, array in zip(rows.schema, rows.columns, strict=True):
+        array, shape = make_plain(field, array)
+        metadata = (field.metadata or {}) | ({SHAPE: json.dumps(shape)} if shape else {})
+        columns.append((pa.field(field.name, array.type, metadata=metadata), array))
+    return batch_of(columns)
+
+
+def to_dicts(rows: pa.RecordBatch) -> list[dict[str, Any]]:
+    """`rows` are plain."""
+    names, columns = rows.schema.names, map(_values, rows.schema, rows.columns)
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def with_class_names(field: pa.Field, array: pa.Array) -> pa.Array:
+    """Labels that a file stores by number, as their names. One outside the classes is null."""
+    if not (classes := _classes(field)):
+        return array
+    numbers = array.fill_null(-1).to_numpy()
+    return pa.array(classes).take(pa.array(numbers, mask=(numbers < 0) | (numbers >= len(classes))))
+
+
+def _classes(field: pa.Field) -> list[str]:
+    has_numbers = types.is_signed_integer(field.type)
+    return json.loads((field.metadata or {}).get(CLASSES, "[]")) if has_numbers else []
+
+
+def _values(field: pa.Field, array: pa.Array) -> list[Any]:
+    metadata = field.metadata or {}
+    if SHAPE in metadata and types.is_fixed_size_list(field.type):
+        stacked = np.array(array.flatten()).reshape(-1, *json.loads(metadata[SHAPE]))
+        tensors = iter(stacked)
+        return [next(tensors) if valid else None for valid in array.is_valid().to_pylist()]
+    values = with_class_names(field, array).to_pylist()
+    if metadata.get(TYPE) == b"json":
+        return [text and json.loads(text) for text in values]
+    if NUMBER_CELLS in metadata:
+        return [c and (int(c) if c.removeprefix("-").isdigit() else float(c)) for c in values]
+    return values
+
+
+def from_dicts(
+    rows: list[dict[str, Any]], given: pa.Schema, json_columns: Collection[str]
+) -> pa.RecordBatch:
+    """A column that keeps its name and its kind of value keeps all that its reader knew of it."""
+    fields, columns = {field.name: field for field in given}, []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        if not isinstance(name, str):
+            raise Error(f"returned the key {name!r}. Column names are text.")
+        try:
+            values = [row.get(name) for row in rows]
+            before = fields.get(name) or pa.field(name, pa.null())
+            columns.append(_column(values, before, name in json_columns))
+        except NO_ONE_TYPE as error:
+            raise Error(
+                f"returned values for {name!r} that fit no one type ({error}). Convert them to "
+                "one, or declare the column as {type: json}."
+            ) from None
+    return batch_of(columns)
+
+
+def _column(values: list[Any], before: pa.Field, is_json: bool) -> tuple[pa.Field, pa.Array]:
+    name, metadata = before.name, before.metadata or {}
+    is_text = all(value is None or isinstance(value, str) for value in values)
+    # As in a CSV cell, text in a column that is declared as JSON is JSON already.
+    if metadata.get(TYPE) == b"json" or (is_json and not is_text):
+        texts = pa.array(map(as_json_text, values), pa.string())
+        return pa.field(name, pa.string(), metadata={TYPE: "json"}), texts
+    if is_text and (classes := _classes(before)):
+        numbers: dict[str | None, int | None] = {
+            None: None,
+            **{c: n for n, c in enumerate(classes)},
+        }
+        if numbers.keys() >= set(values):
+            return before, pa.array([numbers[value] for value in values], before.type)
+        return pa.field(name, pa.string(), metadata={TYPE: "label"}), pa.array(values, pa.string())
+    if types.is_map(before.type):  # its pairs have no type that Arrow could infer
+        with suppress(*NO_ONE_TYPE):
+            return before, pa.array(values, before.type)
+    array, shape = column_of(values if is_text else list(map(as_numpy, values)))
+    if not shape and NUMBER_CELLS not in metadata and _is_alike(array.type, before.type):
+        with suppress(*NO_ONE_TYPE):
+            return before, array if array.type == before.type else pa.array(values, before.type)
+    return pa.field(name, array.type, metadata=shape), array
+
+
+def _is_alike(found: pa.DataType, before: pa.DataType) -> bool:
+    """Whether Python's values of `before` come back as `found`, as a float32 does as a float64."""
+    if types.is_list(found) and (types.is_list(before) or types.is_fixed_size_list(before)):
+        return _is_alike(found.value_type, before.value_type)
+    if types.is_struct(found) and types.is_struct(before):
+        return found.names == before.names and all(
+            _is_alike(ours.type, theirs.type) for ours, theirs in zip(found, before, strict=True)
+        )
+    same_kind = any(is_kind(found) and is_kind(before) for is_kind in _KINDS)
+    return found in (before, pa.null()) or same_kind
