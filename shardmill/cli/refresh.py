@@ -18,7 +18,7 @@ from shardmill.publishing.refresh import Outcome, Request
 
 _FLAGS = {
     "--dry-run": "show what changed and what it would cost; change nothing",
-    "--compact": "reshuffle all generations into one",
+    "--compact": "reshuffle all generations into as few as possible",
     "--force": "download every remote file afresh",
     "--accept": "publish even if a gate objects",
     "--push-tag": "push the tag to the Git remote",

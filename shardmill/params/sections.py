@@ -15,6 +15,7 @@ class Shuffle(Value):
     shard_size: Size = 64_000_000
     shards: Annotated[int, Field(strict=True, ge=1, le=1_000_000)] | None = None
     compression: Literal["zstd", "lz4"] | None = None
+    generation_size: Size | None = None
 
 
 class Index(Value):

@@ -34,6 +34,7 @@ shuffle:
   shard_size: 64MB
   shards: null                  # a number of shards, in place of shard_size
   compression: null             # zstd or lz4
+  generation_size: 64GB         # of source files shuffled together; a changed file rewrites as much
 """,
     "index": """\
 index:

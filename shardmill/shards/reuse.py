@@ -28,7 +28,8 @@ def policy_of(params: Params, split: str) -> Rows:
 
 def settings_of(params: Params, split: str) -> tuple[object, ...]:
     """Of the params that shape a split's generations, those beyond sources and columns."""
-    return policy_of(params, split).model_copy(update={"max_bad": 0}), params.shuffle
+    rows = policy_of(params, split).model_copy(update={"max_bad": 0})
+    return rows, params.shuffle.model_copy(update={"generation_size": None})  # the lock has that
 
 
 def inputs_key(

@@ -53,7 +53,8 @@ def test_init_reads_values_as_the_build_does(tmp_path):
     text = "sources: {train: [{generator: 'a:b', args: {since: 2026-01-01}}]}\n"
     params = load(tmp_path, text + "columns: {c: {type: label, classes: [0x10, 2026-01-02]}}\n")
     assert params.columns["c"].classes == ("0x10", "2026-01-02")
-    assert completed_params(Project(tmp_path), [])[1] == params
+    completed = completed_params(Project(tmp_path), [])[1]
+    assert (completed.sources, completed.columns) == (params.sources, params.columns)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

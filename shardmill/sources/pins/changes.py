@@ -79,7 +79,7 @@ def look_again(
     dry_run: bool = False,
     runner: Runner | None = None,
 ) -> Changes:
-    """Pin what the sources hold now. `force` downloads all; `compact` leaves one generation."""
+    """Pin what the sources hold now. `force` downloads all; `compact` deals all files anew."""
     pinning = pin_sources(
         project,
         params,
@@ -116,14 +116,14 @@ def _compare(pinning: Pinning) -> Changes:
     for name, pin in new.items():
         sizes[_split(name), pin.generation] += pin.size
     rewrite_bytes = sum(sizes[generation] for generation in touched)
-    before_compaction = {(_split(n), old[n].generation if n in old else -1) for n in new}
+    before_compaction = {(_split(n), n in old, old.get(n, new[n]).generation) for n in new}
     return Changes(
         added=added,
         changed=changed,
         removed=removed,
         unchecked=sorted(unchecked),
         empty_entries=_gone_empty(pinning.old, pinning.new),
-        merged=len(before_compaction) - len(sizes),
+        merged=max(0, len(before_compaction) - len(sizes)) if moved else 0,
         download_bytes=sum(content.size for content in pinning.fetched.values()),
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.

@@ -1,8 +1,9 @@
 """Writing the next lock: each file's name, generation and date."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 
 from shardmill.base.errors import Error
@@ -11,14 +12,19 @@ from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
-from shardmill.sources.pins.generations import Compaction, assign
+from shardmill.sources.pins.generations import Cap, Compaction, assign
 from shardmill.stored.sources_lock import Pin, PinnedEntry, SourcesLock
 
 Found = Sequence[tuple[PlacedEntry, Sequence[NeededFile]]]
+_Named = list[tuple[PlacedEntry, str, dict[str, NeededFile]]]
 
 
 def next_lock(
-    old: SourcesLock, found: Found, contents: Mapping[NeededFile, Content], compaction: Compaction
+    old: SourcesLock,
+    found: Found,
+    contents: Mapping[NeededFile, Content],
+    compaction: Compaction,
+    generation_size: int | None = None,
 ) -> SourcesLock:
     today = datetime.now(UTC).date().isoformat()
     dates = {pin.digest: pin.pinned for pin in old.by_path().values()}
@@ -27,7 +33,9 @@ def next_lock(
         before = {pin.name: pin for pin in old.pins(split)}
         entries = _named(old, [pair for pair in found if pair[0].split == split])
         sizes = {name: contents[w].size for _, _, named in entries for name, w in named.items()}
-        generations = assign(sizes, {n: pin.generation for n, pin in before.items()}, compaction)
+        cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
+        known = {name: pin.generation for name, pin in before.items()}
+        generations = assign(sizes, known, compaction, cap)
         pinned = []
         for placed, prefix, named in entries:
             pins, links = [], links_among({n: w.local.path for n, w in named.items() if w.local})
@@ -52,6 +60,14 @@ def next_lock(
     return SourcesLock(splits=splits)
 
 
+def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:
+    # Most builds are under the cap, and need not import the readers here.
+    from shardmill.sources.pins.partners import partners
+
+    for placed, _, named in entries:
+        yield from partners(placed, {name: want.role for name, want in named.items()})
+
+
 def _other_checksum(want: NeededFile) -> str | None:
     return None if want.local or (want.declared or "").startswith("sha256:") else want.declared
 
@@ -65,7 +81,7 @@ def _etag(want: NeededFile, content: Content, before: Pin | None) -> str | None:
     return None if (content.version or "").startswith(DATE_VERSION) else content.version
 
 
-def _named(old: SourcesLock, found: Found) -> list[tuple[PlacedEntry, str, dict[str, NeededFile]]]:
+def _named(old: SourcesLock, found: Found) -> _Named:
     """Each entry's prefix and files. A whole entry is prefixed, so that its files stay together."""
     pinned = {placed.source: old.entry(placed.split, placed.source) for placed, _ in found}
     # The files and folders that are taken, as they are spelt and as any disk would see them.

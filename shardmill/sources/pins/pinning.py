@@ -89,7 +89,7 @@ def pin_sources(
                 f"params.yaml: sources.{split} has no files. Add some to its folder, or name "
                 "another source."
             )
-    new = next_lock(old, found, contents, compaction)
+    new = next_lock(old, found, contents, compaction, params.shuffle.generation_size)
     new = with_code(project, params, old, new, again=is_looking and not offline)
     return Pinning(old, new, found, {want: contents[want] for want in fetched})
 
