@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.types import is_fixed_size_list as is_tensor
 
 from shardmill.columns import encoded, numbers
