@@ -11,12 +11,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "warning: "
 _MOST_SHOWN = 3
+_version = cache(version)  # each look-up parses a file, and every job asks
 
 
 @dataclass
@@ -87,7 +89,7 @@ def note_part(*names: str) -> None:
 def note_library(*names: str) -> None:
     """Record the installed versions of these distributions, which shape the rows' bytes."""
     if (remarks := _collected.get()) is not None:
-        remarks.libraries |= {name: version(name) for name in set(names) - remarks.libraries.keys()}
+        remarks.libraries |= {name: _version(name) for name in names}
 
 
 def warning_lines(messages: Iterable[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """Quotes and carriage returns that a delimited file may not mean as they are read."""
 
+from functools import reduce
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -29,7 +31,11 @@ class Doubts:
         delimiter = self._syntax.delimiter
         tests = [pc.starts_with, pc.ends_with] if delimiter in _IN_PROSE else [pc.match_substring]
         found = (pc.indices_nonzero(test(c, delimiter)) for c in rows.columns for test in tests)
-        return sorted({row for some in found for row in some.to_pylist()})
+        if not len(suspects := pc.unique(pa.concat_arrays(list(found))).sort()):
+            return []
+        cells = rows.take(suspects).columns
+        breaks = (pc.match_substring(c, end) for c in cells for end in "\n\r")
+        return suspects.filter(reduce(pc.or_, breaks)).to_pylist()
 
     def hides_rows(self, record: bytes) -> bool:
         """Whether a record's lines look like rows, between two quotes that are plain text."""
