@@ -45,8 +45,8 @@ def _start(algorithm: str) -> Any:
 class Hasher:
     """SHA-256 and the algorithms of the `expected` digests, in one pass."""
 
-    def __init__(self, expected: Iterable[str] = ()) -> None:
-        names = {"sha256", *map(algorithm_of, expected)}
+    def __init__(self, expected: Iterable[str] = (), *, with_md5: bool = False) -> None:
+        names = {"sha256", *map(algorithm_of, expected), *(["md5"] if with_md5 else [])}
         self._hashes = {name: _start(name) for name in names}
         self.size = 0
 
@@ -58,6 +58,11 @@ class Hasher:
     def digest(self, algorithm: str = "sha256") -> str:
         return f"{algorithm}:{self._hashes[algorithm].hexdigest()}"
 
+    @property
+    def md5(self) -> str | None:
+        """As DVC writes it, if it was asked for."""
+        return self._hashes["md5"].hexdigest() if "md5" in self._hashes else None
+
     def mismatch(self, expected: Iterable[str]) -> str | None:
         """Both digests, for the first of `expected` that the bytes do not have."""
         for digest in expected:
@@ -66,8 +71,8 @@ class Hasher:
         return None
 
 
-def hash_file(path: Path | str, expected: Iterable[str] = ()) -> Hasher:
-    hasher = Hasher(expected)
+def hash_file(path: Path | str, expected: Iterable[str] = (), *, with_md5: bool = False) -> Hasher:
+    hasher = Hasher(expected, with_md5=with_md5)
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(READ_BYTES):
             hasher.update(chunk)

@@ -50,7 +50,7 @@ class Fetcher:
             content = self._download(want, path)
             store.remember(key, content)
             journal_of(path).unlink(missing_ok=True)
-            store.admit(path, content.digest)
+            store.admit(path, content.digest, content.md5)
             return content
 
     def into_exchange(self, exchange: Exchange, want: NeededFile) -> Content:

@@ -52,7 +52,8 @@ def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
         except Error:
             partial.discard(path)
             raise
-    return Content(received.hasher.digest(), received.hasher.size, received.stamp.lasting_version)
+    hasher = received.hasher
+    return Content(hasher.digest(), hasher.size, received.stamp.lasting_version, hasher.md5)
 
 
 def _is_in_doubt(remote: Origin, want: NeededFile, received: _Received) -> bool:
@@ -96,7 +97,7 @@ def _receive(remote: Origin, want: NeededFile, path: Path) -> _Received:
 def _receive_ranges(
     remote: Origin, body: Body, want: NeededFile, path: Path, is_resuming: bool
 ) -> _Received:
-    size, hasher = body.stamp.size or 0, Hasher(want.expected)
+    size, hasher = body.stamp.size or 0, Hasher(want.expected, with_md5=True)
     require_space(path.parent, size - partial.bytes_present(path), f"downloading {remote.address}")
     # With a digest to check in the end, a mirror can finish what another server began.
     identity = want.expected[0] if want.expected else f"{remote.address} {body.stamp.version}"
@@ -112,7 +113,7 @@ def _receive_ranges(
 
 def _receive_whole(remote: Origin, body: Body, want: NeededFile, path: Path) -> _Received:
     partial.discard(path)
-    size, hasher = body.stamp.size, Hasher(want.expected)
+    size, hasher = body.stamp.size, Hasher(want.expected, with_md5=True)
     require_space(path.parent, size or 0, f"downloading {remote.address}")
     try:
         with path.open("wb") as file, progress(want.name, size or 0, "B") as advance:
@@ -123,7 +124,7 @@ def _receive_whole(remote: Origin, body: Body, want: NeededFile, path: Path) -> 
         if size is not None and hasher.size != size:
             raise TransientError(f"{remote.address}: got {hasher.size:,} of {size:,} bytes.")
         if body.encoding and not _is_mislabelled(want, body.encoding, path):
-            hasher = _decode(remote, body.encoding, path, Hasher(want.expected))
+            hasher = _decode(remote, body.encoding, path, Hasher(want.expected, with_md5=True))
     except BaseException:
         partial.discard(path)
         raise

@@ -60,9 +60,9 @@ def _run(placed: PlacedEntry, root: Path, store: Store) -> list[Content]:
         while first is not None:
             with store.incoming() as path:
                 first = write_file(path, first, batches)
-                hasher = hash_file(path)
+                hasher = hash_file(path, with_md5=True)
                 if not store.has(hasher.digest()):
-                    store.admit(path, hasher.digest())
+                    store.admit(path, hasher.digest(), hasher.md5)
             contents.append(Content(hasher.digest(), hasher.size))
         return contents
 

@@ -5,8 +5,9 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from shardmill.base.values import Count
 from shardmill.params.addresses import local_path
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOAD_STORE, SOURCES_LOCK, Project
+from shardmill.sources.keeping.md5s import Md5Journal
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import Digest, SourcesLock
 
@@ -32,6 +34,7 @@ class Content:
     digest: str
     size: int
     version: str | None = None
+    md5: str | None = field(default=None, compare=False)  # of a download that has just arrived
 
 
 class LastDownload(Document):
@@ -43,7 +46,7 @@ class LastDownload(Document):
 
     @classmethod
     def encode(cls, content: Content) -> bytes:
-        return cls(**vars(content)).to_bytes()
+        return cls(digest=content.digest, size=content.size, version=content.version).to_bytes()
 
     @classmethod
     def decode(cls, read: Callable[[], bytes]) -> Content | None:
@@ -61,11 +64,32 @@ class Store:
         # Text, because pathlib is most of the cost of handling a small file.
         return f"{self.folder}/sha256/{digest[7:9]}/{digest[7:]}"
 
+    @property
+    def journal(self) -> Md5Journal:
+        return Md5Journal(f"{self.folder}/md5s")
+
+    def md5s(self, digests: Collection[str], workers: int) -> dict[str, str]:
+        """The MD5 of each of these stored files. Only one that arrived without it is read."""
+
+        def learn(digest: str) -> str:
+            hasher = hash_file(self.path(digest), with_md5=True)
+            assert hasher.md5
+            if mismatch := hasher.mismatch([digest]):
+                self.discard(digest)
+                raise Error(f"{self.path(digest)} was damaged: {mismatch}. Run again.")
+            self.journal.add(digest, hasher.md5)
+            return hasher.md5
+
+        known = self.journal.read(digests)
+        unknown = [digest for digest in digests if digest not in known]
+        with ThreadPoolExecutor(workers, "md5") as pool:
+            return known | dict(zip(unknown, pool.map(learn, unknown), strict=True))
+
     def has(self, digest: str) -> bool:
         """Whether the file is here and whole. It is hashed only if something wrote to it."""
         path = self.path(digest)
         try:
-            if os.stat(path).st_mtime_ns % _BILLION == _seal_of(digest):
+            if is_sealed(os.stat(path), digest):
                 return True
             mismatch = hash_file(path).mismatch([digest])
         except (FileNotFoundError, NotADirectoryError):
@@ -84,8 +108,10 @@ class Store:
             return False
         return True
 
-    def admit(self, temporary: Path | str, digest: str) -> None:
+    def admit(self, temporary: Path | str, digest: str, md5: str | None = None) -> None:
         """Move in a finished file of our own, which the caller has hashed."""
+        if md5:
+            self.journal.add(digest, md5)
         _seal(temporary, digest)
         try:
             os.replace(temporary, self.path(digest))
@@ -107,11 +133,11 @@ class Store:
         """Hash a file, and keep it if it is as expected. Only write-once files may be linked."""
         with self.incoming() as temporary:
             if link and _linked(path, temporary):
-                hasher = hash_file(temporary, expected)
+                hasher = hash_file(temporary, expected, with_md5=True)
             else:
-                hasher = _copy(path, temporary, Hasher(expected))
+                hasher = _copy(path, temporary, Hasher(expected, with_md5=True))
             if not hasher.mismatch(expected) and not self.has(hasher.digest()):
-                self.admit(temporary, hasher.digest())
+                self.admit(temporary, hasher.digest(), hasher.md5)
         return hasher
 
     def adopt(self, path: Path | str, digest: str) -> str | None:
@@ -146,6 +172,11 @@ class Store:
         temporary = self.partial(key).with_suffix(".seen")
         temporary.write_bytes(LastDownload.encode(content))
         temporary.replace(self.folder / "seen" / key)
+
+
+def is_sealed(status: os.stat_result, digest: str) -> bool:
+    """Whether nothing has written to the file since it was found to have this digest."""
+    return status.st_mtime_ns % _BILLION == _seal_of(digest)
 
 
 def _seal_of(digest: str) -> int:
