@@ -1,10 +1,12 @@
-"""The checksum stage: hash every downloaded file against its pin and its declared digest."""
+"""The checksum stage: hold every downloaded file against its pin and its declared digest."""
 
 import hashlib
 import json
 import os
 from functools import partial
 from typing import NamedTuple
+
+import xxhash
 
 from shardmill.base.digests import hash_file
 from shardmill.base.disk import sweep, write_bytes
@@ -17,8 +19,9 @@ from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.running.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.cached import CachedDownloads
+from shardmill.sources.keeping.checked import to_read
 from shardmill.sources.keeping.store import own_store
-from shardmill.sources.listing.placement import pinned_entries
+from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import PinnedEntry
 
@@ -42,6 +45,7 @@ class Check(NamedTuple):
     size: int
     pinned: str
     declared: str | None
+    generation: str  # stands for its generation's files and the settings that they are read by
 
 
 class FailedCheck(NamedTuple):
@@ -51,16 +55,19 @@ class FailedCheck(NamedTuple):
 
 
 def checksum(project: Project, params: Params, runner: Runner) -> str:
-    checks = []
+    checks, entries = [], list(pinned_entries(project, params))
+    generations = _generation_keys(params, entries)
     splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
-    for placed, pinned in pinned_entries(project, params):
+    for placed, pinned in entries:
         splits[placed.split].append(pinned)
         starts = {r: pinned.prefix + placed.folder_of(r) for r in {p.role for p in pinned.files}}
         for pin in pinned.files:
             declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
-            checks.append(Check(f"{placed.split}/{pin.name}", pin.size, pin.digest, declared))
+            name, key = f"{placed.split}/{pin.name}", generations[placed.split, pin.generation]
+            checks.append(Check(name, pin.size, pin.digest, declared, key))
+    unsure, checked = to_read(project, checks)
     check = partial(_check, os.path.abspath(project / DOWNLOADS))
-    results = map_here(runner, "checksum", check, checks, params.runtime.workers)
+    results = map_here(runner, "checksum", check, unsure, params.runtime.workers)
     if failures := list(filter(None, results)):
         (project / VERIFIED).unlink(missing_ok=True)
         _remove_damaged(project, [failure.check for failure in failures if failure.is_damage])
@@ -68,8 +75,23 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
+    checked.save(project)
     size = format_size(sum(check.size for check in checks))
     return f"{counted(len(checks), 'file')} verified ({size})"
+
+
+def _generation_keys(
+    params: Params, entries: list[tuple[PlacedEntry, PinnedEntry]]
+) -> dict[tuple[str, int], str]:
+    settings = params.model_dump_json(include={"columns", "rows", "shuffle"})
+    parts: dict[tuple[str, int], list[str]] = {}
+    for placed, pinned in entries:
+        options = placed.entry.options.model_dump_json()
+        for pin in pinned.files:
+            parts.setdefault((placed.split, pin.generation), [settings]).append(
+                f"{pin.name} {pin.digest} {options}"
+            )
+    return {key: xxhash.xxh3_64_hexdigest(repr(lines).encode()) for key, lines in parts.items()}
 
 
 def _check(folder: str, check: Check) -> FailedCheck | None:
