@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -75,34 +76,33 @@ def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
     return {TEXT} if len(cells) else traits
 
 
+@dataclass
 class OddCell:
     """Finds the cell that keeps as text a column which a person would take for numbers.
 
     It goes by a source's first rows, and not a chunk's, so that the memory budget plays no part.
     """
 
-    def __init__(self, decimal: str) -> None:
-        # Codes such as 007 are meant as text, and need no remark.
-        number = _FLOAT_PATTERN.replace("MARK", f"[{decimal}]")
-        self._plain = rf"{number}|^\+?[0-9]+$|{_NON_FINITE_PATTERN}"
-        self._first = pa.array([], pa.string())
-        self._found: str | None = None
+    decimal: str
+    first: list[str | None]
+    cell: str | None = None
 
     def look(self, cells: pa.Array, place: Callable[[int], str], *, has_text: bool) -> None:
-        if room := _PROBE_ROWS - len(self._first):
-            self._first = pa.concat_arrays(
-                [self._first, pc.utf8_slice_codeunits(cells[:room], 0, 99)]
-            )
-        is_early = len(self._first) < _PROBE_ROWS
-        if has_text and not self._found and (is_early or self._looks_like_numbers()):
-            row = pc.index(pc.match_substring_regex(trimmed(cells), self._plain), False).as_py()
-            self._found = None if row < 0 else f"{cells[row].as_py()[:40]!r} ({place(row)})"
+        if room := _PROBE_ROWS - len(self.first):
+            self.first += pc.utf8_slice_codeunits(cells[:room], 0, 99).to_pylist()
+        is_early = len(self.first) < _PROBE_ROWS
+        if has_text and not self.cell and (is_early or self._looks_like_numbers()):
+            # Codes such as 007 are meant as text, and need no remark.
+            number = _FLOAT_PATTERN.replace("MARK", f"[{self.decimal}]")
+            plain = rf"{number}|^\+?[0-9]+$|{_NON_FINITE_PATTERN}"
+            row = pc.index(pc.match_substring_regex(trimmed(cells), plain), False).as_py()
+            self.cell = None if row < 0 else f"{cells[row].as_py()[:40]!r} ({place(row)})"
 
     def found(self) -> str | None:
-        return self._found if self._found and self._looks_like_numbers() else None
+        return self.cell if self.cell and self._looks_like_numbers() else None
 
     def _looks_like_numbers(self) -> bool:
-        sample = trimmed(self._first).drop_null()
+        sample = trimmed(pa.array(self.first, pa.string())).drop_null()
         numbers = pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count
         # Nobody takes a cell of several lines for a mistyped number.
         return numbers * 2 > len(sample) and not pc.match_substring(sample, "\n").true_count

@@ -1,5 +1,6 @@
 """Giving one source's column the form that its declared type asks for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -56,7 +57,8 @@ def recipe_from_reader(field: pa.Field) -> Recipe | None:
 class Converter:
     """Converts a column of one source, chunk by chunk. Bad values raise one of BAD_VALUES."""
 
-    def __init__(self, recipe: Recipe, field: pa.Field) -> None:
+    def __init__(self, recipe: Recipe, field: pa.Field, shape: Sequence[int] | None = None) -> None:
+        """`shape` is what the source's earlier rows showed."""
         self.recipe = recipe
         self.metadata = metadata = field.metadata or {}
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
@@ -65,29 +67,29 @@ class Converter:
         is_list = recipe.params.multiple or recipe.is_tags
         is_cut = is_list and field.type in (pa.string(), pa.large_string())
         self._has_cells = self.decimal is not None or is_cut
-        self._shape = recipe.params.shape
+        self.row_shape = recipe.params.shape if shape is None else tuple(shape)
         self._stored_shape: tuple[int, ...] = ()
 
     def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
         """An undeclared shape is that of the source's first row, and the others must match."""
         kind = self.recipe.params.type
         self._stored_shape = known[1:] if kind == "sequence" and is_tensor(array.type) else known
-        if self._shape is not None or kind not in ("tensor", "sequence"):
+        if self.row_shape is not None or kind not in ("tensor", "sequence"):
             return
         if not (is_listlike(array.type) or array.type == pa.string()):
             return
         if kind == "tensor":
-            self._shape = known or numbers.shape_of_first(numbers.as_lists(array[:1])) or None
+            self.row_shape = known or numbers.shape_of_first(numbers.as_lists(array[:1])) or None
         elif is_tensor(array.type):
-            self._shape = known[1:]
+            self.row_shape = known[1:]
         elif is_listlike(array.type):
-            self._shape = known or numbers.shape_of_first(array.flatten()) or None
+            self.row_shape = known or numbers.shape_of_first(array.flatten()) or None
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of a converted tensor, or of one step of a converted sequence."""
         params = self.recipe.params
-        shape = (params.log_mel.mels,) if params.log_mel else self._shape or ()
+        shape = (params.log_mel.mels,) if params.log_mel else self.row_shape or ()
         if params.stack > 1:
             return (params.stack * shape[0], *shape[1:]) if shape else (params.stack,)
         return shape
@@ -132,16 +134,16 @@ class Converter:
             case "number":
                 return numbers.to_numbers(array, params.dtype, decimal)
             case "tensor":
-                if 0 in (self._shape or ()):
+                if 0 in (self.row_shape or ()):
                     raise Rejected("it is empty")
-                return numbers.to_tensors(array, params.dtype, self._shape or ())
+                return numbers.to_tensors(array, params.dtype, self.row_shape or ())
             case "sequence" if params.classes is not None:
                 if not is_listlike(array.type):
                     raise Rejected(f"it holds {array.type}, not a list of classes")
                 steps = convert_items(array, partial(self.numbering.to_steps, params=params))
                 return numbers.to_sequences(steps, params.dtype, ())
             case "sequence":
-                return numbers.to_sequences(array, params.dtype, self._shape or ())
+                return numbers.to_sequences(array, params.dtype, self.row_shape or ())
             case "text" if params.tags:
                 return convert_items(as_items(array), _as_words)
             case "text":

@@ -1,6 +1,6 @@
 """The split that each row of train goes to. That depends on the row alone, never on the others."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -32,18 +32,12 @@ class Sides:
 class Dealer:
     """Deals one source's rows, chunk by chunk."""
 
-    def __init__(self, holdout: Holdout, source: str) -> None:
-        self._holdout, self._source = holdout, source
-        self._conditions = {
-            holdout.names.index(name) + 1: Condition(text, f"rows.holdout.splits.{name}")
-            for name, text in holdout.conditions.items()
-        }
-        self._met: dict[str, None] = {}
+    def __init__(self, holdout: Holdout) -> None:
+        self._holdout, self._conditions = holdout, _conditions(holdout)
         if self._conditions:
             note_library("duckdb")
 
     def __call__(self, columns: Mapping[str, ReadColumn], rows: int) -> Sides:
-        self._met |= dict.fromkeys(columns)
         numbers, failed = np.zeros(rows, np.int32), dict[int, Callable[[], str]]()
         for number, condition in self._conditions.items():
             batch, untyped = _for_condition(condition, columns, rows)
@@ -63,17 +57,6 @@ class Dealer:
             numbers = np.where(numbers, numbers, by_place[places])
         return Sides(numbers, groups if self._holdout.by and self._conditions else None, failed)
 
-    def finish(self) -> None:
-        """Only now is it known that a column is missing, as JSON rows need not all have it."""
-        if self._met and (by := self._holdout.by) and fold(by) not in map(fold, self._met):
-            hint = suggest(by, self._met)
-            raise Error(f"rows.holdout.by: {self._source} has no column {by!r}. {hint}")
-        for condition in self._conditions.values() if self._met else ():
-            try:
-                condition.columns(self._met)
-            except Error as error:
-                raise Error(f"{self._source}: {error}") from None
-
     def _groups(self, columns: Mapping[str, ReadColumn], rows: int) -> np.ndarray:
         groups = np.zeros((rows, 2), np.uint64)
         if by := self._holdout.by:
@@ -83,6 +66,24 @@ class Dealer:
             alone = int(np.count_nonzero(~groups.any(axis=1)))
             count(f"rows have no {by!r}, and were given a split one by one", alone)
         return groups
+
+
+def require_columns(holdout: Holdout, source: str, names: Collection[str]) -> None:
+    """`names` are those of a whole source, as JSON rows need not all have each."""
+    if (by := holdout.by) and fold(by) not in map(fold, names):
+        raise Error(f"rows.holdout.by: {source} has no column {by!r}. {suggest(by, names)}")
+    for condition in _conditions(holdout).values():
+        try:
+            condition.columns(names)
+        except Error as error:
+            raise Error(f"{source}: {error}") from None
+
+
+def _conditions(holdout: Holdout) -> dict[int, Condition]:
+    return {
+        holdout.names.index(name) + 1: Condition(text, f"rows.holdout.splits.{name}")
+        for name, text in holdout.conditions.items()
+    }
 
 
 def _for_condition(

@@ -4,7 +4,6 @@ Everything here looks at one source at a time. What depends on all of them (infe
 numbers, duplicates) waits until the rows are gathered, so each source is decoded only once.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,18 +15,19 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
-from shardmill.columns.evidence import ALL_NAMES, ALL_NUMBERS, CHANGED, Seen, SeenForm, time_traits
+from shardmill.columns.evidence import CHANGED, Seen, SeenForm, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
 from shardmill.columns.holdout import Dealer
-from shardmill.columns.labels import MAX_CLASSES, is_integer_name
 from shardmill.columns.lists import items_of
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
+from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.params.row_keys import Rows
+from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.column_names import fold, match_declared, twins
 from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
 from shardmill.stored.manifest import ORIGIN, encode_type
@@ -72,36 +72,31 @@ class Preparer:
         self._filled = [name for name, r in recipes.items() if r.params.missing is not None]
 
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
-        self._source = source
+        bad_before = len(self.findings.bad)
+        yield from self.prepare_part(source, items, Bookmark(), notes := SourceNotes())
+        notes.conclude(self.findings, source, self._policy.holdout, bad_before)
+
+    def prepare_part(
+        self, source: str, items: Iterable[Chunk | BadRecord], mark: Bookmark, notes: SourceNotes
+    ) -> Iterator[Prepared]:
+        """`items` follow `mark`, which is moved past them. `notes` are left to be concluded."""
+        self._source, self._notes = source, notes
         self._converters: dict[str, Converter] = {}
-        self._labels: dict[str, set[str]] = {}
-        self._odd_cells: dict[str, cells.OddCell] = {}
-        self._dealer = Dealer(self._policy.holdout, source) if self._policy.holdout else None
-        names: set[str] = set()
-        bad, bad_before, position, kept = self.findings.bad, len(self.findings.bad), 0, 0
+        self._shapes = mark.learned.setdefault("shapes", {})
+        self._first_cells = mark.learned.setdefault("first cells", {})
+        self._dealer = Dealer(self._policy.holdout) if self._policy.holdout else None
         for item in items:
             if isinstance(item, BadRecord):
                 self._quarantine(item)
-                position += 1
+                mark.position += 1
                 continue
-            prepared = self._prepare(item, position) if all(item.rows.shape) else None
-            position += item.rows.num_rows
+            prepared = self._prepare(item, mark.position) if all(item.rows.shape) else None
+            mark.position += item.rows.num_rows
             if prepared and prepared.rows.num_rows:
-                kept += int(prepared.starts_record.sum())
+                notes.kept += int(prepared.starts_record.sum())
                 unfilled = set(prepared.rows.schema.names).difference(self._filled)
-                names.update(map(fold, unfilled.union(item.rows.schema.names)))
+                notes.names.update(map(fold, unfilled.union(item.rows.schema.names)))
                 yield prepared
-        # Readers and conversions find bad records in an order that depends on the chunks' size.
-        bad[bad_before:] = sorted(bad[bad_before:], key=_in_file_order)
-        self.findings.source_rows.append(kept)
-        if kept:
-            self.findings.headers.setdefault(" ".join(sorted(names)), source)
-        for name, labels in self._labels.items():
-            self._note_labels(name, labels)
-        for name, odd in self._odd_cells.items():
-            self.findings.columns[name].odd_cell = odd.found()
-        if self._dealer:
-            self._dealer.finish()
 
     def _quarantine(self, record: BadRecord) -> None:
         self.findings.bad.append(record)
@@ -114,10 +109,13 @@ class Preparer:
             recipe = self._recipes.get(name) or recipe_from_reader(column)
             # The members of an archive may differ in what their readers know of a column.
             converter = self._converters.pop(name, None)
+            earlier = None if converter else self._shapes.get(name)
             if recipe:
                 if not converter or converter.metadata != (column.metadata or {}):
-                    converter = Converter(recipe, column)
+                    converter = Converter(recipe, column, earlier)
                 converter.learn_shape(arrays[name], shapes[name])
+                if converter.row_shape is not None:
+                    self._shapes[name] = list(converter.row_shape)
                 self._converters[name] = converter
         kept, converted = self._convert(chunk, arrays)
         if not len(kept):
@@ -131,6 +129,7 @@ class Preparer:
             }
             prints = self.row_prints(read) if self._policy.dedup else None
             sides = self._dealer(read, len(kept)) if self._dealer else None
+            self._notes.dealt |= dict.fromkeys(read)
         if sides and sides.failed:
             for row, reason in sorted(sides.failed.items()):
                 self._quarantine(BadRecord(chunk.place(int(kept[row])), reason()))
@@ -247,13 +246,8 @@ class Preparer:
         seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
         traits: set[str] = set()
         if role == "label":
-            labels = self._labels.setdefault(name, set())
-            labels.update(map(str, pc.unique(items := items_of(array)).drop_null().to_pylist()))
-            if len(labels) > MAX_CLASSES:
-                raise Error(
-                    f"{self._source}: column {name!r} has over {MAX_CLASSES:,} classes. "
-                    "Declare it as text."
-                )
+            labels = pc.unique(items := items_of(array)).drop_null().to_pylist()
+            self._notes.add_labels(name, set(map(str, labels)), self._source)
             traits = {cells.TEXT} if items.type == pa.string() and not decimal else set()
         elif pa.types.is_integer(array.type):
             traits = cells.integer_traits(array)
@@ -280,21 +274,10 @@ class Preparer:
         for column in schema:
             seen, name = self.findings.columns[column.name], column.name
             if column.metadata and not (seen.role or seen.odd_cell):
-                odd = self._odd_cells.setdefault(
-                    name, cells.OddCell(column.metadata[UNTYPED].decode())
-                )
+                decimal, first = column.metadata[UNTYPED].decode(), self._first_cells
+                odd = cells.OddCell(decimal, first.setdefault(name, []))
+                odd = self._notes.odd_cells.setdefault(name, odd)
                 odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
-
-    def _note_labels(self, name: str, labels: set[str]) -> None:
-        seen = self.findings.columns[name]
-        numeric = set(map(is_integer_name, labels))
-        labels, fewer = sorted((labels, seen.labels), key=len, reverse=True)
-        labels.update(fewer)
-        seen.labels = labels
-        if numeric == {True} and cells.TEXT not in seen.traits:
-            seen.traits.setdefault(ALL_NUMBERS, self._source)
-        elif numeric == {False}:
-            seen.traits.setdefault(ALL_NAMES, self._source)
 
 
 def _stored_numbering(field: pa.Field, converter: Converter | None) -> str | None:
@@ -302,7 +285,3 @@ def _stored_numbering(field: pa.Field, converter: Converter | None) -> str | Non
     numbering = numbering_of(field)
     is_renumbered = converter and numbering.goes_by_name(converter.recipe.params)
     return numbering.text if numbering.names and not is_renumbered else None
-
-
-def _in_file_order(record: BadRecord) -> tuple[list[str], str]:
-    return [part.zfill(20) for part in re.split(r"(\d+)", record.place)], record.reason

@@ -12,6 +12,7 @@ from typing import cast, get_args
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
 from shardmill.params.options import Format, Options
+from shardmill.readers.bookmark import DIVISIBLE
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, Kind, kind_by_content, kind_by_name
 from shardmill.readers.layouts.path_columns import with_path_columns
@@ -77,6 +78,8 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         head = file.head(512)
     source, options = reading.source, reading.source.options
     kind = _kind(file, head, source.format)
+    if reading.excerpt and (kind not in DIVISIBLE or file.open is not packed.open):
+        raise Error(f"{file.place} can be read only from its start.")
     if kind is None:
         return
     if options.column_names and kind in ("parquet", "arrow"):

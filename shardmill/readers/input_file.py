@@ -82,6 +82,29 @@ class PulledStream(io.RawIOBase):
         super().close()
 
 
+class RangedStream(io.RawIOBase):
+    """A stream that can seek, over `fetch(offset, size)`."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch, self._size, self._offset = fetch, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        size = min(len(buffer), self._size - self._offset)
+        data = self._fetch(self._offset, size) if size > 0 else b""
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)
+
+
 def damaged(place: str, kind: str, cause: object) -> Error:
     detail = " ".join(str(cause).split())[:300].rstrip(".") or "it ends early"
     return Error(

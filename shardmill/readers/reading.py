@@ -8,6 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from shardmill.params.options import Format, Options
+from shardmill.readers.bookmark import Excerpt
 
 # Field metadata by which a reader tells what the Arrow type alone does not.
 TYPE = b"shardmill.type"  # b"label", b"image", b"audio" or b"json"
@@ -48,6 +49,7 @@ class Reading:
     declared: Mapping[str, str]  # column name to declared type
     chunk_bytes: int
     scratch: Path  # may not exist yet; the caller removes it
+    excerpt: Excerpt | None = None  # only of a source that is one plain file
 
 
 @dataclass(frozen=True)

@@ -258,7 +258,8 @@ def _spans(inputs: tuple[Input, ...], workers: int) -> Iterator[tuple[int, int]]
     start = size = 0
     for stop, item in enumerate(inputs, 1):
         size += item.size
-        if size >= target or stop - start == _MAX_JOB_SOURCES or stop == len(inputs):
+        is_last = stop == len(inputs) or inputs[stop].size >= target  # that one may be divided
+        if size >= target or stop - start == _MAX_JOB_SOURCES or is_last:
             yield start, stop
             start, size = stop, 0
 

@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
-from shardmill.readers.dispatch import read, stored_file
+from shardmill.readers.bookmark import Excerpt
+from shardmill.readers.dispatch import read, read_source, stored_file
+from shardmill.readers.input_file import InputFile, RangedStream
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
@@ -38,9 +42,27 @@ class Input:
         }
         return replace(self, places=places)
 
+    def only_file(self, exchange: Exchange) -> InputFile:
+        """From a store, this fetches just the bytes that are read."""
+        ((name, place),) = self.places.items()
+        file = stored_file(name, Path(place), self.source.options, self.size)
+        if Path(place).is_absolute():
+            return file
+        fetch = partial(exchange.storage.read, place)
+        return replace(file, open=lambda: BufferedReader(RangedStream(fetch, self.size)), path=None)
+
     def read(
-        self, exchange: Exchange, declared: Mapping[str, str], chunk_bytes: int, scratch: Path
+        self,
+        exchange: Exchange,
+        declared: Mapping[str, str],
+        chunk_bytes: int,
+        scratch: Path,
+        excerpt: Excerpt | None = None,
     ) -> Iterator[Chunk | BadRecord]:
+        if excerpt:
+            reading = Reading(self.source, {}, declared, chunk_bytes, scratch, excerpt)
+            yield from read_source({self.source.name: self.only_file(exchange)}, reading, depth=0)
+            return
         with ExitStack() as stack:
             paths = {
                 name: Path(place)

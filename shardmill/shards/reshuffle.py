@@ -18,12 +18,12 @@ from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
 from shardmill.shards.checks import check_result
 from shardmill.shards.differences import differences
+from shardmill.shards.division import scatter_all
 from shardmill.shards.duplicates import GROUPS, ROWS, find_duplicates, find_parted
 from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
-from shardmill.shards.scatter import scatter
 from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
@@ -139,7 +139,7 @@ def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
     require_space(work, 2 * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
     jobs = [part.scatter_jobs() for part in parts]
-    results = map_groups(build.runner, "scatter", scatter, jobs, build.budget.workers)
+    results = scatter_all(build.runner, jobs, build.budget.workers)
     for part, own in zip(parts, results, strict=True):
         part.take_scattered(own)
 

@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings, naming_split
 from shardmill.columns.fingerprint import Settled
 from shardmill.columns.lists import array_count, weight
 from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.source_notes import SourceNotes
 from shardmill.params.row_keys import Rows
+from shardmill.readers.bookmark import Bookmark, Excerpt
 from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
@@ -55,16 +60,23 @@ class ScatterJob:
     budget: Budget
     piece_bytes: int
     mapper: Mapper | ShippedMapper | None = None
+    excerpt: Excerpt | None = None
 
 
 @dataclass
 class Scattered:
-    """`fingerprints` gives the kind and the checksum of each file of them, by its key."""
+    """`fingerprints` gives the kind and the checksum of each file of them, by its key.
+
+    An excerpt has `end` and `notes`. Its `failure` may be due only to where it was told to start.
+    """
 
     survey: Survey = field(default_factory=Survey)
     runs: list[Run] = field(default_factory=list)
     fingerprints: dict[str, tuple[str, int]] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)
+    end: Bookmark = field(default_factory=Bookmark)
+    notes: SourceNotes = field(default_factory=SourceNotes)
+    failure: str | None = None
 
 
 def splits_of(split: str, policy: Rows) -> list[str]:
@@ -92,18 +104,30 @@ def scatter(job: ScatterJob) -> Scattered:
         shaper = Shaper(mapper, job.policy.where, {name: r.params for name, r in recipes.items()})
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
-        for number, item in enumerate(job.inputs, job.first):
-            chunks = item.read(exchange, declared, shaper.chunk_bytes(job.budget), scratch)
-            source = f"{job.split}/{item.source.name}"
-            with naming_split(job.split):
-                for prepared in preparer.prepare(source, shaper.shape(source, chunks)):
-                    spiller.add(number, prepared, shaper.source_positions(prepared.positions))
+        result, excerpt = spiller.result, deepcopy(job.excerpt)
+        result.survey.findings, result.survey.remarks = preparer.findings, remarks
+        prepare = preparer.prepare
+        if excerpt:
+            result.end = excerpt.mark
+            prepare = partial(preparer.prepare_part, mark=result.end, notes=result.notes)
+        try:
+            for number, item in enumerate(job.inputs, job.first):
+                size = shaper.chunk_bytes(job.budget)
+                chunks = item.read(exchange, declared, size, scratch, excerpt)
+                source = f"{job.split}/{item.source.name}"
+                with naming_split(job.split):
+                    for prepared in prepare(source, shaper.shape(source, chunks)):
+                        spiller.add(number, prepared, shaper.source_positions(prepared.positions))
+        except Error as error:
+            if not excerpt or isinstance(error, TransientError):
+                raise
+            result.failure = str(error)
+            return result
         spiller.flush()
         _note_what_ran(job, preparer.findings)
-    spiller.result.survey.findings, spiller.result.survey.remarks = preparer.findings, remarks
-    spiller.result.guessed = preparer.row_prints.guessed
-    save_record(exchange, f"{job.file}.json", spiller.result)
-    return spiller.result
+    result.guessed = preparer.row_prints.guessed
+    save_record(exchange, f"{job.file}.json", result)
+    return result
 
 
 def _note_what_ran(job: ScatterJob, findings: Findings) -> None:

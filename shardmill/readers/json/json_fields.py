@@ -17,7 +17,7 @@ class FieldNamer:
     def __init__(self, place: str, reading: Reading) -> None:
         self._place, self._options, self._declared = place, reading.source.options, reading.declared
         self.names = self._options.column_names
-        self._is_at_start = True
+        self.is_at_start = True
         apart = twins(self._declared)
         by_fold = {fold(n): kind for n, kind in self._declared.items() if fold(n) not in apart}
         self._type_of = cache(lambda name: self._declared.get(name) or by_fold.get(fold(name)))
@@ -30,9 +30,9 @@ class FieldNamer:
 
     def without_header(self, records: Spans) -> Spans:
         """As in a CSV file, the first array may be the columns' names."""
-        if not (self._is_at_start and len(records)):
+        if not (self.is_at_start and len(records)):
             return records
-        self._is_at_start, first, header = False, None, self._options.header
+        self.is_at_start, first, header = False, None, self._options.header
         if header or self.names:
             with suppress(ValueError):  # a bad record, which is reported in its turn
                 first = parse_value(next(iter(records))[0])

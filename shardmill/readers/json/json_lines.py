@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardmill.readers.bookmark import Excerpt
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.json.row_maker import RowMaker
 from shardmill.readers.reading import BadRecord, Chunk, Reading
@@ -10,10 +11,13 @@ from shardmill.readers.text.lines import Spans, read_lines
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    def blocks() -> Iterator[Spans]:
-        with open_text(file, reading.source.options.encoding) as stream:
+    def blocks(excerpt: Excerpt | None = None) -> Iterator[Spans]:
+        with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
             # Arrow's parser holds several times the text, and a short number grows to eight bytes.
-            for lines in read_lines(stream, reading.chunk_bytes // 4, file.place):
+            for lines in read_lines(stream, reading.chunk_bytes // 4, file.place, False, excerpt):
                 yield lines.stripped().not_empty()
 
-    return iter(RowMaker(blocks, file.place, reading))
+    maker = RowMaker(blocks, file.place, reading)
+    if excerpt := reading.excerpt:
+        return maker.rows_from(excerpt.mark, blocks(excerpt))
+    return iter(maker)

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from shardmill.base.errors import Error
+from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.json.json_fields import FieldNamer
 from shardmill.readers.json.json_types import (
     EXACT_IN_A_FLOAT,
@@ -39,7 +41,7 @@ _FIELDS_BEFORE_LOOKING_AHEAD = 20_000
 _LEAST_COST_OF_A_SCHEMA = 400
 # Arrow does not tell a null from an absent key, nor 2.0 from 2. Python looks at this many of a
 # column's doubtful records, as it is too slow for them all.
-_MOST_LOOKS = 1000
+_MOST_LOOKS, _LOOKS = 1000, "looks at "
 
 
 class RowMaker:
@@ -57,8 +59,24 @@ class RowMaker:
         self._adopt({})
 
     def __iter__(self) -> Iterator[Chunk | BadRecord]:
-        for records in self._blocks():
-            yield from self._rows(self._namer.without_header(records))
+        return self.rows_from(Bookmark(), self._blocks())
+
+    def rows_from(self, mark: Bookmark, blocks: Iterator[Spans]) -> Iterator[Chunk | BadRecord]:
+        """The rows of some blocks, which follow `mark`."""
+        namer, most_fields = self._namer, _FIELDS_BEFORE_LOOKING_AHEAD + 1
+        if saved := mark.learned.get("json"):
+            namer.is_at_start, namer.names = saved["first"], tuple(saved["names"]) or None
+            self._adopt(saved["types"])
+        for name, share in mark.spent.items():
+            if name.startswith(_LOOKS):
+                self._looks[name.removeprefix(_LOOKS)] = int((1 - share) * _MOST_LOOKS)
+        self._fields_so_far = int(mark.spent.get("fields", 0) * most_fields)
+        for records in blocks:
+            yield from self._rows(namer.without_header(records))
+        names = list(namer.names or ())
+        mark.learned["json"] = {"first": namer.is_at_start, "names": names, "types": self._known}
+        mark.spent["fields"] = Fraction(min(self._fields_so_far, most_fields), most_fields)
+        mark.spent |= {_LOOKS + n: 1 - Fraction(k, _MOST_LOOKS) for n, k in self._looks.items()}
 
     def _adopt(self, known: dict[str, JsonType]) -> None:
         self._known, self._width = known, count_fields(known)

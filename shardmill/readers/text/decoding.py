@@ -14,7 +14,7 @@ from shardmill.readers.input_file import InputFile
 
 
 @contextmanager
-def open_text(file: InputFile, encoding: str | None) -> Iterator[IO[bytes]]:
+def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Iterator[IO[bytes]]:
     """UTF-8 is passed on unchecked, so that a reader can refuse just the line that is not."""
     # JSON's rule suits any text: a byte-order mark, or else the zeros in the first characters.
     found = json.detect_encoding(file.head(4))
@@ -25,6 +25,8 @@ def open_text(file: InputFile, encoding: str | None) -> Iterator[IO[bytes]]:
             stream.read(len(codecs.BOM_UTF8) * is_marked)
             yield stream
             return
+        if seeks:
+            raise Error(f"{file.place} is {encoding}, and can be read only from its start.")
         try:
             yield pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         except UnicodeDecodeError as error:

@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.layouts.kinds import kind_by_content
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
@@ -23,6 +24,7 @@ from shardmill.readers.text.lines import (
     read_more,
 )
 from shardmill.readers.text.stray_marks import Doubts
+from shardmill.readers.text.syntax import Syntax
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30
@@ -30,11 +32,12 @@ _UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    with open_text(file, reading.source.options.encoding) as stream:
+    excerpt, stop = reading.excerpt, reading.excerpt and reading.excerpt.stop
+    with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
         data, ended = _read_head(stream, file.place, reading.source.options.skip_lines or 0)
         head = data if ended else data[: after_last_line(data)]
         dialect = find_dialect(head, file.place, reading)
-        if dialect is None and ended:
+        if dialect is None and ended and not excerpt:
             return
         if dialect is None:
             raise damaged(file.place, "csv", "no header is near its start")
@@ -42,17 +45,34 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
         del head
         parser, parsed = RecordParser(dialect, doubts, file.place), 0
         line, data = count_lines(data, 0, dialect.body_start) + 1, data[dialect.body_start :]
+        if excerpt:
+            line = _go_to(excerpt.mark, stream, data, doubts, dialect.syntax) or line
+            data, ended = b"", False
         while True:
-            used = yield from parser.parse(data, line, ended)
+            used = yield from parser.parse(data, line, ended and stop is None)
             line, data, parsed = line + count_lines(data, 0, used), data[used:], parsed + used
             if ended:
                 break
             if len(data) > MAX_RECORD_BYTES:
                 raise record_too_large(f"{file.place}, line {line}", _UNCLOSED)
             # Short cells double in size when each gains an offset.
-            data, ended = read_more(stream, data, max(1, reading.chunk_bytes // 2))
+            data, ended = read_more(stream, data, max(1, reading.chunk_bytes // 2), stop)
+        if excerpt:
+            excerpt.mark.offset, excerpt.mark.line = stream.tell() - len(data), line
+            excerpt.mark.learned["doubts"] = [doubts.has_returns, doubts.has_warned]
         if not parsed:
             yield Chunk(pa.RecordBatch.from_pylist([], parser.schema), lambda _: file.place)
+
+
+def _go_to(mark: Bookmark, stream: IO[bytes], body: bytes, doubts: Doubts, syntax: Syntax) -> int:
+    """Returns the line there, or 0 at the start. `body` is what has been read after the header."""
+    stream.seek(mark.offset or stream.tell() - len(body))
+    if not mark.offset:
+        # Where some quotes are plain text, counting lines foresees the records better.
+        mark.learned["quote"] = "" if syntax.whole_records(body, False) is None else syntax.quote
+        return 0
+    doubts.has_returns, doubts.has_warned = mark.learned["doubts"]
+    return mark.line
 
 
 def _read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]:

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from shardmill.readers.bookmark import Excerpt
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 
 _LF, _CR = 10, 13
@@ -65,13 +66,20 @@ class Spans:
 
 
 def read_lines(
-    stream: IO[bytes], block_bytes: int, place: str, keeps_returns: bool = False
+    stream: IO[bytes],
+    block_bytes: int,
+    place: str,
+    keeps_returns: bool = False,
+    excerpt: Excerpt | None = None,
 ) -> Iterator[Spans]:
     """Every line, without its LF, CRLF or CR. With `keeps_returns`, a lone CR is part of a line."""
-    data, ended, line = b"", False, 1
+    data, ended, line, stop = b"", False, 1, None
+    if excerpt:
+        line, stop = excerpt.mark.line, excerpt.stop
+        stream.seek(max(excerpt.mark.offset, stream.tell()))  # past a byte-order mark
     while not ended:
-        data, ended = read_more(stream, data, max(1, block_bytes))
-        if end := len(data) if ended else after_last_line(data, keeps_returns):
+        data, ended = read_more(stream, data, max(1, block_bytes), stop)
+        if end := len(data) if ended and stop is None else after_last_line(data, keeps_returns):
             starts, ends = find_lines(data, end, keeps_returns)
             longest = (ends - starts).argmax()
             if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
@@ -80,6 +88,8 @@ def read_lines(
             data, line = data[end:], line + len(starts)
         if len(data) > MAX_RECORD_BYTES:
             raise record_too_large(f"{place}, line {line}")
+    if excerpt:
+        excerpt.mark.offset, excerpt.mark.line = stream.tell() - len(data), line
 
 
 def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -128,10 +138,12 @@ def after_last_line(data: bytes, keeps_returns: bool = False) -> int:
     return max(feed, -1 if keeps_returns else data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
 
 
-def read_more(stream: IO[bytes], held: bytes, size: int) -> tuple[bytes, bool]:
-    """`held` with more after it, and whether the file has ended. Doubles for a long record."""
-    size = max(size, min(len(held), 32 << 20))
-    more = stream.read(size)
+def read_more(
+    stream: IO[bytes], held: bytes, size: int, stop: int | None = None
+) -> tuple[bytes, bool]:
+    """`held` with more after it, and whether the file or its part up to `stop` has ended."""
+    size = max(size, min(len(held), 32 << 20))  # doubles for a long record
+    more = stream.read(size if stop is None else min(size, max(stop - stream.tell(), 0)))
     return held + more, len(more) < size
 
 

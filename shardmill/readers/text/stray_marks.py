@@ -24,7 +24,7 @@ class Doubts:
         self._syntax, self._width = syntax, width
         self.has_returns = options.line_end is None and ends_lines_with_feeds(head)
         self.has_quotes = options.quote is None and width > 1
-        self._has_warned = False
+        self.has_warned = False
 
     def may_hide_rows(self, rows: pa.RecordBatch) -> list[int]:
         """A quick first look: only these rows can be reported by `report_quotes`."""
@@ -57,8 +57,8 @@ class Doubts:
         cause = f"{where}: a quoted cell runs over lines that each look like a whole row"
         if signs > 1:
             raise Error(f"{cause}. {_PLAIN_QUOTES} If it is one cell, set `quote: '\"'`.")
-        if not self._has_warned and (has_lone_quote or delimiter not in _IN_PROSE):
-            self._has_warned = True
+        if not self.has_warned and (has_lone_quote or delimiter not in _IN_PROSE):
+            self.has_warned = True
             warn("stray quotes", f"{cause}, and they are read as one. {_PLAIN_QUOTES}")
 
     def check_return(self, data: bytes, end: int, where: str) -> None:

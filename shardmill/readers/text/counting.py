@@ -1,0 +1,62 @@
+"""Counting a text file's records without parsing them, to foresee where its parts will start."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+
+from shardmill.readers.bookmark import Bookmark
+from shardmill.readers.text.lines import places_of
+
+_LF, _CR = b"\n\r"
+_BLOCK_BYTES = 2_000_000
+
+
+@dataclass
+class RecordCount:
+    """Of a stretch of bytes. `cut` is the offset after its last record, and the lines up to it."""
+
+    ends_quoted: bool
+    lines: int = 0
+    records: int = 0
+    cut: tuple[int, int] | None = None
+
+
+def count_records(stream: IO[bytes], start: int, stop: int, quote: str) -> list[RecordCount]:
+    """Two counts: if the stretch starts outside quotes, and if it starts inside them."""
+    counts = [RecordCount(False), RecordCount(True)]
+    for first in range(start, stop, _BLOCK_BYTES):
+        # Two bytes before a line's end tell if the line is empty, and one after a CR if it is one.
+        before, size = min(first, 2), min(_BLOCK_BYTES, stop - first)
+        stream.seek(first - before)
+        data = stream.read(before + size + 1)
+        octets = np.frombuffer(data, np.uint8)
+        feeds, returns, quotes = (
+            places_of(ord(mark), octets[before:][:size] if mark.encode() in data else octets[:0])
+            + before
+            for mark in ("\n", "\r", quote or "\0")
+        )
+        returns = returns[octets.take(returns + 1, mode="clip") != _LF]
+        is_filled = octets[feeds - 1 - (octets[feeds - 1] == _CR)] != _LF
+        is_odd = quotes.searchsorted(feeds) % 2
+        for count in counts:
+            if len(ends := np.flatnonzero(is_odd == count.ends_quoted)):
+                last = int(feeds[ends[-1]])
+                lines = int(ends[-1] + 1 + returns.searchsorted(last))
+                count.cut = first - before + last + 1, count.lines + lines
+            count.records += int(np.count_nonzero(is_filled[ends]))
+            count.lines += len(feeds) + len(returns)
+            count.ends_quoted ^= bool(len(quotes) % 2)
+    return counts
+
+
+def foresee(mark: Bookmark, stretches: Iterable[list[RecordCount]]) -> Iterator[Bookmark]:
+    """The likely bookmark after each stretch's last record. The first stretch starts at `mark`."""
+    is_quoted, line, position = False, mark.line, mark.position
+    for counts in stretches:
+        count = counts[is_quoted]
+        position += count.records
+        if count.cut:
+            yield replace(mark, offset=count.cut[0], line=line + count.cut[1], position=position)
+        is_quoted, line = count.ends_quoted, line + count.lines
