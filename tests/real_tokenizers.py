@@ -17,9 +17,10 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _FETCH = """
 import sys
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 for name in sys.argv[1:]:
-    snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja"], ignore_patterns="*/*")
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        hf_hub_download(name, file)
 """
 
 

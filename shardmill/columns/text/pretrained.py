@@ -3,16 +3,19 @@
 import hashlib
 import json
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.base.errors import Error, require
 from shardmill.columns.text.tokenizer import library
 from shardmill.stored.chat_template import ChatTemplate
 
 log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 _DEFINITION, _CONFIG = "tokenizer.json", "tokenizer_config.json"
 _SPECIAL_TOKENS = "special_tokens_map.json"
@@ -69,14 +72,14 @@ class Pretrained:
 
     def chat_template(self, definition: str) -> str:
         """A stored ChatTemplate, from where transformers looks for one."""
-        folder = self.folder
-        if folder is None and self._definition_path is None:
-            download = require("huggingface_hub", "tokenizers", "A chat template").snapshot_download
-            folder = Path(self._fetched(lambda: download(self.name, allow_patterns=_CHAT_FILES)))
-        if folder is None:
+        if folder := self.folder:
+            paths = {name: folder / name for name in _CHAT_FILES if (folder / name).is_file()}
+        elif self._definition_path is None:
+            paths = self._fetched(lambda: dict(_downloads(self.name)))
+        else:
             raise Error(f"{self._place} holds no chat template. Name the tokenizer's folder.")
         try:
-            config, templates = _read_settings(folder)
+            config, templates = _read_settings(paths)
         except (ValueError, TypeError, LookupError) as error:
             raise Error(f"{self._place} has damaged settings ({error}). {_SAVE}.") from None
         if "default" not in templates:
@@ -103,7 +106,7 @@ class Pretrained:
             return folder / _DEFINITION
         return self.root / self.name if self.name.endswith(".json") else None
 
-    def _fetched(self, fetch: Any) -> str:
+    def _fetched(self, fetch: Callable[[], _T]) -> _T:
         remedy = (
             "Use `bytes`, `bpe`, the path of a tokenizer.json or of a saved folder, or a Hugging "
             "Face name."
@@ -115,9 +118,10 @@ class Pretrained:
         try:
             return fetch()
         except Exception as error:  # the hub client's errors share no base class
-            cause = type(error).__name__
+            cause = f"it answered {code}" if (code := _status(error)) else type(error).__name__
             raise Error(
-                f"{self._place} could not be fetched from Hugging Face ({cause}). {remedy}"
+                f"{self._place} could not be fetched from Hugging Face ({cause}). Check the name "
+                f"and the network; a gated model also needs `hf auth login`. {remedy}"
             ) from None
 
     def _check(self, stored: ChatTemplate, config: dict[str, Any], definition: str) -> None:
@@ -145,9 +149,25 @@ class Pretrained:
             )  # fmt: skip
 
 
-def _read_settings(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
-    found = [name for name in _CHAT_FILES if (folder / name).is_file()]
-    texts = {name: (folder / name).read_text("utf-8-sig") for name in found}
+def _downloads(model: str) -> Iterator[tuple[str, Path]]:
+    """The chat files that a model has. They are asked for by name, as some mirrors list none."""
+    hub = require("huggingface_hub", "tokenizers", "A chat template")
+    for name in _CHAT_FILES:
+        try:
+            yield name, Path(hub.hf_hub_download(model, name))
+        except hub.errors.EntryNotFoundError as error:
+            # An outage raises this too, and must not pass for a model without that file.
+            if _status(error) != 404 and not hub.constants.HF_HUB_OFFLINE:
+                raise
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return getattr(response, "status_code", None)
+
+
+def _read_settings(paths: dict[str, Path]) -> tuple[dict[str, Any], dict[str, str]]:
+    texts = {name: path.read_text("utf-8-sig") for name, path in paths.items()}
     config = json.loads(texts.get(_SPECIAL_TOKENS, "{}")) | json.loads(texts.get(_CONFIG, "{}"))
     inline = config.get("chat_template") or []
     named = (
