@@ -8,8 +8,8 @@ import httpx
 from prefect import get_client, get_run_logger
 from prefect.exceptions import PrefectException
 
+from shardmill.base.errors import GateError
 from shardmill.flows.connection import current_flow_run_id, server_answers, witnessed
-from shardmill.publishing.gates import GateError
 from shardmill.publishing.refresh import Outcome
 from shardmill.tasks.abandoned import INTERRUPTED
 

@@ -16,7 +16,12 @@ def download(run: Refresh) -> Recorded:
     project, request, changes = run.project, run.request, Changes()
     if not is_frozen("download", project):
         changes = look_again(
-            project, run.params, compact=request.compact, force=request.force, runner=run.runner
+            project,
+            run.params,
+            compact=request.compact,
+            force=request.force,
+            accept=request.accept,
+            runner=run.runner,
         )
     if moved := changes.moved:
         changes = with_true_cost(project, run.params, changes)

@@ -4,6 +4,7 @@ from prefect.context import FlowRunContext
 
 from shardmill.pipeline import dvc_repo
 from shardmill.project import MANIFEST
+from shardmill.publishing.added import update_added
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
@@ -28,7 +29,8 @@ def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
 
 @step
 def push(run: Refresh) -> int | None:
-    return dvc_repo.push(run.project, offline=run.params.runtime.offline)
+    added = update_added(run.project, run.params)
+    return dvc_repo.push(run.project, offline=run.params.runtime.offline, added=added)
 
 
 @step

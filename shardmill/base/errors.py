@@ -18,6 +18,10 @@ class TransientError(Error):
         self.retry_after = retry_after
 
 
+class GateError(Error):
+    """A gate objected, so nothing was published."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to `word`, or all of them when none is near."""
     names = list(choices)

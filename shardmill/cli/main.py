@@ -14,6 +14,7 @@ from shardmill.base.errors import Error
 COMMANDS = {
     "init": "write a data project",
     "refresh": "look at the sources again, build, push, commit and tag",
+    "pull": "bring local sources, such as raw/, to what sources.lock pins",
     "serve": "run the Prefect server, its UI and a schedule",
     "revisions": "list the revisions",
     "diff": "compare two revisions",

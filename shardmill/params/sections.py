@@ -28,6 +28,7 @@ class Gates(Value):
     allow_schema_change: StrictBool = False
     max_quarantined: Fraction | None = 0.01
     allow_empty_source: StrictBool = False
+    allow_stale_sources: StrictBool = False
 
 
 class Cluster(Value):

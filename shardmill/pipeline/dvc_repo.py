@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ from dvc.exceptions import DvcException, UploadError
 from dvc.repo import Repo, lock_repo
 from dvc.rwlock import rwlock
 from dvc.stage.exceptions import StageCmdFailedError
+from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
+from dvc_data.hashfile.meta import Meta
+from dvc_data.hashfile.tree import Tree
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
@@ -100,6 +103,65 @@ def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
         yield DvcStage(repo, name)
 
 
+def outdated_feeders(project: Project) -> list[str]:
+    """The user's own stages that are out of date, among those that the four depend on."""
+    with _repository(project) as repo:
+        try:
+            graph = repo.index.graph  # in which a stage points to those that feed it
+        except DvcException:
+            return []  # a fault in some other pipeline, which need not stop this one
+        ours = {stage for stage in graph if stage.addressing in STAGES}
+        seen, unvisited, outdated = set(ours), list(ours), []
+        with lock_repo(repo):
+            while unvisited:
+                stage = unvisited.pop()
+                if stage not in ours and stage.cmd and _has_changed(stage):
+                    outdated.append(stage.addressing)
+                feeders = set() if stage.frozen else set(graph[stage]) - seen
+                seen |= feeders
+                unvisited += feeders
+        return sorted(outdated)
+
+
+def _has_changed(stage: Any) -> bool:
+    try:
+        return stage.changed()
+    except Exception as error:  # a dep may be at any address, and each has errors of its own
+        log.warning("Your stage %s cannot be checked: %s.", stage.addressing, _explain(error))
+        return False
+
+
+def record_added(
+    project: Project, name: str, amend: Callable[[str, str, dict[str, str]], dict[str, str]]
+) -> bool:
+    """Do what `dvc add` would for the .dvc file `name`, but leave the user's files unlinked.
+
+    For a folder, `amend` gets its path, its old address and each file's MD5, and returns the
+    listing to record. The result is False for an import, which is not ours to change or push.
+    """
+    with _repository(project) as repo, lock_repo(repo), repo.scm_context(quiet=True):
+        [stage] = repo.stage.load_file(name)
+        if stage.deps:
+            return False
+        before = [out.hash_info for out in stage.outs]
+        for out in stage.outs:
+            if not out.exists or not (out.changed_checksum() or out.changed_cache()):
+                continue
+            old = out.hash_info
+            out.save()
+            out.commit(relink=False)
+            if out.use_cache and old.isdir and out.hash_info.isdir:
+                here = {"/".join(key): md5.value for key, _, md5 in out.obj}
+                if (listing := amend(os.path.relpath(out.fs_path), old.value, here)) != here:
+                    tree = Tree.from_list([{"relpath": p, "md5": m} for p, m in listing.items()])
+                    tree.digest()
+                    out.obj, out.hash_info = add_update_tree(out.cache, tree), tree.hash_info
+                    out.meta = Meta(isdir=True, nfiles=len(listing))
+        if [out.hash_info for out in stage.outs] != before:
+            stage.dump()
+        return True
+
+
 def object_folders(project: Project) -> list[Path]:
     """Where this machine's disks hold DVC's objects: its cache, and a remote that is a folder."""
     with _repository(project) as repo:
@@ -108,8 +170,11 @@ def object_folders(project: Project) -> list[Path]:
         return [folder for folder in (Path(repo.cache.local.path), *remote) if folder.is_dir()]
 
 
-def push(project: Project, *, offline: bool) -> int | None:
-    """The number of files sent to the default remote, or None if there is none to use."""
+def push(project: Project, *, offline: bool, added: Sequence[str] = ()) -> int | None:
+    """The number of files sent to the default remote, or None if there is none to use.
+
+    `added` are .dvc files, whose data goes with that of the stages.
+    """
     # Some S3-compatible stores refuse the checksums that botocore adds unasked.
     for name in ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"):
         os.environ.setdefault(name, "when_required")
@@ -122,7 +187,7 @@ def push(project: Project, *, offline: bool) -> int | None:
             )
             return None
         try:
-            return _push_all(repo)
+            return _push_all(repo, [*_targets(STAGES), *added])
         except Exception as error:  # each kind of remote raises its own library's errors
             failed = f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged"
             ours = DvcConfig.of_repository(Path(repo.dvc_dir)).remote()
@@ -138,13 +203,13 @@ def _remote_url(repo: Any) -> str:
     return repo.config["remote"].get(repo.config["core"].get("remote"), {}).get("url", "")
 
 
-def _push_all(repo: Any) -> int:
+def _push_all(repo: Any, targets: list[str]) -> int:
     """DVC can report success for a part: it skips files that its cache lacks, and trusts the list
     of files that a killed push left half made."""
     with suppress(KeyError):  # there is no list yet
         repo.drop_data_index()
-    pushed = repo.push(_targets(STAGES), run_cache=False)
-    states = repo.status(_targets(STAGES), cloud=True)
+    pushed = repo.push(targets, run_cache=False)
+    states = repo.status(targets, cloud=True)
     if left := sorted(name for name, state in states.items() if state != "deleted"):
         raise TransientError(f"it still lacks {left[0]} ({len(left):,} files in all)")
     return pushed

@@ -7,7 +7,7 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import log_summary
 from shardmill.params.sections import Params
 from shardmill.pipeline.command import MEMORY_ADVICE
-from shardmill.pipeline.dvc_repo import DvcStage, open_stage
+from shardmill.pipeline.dvc_repo import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage
 from shardmill.project import STAGES, Project
@@ -47,6 +47,16 @@ def reproduce(
 def is_frozen(name: str, project: Project) -> bool:
     with open_stage(project, name) as stage:
         return stage.is_frozen
+
+
+def warn_of_outdated_feeders(project: Project) -> None:
+    for name in outdated_feeders(project):
+        log.warning(
+            "Your stage %s is out of date, and the data is built from what it makes. A refresh "
+            "never runs it: run `dvc repro %s` first.",
+            name,
+            name,
+        )
 
 
 def stages_to_run(

@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -36,16 +36,20 @@ class _State(Document):
 
     pid: int
     committed: str
+    added: tuple[str, ...] = ()
 
 
 @contextmanager
-def checkpoint(project: Project) -> Iterator[None]:
-    """Undo the block's changes if it fails before committing them, or else at the next entry."""
+def checkpoint(project: Project, added: Sequence[str] = ()) -> Iterator[None]:
+    """Undo the block's changes if it fails before committing them, or else at the next entry.
+
+    `added` are the .dvc files that it may change.
+    """
     if (project / _STATE).exists():
         _warn_of_kill(project)
         with one_stage(project):
             _roll_back(project)
-    _save(project)
+    _save(project, added)
     try:
         yield
     except BaseException:
@@ -69,13 +73,14 @@ def _warn_of_kill(project: Project) -> None:
     log.warning("The last refresh %s. Restoring the locks.%s", fate, advice)
 
 
-def _save(project: Project) -> None:
+def _save(project: Project, added: Sequence[str]) -> None:
     with replacing(project / _FOLDER) as folder:
-        (folder / "data").mkdir(parents=True)
-        for name in BUILD_RECORDS:
+        for name in (*BUILD_RECORDS, *added):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if (project / name).exists():
                 shutil.copyfile(project / name, folder / name)
-        state = _State(pid=os.getpid(), committed=_committed_records(project))
+        committed = _committed_records(project, added)
+        state = _State(pid=os.getpid(), committed=committed, added=tuple(added))
         (folder / "state.json").write_bytes(state.to_bytes())
         sync_files([*folder.rglob("*"), folder])
     sync_files([project / WORKING_STORE])
@@ -86,23 +91,23 @@ def _discard(project: Project) -> None:
     remove(project / _FOLDER)
 
 
-def _committed_records(project: Project) -> str:
-    return attempt(project.root, "ls-tree", "HEAD", "--", *BUILD_RECORDS) or ""
+def _committed_records(project: Project, added: Sequence[str]) -> str:
+    return attempt(project.root, "ls-tree", "HEAD", "--", *BUILD_RECORDS, *added) or ""
 
 
 def _roll_back(project: Project) -> None:
     remove(project / STEP_NOTE)
     state = _State.from_bytes((project / _STATE).read_bytes(), _STATE)
     clear_leftovers(project, state.pid)
-    if _committed_records(project) == state.committed:
-        _restore(project)
+    if _committed_records(project, state.added) == state.committed:
+        _restore(project, state.added)
     elif head(project):  # the refresh got as far as its commit, or the user has moved on
         align_index(project)
     _discard(project)
 
 
-def _restore(project: Project) -> None:
-    saved = {name: _content(project, f"{_FOLDER}/{name}") for name in BUILD_RECORDS}
+def _restore(project: Project, added: Sequence[str]) -> None:
+    saved = {name: _content(project, f"{_FOLDER}/{name}") for name in (*BUILD_RECORDS, *added)}
     saved[DVC_LOCK] = _with_users_stages(saved[DVC_LOCK], _content(project, DVC_LOCK))
     for name, content in saved.items():
         if content is None:

@@ -10,6 +10,7 @@ from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
 from shardmill.publishing.git_writes import taking_locks, writing_environment
 from shardmill.running.user_code import code_files
+from shardmill.sources.keeping.tracked import added_to_dvc
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -35,6 +36,12 @@ def require_committable(project: Project) -> None:
 
 def head(project: Project) -> str | None:
     return attempt(project.root, "rev-parse", "--quiet", "--verify", "HEAD")
+
+
+def has_uncommitted_dvc_files(project: Project) -> bool:
+    paths = [f":(literal){name}" for name in added_to_dvc(project, load_params(project))]
+    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files", "--")
+    return bool(paths and git(project.root, *status, *paths))
 
 
 def commit_own_files(project: Project, message: str) -> str:
@@ -63,11 +70,14 @@ def commit_own_files(project: Project, message: str) -> str:
 
 
 def _files(project: Project) -> list[Path]:
-    """The project's own, and the modules of rows.map, unless Git is told to ignore them."""
-    given = load_params(project).rows.map
+    """The project's own, the sources' .dvc files, and the modules of rows.map unless ignored."""
+    given = (params := load_params(project)).rows.map
     code = code_files(project.root, given.function) if given else []
     wanted = (name for name in code if attempt(project.root, "check-ignore", "--", name) is None)
-    return [*own_files(project), *(project / name for name in wanted)]
+    return [
+        *own_files(project),
+        *(project / name for name in (*wanted, *added_to_dvc(project, params))),
+    ]
 
 
 def align_index(project: Project) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shardmill.base.errors import Error
+from shardmill.base.errors import Error, GateError
 from shardmill.base.git import git
 from shardmill.base.text import first_few
 from shardmill.params.sections import Gates
@@ -21,10 +21,6 @@ _HOW_TO_ACCEPT = (
     "run `shardmill refresh --accept` once, or in Prefect's UI choose Run, Custom run on the "
     "deployment and switch on `accept`"
 )
-
-
-class GateError(Error):
-    """A gate objected, so nothing was published."""
 
 
 class Loss(NamedTuple):

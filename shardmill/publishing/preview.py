@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.params.parser import load_params
-from shardmill.pipeline.reproduce import is_frozen, stages_to_run
+from shardmill.pipeline.reproduce import is_frozen, stages_to_run, warn_of_outdated_feeders
 from shardmill.project import Project
 from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.refresh import Request
-from shardmill.publishing.tagging import is_tagged, last_tag
+from shardmill.publishing.tagging import is_tagged, last_tag, warn_of_later_tag
 from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.pins.changes import Changes, look_again
 
@@ -36,10 +36,17 @@ class Preview:
 def preview(project: Project, request: Request) -> Preview:
     params = load_params(project)
     require_no_refresh(project)
+    warn_of_outdated_feeders(project)
+    warn_of_later_tag(project)
     changes = Changes()
     if not is_frozen("download", project):
         changes = look_again(
-            project, params, compact=request.compact, force=request.force, dry_run=True
+            project,
+            params,
+            compact=request.compact,
+            force=request.force,
+            accept=request.accept,
+            dry_run=True,
         )
     stages = stages_to_run(project, params, sources_moved=changes.moved or request.force)
     if "reshuffle" in stages:

@@ -4,7 +4,11 @@ import logging
 
 from shardmill.base.errors import Error
 from shardmill.project import Project
-from shardmill.publishing.commit import commit_own_files, require_committable
+from shardmill.publishing.commit import (
+    commit_own_files,
+    has_uncommitted_dvc_files,
+    require_committable,
+)
 from shardmill.publishing.durability import sync_build
 from shardmill.publishing.tagging import GitRemote, create_tag, is_tagged, last_tag, stage_entries
 from shardmill.storage.retry import with_retries
@@ -46,7 +50,8 @@ def commit_and_tag(project: Project, summary: str, remote: GitRemote | None) -> 
     if tag and is_tagged(project, tag) and (not remote or remote.claim(tag, f"refs/tags/{tag}")):
         # The same rows may now have another address. Otherwise there is nothing to record, and
         # the user's own edits to params.yaml are no reason for a commit.
-        if stage_entries(project) != stage_entries(project, "HEAD"):
+        has_moved = stage_entries(project) != stage_entries(project, "HEAD")
+        if has_moved or has_uncommitted_dvc_files(project):
             commit()
         return tag
     return create_tag(project, commit(), remote)

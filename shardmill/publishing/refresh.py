@@ -9,16 +9,17 @@ from shardmill.base.errors import Error
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
-from shardmill.pipeline.reproduce import reproduce
+from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
 from shardmill.project import PARAMS, Project
 from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
 from shardmill.publishing.durability import distrust_unsynced
 from shardmill.publishing.exclusion import exclusive
 from shardmill.publishing.publish import git_remote, learn_of_tags
-from shardmill.publishing.tagging import GitRemote, last_tag
+from shardmill.publishing.tagging import GitRemote, last_tag, warn_of_later_tag
 from shardmill.running.runner import Runner
 from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
+from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.sources.pins.changes import Changes
 
 
@@ -80,11 +81,14 @@ def refreshing(
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
-        with checkpoint(project), open_runner(project, params) as runner:
+        added = added_to_dvc(project, params)
+        with checkpoint(project, added), open_runner(project, params) as runner:
             watch_local_files(project, params)
             warn_of_uncommitted_code(project, params)
+            warn_of_outdated_feeders(project)
             if remote:
                 learn_of_tags(remote, required=request.push_tag)
+            warn_of_later_tag(project)
             yield Refresh(project, params, request, runner, remote, last_tag(project))
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -46,9 +47,45 @@ def is_tagged(project: Project, tag: str | None) -> bool:
 
 
 def last_tag(project: Project) -> str | None:
-    """Projects that share a repository share its numbers, so some tags may not hold this one."""
-    newest_first = reversed(list_tags(project))
-    return next((name for name in newest_first if build_of(project, f"refs/tags/{name}")), None)
+    """The highest tag that is an ancestor or a descendant of HEAD, or names HEAD's build.
+
+    A rebase, a squash or a shallow clone hides the ancestry, but keeps the build.
+    """
+    in_line = _tags_that_are(project, "--merged") | _tags_that_are(project, "--contains")
+    at_head, highest = build_of(project, "HEAD"), None
+    for name, build in _builds(project):
+        if name in in_line or build == at_head:
+            return name
+        highest = highest or name
+    is_shallow = attempt(project.root, "rev-parse", "--is-shallow-repository") == "true"
+    return highest if is_shallow else None
+
+
+def warn_of_later_tag(project: Project) -> None:
+    """A URL opens the highest tag, so the next one would hide what HEAD does not have of it."""
+    name, build = next(_builds(project), (None, None))
+    if name is None or name in _tags_that_are(project, "--merged"):
+        return
+    if build != build_of(project, "HEAD"):
+        is_descendant = name in _tags_that_are(project, "--contains")
+        log.warning(
+            "%s was published from %s, so this build may lack its changes, and a new tag would "
+            "take its place as the latest. To build on it, merge it and run `shardmill pull`.",
+            name,
+            "a later commit than this one" if is_descendant else "another branch or copy",
+        )
+
+
+def _builds(project: Project) -> Iterator[tuple[str, str]]:
+    """Newest first. Projects in one repository share its numbers, so some tags lack this one."""
+    for name in reversed(list_tags(project)):
+        if build := build_of(project, f"refs/tags/{name}"):
+            yield name, build
+
+
+def _tags_that_are(project: Project, relation: str) -> set[str]:
+    listing = ("for-each-ref", "--format=%(refname:strip=2)", f"{relation}=HEAD")
+    return set((attempt(project.root, *listing, f"refs/tags/{TAG_PREFIX}*") or "").split())
 
 
 def create_tag(project: Project, commit: str, remote: "GitRemote | None") -> str:
@@ -62,6 +99,7 @@ def create_tag(project: Project, commit: str, remote: "GitRemote | None") -> str
             remote.fetch_tags()
             if (latest := last_tag(project)) and is_tagged(project, latest):
                 return latest
+            warn_of_later_tag(project)
             continue
         with taking_locks(project, ref := f"refs/tags/{name}"):
             git(project.root, "update-ref", ref, commit, "", env=writing_environment(project.root))

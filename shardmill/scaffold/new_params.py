@@ -47,6 +47,7 @@ gates:                          # what stops `shardmill refresh` from publishing
   allow_schema_change: false
   max_quarantined: 0.01         # the share of a split's records that may be bad; null: any
   allow_empty_source: false
+  allow_stale_sources: false    # true: build though raw/ is behind sources.lock
 """,
     "runtime": """\
 runtime:                        # never changes the output

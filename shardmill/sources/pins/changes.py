@@ -34,6 +34,7 @@ class Changes:
     disk_bytes: int = 0
     # The lock that these changes lead to, taking what is unchecked to be unchanged.
     pins: SourcesLock | None = field(default=None, compare=False, repr=False)
+    accepted: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def moved(self) -> bool:
@@ -67,7 +68,9 @@ class Changes:
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "pins"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("pins", "accepted")
+        }
 
 
 def look_again(
@@ -77,6 +80,7 @@ def look_again(
     compact: bool = False,
     force: bool = False,
     dry_run: bool = False,
+    accept: bool = False,
     runner: Runner | None = None,
 ) -> Changes:
     """Pin what the sources hold now. `force` downloads all; `compact` deals all files anew."""
@@ -88,6 +92,7 @@ def look_again(
         compaction="all" if compact else "automatic",
         force=force,
         dry_run=dry_run,
+        accept=accept,
     )
     if not dry_run:
         pinning.new.save(project / SOURCES_LOCK)
@@ -128,6 +133,7 @@ def _compare(pinning: Pinning) -> Changes:
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.
         disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
+        accepted=pinning.accepted,
         pins=pinning.new.with_pins({name: old[name] for name in unchecked}),
     )
 

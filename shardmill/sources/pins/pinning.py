@@ -12,6 +12,7 @@ from shardmill.sources.generators.code_changes import with_code
 from shardmill.sources.generators.generator import generate
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
+from shardmill.sources.keeping.stale import LocalSources
 from shardmill.sources.keeping.store import Content, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
@@ -31,6 +32,7 @@ class Pinning:
     new: SourcesLock
     found: list[tuple[PlacedEntry, list[NeededFile]]]
     fetched: dict[NeededFile, Content]
+    accepted: list[str]  # the stale-sources gate's objection, if it was overridden
 
 
 def pin_sources(
@@ -42,11 +44,14 @@ def pin_sources(
     compaction: Compaction = "none",
     force: bool = False,
     dry_run: bool = False,
+    accept: bool = False,
 ) -> Pinning:
     old, entries = SourcesLock.load(project / SOURCES_LOCK), placed_entries(params)
     offline = params.runtime.offline
     if force and offline:
         raise Error("A fresh download needs the network. Turn runtime.offline off first.")
+    here = LocalSources(project, params)
+    accepted = here.check(accept=accept)
     store = own_store(project)
     if not dry_run:
         _prepare(project)
@@ -91,7 +96,9 @@ def pin_sources(
             )
     new = next_lock(old, found, contents, compaction, params.shuffle.generation_size)
     new = with_code(project, params, old, new, again=is_looking and not offline)
-    return Pinning(old, new, found, {want: contents[want] for want in fetched})
+    if not dry_run:
+        here.note_held(new)
+    return Pinning(old, new, found, {want: contents[want] for want in fetched}, accepted)
 
 
 def _prepare(project: Project) -> None:

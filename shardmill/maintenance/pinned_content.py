@@ -1,0 +1,152 @@
+"""Finding the bytes of pinned local files: in the stores, in DVC's cache or on its remote."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from shardmill.base.disk import replacing
+from shardmill.base.errors import Error
+from shardmill.base.git import attempt, read_blobs
+from shardmill.params.sections import Params
+from shardmill.project import DOWNLOADS, DVC_LOCK, SOURCES_LOCK, Project
+from shardmill.revisions.resolve import open_repository
+from shardmill.revisions.streaming import hash_object
+from shardmill.sources.keeping.stale import StaleFile
+from shardmill.sources.keeping.store import own_store, shared_store
+from shardmill.sources.keeping.tracked import added_to_dvc
+from shardmill.sources.keeping.versions import holds, local_pins, named_among, pieces_of
+from shardmill.storage.interface import MissingObject
+from shardmill.stored.dvc_files import (
+    LISTING_SUFFIX,
+    md5_of,
+    md5_of_file,
+    object_key,
+    read_addresses,
+)
+
+
+class PinnedContent:
+    def __init__(self, project: Project, params: Params) -> None:
+        self._project, self._params = project, params
+        self._stores = [s for s in (own_store(project), shared_store(project, params)) if s]
+        self._objects = open_repository(project.root).objects()
+        if params.runtime.offline and "://" in getattr(self._objects.remote, "url", ""):
+            self._objects = replace(self._objects, remote=None)
+        self._md5s: dict[str, str] = {}  # by SHA-256
+        self._links: dict[tuple[str, str], str] = {}  # by path and SHA-256
+
+    def locate(self, files: Sequence[StaleFile]) -> None:
+        """DVC knows a file by its MD5, which the downloads of a build that pinned it give."""
+        left = {digest for file in files for _, digest in pieces_of(file.version)}
+        for lock, stages in self._builds() if left else ():
+            pins = {
+                f"{split}/{pin['name']}": (path, split, pin)
+                for path, split, pieces in local_pins(self._project, lock)
+                for pin in pieces
+            }
+            names = {name: pin for name, (_, _, pin) in pins.items() if pin["digest"] in left}
+            for path, split, pin in map(pins.__getitem__, names):
+                if link := pin.get("link"):
+                    self._links[path, pin["digest"]] = pins[f"{split}/{link}"][0]
+            left -= {d for pin in names.values() if self._stored(d := pin["digest"])}
+            if names and left:
+                md5s = self._downloads(stages, lock or b"")
+                self._md5s |= {pin["digest"]: md5s[n] for n, pin in names.items() if n in md5s}
+            if not (left := left - self._md5s.keys()):
+                return
+
+    def link_of(self, file: StaleFile) -> str | None:
+        """The path of the other source that the file was a link to."""
+        return self._links.get((file.path, pieces_of(file.version)[0][1]))
+
+    def write(self, file: StaleFile, target: Path) -> None:
+        """A copy, never a link: the user may edit it. A damaged one here yields to the remote's."""
+        for is_local_trusted in (True, False):
+            with target.open("wb") as out:
+                for _, digest in pieces_of(file.version):
+                    if stored := self._stored(digest):
+                        _append(stored, out)
+                    else:
+                        self._fetch(self._md5s.get(digest), file.path, out, is_local_trusted)
+            if holds(target, file.version):
+                return
+        raise Error(
+            f"The DVC remote's copy of {file.path} is damaged. Run `shardmill verify --remote "
+            "--repair` in a copy of the project that has the file."
+        )
+
+    def restore_companions(self) -> None:
+        """What `dvc add` tracks beside the sources, such as notes, must not drop out of it."""
+        absent = {}
+        for added in added_to_dvc(self._project, self._params):
+            outs = read_addresses((self._project / added).read_bytes(), added)
+            for name, address in outs.items():
+                folder = Path(added).parent / name
+                is_folder = address.endswith(LISTING_SUFFIX)
+                for below, md5 in self._listing(address, name).items() if is_folder else ():
+                    if not (self._project / (path := f"{folder}/{below}")).exists():
+                        absent[path] = md5
+        for path in absent.keys() - named_among(self._project, self._params, absent):
+            self._restore(absent[path], self._project / path)
+
+    def _restore(self, md5: str, path: Path) -> None:
+        with replacing(path) as temporary:
+            with temporary.open("wb") as out:
+                self._fetch(md5, str(path), out, True)
+            if md5_of_file(temporary) != md5:
+                raise Error(f"DVC's copy of {path} is damaged. Put the file there yourself.")
+
+    def _builds(self) -> Iterator[tuple[bytes | None, bytes | None]]:
+        """Each sources.lock with its dvc.lock: those on disk, and then the committed ones."""
+        root, names = self._project.root, (SOURCES_LOCK, DVC_LOCK)
+        lock, stages = (p.read_bytes() if (p := root / n).exists() else None for n in names)
+        yield lock, stages
+        commits = attempt(root, "rev-list", "--full-history", "HEAD", "--", *names) or ""
+        for commit in commits.split():
+            lock, stages = read_blobs(root, [f"{commit}:./{name}" for name in names])
+            yield lock, stages
+
+    def _downloads(self, stages: bytes | None, lock: bytes) -> dict[str, str]:
+        """Nothing, unless the downloads were made from that very lock."""
+        outs: dict[str, str] = {}
+        with suppress(Error):
+            outs = read_addresses(stages or b"", DVC_LOCK)
+        # Git may have checked the lock out with other line ends.
+        forms = {md5_of(form) for form in (lock, lock.replace(b"\r\n", b"\n"))}
+        is_made_from_it = outs.get(SOURCES_LOCK) in forms and DOWNLOADS in outs
+        return self._listing(outs[DOWNLOADS], DOWNLOADS) if is_made_from_it else {}
+
+    def _listing(self, address: str, name: str) -> dict[str, str]:
+        try:
+            return self._objects.listing(address, name)
+        except MissingObject as error:
+            if type(error) is not MissingObject:
+                raise  # the remote cannot be asked, which has a remedy of its own
+            return {}
+
+    def _stored(self, digest: str) -> str | None:
+        return next((store.path(digest) for store in self._stores if store.has(digest)), None)
+
+    def _fetch(self, md5: str | None, name: str, out: BinaryIO, is_local_trusted: bool) -> None:
+        cache, remote = self._objects.dvc_cache, self._objects.remote
+        if md5 and cache and is_local_trusted and (cached := cache / object_key(md5)).is_file():
+            return _append(cached, out)
+        cause = "DVC has no remote to ask" if remote is None else "the DVC remote lacks it"
+        if md5 and remote:
+            try:
+                hash_object(remote, md5, out)
+                return None
+            except MissingObject as error:
+                cause = str(error).rstrip(".")
+        raise Error(
+            f"{name} is not on this machine, and {cause}. Run `shardmill refresh` or `dvc push` "
+            "in a copy of the project that has the file, with a default remote, and pull again."
+        )
+
+
+def _append(source: Path | str, out: BinaryIO) -> None:
+    with open(source, "rb") as file:
+        shutil.copyfileobj(file, out)

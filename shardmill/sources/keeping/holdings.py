@@ -1,0 +1,70 @@
+"""Which pinned version of each local file this copy of the project had last.
+
+That tells an edit made here from a file that the lock has left behind.
+"""
+
+from typing import Self
+
+from pydantic import Field
+
+from shardmill.base.disk import write_bytes
+from shardmill.base.errors import Error
+from shardmill.project import WORKING_STORE, Project
+from shardmill.sources.keeping.lock_history import LockHistory
+from shardmill.sources.keeping.store import own_store
+from shardmill.sources.keeping.versions import ABSENT, Versions, pieces_of
+from shardmill.stored.document import Document
+
+_RECORD = f"{WORKING_STORE}/holdings.json"
+
+
+class Holdings(Document):
+    """As of `commit`. `overruled` are the heads of merged branches whose changes were declined.
+
+    `tried` has the versions that were pinned here but not yet committed, oldest first. A failed
+    refresh or a `git checkout` takes those back, and they are then edits again.
+    """
+
+    commit: str | None = None
+    had: Versions = Field(default_factory=dict)
+    tried: dict[str, list[str]] = Field(default_factory=dict)
+    overruled: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls, project: Project, history: LockHistory, pinned: Versions) -> Self:
+        """With what has been committed since then settled."""
+        try:
+            holdings = cls.from_bytes((project / _RECORD).read_bytes(), _RECORD)
+        except (OSError, Error):
+            # Every file that was pinned here is in the store, also under earlier releases.
+            has = own_store(project).has
+            return cls(
+                had={p: v for p, v in pinned.items() if all(has(d) for _, d in pieces_of(v))}
+            )
+        # Tags do not count: a commit that a reset or a rebase dropped was not taken by the team.
+        tips = ("HEAD", "--branches", "--remotes")
+        for lock in history.since(holdings.commit, *tips) if holdings.tried else ():
+            for path, tried in holdings.tried.items():
+                if (version := lock.get(path, ABSENT)) in tried:
+                    holdings.had[path] = version
+                    del tried[: tried.index(version) + 1]
+        return holdings
+
+    def last(self, path: str, pinned: str) -> str | None:
+        """The version that the file's present content stems from, if that is known."""
+        return pinned if pinned in self.tried.get(path, ()) else self.had.get(path)
+
+    def add(self, held: Versions, committed: Versions) -> None:
+        for path, version in held.items():
+            tried = self.tried.get(path, [])
+            if version == committed.get(path, ABSENT):
+                self.had[path] = version
+            if version != committed.get(path, ABSENT) or tried:
+                self.tried[path] = [*(other for other in tried if other != version), version]
+
+    def save(self, project: Project) -> None:
+        had = {path: version for path, version in self.had.items() if version != ABSENT}
+        tried = {path: versions for path, versions in self.tried.items() if versions}
+        content = self.model_copy(update={"had": had, "tried": tried}).to_bytes()
+        if not (record := project / _RECORD).exists() or record.read_bytes() != content:
+            write_bytes(record, content)

@@ -1,0 +1,104 @@
+"""Naming what a lock pins for each file inside the project, and checking a file against that.
+
+A version is the size and digest of each of a file's pieces. ABSENT stands for no file.
+"""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from shardmill.base.digests import READ_BYTES, Hasher
+from shardmill.params.addresses import is_hidden, is_remote, plain_path
+from shardmill.params.sections import Params
+from shardmill.project import Project
+from shardmill.readers.layouts.kinds import is_table_log
+from shardmill.sources.listing.placement import placed_entries
+
+ABSENT = ""
+Versions = dict[str, str]  # by the file's path in the project
+
+
+def inside(project: Project, address: str) -> str | None:
+    """The path in the project that a source's address names, if it names one."""
+    if is_remote(address):
+        return None
+    path = os.path.normpath(os.path.expanduser(plain_path(address)))
+    if os.path.isabs(path):
+        path = os.path.relpath(path, project.root)
+    return None if path.partition("/")[0] == ".." else path
+
+
+def named_among(project: Project, params: Params, paths: Iterable[str]) -> set[str]:
+    """The paths that are sources, or would be if the files were there."""
+    addresses = [a for placed in placed_entries(params) for a in placed.entry.addresses.values()]
+    patterns = [Path(path).parts for address in addresses if (path := inside(project, address))]
+    return {path for path in paths if any(_matches(p, path.split("/")) for p in patterns)}
+
+
+def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
+    """A pattern takes all that is in the folders that it matches, and a table's log beside them."""
+    if not pattern or is_table_log("/".join(names[:1]) + "/"):
+        return not any(map(is_hidden, names))
+    if not names:
+        return False
+    if pattern[0] == "**":
+        return _matches(pattern[1:], names) or _matches(pattern, names[1:])
+    is_match = names[0] == pattern[0] or (
+        fnmatchcase(names[0], pattern[0]) and not is_hidden(names[0])
+    )
+    return is_match and _matches(pattern[1:], names[1:])
+
+
+def local_pins(project: Project, lock: bytes | None) -> Iterator[tuple[str, str, list[Any]]]:
+    """Each entry's files inside the project: the path, the split and the pins' fields.
+
+    Many versions of a lock may be asked, so this does without validation, which is most of the
+    cost. One that cannot be read, as when a conflict was committed, pins nothing.
+    """
+    try:
+        for split, entries in json.loads(lock or b"")["splits"].items():
+            for entry in (e for e in entries if not e["source"].startswith("generator ")):
+                pieces = defaultdict(list)
+                for pin in entry["files"]:
+                    pieces[pin["address"]].append(pin)
+                for address, pins in pieces.items():
+                    if path := inside(project, address):
+                        yield path, split, pins
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return
+
+
+def versions_in(project: Project, lock: bytes | None) -> Versions:
+    return {
+        path: " ".join(f"{pin.get('size')}:{pin.get('digest')}" for pin in pins)
+        for path, _, pins in local_pins(project, lock)
+    }
+
+
+def pieces_of(version: str) -> list[tuple[int, str]]:
+    return [(int(size), digest) for size, digest in (p.split(":", 1) for p in version.split())]
+
+
+def size_of(version: str) -> int:
+    return sum(size for size, _ in pieces_of(version))
+
+
+def holds(path: Path, version: str) -> bool:
+    if version == ABSENT or not path.is_file():
+        return version == ABSENT and not path.is_file()
+    return path.stat().st_size == size_of(version) and starts_with(path, version)
+
+
+def starts_with(path: Path, version: str) -> bool:
+    with path.open("rb") as file:
+        for size, digest in pieces_of(version):
+            hasher = Hasher()
+            while chunk := file.read(min(READ_BYTES, size - hasher.size)):
+                hasher.update(chunk)
+            if hasher.digest() != digest:
+                return False
+    return True
