@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from numbers import Number
 from typing import Any
 
@@ -63,10 +62,11 @@ class Collate:
         """`keys` are those that a transform returned, and only now known."""
         for name in self.named.keys() - keys - self.columns.keys():
             others = [key for key in keys if key not in self.named]
-            problem = f"padding names {name!r}, which is not among its keys."
-            if get_close_matches(name, others):
-                raise Error(f"{problem} {suggest(name, others)}")
-            warnings.warn(f"In what transform returned, {problem} Remove it.", stacklevel=1)
+            warnings.warn(
+                f"padding names {name!r}, which is not among the keys that transform returned, so "
+                f"it has no effect. {suggest(name, others)}",
+                stacklevel=1,
+            )
 
 
 def _as_arrays(values: list[Any], kinds: tuple[type, ...]) -> list[np.ndarray] | None:

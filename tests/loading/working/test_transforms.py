@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from shardmill import Error, Loader, Mix, Padding
+from shardmill import Loader, Mix, Padding
 from tests.loading.datasets import dataset, numbered, plain
 
 
@@ -53,7 +53,5 @@ def test_batch_transform_finds_the_mask_too(data):
 
 
 def test_padding_that_names_no_key_of_a_transform_is_reported(data):
-    with pytest.raises(Error, match="padding names 'leters'.*Did you mean 'letters'"):
+    with pytest.warns(UserWarning, match="padding names 'leters'.*Did you mean 'letters'"):
         next(iter(Loader(data, 4, transform=spell, padding={"leters": Padding(1)})))
-    with pytest.warns(UserWarning, match="padding names 'other'"):
-        next(iter(Loader(data, 4, transform=spell, padding={"other": Padding(1)})))
