@@ -1,10 +1,12 @@
 """Reading the files under `files`. They go row by row, unless names say what belongs together."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -67,10 +69,31 @@ def read(
                     "does, or give each file a partner of its own."
                 )
             if source.options.layout != "plain":
-                _align([contents for contents in archives.values() if len(contents.sources) > 1])
+                _align(several := [c for c in archives.values() if len(c.sources) > 1])
+                if len(several) < len(source.roles):
+                    for contents in several:
+                        _check_order(contents)
             sides = [Side(r, files[name].place, records(name)) for name, r in source.roles.items()]
             rows = side_by_side(sides)
         yield from with_path_columns(rows, files[source.name], source.options)
+
+
+def _check_order(contents: Contents) -> None:
+    """A file's rows most likely follow the numbers in the members' names, if anything."""
+
+    def numerically(name: str) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+    for first, second in pairwise(source.name for source in contents.sources):
+        if numerically(first) > numerically(second):
+            return warn(
+                "paired by order",
+                f"The files in {contents.place} are paired with rows in the order of their names, "
+                f"in which {first} comes before {second}. If that is wrong, pad the numbers with "
+                "zeros, or give a table that names each row's file. If it is right, set "
+                "`layout: plain` in options.",
+            )
+    return None
 
 
 def _align(archives: list[Contents]) -> None:

@@ -16,6 +16,8 @@ from shardmill.readers.reading import Chunk, Reading, Source
 _SAMPLES = re.compile(r"(?<![a-z])(x|data|images?|features?|inputs?)(?![a-z])")
 _ANSWERS = ("y", "labels", "label", "targets", "target")
 _NAMES_ANSWERS = re.compile(r"(?<![a-z])(labels?|targets?)(?![a-z])|(?<![a-z\d])y(?![a-z\d])")
+_ANSWER_WORD = re.compile(r"(?<![a-z])(labels?|targets?|tags|tgt|trg)(?![a-z])")
+_LANGUAGE = re.compile(r"(?<=\.)[a-z]{2}$")
 _IDX_ROLES = ("image", "label")
 _ARRAYS = ("npy", "pt", "idx")
 _PAIRS_LOOKED_AT = 8
@@ -139,15 +141,22 @@ def _stem(name: str) -> str:
 
 
 def _namesakes(names: list[str]) -> Iterator[tuple[str, str]]:
-    """train.de and train.en, x.csv and y.csv, or train.csv and train_labels.csv."""
+    """train.de and train.en, x.csv and y.csv, or train_labels.csv and any train_*.csv."""
     by_stem: dict[str, str] = {}
     for name in names:
         other = by_stem.setdefault(_stem(name), name)
         if composed(without_compression(other)) != composed(without_compression(name)):
             yield other, name
     for stem, name in by_stem.items():
-        partners = [*(other for other, _ in _partners(stem)), f"{stem}_labels", f"{stem}_targets"]
-        yield from ((name, by_stem[other]) for other in partners if other in by_stem)
+        yield from ((name, by_stem[other]) for other, _ in _partners(stem) if other in by_stem)
+    words = ((stem, _ANSWER_WORD.search(stem) or _LANGUAGE.search(stem)) for stem in by_stem)
+    for stem, word in islice(((stem, word) for stem, word in words if word), _PAIRS_LOOKED_AT):
+        before, after = stem[: word.start()], stem[word.end() :]
+        alike = re.compile(f"{re.escape(before)}[a-z]+{re.escape(after)}")
+        for other in by_stem:
+            if other != stem and (alike.fullmatch(other) or other == before[:-1] + after):
+                yield by_stem[min(other, stem)], by_stem[max(other, stem)]
+                break
 
 
 def _columns_differ(files: FileSet, *names: str) -> bool:

@@ -14,7 +14,7 @@ Samples = dict[str, dict[str, str]]  # by key, each file with what follows the k
 
 _FEW_SAMPLES = 8
 _WHOLE = (*TABLES, "idx")  # never a part of one row
-_INPUT_WORDS = r"images?|imgs?|jpegimages|photos?|frames|rgb|inputs?|wavs?|audios?|clips?"
+_INPUT_WORDS = r"images?|imgs?|jpegimages|photos?|frames|rgb|inputs?|wavs?\d*|audios?|clips?"
 _ANSWER_WORDS = (
     r"masks?|labels?|annotations?|segmentations?|segmentationclass|segmentationobject|seg|gt"
     r"|groundtruth|depths?|trimaps?|targets?|captions?|transcripts?|txt"

@@ -1,8 +1,9 @@
 """Files whose names say that they belong to another split than their entry's."""
 
 import re
+from collections import defaultdict
 from functools import lru_cache
-from posixpath import commonpath, join, splitext
+from posixpath import commonpath, join
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -11,9 +12,9 @@ from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compres
 from shardmill.readers.reading import Source
 
 _SPLITS = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "valset", "devset"), "validation"),
-    **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "holdout"), "test"),
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), "test"),
 }
 _ANY_SPLIT = re.compile("|".join([*_SPLITS, "t10k", "data_batch"]))
 # Beside any other word, the name of a row or a lone file may be of a thing: test_tube.
@@ -21,16 +22,18 @@ _NEUTRAL = {
     *("image", "images", "img", "imgs", "audio", "wav", "wavs", "clips"),
     *("set", "data", "dataset", "split", "seg", "part", "of", "batch", "clean", "other"),
 }
+# Where two words meet with nothing between them, as in TestImages and testdata.
+_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z]|(?:data|set)(?![a-z]))")
 _DECLARES_SPLITS = re.compile(r"(^|/)dataset_(dict|info)\.json$")
 
 
 def check_splits(files: FileSet, sources: list[Source]) -> None:
     # A pattern that spells out a held-out split shows what is meant.
     patterns = [*files.members, files.options.table or ""]
-    if not sources or any(_split_of(pattern, False) not in (None, "train") for pattern in patterns):
+    if not sources or any(split != "train" for text in patterns for split, _ in _mentions(text)):
         return
     examples = _examples(files, sources)
-    splits = sorted(filter(None, examples), key=lambda split: (split != "train", split))
+    splits = sorted(examples, key=lambda split: (split != "train", split))
     named = [examples[split] for split in splits]
     remedy = (
         "give each split its own key under `sources`, and choose its files with options.members "
@@ -56,34 +59,40 @@ def check_splits(files: FileSet, sources: list[Source]) -> None:
         )
 
 
-def _examples(files: FileSet, sources: list[Source]) -> dict[str | None, str]:
-    """The first source to name each split, and under None the first to name none."""
+def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:
+    """The first source to name each split."""
     names = [source.name for source in sources]
     # The folders that all share, as in home/dev/, tell no file from another.
     shared = commonpath([names[0], names[-1]]) if len(names) > 1 else ""
     has_split_folders = join(shared, "dataset_dict.json") in files.files
-    examples: dict[str | None, str] = {}
+    examples: dict[str, str] = {}
+    doubtful: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for source in sources:
         own = source.name.removeprefix(f"{shared}/")
-        said = own.partition("/")[0] if has_split_folders else None
-        if not said and _ANY_SPLIT.search(own.lower()):
+        if has_split_folders:
+            examples.setdefault(own.partition("/")[0], source.name)
+        elif _ANY_SPLIT.search(own.lower()):
             is_row = source.key or kind_by_name(own) in MEDIA or files.options.unit == "file"
-            said = _split_of(own, bool(is_row) or len(names) == 1)
-        examples.setdefault(said, source.name)
+            for split, others in _mentions(without_compression(own)):
+                if not others or not (is_row or len(names) == 1):
+                    examples.setdefault(split, source.name)
+                    break
+                doubtful[others].setdefault(split, source.name)
+    # There is no train_tube beside test_tube, but there is a cars_train beside cars_test.
+    for alike in doubtful.values():
+        examples = (alike if len(alike) > 1 else {}) | examples
     return examples
 
 
-def _split_of(name: str, may_be_thing: bool) -> str | None:
-    """What the last part of the path that names one split says."""
-    parts = (splitext(without_compression(name))[0] if may_be_thing else name).split("/")
-    return next(filter(None, (_named_by(part, may_be_thing) for part in reversed(parts))), None)
+def _mentions(name: str) -> list[tuple[str, tuple[str, ...]]]:
+    """Of each part of the path that names one split, last first: that split, its other words."""
+    return [mention for part in reversed(name.split("/")) if (mention := _mention(part))]
 
 
 @lru_cache(maxsize=1024)
-def _named_by(part: str, may_be_thing: bool) -> str | None:
-    words = re.findall(
-        r"[^\W\d_]+", part.lower().replace("t10k", "test").replace("data_batch", "train")
-    )
+def _mention(part: str) -> tuple[str, tuple[str, ...]] | None:
+    spaced = _JOINT.sub(" ", part).lower().replace("t10k", "test").replace("data_batch", "train")
+    words = re.findall(r"[^\W\d_]+", spaced)
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
-    is_thing = may_be_thing and any(w not in _SPLITS and w not in _NEUTRAL for w in words)
-    return splits.pop() if len(splits) == 1 and not is_thing else None
+    others = (w for w in words if not (w in _SPLITS or w in _NEUTRAL or kind_by_name(f".{w}")))
+    return (splits.pop(), tuple(others)) if len(splits) == 1 else None

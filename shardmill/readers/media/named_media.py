@@ -29,8 +29,9 @@ Records = Iterator[Chunk | BadRecord]
 
 FILE_NAME = "file_name"
 _ROWS_LOOKED_AT = 200
-# Only in such a column is 7 taken for 7.png. In any other it is more likely a class.
+# A 7 may be 7.png or a class. Where the column's name does not tell, a repeat does.
 _HOLDS_IDS = re.compile(r"(^|[\W_])(id|key|name|file|filename|path|image|audio)$", re.IGNORECASE)
+_HOLDS_CLASSES = re.compile(r"class|label|target|categor|^y$", re.IGNORECASE)
 
 
 def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
@@ -86,14 +87,18 @@ class MediaTable:
                 )
             return given
         bases = {composed(posixpath.basename(file.name)) for file in media}
-        stems = {posixpath.splitext(base)[0] for base in bases}
+        stems = set(map(_stem, bases))
         found = []
         for column, values in self._start.items():
             names = [re.split(r"[/\\]", composed(value.strip()))[-1] for value in values if value]
-            known = bases | stems if _HOLDS_IDS.search(column) else bases
-            if 2 * sum(name in known for name in names) > len(names):
-                found.append((column != FILE_NAME, names[0] not in bases, column))
-        return min(found)[2] if found else None
+            matches = [name for name in names if _stem(name) in stems]
+            says_ids = bool(_HOLDS_IDS.search(column))
+            if not says_ids and all(name.isdecimal() for name in matches):
+                matches = [] if _HOLDS_CLASSES.search(column) else list(set(matches))
+            if 2 * len(matches) > len(names):
+                rank = column != FILE_NAME, names[0] not in bases, not says_ids, -len(matches)
+                found.append((rank, column))
+        return min(found)[1] if found else None
 
     def named_columns(self, media: Sequence[InputFile]) -> dict[str, str]:
         """Each column of names, by the column that its files get, as `datasets` lays them out.
@@ -168,6 +173,11 @@ class MediaTable:
                 return BadRecord("", str(error))
 
         return list(map(find, names))
+
+
+def _stem(name: str) -> str:
+    """The same for names that may be meant for one file, as 7.JPG, 7.png and 7 are."""
+    return (posixpath.splitext(name)[0] if kind_by_name(name) in MEDIA else name).casefold()
 
 
 def _as_names(values: pa.Array) -> list[str | None]:

@@ -24,6 +24,9 @@ def contents(names):
         (["top/Train/a.csv", "top/DEV/a.csv"], "Train/*"),
         (["train_test_split/x_train.txt", "train_test_split/x_val.txt"], "x_train.txt"),
         (["train2017/cat/1.png", "val2017/cat/1.png"], "train2017/*"),
+        (["TrainImages/a/1.png", "TestImages/a/1.png"], "TrainImages/*"),
+        (["cars_train/1.png", "cars_test/1.png"], "cars_train/*"),
+        (["traindata.csv", "testdata.csv"], "traindata.csv"),
         (["data.csv", "validation-00000-of-00001.csv"], "data.csv"),
     ],
 )

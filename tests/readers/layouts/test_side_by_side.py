@@ -29,7 +29,7 @@ def own_names(*patterns, keys=("1", "10", "2")):
         {"image": "images/a/{}.png", "mask": "masks/a/{}.png"},
         {"image": "a/images/{}.jpg", "label": "a/labels/{}.txt"},
         {"image": "train/{}.jpg", "mask": "train_masks/{}_mask.gif"},
-        {"audio": "wav/p1/{}.wav", "text": "txt/p1/{}.txt"},
+        {"audio": "wav48/p1/{}.wav", "text": "txt/p1/{}.txt"},
         {"image": "JPEGImages/{}.jpg", "segmentationclass": "SegmentationClass/{}.png"},
         {"image": "scan 2.{}.png", "text": "scan 2.{}.txt", "mask": "scan 2.{}.mask.png"},
         {"image": "v1.{}.png", "seg_png": "v1.{}.seg.png", "seg_txt": "v1.{}.seg.txt"},
@@ -94,6 +94,7 @@ def test_a_sample_may_be_named_as_a_licence_is(read_set):
     [
         {"X_a.csv": "size,age\n1,2\n", "y_a.csv": "answer\nyes\n"},
         {"a.csv": "id,size\n1,2\n", "a_labels.csv": "id,answer\n1,yes\n"},
+        {"a_values.csv": "id,size\n1,2\n", "a_labels.csv": "id,answer\n1,yes\n"},
         {"a.npy": samples.npy([[1, 2]]), "a.txt": "yes\n"},
         {"features.npy": samples.npy([[1, 2]]), "labels.txt": "yes\n"},
         {
@@ -126,6 +127,9 @@ def test_files_of_the_same_columns_are_more_rows_whatever_their_names(read_set, 
     ("files", "format"),
     [
         ({"a.de": "eins\n", "a.en": "one\n"}, "text"),
+        ({"a.de.txt": "eins\n", "a.en.txt": "one\n"}, None),
+        ({"src-a.txt": "eins\n", "tgt-a.txt": "one\n"}, None),
+        ({"sentences.txt": "eins\n", "labels.txt": "1\n"}, None),
         ({"a.csv": "id\n1\n", "a.jsonl": '{"id": 1}'}, None),
     ],
 )

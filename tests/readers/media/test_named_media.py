@@ -73,6 +73,29 @@ def test_a_table_under_files_is_joined_by_name_not_by_position(tmp_path, media):
     assert result.column("photo") == [row["image"] for row in JOINED]
 
 
+@pytest.mark.parametrize(
+    ("column", "file", "cell"),
+    [("ImageId", "{}.png", "{}"), ("code", "ab{}.png", "ab{}"), ("which", "{}.png", "{}.JPG")],
+)
+def test_a_table_that_names_files_in_any_way_is_not_paired_by_position(
+    tmp_path, column, file, cell
+):
+    files = {"i.zip": zip_of({file.format(n): str(n) for n in range(12)})}
+    files["t.csv"] = f"{column},n\n" + "".join(f"{cell.format(n)},n{n}\n" for n in range(12))
+    result = read_all(tmp_path, files, roles={"i.zip": "image", "t.csv": "t"})
+    assert [f"n{row['image'].decode()}" for row in result.rows] == result.column("n")
+    assert len(result.bad) == 12 * ("JPG" in cell)
+
+
+def test_pairing_by_position_against_the_numbers_in_names_is_warned_of(tmp_path, caplog):
+    for pattern in ("{:02}.png", "{}.png"):
+        files = {"i.zip": zip_of({pattern.format(n): b"x" for n in (9, 10)}), "t.txt": "a\nb\n"}
+        assert (
+            not caplog.text and read_all(tmp_path, files, roles={"i.zip": "x", "t.txt": "y"}).rows
+        )
+    assert "10.png comes before 9.png" in caplog.text
+
+
 def test_classes_that_look_like_names_are_paired_by_position(tmp_path):
     files = {"i.zip": zip_of({"0.png": b"0", "1.png": b"1"}), "t.csv": "class\n1\n0\n"}
     result = read_all(tmp_path, files, roles={"i.zip": "image", "t.csv": "y"})
