@@ -51,7 +51,8 @@ class FieldNamer:
         """Raises ValueError for a bad record. A `json` column's value is its JSON text."""
         value = parse_value(text)
         if not isinstance(value, dict):
-            value = self._named(value if isinstance(value, list) else [value])
+            is_whole = not self._options.header and len(self.names or ()) == 1
+            value = self._named(value if isinstance(value, list) and not is_whole else [value])
         elif self._options.column_names:
             raise Error(f"{self._place} names its own columns. Remove options.column_names.")
         return value | {name: as_json_text(value[name]) for name in filter(self.is_json, value)}
@@ -60,8 +61,8 @@ class FieldNamer:
         if not self.names:
             raise ValueError(
                 'a record must be an object, such as {"text": "..."}. If each record is an array '
-                "or a single value, give options.column_names with a name for each item, or set "
-                "`header: true` in options if the first array names them"
+                "or a single value, give options.column_names with a name for each item or one "
+                "for the whole, or set `header: true` in options if the first array names them"
             )
         if len(items) != len(self.names):
             raise ValueError(f"expected {len(self.names)} values, one a column, found {len(items)}")

@@ -86,7 +86,7 @@ class JsonStream:
     def broken(self, cause: str) -> Error:
         return Error(
             f"{self._place}, line {self._line} is not JSON: {cause}. Correct the file; if it has "
-            "an object on each line, set `format: jsonl`."
+            "a record on each line, set `format: jsonl`."
         )
 
     def _spans(self, ends: np.ndarray) -> Spans:

@@ -237,6 +237,11 @@ def test_arrays_are_rows_once_their_items_have_names(tmp_path, name, write, top,
     assert [bad.reason for bad in result.bad] == ["expected 2 values, one a column, found 1"]
 
 
+def test_one_name_takes_each_array_whole(tmp_path):
+    result = read_all(tmp_path, {"a.jsonl": lines([[1, 2, 3], [4]])}, column_names=["ids"])
+    assert result.column("ids") == [[1, 2, 3], [4]]
+
+
 def test_a_key_for_each_row_does_not_make_a_schema_for_each_row(tmp_path):
     records = [{"m": {f"k{row}": row}} for row in range(600)]
     result = read_all(tmp_path, {"a.jsonl": lines(records)}, chunk=1 << 23)
