@@ -18,21 +18,31 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "warning: "
 _MOST_SHOWN = 3
+_MOST_CONTENTS = 1000
 _version = cache(version)  # each look-up parses a file, and every job asks
 
 
 @dataclass
 class Remarks:
-    """Adds up to the same in any order. `parts` names the readers and conversions that ran."""
+    """Adds up to the same in any order. `parts` names the readers and conversions that ran.
+
+    `contents` has a digest for files that the lock's digests may not show to be copies.
+    """
 
     warnings: dict[str, list[str]] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     parts: set[str] = field(default_factory=set)
     libraries: dict[str, str] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict)
 
     def warn(self, topic: str, messages: Iterable[str]) -> None:
         # One more than is shown tells that there are others.
         self.warnings[topic] = sorted({*self.warnings.get(topic, ()), *messages})[: _MOST_SHOWN + 1]
+
+    def note_contents(self, digests: dict[str, str]) -> None:
+        self.contents |= digests
+        if len(self.contents) > _MOST_CONTENTS:
+            self.contents = {p: self.contents[p] for p in sorted(self.contents)[:_MOST_CONTENTS]}
 
     def add(self, other: "Remarks") -> None:
         for topic, messages in other.warnings.items():
@@ -40,6 +50,7 @@ class Remarks:
         self.counts.update(other.counts)
         self.parts |= other.parts
         self.libraries |= other.libraries
+        self.note_contents(other.contents)
 
     def messages(self) -> list[str]:
         shown = []
@@ -84,6 +95,12 @@ def note_part(*names: str) -> None:
     """Record that these parts, by their names in `stored.corrections`, shape the rows."""
     if (remarks := _collected.get()) is not None:
         remarks.parts.update(names)
+
+
+def note_content(digest: str, *places: str) -> None:
+    """Files that are noted with one digest are reported as copies of each other."""
+    if (remarks := _collected.get()) is not None:
+        remarks.note_contents(dict.fromkeys(places, digest))
 
 
 def note_library(*names: str) -> None:

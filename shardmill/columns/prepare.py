@@ -95,7 +95,8 @@ class Preparer:
             if prepared and prepared.rows.num_rows:
                 notes.kept += int(prepared.starts_record.sum())
                 unfilled = set(prepared.rows.schema.names).difference(self._filled)
-                notes.names.update(map(fold, unfilled.union(item.rows.schema.names)))
+                names = notes.names.setdefault(item.member, set())
+                names.update(map(fold, unfilled.union(item.rows.schema.names)))
                 yield prepared
 
     def _quarantine(self, record: BadRecord) -> None:

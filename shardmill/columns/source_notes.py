@@ -15,17 +15,18 @@ from shardmill.readers.reading import BadRecord
 
 @dataclass
 class SourceNotes:
-    """`names` are the folded ones of the rows that are kept, and `dealt` those a holdout met."""
+    """`names` are the kept rows' folded ones by archive member, and `dealt` those a holdout met."""
 
     kept: int = 0
-    names: set[str] = field(default_factory=set)
+    names: dict[str, set[str]] = field(default_factory=dict)
     dealt: dict[str, None] = field(default_factory=dict)
     labels: dict[str, set[str]] = field(default_factory=dict)
     odd_cells: dict[str, OddCell] = field(default_factory=dict)
 
     def add(self, later: "SourceNotes", source: str) -> None:
         self.kept += later.kept
-        self.names |= later.names
+        for member, names in later.names.items():
+            self.names.setdefault(member, set()).update(names)
         self.dealt |= later.dealt
         for name, labels in later.labels.items():
             self.add_labels(name, labels, source)
@@ -46,8 +47,8 @@ class SourceNotes:
         # Readers and conversions find bad records in an order that depends on the chunks' size.
         findings.bad[bad_before:] = sorted(findings.bad[bad_before:], key=_in_file_order)
         findings.source_rows.append(self.kept)
-        if self.kept:
-            findings.headers.setdefault(" ".join(sorted(self.names)), source)
+        for member, names in self.names.items():
+            findings.headers.setdefault(" ".join(sorted(names)), f"{source}/{member}".rstrip("/"))
         for name, labels in self.labels.items():
             _note_labels(findings.columns[name], labels, source)
         for name, odd in self.odd_cells.items():

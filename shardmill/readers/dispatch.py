@@ -19,6 +19,7 @@ from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import Allowance
 from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import BadRecord, Chunk, Reading
+from shardmill.readers.text.decoding import note_start
 
 # Each module has `read(file, reading)`, and is imported only when a file needs it.
 _MODULES = {
@@ -89,6 +90,8 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         if kind in ARCHIVES:
             yield from _reader("packed.archive_rows").read(packed, reading, depth)
             return
+        if _MODULES[kind].startswith(("text.", "json.")) and not source.is_side:
+            note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
         if kind == "text":  # its reader applies the pattern

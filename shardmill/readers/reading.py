@@ -54,10 +54,14 @@ class Reading:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows in their source's order. `place(i)` names row i, as in "a.csv, line 7"."""
+    """Rows in their source's order. `place(i)` names row i, as in "a.csv, line 7".
+
+    `member` is the file in an archive that they are from, unless each file is a row.
+    """
 
     rows: pa.RecordBatch
     place: Callable[[int], str]
+    member: str = ""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def check_result(
         for item, rows in zip(part.inputs.inputs, part.survey.findings.source_rows, strict=True)
         if rows
     ]
-    _check_copies([(split, item) for split, item, _ in sources], policy)
+    _check_copies(parts, [(split, item) for split, item, _ in sources], policy)
     _check_single_rows([(split, item) for split, item, rows in sources if rows == 1])
     for name in policy.holdout.names if policy.holdout else ():
         if name not in splits or not splits[name].rows:
@@ -44,22 +45,36 @@ def check_result(
             _check_classes(column, classes, splits)
 
 
-def _check_copies(sources: Sequence[tuple[str, Input]], policy: Rows) -> None:
-    alike = defaultdict(list)
+def _check_copies(
+    parts: Sequence[GenerationBuild], sources: Sequence[tuple[str, Input]], policy: Rows
+) -> None:
+    alike, noted = defaultdict(list), defaultdict(set)
     for split, item in sources:
         alike[tuple(sorted(item.digests.values()))].append((split, item))
+    for part in parts:
+        for place, content in part.survey.remarks.contents.items():
+            noted[content].add(f"{part.inputs.split}/{place}")
+    groups = list(noted.values())
     for found in (found for found in alike.values() if len(found) > 1):
         # One archive or JSON file can hold several splits, which its options then tell apart.
-        by_reading = defaultdict(list)
+        by_reading = defaultdict(set)
         for split, item in found:
             reading = digest(item.source.format, item.source.options)
-            by_reading[reading].append(f"{split}/{item.source.name}")
-        for names in (sorted(names) for names in by_reading.values() if len(names) > 1):
-            same = f"The same content is in {first_few(names)}"
-            if len({name.partition("/")[0] for name in names}) > 1:
-                warn("shared content", f"{same}, so these splits share rows. Leave it in one.")
-            elif not policy.dedup:
-                warn("repeated content", f"{same}, so its rows repeat. Keep one of the copies.")
+            by_reading[reading].add(f"{split}/{item.source.name}")
+        groups += by_reading.values()
+    said: set[str] = set()
+    # Largest first, and an archive before its members, so that no file is reported twice.
+    for names in sorted(map(sorted, groups), key=lambda names: (-len(names), names)):
+        if len(names) < 2 or said.issuperset(names):
+            continue
+        if all(said.intersection(map(str, PurePosixPath(name).parents)) for name in names):
+            continue
+        said.update(names)
+        same = f"The same content is in {first_few(names)}"
+        if len({name.partition("/")[0] for name in names}) > 1:
+            warn("shared content", f"{same}, so these splits share rows. Leave it in one.")
+        elif not policy.dedup:
+            warn("repeated content", f"{same}, so its rows repeat. Keep one of the copies.")
 
 
 def _check_single_rows(sources: Sequence[tuple[str, Input]]) -> None:

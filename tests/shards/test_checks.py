@@ -1,9 +1,9 @@
 """What a build says of its own result."""
 
+import gzip
 import io
 import json
 import shutil
-import zipfile
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from PIL import Image
 from shardmill.report.page import render_page
 from shardmill.revisions.resolve import open_revision
 from tests.building import build
+from tests.readers.samples import tar_of, zip_of
 from tests.shards.stored import catalog, shuffled
 
 TWO_SPLITS = {"train": [{"url": "raw/train"}], "test": [{"url": "raw/test"}]}
@@ -21,6 +22,9 @@ SPLITS_IN_JSON = json.dumps({"name": "clinc", "text": "question " * 2000})
 
 def table(numbers, label=lambda n: "ab"[n % 2]):
     return "id,y\n" + "".join(f"{n},{label(n)}\n" for n in numbers)
+
+
+TWO_TABLES = {"a.csv": table(range(4)), "b.csv": table(range(4, 8))}
 
 
 def noise(seed):
@@ -52,6 +56,38 @@ def noise(seed):
             {},
             "Column 'y' is missing from train/b.csv",
         ),
+        (
+            {"a.zip": zip_of({"a.csv": table(range(4)), "b.csv": "id\n9\n"})},
+            {},
+            "Column 'y' is missing from train/a.zip/b.csv",
+        ),
+        (
+            {"a.zip": zip_of(TWO_TABLES), "a.tar": tar_of({"c.csv": TWO_TABLES["b.csv"]})},
+            {},
+            "The same content is in train/a.tar/c.csv, train/a.zip/b.csv, so its rows repeat.",
+        ),
+        (
+            dict.fromkeys(["a.zip", "b.zip"], zip_of(TWO_TABLES)),
+            {},
+            "The same content is in train/a.zip, train/b.zip, so its rows repeat.",
+        ),
+        (
+            {
+                "train/a.csv": table(range(4)),
+                "test/b.csv.gz": gzip.compress(table(range(4)).encode()),
+            },
+            {"sources": TWO_SPLITS},
+            "The same content is in test/b.csv.gz, train/a.csv, so these splits share rows.",
+        ),
+        (
+            {
+                "a.zip": zip_of(
+                    {"cat/1.png": noise(1), "dog/1.png": noise(2), "dog/2.png": noise(1)}
+                )
+            },
+            {},
+            "The same content is in train/a.zip/cat/1.png, train/a.zip/dog/2.png, so its rows",
+        ),
         ({"all.jsonl": SPLITS_IN_JSON}, {}, "train/all.jsonl has 18.0 kB, but gave one row."),
         (
             {"a.csv": table(range(4))},
@@ -77,12 +113,9 @@ def test_what_looks_wrong_is_said_once_by_every_build_that_has_it(
 
 
 def both_splits_in_one_archive():
-    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
-        archive.writestr("a.csv", table(range(4)))
-        archive.writestr("b.csv", table(range(4, 8)))
     entries = {"train": "a.csv", "test": "b.csv"}
     sources = {s: [{"url": "raw/all.zip", "options": {"members": [m]}}] for s, m in entries.items()}
-    return {"all.zip": out.getvalue()}, {"sources": sources}
+    return {"all.zip": zip_of(TWO_TABLES)}, {"sources": sources}
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import pyarrow as pa
+import xxhash
 
-from shardmill.base.remarks import note_part, warn
+from shardmill.base.remarks import note_content, note_part, warn
 from shardmill.readers.arrays.array_rows import column_names
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.layouts.path_columns import LABEL, from_name, from_path, name_field
@@ -48,6 +49,7 @@ def read_as(
 ) -> Iterator[Chunk | BadRecord]:
     """`naming` gives a file's other columns, or raises ValueError."""
     note_part(kind)
+    first_with: dict[bytes, str] = {}
 
     def record(file: InputFile | BadRecord) -> Record | BadRecord:
         if isinstance(file, BadRecord):
@@ -60,6 +62,9 @@ def read_as(
             content = file.content()
         if not content:
             return BadRecord(file.place, "the file is empty")
+        digest = xxhash.xxh3_128_digest(content)
+        if naming and (first := first_with.setdefault(digest, file.place)) != file.place:
+            note_content(digest.hex(), first, file.place)
         schema = _schema(column, kind, tuple(named))
         return Record({**named, column: content}, schema, file.place, len(content))
 

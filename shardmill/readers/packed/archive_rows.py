@@ -47,9 +47,9 @@ class Contents:
             else:
                 for source in run:
                     source = replace(source, is_side=self.reading.source.is_side)
-                    yield from read_source(
-                        self.members, replace(self.reading, source=source), self.depth
-                    )
+                    reading = replace(self.reading, source=source)
+                    for item in read_source(self.members, reading, self.depth):
+                        yield replace(item, member=source.name) if isinstance(item, Chunk) else item
 
 
 @contextmanager

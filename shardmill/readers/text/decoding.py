@@ -8,9 +8,14 @@ from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
+import xxhash
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_content
+from shardmill.params.options import Options
 from shardmill.readers.input_file import InputFile
+
+_START_BYTES = 1 << 16
 
 
 @contextmanager
@@ -36,6 +41,14 @@ def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Ite
                 f"{file.place}, line {line}: the text is not {encoding} ({error.reason}). Set "
                 "options.encoding to the file's encoding."
             ) from None
+
+
+def note_start(file: InputFile, options: Options) -> None:
+    """Texts that start with the same rows are copies, wholly or in part, however each is packed."""
+    start = file.head(_START_BYTES).strip()
+    if b"\n" in start or start[:2] in (b"[{", b'{"'):  # more than a header
+        reading = options.model_dump_json(exclude={"members"}, exclude_defaults=True)
+        note_content(xxhash.xxh3_64_hexdigest(start + reading.encode()), file.place)
 
 
 def not_utf8(data: bytes | memoryview) -> str | None:
