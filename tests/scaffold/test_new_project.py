@@ -61,7 +61,7 @@ def test_every_default_is_spelt_out(tmp_path):
     init(tmp_path)
 
     written = yaml.safe_load((tmp_path / "params.yaml").read_text())
-    defaults = Params(sources={"train": [{"url": "raw"}]})
+    defaults = Params(sources={"train": [{"url": "raw"}]}, shuffle={"generation_size": "64GB"})
     assert load_params(Project(tmp_path)) == defaults
     assert list(written) == list(Params.model_fields)
     for section in ("rows", "shuffle", "index", "gates", "runtime"):
@@ -151,7 +151,7 @@ def test_local_sources_are_found_from_the_working_directory(tmp_path, monkeypatc
 
 
 def test_a_source_that_does_not_exist_is_refused(tmp_path):
-    with pytest.raises(Error, match="no such file"):
+    with pytest.raises(Error, match="is no file or folder"):
         init(tmp_path / "new", ["nowhere.csv"])
 
 
