@@ -55,6 +55,11 @@ class Project:
             "Change to the project's folder, or make one with `shardmill init`."
         )
 
+    @property
+    def remote_only(self) -> bool:
+        """Whether its data is kept on the DVC remote, and not here."""
+        return False
+
     def __truediv__(self, name: str) -> Path:
         return self.root / name
 

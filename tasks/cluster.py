@@ -4,7 +4,7 @@ import hashlib
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +18,7 @@ from shardmill.running.exchange import Exchange
 from shardmill.running.progress import progress
 from shardmill.running.runner import J, R, Verb
 from shardmill.storage.bucket import open_bucket
+from shardmill.storage.remote_objects import remote_objects
 from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
@@ -84,7 +85,8 @@ def cluster_runner(project: Project, params: Params) -> Iterator[ClusterRunner]:
                 "Start `dask scheduler` and `dask worker`, or set runtime.cluster to null."
             ) from None
         _require_same_versions(dask.client)
-        yield ClusterRunner(_exchange(project, cluster.exchange), dask)
+        exchange = replace(_exchange(project, cluster.exchange), remote=remote_objects(project))
+        yield ClusterRunner(exchange, dask)
 
 
 def _exchange(project: Project, place: str) -> Exchange:

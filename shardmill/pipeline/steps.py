@@ -4,7 +4,7 @@ Each imports its own libraries, so that a stage's process pays for no other's.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from shardmill.params.sections import Params
@@ -12,6 +12,7 @@ from shardmill.pipeline.addresses import Address, download_addresses, listed_add
 from shardmill.project import CATALOG, MANIFEST, WORK, Project
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner
+from shardmill.storage.remote_objects import remote_objects
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ STEPS: dict[str, Step] = {step.__name__: step for step in (download, checksum, r
 
 
 def local_runner(project: Project) -> Runner:
-    return ThreadRunner(Exchange.in_folder(project / WORK))
+    return ThreadRunner(replace(Exchange.in_folder(project / WORK), remote=remote_objects(project)))
 
 
 def run_stage(name: str, project: Project, params: Params, runner: Runner | None = None) -> str:

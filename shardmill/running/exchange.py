@@ -1,24 +1,38 @@
 """Where steps leave files for each other and for the driving machine."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, Storage
+from shardmill.storage.remote_objects import RemoteObjects
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+SCRATCH = "scratch"
+_ON_REMOTE = "md5:"
+
+
+def remote_key(md5: str) -> str:
+    return _ON_REMOTE + md5
+
 
 @dataclass(frozen=True)
 class Exchange:
-    """Write-once files by key. With `is_local`, steps may use the driving machine's paths."""
+    """Write-once files by key. With `is_local`, steps may use the driving machine's paths.
+
+    With `remote`, steps send their results there, and a key may be an address on it.
+    """
 
     storage: Storage
     is_local: bool = False
+    remote: RemoteObjects | None = None
 
     @classmethod
     def in_folder(cls, folder: Path, is_local: bool = True) -> Self:
@@ -34,6 +48,8 @@ class Exchange:
     def read(self, key: str, offset: int = 0, size: int | None = None) -> "pa.Buffer":
         import pyarrow as pa  # here, so that downloading does not wait for it
 
+        if self.remote and key.startswith(_ON_REMOTE):
+            return pa.py_buffer(self.remote.remote.read(key.removeprefix(_ON_REMOTE), offset, size))
         # Mapping spares a copy, but would turn a network file system's error into a crash.
         if not self.is_local:
             return pa.py_buffer(self.storage.read(key, offset, size))
@@ -44,8 +60,24 @@ class Exchange:
     def writing(self, key: str) -> AbstractContextManager[Path]:
         return self.storage.writing(key)
 
-    def reading(self, key: str) -> AbstractContextManager[Path]:
-        return self.storage.reading(key)
+    @contextmanager
+    def reading(self, key: str) -> Iterator[Path]:
+        if self.remote and key.startswith(_ON_REMOTE):
+            with self.scratch_file() as path:
+                self.remote.fetch(key.removeprefix(_ON_REMOTE), path)
+                yield path
+        else:
+            with self.storage.reading(key) as path:
+                yield path
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """A path on the step's own machine, for the length of the block."""
+        parent = Path(self.storage.url, SCRATCH) if self.is_local else None
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix="shardmill-", dir=parent) as folder:
+            yield Path(folder, "file")
 
     def share(self, path: Path, key: str) -> str:
         """Let steps read one of our own write-once files. Returns the key to read it by."""

@@ -88,6 +88,10 @@ class Storage(ABC):
 
         yield Answer(info, pieces(), offset)
 
+    def write_known(self, key: str, source: Path, md5: str) -> None:
+        """As `write`. A store that can will refuse bytes that arrive without this MD5."""
+        self.write(key, source)
+
     def download(self, key: str, path: Path) -> None:
         with self.open(key) as answer, replacing(path) as new, new.open("wb") as file:
             file.writelines(answer.chunks)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,6 +13,11 @@ from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
 from shardmill.storage.retry import with_retries
 from shardmill.stored.dvc_files import OBJECTS_FOLDER, object_key
+
+_LOGIN = {
+    "access_key_id", "secret_access_key", "session_token", "profile", "credentialpath",
+    "configpath", "connection_string", "account_key", "sas_token", "client_secret",
+}  # fmt: skip
 
 
 @dataclass
@@ -34,6 +39,11 @@ class Remote:
 
     def place(self, address: str) -> str:
         return os.path.join(self.url, object_key(address))
+
+    def without_login(self) -> "Remote":
+        """For another machine, which has its own."""
+        settings = {key: value for key, value in self.settings.items() if key not in _LOGIN}
+        return replace(self, settings=settings)
 
     def refusal(self) -> Error | None:
         """What is lastingly wrong with a bucket, such as its name, its login or its extra."""

@@ -23,7 +23,8 @@ from shardmill.storage.interface import Answer, MissingObject, ObjectInfo
 from shardmill.storage.signed import SignedRanges
 
 _CHUNK_BYTES = 1 << 18
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException"}
+_MAX_PUT_BYTES = 1_000_000_000  # a larger file goes in parts, and then its MD5 is not checked
+_PASSING_CODES = {"BadDigest", "RequestTimeout", "SlowDown", "Throttling", "ThrottlingException"}
 _BROKEN = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _FILES = {
@@ -159,9 +160,19 @@ class S3Bucket(Bucket):
             api.download_fileobj(self.name, self.prefix + key, file, self._customer_key())
 
     def write(self, key: str, source: Path) -> None:
-        extra = {name: self.settings[k] for k, name in _ON_UPLOAD.items() if k in self.settings}
+        extra = self._on_upload() | self._customer_key()
         with source.open("rb") as file, self._asking(key, to_change=True) as api:
-            api.upload_fileobj(file, self.name, self.prefix + key, extra | self._customer_key())
+            api.upload_fileobj(file, self.name, self.prefix + key, extra)
+
+    def write_known(self, key: str, source: Path, md5: str) -> None:
+        if source.stat().st_size > _MAX_PUT_BYTES:
+            return self.write(key, source)
+        digest = base64.b64encode(bytes.fromhex(md5)).decode()
+        with source.open("rb") as file, self._asking(key, to_change=True) as api:
+            api.put_object(Body=file, ContentMD5=digest, **self._object(key), **self._on_upload())
+
+    def _on_upload(self) -> dict[str, Any]:
+        return {name: self.settings[k] for k, name in _ON_UPLOAD.items() if k in self.settings}
 
     def delete(self, keys: Collection[str]) -> None:
         objects = [{"Key": self.prefix + key} for key in keys]

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import yaml
 
@@ -33,6 +33,15 @@ def md5_of(content: bytes) -> str:
 def md5_of_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def md5_of_chunks(chunks: Iterable[bytes], copy: IO[bytes] | None = None) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+        if copy:
+            copy.write(chunk)
+    return digest.hexdigest()
 
 
 def read_stages(content: bytes, name: str) -> dict[str, dict[str, Any]]:
@@ -71,9 +80,11 @@ def read_listing(content: bytes, name: str) -> dict[str, str]:
 def list_folder(folder: Path) -> bytes:
     """The listing that DVC would write for `folder`, byte for byte."""
     files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
-    names = sorted(name for name, path in files.items() if path.is_file())
-    entries = [{"md5": md5_of_file(files[name]), "relpath": name} for name in names]
-    return json.dumps(entries).encode()
+    return encode_listing({name: md5_of_file(p) for name, p in files.items() if p.is_file()})
+
+
+def encode_listing(md5s: dict[str, str]) -> bytes:
+    return json.dumps([{"md5": md5s[name], "relpath": name} for name in sorted(md5s)]).encode()
 
 
 def _is_below(path: str) -> bool:

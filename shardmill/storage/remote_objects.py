@@ -1,0 +1,171 @@
+"""The DVC remote as the place where a build's files live, for `refresh --remote-only`."""
+
+import io
+import os
+import shutil
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from shardmill.base.disk import replacing
+from shardmill.base.errors import Error, TransientError
+from shardmill.project import Project
+from shardmill.storage.interface import MissingObject
+from shardmill.storage.remote import Remote
+from shardmill.storage.retry import spent, with_retries
+from shardmill.stored.dvc_files import md5_of_chunks, md5_of_file, object_key
+
+_CONNECTIONS = 8
+_MOST_ASKED_SINGLY = 100  # beyond this many objects, one listing of the remote is cheaper
+_SHARE_OF_DISK = 8  # copies that only spare a fetch may take one part in this many of what is free
+_BUFFER_BYTES = 256_000
+
+
+class RemoteObjects:
+    """Objects by MD5, verified both ways. It remembers which ones it has seen on the remote.
+
+    `md5s` has the address of each download by its pin. `sent` counts this process's uploads.
+    """
+
+    def __init__(self, remote: Remote) -> None:
+        self.remote, self.sent = remote, 0
+        self.md5s: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
+        self._kept_bytes, self._lock = 0, threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteObjects, (self.remote.without_login(),)
+
+    def sizes(self, addresses: Collection[str]) -> dict[str, int]:
+        """The size of each of these objects that the remote has."""
+        unknown = {address for address in addresses if address not in self._sizes}
+        if len(unknown) > _MOST_ASKED_SINGLY:
+            self._sizes |= self.remote.sizes(unknown)
+        else:
+            _on_threads(partial(with_retries, partial(self._look_for, a)) for a in unknown)
+        return {address: self._sizes[address] for address in addresses if address in self._sizes}
+
+    def holds(self, addresses: Collection[str]) -> bool:
+        return self.sizes(addresses).keys() == set(addresses)
+
+    def _look_for(self, address: str) -> None:
+        with suppress(MissingObject):
+            self._sizes[address] = self.remote.storage.stat(object_key(address)).size
+
+    def send(self, address: str, path: Path) -> None:
+        """Afterwards the remote holds these bytes. One that it holds whole is never written."""
+        storage, key = self.remote.storage, object_key(address)
+
+        def attempt() -> None:
+            storage.connect()  # or a worker that lacks the remote's mount would make the folder
+            if self._is_whole(address):
+                return
+            storage.write_known(key, path, address[:32])
+            if not self._is_whole(address):
+                storage.delete([key])
+                raise TransientError(f"{self.remote.place(address)} was damaged on its way there.")
+            with self._lock:
+                self.sent += 1
+
+        try:
+            with_retries(attempt)
+        except TransientError as error:
+            if md5_of_file(path) != address[:32]:
+                raise Error(f"{path} is damaged. Remove it, and refresh again.") from None
+            raise spent(error) from None
+        self._sizes[address] = os.path.getsize(path)
+
+    def send_all(self, paths: Mapping[str, Path]) -> None:
+        """Those that are here and that the remote lacks, by address."""
+        here = {address: path for address, path in paths.items() if path.is_file()}
+        held = self.sizes(here)
+        lacking = (a for a, path in here.items() if held.get(a) != path.stat().st_size)
+        _on_threads(partial(self.send, address, here[address]) for address in lacking)
+
+    def _is_whole(self, address: str) -> bool:
+        storage, key = self.remote.storage, object_key(address)
+        try:
+            # S3 names an object that came in one request by its MD5, unless it is encrypted.
+            if (storage.stat(key).version or "").strip('"') == address[:32]:
+                return True
+            with storage.open(key) as answer:
+                return md5_of_chunks(answer.chunks) == address[:32]
+        except MissingObject:
+            return False
+
+    def fetch(self, address: str, path: Path) -> None:
+        def attempt() -> None:
+            with (
+                self.remote.storage.open(object_key(address)) as answer,
+                replacing(path) as temporary,
+                temporary.open("wb") as file,
+            ):
+                if md5_of_chunks(answer.chunks, file) != address[:32]:
+                    raise TransientError(
+                        f"{self.remote.place(address)} does not have the MD5 of its name. If this "
+                        "lasts, `shardmill verify --remote` finds what is damaged."
+                    )
+
+        try:
+            with_retries(attempt)
+        except TransientError as error:
+            raise spent(error) from None
+
+    def open(self, address: str, size: int) -> IO[bytes]:
+        """For a look at a part of an object, which cannot be verified."""
+        return io.BufferedReader(_Ranges(partial(self.remote.read, address), size), _BUFFER_BYTES)
+
+    def has_room(self, folder: Path, size: int) -> bool:
+        """Whether a copy of this size may stay here until the refresh ends. If so it is counted."""
+        with self._lock:
+            fits = (self._kept_bytes + size) * _SHARE_OF_DISK <= shutil.disk_usage(folder).free
+            self._kept_bytes += size * fits
+        return fits
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._place = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = (0, self._place, self._size)[whence] + offset
+        return self._place
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        size = min(len(buffer), self._size - self._place)
+        content = self._read(self._place, size) if size > 0 else b""
+        buffer[: len(content)] = content
+        self._place += len(content)
+        return len(content)
+
+
+def _on_threads(calls: Iterable[Callable[[], object]]) -> None:
+    with ThreadPoolExecutor(_CONNECTIONS, "remote") as pool:
+        list(pool.map(lambda call: call(), calls))
+
+
+@dataclass(frozen=True)
+class RemoteProject(Project):
+    """A project whose downloads, shards and index may be on the remote alone."""
+
+    objects: RemoteObjects
+
+    @property
+    def remote_only(self) -> bool:
+        return True
+
+
+def remote_objects(project: Project) -> RemoteObjects | None:
+    """None if the project keeps its files on this machine."""
+    return project.objects if isinstance(project, RemoteProject) else None
