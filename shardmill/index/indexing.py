@@ -12,11 +12,13 @@ import numpy as np
 from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error, suggest
 from shardmill.index.buckets import make_buckets
+from shardmill.index.carried import carried_index, with_index
 from shardmill.index.measure import Measuring, SharedShard, measure
 from shardmill.params.sections import Params
 from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
 from shardmill.revisions.previous import previous_build
-from shardmill.running.exchange import Exchange
+from shardmill.revisions.resolve import workspace_objects
+from shardmill.running.exchange import Exchange, remote_key
 from shardmill.running.runner import Runner, map_groups
 from shardmill.stored import index_files
 from shardmill.stored.blocks import decode_blocks
@@ -65,13 +67,17 @@ def index(project: Project, params: Params, runner: Runner) -> str:
     catalog = catalog.model_copy(update={"length": _length_column(catalog, params)})
     for folder in (project / INDEXED, (project / INDEX).parent):
         sweep(folder)
-    _measure_new_generations(project, catalog, params, runner)
+    carried = carried_index(project, catalog, params)
+    new = [g for g in catalog.generations() if g.blocks.md5 not in carried]
+    _measure_new_generations(project, catalog, new, params, runner)
     with replacing(project / INDEX) as out:
         out.mkdir()
         splits = {
             name: Split(
                 generations=tuple(
-                    _indexed(project, catalog, params, generation, out, name)
+                    with_index(generation, name, carried[generation.blocks.md5])
+                    if generation.blocks.md5 in carried
+                    else _indexed(project, catalog, params, generation, out, name)
                     for generation in split.generations
                 )
             )
@@ -111,12 +117,12 @@ def _kept_lengths(project: Project, catalog: Manifest, generation: Generation) -
 
 
 def _measure_new_generations(
-    project: Project, catalog: Manifest, params: Params, runner: Runner
+    project: Project, catalog: Manifest, new: list[Generation], params: Params, runner: Runner
 ) -> None:
     columns = tuple(index_files.sequence_columns(catalog))
     generations = {
         _kept_lengths(project, catalog, generation): generation
-        for generation in catalog.generations()
+        for generation in new
         if columns and generation.rows
     }
     if missing := [kept for kept in generations if not kept.is_intact()]:
@@ -142,7 +148,7 @@ def _measure_new_generations(
 
 def _adopt_pulled(project: Project, columns: tuple[str, ...], wanted: list[_Kept]) -> list[_Kept]:
     """Take lengths from the previous manifest's files, if they are here. Returns the others."""
-    if not (previous := previous_build(project, MANIFEST, offline=True)):
+    if not (previous := previous_build(project, MANIFEST, offline=not project.remote_only)):
         return wanted
     left = list(wanted)
     for generation in previous.manifest.generations():
@@ -167,7 +173,7 @@ def _jobs(
     shards = [
         SharedShard(
             shard.path,
-            exchange.share(_existing(project, shard), f"{_EXCHANGE_PREFIX}/shards/{shard.md5}"),
+            _shared(project, shard, exchange),
             blocks[bounds[number] : bounds[number + 1]],
         )
         for number, shard in enumerate(generation.shards)
@@ -217,6 +223,12 @@ def _lengths_name(position: int) -> str:
     return f"lengths-{position}.bin"
 
 
+def _shared(project: Project, shard: File, exchange: Exchange) -> str:
+    if exchange.remote and not (exchange.is_local and (project / shard.path).is_file()):
+        return remote_key(shard.md5)
+    return exchange.share(_existing(project, shard), f"{_EXCHANGE_PREFIX}/shards/{shard.md5}")
+
+
 def _existing(project: Project, file: File) -> Path:
     path = project / file.path
     if not path.is_file():
@@ -225,6 +237,8 @@ def _existing(project: Project, file: File) -> Path:
 
 
 def _read(project: Project, file: File) -> bytes:
+    if project.remote_only:
+        return workspace_objects(project).read(file.md5, file.path)
     content = _existing(project, file).read_bytes()
     if md5_of(content) != file.md5:
         raise index_files.damaged(file.path)

@@ -4,15 +4,14 @@ Each imports its own libraries, so that a stage's process pays for no other's.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from shardmill.params.sections import Params
 from shardmill.pipeline.addresses import Address, download_addresses, listed_addresses
-from shardmill.project import CATALOG, MANIFEST, WORK, Project
+from shardmill.project import CATALOG, MANIFEST, Project
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner
-from shardmill.storage.remote_objects import remote_objects
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ STEPS: dict[str, Step] = {step.__name__: step for step in (download, checksum, r
 
 
 def local_runner(project: Project) -> Runner:
-    return ThreadRunner(replace(Exchange.in_folder(project / WORK), remote=remote_objects(project)))
+    return ThreadRunner(Exchange.of_project(project))
 
 
 def run_stage(name: str, project: Project, params: Params, runner: Runner | None = None) -> str:

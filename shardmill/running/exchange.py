@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
+from shardmill.project import WORK, Project
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, Storage
-from shardmill.storage.remote_objects import RemoteObjects
+from shardmill.storage.remote_objects import RemoteObjects, remote_objects
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,6 +39,10 @@ class Exchange:
     def in_folder(cls, folder: Path, is_local: bool = True) -> Self:
         return cls(FolderStorage(folder, links=True), is_local)
 
+    @classmethod
+    def of_project(cls, project: Project) -> Self:
+        return replace(cls.in_folder(project / WORK), remote=remote_objects(project))
+
     def exists(self, key: str) -> bool:
         try:
             self.storage.stat(key)
@@ -48,14 +53,17 @@ class Exchange:
     def read(self, key: str, offset: int = 0, size: int | None = None) -> "pa.Buffer":
         import pyarrow as pa  # here, so that downloading does not wait for it
 
-        if self.remote and key.startswith(_ON_REMOTE):
-            return pa.py_buffer(self.remote.remote.read(key.removeprefix(_ON_REMOTE), offset, size))
         # Mapping spares a copy, but would turn a network file system's error into a crash.
         if not self.is_local:
-            return pa.py_buffer(self.storage.read(key, offset, size))
+            return pa.py_buffer(self.read_bytes(key, offset, size))
         with self.reading(key) as path, pa.memory_map(os.fspath(path)) as file:
             file.seek(min(offset, file.size()))
             return file.read_buffer(size)
+
+    def read_bytes(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+        if self.remote and key.startswith(_ON_REMOTE):
+            return self.remote.remote.read(key.removeprefix(_ON_REMOTE), offset, size)
+        return self.storage.read(key, offset, size)
 
     def writing(self, key: str) -> AbstractContextManager[Path]:
         return self.storage.writing(key)

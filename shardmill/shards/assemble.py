@@ -77,9 +77,10 @@ def _collect(
     for job, result in results:
         for number, written in result.shards.items():
             name = f"{split}/{len(shards):05}.arrow"
-            job.exchange.collect(job.key_of(number), folder / name)
-            if not job.exchange.is_local and md5_of_file(folder / name) != written.md5:
-                raise DamagedSpill(f"{name} changed on its way from the cluster. Run again.")
+            if job.is_collected:
+                job.exchange.collect(job.key_of(number), folder / name)
+                if not job.exchange.is_local and md5_of_file(folder / name) != written.md5:
+                    raise DamagedSpill(f"{name} changed on its way from the cluster. Run again.")
             blocks += [(len(shards), *block) for block in written.blocks]
             rows = sum(block[0] for block in written.blocks)
             shards.append(Shard(path=name, md5=written.md5, size=written.size, rows=rows))

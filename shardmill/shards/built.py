@@ -16,6 +16,7 @@ from shardmill.revisions.revision import Revision
 from shardmill.running.exchange import Exchange
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.survey import Survey
+from shardmill.storage.remote_objects import RemoteObjects, remote_objects
 from shardmill.stored.corrections import corrected_since
 from shardmill.stored.dvc_files import md5_of_file
 from shardmill.stored.manifest import File, Generation, Provenance
@@ -33,22 +34,26 @@ class _Record:
 
 @dataclass(frozen=True)
 class Built:
-    """`generations` is by split. Their files' paths are `<split>/<name>`, below `folder`."""
+    """`generations` is by split. Their files' paths are `<split>/<name>`, below `folder`.
+
+    With `remote`, a file may be there and not in the folder.
+    """
 
     folder: Path
     generations: Mapping[str, Generation]
     times: Mapping[str, int]
+    remote: RemoteObjects | None = None
 
     @classmethod
-    def open(cls, folder: Path) -> "Built | None":
+    def open(cls, folder: Path, remote: RemoteObjects | None = None) -> "Built | None":
         record = load_record(Exchange.in_folder(folder), _RECORD, _Record)
-        return cls(folder, record.generations, record.times) if record else None
+        return cls(folder, record.generations, record.times, remote) if record else None
 
     @classmethod
     def seal(cls, folder: Path, generations: Mapping[str, Generation]) -> None:
         """Record a folder whose files are known to be whole."""
         now, times = time.time_ns(), {}
-        for file in cls(folder, generations, {}).files():
+        for file in cls(folder, generations, {}).files_here():
             written = (folder / file.path).stat().st_mtime_ns
             # Another write within the same tick of the disk's clock would leave the time as it is.
             if now - written > (20_000_000 if written % 10**9 else 2 * 10**9):
@@ -64,15 +69,27 @@ class Built:
     def files(self) -> set[File]:
         return {file for generation in self.generations.values() for file in generation.files()}
 
+    def files_here(self) -> set[File]:
+        return {file for file in self.files() if (self.folder / file.path).is_file()}
+
+    def path(self, file: File) -> Path:
+        if self.remote and not (self.folder / file.path).is_file():
+            self.remote.fetch(file.md5, self.folder / file.path)
+        return self.folder / file.path
+
     def survey(self) -> Survey:
-        path = self.folder / self.provenance.survey.path
+        path = self.path(self.provenance.survey)
         return Survey.from_bytes(path.read_bytes(), str(path))
 
     def is_whole(self) -> bool:
+        here = self.files_here()
+        absent = [file.md5 for file in self.files() - here]
+        if absent and not (self.remote and self.remote.holds(absent)):
+            return False
         try:
             unsure = [
                 file
-                for file in self.files()
+                for file in here
                 if (self.folder / file.path).stat().st_mtime_ns != self.times.get(file.path)
             ]
             if any(md5_of_file(self.folder / file.path) != file.md5 for file in unsure):
@@ -101,7 +118,8 @@ def is_current(generation: Generation) -> bool:
 def current_folders(project: Project, pattern: str) -> Iterator[Built]:
     """Those whose names match `pattern`. Their files have not been checked."""
     for folder in sorted((project / BUILT).glob(pattern)):
-        if (built := Built.open(folder)) and all(map(is_current, built.generations.values())):
+        built = Built.open(folder, remote_objects(project))
+        if built and all(map(is_current, built.generations.values())):
             yield built
 
 
@@ -109,8 +127,8 @@ def find_built(project: Project, pattern: str) -> Built | None:
     return next((built for built in current_folders(project, pattern) if built.is_whole()), None)
 
 
-def reusable_in(previous: Revision | None, inputs: str) -> dict[str, Generation]:
-    """By split, what the previous build made of these inputs, if this machine has all of it."""
+def reusable_in(project: Project, previous: Revision | None, inputs: str) -> dict[str, Generation]:
+    """By split, what the previous build made of these inputs, if the project has all of it."""
     if previous is None:
         return {}
     found = {
@@ -119,16 +137,17 @@ def reusable_in(previous: Revision | None, inputs: str) -> dict[str, Generation]
         for generation in split.generations
         if generation.built_from and generation.built_from.inputs == inputs
     }
-    is_usable = all(
-        is_current(generation) and all(map(previous.objects.is_local, generation.files()))
-        for generation in found.values()
-    )
-    return found if is_usable else {}
+    files = [file for generation in found.values() for file in generation.files()]
+    if remote := remote_objects(project):
+        is_whole = remote.holds([file.md5 for file in files])
+    else:
+        is_whole = all(map(previous.objects.is_local, files))
+    return found if is_whole and all(map(is_current, found.values())) else {}
 
 
 def adopt(project: Project, previous: Revision | None, inputs: str) -> None:
-    """Take into the working store a generation that another copy built, and this one pulled."""
-    if not (previous and (pulled := reusable_in(previous, inputs))):
+    """Take into the working store a generation that another copy built, and this one can read."""
+    if not (previous and (pulled := reusable_in(project, previous, inputs))):
         return
     generations = {split: generation.moved(0, _in_folder) for split, generation in pulled.items()}
     name = Built(Path(), generations, {}).provenance.name
@@ -136,7 +155,8 @@ def adopt(project: Project, previous: Revision | None, inputs: str) -> None:
         return
     objects = replace(previous.objects, remote=None)
     with suppress(Error), replacing(project / BUILT / name) as folder:
-        for file in {file for generation in pulled.values() for file in generation.files()}:
+        files = {file for generation in pulled.values() for file in generation.files()}
+        for file in () if project.remote_only else files:
             link_or_copy(objects.path(file), folder / _in_folder(file.path))
         # DVC does not check what it pulls, so no file is trusted until `find_built` has hashed it.
         save_record(Exchange.in_folder(folder), _RECORD, _Record(generations, {}))

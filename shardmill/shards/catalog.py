@@ -12,6 +12,7 @@ from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Build, GenerationBuild
+from shardmill.storage.remote_objects import remote_objects
 from shardmill.stored.dvc_files import md5_of_file
 from shardmill.stored.manifest import Column, File, Generation, Manifest, Split
 
@@ -46,7 +47,7 @@ def write_catalog(
         file.md5: part.finished.folder / file.path
         for part in parts
         if part.finished
-        for file in part.finished.files()
+        for file in part.finished.files_here()
     }
     sweep((build.project / SHARDS).parent)
     with replacing(build.project / SHARDS) as folder:
@@ -61,10 +62,11 @@ def write_catalog(
         )
         sources |= {md5_of_file(path): path for path in folder.iterdir()}
         stored, content = catalog, catalog.to_bytes()
-        if build.previous and _can_stand_for(build.previous, catalog, sources):
+        if build.previous and _can_stand_for(build, build.previous, catalog, sources):
             stored, content = build.previous.manifest, build.previous.content
         for file in stored.files():
-            if not (path := folder / file.path.removeprefix(f"{SHARDS}/")).exists():
+            path = folder / file.path.removeprefix(f"{SHARDS}/")
+            if not path.exists() and (file.md5 in sources or not build.project.remote_only):
                 link_or_copy(sources[file.md5], path)
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), content)
     return catalog
@@ -98,9 +100,14 @@ def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> 
     return columns
 
 
-def _can_stand_for(previous: Revision, catalog: Manifest, sources: dict[str, Path]) -> bool:
+def _can_stand_for(
+    build: Build, previous: Revision, catalog: Manifest, sources: dict[str, Path]
+) -> bool:
     """Whether it holds the same, so that an upgrade alone makes no revision. Adds to `sources`."""
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
+    if remote := remote_objects(build.project):
+        absent = {file.md5 for file in previous.manifest.files()} - sources.keys()
+        return old == new and remote.holds(absent)
     try:
         for file in previous.manifest.files() if old == new else ():
             if file.md5 not in sources:

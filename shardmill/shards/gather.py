@@ -36,7 +36,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class GatherJob:
-    """`dropped` is the key of a file of sorted origins to leave out."""
+    """`dropped` is the key of a file of sorted origins to leave out.
+
+    The shards go to the exchange if they are to be collected, and to its remote if it has one.
+    """
 
     label: str
     folder: str
@@ -48,6 +51,7 @@ class GatherJob:
     arrow_schema: pa.Schema
     order: Order
     dropped: str | None
+    is_collected: bool = True
 
     def key_of(self, shard: int) -> str:
         return f"{self.folder}/{shard:05}.arrow"
@@ -75,16 +79,24 @@ def gather(job: GatherJob) -> Gathered:
         for number in job.shards:
             blocks = rows.blocks_below(job.layout.first_key(number + 1))
             if (first := next(blocks, None)) is not None:
-                with exchange.writing(job.key_of(number)) as path:
-                    result.shards[number] = write_shard(
-                        path, job.arrow_schema, chain([first], blocks), job.layout.compression
-                    )
+                result.shards[number] = _write(job, number, chain([first], blocks))
     result.class_counts = {name: counts.tolist() for name, counts in rows.class_counts.items()}
     save_record(exchange, record, result)
     return result
 
 
+def _write(job: GatherJob, number: int, blocks: Iterator[pa.RecordBatch]) -> WrittenShard:
+    exchange, key = job.exchange, job.key_of(number)
+    with exchange.writing(key) if job.is_collected else exchange.scratch_file() as path:
+        shard = write_shard(path, job.arrow_schema, blocks, job.layout.compression)
+        if exchange.remote:
+            exchange.remote.send(shard.md5, path)
+    return shard
+
+
 def _is_whole(job: GatherJob, number: int, shard: WrittenShard) -> bool:
+    if job.exchange.remote and not job.is_collected:
+        return job.exchange.remote.holds([shard.md5])
     if not job.exchange.exists(job.key_of(number)):
         return False
     with job.exchange.reading(job.key_of(number)) as path:

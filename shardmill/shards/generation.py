@@ -63,6 +63,13 @@ class Build:
     previous: Previous | None
     mapper: Mapper | None
 
+    def may_keep(self, size: int) -> bool:
+        """Whether files of this size may stay on this machine once their turn is over."""
+        exchange = self.runner.exchange
+        if exchange.remote is None:
+            return True
+        return exchange.is_local and exchange.remote.has_room(self.project.root, size)
+
     def share(self, content: bytes) -> str:
         """Put a small file where steps can read it, and return its key."""
         key = f"{PREFIX}/shared/{checksum(content):016x}"
@@ -88,6 +95,8 @@ class GenerationBuild:
         # What a killed build left is of no use to a release that reads differently.
         self._work = f"{PREFIX}/{digest(self.key, CORRECTIONS)}"
         self._runs: list[Run] | None = None
+        self._spill_folders: set[str] = set()
+        self.has_spills = False
         self.survey = Survey()
         self.fingerprints: dict[str, list[Path]] = {}
         self._settled, self._guessed = Settled(), set[str]()
@@ -102,11 +111,7 @@ class GenerationBuild:
         if known:
             self.survey = known.survey()
             files = known.provenance.fingerprints.items()
-            self.fingerprints = {kind: [known.folder / file.path] for kind, file in files}
-
-    @property
-    def is_scattered(self) -> bool:
-        return self._runs is not None
+            self.fingerprints = {kind: [known.path(file)] for kind, file in files}
 
     def scatter_jobs(self) -> list[ScatterJob]:
         build, exchange = self._build, self._build.runner.exchange
@@ -121,6 +126,7 @@ class GenerationBuild:
             with ThreadPoolExecutor(8) as pool:
                 inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
         work = f"{self._work}-{digest(sorted(self._settled.text), sorted(self._settled.apart))}"
+        self._spill_folders.add(work)
         return [
             ScatterJob(
                 _label(self.inputs.split, inputs[start:stop]),
@@ -154,7 +160,17 @@ class GenerationBuild:
                     exchange.remove(f"{key.rsplit('.', 2)[0]}.json")
                     raise DamagedSpill(f"{key} changed on disk. Run again.")
                 self.fingerprints.setdefault(kind, []).append(path)
-        self.is_surveyed = True
+        self.is_surveyed = self.has_spills = True
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(run.size for run in self._runs or ())
+
+    def drop_spills(self) -> None:
+        """Free their room, and that of any shards. What reading the sources showed is kept."""
+        for folder in (self._work, *self._spill_folders):
+            self._build.runner.exchange.remove(folder)
+        self.has_spills = False
 
     def settle_columns(self, schema: Schema) -> None:
         """Fix the columns that the rows get. If they are new, the sources are to be read again."""
@@ -168,7 +184,7 @@ class GenerationBuild:
             )
         apart = sorted(self._settled.apart)
         self._columns = digest(list(part.columns.items()), part.classes, part.spellings, apart)
-        if not self.is_scattered:
+        if self._runs is None:
             self._take_known(f"{self.key}-{self._columns}-*")
         elif apart or self._guessed & self._settled.text:
             self.is_surveyed = False  # its rows were hashed on a guess that has proved wrong
@@ -187,6 +203,7 @@ class GenerationBuild:
 
     def gather_jobs(self) -> list[GatherJob]:
         build, jobs = self._build, []
+        is_collected = build.may_keep(self.shard_bytes)
         dropped = build.share(self._dropped.tobytes()) if len(self._dropped) else None
         arrow_schema = _arrow_schema(self._schema)
         types = arrow_schema.types
@@ -215,6 +232,7 @@ class GenerationBuild:
                         arrow_schema,
                         self._order,
                         dropped,
+                        is_collected,
                     )
                 )
         return jobs
@@ -229,7 +247,9 @@ class GenerationBuild:
                     folder, split, self.inputs, self.survey, own, schema, provenance
                 )
             Built.seal(folder, generations)
-        self.finished = Built.open(self._build.project / BUILT / self._name)
+        self.finished = Built.open(
+            self._build.project / BUILT / self._name, self._build.runner.exchange.remote
+        )
 
     def _write_provenance(self, folder: Path) -> Provenance:
         split, remarks, fingerprints = self.inputs.split, self.survey.remarks, {}

@@ -147,7 +147,7 @@ class _Train:
         """Each chunk of train, with its source's name."""
         params, budget = self.params, Budget.of(self.params.runtime)
         declared = {name: column.read_as for name, column in params.columns.items()}
-        work = Exchange.in_folder(self.project / WORK)
+        work = Exchange.of_project(self.project)
         scratch = self.project / WORK / "reshuffle" / "learning"
         with open_mapper(self.project, params, budget.workers) as mapper, naming_split("train"):
             shaper = Shaper(mapper, params.rows.where, params.columns)

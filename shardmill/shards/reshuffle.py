@@ -65,7 +65,7 @@ def _build(
 ) -> str:
     params = build.params
     parts = [GenerationBuild(build, generation) for generation in inputs]
-    _scatter(build, [part for part in parts if not part.is_surveyed])
+    _survey(build, parts)
 
     findings = Findings()
     for part in parts:
@@ -84,7 +84,7 @@ def _build(
         schema = settle_schema(findings, params.columns, lock)
     for part in parts:
         part.settle_columns(schema)
-    _scatter(build, [part for part in parts if not part.is_surveyed])
+    _survey(build, parts)
 
     _require_whole_groups(build, parts)
     dropped, overlap = [np.empty(0, np.uint64)] * len(parts), dict[str, dict[str, int]]()
@@ -95,8 +95,12 @@ def _build(
         part.settle_duplicates(origins)
 
     unfinished = [part for part in parts if not part.finished]
-    _scatter(build, [part for part in unfinished if not part.is_scattered])
-    _gather(build, unfinished)
+    # Those that kept their spills go first, which leaves the others more room.
+    for turn in _turns(build, sorted(unfinished, key=lambda part: not part.has_spills)):
+        _scatter(build, [part for part in turn if not part.has_spills])
+        _gather(build, turn)
+        for part in turn if _takes_turns(build) else ():
+            part.drop_spills()
     lock.save(build.project / COLUMNS_LOCK)
     splits = placed_splits(build, parts)
     with collecting(said):
@@ -131,13 +135,33 @@ def _require_whole_groups(build: Build, parts: Sequence[GenerationBuild]) -> Non
         )
 
 
+def _takes_turns(build: Build) -> bool:
+    """Whether this machine's disk is to hold one generation at a time."""
+    return build.project.remote_only and build.runner.exchange.is_local
+
+
+def _turns(build: Build, parts: list[GenerationBuild]) -> list[list[GenerationBuild]]:
+    return [[part] for part in parts] if _takes_turns(build) else [parts]
+
+
+def _survey(build: Build, parts: Sequence[GenerationBuild]) -> None:
+    """Read what has not been read. No shard can be written before every generation has had its
+    say in types, classes and duplicates, so one whose spills find no room is read twice."""
+    for turn in _turns(build, [part for part in parts if not part.is_surveyed]):
+        _scatter(build, turn)
+        for part in turn if _takes_turns(build) else ():
+            if not build.may_keep(part.spilled_bytes):
+                part.drop_spills()
+
+
 def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
     if not parts:
         return
     # Compressed input needs more, which the check before gathering knows exactly.
     work = build.project / WORK / PREFIX
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
-    require_space(work, 2 * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
+    copies = int(_takes_turns(build)) if build.project.remote_only else 2  # spills, and shards
+    require_space(work, copies * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
     jobs = [part.scatter_jobs() for part in parts]
     results = scatter_all(build.runner, jobs, build.budget.workers)
     for part, own in zip(parts, results, strict=True):
@@ -148,7 +172,8 @@ def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
     if not parts:
         return
     size = sum(part.shard_bytes for part in parts)
-    require_space(build.project / BUILT, size, "writing the shards")
+    if not build.project.remote_only:
+        require_space(build.project / BUILT, size, "writing the shards")
     jobs = [part.gather_jobs() for part in parts]
     results = map_groups(build.runner, "gather", gather, jobs, build.budget.workers)
     for part, own, gathered in zip(parts, jobs, results, strict=True):

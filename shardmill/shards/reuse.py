@@ -91,11 +91,12 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
         recipes = learn_recipes(project, offline, [], ColumnsLock.load(project / COLUMNS_LOCK))
     except Error:
         return generations  # a tokenizer or a length is still to be learned
-    previous = previous_build(project, CATALOG, offline=True)
+    previous = previous_build(project, CATALOG, offline=not project.remote_only)
     code = map_code(project, params)
     keys = (inputs_key(params, recipes, generation, code) for generation in generations)
     return [
         generation
         for generation, key in zip(generations, keys, strict=True)
-        if not (any(current_folders(project, f"{key}-*")) or reusable_in(previous, key))
+        if not any(built.files_here() for built in current_folders(project, f"{key}-*"))
+        and not reusable_in(project, previous, key)
     ]

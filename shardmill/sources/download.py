@@ -40,7 +40,8 @@ def download(project: Project, params: Params, runner: Runner) -> str:
     if not is_settled:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
     pinning.new.save(project / SOURCES_LOCK)
-    _lay_out(project, pinning.new)
+    if not project.remote_only:
+        _lay_out(project, pinning.new)
     warn_of_changed_code(project, params, pinning.new)
     pins = pinning.new.by_path().values()
     size = format_size(sum(pin.size for pin in pins))

@@ -1,6 +1,5 @@
 """The DVC remote as the place where a build's files live, for `refresh --remote-only`."""
 
-import io
 import os
 import shutil
 import threading
@@ -10,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
@@ -23,7 +22,6 @@ from shardmill.stored.dvc_files import md5_of_chunks, md5_of_file, object_key
 _CONNECTIONS = 8
 _MOST_ASKED_SINGLY = 100  # beyond this many objects, one listing of the remote is cheaper
 _SHARE_OF_DISK = 8  # copies that only spare a fetch may take one part in this many of what is free
-_BUFFER_BYTES = 256_000
 
 
 class RemoteObjects:
@@ -116,38 +114,12 @@ class RemoteObjects:
         except TransientError as error:
             raise spent(error) from None
 
-    def open(self, address: str, size: int) -> IO[bytes]:
-        """For a look at a part of an object, which cannot be verified."""
-        return io.BufferedReader(_Ranges(partial(self.remote.read, address), size), _BUFFER_BYTES)
-
     def has_room(self, folder: Path, size: int) -> bool:
         """Whether a copy of this size may stay here until the refresh ends. If so it is counted."""
         with self._lock:
             fits = (self._kept_bytes + size) * _SHARE_OF_DISK <= shutil.disk_usage(folder).free
             self._kept_bytes += size * fits
         return fits
-
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
-        self._read, self._size, self._place = read, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = (0, self._place, self._size)[whence] + offset
-        return self._place
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        size = min(len(buffer), self._size - self._place)
-        content = self._read(self._place, size) if size > 0 else b""
-        buffer[: len(content)] = content
-        self._place += len(content)
-        return len(content)
 
 
 def _on_threads(calls: Iterable[Callable[[], object]]) -> None:

@@ -166,7 +166,8 @@ class S3Bucket(Bucket):
 
     def write_known(self, key: str, source: Path, md5: str) -> None:
         if source.stat().st_size > _MAX_PUT_BYTES:
-            return self.write(key, source)
+            self.write(key, source)
+            return
         digest = base64.b64encode(bytes.fromhex(md5)).decode()
         with source.open("rb") as file, self._asking(key, to_change=True) as api:
             api.put_object(Body=file, ContentMD5=digest, **self._object(key), **self._on_upload())

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +28,14 @@ def fetch_files(job: FilesJob[NeededFile, Content]) -> list[Content]:
 
 def exchange_key(digest: str) -> str:
     return f"{EXCHANGE_FOLDER}/{digest.removeprefix('sha256:')}"
+
+
+def _if_still_there(exchange: Exchange, last: Content) -> Content | None:
+    key = exchange_key(last.digest)
+    if exchange.remote is None:
+        return last if exchange.exists(key) else None
+    md5 = exchange.read_bytes(f"{key}.md5").decode() if exchange.exists(f"{key}.md5") else None
+    return replace(last, md5=md5) if md5 and exchange.remote.holds([md5]) else None
 
 
 @dataclass(frozen=True)
@@ -58,14 +66,19 @@ class Fetcher:
         asked = hashlib.sha256(f"{want.key} {want.expected} {want.version}".encode()).hexdigest()
         note = f"{EXCHANGE_FOLDER}/{asked}.json"
         if not self.force and exchange.exists(note):
-            last = LastDownload.decode(lambda: exchange.read(note).to_pybytes())
-            is_there = last and exchange.exists(exchange_key(last.digest))
-            if last and is_there and (want.expected or self._is_current(want, last)):
+            last = LastDownload.decode(partial(exchange.read_bytes, note))
+            last = last and _if_still_there(exchange, last)
+            if last and (want.expected or self._is_current(want, last)):
                 return last
         with tempfile.TemporaryDirectory(prefix="shardmill-download-") as folder:
             content = self._download(want, Path(folder, "file"))
-            with exchange.writing(exchange_key(content.digest)) as shared:
-                shutil.move(Path(folder, "file"), shared)
+            if exchange.remote and content.md5:
+                exchange.remote.send(content.md5, Path(folder, "file"))
+                with exchange.writing(f"{exchange_key(content.digest)}.md5") as shared:
+                    shared.write_text(content.md5)
+            else:
+                with exchange.writing(exchange_key(content.digest)) as shared:
+                    shutil.move(Path(folder, "file"), shared)
         with exchange.writing(note) as shared:
             shared.write_bytes(LastDownload.encode(content))
         return content
@@ -77,7 +90,8 @@ class Fetcher:
         if want.digest:
             return last.digest == want.digest
         if want.expected:
-            return not hash_file(store.path(last.digest), want.expected).mismatch(want.expected)
+            with store.reading(last.digest) as path:
+                return not hash_file(path, want.expected).mismatch(want.expected)
         return self._is_current(want, last)
 
     def _is_current(self, want: NeededFile, last: Content) -> bool:

@@ -19,6 +19,7 @@ from shardmill.sources.fetching.mirrors import local_mirrors
 from shardmill.sources.fetching.partial import bytes_present
 from shardmill.sources.jobs import jobs_for
 from shardmill.sources.keeping.cached import CachedDownloads
+from shardmill.sources.keeping.remote_store import RemoteStore
 from shardmill.sources.keeping.store import Content, Store, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.storage.retry import spent, with_retries
@@ -64,7 +65,7 @@ class Obtainer:
     def nearby(self, want: NeededFile, unclear: Container[str] = ()) -> Content | None:
         """The file from anywhere that takes no request, but not under an `unclear` name."""
         if want.digest and self.store.has(want.digest):
-            return Content(want.digest, os.path.getsize(self.store.path(want.digest)))
+            return Content(want.digest, self.store.size(want.digest))
         if not (want.expected or self.params.runtime.offline):
             return None
         for path, is_write_once in self._candidates(want, unclear):
@@ -127,13 +128,13 @@ class Obtainer:
         store = self._writable_shared() or self.store
         if self.shared and store is not self.shared and not fetcher.force:
             self._borrow(self.shared, wants)
-        needed = sum(want.size or 0 for want in wants)
-        begun = sum(bytes_present(store.partial(want.key)) for want in wants)
-        require_space(store.folder, needed - begun, "downloading the sources")
-        exchange = runner.exchange
+        exchange, workers = runner.exchange, max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
+        if exchange.is_local or not exchange.remote:
+            needed = store.space_for([want.size or 0 for want in wants], workers)
+            begun = sum(bytes_present(store.partial(want.key)) for want in wants)
+            require_space(store.folder, needed - begun, "downloading the sources")
         here, there = partial(fetcher.into_store, store), partial(fetcher.into_exchange, exchange)
         jobs = jobs_for(wants, here if exchange.is_local else there)
-        workers = max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
 
         def attempt() -> list[Content]:
             try:
@@ -141,6 +142,9 @@ class Obtainer:
             except TransientError as error:
                 raise spent(error) from None
             contents = [content for result in results for content in result]
+            if isinstance(self.store, RemoteStore) and not exchange.is_local:
+                self.store.note_sent(zip((want.key for want in wants), contents, strict=True))
+                return contents
             for want, content in zip(wants, contents, strict=True):
                 if not exchange.is_local:
                     self._collect(runner, store, want, content)

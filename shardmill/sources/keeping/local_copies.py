@@ -45,7 +45,7 @@ def copy_changed(
             unread[file.path] = file
     if unread:
         if not dry_run:
-            needed = sum(file.size for file in unread.values())
+            needed = store.space_for([file.size for file in unread.values()], workers)
             require_space(store.folder, needed, "copying the local sources")
         copy = partial(_copy, store=None if dry_run else store)
         results = map_here(runner, "download", copy, list(unread.values()), workers)

@@ -25,18 +25,21 @@ class Md5Journal:
 
     def read(self, digests: Collection[str]) -> dict[str, str]:
         """The MD5s of those that it has. Once most lines are of other contents, they go."""
+        whole = self.read_all()
+        known = {digest: whole[digest] for digest in digests if digest in whole}
+        if len(whole) > 2 * len(known) + _SPARE_LINES:
+            write_bytes(Path(self.path), b"".join(_line(*pair) for pair in known.items()))
+        return known
+
+    def read_all(self) -> dict[str, str]:
         lines = []
         with suppress(FileNotFoundError):
             lines = _LINE.findall(Path(self.path).read_bytes())
-        whole = {
+        return {
             digest.decode(): md5.decode()
             for pair, digest, md5, crc in lines
             if zlib.crc32(pair) == int(crc, 16)
         }
-        known = {digest: whole[digest] for digest in digests if digest in whole}
-        if len(lines) > 2 * len(known) + _SPARE_LINES:
-            write_bytes(Path(self.path), b"".join(_line(*pair) for pair in known.items()))
-        return known
 
 
 def _line(digest: str, md5: str) -> bytes:

@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from shardmill.params.addresses import local_path
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOAD_STORE, SOURCES_LOCK, Project
 from shardmill.sources.keeping.md5s import Md5Journal
+from shardmill.storage.remote_objects import remote_objects
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import Digest, SourcesLock
 
@@ -99,6 +100,18 @@ class Store:
         else:
             _seal(path, digest)
         return not mismatch
+
+    def space_for(self, sizes: Sequence[int], workers: int) -> int:
+        """The free disk that it takes to admit files of these sizes, `workers` at a time."""
+        return sum(sizes)
+
+    def size(self, digest: str) -> int:
+        return os.path.getsize(self.path(digest))
+
+    @contextmanager
+    def reading(self, digest: str) -> Iterator[str]:
+        """A path that holds a file of the store for the length of the block."""
+        yield self.path(digest)
 
     def discard(self, digest: str) -> bool:
         """Whether there was a file to remove."""
@@ -210,7 +223,12 @@ def _copy(path: Path | str, target: str, hasher: Hasher) -> Hasher:
 
 
 def own_store(project: Project) -> Store:
-    return Store((project / DOWNLOAD_STORE).absolute())
+    folder = (project / DOWNLOAD_STORE).absolute()
+    if objects := remote_objects(project):
+        from shardmill.sources.keeping.remote_store import RemoteStore
+
+        return RemoteStore(folder, objects)
+    return Store(folder)
 
 
 def shared_store(project: Project, params: Params) -> Store | None:
