@@ -36,6 +36,7 @@ def refresh(
     accept: bool = False,
     push_tag: bool = False,
     wait: bool = False,
+    remote_only: bool = False,
 ) -> str:
     """Look at the sources again, build, push, commit and tag. Returns the revision's tag.
 
@@ -46,6 +47,7 @@ def refresh(
         accept: Publish even if a gate objects.
         push_tag: Push the tag to the Git remote.
         wait: Wait for a refresh that is running, in place of failing.
+        remote_only: Keep the data on the DVC remote, and no copy of it here.
     """
-    request = Request(compact, force, accept, push_tag, wait)
+    request = Request(compact, force, accept, push_tag, wait, remote_only)
     return with_verdict(lambda: chain(Project.find(Path(project)), request)).tag

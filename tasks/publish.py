@@ -3,11 +3,13 @@
 from prefect.context import FlowRunContext
 
 from shardmill.pipeline import dvc_repo
+from shardmill.pipeline.remote_only import finish_sending
 from shardmill.project import MANIFEST
 from shardmill.publishing.added import update_added
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
+from shardmill.storage.remote_objects import RemoteProject
 from shardmill.stored.manifest import Manifest, revision_of
 from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.step import step
@@ -30,6 +32,8 @@ def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
 @step
 def push(run: Refresh) -> int | None:
     added = update_added(run.project, run.params)
+    if isinstance(run.project, RemoteProject):
+        return finish_sending(run.project, added)
     return dvc_repo.push(run.project, offline=run.params.runtime.offline, added=added)
 
 

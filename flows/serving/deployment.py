@@ -19,6 +19,7 @@ class Service(Value):
     project: str
     schedule: CronSchedule | IntervalSchedule | None
     push_tag: bool
+    remote_only: bool = False
 
     def deployment(self) -> RunnerDeployment:
         return RunnerDeployment.from_flow(
@@ -26,7 +27,8 @@ class Service(Value):
             name=self.name,
             schedules=[self.schedule] if self.schedule else None,
             paused=False,
-            parameters={"project": self.project, "push_tag": self.push_tag, "wait": True},
+            parameters=self.model_dump(include={"project", "push_tag", "remote_only"})
+            | {"wait": True},
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
 

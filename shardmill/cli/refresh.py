@@ -22,6 +22,7 @@ _FLAGS = {
     "--force": "download every remote file afresh",
     "--accept": "publish even if a gate objects",
     "--push-tag": "push the tag to the Git remote",
+    "--remote-only": "keep the data on the DVC remote, and no copy of it here",
     "--json": "print the result as JSON",
 }
 
@@ -33,7 +34,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     project = Project.find()
-    request = Request(args.compact, args.force, args.accept, args.push_tag)
+    request = Request(
+        args.compact, args.force, args.accept, args.push_tag, remote_only=args.remote_only
+    )
     with redirect_stdout(sys.stderr):  # a user's generator may print
         result = preview(project, request) if args.dry_run else _run_flow(project, request)
     print(json.dumps(result.to_json(), indent=1) if args.json else result.describe())

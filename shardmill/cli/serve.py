@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--name", help="the deployment's name in Prefect (default: from the project's folder)")
     add("--push-tag", action="store_true", help="push each new tag, as `refresh --push-tag` does")
+    add("--remote-only", action="store_true", help="keep no copy of the data here")
     add("--webhook-env", metavar="VAR", help="the variable holding an address to tell of failures")
 
 
@@ -49,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
         project=str(project.root),
         schedule=make_schedule(args.cron, args.interval, args.timezone),
         push_tag=args.push_tag,
+        remote_only=args.remote_only,
     )
     has_hook = args.webhook_env is not None
     serve(service, port, Webhook.take_from_environment(args.webhook_env) if has_hook else None)

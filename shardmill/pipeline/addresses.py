@@ -16,6 +16,14 @@ class Address(NamedTuple):
     status: os.stat_result
 
 
+class SentOut(NamedTuple):
+    """An out on the remote, as dvc.lock describes it. `files` is None for a single file."""
+
+    address: str
+    size: int
+    files: int | None
+
+
 def listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
     """Those of the files that a catalog or manifest names, which were hashed as they were made."""
     from shardmill.stored.manifest import Manifest
@@ -35,7 +43,7 @@ def download_addresses(project: Project, workers: int) -> Iterator[Address]:
     store, pins = own_store(project), SourcesLock.load(project / SOURCES_LOCK).by_path()
     md5s = store.md5s({pin.digest for pin in pins.values()}, workers)
     folder = os.path.abspath(project / DOWNLOADS)
-    for name, pin in pins.items():
+    for name, pin in () if project.remote_only else pins.items():
         yield Address(path := f"{folder}/{name}", md5s[pin.digest], os.stat(path))
     for path, digest, status in unchanged_files(store):
         if digest in md5s:

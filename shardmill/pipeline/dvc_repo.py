@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,10 @@ from dvc_data.hashfile.tree import Tree
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
-from shardmill.pipeline.addresses import Address
+from shardmill.pipeline.addresses import Address, SentOut
 from shardmill.pipeline.command import command_failure, running_command
 from shardmill.pipeline.graph import is_as_written
-from shardmill.project import DVC_YAML, STAGES, Project, dvc_root
+from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
 
 log = logging.getLogger(__name__)
@@ -50,9 +50,24 @@ class DvcStage:
     def outs(self) -> dict[str, str]:
         return {out.def_path: out.hash_info.value for out in self._stage.outs if out.hash_info}
 
+    @property
+    def cached_outs(self) -> list[str]:
+        return [out.def_path for out in self._stage.outs if out.def_path in CACHED_OUTS]
+
+    @property
+    def deps(self) -> dict[str, str | None]:
+        files = (dep for dep in self._stage.deps if dep not in self._stage.params)
+        return {dep.def_path: dep.hash_info.value for dep in files}
+
     def has_changed(self) -> bool:
         with lock_repo(self._repo):
             return self._stage.changed()
+
+    def has_changed_apart_from(self, paths: Container[str]) -> bool:
+        stage = self._stage
+        with lock_repo(self._repo):
+            files = (file for file in (*stage.deps, *stage.outs) if file.def_path not in paths)
+            return stage.always_changed or stage.changed_stage() or any(f.status() for f in files)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -68,19 +83,35 @@ class DvcStage:
     def record(self, addresses: Iterable[Address]) -> None:
         """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
         repo, stage = self._repo, self._stage
-        known = [
-            (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
-            for path, md5, s in addresses
-        ]
-        with lock_repo(repo), repo.scm_context(quiet=True):
+        with self._recording(addresses):
             # A full disk or a kill can leave a run's folder empty, which `dvc repro` fails on.
             for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
                 with suppress(OSError):
                     folder.rmdir()
-            repo.state.save_many(known, repo.fs)
             stage.save()
             stage.commit()
-            stage.dump(update_pipeline=False)
+
+    def record_sent(self, addresses: Iterable[Address], sent: Mapping[str, SentOut]) -> None:
+        """Write dvc.lock alone. A dep that is neither `sent` nor here keeps its entry."""
+        with self._recording(addresses):
+            for file in (*self._stage.deps, *self._stage.outs):
+                if out := sent.get(file.def_path):
+                    file.ignore()
+                    file.hash_name, file.hash_info = "md5", HashInfo("md5", out.address)
+                    file.meta = Meta(size=out.size, nfiles=out.files)
+                elif file.exists or not file.hash_info:
+                    file.save()
+
+    @contextmanager
+    def _recording(self, addresses: Iterable[Address]) -> Iterator[None]:
+        known = [
+            (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
+            for path, md5, s in addresses
+        ]
+        with lock_repo(self._repo), self._repo.scm_context(quiet=True):
+            self._repo.state.save_many(known, self._repo.fs)
+            yield
+            self._stage.dump(update_pipeline=False)
 
     def run_command(self) -> str:
         """Have DVC run and record the stage. Returns what the command printed."""

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from shardmill.base.errors import Error
 from shardmill.base.remarks import log_summary
 from shardmill.params.sections import Params
+from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage
-from shardmill.project import STAGES, Project
+from shardmill.project import DVC_YAML, STAGES, Project
 from shardmill.running.runner import Runner
 from shardmill.shards import reuse
+from shardmill.storage.remote_objects import RemoteProject
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +35,14 @@ def reproduce(
         summary = None
         if stage.is_frozen:
             log.warning("The %s stage is frozen. `dvc unfreeze %s` lets it run.", name, name)
-            if stage.has_changed():  # DVC then records its outs as they are, or misses them
-                stage.run_command()
+            if not project.remote_only and stage.has_changed():
+                stage.run_command()  # DVC records its outs as they are, or misses them
         elif force or _is_outdated(stage, project, params):
+            if stage.is_edited and project.remote_only:
+                raise Error(
+                    f"The {name} stage's command or outs in {DVC_YAML} have been edited, so DVC "
+                    "must run it, with the data here. Restore them, or leave out --remote-only."
+                )
             if stage.is_edited:
                 summary = stage.run_command()
             else:
@@ -73,7 +80,11 @@ def stages_to_run(
 
 def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
     """DVC cannot see that a reader has been corrected since the shards were built."""
-    return stage.has_changed() or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
+    if isinstance(project, RemoteProject):
+        has_changed = remote_outs.has_changed(stage, project)
+    else:
+        has_changed = stage.has_changed()
+    return has_changed or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
 
 
 def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
@@ -82,5 +93,8 @@ def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner)
             made = STEPS[stage.name](project, params, runner)
         except MemoryError:
             raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
-        stage.record(made.addresses())
+        if isinstance(project, RemoteProject):
+            stage.record_sent(made.addresses(), remote_outs.send_outs(stage, project))
+        else:
+            stage.record(made.addresses())
     return made.summary

@@ -11,7 +11,7 @@ from shardmill.base.text import first_few
 from shardmill.params.sections import Gates
 from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
-from shardmill.revisions.resolve import open_revision
+from shardmill.revisions.resolve import open_revision, workspace_objects
 from shardmill.stored.manifest import Column, File, Manifest, SourceList, Split
 from shardmill.stored.sources_lock import SourcesLock
 
@@ -46,7 +46,7 @@ def check_gates(
     old, losses, emptied, found = None, [], [], []
 
     def read_new(file: File) -> bytes:
-        return (project / file.path).read_bytes()
+        return workspace_objects(project).read(file.md5, file.path)
 
     if last_tag:
         try:

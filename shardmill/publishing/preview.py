@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.params.parser import load_params
+from shardmill.pipeline.remote_only import on_remote
 from shardmill.pipeline.reproduce import is_frozen, stages_to_run, warn_of_outdated_feeders
 from shardmill.project import Project
 from shardmill.publishing.exclusion import require_no_refresh
@@ -38,6 +39,8 @@ def preview(project: Project, request: Request) -> Preview:
     require_no_refresh(project)
     warn_of_outdated_feeders(project)
     warn_of_later_tag(project)
+    if request.remote_only:
+        project = on_remote(project, params)
     changes = Changes()
     if not is_frozen("download", project):
         changes = look_again(

@@ -1,7 +1,7 @@
 """A refresh's request, what its steps share, and its outcome. flows/refresh.py has the steps."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from shardmill.base.errors import Error
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
+from shardmill.pipeline.remote_only import keeping_no_copy, on_remote
 from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
 from shardmill.project import PARAMS, Project
 from shardmill.publishing.checkpoint import checkpoint
@@ -30,6 +31,7 @@ class Request:
     accept: bool = False
     push_tag: bool = False
     wait: bool = False
+    remote_only: bool = False
 
 
 class Recorded:
@@ -81,8 +83,10 @@ def refreshing(
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
-        added = added_to_dvc(project, params)
-        with checkpoint(project, added), open_runner(project, params) as runner:
+        with checkpoint(project, added_to_dvc(project, params)), ExitStack() as stack:
+            if request.remote_only:
+                project = stack.enter_context(keeping_no_copy(on_remote(project, params)))
+            runner = stack.enter_context(open_runner(project, params))
             watch_local_files(project, params)
             warn_of_uncommitted_code(project, params)
             warn_of_outdated_feeders(project)

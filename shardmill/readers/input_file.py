@@ -35,6 +35,7 @@ class InputFile:
     open: Callable[[], IO[bytes]]
     allowance: Allowance
     path: Path | None = None
+    is_ranged: bool = False  # it lies in a store, and its stream can seek
 
     def head(self, size: int) -> bytes:
         with self.open() as stream:

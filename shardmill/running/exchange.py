@@ -65,6 +65,11 @@ class Exchange:
             return self.remote.remote.read(key.removeprefix(_ON_REMOTE), offset, size)
         return self.storage.read(key, offset, size)
 
+    def verify(self, key: str) -> None:
+        """Check a file on the remote that is about to be read in ranges."""
+        if self.remote and key.startswith(_ON_REMOTE):
+            self.remote.verify(key.removeprefix(_ON_REMOTE))
+
     def writing(self, key: str) -> AbstractContextManager[Path]:
         return self.storage.writing(key)
 

@@ -1,5 +1,6 @@
 """The reshuffle's input: each generation's sources, as sources.lock pins them."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from shardmill.base.disk import remove
+from shardmill.params.options import Options
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
 from shardmill.readers.bookmark import Excerpt
@@ -16,7 +18,8 @@ from shardmill.readers.input_file import InputFile, RangedStream
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
-from shardmill.running.exchange import Exchange
+from shardmill.running.exchange import Exchange, remote_key
+from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import LockedEntry, locked_entries
 from shardmill.stored.sources_lock import SourcesLock
 
@@ -36,6 +39,9 @@ class Input:
         return source.name, source.format, source.options, dict(source.roles), self.digests
 
     def shared(self, exchange: Exchange, prefix: str) -> "Input":
+        if remote := exchange.remote:
+            keys = {name: remote_key(remote.md5s[digest]) for name, digest in self.digests.items()}
+            return replace(self, places=keys)
         places = {
             name: exchange.share(Path(path), f"{prefix}/{self.digests[name].replace(':', '-')}")
             for name, path in self.places.items()
@@ -43,13 +49,8 @@ class Input:
         return replace(self, places=places)
 
     def only_file(self, exchange: Exchange) -> InputFile:
-        """From a store, this fetches just the bytes that are read."""
         ((name, place),) = self.places.items()
-        file = stored_file(name, Path(place), self.source.options, self.size)
-        if Path(place).is_absolute():
-            return file
-        fetch = partial(exchange.storage.read, place)
-        return replace(file, open=lambda: BufferedReader(RangedStream(fetch, self.size)), path=None)
+        return _file_at(place, exchange, name, self.source.options, self.size)
 
     def read(
         self,
@@ -60,6 +61,8 @@ class Input:
         excerpt: Excerpt | None = None,
     ) -> Iterator[Chunk | BadRecord]:
         if excerpt:
+            if not excerpt.mark.offset:  # once for each file
+                exchange.verify(*self.places.values())
             reading = Reading(self.source, {}, declared, chunk_bytes, scratch, excerpt)
             yield from read_source({self.source.name: self.only_file(exchange)}, reading, depth=0)
             return
@@ -85,9 +88,24 @@ class GenerationInputs:
         return sum(item.size for item in self.inputs)
 
 
-def _file_set(entry: LockedEntry, project: Project) -> FileSet:
+def _file_at(place: str, exchange: Exchange, name: str, options: Options, size: int) -> InputFile:
+    """From a store, this fetches just the bytes that are read."""
+    file = stored_file(name, Path(place), options, size)
+    if os.path.isabs(place):
+        return file
+    fetch = partial(exchange.read_bytes, place)
+    return replace(
+        file, open=lambda: BufferedReader(RangedStream(fetch, size)), path=None, is_ranged=True
+    )
+
+
+def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -> FileSet:
+    work = Exchange.of_project(project)
     return FileSet(
-        {f.name: stored_file(f.name, f.path, entry.options, f.size) for f in entry.files},
+        {
+            f.name: _file_at(places[f.name], work, f.name, entry.options, f.size)
+            for f in entry.files
+        },
         entry.split,
         entry.format,
         entry.options,
@@ -103,14 +121,19 @@ def generation_inputs(
 ) -> list[GenerationInputs]:
     """In the order of splits and then of generations, each with its sources sorted by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
+    store = own_store(project)
     for entry in locked_entries(project, params, lock):
+        places = {
+            file.name: store.place(file.digest) if project.remote_only else str(file.path)
+            for file in entry.files
+        }
         files = {file.name: file for file in entry.files}
-        for source in group_sources(_file_set(entry, project)):
+        for source in group_sources(_file_set(entry, places, project)):
             own = [files[name] for name in source.files]
             item = Input(
                 source,
                 {file.name: file.digest for file in own},
-                {file.name: str(Path(file.path).absolute()) for file in own},
+                {file.name: places[file.name] for file in own},
                 sum(file.size for file in own),
             )
             found[entry.split].setdefault(min(file.generation for file in own), []).append(item)

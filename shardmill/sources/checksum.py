@@ -20,7 +20,7 @@ from shardmill.running.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.cached import CachedDownloads
 from shardmill.sources.keeping.checked import to_read
-from shardmill.sources.keeping.store import own_store
+from shardmill.sources.keeping.store import Store, own_store
 from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import PinnedEntry
@@ -55,7 +55,7 @@ class FailedCheck(NamedTuple):
 
 
 def checksum(project: Project, params: Params, runner: Runner) -> str:
-    checks, entries = [], list(pinned_entries(project, params))
+    checks, unproven, entries = [], [], list(pinned_entries(project, params))
     generations = _generation_keys(params, entries)
     splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
     for placed, pinned in entries:
@@ -65,8 +65,13 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
             declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
             name, key = f"{placed.split}/{pin.name}", generations[placed.split, pin.generation]
             checks.append(Check(name, pin.size, pin.digest, declared, key))
-    unsure, checked = to_read(project, checks)
-    check = partial(_check, os.path.abspath(project / DOWNLOADS))
+            if declared not in (None, pin.digest, pin.checksum):
+                unproven.append(checks[-1])
+    if project.remote_only:  # a file is hashed as it is pinned, and whenever it is fetched
+        unsure, checked, check = unproven, None, partial(_check_stored, own_store(project))
+    else:
+        unsure, checked = to_read(project, checks)
+        check = partial(_check_laid_out, os.path.abspath(project / DOWNLOADS))
     results = map_here(runner, "checksum", check, unsure, params.runtime.workers)
     if failures := list(filter(None, results)):
         (project / VERIFIED).unlink(missing_ok=True)
@@ -75,7 +80,8 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
-    checked.save(project)
+    if checked:
+        checked.save(project)
     size = format_size(sum(check.size for check in checks))
     return f"{counted(len(checks), 'file')} verified ({size})"
 
@@ -94,10 +100,19 @@ def _generation_keys(
     return {key: xxhash.xxh3_64_hexdigest(repr(lines).encode()) for key, lines in parts.items()}
 
 
-def _check(folder: str, check: Check) -> FailedCheck | None:
+def _check_laid_out(folder: str, check: Check) -> FailedCheck | None:
+    return _check(f"{folder}/{check.name}", check)
+
+
+def _check_stored(store: Store, check: Check) -> FailedCheck | None:
+    with store.reading(check.pinned) as path:
+        return _check(path, check)
+
+
+def _check(path: str, check: Check) -> FailedCheck | None:
     shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
     try:
-        hasher = hash_file(f"{folder}/{check.name}", declared)
+        hasher = hash_file(path, declared)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return FailedCheck(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
     if mismatch := hasher.mismatch([check.pinned]):

@@ -65,8 +65,12 @@ class Remote:
 
     def sizes(self, addresses: Collection[str]) -> dict[str, int]:
         """The size of each of these objects that is there."""
+        held = self.all_sizes()
+        return {address: held[address] for address in addresses if address in held}
+
+    def all_sizes(self) -> dict[str, int]:
         held = with_retries(lambda: self.storage.list(OBJECTS_FOLDER))
-        return {a: held[object_key(a)].size for a in addresses if object_key(a) in held}
+        return {k.removeprefix(OBJECTS_FOLDER).replace("/", "", 1): v.size for k, v in held.items()}
 
     def write(self, address: str, source: Path) -> None:
         with_retries(lambda: self.storage.write(object_key(address), source))

@@ -27,11 +27,14 @@ _SHARE_OF_DISK = 8  # copies that only spare a fetch may take one part in this m
 class RemoteObjects:
     """Objects by MD5, verified both ways. It remembers which ones it has seen on the remote.
 
-    `md5s` has the address of each download by its pin. `sent` counts this process's uploads.
+    `md5s` has the address of each download by its pin. `added` has what the refresh has brought
+    there: the files of its outs that were not seen on the remote when it began.
     """
 
     def __init__(self, remote: Remote) -> None:
-        self.remote, self.sent = remote, 0
+        self.remote = remote
+        self.added: set[str] = set()
+        self._earlier: frozenset[str] = frozenset()
         self.md5s: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
         self._kept_bytes, self._lock = 0, threading.Lock()
@@ -43,13 +46,20 @@ class RemoteObjects:
         """The size of each of these objects that the remote has."""
         unknown = {address for address in addresses if address not in self._sizes}
         if len(unknown) > _MOST_ASKED_SINGLY:
-            self._sizes |= self.remote.sizes(unknown)
-        else:
+            self._sizes |= self.remote.all_sizes()
+        elif unknown:
             _on_threads(partial(with_retries, partial(self._look_for, a)) for a in unknown)
         return {address: self._sizes[address] for address in addresses if address in self._sizes}
 
     def holds(self, addresses: Collection[str]) -> bool:
         return self.sizes(addresses).keys() == set(addresses)
+
+    def begin(self) -> None:
+        self.remote.storage.connect()
+        self._earlier = frozenset(self._sizes)
+
+    def note_added(self, addresses: Iterable[str]) -> None:
+        self.added.update(address for address in addresses if address not in self._earlier)
 
     def _look_for(self, address: str) -> None:
         with suppress(MissingObject):
@@ -67,8 +77,6 @@ class RemoteObjects:
             if not self._is_whole(address):
                 storage.delete([key])
                 raise TransientError(f"{self.remote.place(address)} was damaged on its way there.")
-            with self._lock:
-                self.sent += 1
 
         try:
             with_retries(attempt)
@@ -96,6 +104,17 @@ class RemoteObjects:
         except MissingObject:
             return False
 
+    def verify(self, address: str) -> None:
+        """For a reader of ranges, which cannot check them."""
+        if not with_retries(partial(self._is_whole, address)):
+            raise Error(self._damaged(address))
+
+    def _damaged(self, address: str) -> str:
+        return (
+            f"{self.remote.place(address)} does not have the MD5 of its name. Run `shardmill "
+            "verify --remote --repair` in a project that has a good copy."
+        )
+
     def fetch(self, address: str, path: Path) -> None:
         def attempt() -> None:
             with (
@@ -104,10 +123,7 @@ class RemoteObjects:
                 temporary.open("wb") as file,
             ):
                 if md5_of_chunks(answer.chunks, file) != address[:32]:
-                    raise TransientError(
-                        f"{self.remote.place(address)} does not have the MD5 of its name. If this "
-                        "lasts, `shardmill verify --remote` finds what is damaged."
-                    )
+                    raise TransientError(self._damaged(address))
 
         try:
             with_retries(attempt)

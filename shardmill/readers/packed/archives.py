@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from shardmill.base.errors import Error
+from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import note_part
 from shardmill.readers.input_file import InputFile, PulledStream, blaming, damaged
 from shardmill.readers.layouts.kinds import ARCHIVES, is_hidden, kind_by_content, kind_by_name
@@ -55,14 +55,18 @@ def _kind(file: InputFile) -> str:
 def first_names(file: InputFile) -> list[str]:
     """The members that can be named without unpacking much. Damage is left for the reader."""
     names = []
-    with suppress(Error, ValueError, OverflowError), blaming(file.place, "an archive"):
-        file = decompressed(replace(file, allowance=replace(file.allowance)))
-        if _kind(file) == "tar":
-            for entry in tarfile.TarFile(fileobj=io.BytesIO(file.head(_START_BYTES))):
-                names += [entry.name] if entry.isreg() else []
-        elif file.path:
-            with zipfile.ZipFile(file.path) as archive:
-                names = [entry.name for entry in _zip_entries(archive)]
+    try:
+        with blaming(file.place, "an archive"):
+            file = decompressed(replace(file, allowance=replace(file.allowance)))
+            if _kind(file) == "tar":
+                for entry in tarfile.TarFile(fileobj=io.BytesIO(file.head(_START_BYTES))):
+                    names += [entry.name] if entry.isreg() else []
+            elif file.path or file.is_ranged:
+                with file.open() as stream, zipfile.ZipFile(stream) as archive:
+                    names = [entry.name for entry in _zip_entries(archive)]
+    except (Error, ValueError, OverflowError) as error:
+        if isinstance(error, TransientError):  # of the store, which says nothing of the archive
+            raise
     paths = (posixpath.normpath(name.replace("\\", "/")) for name in names)
     return [path for path in paths if not is_hidden(path)]
 

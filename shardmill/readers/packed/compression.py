@@ -47,4 +47,4 @@ def decompressed(file: InputFile) -> InputFile:
 
         return io.BufferedReader(PulledStream(pull, raw.close))
 
-    return replace(file, name=name, open=open_plain, path=None)
+    return replace(file, name=name, open=open_plain, path=None, is_ranged=False)

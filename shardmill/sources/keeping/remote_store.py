@@ -18,13 +18,13 @@ class RemoteStore(Store):
     objects: RemoteObjects
 
     def has(self, digest: str) -> bool:
-        return self._size_on_remote(digest) is not None or super().has(digest)
+        return super().has(digest) or self._size_on_remote(digest) is not None
 
     def space_for(self, sizes: Sequence[int], workers: int) -> int:
         return sum(sorted(sizes)[-workers:])
 
     def size(self, digest: str) -> int:
-        size = self._size_on_remote(digest)
+        size = None if super().has(digest) else self._size_on_remote(digest)
         return super().size(digest) if size is None else size
 
     def _size_on_remote(self, digest: str) -> int | None:
@@ -32,7 +32,6 @@ class RemoteStore(Store):
         return self.objects.sizes([md5]).get(md5) if md5 else None
 
     def place(self, digest: str) -> str:
-        """Its path if it is here, or else its key for an exchange."""
         md5 = self.objects.md5s.get(digest)
         return remote_key(md5) if md5 and not super().has(digest) else self.path(digest)
 

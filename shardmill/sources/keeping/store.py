@@ -108,6 +108,10 @@ class Store:
     def size(self, digest: str) -> int:
         return os.path.getsize(self.path(digest))
 
+    def place(self, digest: str) -> str:
+        """Its path if it is here, or else its key for an exchange."""
+        return self.path(digest)
+
     @contextmanager
     def reading(self, digest: str) -> Iterator[str]:
         """A path that holds a file of the store for the length of the block."""

@@ -1,5 +1,6 @@
 """From params and the last lock to the next lock, with every file it names in the store."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from shardmill.base.disk import remove, sweep
@@ -78,8 +79,12 @@ def pin_sources(
     checked = {pin.digest for pin in old.by_path().values()} | {contents[w].digest for w in fetched}
     for want, content in contents.items():
         if content.digest not in checked:
-            path = want.local.path if want.local else store.path(content.digest)
-            refuse_impostor(want, path, want.address)
+            with (
+                nullcontext(want.local.path)
+                if want.local
+                else store.reading(content.digest) as path
+            ):
+                refuse_impostor(want, path, want.address)
 
     for placed, entry_wants in zip(entries, listed, strict=True):
         if placed.entry.generator:
