@@ -9,7 +9,7 @@ import random
 import boto3
 import pytest
 
-from tests.projects import COLUMNS, git, make_project, publish, texts
+from tests.projects import COLUMNS, git, make_project, publish, set_params, texts
 from tests.soak.network import s3_behind_proxy
 
 SECTIONS = {
