@@ -71,6 +71,15 @@ class Hasher:
         return None
 
 
+def starts_with(path: Path | str, size: int, digest: str) -> bool:
+    """Whether the file's first `size` bytes have this digest."""
+    hasher = Hasher()
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(min(READ_BYTES, size - hasher.size)):
+            hasher.update(chunk)
+    return hasher.digest() == digest
+
+
 def hash_file(path: Path | str, expected: Iterable[str] = (), *, with_md5: bool = False) -> Hasher:
     hasher = Hasher(expected, with_md5=with_md5)
     with open(path, "rb", buffering=0) as file:

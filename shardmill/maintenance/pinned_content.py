@@ -1,8 +1,9 @@
 """Finding the bytes of pinned local files: in the stores, in DVC's cache or on its remote."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -40,7 +41,7 @@ class PinnedContent:
 
     def locate(self, files: Sequence[StaleFile]) -> None:
         """DVC knows a file by its MD5, which the downloads of a build that pinned it give."""
-        left = {digest for file in files for _, digest in pieces_of(file.version)}
+        left = {digest for file in files for *_, digest in pieces_of(file.version)}
         for lock, stages in self._builds() if left else ():
             pins = {
                 f"{split}/{pin['name']}": (path, split, pin)
@@ -60,17 +61,18 @@ class PinnedContent:
 
     def link_of(self, file: StaleFile) -> str | None:
         """The path of the other source that the file was a link to."""
-        return self._links.get((file.path, pieces_of(file.version)[0][1]))
+        return self._links.get((file.path, pieces_of(file.version)[0][-1]))
 
     def write(self, file: StaleFile, target: Path) -> None:
         """A copy, never a link: the user may edit it. A damaged one here yields to the remote's."""
         for is_local_trusted in (True, False):
             with target.open("wb") as out:
-                for _, digest in pieces_of(file.version):
-                    if stored := self._stored(digest):
-                        _append(stored, out)
-                    else:
-                        self._fetch(self._md5s.get(digest), file.path, out, is_local_trusted)
+                for _, lead, digest in pieces_of(file.version):
+                    with _without_lead(out, lead, target.parent) as piece:
+                        if stored := self._stored(digest):
+                            _append(stored, piece)
+                        else:
+                            self._fetch(self._md5s.get(digest), file.path, piece, is_local_trusted)
             if holds(target, file.version):
                 return
         raise Error(
@@ -145,6 +147,18 @@ class PinnedContent:
             f"{name} is not on this machine, and {cause}. Run `shardmill refresh` or `dvc push` "
             "in a copy of the project that has the file, with a default remote, and pull again."
         )
+
+
+@contextmanager
+def _without_lead(out: BinaryIO, lead: int, folder: Path) -> Iterator[BinaryIO]:
+    """Where to write a piece of a growing file, so that `out` does not get its header again."""
+    if not lead:
+        yield out
+        return
+    with tempfile.TemporaryFile(dir=folder) as piece:
+        yield piece
+        piece.seek(lead)
+        shutil.copyfileobj(piece, out)
 
 
 def _append(source: Path | str, out: BinaryIO) -> None:

@@ -13,9 +13,10 @@ from shardmill.params.options import Format, Options
 from shardmill.params.presets import PRESETS
 
 _FETCH_KEYS = {"checksum", "mirrors", "token_env", "endpoint_url", "anonymous", "format", "options"}
+_LOCAL_KEYS = {"checksum", "format", "options", "grows"}
 _KEYS_BY_KIND = {
-    "url": _FETCH_KEYS,
-    "url_env": _FETCH_KEYS,
+    "url": {*_FETCH_KEYS, "grows"},
+    "url_env": {*_FETCH_KEYS, "grows"},
     "files": _FETCH_KEYS,
     "preset": {"checksum", "mirrors", "endpoint_url", "anonymous"},
     "generator": {"args", "rows"},
@@ -83,6 +84,7 @@ class Entry(Value):
     token_env: Variable | None = None
     endpoint_url: Annotated[Address, AfterValidator(_endpoint)] | None = None
     anonymous: StrictBool = False
+    grows: StrictBool = False
     format: Format | None = None
     options: Options = Field(default_factory=Options)
 
@@ -111,7 +113,10 @@ class Entry(Value):
         for key in ("config", "split"):
             if getattr(self.options, key) and not is_on_hub:
                 raise ValueError(f"options.{key} applies only to hf:// addresses. Remove it.")
+        if self.grows and (self.checksum or is_on_hub):
+            fixed = "a checksum" if self.checksum else "the Hub's digest"
+            raise ValueError(f"grows does not apply to files that {fixed} covers whole. Remove it.")
         is_local = self.addresses and not any(map(is_remote, self.addresses.values()))
-        if is_local and (stray := sorted(given - {kinds[0], "checksum", "format", "options"})):
+        if is_local and (stray := sorted(given - {kinds[0], *_LOCAL_KEYS})):
             raise ValueError(f"{stray[0]} does not apply to local files. Remove it.")
         return self

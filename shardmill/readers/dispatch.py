@@ -20,6 +20,7 @@ from shardmill.readers.limits import Allowance
 from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import note_start
+from shardmill.stored.sources_lock import file_of
 
 # Each module has `read(file, reading)`, and is imported only when a file needs it.
 _MODULES = {
@@ -36,7 +37,10 @@ _CLASH_PREFIX = re.compile(r"^\(\d+\)/")
 def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
     """A source's rows and bad records, in their order in the source."""
     source = reading.source
-    files = {name: stored_file(name, reading.paths[name], source.options) for name in source.files}
+    files = {
+        name: stored_file(file_of(name, source.piece), reading.paths[name], source.options)
+        for name in source.files
+    }
     return read_source(files, reading, depth=0)
 
 
@@ -78,7 +82,7 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         packed, file = file, decompressed(file)
         head = file.head(512)
     source, options = reading.source, reading.source.options
-    kind = _kind(file, head, source.format)
+    kind = kind_of(file, head, source.format)
     if reading.excerpt and (kind not in DIVISIBLE or file.open is not packed.open):
         raise Error(f"{file.place} can be read only from its start.")
     if kind is None:
@@ -90,7 +94,7 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         if kind in ARCHIVES:
             yield from _reader("packed.archive_rows").read(packed, reading, depth)
             return
-        if _MODULES[kind].startswith(("text.", "json.")) and not source.is_side:
+        if _MODULES[kind].startswith(("text.", "json.")) and not (source.is_side or source.piece):
             note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
@@ -100,7 +104,7 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         yield from records if has_own_columns else with_path_columns(records, file, options)
 
 
-def _kind(file: InputFile, head: bytes, format: Format | None) -> Kind | None:
+def kind_of(file: InputFile, head: bytes, format: Format | None) -> Kind | None:
     """None for an empty file, unless that is a record: an image with no bytes is a bad one."""
     named, found = kind_by_name(file.name), kind_by_content(head)
     kind = format or named or found

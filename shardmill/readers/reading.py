@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardmill.params.options import Format, Options
 from shardmill.readers.bookmark import Excerpt
+from shardmill.stored.sources_lock import Piece, file_of
 
 # Field metadata by which a reader tells what the Arrow type alone does not.
 TYPE = b"shardmill.type"  # b"label", b"image", b"audio" or b"json"
@@ -26,7 +27,7 @@ class Source:
     `name` is its path below its entry, and `files` holds each file's name in the lock. `join`
     says how several belong together: row by row, as the parts of one row called `key`, or as a
     table and the media that it names. `roles` gives each file's column. `is_side` marks rows
-    that will get their other columns from a partner.
+    that will get their other columns from a partner. `piece` is for what was appended to a file.
     """
 
     name: str
@@ -38,6 +39,21 @@ class Source:
     join: Literal["position", "sample", "table"] | None = None
     key: str = ""
     is_side: bool = False
+    piece: Piece | None = None
+
+    @property
+    def whole_name(self) -> str:
+        return file_of(self.name, self.piece)
+
+    @property
+    def first_line(self) -> int:
+        """Lines before this one are a piece's lead, whose rows an earlier piece has given."""
+        return self.piece.line if self.piece else 1
+
+    @property
+    def lead_line(self) -> int:
+        """The number for the first line that is stored, so that the rows get their own."""
+        return self.piece.line - self.piece.lead_lines if self.piece else 1
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def _is_divisible(job: ScatterJob, least_bytes: float) -> bool:
     """No count foresees how many rows `map` and `where` will leave."""
     item, is_shaped = job.inputs[0], job.mapper or job.policy.where
     is_one_file = len(job.inputs) == len(item.places) == 1 and not item.source.join
+    is_one_file = is_one_file and not item.source.piece
     return is_one_file and item.size > least_bytes and _kind(job) in DIVISIBLE and not is_shaped
 
 

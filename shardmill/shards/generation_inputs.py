@@ -9,6 +9,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from shardmill.base.disk import remove
+from shardmill.base.errors import Error
 from shardmill.params.options import Options
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
@@ -20,8 +21,8 @@ from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 from shardmill.running.exchange import Exchange, remote_key
 from shardmill.sources.keeping.store import own_store
-from shardmill.sources.listing.placement import LockedEntry, locked_entries
-from shardmill.stored.sources_lock import SourcesLock
+from shardmill.sources.listing.placement import LockedEntry, LockedFile, locked_entries
+from shardmill.stored.sources_lock import SourcesLock, file_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Input:
     @property
     def identity(self) -> tuple[object, ...]:
         source = self.source
-        return source.name, source.format, source.options, dict(source.roles), self.digests
+        known = source.name, source.format, source.options, dict(source.roles), self.digests
+        return (*known, source.lead_line) if source.piece else known
 
     def shared(self, exchange: Exchange, prefix: str) -> "Input":
         if remote := exchange.remote:
@@ -105,6 +107,7 @@ def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -
         {
             f.name: _file_at(places[f.name], work, f.name, entry.options, f.size)
             for f in entry.files
+            if not f.is_appended
         },
         entry.split,
         entry.format,
@@ -114,6 +117,22 @@ def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -
         roles={file.name: file.role for file in entry.files if file.role},
         links={file.name: file.link for file in entry.files if file.link},
     )
+
+
+def _sources(entry: LockedEntry, places: Mapping[str, str], project: Project) -> Iterator[Source]:
+    """What was appended to a file is a source of its own, if the file is one."""
+    later: dict[str, list[LockedFile]] = {}
+    for file in (file for file in entry.files if file.piece):
+        later.setdefault(file_of(file.name, file.piece), []).append(file)
+    for source in group_sources(_file_set(entry, places, project)):
+        if len(source.files) > 1 and (growing := later.keys() & source.files):
+            raise Error(
+                f"{entry.split}/{min(growing)} gives rows only together with other files, so it "
+                "cannot be read in pieces. Remove `grows` from its entry, and refresh."
+            )
+        yield source
+        for file in (file for file in later.get(source.name, ()) if file.is_appended):
+            yield replace(source, name=file.name, files=(file.name,), piece=file.piece)
 
 
 def generation_inputs(
@@ -128,7 +147,7 @@ def generation_inputs(
             for file in entry.files
         }
         files = {file.name: file for file in entry.files}
-        for source in group_sources(_file_set(entry, places, project)):
+        for source in _sources(entry, places, project):
             own = [files[name] for name in source.files]
             item = Input(
                 source,

@@ -67,6 +67,7 @@ def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
             for file in local.list_files(project, address)
         ]
         for placed, wants in pinning.found
+        if not placed.entry.grows  # a log that is being written never settles
     )
 
 

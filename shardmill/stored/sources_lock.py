@@ -13,8 +13,37 @@ Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
 Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates
 
 
+class Piece(Value):
+    """Some whole records of a growing file. The first piece has the file's name, and number 0.
+
+    A piece is stored as the file's first `lead` bytes, such as a header, and then its own. Those
+    start at `offset` in the file, on line `line`.
+    """
+
+    number: Count = 0
+    offset: Count = 0
+    line: Count = 1
+    lines: Count = 0
+    lead: Count = 0
+    lead_lines: Count = 0
+    rules: str  # stands for the format and options by which its end was found
+    edges: str  # a digest of the first and last bytes of the file, as far as this piece reaches
+
+    def spans(self, size: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Where the file has the bytes that are stored, given how many they are."""
+        return (0, self.lead), (self.offset, self.offset + size - self.lead)
+
+    def name_in(self, file: str) -> str:
+        return f"{file}@{self.line}" if self.number else file
+
+
+def file_of(name: str, piece: Piece | None) -> str:
+    """The name of the file that `name` is a piece of, or all of."""
+    return name.rpartition("@")[0] if piece and piece.number else name
+
+
 class Pin(Value):
-    """One file. `pinned` is the day (UTC) when this content was first seen."""
+    """One file, or one piece of it. `pinned` is the day (UTC) when this content was first seen."""
 
     name: Annotated[str, AfterValidator(check_name)]
     role: Text | None = None
@@ -26,6 +55,17 @@ class Pin(Value):
     checksum: Text | None = None  # what the entry declared when the file was pinned
     etag: Text | None = None
     link: Text | None = None  # the name of the entry's file that it is a link to
+    piece: Piece | None = None
+    rows: Count | None = None  # of a generator's file
+
+    @property
+    def is_appended(self) -> bool:
+        return bool(self.piece and self.piece.number)
+
+    @property
+    def end(self) -> int:
+        """How far into its source file it reaches."""
+        return self.piece.spans(self.size)[1][1] if self.piece else self.size
 
 
 class PinnedEntry(Value):
@@ -36,8 +76,16 @@ class PinnedEntry(Value):
     code: Digest | None = None  # of the files of a generator, when it gave these rows
     files: tuple[Pin, ...]
 
+    def whole_files(self) -> dict[str, list[Pin]]:
+        """Each source file's pins, in order. Only a growing file has more than one."""
+        found: dict[str, list[Pin]] = {}
+        for pin in sorted(self.files, key=lambda pin: pin.piece.number if pin.piece else 0):
+            found.setdefault(file_of(pin.name, pin.piece), []).append(pin)
+        return found
+
 
 class SourcesLock(Lock):
+    VERSION: ClassVar[int] = 2  # only with a second piece, which version 1 would take for a file
     REMEDY: ClassVar[str] = "Restore it from Git, or delete it to pin every source afresh."
 
     splits: dict[SplitName, tuple[PinnedEntry, ...]]
@@ -72,7 +120,8 @@ class SourcesLock(Lock):
             f"{json.dumps(split)}: {_listed([_entry_text(entry) for entry in entries], 2)}"
             for split, entries in self.splits.items()
         ]
-        head = f'{{"format_version": {self.VERSION}, "splits": '
+        version = 1 + any(pin.is_appended for split in self.splits for pin in self.pins(split))
+        head = f'{{"format_version": {version}, "splits": '
         return f"{head}{_listed(splits, 1, '{}')}}}\n".encode()
 
     @model_validator(mode="after")

@@ -14,7 +14,8 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     def blocks(excerpt: Excerpt | None = None) -> Iterator[Spans]:
         with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
             # Arrow's parser holds several times the text, and a short number grows to eight bytes.
-            for lines in read_lines(stream, reading.chunk_bytes // 4, file.place, False, excerpt):
+            size, line = reading.chunk_bytes // 4, reading.source.lead_line
+            for lines in read_lines(stream, size, file.place, False, excerpt, line):
                 yield lines.stripped().not_empty()
 
     maker = RowMaker(blocks, file.place, reading)

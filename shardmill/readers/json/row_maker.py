@@ -53,7 +53,7 @@ class RowMaker:
 
     def __init__(self, blocks: Callable[[], Iterator[Spans]], place: str, reading: Reading) -> None:
         self._blocks, self._place, self._chunk_bytes = blocks, place, reading.chunk_bytes
-        self._namer = FieldNamer(place, reading)
+        self._namer, self._first_line = FieldNamer(place, reading), reading.source.first_line
         self._fields_so_far = 0
         self._looks: dict[str, int] = defaultdict(lambda: _MOST_LOOKS)
         self._adopt({})
@@ -71,8 +71,8 @@ class RowMaker:
             if name.startswith(_LOOKS):
                 self._looks[name.removeprefix(_LOOKS)] = int((1 - share) * _MOST_LOOKS)
         self._fields_so_far = int(mark.spent.get("fields", 0) * most_fields)
-        for records in blocks:
-            yield from self._rows(namer.without_header(records))
+        for records in map(namer.without_header, blocks):
+            yield from self._rows(records[records.lines.searchsorted(self._first_line) :])
         names = list(namer.names or ())
         mark.learned["json"] = {"first": namer.is_at_start, "names": names, "types": self._known}
         mark.spent["fields"] = Fraction(min(self._fields_so_far, most_fields), most_fields)

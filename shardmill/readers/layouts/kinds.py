@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Literal
 
-from shardmill.params.options import Format
+from shardmill.params.options import Format, Options
 
 Kind = Format | Literal["zip", "tar"]
 
@@ -45,6 +45,7 @@ _HIDDEN = re.compile(
     r"(^|/)(\.[^/]|~\$|__MACOSX/|__pycache__/|(?i:thumbs\.db|desktop\.ini)$|_SUCCESS$"
     r"|_(common_)?metadata$)|~$"
 )
+_OF_LINES = ("csv", "tsv", "jsonl", "text")
 _TABLE_LOG = "_delta_log"
 _CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
 
@@ -80,6 +81,13 @@ def kind_by_name(name: str) -> Kind | None:
     name = without_compression(name).lower()
     _, dot, suffix = name.rpartition(".")
     return _BY_SUFFIX.get(suffix if dot else "") or ("idx" if _IDX.search(name) else None)
+
+
+def can_grow(name: str, format: Format | None, options: Options) -> bool:
+    """Whether the file's records are lines, or runs of them, that lie plainly one after another."""
+    named = kind_by_name(name)
+    is_plain = named not in ARCHIVES and without_compression(name) == name
+    return is_plain and (format or named) in _OF_LINES and options.unit != "file"
 
 
 def names_cifar_classes(name: str) -> bool:

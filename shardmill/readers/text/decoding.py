@@ -16,18 +16,27 @@ from shardmill.params.options import Options
 from shardmill.readers.input_file import InputFile
 
 _START_BYTES = 1 << 16
+_MARK_BYTES = {"utf-8-sig": 3, "utf-16": 2, "utf-32": 4}
+
+
+def encoding_of(file: InputFile, given: str | None) -> tuple[str, bytes]:
+    """With the byte-order mark that the file starts with, if any."""
+    # JSON's rule suits any text: a byte-order mark, or else the zeros in the first characters.
+    found = json.detect_encoding(head := file.head(4))
+    return (found, head[: _MARK_BYTES[found]]) if found in _MARK_BYTES else (given or found, b"")
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith("utf-8")
 
 
 @contextmanager
 def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Iterator[IO[bytes]]:
     """UTF-8 is passed on unchecked, so that a reader can refuse just the line that is not."""
-    # JSON's rule suits any text: a byte-order mark, or else the zeros in the first characters.
-    found = json.detect_encoding(file.head(4))
-    is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
-    encoding = found if is_marked else encoding or found
+    encoding, mark = encoding_of(file, encoding)
     with file.open() as stream:
-        if codecs.lookup(encoding).name.startswith("utf-8"):
-            stream.read(len(codecs.BOM_UTF8) * is_marked)
+        if is_utf8(encoding):
+            stream.read(len(mark))
             yield stream
             return
         if seeks:

@@ -17,14 +17,16 @@ from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import open_text
 from shardmill.readers.text.delimited_records import RecordParser
-from shardmill.readers.text.dialect import find_dialect
+from shardmill.readers.text.dialect import Dialect, find_dialect
 from shardmill.readers.text.lines import (
     after_last_line,
+    after_line,
     count_lines,
     read_more,
 )
 from shardmill.readers.text.stray_marks import Doubts
 from shardmill.readers.text.syntax import Syntax
+from shardmill.stored.sources_lock import Piece
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30
@@ -34,7 +36,7 @@ _UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     excerpt, stop = reading.excerpt, reading.excerpt and reading.excerpt.stop
     with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
-        data, ended = _read_head(stream, file.place, reading.source.options.skip_lines or 0)
+        data, ended = read_head(stream, file.place, reading.source.options.skip_lines or 0)
         head = data if ended else data[: after_last_line(data)]
         dialect = find_dialect(head, file.place, reading)
         if dialect is None and ended and not excerpt:
@@ -44,7 +46,12 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
         doubts = Doubts(dialect.syntax, len(dialect.names), reading.source.options, head)
         del head
         parser, parsed = RecordParser(dialect, doubts, file.place), 0
-        line, data = count_lines(data, 0, dialect.body_start) + 1, data[dialect.body_start :]
+        start, line = dialect.body_start, count_lines(data, 0, dialect.body_start) + 1
+        if (piece := reading.source.piece) and piece.offset:
+            while not ended and count_lines(data) <= piece.lead_lines:
+                data, ended = read_more(stream, data, _HEAD_BYTES)
+            start, line = _after_lead(data, piece, dialect, file.place), piece.line
+        data = data[start:]
         if excerpt:
             line = _go_to(excerpt.mark, stream, data, doubts, dialect.syntax) or line
             data, ended = b"", False
@@ -64,6 +71,18 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
             yield Chunk(pa.RecordBatch.from_pylist([], parser.schema), lambda _: file.place)
 
 
+def _after_lead(data: bytes, piece: Piece, dialect: Dialect, place: str) -> int:
+    start = 0
+    for _ in range(piece.lead_lines):
+        start = after_line(data, start)
+    if start < dialect.body_start:
+        raise Error(
+            f"{place}: its header is not where it was when line {piece.line} was pinned. Set "
+            "options.skip_lines to the number of lines above the header."
+        )
+    return start
+
+
 def _go_to(mark: Bookmark, stream: IO[bytes], body: bytes, doubts: Doubts, syntax: Syntax) -> int:
     """Returns the line there, or 0 at the start. `body` is what has been read after the header."""
     stream.seek(mark.offset or stream.tell() - len(body))
@@ -75,7 +94,7 @@ def _go_to(mark: Bookmark, stream: IO[bytes], body: bytes, doubts: Doubts, synta
     return mark.line
 
 
-def _read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]:
+def read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]:
     """The same bytes under any budget, so that the dialect is the same too."""
     data, ended = read_more(stream, b"", _HEAD_BYTES)
     while not ended and count_lines(data) < _HEAD_LINES + skipped:

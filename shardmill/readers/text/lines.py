@@ -71,9 +71,10 @@ def read_lines(
     place: str,
     keeps_returns: bool = False,
     excerpt: Excerpt | None = None,
+    line: int = 1,
 ) -> Iterator[Spans]:
     """Every line, without its LF, CRLF or CR. With `keeps_returns`, a lone CR is part of a line."""
-    data, ended, line, stop = b"", False, 1, None
+    data, ended, stop = b"", False, None
     if excerpt:
         line, stop = excerpt.mark.line, excerpt.stop
         stream.seek(max(excerpt.mark.offset, stream.tell()))  # past a byte-order mark

@@ -36,7 +36,8 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
 
     with open_text(file, options.encoding) as stream:
         blocks = _lines(stream, file, reading)
-        blocks = (block[block.lines > (options.skip_lines or 0)] for block in blocks)
+        skipped = max(options.skip_lines or 0, reading.source.first_line - 1)
+        blocks = (block[block.lines > skipped] for block in blocks)
         if options.unit != "line":
             passages = _passages(blocks, options.unit == "paragraph", file.place)
             records = (_record(*passage, schema, named, file.place) for passage in passages)
@@ -56,7 +57,8 @@ def _lines(stream: IO[bytes], file: InputFile, reading: Reading) -> Iterator[Spa
         is_doubtful = options.line_end is None and ends_lines_with_feeds(again.read(_HEAD_BYTES))
     is_kept = options.line_end == "lf" or (is_doubtful and bool(reading.source.roles))
     # A line takes 24 bytes to locate, however short it is.
-    for lines in read_lines(stream, reading.chunk_bytes // 4, file.place, is_kept):
+    size, line = reading.chunk_bytes // 4, reading.source.lead_line
+    for lines in read_lines(stream, size, file.place, is_kept, line=line):
         if is_doubtful and (at := stray_return(lines.data, 0, lines.ends[-1] + 1)) is not None:
             is_doubtful, line = False, lines.lines[lines.starts.searchsorted(at, "right") - 1]
             warn_of_return(f"{file.place}, line {line}", is_kept)

@@ -12,6 +12,7 @@ from shardmill.running.exchange import Exchange
 from shardmill.running.parts import run_part
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.partial import discard, journal_of
+from shardmill.sources.fetching.spans import transfer_piece
 from shardmill.sources.fetching.transfer import transfer
 from shardmill.sources.jobs import FilesJob
 from shardmill.sources.keeping.store import Content, LastDownload, Store
@@ -55,7 +56,7 @@ class Fetcher:
                 discard(path)
             elif last and store.has(last.digest) and self._will_do(want, last, store):
                 return last
-            content = self._download(want, path)
+            content = self.download(want, path)
             store.remember(key, content)
             journal_of(path).unlink(missing_ok=True)
             store.admit(path, content.digest, content.md5)
@@ -71,7 +72,7 @@ class Fetcher:
             if last and (want.expected or self._is_current(want, last)):
                 return last
         with tempfile.TemporaryDirectory(prefix="shardmill-download-") as folder:
-            content = self._download(want, Path(folder, "file"))
+            content = self.download(want, Path(folder, "file"))
             if exchange.remote and content.md5:
                 exchange.remote.send(content.md5, Path(folder, "file"))
                 with exchange.writing(f"{exchange_key(content.digest)}.md5") as shared:
@@ -83,8 +84,9 @@ class Fetcher:
             shared.write_bytes(LastDownload.encode(content))
         return content
 
-    def _download(self, want: NeededFile, path: Path) -> Content:
-        return from_first_that_works(want, self.root, partial(transfer, want=want, path=path))
+    def download(self, want: NeededFile, path: Path) -> Content:
+        bring = partial(transfer_piece if want.piece else transfer, want=want, path=path)
+        return from_first_that_works(want, self.root, bring)
 
     def _will_do(self, want: NeededFile, last: Content, store: Store) -> bool:
         if want.digest:

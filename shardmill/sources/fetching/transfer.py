@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.base.digests import READ_BYTES, Hasher
+from shardmill.base.digests import READ_BYTES, Hasher, starts_with
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.running.progress import progress
@@ -30,11 +30,13 @@ class _Received:
 def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
     """Fill `path`, going on from what an earlier attempt left there."""
     received = _receive(remote, want, path)
-    first = received.hasher.digest()
+    first, first_size = received.hasher.digest(), received.hasher.size
     if _is_in_doubt(remote, want, received):
         # A second copy tells damage on the way from a file that really is different.
         with remote.open() as body:
             received = _receive_whole(remote, body, want, path)
+        if want.grows and received.has_end and starts_with(path, first_size, first):
+            first = received.hasher.digest()
     mismatch = received.hasher.mismatch(want.expected)
     if received.hasher.digest() != first and (mismatch or not want.expected):
         partial.discard(path)
@@ -45,7 +47,7 @@ def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
         )
     if mismatch:
         partial.discard(path)
-        raise Error(f"{remote.address}: {want.name} {_explain(want, mismatch)}")
+        raise Error(f"{remote.address}: {want.name} {explain(want, mismatch)}")
     if not want.pin:
         try:
             refuse_impostor(want, path, remote.address)  # here, so that a mirror gets its turn
@@ -63,7 +65,7 @@ def _is_in_doubt(remote: Origin, want: NeededFile, received: _Received) -> bool:
     return bool(received.hasher.mismatch(want.expected)) and not is_another_file
 
 
-def _explain(want: NeededFile, mismatch: str) -> str:
+def explain(want: NeededFile, mismatch: str) -> str:
     if want.declared:
         return (
             f"does not match its checksum: {mismatch}. The download was discarded. The file has "

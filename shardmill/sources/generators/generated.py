@@ -1,8 +1,8 @@
 """Turning what a generator yields into Arrow batches and files."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator, Mapping, Set
+from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -16,17 +16,22 @@ _BATCH_ROWS = 4096
 _BATCH_BYTES = 16_000_000
 
 
-def to_batches(items: Iterator[object], declared_rows: int | None) -> Iterator[pa.RecordBatch]:
+def to_batches(
+    items: Iterator[object], declared_rows: int | None, cuts: Set[int]
+) -> Iterator[pa.RecordBatch]:
+    """A batch ends after each number of rows in `cuts`."""
     rows: list[dict[str, Any]] = []
     count = size = 0
     for item in items:
         is_table = isinstance(item, pa.Table | pa.RecordBatch)
-        if rows and (is_table or len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES):
+        is_full = len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES or count in cuts
+        if rows and (is_table or is_full):
             yield _batch(rows, count)
             rows, size = [], 0
         if isinstance(item, pa.Table | pa.RecordBatch):
-            count += item.num_rows
-            yield from map(_without_dictionaries, pa.table(item).to_batches())
+            for batch in map(_without_dictionaries, pa.table(item).to_batches()):
+                yield from _divided(batch, sorted(cut - count for cut in cuts))
+                count += batch.num_rows
         elif isinstance(item, Mapping) and item and all(isinstance(key, str) for key in item):
             count += 1
             rows.append({key: _snapshot(value) for key, value in item.items()})
@@ -45,16 +50,27 @@ def to_batches(items: Iterator[object], declared_rows: int | None) -> Iterator[p
 
 
 def write_file(
-    path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]
-) -> pa.RecordBatch | None:
-    """Returns the batch that starts the next file. Differing schemas are unified on reading."""
+    path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch], most_rows: float
+) -> tuple[int, pa.RecordBatch | None]:
+    """Its rows, and the batch that starts the next file. Differing schemas are unified later."""
+    rows = 0
     with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
         for batch in chain([first], rest):
             is_alike = batch.schema.equals(first.schema, check_metadata=True)
-            if not is_alike or sink.tell() >= _FILE_BYTES:
-                return batch
+            if not is_alike or sink.tell() >= _FILE_BYTES or rows + batch.num_rows > most_rows:
+                return rows, batch
             writer.write_batch(batch)
-    return None
+            rows += batch.num_rows
+    return rows, None
+
+
+def _divided(batch: pa.RecordBatch, cuts: list[int]) -> Iterator[pa.RecordBatch]:
+    if not (inner := [cut for cut in cuts if 0 < cut < batch.num_rows]):
+        yield batch
+        return
+    for start, stop in pairwise([0, *inner, batch.num_rows]):
+        # A slice is written with some bytes of the rows after it, as padding.
+        yield batch.take(pa.array(range(start, stop)))
 
 
 def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:

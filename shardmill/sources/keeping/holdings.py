@@ -39,7 +39,7 @@ class Holdings(Document):
             # Every file that was pinned here is in the store, also under earlier releases.
             has = own_store(project).has
             return cls(
-                had={p: v for p, v in pinned.items() if all(has(d) for _, d in pieces_of(v))}
+                had={p: v for p, v in pinned.items() if all(has(d) for *_, d in pieces_of(v))}
             )
         # Tags do not count: a commit that a reset or a rebase dropped was not taken by the team.
         tips = ("HEAD", "--branches", "--remotes")

@@ -83,7 +83,10 @@ def _copy(file: LocalFile, store: Store | None) -> tuple[Content, str]:
         raise TransientError(
             f"{file.address} changed while it was being read. Let its writer finish first."
         )
-    # A write within the same tick of the file system's clock would leave the state as it is.
+    return Content(hasher.digest(), hasher.size), settled_state(status, started)
+
+
+def settled_state(status: os.stat_result, read_at_ns: int) -> str:
+    """Empty if a write within the same tick of the file system's clock could have left it so."""
     tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    is_settled = started - status.st_ctime_ns > tick
-    return Content(hasher.digest(), hasher.size), state_of(status) if is_settled else ""
+    return state_of(status) if read_at_ns - status.st_ctime_ns > tick else ""

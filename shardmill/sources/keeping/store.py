@@ -24,6 +24,8 @@ from shardmill.stored.sources_lock import Digest, SourcesLock
 
 log = logging.getLogger(__name__)
 
+UNKNOWN_DIGEST = "sha256:" + "0" * 64  # of what a dry run would have to download
+
 _BILLION = 10**9
 _serial = count()
 

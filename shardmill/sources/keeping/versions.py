@@ -1,6 +1,7 @@
 """Naming what a lock pins for each file inside the project, and checking a file against that.
 
-A version is the size and digest of each of a file's pieces. ABSENT stands for no file.
+A version is the size, any lead, and the digest of each of a file's pieces.
+ABSENT stands for no file.
 """
 
 import json
@@ -67,24 +68,31 @@ def local_pins(project: Project, lock: bytes | None) -> Iterator[tuple[str, str,
                     pieces[pin["address"]].append(pin)
                 for address, pins in pieces.items():
                     if path := inside(project, address):
-                        yield path, split, pins
+                        yield path, split, sorted(pins, key=lambda pin: _of_piece(pin, "number"))
     except (ValueError, LookupError, TypeError, AttributeError):
         return
 
 
 def versions_in(project: Project, lock: bytes | None) -> Versions:
-    return {
-        path: " ".join(f"{pin.get('size')}:{pin.get('digest')}" for pin in pins)
-        for path, _, pins in local_pins(project, lock)
-    }
+    def named(pin: Any) -> str:
+        lead = _of_piece(pin, "lead")
+        return f"{pin.get('size')}{f'-{lead}' if lead else ''}:{pin.get('digest')}"
+
+    return {path: " ".join(map(named, pins)) for path, _, pins in local_pins(project, lock)}
 
 
-def pieces_of(version: str) -> list[tuple[int, str]]:
-    return [(int(size), digest) for size, digest in (p.split(":", 1) for p in version.split())]
+def _of_piece(pin: Any, key: str) -> int:
+    return pin.get("piece", {}).get(key, 0)
+
+
+def pieces_of(version: str) -> list[tuple[int, int, str]]:
+    """The stored size of each, how much of that repeats the file's start, and its digest."""
+    parts = ((*sizes.partition("-"), d) for sizes, d in (p.split(":", 1) for p in version.split()))
+    return [(int(size), int(lead or 0), digest) for size, _, lead, digest in parts]
 
 
 def size_of(version: str) -> int:
-    return sum(size for size, _ in pieces_of(version))
+    return sum(size - lead for size, lead, _ in pieces_of(version))
 
 
 def holds(path: Path, version: str) -> bool:
@@ -95,8 +103,9 @@ def holds(path: Path, version: str) -> bool:
 
 def starts_with(path: Path, version: str) -> bool:
     with path.open("rb") as file:
-        for size, digest in pieces_of(version):
+        for size, lead, digest in pieces_of(version):
             hasher = Hasher()
+            hasher.update(os.pread(file.fileno(), lead, 0))
             while chunk := file.read(min(READ_BYTES, size - hasher.size)):
                 hasher.update(chunk)
             if hasher.digest() != digest:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from shardmill.base.errors import Error
 from shardmill.params.addresses import reveal
 from shardmill.params.entry import Entry
+from shardmill.readers.layouts.kinds import can_grow
 from shardmill.sources.listing.local import LocalFile
-from shardmill.stored.sources_lock import Pin
+from shardmill.stored.sources_lock import Piece, Pin
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class NeededFile:
     """With `pin`, only that content will do. Without, it is whatever the address holds now.
 
     `size` and `version` are what the server has said of it, if it was asked. `published`
-    is the digest that the Hub gives for it.
+    is the digest that the Hub gives for it. With `piece`, it is only that part of a growing file.
     """
 
     split: str
@@ -29,6 +30,17 @@ class NeededFile:
     version: str | None = None
     published: str | None = None
     local: LocalFile | None = None
+    piece: Piece | None = None
+    rows: int | None = None
+
+    @property
+    def grows(self) -> bool:
+        """A folder of logs may also hold files that cannot, such as those rotated and packed."""
+        return self.entry.grows and can_grow(self.name, self.entry.format, self.entry.options)
+
+    @property
+    def is_appended(self) -> bool:
+        return bool(self.piece and self.piece.number)
 
     @property
     def key(self) -> str:
@@ -36,7 +48,8 @@ class NeededFile:
         url = self.address
         with suppress(Error):  # a build that has its files needs no url_env
             url = reveal(url)
-        return hashlib.sha256(f"{self.entry.endpoint_url} {url}".encode()).hexdigest()
+        part = f" {self.digest}" if self.piece else ""
+        return hashlib.sha256(f"{self.entry.endpoint_url} {url}{part}".encode()).hexdigest()
 
     @property
     def declared(self) -> str | None:

@@ -14,7 +14,7 @@ from shardmill.params.presets import PRESETS
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, PARAMS, SOURCES_LOCK, Project
 from shardmill.sources.listing import local
-from shardmill.stored.sources_lock import PinnedEntry, SourcesLock
+from shardmill.stored.sources_lock import Piece, PinnedEntry, SourcesLock
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class LockedFile:
     digest: str
     generation: int
     link: str | None
+    piece: Piece | None
+
+    @property
+    def is_appended(self) -> bool:
+        return bool(self.piece and self.piece.number)
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,9 @@ def locked_entries(
     for placed, pinned in pinned_entries(project, params, lock):
         folder = (project / DOWNLOADS / placed.split).absolute()
         files = [
-            LockedFile(p.name, p.role, folder / p.name, p.size, p.digest, p.generation, p.link)
+            LockedFile(
+                p.name, p.role, folder / p.name, p.size, p.digest, p.generation, p.link, p.piece
+            )
             for p in sorted(pinned.files, key=lambda pin: pin.name)
         ]
         entries.append(LockedEntry(placed.split, placed.entry.format, placed.entry.options, files))

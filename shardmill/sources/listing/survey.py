@@ -89,14 +89,16 @@ class Survey:
     def _remote(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
         new = partial(NeededFile, placed.split, placed.entry, role)
         pinned = self.lock.entry(placed.split, placed.source)
-        pins = {pin.address: pin for pin in pinned.files if pin.role == role} if pinned else {}
+        own = [pin for pin in pinned.files if pin.role == role] if pinned else []
+        pins = {pin.address: pin for pin in own if not pin.is_appended}
         # A declared checksum leaves the server nothing new to offer.
         is_fixed = list(pins) == [address] and placed.entry.declared(basename(pins[address].name))
         start = pinned.prefix + placed.folder_of(role) if pinned else ""
-        if pinned and (is_fixed or self.is_offline or not self.is_looking):
+        is_declared_anew = placed.entry.checksum and any(pin.piece for pin in own)
+        if pinned and not is_declared_anew and (is_fixed or self.is_offline or not self.is_looking):
             return [
                 _as_pinned(new(pin.name.removeprefix(start), pin.address, size=pin.size), pin)
-                for pin in pins.values()
+                for pin in own
             ]
         url = reveal(address)
         if scheme_of(url) == "hf":
@@ -153,6 +155,8 @@ class Survey:
         return replace(want, name=name, size=stamp.size, version=stamp.lasting_version)
 
     def _unless_changed(self, want: NeededFile, pin: Pin | None) -> NeededFile:
+        if want.grows or (pin and pin.piece):
+            return want  # its pieces are compared later
         if pin is None or self.force or want.version is None or want.size not in (None, pin.size):
             return want
         # A file that was only touched keeps its line in the lock; the store has its new version.
@@ -170,7 +174,7 @@ def _has_own_checksum(want: NeededFile) -> bool:
 def _as_pinned(want: NeededFile, pin: Pin) -> NeededFile:
     """Declaring another checksum asks for other content."""
     if want.declared in (None, pin.digest, pin.checksum):
-        return replace(want, pin=pin, size=pin.size)
+        return replace(want, pin=pin, size=pin.size, piece=pin.piece)
     return replace(want, size=None)
 
 
@@ -196,7 +200,7 @@ def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) ->
     """A file named twice would repeat its rows, unless each entry reads another part of it."""
     readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
     for placed, wants in zip(entries, found, strict=True):
-        for want in (want for want in wants if not is_table_log(want.name)):
+        for want in (want for want in wants if not (is_table_log(want.name) or want.is_appended)):
             earlier = readers.setdefault(want.local.path if want.local else want.address, [])
             for other, role in earlier:
                 if other is placed:

@@ -1,18 +1,24 @@
 """Looking at the sources again, for a refresh, and saying what changed."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
+from shardmill.base.wording import first_few
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, WORK, Project
+from shardmill.readers.layouts.kinds import can_grow
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner
-from shardmill.sources.pins.pinning import UNKNOWN_DIGEST, Pinning, pin_sources
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Store, own_store
+from shardmill.sources.pins.pinning import Pinning, pin_sources
 from shardmill.stored.sources_lock import SourcesLock
 
 _MOST_LISTED = 10
+_MOST_COMPARED = 3  # each takes another reading
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Changes:
 
     `unchecked` holds what a dry run cannot judge without a download. `merged` counts the
     generations that compaction removed, and `empty_entries` names entries that lost every file.
+    `only_grew` has some of the changed files that `grows` would have taken for an append.
     """
 
     added: list[str] = field(default_factory=list)
@@ -28,6 +35,7 @@ class Changes:
     removed: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     empty_entries: list[str] = field(default_factory=list)
+    only_grew: list[str] = field(default_factory=list)
     merged: int = 0
     download_bytes: int = 0
     rewrite_bytes: int = 0
@@ -54,6 +62,11 @@ class Changes:
                 lines.append(f"{title}: {', '.join(names[:_MOST_LISTED])}{more}")
         if self.changed or self.removed:
             lines.append("A changed or removed file costs a rewrite of its whole generation.")
+        if self.only_grew:
+            lines.append(
+                f"Only appended to: {first_few(self.only_grew, _MOST_COMPARED)}. With "
+                "`grows: true` on its entry, an append costs only its new records."
+            )
         if self.merged:
             lines.append(f"Compaction leaves {self.merged:,} fewer generations.")
         if not lines:
@@ -96,7 +109,7 @@ def look_again(
     )
     if not dry_run:
         pinning.new.save(project / SOURCES_LOCK)
-    return _compare(pinning)
+    return replace(_compare(pinning), only_grew=_only_grew(pinning, own_store(project)))
 
 
 def _compare(pinning: Pinning) -> Changes:
@@ -136,6 +149,26 @@ def _compare(pinning: Pinning) -> Changes:
         accepted=pinning.accepted,
         pins=pinning.new.with_pins({name: old[name] for name in unchecked}),
     )
+
+
+def _only_grew(pinning: Pinning, store: Store) -> list[str]:
+    longer, found = [], []
+    for placed, wants in pinning.found:
+        entry, locks = placed.entry, (pinning.old, pinning.new)
+        old, new = (lock.entry(placed.split, placed.source) for lock in locks)
+        if old and new and not (entry.grows or entry.checksum) and None in entry.addresses:
+            before = {pin.address: pin for pin in old.files}
+            paths = {want.address: want.local.path for want in wants if want.local}
+            longer += [
+                (f"{placed.split}/{pin.name}", paths.get(pin.address, store.path(pin.digest)), was)
+                for pin in new.files
+                if (was := before.get(pin.address)) and not was.piece and was.size < pin.size
+                if can_grow(pin.name, entry.format, entry.options)
+            ]
+    for name, path, was in longer[:_MOST_COMPARED]:
+        with suppress(OSError):  # a dry run has not downloaded it
+            found += [name] * starts_with(path, was.size, was.digest)
+    return found
 
 
 def _split(path: str) -> str:

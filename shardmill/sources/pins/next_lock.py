@@ -53,6 +53,8 @@ def next_lock(
                         checksum=_other_checksum(want),
                         etag=_etag(want, content, before.get(name)),
                         link=links.get(name),
+                        piece=want.piece,
+                        rows=want.rows,
                     )
                 )
             pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))
@@ -65,7 +67,7 @@ def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:
     from shardmill.sources.pins.partners import partners
 
     for placed, _, named in entries:
-        yield from partners(placed, {name: want.role for name, want in named.items()})
+        yield from partners(placed, {n: w.role for n, w in named.items() if not w.is_appended})
 
 
 def _other_checksum(want: NeededFile) -> str | None:

@@ -11,18 +11,17 @@ from shardmill.running.runner import Runner
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.code_changes import with_code
 from shardmill.sources.generators.generator import generate
+from shardmill.sources.growing.growth import Growth
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
 from shardmill.sources.keeping.stale import LocalSources
-from shardmill.sources.keeping.store import Content, own_store, shared_store
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
 from shardmill.sources.listing.survey import Survey
 from shardmill.sources.pins.generations import Compaction
 from shardmill.sources.pins.next_lock import next_lock
 from shardmill.stored.sources_lock import SourcesLock
-
-UNKNOWN_DIGEST = "sha256:" + "0" * 64  # of what a dry run would have to download
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,12 @@ def pin_sources(
         _prepare(project)
     stores = tuple(filter(None, (store, shared_store(project, params))))
     listed = Survey(project, old, stores, is_looking, offline, force).wants(entries)
-    wants = [want for files in listed for want in files]
     obtainer = Obtainer(project, params, old)
     if not dry_run:
         obtainer.discard_damaged()
+    growth = Growth(obtainer, runner, is_looking=is_looking, force=force, dry_run=dry_run)
+    listed = growth.in_pieces(entries, listed)
+    wants = [want for files in listed for want in files if want not in growth.contents]
 
     files = [want.local for want in wants if want.local]
     workers = params.runtime.workers
@@ -76,9 +77,12 @@ def pin_sources(
         obtained, fetched = obtainer.obtain(remote, runner, is_looking=is_looking, force=force)
         contents |= obtained
 
-    checked = {pin.digest for pin in old.by_path().values()} | {contents[w].digest for w in fetched}
+    downloads = {want: contents[want] for want in fetched} | growth.fetched
+    contents |= growth.contents
+    checked = {pin.digest for pin in old.by_path().values()}
+    checked |= {content.digest for content in downloads.values()}
     for want, content in contents.items():
-        if content.digest not in checked:
+        if content.digest not in checked and not want.is_appended:
             with (
                 nullcontext(want.local.path)
                 if want.local
@@ -103,7 +107,7 @@ def pin_sources(
     new = with_code(project, params, old, new, again=is_looking and not offline)
     if not dry_run:
         here.note_held(new)
-    return Pinning(old, new, found, {want: contents[want] for want in fetched}, accepted)
+    return Pinning(old, new, found, downloads, accepted)
 
 
 def _prepare(project: Project) -> None:

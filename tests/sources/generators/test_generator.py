@@ -31,11 +31,38 @@ def test_a_query_is_pinned_until_a_refresh(site):
     assert tables(site)[0].to_pydict() == {"id": [1, 2]}
     assert not site.look_again().changed
     database.execute("insert into orders values (3)")
-    assert site.look_again(dry_run=True).changed == ["train/rows-00000.arrow"]
+    assert site.look_again(dry_run=True).added == ["train/rows-00001.arrow"]
     assert tables(site)[0].num_rows == 2
-    assert site.look_again().changed == ["train/rows-00000.arrow"]
-    assert tables(site)[0].num_rows == 3
+    assert site.look_again().added == ["train/rows-00001.arrow"]
+    assert [table.num_rows for table in tables(site)] == [2, 1]
     assert not list(site.root.rglob("__pycache__")) and not site.litter()
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "yield from rows",
+        "yield pa.Table.from_pylist(rows)",
+        "yield from pa.Table.from_pylist(rows).to_batches(1000)",
+        "yield pa.table({'n': np.array([row['n'] for row in rows], 'int32')})",
+    ],
+)
+def test_only_files_whose_rows_changed_are_stored_again(site, output):
+    def run(count, edited=-1):
+        row = (
+            f"{{'n': -n if n == {edited} else n, 's': 'x' * (n % 5) or None, 'l': [n % 2 > 0] * 3}}"
+        )
+        return generate(site, f"rows = [{row} for n in range({count})]\n{output}").look_again()
+
+    run(4501)
+    for number, count in enumerate([4547, 4548, 9001], 1):
+        changes = run(count)
+        assert (changes.added, changes.changed) == ([f"train/rows-{number:05}.arrow"], [])
+    assert run(9001, edited=4510).changed == ["train/rows-00001.arrow"]
+    site.lose(".shardmill")
+    numbers = [abs(n) for table in tables(site) for n in table["n"].to_pylist()]
+    assert numbers == list(range(9001))
+    assert run(4501).removed == [f"train/rows-{number:05}.arrow" for number in (1, 2, 3)]
 
 
 def test_lost_output_is_made_again_only_if_it_is_the_same(site):

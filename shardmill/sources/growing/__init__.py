@@ -1,0 +1,1 @@
+"""Files that are only appended to, pinned as a piece for each append."""

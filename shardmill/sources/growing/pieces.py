@@ -1,0 +1,158 @@
+"""One growing file's pieces: those of its pins that it still holds, and one for its new records."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import xxhash
+
+from shardmill.base.digests import READ_BYTES, Hasher
+from shardmill.base.disk import require_space
+from shardmill.base.errors import TransientError
+from shardmill.params.entry import Entry
+from shardmill.params.sections import Params
+from shardmill.sources.keeping.store import Content, Store
+from shardmill.sources.listing.needed import NeededFile
+from shardmill.stored.sources_lock import Piece, Pin
+
+if TYPE_CHECKING:
+    from shardmill.readers.text.cutting import Cutter
+
+EDGE_BYTES = 65_536
+_CUTTING_OPTIONS = {
+    "encoding", "delimiter", "quote", "escape", "line_end", "decimal", "header", "skip_lines",
+    "column_names", "unit",
+}  # fmt: skip
+
+
+class Cut(NamedTuple):
+    piece: Piece
+    content: Content
+
+    @classmethod
+    def of(cls, pin: Pin) -> "Cut":
+        assert pin.piece
+        return cls(pin.piece, Content(pin.digest, pin.size))
+
+    @property
+    def end(self) -> int:
+        return self.piece.spans(self.content.size)[1][1]
+
+
+def rules_of(entry: Entry) -> str:
+    options = entry.options.model_dump_json(include=_CUTTING_OPTIONS, exclude_defaults=True)
+    return xxhash.xxh32_hexdigest(f"{entry.format} {options}".encode())
+
+
+@dataclass(frozen=True)
+class GrowingFile:
+    """The first `size` bytes, which `fetch(offset, count)` gives. A dry run has no `store`."""
+
+    want: NeededFile
+    params: Params
+    store: Store | None
+    fetch: Callable[[int, int], bytes]
+    size: int
+
+    def pieces(self, pins: Sequence[Pin]) -> list[Cut]:
+        """Holds every byte against its pin."""
+        kept: list[Cut] = []
+        for pin in pins:
+            if not (cut := self._as_pinned(pin, kept)):
+                break
+            kept.append(cut)
+        return self._with_new(kept)
+
+    def pieces_by_edges(self, pins: Sequence[Pin]) -> list[Cut] | None:
+        """Reads only the first and last of the pinned bytes. None if those have changed."""
+        kept = list(map(Cut.of, pins))
+        is_same = self._edges(kept[-1].end) == kept[-1].piece.edges
+        return self._with_new(kept) if is_same and self._holds_header(kept[0].piece) else None
+
+    def still_holds(self, cuts: Sequence[Cut]) -> bool:
+        """Whether a writer has done nothing but append since these were read."""
+        last, size = cuts[-1].piece, cuts[-1].content.size
+        is_same = self._take(last, size, keep=False) == cuts[-1].content
+        return is_same and all(self._edges(cut.end) == cut.piece.edges for cut in cuts[-2:])
+
+    def _as_pinned(self, pin: Pin, before: list[Cut]) -> Cut | None:
+        piece = pin.piece
+        if pin.end > self.size:
+            return None
+        if not piece or piece.rules != rules_of(self.want.entry):  # it may now end within a record
+            piece, size = self._next(before, pin.end, is_end=True)
+            if size != pin.size:
+                return None
+        content = Content(pin.digest, pin.size)
+        is_missing = bool(self.store and not self.store.has(pin.digest))
+        is_same = self._take(piece, pin.size, keep=is_missing, only=pin.digest) == content
+        return Cut(piece, content) if is_same and self._holds_header(piece) else None
+
+    def _holds_header(self, piece: Piece) -> bool:
+        """A title may have been taken for the header, while nothing was written below it."""
+        return piece.offset > 0 or not 0 < piece.lines < self._cutter.header_lines
+
+    def _with_new(self, kept: list[Cut]) -> list[Cut]:
+        piece, size = self._next(kept, self.size)
+        return kept if kept and not size else [*kept, Cut(piece, self._take(piece, size))]
+
+    def _next(self, before: list[Cut], stop: int, is_end: bool = False) -> tuple[Piece, int]:
+        """The piece of the whole records up to `stop`, and its size."""
+        offset = before[-1].end if before else 0
+        end, lines = self._cutter.records(offset, stop, is_end)
+        lead, lead_lines = self._cutter.lead(offset, end) if lines else (0, 0)
+        piece = Piece(
+            number=len(before),
+            offset=offset,
+            line=1 + sum(cut.piece.lines for cut in before),
+            lines=lines,
+            lead=lead,
+            lead_lines=lead_lines,
+            rules=rules_of(self.want.entry),
+            edges=self._edges(end),
+        )
+        return piece, lead + end - offset
+
+    @cached_property
+    def _cutter(self) -> "Cutter":
+        # A refresh with nothing new need not import the readers.
+        from shardmill.readers.reading import Source
+        from shardmill.readers.text.cutting import Cutter
+
+        want, entry = self.want, self.want.entry
+        source = Source(want.name, (want.name,), entry.format, entry.options, split=want.split)
+        declared = {name: column.read_as for name, column in self.params.columns.items()}
+        return Cutter(source, declared, self._read, self.size)
+
+    def _edges(self, end: int) -> str:
+        size = min(end, EDGE_BYTES)
+        return xxhash.xxh3_128_hexdigest(self._read(0, size) + self._read(end - size, size))
+
+    def _take(self, piece: Piece, size: int, keep: bool = True, only: str | None = None) -> Content:
+        """Hash a piece, and store it unless its digest is another than `only`."""
+        if not (keep and self.store):
+            hasher = Hasher()
+            for chunk in self._chunks(piece, size):
+                hasher.update(chunk)
+            return Content(hasher.digest(), size)
+        require_space(self.store.folder, size, f"copying {self.want.address}")
+        hasher = Hasher(with_md5=True)
+        with self.store.incoming() as path:
+            with open(path, "wb") as copy:
+                for chunk in self._chunks(piece, size):
+                    hasher.update(chunk)
+                    copy.write(chunk)
+            if only in (None, hasher.digest()) and not self.store.has(hasher.digest()):
+                self.store.admit(path, hasher.digest(), hasher.md5)
+        return Content(hasher.digest(), size)
+
+    def _chunks(self, piece: Piece, size: int) -> Iterator[bytes]:
+        for start, stop in piece.spans(size):
+            for offset in range(start, stop, READ_BYTES):
+                yield self._read(offset, min(READ_BYTES, stop - offset))
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if len(data := self.fetch(offset, size)) < size:
+            raise TransientError(f"{self.want.address} was cut short while it was being read.")
+        return data
