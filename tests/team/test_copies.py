@@ -67,6 +67,27 @@ def test_a_stale_copy_is_stopped_and_a_pull_overwrites_no_edit(root, cli):
     assert publish(root).rows == {"train": 199 + 1 + 1 + 3}
 
 
+def test_a_growing_file_is_pulled_from_its_pieces_and_grows_on(root):
+    def append(copy, text):
+        with (copy / "raw/a.csv").open("a") as log:
+            log.write(text)
+
+    set_params(root, sources={"train": [{"url": "raw", "grows": True}]})
+    hand_in(share(root))
+    for text in ("one more,class 0\n" * 900, "last,class 1\n"):
+        append(root, text)
+        hand_in(root)
+    second = clone(root)
+    assert pull(Project(second)).added == ["raw/a.csv"] and raw_files(second) == raw_files(root)
+    append(second, "theirs,class 2\nhalf")
+    assert hand_in(second).changes.added == ["train/a.csv@1103"]
+    fetch(root)
+    with pytest.raises(GateError, match=r"another version: raw/a\.csv"):
+        publish(root)
+    assert pull(Project(root)).updated == ["raw/a.csv"]
+    assert raw_files(root)["a.csv"] + b"half" == raw_files(second)["a.csv"]
+
+
 def test_a_pull_takes_no_damaged_or_missing_bytes(root):
     second = clone(share(root))
     stored = root.parent / "remote" / object_key(md5_of(raw_files(root)["a.csv"]))
