@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -25,6 +26,14 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def own_cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def own_logging(monkeypatch):
+    """A command that ran in this process, even in a wider fixture, has set up its own."""
+    log = logging.getLogger("shardmill")
+    log.setLevel(logging.NOTSET)
+    monkeypatch.setattr(log, "handlers", [])
 
 
 @pytest.fixture(scope="session")

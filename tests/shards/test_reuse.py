@@ -157,8 +157,8 @@ def test_library_versions_are_recorded_where_used_and_force_no_rebuild(tmp_path,
     columns = {"text": {"type": "text", "tokenizer": "bpe", "bpe": {"vocab_size": 260}}}
     root = forget(build(tmp_path, {"a.csv": table(range(20))}, columns=columns))
     revision, used = Dataset(root).revision, ("numpy", "pyarrow", "shardmill", "tokenizers")
-    for module in ("shardmill.base.remarks", "shardmill.shards.catalog"):
-        monkeypatch.setattr(f"{module}.version", lambda name: "99")
+    for lookup in ("shardmill.base.remarks._version", "shardmill.shards.catalog.version"):
+        monkeypatch.setattr(lookup, lambda name: "99")
     assert Dataset(build(root, columns=columns)).revision == revision
     build(root, {"b.csv": "id\n20\n"}, columns=columns)
     assert [g.built_from.libraries for g in catalog(root).generations()] == [
