@@ -34,6 +34,7 @@ def own_logging(monkeypatch):
     log = logging.getLogger("shardmill")
     log.setLevel(logging.NOTSET)
     monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
 
 
 @pytest.fixture(scope="session")
