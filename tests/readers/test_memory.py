@@ -19,7 +19,7 @@ MEASURE = """
 import json, resource, sys
 from pathlib import Path
 import pyarrow.compute, pyarrow.csv, pyarrow.json, pyarrow.parquet
-from shardmill.errors import Error
+from shardmill.base.errors import Error
 from tests.readers.reading import records
 
 def status(key):
