@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from dvc.exceptions import DvcException, UploadError
 from dvc.repo import Repo, lock_repo
 from dvc.rwlock import rwlock
 from dvc.stage.exceptions import StageCmdFailedError
+from dvc.utils import strictyaml
+from dvc.utils.serialize import _yaml
 from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
@@ -27,6 +31,17 @@ from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
 
 log = logging.getLogger(__name__)
+
+_parse_yaml = _yaml.parse_yaml
+_parsed = lru_cache(maxsize=16)(_parse_yaml)
+
+
+def _parse_yaml_once(text: str, path: str, typ: str = "safe") -> Any:
+    """DVC parses its three files some ninety times in a refresh, which was most of a small one."""
+    return deepcopy(_parsed(text, path, typ)) if typ == "safe" else _parse_yaml(text, path, typ)
+
+
+_yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
 
 
 class DvcStage:
