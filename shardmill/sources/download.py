@@ -64,7 +64,7 @@ def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
             file
             for address in placed.entry.addresses.values()
             if not is_remote(address)
-            for file in local.list_files(project, address)
+            for file in local.list_files(project, address, pinning.behind)
         ]
         for placed, wants in pinning.found
         if not placed.entry.grows  # a log that is being written never settles

@@ -37,7 +37,7 @@ class Holdings(Document):
             holdings = cls.from_bytes((project / _RECORD).read_bytes(), _RECORD)
         except (OSError, Error):
             # Every file that was pinned here is in the store, also under earlier releases.
-            has = own_store(project).has
+            has = own_store(Project(project.root)).has  # never what only the remote has
             return cls(
                 had={p: v for p, v in pinned.items() if all(has(d) for *_, d in pieces_of(v))}
             )

@@ -3,7 +3,7 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,14 +38,17 @@ def is_glob(project: Project, address: str) -> bool:
     return bool(_base_and_pattern(project, address)[1])
 
 
-def list_files(project: Project, address: str) -> list[LocalFile]:
+def list_files(project: Project, address: str, behind: Collection[str] = ()) -> list[LocalFile]:
+    """`behind` has the absolute paths of files that are left out, and need not be here."""
     base, pattern = _base_and_pattern(project, address)
     top = os.path.abspath(local_path(project.root, base))
     if not os.path.exists(top):
+        if any(Path(path).is_relative_to(top) for path in behind):
+            return []
         raise Error(f"{base} does not exist. {_nearest(top)}")
     own = _own_paths(project)
     if not os.path.isdir(top):
-        return list(_walk(top, os.path.basename(top), base, own, ()))
+        return [] if top in behind else list(_walk(top, os.path.basename(top), base, own, ()))
     found: dict[str, LocalFile] = {}
     matches = glob.glob(pattern, root_dir=top, recursive=True) if pattern else os.listdir(top)
     matches += table_logs_above(matches) if pattern else ()
@@ -55,7 +58,7 @@ def list_files(project: Project, address: str) -> list[LocalFile]:
         if not (any(map(is_hidden, match.split("/"))) or path.startswith(inside_own)):
             files = _walk(path, match, os.path.join(base, match), own, (os.path.realpath(top),))
             found.update((file.name, file) for file in files)
-    return sorted(found.values())
+    return sorted(file for file in found.values() if file.path not in behind)
 
 
 def _own_paths(project: Project) -> set[str]:

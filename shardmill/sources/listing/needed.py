@@ -32,6 +32,7 @@ class NeededFile:
     local: LocalFile | None = None
     piece: Piece | None = None
     rows: int | None = None
+    is_behind: bool = False  # a local file that this copy does not have, and takes as pinned
 
     @property
     def grows(self) -> bool:

@@ -1,6 +1,7 @@
 """Listing the files that each entry stands for."""
 
 import logging
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from shardmill.params.addresses import (
     file_name,
     is_bucket,
     is_remote,
+    local_path,
     reveal,
     scheme_of,
 )
@@ -47,6 +49,7 @@ class Survey:
     is_looking: bool
     is_offline: bool
     force: bool
+    behind: frozenset[str] = frozenset()  # absolute paths of local files to take as pinned
 
     @cached_property
     def _hub(self) -> "HubListings":
@@ -81,10 +84,18 @@ class Survey:
         return wants
 
     def _local(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
-        return [
-            NeededFile(placed.split, placed.entry, role, f.name, f.address, size=f.size, local=f)
-            for f in local.list_files(self.project, address)
-        ]
+        new = partial(NeededFile, placed.split, placed.entry, role)
+        files = local.list_files(self.project, address, self.behind)
+        wants = [new(file.name, file.address, size=file.size, local=file) for file in files]
+        if self.behind and (pinned := self.lock.entry(placed.split, placed.source)):
+            start, kept = pinned.prefix + placed.folder_of(role), partial(new, is_behind=True)
+            wants += [
+                kept(pin.name.removeprefix(start), pin.address, pin, pin.size, piece=pin.piece)
+                for pin in pinned.files
+                if pin.role == role
+                and os.path.abspath(local_path(self.project.root, pin.address)) in self.behind
+            ]
+        return wants
 
     def _remote(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
         new = partial(NeededFile, placed.split, placed.entry, role)

@@ -40,6 +40,10 @@ def next_lock(
         for placed, prefix, named in entries:
             pins, links = [], links_among({n: w.local.path for n, w in named.items() if w.local})
             for name, want in sorted(named.items()):
+                if want.is_behind and want.pin:
+                    moved = {"name": name, "generation": generations[name]}
+                    pins.append(want.pin.model_copy(update=moved))
+                    continue
                 content = contents[want]
                 pins.append(
                     Pin(

@@ -1,5 +1,6 @@
 """From params and the last lock to the next lock, with every file it names in the store."""
 
+import os
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from shardmill.sources.growing.growth import Growth
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
 from shardmill.sources.keeping.stale import LocalSources
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, own_store, shared_store
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, Store, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
 from shardmill.sources.listing.survey import Survey
@@ -33,6 +34,7 @@ class Pinning:
     found: list[tuple[PlacedEntry, list[NeededFile]]]
     fetched: dict[NeededFile, Content]
     accepted: list[str]  # the stale-sources gate's objection, if it was overridden
+    behind: frozenset[str]  # the absolute paths of local files that were taken as pinned
 
 
 def pin_sources(
@@ -51,12 +53,14 @@ def pin_sources(
     if force and offline:
         raise Error("A fresh download needs the network. Turn runtime.offline off first.")
     here = LocalSources(project, params)
-    accepted = here.check(accept=accept)
+    as_pinned = [f for f in here.stale if f.can_be_taken_as_pinned] if project.remote_only else []
+    behind = frozenset(os.path.abspath(project / file.path) for file in as_pinned)
+    accepted = here.check(accept=accept, but=as_pinned)
     store = own_store(project)
     if not dry_run:
         _prepare(project)
     stores = tuple(filter(None, (store, shared_store(project, params))))
-    listed = Survey(project, old, stores, is_looking, offline, force).wants(entries)
+    listed = Survey(project, old, stores, is_looking, offline, force, behind).wants(entries)
     obtainer = Obtainer(project, params, old)
     if not dry_run:
         obtainer.discard_damaged()
@@ -69,7 +73,9 @@ def pin_sources(
     by_path = copy_changed(files, store, runner, workers, force=force, dry_run=dry_run)
     contents = {want: by_path[want.local.path] for want in wants if want.local}
 
-    remote = [want for want in wants if not want.local]
+    contents |= {want: _as_pinned(want, store) for want in wants if want.is_behind}
+
+    remote = [want for want in wants if want not in contents]
     if dry_run:
         contents |= {w: Content(w.digest or UNKNOWN_DIGEST, w.size or 0) for w in remote}
         fetched = [want for want in remote if force or not want.pin]
@@ -106,8 +112,18 @@ def pin_sources(
     new = next_lock(old, found, contents, compaction, params.shuffle.generation_size)
     new = with_code(project, params, old, new, again=is_looking and not offline)
     if not dry_run:
-        here.note_held(new)
-    return Pinning(old, new, found, downloads, accepted)
+        here.note_held(new, but=as_pinned)
+    return Pinning(old, new, found, downloads, accepted, behind)
+
+
+def _as_pinned(want: NeededFile, store: Store) -> Content:
+    assert want.pin
+    if not store.has(want.pin.digest):
+        raise Error(
+            f"{want.address} is pinned in {SOURCES_LOCK}, but that content is neither here nor on "
+            "the DVC remote. Run `dvc push` in the copy that pinned it."
+        )
+    return Content(want.pin.digest, want.pin.size)
 
 
 def _prepare(project: Project) -> None:
