@@ -16,6 +16,7 @@ from benchmarks.harness import Bench, CannotRun
 from benchmarks.measures import (
     choices,
     corpus,
+    large_data,
     loading,
     pipeline,
     remote,
@@ -44,6 +45,10 @@ BENCHMARKS = {
     "repro-small": pipeline.repro_small,
     "repro-large": pipeline.repro_large,
     "refresh": pipeline.refresh,
+    "remote-only": large_data.remote_only,
+    "small-disk": large_data.small_disk,
+    "cluster": large_data.cluster,
+    "divided-file": large_data.divided_file,
     "s3": remote.s3,
     "nodes": remote.nodes,
     # Last, as it pushes the other workloads out of the page cache.

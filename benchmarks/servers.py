@@ -6,7 +6,8 @@ import socketserver
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -59,10 +60,25 @@ def capped_http(content: bytes, bytes_per_second: float) -> Iterator[str]:
         yield f"{address}/file.bin"
 
 
+@dataclass
+class Traffic:
+    """The sizes of the pieces that a relay's clients have sent and received."""
+
+    sent: list[int] = field(default_factory=list)
+    received: list[int] = field(default_factory=list)
+
+    def take(self) -> dict[str, int]:
+        """The bytes since the last call."""
+        totals = {"sent": sum(self.sent), "received": sum(self.received)}
+        self.sent.clear()
+        self.received.clear()
+        return totals
+
+
 @contextmanager
-def counting_relay(endpoint: str) -> Iterator[tuple[str, list[int]]]:
-    """Yields an address that stands for `endpoint`, and the sizes of all that it sends back."""
-    received: list[int] = []
+def counting_relay(endpoint: str) -> Iterator[tuple[str, Traffic]]:
+    """Yields an address that stands for `endpoint`, and what passes through it."""
+    traffic = Traffic()
 
     def copy(source: socket.socket, target: socket.socket, sizes: list[int]) -> None:
         with suppress(OSError):
@@ -75,15 +91,16 @@ def counting_relay(endpoint: str) -> Iterator[tuple[str, list[int]]]:
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             with socket.create_connection(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as far:
-                threading.Thread(target=copy, args=(self.request, far, []), daemon=True).start()
-                copy(far, self.request, received)
+                sending = self.request, far, traffic.sent
+                threading.Thread(target=copy, args=sending, daemon=True).start()
+                copy(far, self.request, traffic.received)
 
     class Server(socketserver.ThreadingTCPServer):
         daemon_threads = True
         request_queue_size = 128
 
     with _serving(Server(("127.0.0.1", 0), Handler)) as address:
-        yield address, received
+        yield address.replace("http", endpoint.partition(":")[0]), traffic
 
 
 @contextmanager
@@ -98,6 +115,27 @@ def prefect_server(folder: Path, log: Path) -> Iterator[str]:
                 raise CannotRun(f"Prefect's server did not start (see {log})")
             time.sleep(0.5)
         yield f"http://127.0.0.1:{port}/api"
+
+
+@contextmanager
+def dask_cluster(folder: Path, logs: Path, endpoint: str) -> Iterator[tuple[str, list[int]]]:
+    """Two workers of one thread, with S3 at `endpoint`. Yields the address, and the three pids."""
+    (port,) = free_ports(1)
+    address = f"tcp://127.0.0.1:{port}"
+    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = ["dask", "scheduler", "--port", port, *quiet]
+    worker = ["env", f"AWS_ENDPOINT_URL={endpoint}", f"TMPDIR={folder}", "dask", "worker", address]
+    worker += ["--nthreads", "1", "--no-nanny", *quiet]
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(running(command, folder, logs / f"dask-{number}.log"))
+            for number, command in enumerate([scheduler, worker, worker])
+        ]
+        from distributed import Client
+
+        with Client(address, timeout=120) as client:
+            client.wait_for_workers(2, 120)
+        yield address, [process.pid for process in processes]
 
 
 def _is_listening(port: int) -> bool:

@@ -50,7 +50,11 @@ def of_table(table: pa.Table | pa.RecordBatch, tensors: Iterable[str] = ("x", "i
 
 def of_folder(folder: Path | str) -> Tally:
     """Of every Parquet and Arrow file below `folder`."""
-    return combine(of_table(_read(path)) for path in data_files(folder))
+    return combine(map(of_file, data_files(folder)))
+
+
+def of_file(path: Path) -> Tally:
+    return of_table(_read(path))
 
 
 def data_files(folder: Path | str) -> list[Path]:

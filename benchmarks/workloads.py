@@ -113,8 +113,8 @@ def images(bench: Bench) -> Workload:
     return _kept(bench, "images", write)
 
 
-def text(bench: Bench, suffix: str) -> Workload:
-    """500,000 rows of 5 to 60 made-up words, with an id and a score, as CSV or JSON Lines."""
+def text(bench: Bench, suffix: str, files: int = FILES, rows: int = 500_000) -> Workload:
+    """Rows of 5 to 60 made-up words, with an id and a score, as CSV or JSON Lines."""
 
     def part(random: np.random.Generator, rows: int) -> dict:
         letters = np.array(list("abcdefghijklmnopqrstuvwxyz,"))
@@ -128,9 +128,11 @@ def text(bench: Bench, suffix: str) -> Workload:
     def write_lines(rows: pa.Table, path: Path) -> None:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows.to_pylist()))
 
-    write = pyarrow.csv.write_csv if suffix == "csv" else write_lines
-    rows = bench.scaled(500_000)
-    return _kept(bench, suffix, lambda raw: write_parts(raw, part, rows, 0, suffix, write))
+    def write(raw: Path) -> tally.Tally:
+        writer = pyarrow.csv.write_csv if suffix == "csv" else write_lines
+        return write_parts(raw, part, bench.scaled(rows), 0, suffix, writer, files)
+
+    return _kept(bench, f"{suffix}-{files}", write)
 
 
 def photos(bench: Bench) -> Workload:

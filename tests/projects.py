@@ -60,9 +60,10 @@ def publish(root, **request):
     return chain(Project(root), Request(**request))
 
 
-def start_refresh(root, **popen):
+def start_refresh(root, remote_only=False, **popen):
     """`publish` as a process that leads its own group, so that it can be killed."""
-    code = "import pathlib, sys, tests.projects as p; p.publish(pathlib.Path(sys.argv[1]))"
+    code = "import pathlib, sys, tests.projects as p; "
+    code += f"p.publish(pathlib.Path(sys.argv[1]), remote_only={remote_only})"
     command = [sys.executable, "-c", code, str(root)]
     return subprocess.Popen(command, cwd=Path(__file__).parents[1], start_new_session=True, **popen)
 

@@ -70,10 +70,10 @@ def nodes(bench: Bench) -> Iterator[str]:
     with _pushed(bench, workload) as (endpoint, clone, size):
         for rank in range(NODES):
             settings = {**BUCKETED, "window": size // 4, "rank": rank, "world_size": NODES}
-            with counting_relay(endpoint) as (relay, received):
+            with counting_relay(endpoint) as (relay, traffic):
                 job = {"endpoint": relay, "project": clone, "settings": settings}
                 shares.append(bench.run(Contender("shardmill", loading.stream_as_node, job)))
-            fetched.append(sum(received))
+            fetched.append(sum(traffic.received))
     if tally.combine(run["share"] for run in shares) != workload.rows:
         bench.has_failed = True
         raise CannotRun("together, the nodes did not deliver each row once")

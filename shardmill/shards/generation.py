@@ -28,7 +28,7 @@ from shardmill.shards.built import Built, adopt, find_built
 from shardmill.shards.duplicates import ROWS, merge_fingerprints
 from shardmill.shards.gather import Gathered, GatherJob, Layout
 from shardmill.shards.generation_inputs import GenerationInputs, Input
-from shardmill.shards.merge import merge_until_few
+from shardmill.shards.merge import MergeJob, plan_merges
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, policy_of
 from shardmill.shards.scatter import Scattered, ScatterJob, splits_of
@@ -201,6 +201,20 @@ class GenerationBuild:
         least = least_row_bytes(column.arrow_type for column in self._schema.columns.values())
         return max(self.survey.weights.total(), self.survey.rows.total() * least)
 
+    def merge_jobs(self) -> list[MergeJob]:
+        """Those of the next pass, which take over their runs until `take_merged`."""
+        build, runs, jobs = self._build, self._runs or [], []
+        self._runs = []
+        for split in self.splits:
+            own = [run for run in runs if run.split == split]
+            left, merging = plan_merges(own, self._order, build.budget, build.runner.exchange)
+            self._runs += left
+            jobs += merging
+        return jobs
+
+    def take_merged(self, runs: list[Run]) -> None:
+        self._runs = [*(self._runs or ()), *runs]
+
     def gather_jobs(self) -> list[GatherJob]:
         build, jobs = self._build, []
         is_collected = build.may_keep(self.shard_bytes)
@@ -213,7 +227,6 @@ class GenerationBuild:
             rows, size = self.survey.rows[split] * kept, self.survey.weights[split] * kept
             layout = _layout(int(rows), int(size), types, build.params.shuffle)
             runs = [run for run in self._runs or () if run.split == split]
-            runs = merge_until_few(runs, self._order, build.budget, build.runner)
             memory = max(sum(run.memory for run in runs), 1)
             fit = layout.shards * build.budget.run_bytes // memory
             step = max(min(fit, -(-layout.shards // build.budget.workers)), 1)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill.running.exchange import Exchange
-from shardmill.running.runner import Runner
 from shardmill.shards.budget import Budget
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
@@ -45,28 +44,30 @@ def merge(job: MergeJob) -> Run:
     return run
 
 
-def merge_until_few(runs: list[Run], order: Order, budget: Budget, runner: Runner) -> list[Run]:
-    """Runs of one split, merged until one piece from each fits beside a key range."""
-    while len(runs) > _MAX_RUNS or sum(run.piece_size for run in runs) > budget.run_bytes // 2:
-        groups = list(_groups(runs, budget.run_bytes // 4))
-        if len(groups) == len(runs):
-            break
-        jobs = [
-            MergeJob(
-                f"{len(group)} runs of {group[0].split}",
-                _file_for(group),
-                runner.exchange,
-                group[0].split,
-                divide(group, 0, KEY_SPACE, budget.run_bytes),
-                order,
-                budget.piece_bytes(KEY_SPACE),
-            )
-            for group in groups
-            if len(group) > 1
-        ]
-        runs = [group[0] for group in groups if len(group) == 1]
-        runs += runner.map("merge", merge, jobs, budget.workers)
-    return runs
+def plan_merges(
+    runs: list[Run], order: Order, budget: Budget, exchange: Exchange
+) -> tuple[list[Run], list[MergeJob]]:
+    """One pass over a split's runs: those that stay as they are, and jobs to merge the rest.
+
+    There are no jobs once one piece from each run fits beside a key range.
+    """
+    if len(runs) <= _MAX_RUNS and sum(run.piece_size for run in runs) <= budget.run_bytes // 2:
+        return runs, []
+    groups = list(_groups(runs, budget.run_bytes // 4))
+    jobs = [
+        MergeJob(
+            f"{len(group)} runs of {group[0].split}",
+            _file_for(group),
+            exchange,
+            group[0].split,
+            divide(group, 0, KEY_SPACE, budget.run_bytes),
+            order,
+            budget.piece_bytes(KEY_SPACE),
+        )
+        for group in groups
+        if len(group) > 1
+    ]
+    return [group[0] for group in groups if len(group) == 1], jobs
 
 
 def _file_for(runs: Sequence[Run]) -> str:

@@ -24,6 +24,7 @@ from shardmill.shards.gather import gather
 from shardmill.shards.generation import PREFIX, Build, GenerationBuild
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
+from shardmill.shards.merge import merge
 from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
@@ -174,6 +175,10 @@ def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
     size = sum(part.shard_bytes for part in parts)
     if not build.project.remote_only:
         require_space(build.project / BUILT, size, "writing the shards")
+    while any(merges := [part.merge_jobs() for part in parts]):
+        merged = map_groups(build.runner, "merge", merge, merges, build.budget.workers)
+        for part, runs in zip(parts, merged, strict=True):
+            part.take_merged(runs)
     jobs = [part.gather_jobs() for part in parts]
     results = map_groups(build.runner, "gather", gather, jobs, build.budget.workers)
     for part, own, gathered in zip(parts, jobs, results, strict=True):

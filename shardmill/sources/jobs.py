@@ -8,6 +8,7 @@ from shardmill.base.wording import first_few
 from shardmill.running.runner import Runner, ThreadRunner, Verb
 
 _JOBS = 32
+_MOST_JOB_BYTES = 1_000_000_000  # so that a large download keeps a whole cluster busy
 _COST_OF_A_FILE = 100_000  # in bytes
 _LEAST_LOCAL_JOB_BYTES = 32_000_000
 
@@ -35,9 +36,9 @@ class FilesJob(Generic[F, R]):
 
 
 def jobs_for(files: Sequence[F], work: Callable[[F], R], least: int = 0) -> list[FilesJob[F, R]]:
-    """At most 33 jobs of about equal cost, each but the last worth at least `least` bytes."""
+    """Jobs of about equal cost, each but the last worth at least `least` bytes."""
     costs = [(file.size or 0) + _COST_OF_A_FILE for file in files]
-    target = max(sum(costs) / _JOBS, least)
+    target = max(min(sum(costs) / _JOBS, _MOST_JOB_BYTES), least)
     jobs, start, cost = [], 0, 0
     for end, more in enumerate(costs, start=1):
         cost += more

@@ -1,0 +1,195 @@
+"""Data that no one machine holds: `refresh --remote-only`, a cluster, and one large file."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import projects, tally, workloads
+from benchmarks.contenders import remote_only as contenders
+from benchmarks.contenders.stages import reshuffle_by_phase
+from benchmarks.harness import Bench, CannotRun, Contender
+from benchmarks.servers import counting_relay, dask_cluster, prefect_server
+from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
+from benchmarks.workloads import Workload
+from tests.seaweed import s3_client, seaweed
+
+BUCKET = "benchmark"
+_SMALL_FILES, _FILES_A_GENERATION = 48, 4
+
+
+@dataclass(frozen=True)
+class _Servers:
+    bench: Bench
+    folder: Path
+    endpoint: str
+    prefect: str
+
+    def upload(self, raw: Path, prefix: str) -> int:
+        client, paths = s3_client(self.endpoint), sorted(raw.iterdir())
+        for path in paths:
+            client.upload_file(str(path), BUCKET, f"{prefix}/{path.name}")
+        return sum(path.stat().st_size for path in paths)
+
+    def run(self, function: Any, expected: Any = None, **job: Any) -> dict:
+        job = {"endpoint": self.endpoint, "prefect": self.prefect, **job}
+        return self.bench.run(Contender("shardmill", function, job, expected))
+
+    def origin(self, **sections: Any) -> Path:
+        params = projects.params(f"s3://{BUCKET}/source", **sections)
+        origin = self.folder / "origin.git"
+        self.run(contenders.make_origin, params=params, remote=f"s3://{BUCKET}/dvc", origin=origin)
+        return origin
+
+    def refresh(self, origin: Path, disk: int, rows: tally.Tally) -> dict:
+        with counting_relay(self.endpoint) as (relay, traffic):
+            found = self.run(contenders.in_a_fresh_clone, endpoint=relay, origin=origin, disk=disk)
+        self.run(contenders.stored_rows, rows, origin=origin)
+        return found | traffic.take()
+
+
+@contextmanager
+def _servers(bench: Bench) -> Iterator[_Servers]:
+    if not shutil.which("weed"):
+        raise CannotRun("it needs SeaweedFS's `weed` on PATH")
+    with (
+        bench.scratch() as folder,
+        seaweed(folder / "s3") as endpoint,
+        prefect_server(folder, bench.work / "logs/prefect.log") as prefect,
+    ):
+        s3_client(endpoint).create_bucket(Bucket=BUCKET)
+        yield _Servers(bench, folder, endpoint, prefect)
+
+
+def remote_only(bench: Bench) -> Iterator[str]:
+    table = workloads.table(bench)
+    with _servers(bench) as servers:
+        size, origin = servers.upload(table.raw, "source"), servers.origin()
+        disk, new = 4 * size + 10**8, servers.folder / "new"
+        steps = {name: servers.refresh(origin, disk, table.rows) for name in ("first", "unchanged")}
+        added = workloads.write_parts(new, workloads.table_part, table.rows[0] // 100, 1, files=1)
+        servers.upload(new, "source/new")
+        steps["1% added"] = more = servers.refresh(origin, disk, tally.combine([table.rows, added]))
+    yield f"Each refresh in a fresh clone with empty caches; {size / 1e6:,.0f} MB of Parquet on S3."
+    yield _refreshes(steps)
+    pushed = 100 * more["sent"] / steps["first"]["sent"]
+    yield targets(
+        Target("Fetched, of the sources' size", 100 * more["received"] / size, "%", at_most=2),
+        Target("Pushed, of the first push", pushed, "%", at_most=2),
+    )
+
+
+def small_disk(bench: Bench) -> Iterator[str]:
+    with _servers(bench) as servers:
+        raw, rows = servers.folder / "raw", bench.scaled(12_000_000)
+        expected = workloads.write_parts(raw, workloads.table_part, rows, files=_SMALL_FILES)
+        size = servers.upload(raw, "source")
+        cap = int(1.05 * size * _FILES_A_GENERATION / _SMALL_FILES)
+        # Shards shrink with the data, as one for each worker has to fit beside the spill.
+        shuffle = {"generation_size": cap, "shard_size": bench.scaled(64_000_000)}
+        step = servers.refresh(servers.origin(shuffle=shuffle), size // 3, expected)
+    yield (
+        f"{size / 1e6:,.0f} MB of Parquet on S3, in {_SMALL_FILES} files, built on a disk of "
+        f"{size / 3e6:,.0f} MB with generations of {cap / 1e6:,.0f} MB."
+    )
+    yield _refreshes({"first": step})
+    yield targets(Target("The sources against the most disk used", size / step["disk"], "×", 3))
+
+
+def _refreshes(steps: dict[str, dict]) -> str:
+    sizes = {"received": "MB fetched", "sent": "MB pushed", "disk": "Most MB on disk"}
+    return markdown(
+        ["Refresh", "Seconds", *sizes.values()],
+        [
+            [name, number(step["seconds"]), *(number(step[key] / 1e6) for key in sizes)]
+            for name, step in steps.items()
+        ],
+    )
+
+
+def cluster(bench: Bench) -> Iterator[str]:
+    kinds = {"table": workloads.table(bench), "tokens": workloads.tokens(bench)}
+    with _servers(bench) as servers:
+        costs = {name: _on_a_cluster(servers, name, workload) for name, workload in kinds.items()}
+    yield (
+        "`refresh --remote-only` from S3 to S3, on a Dask scheduler with two workers. CPU is what "
+        "a GB of sources adds to a build of a few rows. Bytes are multiples of the sources' size."
+    )
+    columns = {
+        "MB": "MB of sources",
+        "seconds": "Seconds a GB",
+        **{part: f"CPU s/GB, {part}" for part in ("driver", "scheduler", "workers")},
+        "received": "Workers receive",
+        "sent": "Workers send",
+        "through": "Driver, both ways",
+    }
+    rows = [[name, *(number(cost[key]) for key in columns)] for name, cost in costs.items()]
+    yield markdown(["Workload", *columns.values()], rows)
+    through, driver = (max(cost[key] for cost in costs.values()) for key in ("through", "driver"))
+    yield targets(
+        Target("Bytes through the driver, of the sources' size", 100 * through, "%", at_most=1),
+        Target("The driver's CPU", driver, " s a GB", at_most=0.5),
+    )
+
+
+def _on_a_cluster(servers: _Servers, name: str, workload: Workload) -> dict[str, float]:
+    folder, size = servers.folder / name, servers.upload(workload.raw, f"{name}/whole")
+    workloads.write_parts(folder / "few", getattr(workloads, f"{name}_part"), 1000, files=1)
+    servers.upload(folder / "few", f"{name}/few")
+    with (
+        counting_relay(servers.endpoint) as (for_workers, of_workers),
+        dask_cluster(folder, servers.bench.work / "logs", for_workers) as (scheduler, pids),
+        counting_relay(servers.endpoint) as (for_driver, with_s3),
+        counting_relay(scheduler) as (address, with_dask),
+    ):
+        runtime = {
+            "memory": 10**9,
+            "workers": 2,
+            "cluster": {"address": address, "exchange": f"s3://{BUCKET}/exchange"},
+        }
+        builds = [
+            {
+                "project": folder / str(turn),
+                "params": projects.params(f"s3://{BUCKET}/{name}/{source}", runtime=runtime),
+                "remote": f"s3://{BUCKET}/dvc-{name}-{turn}",
+            }
+            for turn, source in enumerate(["few", "few", "whole"])
+        ]
+        found = servers.run(
+            contenders.drive_a_cluster, endpoint=for_driver, builds=builds, pids=pids
+        )
+    servers.run(contenders.stored_rows, workload.rows, origin=builds[-1]["project"])
+    _, few, whole = found["builds"]
+    through = sum([*with_s3.take().values(), *with_dask.take().values()])
+    return {
+        "MB": size / 1e6,
+        **{key: (whole[key] - few[key]) / (size / 1e9) for key in whole},
+        **{key: count / size for key, count in (of_workers.take() | {"through": through}).items()},
+    }
+
+
+def divided_file(bench: Bench) -> Iterator[str]:
+    files = {
+        "Parquet": workloads.one_big_file(bench),
+        "CSV": workloads.text(bench, "csv", files=1, rows=2_000_000),
+        "JSON Lines": workloads.text(bench, "jsonl", files=1, rows=2_000_000),
+    }
+    for name, workload in files.items():
+        job = {"project": projects.downloaded(bench, workload)}
+        outcomes = bench.race(
+            [
+                Contender(
+                    f"shardmill-{n}", reshuffle_by_phase, {**job, "workers": n}, workload.rows
+                )
+                for n in (1, 2)
+            ]
+        )
+        if len({md5 for outcome in outcomes.values() for md5 in outcome.values("catalog")}) > 1:
+            bench.has_failed = True
+            raise CannotRun(f"one worker and two made different shards of the {name} file")
+        speed = ratio(*(median(outcomes, f"shardmill-{n}", "reading") for n in (1, 2)))
+        yield f"One {name} file of {workload.size / 1e6:,.0f} MB, on one worker and on two."
+        yield figures(outcomes, {"reading": "Seconds to read it", "seconds": "The whole reshuffle"})
+        yield targets(Target(f"Speed of reading on two workers, {name}", speed, "×", at_least=1.6))
