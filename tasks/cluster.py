@@ -3,12 +3,14 @@
 import hashlib
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from prefect.context import TaskRunContext
 
 from shardmill.base.errors import Error, require
 from shardmill.params.addresses import is_bucket
@@ -47,10 +49,13 @@ class ClusterRunner:
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
         from distributed import KilledWorker
 
-        futures = [
-            self.dask.submit(TASKS[verb], {"step": _Parcel.run, "job": _Parcel(step, job)})
-            for job in jobs
-        ]
+        # Prefect sends the calling task's arguments with every job, and those hold this runner.
+        caller = TaskRunContext.get()
+        with caller.model_copy(update={"parameters": {}}) if caller else nullcontext():
+            futures = [
+                self.dask.submit(TASKS[verb], {"step": _Parcel.run, "job": _Parcel(step, job)})
+                for job in jobs
+            ]
         results: list[R] = []
         try:
             with progress(verb, len(jobs)) as advance:

@@ -37,10 +37,13 @@ class _State(Document):
     pid: int
     committed: str
     added: tuple[str, ...] = ()
+    remote_only: bool = False
 
 
 @contextmanager
-def checkpoint(project: Project, added: Sequence[str] = ()) -> Iterator[None]:
+def checkpoint(
+    project: Project, added: Sequence[str] = (), remote_only: bool = False
+) -> Iterator[None]:
     """Undo the block's changes if it fails before committing them, or else at the next entry.
 
     `added` are the .dvc files that it may change.
@@ -49,7 +52,7 @@ def checkpoint(project: Project, added: Sequence[str] = ()) -> Iterator[None]:
         _warn_of_kill(project)
         with one_stage(project):
             _roll_back(project)
-    _save(project, added)
+    _save(project, added, remote_only)
     try:
         yield
     except BaseException:
@@ -73,14 +76,16 @@ def _warn_of_kill(project: Project) -> None:
     log.warning("The last refresh %s. Restoring the locks.%s", fate, advice)
 
 
-def _save(project: Project, added: Sequence[str]) -> None:
+def _save(project: Project, added: Sequence[str], remote_only: bool) -> None:
     with replacing(project / _FOLDER) as folder:
         for name in (*BUILD_RECORDS, *added):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if (project / name).exists():
                 shutil.copyfile(project / name, folder / name)
         committed = _committed_records(project, added)
-        state = _State(pid=os.getpid(), committed=committed, added=tuple(added))
+        state = _State(
+            pid=os.getpid(), committed=committed, added=tuple(added), remote_only=remote_only
+        )
         (folder / "state.json").write_bytes(state.to_bytes())
         sync_files([*folder.rglob("*"), folder])
     sync_files([project / WORKING_STORE])
@@ -100,14 +105,14 @@ def _roll_back(project: Project) -> None:
     state = _State.from_bytes((project / _STATE).read_bytes(), _STATE)
     clear_leftovers(project, state.pid)
     if _committed_records(project, state.added) == state.committed:
-        _restore(project, state.added)
+        _restore(project, state)
     elif head(project):  # the refresh got as far as its commit, or the user has moved on
         align_index(project)
     _discard(project)
 
 
-def _restore(project: Project, added: Sequence[str]) -> None:
-    saved = {name: _content(project, f"{_FOLDER}/{name}") for name in (*BUILD_RECORDS, *added)}
+def _restore(project: Project, state: _State) -> None:
+    saved = {n: _content(project, f"{_FOLDER}/{n}") for n in (*BUILD_RECORDS, *state.added)}
     saved[DVC_LOCK] = _with_users_stages(saved[DVC_LOCK], _content(project, DVC_LOCK))
     for name, content in saved.items():
         if content is None:
@@ -118,7 +123,7 @@ def _restore(project: Project, added: Sequence[str]) -> None:
             with replacing(project / name) as temporary:  # a link needs no room on a full disk
                 link_or_copy(project / _FOLDER / name, temporary)
 
-    built = stage_entries(project)
+    built = {} if state.remote_only else stage_entries(project)  # whose outs are to be in data/
     kept = {out["path"] for entry in built.values() for out in entry.get("outs", [])}
     for out in set(CACHED_OUTS) - kept:
         remove(project / out)

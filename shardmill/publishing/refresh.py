@@ -83,7 +83,8 @@ def refreshing(
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
-        with checkpoint(project, added_to_dvc(project, params)), ExitStack() as stack:
+        added = added_to_dvc(project, params)
+        with checkpoint(project, added, request.remote_only), ExitStack() as stack:
             if request.remote_only:
                 project = stack.enter_context(keeping_no_copy(on_remote(project, params)))
             runner = stack.enter_context(open_runner(project, params))

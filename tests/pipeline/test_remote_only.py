@@ -37,8 +37,12 @@ from tests.projects import (
 from tests.soak.network import s3_behind_proxy
 
 SECTIONS = {
-    "plain": {"shuffle": {"generation_size": "6KB"}},
+    "grows": {
+        "sources": {"train": [{"url": "s3://team/in", "grows": True}]},
+        "shuffle": {"generation_size": "6KB"},
+    },
     "dedup": {
+        "sources": {"train": [{"url": "s3://team/in"}]},
         "columns": {**COLUMNS, "text": {**COLUMNS["text"], "max_length": "p90"}},
         "rows": {"dedup": True, "holdout": {"fraction": 0.2, "by": "text"}},
     },
@@ -145,7 +149,7 @@ def test_fresh_clones_publish_what_one_full_copy_does(tmp_path, proxy, monkeypat
     full, first = (make_project(tmp_path / n, remote=tmp_path / f"{n}-remote") for n in "ab")
     for root in (full, first):
         (root / "raw/a.csv").unlink()
-        set_params(root, sources={"train": [{"url": "s3://team/in"}]}, **SECTIONS[sections])
+        set_params(root, **SECTIONS[sections])
     runners = Runners(first, monkeypatch)
 
     for step, files in enumerate(random_history(chance, steps=5)):
@@ -161,16 +165,17 @@ def test_fresh_clones_publish_what_one_full_copy_does(tmp_path, proxy, monkeypat
         assert not data_left_in(root)
         assert not git(root, "status", "--porcelain")
     assert_sound(tmp_path / "b-remote")
-    if sections == "plain":
+    if sections == "grows":
         lines = (line for content in files.values() for line in content.decode().splitlines()[1:])
         assert sorted(texts(root)) == sorted(line.partition(",")[0] for line in lines)
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_fetches_no_source_and_takes_absent_files_as_pinned(
     tmp_path, proxy, monkeypatch
 ):
     first = make_project(tmp_path / "first", remote="s3://team/dvc")
-    set_params(first, sources={"train": [{"url": "raw"}, {"url": "more/packed"}]})
+    set_params(first, sources={"train": [{"url": "raw", "grows": True}, {"url": "more/packed"}]})
     (first / "more/packed").mkdir(parents=True)
     # Only a look into the archive shows that the file beside it is a copy.
     (first / "more/packed/b.csv").write_bytes(csv_of(range(200, 210)))
@@ -182,6 +187,9 @@ def test_a_fresh_clone_fetches_no_source_and_takes_absent_files_as_pinned(
     git(first, "config", "push.default", "current")
     runners.refresh(first)
     source = hashlib.md5((first / "raw/a.csv").read_bytes()).hexdigest()
+    with (first / "raw/a.csv").open("ab") as log:
+        log.write(csv_of(range(400, 405), header=False))
+    runners.refresh(first)
 
     def asked(method):
         return "\n".join(path for verb, path, _ in proxy.requests if verb == method)
@@ -198,7 +206,7 @@ def test_a_fresh_clone_fetches_no_source_and_takes_absent_files_as_pinned(
     new = write_rows(root / "raw/c.csv", range(300, 320))
     assert runners.refresh(root).changes.added == ["train/c.csv"]
     assert source[2:] not in asked("GET")
-    assert len(found := texts(root)) == 230
+    assert len(found := texts(root)) == 235
     assert set(new) <= set(found)
 
     # The first copy has fallen behind. What it deletes is its own doing, and c.csv stays.

@@ -7,11 +7,15 @@ from contextlib import ExitStack
 
 import boto3
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 
+from shardmill import Dataset
+from shardmill.stored.dvc_files import md5_of_file
 from tests.building import build, write_params, write_raw
-from tests.projects import prefect_server, run  # noqa: F401
+from tests.projects import make_project, prefect_server, publish, run  # noqa: F401
 from tests.shards.stored import digests
 from tests.soak.network import s3_behind_proxy
 
@@ -31,6 +35,8 @@ def proxy(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         boto3.client("s3").create_bucket(Bucket="cluster")
         yield proxy
+        s3 = boto3.resource("s3").Bucket("cluster")
+        s3.objects.delete()
 
 
 @pytest.fixture
@@ -103,3 +109,43 @@ def test_a_cluster_builds_the_same_bytes_though_a_worker_is_killed(
     assert (root / manifest).read_bytes() == (local / manifest).read_bytes()
     assert not boto3.client("s3").list_objects_v2(Bucket="cluster", Prefix="work")["KeyCount"]
     assert not [path for path in (tmp_path / "shared").rglob("*") if path.is_file()]
+
+
+def test_workers_go_from_sources_to_remote_without_the_driver_though_one_is_killed(
+    tmp_path,
+    proxy,
+    cluster,
+    prefect_server,  # noqa: F811
+):
+    client, workers = cluster
+    s3, random = boto3.client("s3"), np.random.default_rng(0)
+    for n in range(6):
+        ids = [random.integers(0, 999, length) for length in random.integers(1, 400, 2000)]
+        pq.write_table(pa.table({"ids": ids}), tmp_path / "file", use_dictionary=False)
+        s3.upload_file(str(tmp_path / "file"), "cluster", f"in/{n}.parquet")
+    size = sum(item["Size"] for item in s3.list_objects_v2(Bucket="cluster")["Contents"])
+    local, root = (make_project(tmp_path / name) for name in ("local", "driver"))
+    settings = {"sources": {"train": [{"url": "s3://cluster/in"}]}, "shuffle": {"shards": 8}}
+    write_params(local, **settings)
+    runtime = {"cluster": {"address": client.scheduler.address, "exchange": "s3://cluster/work"}}
+    write_params(root, runtime=runtime, **settings)
+    run(root, "dvc", "remote", "add", "--default", "store", "s3://cluster/dvc")
+    publish(local)
+
+    def kill_as_the_third_shard_is_sent():
+        if sum(verb == "PUT" and "/dvc/" in path for verb, path, _ in proxy.requests) == 6 + 2:
+            workers[0].kill()
+
+    proxy.trouble = kill_as_the_third_shard_is_sent
+    with s3_behind_proxy() as drivers:
+        env = {"PREFECT_API_URL": prefect_server, "AWS_ENDPOINT_URL": drivers.url}
+        run(root, "shardmill", "refresh", "--remote-only", env=env)
+
+    assert workers[0].poll() is not None
+    assert (root / "dvc.lock").read_bytes() == (local / "dvc.lock").read_bytes()
+    sent = {path.rpartition("/")[2] for verb, path, _ in drivers.requests if verb == "PUT"}
+    large = [*(local / "data/downloads").rglob("*.parquet"), *local.glob("data/shards/**/*.arrow")]
+    assert sent.isdisjoint(md5_of_file(path)[2:] for path in large)
+    assert sum(count for _, _, count in drivers.requests) < size / 10
+    assert len(Dataset(root).to_arrow()) == 12_000
+    assert not s3.list_objects_v2(Bucket="cluster", Prefix="work")["KeyCount"]
