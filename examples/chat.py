@@ -6,7 +6,7 @@ python examples/chat.py PROJECT OUTPUT [--model NAME]
 import argparse
 from pathlib import Path
 
-from transformers import AutoModelForCausalLM, LlamaConfig, TrainingArguments
+from transformers import AutoModelForCausalLM, LlamaConfig, TrainingArguments, set_seed
 
 import shardmill
 from shardmill.integrations.transformers import Trainer
@@ -18,6 +18,7 @@ parser.add_argument("--model", help="a pretrained model; by default a tiny new o
 parser.add_argument("--epochs", type=int, default=3)
 args = parser.parse_args()
 
+set_seed(0)
 data = shardmill.Dataset(args.project)
 if args.model:
     model = AutoModelForCausalLM.from_pretrained(args.model)

@@ -6,7 +6,7 @@ python examples/pretraining.py PROJECT OUTPUT [--context TOKENS] [--steps N]
 import argparse
 from pathlib import Path
 
-from transformers import GPT2Config, GPT2LMHeadModel, TrainingArguments
+from transformers import GPT2Config, GPT2LMHeadModel, TrainingArguments, set_seed
 
 import shardmill
 from shardmill.integrations.transformers import Trainer
@@ -23,6 +23,7 @@ prose, code = data.where("kind = 'prose'"), data.where("kind = 'code'")
 mix = shardmill.Mix([prose, code], weights=[0.7, 0.3], by="tokens")
 loader = shardmill.Loader(mix, batch_size=2, pack=args.context, cut=True, columns=["text"])
 
+set_seed(0)
 sizes = {"n_positions": args.context, "n_embd": 32, "n_layer": 2, "n_head": 2}
 model = GPT2LMHeadModel(GPT2Config(vocab_size=data.tokenizer().get_vocab_size(), **sizes))
 settings = TrainingArguments(
