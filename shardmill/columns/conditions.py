@@ -22,6 +22,7 @@ _SETTINGS = {
 }
 _BEYOND_THE_ROW = {"SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"}
 _COMPARISONS = ("COMPARE_", "OPERATOR_COALESCE")
+_EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN", "contains")
 _CLOCK = re.compile(r"current_(date|time|timestamp|setting)|localtime(stamp)?|ago|age", re.I)
 
 
@@ -54,6 +55,15 @@ class Condition:
         """The columns that it reads, among those `available`. Case only tells two apart."""
         names = list(available)
         return list(dict.fromkeys(self._resolve(name, names) for name in self.names))
+
+    def sought_texts(self, available: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Each text that a column is tested for by =, != or IN, after that column's name."""
+        for node, parent in _references(_parse(self.text)):
+            if parent and (parent.get("function_name") or parent["type"]) in _EQUALITIES:
+                name = self._resolve(node["column_names"][0], list(available))
+                for part in _children(parent):
+                    if part["class"] == "CONSTANT" and (sql := _written(part)).startswith("'"):
+                        yield name, sql[1:-1].replace("''", "'")
 
     def judge(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> Verdict:
         """`untyped` gives the decimal mark of each column of cells that may be numbers.

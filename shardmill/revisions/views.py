@@ -78,6 +78,10 @@ class View:
         columns = condition.columns(manifest.columns)
         classes = {name: manifest.classes[name] for name in columns if name in manifest.classes}
         names = {name: _as_array(some) for name, some in classes.items()}
+        for name, sought in condition.sought_texts(columns):
+            known = list(map(str, classes.get(name, ())))
+            if known and sought not in known:
+                log.warning("where: %r has no class %r. %s", name, sought, suggest(sought, known))
 
         def judge(g: int, rows: pa.RecordBatch) -> pa.Array:
             named = pa.record_batch({n: _named(rows[n], names.get(n)) for n in rows.schema.names})

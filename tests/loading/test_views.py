@@ -219,6 +219,13 @@ def test_a_condition_that_chooses_nothing_is_reported(data, caplog):
     assert "chooses none of the 260 rows" in caplog.text
 
 
+@pytest.mark.parametrize("form", ["kind != {}", "{} <> KIND OR id < 0", "kind NOT IN ('rare', {})"])
+def test_a_misspelt_class_is_reported_though_rows_are_chosen(data, caplog, form):
+    assert len(data.where(form.format("'rare'") + " AND name != 'any text'")) and not caplog.text
+    assert len(data.where(form.format("'ra''re'")))
+    assert caplog.messages == ["where: 'kind' has no class \"ra're\". Did you mean 'rare'?"]
+
+
 def test_only_blocks_with_a_chosen_row_are_read(data, stored, reads):
     chosen = [3, 4, 100, 255]
     view = data.select(chosen).where("id >= 0 AND 'only here' != ''").balanced("id")
