@@ -3,15 +3,18 @@ import io
 import json
 
 import pytest
+from huggingface_hub import constants
 
 import shardmill
 from shardmill import Error
+from shardmill.columns.text.pretrained import Pretrained
 from shardmill.params.parser import load_params
 from shardmill.pipeline.graph import watched_paths
 from shardmill.project import Project
 from tests.building import build
 from tests.real_tokenizers import GPT2, SMOL, load
 from tests.shards.stored import catalog, column, digests, shuffled
+from tests.sources.server import serving
 
 
 def chat(*contents, first="user"):
@@ -146,6 +149,27 @@ def test_a_template_that_cannot_serve_is_refused_whatever_max_bad(tmp_path, temp
     saved(tmp_path, template)
     with pytest.raises(Error, match=message):
         shuffled(tmp_path, lines(CHATS), columns=messages("saved"), rows={"max_bad": 9})
+
+
+def test_a_hub_that_lists_nothing_serves_and_a_refusal_is_no_absent_template(tmp_path, monkeypatch):
+    with serving() as hub:
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_TOKEN", "")
+        files = {"tokenizer_config.json": '{"chat_template": "old"}', "chat_template.jinja": "new"}
+        for model, token in (("org/open", None), ("org/gated", "secret")):
+            for name, text in files.items():
+                keys = {"headers": {"X-Repo-Commit": "1" * 40}, "token": text == "new" and token}
+                hub.put(f"{model}/resolve/main/{name}", text, **keys)
+
+        def fetched(model):
+            return Pretrained(model, "c", tmp_path).chat_template('{"pre_tokenizer": null}')
+
+        assert json.loads(fetched("org/open"))["template"] == "new"
+        with pytest.raises(Error, match="could not be fetched.*answered 40[13].*hf auth login"):
+            fetched("org/gated")
 
 
 def test_a_tokenizer_without_a_template_is_refused(tmp_path):

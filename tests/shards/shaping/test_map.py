@@ -159,7 +159,7 @@ def test_new_columns_can_be_tokenized_learned_from_and_kept_as_json(tmp_path):
 
     row = next(data[i] for i in range(len(data)) if "12" in data[i]["meta"])
     assert (bytes(row["line"]), row["meta"]) == (b"word 12word 12", {"12": 1})
-    assert np.asarray(row["eye"]).tolist() == [[1, 0], [0, 1]]
+    assert (row["eye"], data.columns["eye"].shape) == ([1, 0, 0, 1], (2, 2))
 
 
 def test_only_new_files_and_edited_code_run_the_function_again(tmp_path, caplog):
