@@ -1,6 +1,9 @@
 """Where a loader stands in its epochs."""
 
+import threading
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +15,10 @@ from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.steps import Position, Steps
 from shardmill.loading.state import State
 
+# Less data than this is planned and read sooner than a training step is taken.
+_LEAST_ROWS_AHEAD = 50_000
+_LEAST_BYTES_AHEAD = 16_000_000
+
 
 class Pass:
     """One iteration over a loader, and how many of its steps have been handed out."""
@@ -22,6 +29,27 @@ class Pass:
     @property
     def is_finished(self) -> bool:
         return self.done == len(self.steps)
+
+
+class _Ahead:
+    """Plans an epoch while the one before it ends."""
+
+    def __init__(
+        self, epoch: int, make: Callable[[int], Plan], then: Callable[[Plan], None]
+    ) -> None:
+        self._plans: dict[int, Plan] = {}
+
+        def run() -> None:
+            with suppress(Exception):  # that epoch will meet it again, if it ever comes
+                self._plans[epoch] = make(epoch)
+                then(self._plans[epoch])
+
+        self._thread = threading.Thread(target=run, name="shardmill-window-ahead")
+        self._thread.start()
+
+    def plan_of(self, epoch: int) -> Plan | None:
+        self._thread.join()
+        return self._plans.get(epoch)
 
 
 class Progress:
@@ -37,6 +65,7 @@ class Progress:
         self._epoch, self._position = 0, Position()
         self._loaded: State | None = None
         self._plan: Plan | None = None
+        self._ahead: _Ahead | None = None
         self._least_batches = 0
 
     @property
@@ -56,7 +85,7 @@ class Progress:
         if self.lengths_can_differ:
             plans = (Plan(selection.spans(epoch), batching, epoch) for epoch in range(epochs))
             self._least_batches = max(plan.batches for plan in plans)
-            selection.batching, self._plan = batching, None
+            selection.batching, self._plan, self._ahead = batching, None, None
 
     @property
     def epoch(self) -> int:
@@ -71,6 +100,13 @@ class Progress:
         self.end_pass()
         self.current, self._loaded = Pass(self.steps(world_size)), None
         return self.current
+
+    def plan_ahead(self, prepare: Callable[[Plan], None]) -> None:
+        """Make the next epoch's plan on a thread, and give it to `prepare` there."""
+        plan = self._plan_of(self.epoch)
+        is_large = plan.rows >= _LEAST_ROWS_AHEAD or plan.bytes >= _LEAST_BYTES_AHEAD
+        if is_large and self._ahead is None:
+            self._ahead = _Ahead(plan.epoch + 1, self._new_plan, prepare)
 
     def end_pass(self) -> None:
         self._epoch, self._position = self._place(in_loop=False)
@@ -111,8 +147,8 @@ class Progress:
 
     def __getstate__(self) -> dict[str, Any]:
         epoch, position = self._place(in_loop=False)
-        idle = {"_epoch": epoch, "_position": position, "current": None, "_plan": None}
-        return self.__dict__ | idle
+        idle = dict.fromkeys(("current", "_plan", "_ahead"))
+        return self.__dict__ | idle | {"_epoch": epoch, "_position": position}
 
     def _place(self, in_loop: bool) -> tuple[int, Position]:
         if self.current is None:
@@ -123,9 +159,13 @@ class Progress:
 
     def _plan_of(self, epoch: int) -> Plan:
         if self._plan is None or self._plan.epoch != epoch:
-            spans, batching = self._selection.spans(epoch), self._selection.batching
-            self._plan = Plan(spans, batching, epoch, self._least_batches)
+            ahead, self._ahead = self._ahead, None
+            self._plan = (ahead and ahead.plan_of(epoch)) or self._new_plan(epoch)
         return self._plan
+
+    def _new_plan(self, epoch: int) -> Plan:
+        selection = self._selection
+        return Plan(selection.spans(epoch), selection.batching, epoch, self._least_batches)
 
 
 class EpochSampler:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -184,9 +185,12 @@ class Loader:
         batches = self._batches(this_pass.steps, rank)
         # Also at exit: a generator closed any later finds the modules that it needs half gone.
         close = weakref.finalize(this_pass, batches.close)
+        near_end = this_pass.steps.near_end
         try:
             for batch in batches:
                 this_pass.done += 1
+                if this_pass.done == near_end and self._feed:
+                    progress.plan_ahead(partial(self._feed.prepare, rank))
                 if this_pass.done.bit_count() == 1:  # ever more rarely, for a late neighbour
                     self._agreement.check(rank, world_size)
                 yield batch

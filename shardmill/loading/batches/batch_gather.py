@@ -4,6 +4,7 @@ Each kind of column gives, for each of its keys, that key's value in each of som
 values are new memory or disjoint slices of it, so batches are safe to keep and to change.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,10 +14,10 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from shardmill.loading.batches import numpy_columns
-from shardmill.loading.batches.output import Output, Padding
+from shardmill.loading.batches.memory import Memory
+from shardmill.loading.batches.output import Output
 from shardmill.loading.planning.cutting import trimmed
 from shardmill.loading.planning.runs import bounds_of, expand
 from shardmill.revisions.values import python_values
@@ -40,120 +41,188 @@ class Chosen:
         bounds = self.bounds.tolist()
         return list(map(slice, bounds, bounds[1:]))
 
+    @cached_property
+    def _is_even(self) -> bool:
+        sizes = self.bounds[1:] - self.bounds[:-1]
+        return bool(sizes.min() == sizes.max() > 0)
+
     def split(self, values: np.ndarray | list) -> Iterable:
+        if isinstance(values, np.ndarray) and self._is_even:
+            return values.reshape(len(self.bounds) - 1, self.bounds[1], *values.shape[1:])
         return map(values.__getitem__, self.slices)
 
 
-class Dense:
+class Held(ABC):
+    """A column in memory. It is given its rows a lot at a time, closed, and then gathered from."""
+
+    @abstractmethod
+    def add(self, column: pa.ChunkedArray, share: float) -> None:
+        """With this lot, about `share` of the window has come."""
+
+    @abstractmethod
+    def close(self, rows: int) -> None: ...
+
+    @abstractmethod
+    def gather(self, chosen: Chosen) -> list[Iterable]: ...
+
+
+class Dense(Held):
     """Numbers, labels and tensors."""
 
-    def __init__(self, values: np.ndarray, dtype: np.dtype) -> None:
-        self._values, self._dtype = values, dtype
+    def __init__(self, name: str, output: Output, memory: Memory) -> None:
+        assert output.dtype is not None
+        self._dtype, self._shape = output.dtype, output.shape
+        self._numbers = numpy_columns.Numbers(name, output.dtype, memory)
+
+    def add(self, column: pa.ChunkedArray, share: float) -> None:
+        self._numbers.add(column, share)
+
+    def close(self, rows: int) -> None:
+        self._values = self._numbers.values.reshape(rows, *self._shape)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         taken = self._values.take(chosen.rows, axis=0, mode="clip")
         return [chosen.split(taken.astype(self._dtype, copy=False))]
 
 
-class MultiHot:
-    """Lists of labels, as a flag for each class."""
-
-    def __init__(self, column: pa.ChunkedArray, dtype: np.dtype, classes: int) -> None:
-        self._dtype, self._classes = dtype, classes
-        self._bounds = bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
-        self._labels = pc.list_flatten(column).to_numpy()
-
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        """The flags can be far larger than the lists, so each batch is made when it is wanted."""
-        return [map(self._flags, chosen.split(chosen.rows))]
-
-    def _flags(self, rows: np.ndarray) -> np.ndarray:
-        starts = self._bounds[rows]
-        lengths = self._bounds[1:][rows] - starts
-        flags = np.zeros((len(rows), self._classes), self._dtype)
-        flags[np.repeat(np.arange(len(rows)), lengths), self._labels[expand(starts, lengths)]] = 1
-        return flags
-
-
-class PythonValues:
+class PythonValues(Held):
     """Text, files and nested values, which a batch holds as lists."""
 
-    def __init__(self, name: str, column: pa.ChunkedArray, is_json: bool) -> None:
-        self._name, self._values, self._is_json = name, numpy_columns.joined(column), is_json
+    def __init__(self, name: str, is_json: bool) -> None:
+        self._name, self._is_json = name, is_json
+        self._lots: list[pa.ChunkedArray] = []
+
+    def add(self, column: pa.ChunkedArray, share: float) -> None:
+        self._lots.append(column)
+
+    def close(self, rows: int) -> None:
+        self._values, self._lots = numpy_columns.joined(self._lots), []
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         taken = self._values.take(chosen.rows)
         return [chosen.split(python_values(self._name, taken, self._is_json))]
 
 
-class _Sequences:
-    def __init__(self, name: str, column: pa.ChunkedArray, output: Output, margin: int) -> None:
-        """`_values` has the column's steps end to end, with `margin` blank ones at each end."""
-        assert output.dtype is not None and output.padding is not None
-        self._dtype, self._shape, self._padding = output.dtype, output.shape, output.padding
-        self._is_bare = output.is_bare
-        self._bounds = bounds_of(pc.list_value_length(column).fill_null(0).to_numpy())
-        blanks = margin * prod(self._shape)
-        flat = numpy_columns.numbers(name, pc.list_flatten(column), self._dtype, blanks)
-        self._values = flat.reshape(self._bounds[-1] + 2 * margin, *self._shape)
+class _Lists(Held):
+    """Row i has items `_bounds[i]` to `_bounds[i + 1]` of `_numbers`."""
+
+    def __init__(self, name: str, dtype: np.dtype, memory: Memory) -> None:
+        self._numbers = numpy_columns.Numbers(name, dtype, memory)
+        self._lengths: list[np.ndarray] = []
+
+    def add(self, column: pa.ChunkedArray, share: float) -> None:
+        self._lengths.append(numpy_columns.lengths(column))
+        self._numbers.add(pc.list_flatten(column), share)
+
+    def close(self, rows: int) -> None:
+        self._bounds, self._lengths = bounds_of(np.concatenate(self._lengths)), []
 
     def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's first step, and its length."""
-        starts = self._bounds[rows]
-        return starts, self._bounds[1:][rows] - starts
+        """Each row's first item, and its length."""
+        starts = self._bounds.take(rows)
+        return starts, self._bounds[1:].take(rows) - starts
+
+
+class MultiHot(_Lists):
+    """Lists of labels, as a flag for each class."""
+
+    def __init__(self, name: str, dtype: np.dtype, classes: int, memory: Memory) -> None:
+        super().__init__(name, np.dtype(np.int64), memory)
+        self._dtype, self._classes = dtype, classes
+
+    def gather(self, chosen: Chosen) -> list[Iterable]:
+        """The flags can be far larger than the lists, so each batch is made when it is wanted."""
+        return [map(self._flags, chosen.split(chosen.rows))]
+
+    def _flags(self, rows: np.ndarray) -> np.ndarray:
+        starts, lengths = self._locate(rows)
+        labels = self._numbers.values[expand(starts, lengths)].astype(np.int64)
+        flags = np.zeros((len(rows), self._classes), self._dtype)
+        flags[np.repeat(np.arange(len(rows)), lengths), labels] = 1
+        return flags
+
+
+class _Sequences(_Lists):
+    def __init__(self, name: str, output: Output, memory: Memory) -> None:
+        assert output.dtype is not None and output.padding is not None
+        super().__init__(name, output.dtype, memory)
+        self._dtype, self._shape, self._padding = output.dtype, output.shape, output.padding
+        self._is_bare = output.is_bare
 
 
 class Padded(_Sequences):
     """Sequences, one to a row of the batch."""
 
-    def __init__(
-        self, name: str, column: pa.ChunkedArray, output: Output, padding: Padding
-    ) -> None:
-        # With this margin, a run as long as any batch is wide can start or end at any row.
-        self._widest = margin = padding.width(pc.max(pc.list_value_length(column)).as_py() or 0)
-        super().__init__(name, column, output, margin)
-        values = self._values
-        runs = (len(values) - margin + 1, margin, *output.shape)
-        self._runs = as_strided(values, runs, (values.strides[0], *values.strides))
-        self._masks = sliding_window_view(np.repeat([True, False, True], margin), margin)
+    def close(self, rows: int) -> None:
+        super().close(rows)
+        longest = int((self._bounds[1:] - self._bounds[:-1]).max(initial=0))
+        self._widest = widest = self._padding.width(longest)
+        # A run as long as any batch is wide can then start at any row, or end at any: one that
+        # starts before the first has a negative index, and finds the first rows again.
+        numbers, margin = self._numbers, widest * prod(self._shape)
+        self._starts = int(self._bounds[-1]) + widest
+        numbers.extend([np.zeros(margin, numbers.values.dtype)])
+        numbers.extend([numbers.values[:margin]])
+        self._values = numbers.values
+        self._step_bytes = self._values.itemsize * prod(self._shape)
+        self._marks = np.array([True, False, True]).repeat(widest)
+        self._pads_by_product = self._padding.value == 0 and self._values.dtype.kind != "f"
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         starts, lengths = self._locate(chosen.rows)
-        starts += self._widest
         shortest = longest = [0]
         if len(lengths):
             shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
             longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
-        padded = map(self._pad, chosen.split(starts), chosen.split(lengths), shortest, longest)
+        widths = list(map(self._padding.width, longest))
+        marks = self._widest - lengths
+        if self._padding.side == "left":
+            blanks = np.repeat(widths, np.diff(chosen.bounds)) - lengths
+            starts, marks = starts - blanks, 2 * self._widest - blanks
+        padded = map(self._pad, chosen.split(starts), chosen.split(marks), shortest, widths)
         if self._is_bare:
             return [(values for values, _ in padded)]
         return [*_by_key(padded, 2), chosen.split(lengths)]
 
     def _pad(
-        self, starts: np.ndarray, lengths: np.ndarray, shortest: int, longest: int
+        self, starts: np.ndarray, marks: np.ndarray, shortest: int, width: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Copy a full width from each row's start, then overwrite what is its neighbours'."""
-        width = self._padding.width(longest)
-        if self._padding.side == "right":
-            mask = self._masks[self._widest - lengths, :width]
-            ragged = slice(shortest, width)
-        else:
-            starts = starts + lengths - width
-            mask = self._masks[2 * self._widest - width + lengths, :width]
-            ragged = slice(0, width - shortest)
-        batch = self._runs[starts, :width].astype(self._dtype, copy=False)
-        blank = ~mask[:, ragged]
-        where = blank.reshape(blank.shape + (1,) * len(self._shape))
-        np.copyto(batch[:, ragged], self._padding.value, "unsafe", where)
+        """Copy a full width from each start, then overwrite what is the row's neighbours'."""
+        shape, values = (len(starts), width), self._values
+        runs = _runs(values, self._starts, self._step_bytes, width)[starts]
+        batch = np.ndarray(shape + self._shape, values.dtype, runs)
+        mask = np.ndarray(shape, bool, _runs(self._marks, 2 * self._widest + 1, 1, width)[marks])
+        if shortest == width:
+            return batch.astype(self._dtype, copy=False), mask
+        real = mask.reshape(shape + (1,) * len(self._shape)) if self._shape else mask
+        if self._pads_by_product:
+            return np.multiply(batch, real, batch).astype(self._dtype, copy=False), mask
+        batch = batch.astype(self._dtype, copy=False)
+        ragged = slice(shortest, None) if self._padding.side == "right" else slice(width - shortest)
+        np.copyto(batch[:, ragged], self._padding.value, "unsafe", ~real[:, ragged])
         return batch, mask
+
+
+def _runs(values: np.ndarray, count: int, step_bytes: int, steps: int) -> np.ndarray:
+    """The run that starts at each step, as one item, which NumPy copies far sooner than a row."""
+    return np.ndarray(count, _item_of(step_bytes * steps), values, 0, step_bytes)
+
+
+@lru_cache(maxsize=1 << 13)
+def _item_of(size: int) -> np.dtype:
+    return np.dtype((np.void, size))
 
 
 class Packed(_Sequences):
     """Sequences, as many to a row of the batch as the plan put there."""
 
-    def __init__(self, name: str, column: pa.ChunkedArray, output: Output, capacity: int) -> None:
-        super().__init__(name, column, output, margin=0)
+    def __init__(self, name: str, output: Output, memory: Memory, capacity: int) -> None:
+        super().__init__(name, output, memory)
         self._places = self._padding.places(capacity)
+
+    def close(self, rows: int) -> None:
+        super().close(rows)
+        self._values = self._numbers.values.reshape(self._bounds[-1], *self._shape)
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         assert chosen.packs is not None
@@ -220,17 +289,13 @@ def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterab
     return [chain.from_iterable(batches)] * keys
 
 
-def hold(
-    name: str, column: pa.ChunkedArray, output: Output
-) -> Dense | MultiHot | PythonValues | Padded | Packed:
-    """A column in memory, ready to be gathered from."""
+def hold(name: str, output: Output, memory: Memory) -> Held:
     if output.dtype is None:
-        return PythonValues(name, column, output.is_json)
+        return PythonValues(name, output.is_json)
     if output.is_multi_hot:
-        return MultiHot(column, output.dtype, *output.shape)
+        return MultiHot(name, output.dtype, output.shape[0], memory)
     if output.padding is None:
-        values = numpy_columns.numbers(name, column, output.dtype)
-        return Dense(values.reshape(len(column), *output.shape), output.dtype)
+        return Dense(name, output, memory)
     if output.pack:
-        return Packed(name, column, output, output.pack)
-    return Padded(name, column, output, output.padding)
+        return Packed(name, output, memory, output.pack)
+    return Padded(name, output, memory)

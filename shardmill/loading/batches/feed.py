@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
 from shardmill.loading.batches.windows import Batch, Convert, Window
 from shardmill.loading.planning.cutting import Cut
+from shardmill.loading.planning.pieces import Pieces
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.runs import grouped
 from shardmill.loading.planning.selection import Selection
@@ -31,7 +33,7 @@ class Feed:
     """Holds the rank's windows of the present round and of the next.
 
     They outlive a pass, so that going on after a `break` reads nothing twice. Data that is one
-    window outlives the epoch too.
+    window outlives the epoch too. Near an epoch's end it also holds the next one's first window.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class Feed:
         self._selection, self._outputs, self._id_key = selection, outputs, id_key
         self._plan: Plan | None = None
         self._open: dict[int, _Loading] = {}
-        self._only_window: Window | None = None
+        self._kept: Window | None = None
+        self._first_cut: Cut | None = None  # a plan keeps a cut only while another does
+        self._memory = Memory()
 
     def batches(
         self, steps: Steps, rank: int, convert: Convert | None
@@ -58,12 +62,17 @@ class Feed:
                 if len(shares.batches):
                     yield from self._serve(pool, steps, rank, shares, convert)
                 else:
-                    nothing = plan.pieces(0)[:0]
-                    window = Window(self._selection, plan, nothing, self._outputs, self._id_key)
-                    yield window.no_rows(convert)
+                    yield self._read(plan, plan.pieces(0)[:0]).no_rows(convert)
             self._open = {}
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def prepare(self, rank: int, plan: Plan) -> None:
+        """Have ready all that the first batch of the coming epoch needs."""
+        if rank < plan.batches:
+            number = int(plan.locate(np.array([rank]))[0][0])
+            self._first_cut = plan.cut(number)
+            self._kept = self._load(plan, number)
 
     def _serve(
         self,
@@ -99,14 +108,18 @@ class Feed:
         return map(next, map(sources.__getitem__, order))
 
     def _load(self, plan: Plan, number: int) -> Window:
-        pieces, window = plan.pieces(number), self._only_window
+        pieces, window = plan.pieces(number), self._kept
         parts = self._selection.parts(plan.epoch)
         if window is None or window.parts != parts or window.pieces != pieces:
-            self._only_window = window = None  # frees the old before the new is read
-            window = Window(self._selection, plan, pieces, self._outputs, self._id_key)
-            if plan.windows == 1:
-                self._only_window = window
+            if plan.windows > 1:
+                return self._read(plan, pieces)
+            self._kept = window = None  # frees the old before the new is read
+            window = self._read(plan, pieces)
+        self._kept = window if plan.windows == 1 else None
         return window
+
+    def _read(self, plan: Plan, pieces: Pieces) -> Window:
+        return Window(self._selection, plan, pieces, self._outputs, self._id_key, self._memory)
 
 
 def _batches(

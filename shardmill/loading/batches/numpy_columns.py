@@ -5,18 +5,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
+from shardmill.loading.batches.memory import Memory
 
 
-def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0) -> np.ndarray:
-    """A column's numbers, flat, with `margin` zeros at each end.
+class Numbers:
+    """A column's numbers, flat, collected a lot at a time.
 
     They keep their stored type, as that takes least memory, but all of them fit `dtype`.
     """
+
+    def __init__(self, name: str, dtype: np.dtype, memory: Memory) -> None:
+        self._name, self._dtype, self._memory = name, dtype, memory
+        self.values = self._room = np.zeros(0, bool)  # which widens to any type
+
+    def add(self, column: pa.ChunkedArray, share: float) -> None:
+        """With this lot, about `share` of the column has come."""
+        column = _numeric(self._name, column, self._dtype)
+        if chunks := [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]:
+            start = len(self.values)
+            self.extend(chunks, share)
+            if not np.can_cast(self.values.dtype, self._dtype):
+                _check_range(self._name, self.values[start:], self._dtype)
+
+    def extend(self, arrays: list[np.ndarray], share: float = 1) -> None:
+        start, dtype = len(self.values), np.promote_types(self.values.dtype, arrays[0].dtype)
+        stop = start + sum(map(len, arrays))
+        if stop > len(self._room) or dtype != self._room.dtype:
+            self._room = self._memory.take(max(stop, int(stop / share)), dtype)
+            self._room[:start] = self.values
+        np.concatenate(arrays, out=self._room[start:stop])
+        self.values = self._room[:stop]
+
+
+def lengths(column: pa.ChunkedArray) -> np.ndarray:
+    """Of each list. A null is empty."""
+    found = pc.list_value_length(column)
+    return (found.fill_null(0) if found.null_count else found).to_numpy()
+
+
+def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedArray:
+    """Flat, and with nulls only where NumPy makes them NaN."""
     if pa.types.is_fixed_size_list(column.type):
         if column.null_count:
             blank = pa.scalar([None] * column.type.list_size, column.type)
             column = column.fill_null(blank)
-        return numbers(name, pc.list_flatten(column), dtype, margin)
+        return _numeric(name, pc.list_flatten(column), dtype)
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         column = _parsed(name, column, dtype)
@@ -28,15 +61,12 @@ def numbers(name: str, column: pa.ChunkedArray, dtype: np.dtype, margin: int = 0
             )
         if not pa.types.is_floating(column.type):
             column = column.cast(pa.float64(), safe=False)
-    zeros = pa.repeat(pa.scalar(False).cast(pa.int8()).cast(column.type), margin)
-    values = pa.concat_arrays([zeros, *column.chunks, zeros]).to_numpy(zero_copy_only=False)
-    if not np.can_cast(values.dtype, dtype):
-        _check_range(name, values, dtype)
-    return values
+    return column
 
 
-def joined(column: pa.ChunkedArray) -> pa.Array:
+def joined(lots: list[pa.ChunkedArray]) -> pa.Array:
     """One array, with offsets wide enough for a window of any size."""
+    column = pa.chunked_array([chunk for lot in lots for chunk in lot.chunks], lots[0].type)
     wide = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
     return (column.cast(wide) if wide else column).combine_chunks()
 

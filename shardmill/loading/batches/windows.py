@@ -1,7 +1,10 @@
 """Reading a window's rows into memory, and handing out its batches."""
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import repeat
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, pairwise, repeat
 from math import prod
 from typing import Any
 
@@ -9,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.loading.batches.batch_gather import Chosen, Dense, hold
+from shardmill.loading.batches.batch_gather import Chosen, hold
+from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
 from shardmill.loading.planning.cutting import Cut
+from shardmill.loading.planning.parts import Part
 from shardmill.loading.planning.pieces import Pieces
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.runs import bounds_of, expand
@@ -19,11 +24,15 @@ from shardmill.loading.planning.selection import Selection
 
 Batch = dict[str, Any]
 Convert = Callable[[np.ndarray], Any]
+Lot = list[pa.ChunkedArray]
 
 # Batches are gathered this many bytes at a time, which spreads NumPy's overhead thinly. It is
 # also all that keeping one batch can keep alive.
 _GATHER_BYTES = 1 << 20
 _GATHER_BATCHES = 256
+# A large window is read in lots, so that some are fetched and checked while another is copied.
+_LOT_BYTES = 8_000_000
+_LOTS_AHEAD = 4
 
 
 class Window:
@@ -36,20 +45,30 @@ class Window:
         pieces: Pieces,
         outputs: Mapping[str, Output],
         id_key: str | None,
+        memory: Memory,
     ) -> None:
         self.pieces, self.parts = pieces, selection.parts(plan.epoch)
-        table = _read(selection, plan, pieces)
-        self._columns = [hold(name, table[name], output) for name, output in outputs.items()]
+        schema = pa.schema((name, column.arrow_type) for name, column in selection.columns.items())
+        if id_key:
+            outputs = {**outputs, id_key: Output(np.dtype(np.int64))}
+        self._columns = [hold(name, output, memory) for name, output in outputs.items()]
         self._is_array = {
             key: output.dtype is not None
             for name, output in outputs.items()
             for key in (name, *output.added_keys(name))
         }
-        if id_key:
-            ids = pieces.measure([part.ids for part in self.parts], np.int64)
-            self._columns.append(Dense(ids, ids.dtype))
-            self._is_array[id_key] = True
-        stored = int(pieces.sizes(plan.spans).sum()) // max(len(table), 1)
+        filled, rows = bounds_of(pieces.sizes(plan.spans)), int(pieces.bounds[-1])
+        size = max(int(filled[-1]), 1)
+        marks = np.linspace(0, size, max(size // _LOT_BYTES, 1) + 1)[1:-1]
+        ends = sorted({*np.searchsorted(filled, marks).tolist(), len(pieces)})
+        lots = [pieces[start:stop] for start, stop in pairwise([0, *ends])]
+        read = partial(_read, self.parts, schema, bool(id_key))
+        for end, columns in zip(ends, _ahead(read, lots), strict=True):
+            for held, column in zip(self._columns, columns, strict=True):
+                held.add(column, max(filled[end], 1) / size)
+        for held in self._columns:
+            held.close(rows)
+        stored = size // max(rows, 1)
         cast = sum(
             o.dtype.itemsize * prod(o.shape) for o in outputs.values() if o.dtype is not None
         )
@@ -59,6 +78,15 @@ class Window:
         self, cut: Cut, starts: np.ndarray, stops: np.ndarray, convert: Convert | None
     ) -> Iterator[Batch]:
         """A batch for each range of the cut's units, with `convert` applied to its arrays."""
+        return chain.from_iterable(
+            self._gather(chosen, convert) for chosen in self._choices(cut, starts, stops)
+        )
+
+    def no_rows(self, convert: Convert | None) -> Batch:
+        zeros = np.zeros(2, np.int64)
+        return next(self._gather(Chosen(zeros[:0], zeros, Chosen(zeros[:0], zeros)), convert))
+
+    def _choices(self, cut: Cut, starts: np.ndarray, stops: np.ndarray) -> Iterator[Chosen]:
         first = cut.places(starts)
         sizes = cut.places(stops) - first
         at_once = min(self._rows_at_once * len(sizes) // sizes.sum() + 1, _GATHER_BATCHES)
@@ -71,12 +99,7 @@ class Window:
                 packs = Chosen(cut.packs[units + 1] - cut.packs[units], bounds_of(counts))
             places = expand(first[some], sizes[some])
             trims = None if cut.trims is None else cut.trims[places]
-            chosen = Chosen(cut.order[places], bounds_of(sizes[some]), packs, trims)
-            yield from self._gather(chosen, convert)
-
-    def no_rows(self, convert: Convert | None) -> Batch:
-        zeros = np.zeros(2, np.int64)
-        return next(self._gather(Chosen(zeros[:0], zeros, Chosen(zeros[:0], zeros)), convert))
+            yield Chosen(cut.order[places], bounds_of(sizes[some]), packs, trims)
 
     def _gather(self, chosen: Chosen, convert: Convert | None) -> Iterator[Batch]:
         # Chained maps leave no Python frame to run for each batch.
@@ -87,16 +110,30 @@ class Window:
         return map(dict, map(zip, repeat(tuple(self._is_array)), zip(*by_key, strict=True)))
 
 
-def _read(selection: Selection, plan: Plan, pieces: Pieces) -> pa.Table:
-    schema = pa.schema([(name, column.arrow_type) for name, column in selection.columns.items()])
+def _ahead(read: Callable[[Pieces], Lot], lots: Sequence[Pieces]) -> Iterator[Lot]:
+    if len(lots) == 1:
+        yield read(lots[0])
+        return
+    with ThreadPoolExecutor(_LOTS_AHEAD, "shardmill-window-lot") as pool:
+        coming = deque(pool.submit(read, lot) for lot in lots[:_LOTS_AHEAD])
+        for lot in lots[_LOTS_AHEAD:]:
+            yield coming.popleft().result()
+            coming.append(pool.submit(read, lot))
+        while coming:
+            yield coming.popleft().result()
+
+
+def _read(parts: Sequence[Part], schema: pa.Schema, with_ids: bool, pieces: Pieces) -> Lot:
     blocks: list[pa.RecordBatch] = [None] * len(pieces)
-    parts = selection.parts(plan.epoch)
     for span, which in pieces.by_span():
         found = parts[span].read(pieces[which], schema.names)
         table = _widened(pa.Table.from_batches(found).select(schema.names), schema)
         for piece, block in zip(which.tolist(), table.to_batches(), strict=True):
             blocks[piece] = block
-    return pa.Table.from_batches(blocks, schema)
+    columns = pa.Table.from_batches(blocks, schema).columns
+    if with_ids:
+        columns.append(pa.chunked_array([pieces.measure([part.ids for part in parts], np.int64)]))
+    return columns
 
 
 def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -75,13 +75,14 @@ def batches_by_bucket(histograms: np.ndarray, capacities: np.ndarray) -> np.ndar
     A batch is sized by the bucket of its first and longest row, and takes rows from the buckets
     after it until it is full. So a window's histogram is enough to count its batches.
     """
-    batches = np.zeros(histograms.shape[::-1], np.int64)
-    room = np.zeros(len(histograms), np.int64)
-    for bucket, capacity in enumerate(capacities.tolist()):
-        room -= histograms[:, bucket]
-        batches[bucket] = -(np.minimum(room, 0) // capacity)
-        room += batches[bucket] * capacity
-    return batches.T
+    # One window is counted in Python's own numbers, which take a hundredth of the time.
+    by_bucket = histograms[0].tolist() if len(histograms) == 1 else histograms.T
+    batches, room = [], 0
+    for rows, capacity in zip(by_bucket, capacities.tolist(), strict=True):
+        room = room - rows
+        batches.append(-(room * (room < 0) // capacity))
+        room = room + batches[-1] * capacity
+    return np.array(batches, np.int64).reshape(histograms.shape[::-1]).T
 
 
 def cut_by_length(

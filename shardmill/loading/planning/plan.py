@@ -39,7 +39,8 @@ class Plan:
         self._cuts: WeakValueDictionary[int, Cut] = WeakValueDictionary()
         self._stream = in_stored_order(spans)
         self.rows = int(self._stream.bounds[-1])
-        if batching.shuffle and self._stream.sizes(spans).sum() > batching.window:
+        self.bytes = int(self._stream.sizes(spans).sum())
+        if batching.shuffle and self.bytes > batching.window:
             self._stream = dealt(self._stream, spans, self._key)
         self._tokens = TokenStream(self._stream, self._measures) if batching.cut else None
         places = (self._tokens or self._stream).bounds

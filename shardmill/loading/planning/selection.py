@@ -39,7 +39,7 @@ class Selection:
         self.columns = shared_columns(self.mix, columns)
         self._portions = portions_of(self.mix, batching.limit, batching.seed)
         self._by_tokens = self.mix.by == "tokens" and batching.limit is None
-        self._last_turns: tuple[int, list[Turn]] | None = None
+        self._last_turns: dict[int, list[Turn]] = {}
 
     @cached_property
     def measured(self) -> list[str]:
@@ -161,10 +161,13 @@ class Selection:
         return self._by_tokens or any(isinstance(stock, Balance) for stock, _ in self._portions)
 
     def _turns(self, epoch: int) -> list[Turn]:
+        """Those of the epoch before are kept too, as that may still be running."""
         epoch, last = epoch if self.moves_on else 0, self._last_turns
-        if last is None or last[0] != epoch:
-            last = self._last_turns = epoch, turns_of(self._portions, epoch, self._by_tokens)
-        return last[1]
+        if epoch not in last:
+            last = {number: turns for number, turns in last.items() if number == epoch - 1}
+            last[epoch] = turns_of(self._portions, epoch, self._by_tokens)
+            self._last_turns = last
+        return last[epoch]
 
     @cached_property
     def _spans(self) -> dict[Part, Span]:

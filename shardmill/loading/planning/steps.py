@@ -50,6 +50,12 @@ class Steps:
             return self._whole + len(self._divided)
         return -(-self._left // self.world_size)
 
+    @property
+    def near_end(self) -> int:
+        """The step that lies halfway through the last round, or else the first."""
+        last_round = self.plan.batches - int(self.plan.rounds[-2])
+        return max(len(self) - last_round // (2 * self.world_size), 1)
+
     def after(self, steps: int) -> Position:
         if steps == 0:
             return self.start

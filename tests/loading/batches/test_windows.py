@@ -8,9 +8,10 @@ import numpy as np
 import psutil
 import pytest
 
-from shardmill import Dataset, Error, Loader
-from shardmill.loading.batches import feed
-from tests.loading.datasets import check_rows, dataset, ids, numbered, tokens_of
+from shardmill import Dataset, Error, Loader, Mix, Padding
+from shardmill.loading import epoch_position
+from shardmill.loading.batches import feed, memory, windows
+from tests.loading.datasets import check_rows, dataset, ids, numbered, plain, tokens_of
 
 WINDOW = "100kB"
 
@@ -76,6 +77,57 @@ def test_data_that_fits_the_window_is_read_once(data, reads):
     loader = Loader(data, max_tokens=4000)
     assert ids(loader) != ids(loader)
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_tokens": 400, "window": WINDOW},
+        {"batch_size": 50, "window": WINDOW, "padding": Padding(-1, "left", 8)},
+        {"batch_size": 50, "row_ids": True},
+        {"batch_size": 4, "pack": 64, "cut": True, "window": WINDOW},
+    ],
+)
+def test_kept_batches_are_the_same_with_lots_reused_memory_and_plans_made_ahead(
+    data, settings, monkeypatch
+):
+    mix = Mix([data.where("id % 3 = 0"), data], [0.6, 0.4], rows=2000)
+
+    def two_epochs():
+        loader = Loader(mix, **settings)
+        return plain([*loader, *loader])
+
+    expected = two_epochs()
+    monkeypatch.setattr(windows, "_LOT_BYTES", 5000)
+    monkeypatch.setattr(memory, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(epoch_position, "_LEAST_ROWS_AHEAD", 0)
+    assert two_epochs() == expected
+
+
+def test_memory_is_used_again_only_once_nothing_refers_to_it():
+    pool, kind = memory.Memory(), np.dtype(np.int32)
+    part = pool.take(1 << 20, kind)[5:][:10].reshape(2, 5)
+    other = pool.take(1 << 20, kind)
+    assert not np.shares_memory(part, other)
+    part[:] = 7
+    del part
+    assert pool.take(900_000, kind)[5:15].tolist() == [7] * 10
+
+
+@pytest.mark.parametrize(("window", "rows"), [("1GB", None), ("1GB", 2000), (WINDOW, None)])
+def test_an_epochs_first_batch_is_made_ready_during_the_epoch_before(
+    data, window, rows, monkeypatch
+):
+    monkeypatch.setattr(epoch_position, "_LEAST_ROWS_AHEAD", 0)
+    expected = Loader(Mix([data], rows=rows), 8, window=window)
+    expected.set_epoch(1)
+    first = ids([next(iter(expected))])
+    loader = Loader(Mix([data], rows=rows), 8, window=window)
+    list(loader)
+    len(loader)
+    for owner, name in ((data.reader, "read_blocks"), (feed.Plan, "__init__"), (feed.Plan, "_cut")):
+        monkeypatch.setattr(owner, name, None)
+    assert ids([next(iter(loader))]) == first
 
 
 def test_resuming_reads_only_what_is_left(data, reads):

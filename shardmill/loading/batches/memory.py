@@ -1,0 +1,55 @@
+"""Memory for windows, which passes from those that are finished to those that come.
+
+The system takes longer to hand out new pages than the loader takes to check and fill them.
+"""
+
+import mmap
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+_LEAST_BYTES = 1 << 17
+_HUGE_PAGE = 1 << 21
+
+
+class Memory:
+    """Holds no more than was once in use together. Threads share it without a lock."""
+
+    def __init__(self) -> None:
+        self._free: list[mmap.mmap] = []
+
+    def take(self, count: int, dtype: np.dtype) -> np.ndarray:
+        """At least `count` items of any content. They come back once no array refers to them."""
+        size = count * dtype.itemsize
+        if size < _LEAST_BYTES:
+            return np.empty(count, dtype)
+        pages = self._reused(size) or _new_pages(size)
+        array = np.frombuffer(pages, dtype, len(pages) // dtype.itemsize)
+        weakref.finalize(array, self._free.append, pages).atexit = False
+        return array
+
+    def _reused(self, size: int) -> mmap.mmap | None:
+        for pages in self._free[:]:
+            if size <= len(pages) <= _with_room(size + size // 4):
+                with suppress(ValueError):  # another thread was quicker
+                    self._free.remove(pages)
+                    return pages
+        with suppress(IndexError):  # none fits, so as much as is about to be mapped goes back
+            while size > 0:
+                size -= len(self._free.pop(0))
+        return None
+
+
+def _with_room(size: int) -> int:
+    """Windows differ a little, and pages that are never written cost nothing."""
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
+    return -(-(size + size // 8) // unit) * unit
+
+
+def _new_pages(size: int) -> mmap.mmap:
+    pages = mmap.mmap(-1, _with_room(size), mmap.MAP_PRIVATE)
+    # Huge pages come sooner, and rows at random places are found sooner in them.
+    with suppress(AttributeError, OSError):  # only Linux has them
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)
+    return pages
