@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks.harness import Bench, CannotRun
 from benchmarks.measures import (
+    changes,
     choices,
     corpus,
     large_data,
@@ -44,14 +45,18 @@ BENCHMARKS = {
     "tuner": workers.tuner,
     "repro-small": pipeline.repro_small,
     "repro-large": pipeline.repro_large,
-    "refresh": pipeline.refresh,
+    "refresh": changes.refresh,
+    "append": changes.append,
+    "generations": changes.generations,
+    "compaction": changes.compaction,
     "remote-only": large_data.remote_only,
     "small-disk": large_data.small_disk,
     "cluster": large_data.cluster,
     "divided-file": large_data.divided_file,
     "s3": remote.s3,
     "nodes": remote.nodes,
-    # Last, as it pushes the other workloads out of the page cache.
+    # Last, as they push the other workloads out of the page cache.
+    "refresh-scaling": changes.refresh_scaling,
     "scaling": shuffling.scaling,
 }
 

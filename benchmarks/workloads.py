@@ -53,8 +53,10 @@ def tokens_part(random: np.random.Generator, rows: int) -> dict:
     return {"ids": _sequences(random, rows, 5.2, 50_000, np.int32)}
 
 
-def table(bench: Bench, name: str = "table", rows: int = 12_000_000) -> Workload:
-    return _generated(bench, name, table_part, rows)
+def table(
+    bench: Bench, name: str = "table", rows: int = 12_000_000, files: int = FILES
+) -> Workload:
+    return _generated(bench, name, table_part, rows, files)
 
 
 def tokens(bench: Bench, name: str = "tokens", rows: int = 1_000_000) -> Workload:
@@ -188,8 +190,8 @@ def write_parts(
         return tally.combine(pool.map(write_one, range(files)))
 
 
-def _generated(bench: Bench, name: str, part: Part, rows: int) -> Workload:
-    return _kept(bench, name, lambda raw: write_parts(raw, part, bench.scaled(rows)))
+def _generated(bench: Bench, name: str, part: Part, rows: int, files: int = FILES) -> Workload:
+    return _kept(bench, name, lambda raw: write_parts(raw, part, bench.scaled(rows), files=files))
 
 
 def _kept(bench: Bench, name: str, write: Callable[[Path], tally.Tally]) -> Workload:

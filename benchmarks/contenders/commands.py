@@ -11,7 +11,7 @@ from types import SimpleNamespace as Job
 
 import yaml
 
-from benchmarks import tally, workloads
+from benchmarks import tally
 from benchmarks.clocks import measured
 from benchmarks.contenders.shuffling import unshuffled
 from shardmill.params.sections import Params
@@ -28,16 +28,16 @@ echo "$2 $started $(date +%s.%N)" >> "{log}"
 
 def repro(job: Job) -> dict:
     """`dvc repro` in a new project, and again with nothing changed."""
-    project, log = _new_project(Path(job.scratch) / "project", job), Path(job.scratch) / "times"
+    project, log = new_project(Path(job.scratch) / "project", job), Path(job.scratch) / "times"
     (stopwatch := Path(job.scratch) / "bin" / "shardmill").parent.mkdir()
     stopwatch.write_text(_STOPWATCH.format(real=shutil.which("shardmill"), log=log))
     stopwatch.chmod(0o755)
     os.environ["PATH"] = f"{stopwatch.parent}{os.pathsep}{os.environ['PATH']}"
-    figures = {"seconds": _time(project, "dvc", "repro")}
+    figures = {"seconds": timed(project, "dvc", "repro")}
     for stage, started, ended in map(str.split, log.read_text().splitlines()):
         figures[stage] = float(ended) - float(started)
     figures["dvc"] = figures["seconds"] - sum(figures[stage] for stage in STAGES)
-    figures["again"] = _time(project, "dvc", "repro")
+    figures["again"] = timed(project, "dvc", "repro")
     return {**figures, "rows": tally.of_folder(project / SHARDS) if job.check else None}
 
 
@@ -51,46 +51,16 @@ def floor_and_md5(job: Job) -> dict:
     return {**figures, "seconds": rewrite + md5, "rewrite": rewrite, "md5": md5}
 
 
-def refreshes(job: Job) -> dict:
-    """Four refreshes that push to a folder: the first, then with 0%, 1% and 100% changed."""
-    from shardmill import Dataset
-
-    os.environ["PREFECT_API_URL"] = job.prefect
-    project, remote = Path(job.scratch) / "project", Path(job.scratch) / "remote"
-    _new_project(project, job)
-    _time(project, "dvc", "remote", "add", "--default", "folder", str(remote))
-    raw, part, figures = project / "raw", workloads.table_part, {}
-
-    def refresh(name: str, expected: tally.Tally) -> None:
-        before = [_bytes_below(folder) for folder in (project / ".dvc/cache", remote)]
-        os.sync()
-        seconds = _time(project, "shardmill", "refresh")
-        written = _bytes_below(project / ".dvc/cache") - before[0]
-        pushed = _bytes_below(remote) - before[1]
-        if tally.of_table(Dataset(project).to_arrow()) != expected:
-            raise SystemExit(f"after the refresh {name!r} the revision holds other rows")
-        figures[name] = {"seconds": seconds, "written": written, "pushed": pushed}
-
-    rows = workloads.write_parts(raw, part, job.rows)
-    refresh("first", rows)
-    refresh("0% changed", rows)
-    added = workloads.write_parts(raw / "new", part, job.rows // 100, seed=1, files=1)
-    refresh("1% added", tally.combine([rows, added]))
-    shutil.rmtree(raw / "new")
-    refresh("100% changed", workloads.write_parts(raw, part, job.rows, seed=2))
-    return {"refreshes": figures}
-
-
 def push(job: Job) -> dict:
     """Build and push to S3, leaving in `job.clone` a Git clone that has no data."""
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
-    project = _new_project(Path(job.scratch) / "project", job)
-    _time(project, "dvc", "remote", "add", "--default", "s3", job.url)
-    _time(project, "dvc", "repro")
-    _time(project, "dvc", "push")
-    _time(project, "git", "add", "--all")
-    _time(project, "git", "commit", "--message", "Build")
-    _time(project, "git", "clone", ".", job.clone)
+    project = new_project(Path(job.scratch) / "project", job)
+    timed(project, "dvc", "remote", "add", "--default", "s3", job.url)
+    timed(project, "dvc", "repro")
+    timed(project, "dvc", "push")
+    timed(project, "git", "add", "--all")
+    timed(project, "git", "commit", "--message", "Build")
+    timed(project, "git", "clone", ".", job.clone)
     return {"shard_bytes": sum(p.stat().st_size for p in tally.data_files(project / SHARDS))}
 
 
@@ -98,7 +68,7 @@ def shardmill_download(job: Job) -> dict:
     folder = Path(job.scratch)
     (folder / "raw").mkdir()
     (folder / "params.yaml").write_text(yaml.safe_dump(job.params))
-    seconds = _time(folder, "shardmill", "stage", "download")
+    seconds = timed(folder, "shardmill", "stage", "download")
     return {"seconds": seconds, "rows": _digest(next((folder / DOWNLOADS).rglob("file.bin")))}
 
 
@@ -125,20 +95,20 @@ def aria2c(job: Job) -> dict:
         "--file-allocation=none",
         "--quiet",
     ]
-    seconds = _time(folder, "aria2c", *settings, f"--checksum=sha-256={job.sha256}", job.url)
+    seconds = timed(folder, "aria2c", *settings, f"--checksum=sha-256={job.sha256}", job.url)
     return {"seconds": seconds, "rows": _digest(folder / "file.bin")}
 
 
-def _new_project(project: Path, job: Job) -> Path:
+def new_project(project: Path, job: Job) -> Path:
     project.mkdir()
-    _time(project, "git", "init")
+    timed(project, "git", "init")
     sources = [entry["url"] for entries in job.params["sources"].values() for entry in entries]
-    _time(project, "shardmill", "init", ".", *(f"--source={source}" for source in sources))
+    timed(project, "shardmill", "init", ".", *(f"--source={source}" for source in sources))
     (project / "params.yaml").write_text(yaml.safe_dump(job.params))
     return project
 
 
-def _time(folder: Path, *command: str) -> float:
+def timed(folder: Path, *command: str) -> float:
     started = time.perf_counter()
     if subprocess.run(command, cwd=folder).returncode:
         raise SystemExit(f"`{' '.join(command)}` failed")
@@ -148,7 +118,3 @@ def _time(folder: Path, *command: str) -> float:
 def _digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
-
-
-def _bytes_below(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -1,4 +1,4 @@
-"""The whole pipeline under DVC and Prefect."""
+"""The whole pipeline under DVC."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,7 @@ import pyarrow as pa
 from benchmarks import projects, tally, workloads
 from benchmarks.contenders import commands
 from benchmarks.harness import Bench, Contender
-from benchmarks.servers import prefect_server
-from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
+from benchmarks.tables import Target, figures, median, ratio, targets
 from shardmill.project import STAGES
 
 COLUMNS = {
@@ -45,28 +44,6 @@ def repro_large(bench: Bench) -> Iterator[str]:
     yield f"`dvc repro` on {table.size / 1e6:,.0f} MB of Parquet."
     yield figures(outcomes, COLUMNS | {"rewrite": "Rewrite", "md5": "MD5"})
     yield targets(Target("Time against the floor and one MD5 pass", times, "×", at_most=2))
-
-
-def refresh(bench: Bench) -> Iterator[str]:
-    with bench.scratch() as folder, prefect_server(folder, bench.work / "logs/prefect.log") as api:
-        job = {"params": projects.params("raw"), "rows": bench.scaled(12_000_000), "prefect": api}
-        steps = bench.run(Contender("shardmill", commands.refreshes, job))["refreshes"]
-    yield "`shardmill refresh` on the table, with a running Prefect server and a folder as remote."
-    yield markdown(
-        ["Refresh", "Seconds", "MB into DVC's cache", "MB pushed"],
-        [
-            [name, number(step["seconds"]), *(number(step[k] / 1e6) for k in ("written", "pushed"))]
-            for name, step in steps.items()
-        ],
-    )
-
-    def share(step: str) -> float:
-        return 100 * max(steps[step][key] / steps["first"][key] for key in ("written", "pushed"))
-
-    yield targets(
-        Target("Bytes written or pushed, nothing changed", share("0% changed"), "%", at_most=0),
-        Target("Bytes written or pushed, 1% added", share("1% added"), "%", at_most=2),
-    )
 
 
 def _banking77_tally() -> list[int]:

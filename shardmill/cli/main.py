@@ -8,6 +8,7 @@ import sys
 from importlib import import_module
 
 from shardmill.base.errors import Error
+from shardmill.cli.startup import import_quickly
 
 # Each is a module here with `configure(parser)` and `run(args)`. Only the one asked for is
 # imported, so that no command pays for another's libraries.
@@ -42,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:
-            import_module(f"shardmill.cli.{name}").configure(command)
+            import_quickly(f"shardmill.cli.{name}").configure(command)
     args = parser.parse_args(argv)
     if args.version:
         print(import_module("importlib.metadata").version("shardmill"))

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
 
+from shardmill.cli.startup import import_quickly
 from shardmill.flows.configured import prefect_session
 from shardmill.params.parser import load_params
 from shardmill.project import Project
@@ -49,6 +50,7 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     require_no_refresh(project)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_session() as is_temporary:
+        import_quickly("shardmill.flows.refresh")
         from shardmill.flows.connection import run_flow
         from shardmill.flows.refresh import chain, refresh
 

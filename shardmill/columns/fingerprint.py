@@ -21,7 +21,7 @@ from shardmill.columns.equality import (
     plain_names,
     plain_numbers,
 )
-from shardmill.columns.numbers import MISSING
+from shardmill.columns.numbers import is_missing
 from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
@@ -112,7 +112,7 @@ def _by_its_own_type(column: ReadColumn) -> pa.Array:
         return values
     if column.type == "number":
         values = pc.ascii_trim_whitespace(values)
-        values = pc.if_else(pc.is_in(values, MISSING), None, pc.ascii_lower(values))
+        values = pc.if_else(is_missing(values), None, pc.ascii_lower(values))
     elif column.type == "label":
         values = plain_names(values)
     return plain_numbers(values, decimal, padded=column.type == "number")

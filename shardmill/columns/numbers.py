@@ -10,13 +10,16 @@ from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_c
 from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
 from shardmill.columns.rejected import Rejected, reject_where
 
-MISSING = pa.array(["NA", "N/A", "null", "NULL", "None"])
+
+def is_missing(cells: pa.Array) -> pa.Array:
+    # Not a constant: Arrow imports pandas, if it is installed, for the first array that it makes.
+    return pc.is_in(cells, pa.array(["NA", "N/A", "null", "NULL", "None"]))
 
 
 def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
     """Cells known to be numbers, spelt as inference expects: `+007` is 7, and `NA` is null."""
     cells = trimmed(cells)
-    cells = pc.if_else(pc.is_in(cells, MISSING), pa.scalar(None, pa.string()), cells)
+    cells = pc.if_else(is_missing(cells), pa.scalar(None, pa.string()), cells)
     reject_where(
         pc.match_substring(cells, "," if decimal == "." else "."),
         lambda row: (

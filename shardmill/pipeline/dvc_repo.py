@@ -153,6 +153,8 @@ def outdated_feeders(project: Project) -> list[str]:
     """The user's own stages that are out of date, among those that the four depend on."""
     with _repository(project) as repo:
         try:
+            if all(stage.addressing in STAGES or not stage.cmd for stage in repo.index.stages):
+                return []  # which spares importing the library for graphs
             graph = repo.index.graph  # in which a stage points to those that feed it
         except DvcException:
             return []  # a fault in some other pipeline, which need not stop this one
