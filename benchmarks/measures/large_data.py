@@ -17,6 +17,7 @@ from benchmarks.workloads import Workload
 from tests.seaweed import s3_client, seaweed
 
 BUCKET = "benchmark"
+_COLUMNS = {"label": {"type": "label"}}
 _SMALL_FILES, _FILES_A_GENERATION = 48, 4
 
 
@@ -38,7 +39,7 @@ class _Servers:
         return self.bench.run(Contender("shardmill", function, job, expected))
 
     def origin(self, **sections: Any) -> Path:
-        params = projects.params(f"s3://{BUCKET}/source", **sections)
+        params = projects.params(f"s3://{BUCKET}/source", columns=_COLUMNS, **sections)
         origin = self.folder / "origin.git"
         self.run(contenders.make_origin, params=params, remote=f"s3://{BUCKET}/dvc", origin=origin)
         return origin
@@ -110,9 +111,9 @@ def _refreshes(steps: dict[str, dict]) -> str:
 
 
 def cluster(bench: Bench) -> Iterator[str]:
-    kinds = {"table": workloads.table(bench), "tokens": workloads.tokens(bench)}
+    names = [name for name in ("table", "tokens") if bench.wants(name)] or ["table"]
     with _servers(bench) as servers:
-        costs = {name: _on_a_cluster(servers, name, workload) for name, workload in kinds.items()}
+        costs = {n: _on_a_cluster(servers, n, getattr(workloads, n)(bench)) for n in names}
     yield (
         "`refresh --remote-only` from S3 to S3, on a Dask scheduler with two workers. CPU is what "
         "a GB of sources adds to a build of a few rows. Bytes are multiples of the sources' size."
@@ -149,10 +150,11 @@ def _on_a_cluster(servers: _Servers, name: str, workload: Workload) -> dict[str,
             "workers": 2,
             "cluster": {"address": address, "exchange": f"s3://{BUCKET}/exchange"},
         }
+        sections = {"columns": _COLUMNS, "runtime": runtime}
         builds = [
             {
                 "project": folder / str(turn),
-                "params": projects.params(f"s3://{BUCKET}/{name}/{source}", runtime=runtime),
+                "params": projects.params(f"s3://{BUCKET}/{name}/{source}", **sections),
                 "remote": f"s3://{BUCKET}/dvc-{name}-{turn}",
             }
             for turn, source in enumerate(["few", "few", "whole"])

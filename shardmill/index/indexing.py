@@ -13,7 +13,7 @@ from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error, suggest
 from shardmill.index.buckets import make_buckets
 from shardmill.index.carried import carried_index, with_index
-from shardmill.index.measure import Measuring, SharedShard, measure
+from shardmill.index.measure import Measuring, SharedShard, measure, type_for
 from shardmill.params.sections import Params
 from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
 from shardmill.revisions.previous import previous_build
@@ -138,7 +138,10 @@ def _measure_new_generations(
             longest = np.max(found, axis=0).tolist()
             with kept.writing() as folder:
                 for position, column in enumerate(columns):
-                    pieces = (np.frombuffer(exchange.read(j.key(position)), "<u4") for j in jobs)
+                    pieces = (
+                        np.frombuffer(exchange.read(job.key(position)), type_for(own[position]))
+                        for job, own in zip(jobs, found, strict=True)
+                    )
                     seed = index_files.lengths_seed(generations[kept], column)
                     path = folder / _lengths_name(position)
                     index_files.write_lengths(path, pieces, longest[position], seed)

@@ -20,7 +20,7 @@ class SharedShard:
 
 @dataclass(frozen=True)
 class Measuring:
-    """Leaves each column's lengths, as little-endian uint32, under `key(position)`."""
+    """Leaves each column's lengths, in the `type_for` their greatest, under `key(position)`."""
 
     exchange: Exchange
     shards: tuple[SharedShard, ...]
@@ -46,10 +46,15 @@ def measure(job: Measuring) -> list[int]:
     longest = []
     for position, found in enumerate(pieces):
         lengths = np.concatenate(found)
-        with job.exchange.writing(job.key(position)) as path:
-            path.write_bytes(lengths.data)
         longest.append(int(lengths.max(initial=0)))
+        with job.exchange.writing(job.key(position)) as path:
+            path.write_bytes(lengths.astype(type_for(longest[-1]), copy=False).data)
     return longest
+
+
+def type_for(longest: int) -> np.dtype:
+    """The narrowest, as on a cluster every row's length goes to the driving machine."""
+    return np.min_scalar_type(longest).newbyteorder("<")
 
 
 def _read(job: Measuring, shard: SharedShard) -> pa.Table:

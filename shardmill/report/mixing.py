@@ -96,6 +96,9 @@ def _sample(
         start = rows * part // count
         stop = min(start + _STRETCH_ROWS, rows * (part + 1) // count)
         low, high = np.searchsorted(ends, [start, stop - 1], "right").tolist()
+        if blocks["rows"][low] >= _STRETCH_ROWS // 2:  # one will do, and each may take a fetch
+            start, high = int(ends[low]) - int(blocks["rows"][low]), low
+            stop = start + _STRETCH_ROWS
         sizes = np.cumsum(blocks["decoded_size"][low : high + 1])
         ids = list(range(low, low + max(1, int((sizes <= _STRETCH_BYTES).sum()))))
         skipped = start - int(ends[low]) + int(blocks["rows"][low])

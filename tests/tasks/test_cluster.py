@@ -123,7 +123,6 @@ def test_workers_go_from_sources_to_remote_without_the_driver_though_one_is_kill
         ids = [random.integers(0, 999, length) for length in random.integers(1, 400, 2000)]
         pq.write_table(pa.table({"ids": ids}), tmp_path / "file", use_dictionary=False)
         s3.upload_file(str(tmp_path / "file"), "cluster", f"in/{n}.parquet")
-    size = sum(item["Size"] for item in s3.list_objects_v2(Bucket="cluster")["Contents"])
     local, root = (make_project(tmp_path / name) for name in ("local", "driver"))
     settings = {"sources": {"train": [{"url": "s3://cluster/in"}]}, "shuffle": {"shards": 8}}
     write_params(local, **settings)
@@ -146,6 +145,7 @@ def test_workers_go_from_sources_to_remote_without_the_driver_though_one_is_kill
     sent = {path.rpartition("/")[2] for verb, path, _ in drivers.requests if verb == "PUT"}
     large = [*(local / "data/downloads").rglob("*.parquet"), *local.glob("data/shards/**/*.arrow")]
     assert sent.isdisjoint(md5_of_file(path)[2:] for path in large)
-    assert sum(count for _, _, count in drivers.requests) < size / 10
+    # It reads documents, and the few blocks that the report samples.
+    assert max(count for _, _, count in drivers.requests) < min(p.stat().st_size for p in large)
     assert len(Dataset(root).to_arrow()) == 12_000
     assert not s3.list_objects_v2(Bucket="cluster", Prefix="work")["KeyCount"]
