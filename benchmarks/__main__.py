@@ -34,6 +34,7 @@ BENCHMARKS = {
     "corpus": corpus.blocks,
     "download": remote.download,
     "loaders": loading.loaders,
+    "waits": loading.waits,
     "cold": loading.cold,
     "view": choices.view,
     "cut": choices.cut,
@@ -54,6 +55,7 @@ BENCHMARKS = {
     "cluster": large_data.cluster,
     "divided-file": large_data.divided_file,
     "s3": remote.s3,
+    "s3-far": remote.s3_far,
     "nodes": remote.nodes,
     # Last, as they push the other workloads out of the page cache.
     "refresh-scaling": changes.refresh_scaling,

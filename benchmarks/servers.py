@@ -1,11 +1,12 @@
 """Loopback servers: HTTP with a cap on each connection, a relay that counts, and Prefect."""
 
+import math
 import re
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -76,24 +77,40 @@ class Traffic:
 
 
 @contextmanager
-def counting_relay(endpoint: str) -> Iterator[tuple[str, Traffic]]:
-    """Yields an address that stands for `endpoint`, and what passes through it."""
-    traffic = Traffic()
+def counting_relay(
+    endpoint: str, delay_seconds: float = 0, bytes_per_second: float = math.inf
+) -> Iterator[tuple[str, Traffic]]:
+    """Yields an address that stands for `endpoint`, and what passes through it.
 
-    def copy(source: socket.socket, target: socket.socket, sizes: list[int]) -> None:
+    Each request is delayed, and all the answers share one link of the given speed.
+    """
+    traffic, link, free_at = Traffic(), threading.Lock(), 0.0
+
+    def send(size: int) -> float:
+        traffic.sent.append(size)
+        return delay_seconds
+
+    def receive(size: int) -> float:
+        nonlocal free_at
+        traffic.received.append(size)
+        with link:
+            free_at = max(free_at, now := time.monotonic()) + size / bytes_per_second
+            return free_at - now
+
+    def copy(source: socket.socket, target: socket.socket, wait: Callable[[int], float]) -> None:
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while piece := source.recv(_PIECE):
-                sizes.append(len(piece))
+                if seconds := wait(len(piece)):
+                    time.sleep(seconds)
                 target.sendall(piece)
             target.shutdown(socket.SHUT_WR)
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             with socket.create_connection(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as far:
-                sending = self.request, far, traffic.sent
-                threading.Thread(target=copy, args=sending, daemon=True).start()
-                copy(far, self.request, traffic.received)
+                threading.Thread(target=copy, args=(self.request, far, send), daemon=True).start()
+                copy(far, self.request, receive)
 
     class Server(socketserver.ThreadingTCPServer):
         daemon_threads = True

@@ -1,14 +1,22 @@
 """shardmill's loader. A job names a built `project` and the Loader's `settings`."""
 
 import os
+import time
 from collections import deque
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace as Job
+
+import numpy as np
 
 from benchmarks import tally
 from benchmarks.clocks import measured, one_epoch, whole_epochs_rate
 from shardmill import Dataset, Loader
+from shardmill.stored.dvc_files import object_key
+
+STEP_SECONDS = 0.01
+STEPS_A_SIDE = 300
 
 
 def load(job: Job) -> dict:
@@ -16,10 +24,33 @@ def load(job: Job) -> dict:
     figures, rows = {}, {}
     for workload, project in job.projects.items():
         loader = Loader(Dataset(project), **job.settings[workload])
+        for _ in range(job.skipped_epochs):
+            deque(loader, maxlen=0)
         figures[workload] = whole_epochs_rate(loader.__iter__)
         if job.check:
             rows[workload] = tally.of_batches(loader)
     return {**figures, "rows": rows}
+
+
+def waits(job: Job) -> dict:
+    """Milliseconds. The step sleeps, as one on an accelerator does.
+
+    Whole epochs would take an hour. Resuming shortly before each boundary leaves the loader less
+    time to read ahead than it would have had.
+    """
+    data, seconds = Dataset(job.project), []
+    for boundary in Loader(data, **job.settings)._progress.steps(1).plan.rounds.tolist():
+        loader = Loader(data, **job.settings)
+        loader.load_state_dict({**loader.state_dict(), "batch": max(boundary - STEPS_A_SIDE, 0)})
+        asked = None
+        for _ in islice(chain(loader, loader), 2 * STEPS_A_SIDE):
+            if asked:
+                seconds.append(time.perf_counter() - asked)
+            time.sleep(STEP_SECONDS)
+            asked = time.perf_counter()
+        loader.close()
+    median, p99, most = 1000 * np.percentile(seconds, [50, 99, 100])
+    return {"median": median, "p99": p99, "most": most, "seconds": len(seconds) * STEP_SECONDS}
 
 
 def load_view(job: Job) -> dict:
@@ -90,6 +121,26 @@ def stream(job: Job) -> dict:
         return Loader(Dataset(job.project), **job.settings)
 
     return {**one_epoch(epoch), "rows": tally.of_batches(epoch()) if job.check else None}
+
+
+def fetch_ranges(job: Job) -> dict:
+    """The best of the server and the link: boto3 reads the same shards in ranges of 4 MB."""
+    import boto3
+    from botocore.config import Config
+
+    os.environ["AWS_ENDPOINT_URL"] = job.endpoint
+    size, threads = 4_000_000, 24
+    client = boto3.client("s3", config=Config(max_pool_connections=threads))
+    shards = Dataset(job.project).reader.manifest.splits["train"].shards
+    ranges = [(shard.md5, start) for shard in shards for start in range(0, shard.size, size)]
+
+    def fetch(md5: str, start: int) -> None:
+        place = {"Bucket": job.bucket, "Key": f"{job.prefix}/{object_key(md5)}"}
+        client.get_object(**place, Range=f"bytes={start}-{start + size - 1}")["Body"].read()
+
+    with measured() as figures, ThreadPoolExecutor(threads) as pool:
+        deque(pool.map(fetch, *zip(*ranges, strict=True)), maxlen=0)
+    return figures
 
 
 def stream_as_node(job: Job) -> dict:

@@ -9,10 +9,8 @@ from benchmarks.clocks import CORES
 from benchmarks.contenders import loading, peer_loaders
 from benchmarks.contenders.padding import lengths_of
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome, Outcomes
-from benchmarks.measures.loading import BUCKETED, converted
+from benchmarks.measures.loading import BLOCKS, BUCKETED, converted
 from benchmarks.tables import Target, figures, median, ratio, targets
-
-BLOCKS = {"batch_size": 8, "pack": 2048}
 
 
 def view(bench: Bench) -> Iterator[str]:

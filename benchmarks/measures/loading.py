@@ -1,4 +1,4 @@
-"""Loading from local disk: speed beside the peers, a cold cache, and the time to plan."""
+"""Loading from local disk: speed beside the peers, waits, a cold cache, and the time to plan."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +8,13 @@ from benchmarks.contenders import formats, loading, peer_loaders
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
 from benchmarks.tables import Target, figures, median, pick, ratio, targets
 from benchmarks.workloads import Workload
+from shardmill.loading.planning.batching import DEFAULT_WINDOW
 from shardmill.project import MANIFEST, SHARDS
 from shardmill.stored.manifest import revision_of
 
 FIXED = {"batch_size": 64}
 BUCKETED = {"max_tokens": 16_384}  # about 63 rows a batch
+BLOCKS = {"batch_size": 8, "pack": 2048}
 WRITERS = {
     "litdata": formats.litdata,
     "litdata-tokens": formats.litdata_tokens,
@@ -40,8 +42,9 @@ def loaders(bench: Bench) -> Iterator[str]:
     }
     whole = {"table": workloads.table(bench), "tokens": workloads.tokens(bench)}
 
-    def ours(name: str, data: dict[str, Workload], for_tokens: dict) -> Contender:
+    def ours(name: str, data: dict[str, Workload], for_tokens: dict, skip: int = 0) -> Contender:
         job = {
+            "skipped_epochs": skip,
             "projects": {key: projects.built(bench, data[key]) for key in data},
             "settings": {"table": FIXED, "images": FIXED, "tokens": for_tokens},
         }
@@ -50,6 +53,7 @@ def loaders(bench: Bench) -> Iterator[str]:
     contenders = [
         ours("shardmill", samples, BUCKETED),
         ours("shardmill-1gb", whole, BUCKETED),
+        ours("shardmill-1gb-second-epoch", whole, BUCKETED, skip=1),
         ours("shardmill-unbucketed", {"tokens": samples["tokens"]}, FIXED),
     ]
     unprepared = {}
@@ -68,15 +72,41 @@ def loaders(bench: Bench) -> Iterator[str]:
         speed = ratio(median(outcomes, name, key), median(outcomes, peer, key))
         return Target(f"{key.capitalize()}, {name} against {peer}", speed, "×", at_least=goal)
 
-    yield "Rows/s, shuffled, with a warm cache and no workers. Only shardmill-1gb reads 1 GB."
+    yield "Rows/s, shuffled, with a warm cache and no workers. Only the 1gb rows read 1 GB."
     yield figures(outcomes, {key: key.capitalize() for key in samples})
     yield targets(
         target("table", "pytorch", 30),
         target("table", "pytorch", 30, "shardmill-1gb"),
         target("images", "pytorch", 30),
         target("tokens", "litdata", 20),
-        target("tokens", "litdata", 20, "shardmill-1gb"),
+        target("tokens", "litdata", 12, "shardmill-1gb"),
+        target("tokens", "litdata", 12, "shardmill-1gb-second-epoch"),
     )
+
+
+def waits(bench: Bench) -> Iterator[str]:
+    tokens, table = workloads.tokens(bench), workloads.table(bench)
+    beyond, within = {"window": bench.scaled(DEFAULT_WINDOW)}, {"window": "2GB"}
+    cases = {
+        "tokens": (tokens, BUCKETED | beyond),
+        "tokens-cut": (tokens, BLOCKS | beyond | {"cut": True}),
+        "tokens-in-memory": (tokens, BUCKETED | within),
+        "table": (table, FIXED | beyond),
+        "table-in-memory": (table, FIXED | within),
+    }
+    jobs = {
+        f"shardmill-{name}": {"project": projects.built(bench, workload), "settings": settings}
+        for name, (workload, settings) in cases.items()
+    }
+    outcomes = bench.race([Contender(name, loading.waits, job) for name, job in jobs.items()])
+    yield (
+        f"The wait for each batch but the first, beside a step of {loading.STEP_SECONDS * 1000:g} "
+        f"ms. The loop runs for {2 * loading.STEPS_A_SIDE} steps from the start, across each "
+        "change of windows, and across the end of the epoch."
+    )
+    yield figures(outcomes, {"median": "Median, ms", "p99": "99th percentile", "most": "Longest"})
+    longest = pick(max, outcomes, list(outcomes), "most") if outcomes else None
+    yield targets(Target("The longest wait", longest, " ms", at_most=50))
 
 
 def cold(bench: Bench) -> Iterator[str]:

@@ -15,10 +15,12 @@ from benchmarks.measures.loading import BUCKETED, converted
 from benchmarks.servers import capped_http, counting_relay
 from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
 from benchmarks.workloads import Workload
+from shardmill.loading.planning.batching import DEFAULT_WINDOW
 from tests.seaweed import s3_client, seaweed
 
 BUCKET = "benchmark"
 NODES = 4
+FAR_SECONDS, FAR_BYTES_A_SECOND = 0.03, 200e6
 
 
 def download(bench: Bench) -> Iterator[str]:
@@ -63,6 +65,32 @@ def s3(bench: Bench) -> Iterator[str]:
     yield f"An epoch of tokens, {workload.size / 1e6:,.0f} MB, from SeaweedFS into an empty cache."
     yield figures(outcomes, {"first_batch": "Seconds to the first batch", "rows_s": "Rows/s"})
     yield targets(Target("Rows/s against litdata", speed, "×", at_least=3))
+
+
+def s3_far(bench: Bench) -> Iterator[str]:
+    workload = workloads.tokens(bench)
+    with (
+        _pushed(bench, workload) as (endpoint, clone, size),
+        counting_relay(endpoint, FAR_SECONDS, FAR_BYTES_A_SECOND) as (relay, _),
+    ):
+        settings = {**BUCKETED, "window": bench.scaled(DEFAULT_WINDOW)}
+        job = {"endpoint": relay, "project": clone, "bucket": BUCKET, "prefix": "dvc"}
+        outcomes = bench.race(
+            [
+                Contender("shardmill", loading.stream, job | {"settings": settings}, workload.rows),
+                Contender("large-ranges", loading.fetch_ranges, job),
+            ]
+        )
+    for run in (run for outcome in outcomes.values() for run in outcome.runs):
+        run["mb_s"] = size / 1e6 / run["seconds"]
+    ours, best = (median(outcomes, name, "mb_s") for name in ("shardmill", "large-ranges"))
+    yield (
+        f"An epoch of tokens, {size / 1e6:,.0f} MB, from opening the data to the last batch, at "
+        f"{FAR_SECONDS * 1000:g} ms a request and {FAR_BYTES_A_SECOND / 1e6:g} MB/s. "
+        "`large-ranges` only fetches the same shards."
+    )
+    yield figures(outcomes, {"first_batch": "Seconds to the first batch", "mb_s": "MB/s"})
+    yield targets(Target("MB/s against large-ranges", ratio(ours, best and best / 100), "%", 90))
 
 
 def nodes(bench: Bench) -> Iterator[str]:
