@@ -1,9 +1,12 @@
 """Arrow's types as NumPy's."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 
 
+@cache
 def numpy_dtype(arrow_type: pa.DataType) -> np.dtype:
     """For numbers and booleans. Before pyarrow 27, its own conversion needs pandas."""
     is_float = pa.types.is_floating(arrow_type)

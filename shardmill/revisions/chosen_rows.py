@@ -20,23 +20,26 @@ def read_rows(
         return (reader.read_blocks(g, some, columns) for some in _lots(table["decoded_size"]))
     runs = np.split(positions, np.searchsorted(positions, table["rows"].cumsum(dtype=np.int64)))
     lots = read_runs(reader, g, [run for run in runs if len(run)], columns)
-    return ([block.take(places) for block, places in lot] for lot in lots)
+    return ([blocks.take(places)] for blocks, places, _ in lots)
 
 
 def read_runs(
     reader: SplitReader, g: int, runs: Sequence[np.ndarray], columns: Sequence[str] | None
-) -> Iterator[list[tuple[pa.RecordBatch, np.ndarray]]]:
-    """For each run of positions that lie in one block, that block and their places in it."""
+) -> Iterator[tuple[pa.RecordBatch, np.ndarray, list[int]]]:
+    """For some runs at a time: their blocks joined, their rows' places there, and their sizes.
+
+    A run's positions lie in one block. Joining costs a copy, but less than a take from each would.
+    """
     table = reader.blocks(g)
     ends = table["rows"].cumsum(dtype=np.int64)
     blocks = np.searchsorted(ends, [run[0] for run in runs], "right")
     for lot in _lots(table["decoded_size"][blocks]):
-        ids = np.unique(blocks[lot]).tolist()
-        found = dict(zip(ids, reader.read_blocks(g, ids, columns), strict=True))
-        yield [
-            (found[block], runs[nth] - (ends[block] - len(found[block])))
-            for nth, block in zip(lot.tolist(), blocks[lot].tolist(), strict=True)
-        ]
+        ids, nth = np.unique(blocks[lot], return_inverse=True)
+        joined = pa.concat_batches(reader.read_blocks(g, ids.tolist(), columns))
+        shifts = table["rows"][ids].cumsum(dtype=np.int64) - ends[ids]
+        some = [runs[run] for run in lot.tolist()]
+        sizes = list(map(len, some))
+        yield joined, np.concatenate(some) + shifts[nth].repeat(sizes), sizes
 
 
 def _lots(sizes: np.ndarray) -> list[np.ndarray]:

@@ -19,7 +19,8 @@ from shardmill.stored.manifest import File
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_CONNECTIONS = 24
+# A block is about 256 kB, so at 30 ms a request this many can fetch 400 MB/s.
+_CONNECTIONS = 48
 _REQUEST_BYTES = 8_000_000
 _CLAIM_BYTES = 1_000_000
 _FETCHES_BEFORE_REFUSING = 3

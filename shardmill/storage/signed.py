@@ -14,7 +14,7 @@ import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.httpsession import get_cert_path
 
-_KEPT_CONNECTIONS = 32
+_KEPT_CONNECTIONS = 64
 # boto3 renews temporary credentials at least ten minutes before they expire.
 _SIGNATURE_SECONDS = 300
 _REFUSALS_BEFORE_GIVING_UP = 20

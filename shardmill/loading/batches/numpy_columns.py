@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
 from shardmill.loading.batches.memory import Memory
 
@@ -21,7 +22,7 @@ class Numbers:
     def add(self, column: pa.ChunkedArray, share: float) -> None:
         """With this lot, about `share` of the column has come."""
         column = _numeric(self._name, column, self._dtype)
-        if chunks := [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]:
+        if chunks := list(map(_as_numpy, column.chunks)):
             start = len(self.values)
             self.extend(chunks, share)
             if not np.can_cast(self.values.dtype, self._dtype):
@@ -40,7 +41,15 @@ class Numbers:
 def lengths(column: pa.ChunkedArray) -> np.ndarray:
     """Of each list. A null is empty."""
     found = pc.list_value_length(column)
-    return (found.fill_null(0) if found.null_count else found).to_numpy()
+    return _as_numpy((found.fill_null(0) if found.null_count else found).combine_chunks())
+
+
+def _as_numpy(array: pa.Array) -> np.ndarray:
+    """Where pandas is installed, `to_numpy` imports it, which delays the first batch by 0.5 s."""
+    if array.null_count or not len(array) or pa.types.is_boolean(array.type):
+        return array.to_numpy(zero_copy_only=False)
+    dtype = numpy_dtype(array.type)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedArray:

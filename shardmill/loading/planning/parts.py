@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, reduce
+from itertools import accumulate
 from math import floor
 from typing import NamedTuple
 
@@ -71,8 +72,10 @@ class Part:
             ]
         ranges = zip(pieces.start.tolist(), pieces.rows.tolist(), strict=True)
         runs = [self.chosen[start : start + rows] for start, rows in ranges]
-        lots = read_runs(self.reader, self.generation, runs, columns)
-        return [taker(block)(places) for lot in lots for block, places in lot]
+        taken: list[pa.RecordBatch] = []
+        for blocks, places, sizes in read_runs(self.reader, self.generation, runs, columns):
+            taken += map(taker(blocks)(places).slice, accumulate(sizes, initial=0), sizes)
+        return taken
 
     def span(self, batching: Batching) -> Span:
         """All its rows, with as much of the index as these settings need."""

@@ -1,6 +1,8 @@
 import gc
 import resource
 import shutil
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -128,6 +130,16 @@ def test_an_epochs_first_batch_is_made_ready_during_the_epoch_before(
     for owner, name in ((data.reader, "read_blocks"), (feed.Plan, "__init__"), (feed.Plan, "_cut")):
         monkeypatch.setattr(owner, name, None)
     assert ids([next(iter(loader))]) == first
+
+
+@pytest.mark.slow
+def test_the_first_batch_does_not_wait_for_pandas_to_be_imported(data, folder):
+    code = f"""if True:
+        import sys, shardmill
+        data = shardmill.Dataset({str(folder)!r})
+        next(iter(shardmill.Loader(data, max_tokens=400, columns=["id", "tokens"])))
+        sys.exit("pandas" in sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_resuming_reads_only_what_is_left(data, reads):
