@@ -89,12 +89,13 @@ class OddCell:
 
     def look(self, cells: pa.Array, place: Callable[[int], str], *, has_text: bool) -> None:
         if room := _PROBE_ROWS - len(self.first):
-            self.first += pc.utf8_slice_codeunits(cells[:room], 0, 99).to_pylist()
+            self.first += _starts(cells[:room]).to_pylist()
         is_early = len(self.first) < _PROBE_ROWS
         if has_text and not self.cell and (is_early or self._looks_like_numbers()):
             # Codes such as 007 are meant as text, and need no remark.
             number = _FLOAT_PATTERN.replace("MARK", f"[{self.decimal}]")
             plain = rf"{number}|^\+?[0-9]+$|{_NON_FINITE_PATTERN}"
+            cells = _starts(cells)
             row = pc.index(pc.match_substring_regex(trimmed(cells), plain), False).as_py()
             self.cell = None if row < 0 else f"{cells[row].as_py()[:40]!r} ({place(row)})"
 
@@ -106,6 +107,11 @@ class OddCell:
         numbers = pc.match_substring_regex(sample, _NUMBER_LIKE_PATTERN).true_count
         # Nobody takes a cell of several lines for a mistyped number.
         return numbers * 2 > len(sample) and not pc.match_substring(sample, "\n").true_count
+
+
+def _starts(cells: pa.Array) -> pa.Array:
+    """Enough to judge each by, which spares a huge cell its copies."""
+    return pc.utf8_slice_codeunits(cells, 0, 99)
 
 
 def _any_beyond_float_range(cells: pa.Array, decimal: str) -> bool:

@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import pyarrow as pa
+
 from shardmill.base.remarks import Remarks
 from shardmill.columns.findings import Findings
 from shardmill.stored.document import Document
@@ -27,6 +29,7 @@ class Survey:
 
     def to_bytes(self) -> bytes:
         """The same for any division into chunks and jobs, since the revision names these bytes."""
+        pa.default_memory_pool().release_unused()  # room for a million classes as text
         columns = {name: seen.essence() for name, seen in self.findings.columns.items()}
         survey = replace(self, findings=replace(self.findings, columns=columns))
         fields = _SurveyFile(survey=survey, column_order=list(columns)).model_dump()
