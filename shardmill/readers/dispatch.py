@@ -94,7 +94,10 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         if kind in ARCHIVES:
             yield from _reader("packed.archive_rows").read(packed, reading, depth)
             return
-        if _MODULES[kind].startswith(("text.", "json.")) and not (source.is_side or source.piece):
+        is_part = (
+            source.is_side or source.piece or (reading.excerpt and reading.excerpt.mark.offset)
+        )
+        if _MODULES[kind].startswith(("text.", "json.")) and not is_part:
             note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
