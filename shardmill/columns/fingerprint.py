@@ -26,7 +26,7 @@ from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
 _SPARE_DIGITS_OF_A_TIME = r"(:[0-9]{2})(?:\.|(\.[0-9]*[1-9]))0+($|[-+Z])"
-_NO_GROUP = pa.array(["", "nan"])
+_NO_GROUP = ["", "nan"]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def group_prints(column: ReadColumn) -> np.ndarray:
     elif values.type == pa.string():
         values = plain_numbers(plain_names(values), column.decimal or ".", padded=True)
         values = pc.replace_substring_regex(values, _SPARE_DIGITS_OF_A_TIME, r"\1\2\3")
-        values = pc.if_else(pc.is_in(values, _NO_GROUP), None, values)
+        values = pc.if_else(pc.is_in(values, pa.array(_NO_GROUP)), None, values)
     return _summed([("group", values)])
 
 

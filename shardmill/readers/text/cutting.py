@@ -23,7 +23,7 @@ from shardmill.readers.text.decoding import encoding_of, is_utf8
 from shardmill.readers.text.delimited import read_head
 from shardmill.readers.text.dialect import Dialect, find_dialect
 from shardmill.readers.text.lines import Spans, after_last_line, after_line, count_lines, find_lines
-from shardmill.readers.text.syntax import Syntax
+from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
 
 _BLOCK_BYTES = 4_000_000
 _NOWHERE = Path(os.devnull)
@@ -105,7 +105,14 @@ class Cutter:
 
     @cached_property
     def _dialect(self) -> Dialect | None:
-        return self._dialect_of(self._head)
+        """None until the first record is whole."""
+        try:
+            return self._dialect_of(self._head)
+        except Error as error:
+            quote = (self._options.quote or '"').encode()
+            if UNCLOSED_QUOTE in str(error) and self._head.count(quote) % 2:
+                return None
+            raise
 
     def _head_of(self, file: InputFile) -> bytes:
         """The whole lines that a reader looks at first. `open_text` fails on half a character."""

@@ -90,7 +90,7 @@ def numbers(site, url="raw", **keys):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_file_seen_at_any_byte_gives_each_whole_record_once(site, kind, seed=0):
+def test_a_file_seen_at_any_byte_gives_each_whole_record_once(site, kind, seed=1):
     name, options, encoding, start, record = KINDS[kind]
     chance = random.Random(f"{kind} {seed}")
     records = [record(n, chance.choice) for n in range(24)]
