@@ -123,7 +123,8 @@ class SplitReader:
             if len(table) and (
                 ORIGIN not in schema.names
                 or table["shard"].max() >= len(sizes)
-                or (table["offset"] + table["size"] > sizes[table["shard"]]).any()
+                or (table["size"] > (room := sizes[table["shard"]])).any()
+                or (table["offset"] > room - table["size"]).any()
             ):
                 raise _inconsistent(generation.blocks, "its blocks are not in these shards")
             self._tables[g] = table, schema

@@ -1,5 +1,7 @@
 """Blocks: the record batches of a shard, each readable and checkable by itself."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -43,9 +45,17 @@ def decode_blocks(content: bytes, name: str) -> tuple[np.ndarray, pa.Schema]:
     require_version(name, version, _VERSION)
     try:
         schema = pa.ipc.read_schema(pa.py_buffer(content[_HEAD : _HEAD + size]))
+        _check_names(schema)
         return np.frombuffer(content, BLOCK, offset=_HEAD + size), schema
     except (pa.ArrowException, OSError, ValueError, EOFError):
         raise damaged from None
+
+
+def _check_names(fields: Iterable[pa.Field]) -> None:
+    """Arrow takes a name on trust, and raises only when one that is not UTF-8 is asked for."""
+    for field in fields:
+        field.name.encode()
+        _check_names(map(field.type.field, range(field.type.num_fields)))
 
 
 def decode_block(message: bytes | memoryview | pa.Buffer, schema: pa.Schema) -> pa.RecordBatch:

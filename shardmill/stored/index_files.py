@@ -111,6 +111,10 @@ def read_buckets(path: Path, name: str, block_rows: np.ndarray) -> Buckets:
         and counts.min() > 0
         and counts.sum() == block_rows.sum()
         and np.array_equal(histograms.sum(axis=1, dtype=np.int64), block_rows)
+        and np.array_equal(
+            histograms.sum(axis=0, dtype=np.int64),
+            np.bincount(edges.searchsorted(lengths), counts, width),
+        )
     ):
         raise damaged(name)
     return Buckets(edges, histograms, lengths, counts)

@@ -29,6 +29,8 @@ class ArrayRows:
 def streamed(name: str, stream: IO[bytes], shape: Sequence[int], dtype: np.dtype) -> ArrayRows:
     """An array whose values are the rest of `stream`, in row-major order."""
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    if not shape[0] and stream.read(1):
+        raise OSError("its header declares no rows, but more follows")
 
     def take(start: int, stop: int) -> np.ndarray:
         content = stream.read((stop - start) * row_bytes)
