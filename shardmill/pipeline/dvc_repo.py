@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
@@ -10,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import diskcache
 from dvc.dependency.param import MissingParamsError
 from dvc.exceptions import DvcException, UploadError
 from dvc.repo import Repo, lock_repo
@@ -283,6 +285,11 @@ def _repository(project: Project) -> Iterator[Any]:
         lacks_section = isinstance(error.__cause__ or error, MissingParamsError)
         remedy = " `shardmill init .` adds the missing sections." if lacks_section else ""
         raise Error(f"DVC stopped: {_explain(error)}.{remedy}") from None
+    except (sqlite3.Error, diskcache.Timeout) as error:
+        raise Error(
+            f"DVC cannot write its database ({_explain(error)}). Free some space on the disk of "
+            "the project and of `site_cache_dir`, which `dvc version` shows, and run again."
+        ) from None
 
 
 def _targets(stages: Sequence[str]) -> list[str]:
