@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint bench soak
+.PHONY: demo test test-slow lint bench soak fuzz
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py demo
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(ARGS)

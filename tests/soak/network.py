@@ -2,12 +2,15 @@
 
 import http.client
 import logging
+import select
 import threading
-import time
+import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from moto.server import ThreadedMotoServer
+
+from shardmill.flows.temporary import temporary_server
 
 
 class _Proxy(BaseHTTPRequestHandler):
@@ -16,8 +19,8 @@ class _Proxy(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         trouble = self.server.trouble()
-        if trouble == "stall":
-            time.sleep(2)
+        if trouble == "stall":  # until the client gives up
+            select.select([self.connection], [], [], 600)
         if trouble in ("stall", "drop"):
             self.close_connection = True
             return
@@ -30,6 +33,9 @@ class _Proxy(BaseHTTPRequestHandler):
         content = answer.read()
         upstream.close()
         self.server.requests.append((self.command, self.path, len(content)))
+        if trouble == "lost":  # the request took effect, and its answer did not arrive
+            self.close_connection = True
+            return
         self.send_response_only(answer.status)
         for name, value in answer.getheaders():
             self.send_header(name, value)
@@ -42,6 +48,14 @@ class _Proxy(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextmanager
+def prefect_server():
+    """Once it answers: a refresh would go on without one that is still starting."""
+    with temporary_server() as url:
+        urllib.request.urlopen(f"{url}/health", timeout=300).close()
+        yield url
 
 
 @contextmanager

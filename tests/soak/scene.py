@@ -1,22 +1,19 @@
-"""A project at data-v1 with new data waiting, and the checks that must hold after any fault."""
+"""A project with a change waiting, and the checks that must hold after any fault."""
 
 import contextlib
 import hashlib
 import io
-import os
-import signal
 import subprocess
 import time
+from functools import cache, partial
 
 import boto3
 
 from shardmill import Dataset
 from shardmill.cli.main import main
-from shardmill.project import STAGES
 from tests import projects
-
-PHASES = (*STAGES, "push", "tag")
-ROWS = 20_000
+from tests.soak.oracle import revision_at
+from tests.soak.processes import Refresh, refresh
 
 
 def shardmill(root, *args):
@@ -25,124 +22,133 @@ def shardmill(root, *args):
         return main(list(args)), out.getvalue()
 
 
-class Refresh:
-    """A refresh in its own process group, which knows the phase that it is in."""
+def rows_of(numbers, categories=("odd", "even")):
+    return [(f"row {n} {'x' * (n % 40)}.", categories[n % len(categories)]) for n in numbers]
 
-    def __init__(self, root, command=None, env=None):
-        self.log = root.parent.parent / f"refresh-{time.monotonic_ns()}.log"
-        with self.log.open("wb") as log:
-            options = {"stdout": log, "stderr": log, "env": {**os.environ, **(env or {})}}
-            self.process = (
-                subprocess.Popen(command, cwd=root, start_new_session=True, **options)
-                if command
-                else projects.start_refresh(root, **options)
-            )
-        self.root, self.phase, self.started = root, None, {}
 
-    def wait_for(self, condition):
-        """Whether the condition came true before the refresh ended."""
-        deadline = time.monotonic() + 300
-        while self.process.poll() is None:
-            assert time.monotonic() < deadline, f"the refresh hangs in {self.phase}"
-            self._look()
-            if condition():
-                return True
-            time.sleep(0.02)
-        return False
-
-    def _look(self):
-        if (step := projects.step_of(self.root)) in PHASES:
-            self.phase = step
-            self.started.setdefault(step, time.monotonic())
-
-    def signal(self, number):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
-
-    def finish(self):
-        try:
-            self.wait_for(lambda: False)
-        finally:
-            self.signal(signal.SIGKILL)
-        return self.process.wait()
+def as_csv(rows):
+    return "".join(f"{a},{b}\n" for a, b in [("text", "category"), *rows]).encode()
 
 
 class Scene:
-    def __init__(self, folder, proxy):
-        self.folder, self.proxy = folder, proxy
-        self.s3 = boto3.client("s3")
-        self.s3.create_bucket(Bucket="soak")
-        self._template = folder / "template"
-        root = self._template / "project"
-        entries = [{"url": "raw"}, {"url": "s3://soak/in/"}]
-        first = projects.write_rows(folder / "0.csv", range(ROWS, 2 * ROWS))
-        self._upload(folder / "0.csv", "in/0.csv")
-        projects.make_project(
-            root,
-            rows=ROWS,
-            remote="../../remote",
-            sources={"train": entries},
-            shuffle={"shard_size": "200kB"},
-            runtime={"memory": "1MB"},
-        )
-        first += projects.write_rows(root / "raw" / "a.csv", range(ROWS))
-        assert Refresh(root).finish() == 0
+    """A subclass's `prepare` publishes a revision, and then changes the sources.
 
-        added = projects.write_rows(root / "raw" / "b.csv", range(2 * ROWS, 3 * ROWS))
-        self.downloads = {}
-        for number, key in enumerate(["in/1.csv", "web.csv"], 3):
-            added += projects.write_rows(
-                folder / "new.csv", range(number * ROWS, (number + 1) * ROWS)
-            )
-            self.downloads[key] = self._upload(folder / "new.csv", key)
-        entries.append({"url": f"{proxy.url}/soak/web.csv"})
-        projects.set_params(root, sources={"train": entries})
-        self.allowed = [sorted(first), sorted(first + added)]
+    `files` has the rows that each source file should give, and `allowed` what a tag may hold.
+    """
 
-        reference = Refresh(root := self.copy(folder / "reference"))
-        assert reference.finish() == 0, reference.log.read_text()
+    is_on_s3 = False  # the DVC remote
+    keeps_data = True
+    work = staticmethod(refresh)
+
+    def __init__(self, folder, proxy, stack):
+        self.proxy, self.stack, self.s3 = proxy, stack, boto3.client("s3")
+        self.bucket = type(self).__name__.lower()
+        self.s3.create_bucket(Bucket=self.bucket)
+        self.files, self.allowed, self.downloads = {}, [], {}
+        self._template = folder / f"{self.bucket}-template"
+        self.prepare(self._template / "project")
+        self.expected = self.rows()
+        self.allowed.append(self.expected)
+        self._objects = set(self._keys())
+
+        reference = self.start(root := self.copy(folder / f"{self.bucket}-reference")).succeed()
+        self.changes, self.requests = len(reference.changes), len(proxy.requests)
+        print(f"{type(self).__name__}: {self.changes} changes, {self.requests} requests")
         ends = [*reference.started.values(), time.monotonic()]
         self.seconds = {phase: ends[n + 1] - ends[n] for n, phase in enumerate(reference.started)}
-        self.revision = Dataset(root, rev="data-v2").revision
+        self.tags = projects.tags(root)
+        self.revision, rows = self._revision_at(root, self.tags[-1])
+        assert rows == self.expected
 
-    def _upload(self, path, key):
-        self.s3.put_object(Bucket="soak", Key=key, Body=path.read_bytes(), ACL="public-read")
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+    def prepare(self, root):
+        raise NotImplementedError
+
+    def make_project(self, root, sources=(), **sections):
+        projects.make_project(
+            root,
+            remote=f"s3://{self.bucket}/remote" if self.is_on_s3 else "../../remote",
+            sources={"train": [{"url": "raw"}, *sources]},
+            columns={"text": {"type": "text"}, "category": {"type": "label"}},
+            gates={"max_row_drop": None},
+        )
+        projects.set_params(root, **{"shuffle": {"shards": 2}, **sections})
+        (root / "raw/a.csv").unlink()
+        if self.is_on_s3:  # so that a stall is soon given up
+            with (root / ".dvc/config").open("a") as config:
+                config.write("read_timeout = 3\n")
+
+    def write(self, root, name, rows, tail=b""):
+        """A file of raw/, or else an object of the bucket."""
+        self.files[name], content = rows, as_csv(rows) + tail
+        if name.startswith("raw/"):
+            (root / name).unlink(missing_ok=True)
+            (root / name).write_bytes(content)
+        else:
+            self.s3.put_object(Bucket=self.bucket, Key=name, Body=content, ACL="public-read")
+            self.downloads[f"/{self.bucket}/{name}"] = hashlib.sha256(content).hexdigest()
+
+    def publish(self, root, **request):
+        Refresh(root, partial(refresh, **request)).succeed()
+        self.allowed.append(self.rows())
+
+    def rows(self):
+        return sorted(row for rows in self.files.values() for row in rows)
 
     def copy(self, folder):
+        """The scene afresh. Its bucket is put back too, so only one copy is in use at a time."""
         folder.mkdir(exist_ok=True)
         subprocess.run(["cp", "-a", f"{self._template}/.", folder], check=True)
+        if extra := [{"Key": key} for key in self._keys() if key not in self._objects]:
+            self.s3.delete_objects(Bucket=self.bucket, Delete={"Objects": extra})
+        self.proxy.requests.clear()
         return folder / "project"
 
-    def check_revisions(self, root, also=()):
-        tags = projects.tags(root)
-        assert sorted(projects.texts(root, tags[0])) == self.allowed[0]
-        for rev in [*tags[1:], None]:
-            assert sorted(projects.texts(root, rev)) in [*self.allowed, *also], f"{rev} is wrong"
+    def start(self, root, point=None, action=None):
+        return Refresh(root, self.work, point, action)
 
-    def check_recovery(self, root, also=(), every_tag_pushed=True):
+    def _keys(self):
+        return [o["Key"] for o in self.s3.list_objects_v2(Bucket=self.bucket).get("Contents", ())]
+
+    def _read(self, key):
+        return self.s3.get_object(Bucket=self.bucket, Key=key)["Body"].read()
+
+    def _revision_at(self, root, tag):
+        if self.is_on_s3:
+            return revision_at(root, tag, cache(lambda key: self._read(f"remote/{key}")))
+        return revision_at(root, tag, lambda key: (root.parent / "remote" / key).read_bytes())
+
+    def check_revisions(self, root, also=()):
+        """Each tag holds allowed rows, and so does the folder's latest build. Returns the last."""
+        for tag in projects.tags(root):
+            found = self._revision_at(root, tag)
+            assert found[1] in [*self.allowed, *also], tag
+        assert self.read(root) in [*self.allowed, *also], "the latest build is wrong"
+        return found
+
+    def read(self, root, rev=None):
+        data = Dataset(root, rev=rev, cache_dir=root.parent / "reader")
+        classes = data.classes["category"]
+        return sorted((r["text"], classes[r["category"]]) for r in data.to_arrow().to_pylist())
+
+    def check_recovery(self, root, also=()):
         """Revisions are whole, and a rerun gives the undisturbed bytes and leaves nothing."""
         self.check_revisions(root, also)
         stored = " ".join(str(path) for path in (root / ".shardmill" / "store").rglob("*"))
-        finished = [key for key, digest in self.downloads.items() if digest[2:] in stored]
+        finished = [path for path, digest in self.downloads.items() if digest[2:] in stored]
         self.proxy.requests.clear()
-        rerun = Refresh(root)
-        assert rerun.finish() == 0, rerun.log.read_text()
+        self.start(root).succeed()
         for method, path, size in self.proxy.requests:
-            again = method == "GET" and size > 1000 and path.removeprefix("/soak/") in finished
-            assert not again, f"{path} was downloaded again"
-        assert Dataset(root, rev=projects.tags(root)[-1]).revision == self.revision
-        assert also or projects.tags(root) == ["data-v1", "data-v2"]
-        self.check_revisions(root, also)
-        for where in (["--all"], ["--remote", "--all"] if every_tag_pushed else ["--remote"]):
-            status, output = shardmill(root, "verify", *where)
+            assert not (method == "GET" and size > 1000 and path in finished), f"{path} came again"
+        assert self.check_revisions(root, also) == (self.revision, self.expected)
+        assert also or projects.tags(root) == self.tags
+        self.check_tidy(root)
+
+    def check_tidy(self, root):
+        if self.keeps_data:
+            status, output = shardmill(root, "verify")
             assert status == 0, output
-        assert not (litter := _litter(root)), litter
+        litter = [path for path in (root / ".shardmill" / "work").rglob("*") if path.is_file()]
+        for pattern in ("*.tmp", "*.shardmill-tmp", "*.part*", ".git/**/*.lock"):
+            litter += root.rglob(pattern)
+        assert not litter, litter
         assert not (dirty := projects.git(root, "status", "--porcelain", "--", ":!raw")), dirty
-
-
-def _litter(root):
-    found = [path for path in (root / ".shardmill" / "work").rglob("*") if path.is_file()]
-    for pattern in ("*.tmp", "*.shardmill-tmp", "*.part*", ".git/**/*.lock"):
-        found += root.rglob(pattern)
-    return found

@@ -1,7 +1,10 @@
 """Copies of one project that share a Git remote and a DVC remote."""
 
+import yaml
+
 from shardmill.maintenance.pull import pull
 from shardmill.project import BUILD_RECORDS, Project
+from shardmill.stored.dvc_files import object_key
 from tests.projects import git, publish, run
 
 
@@ -45,3 +48,20 @@ def merge(root, branch, keep="HEAD"):
 def raw_files(root):
     paths = (path for path in (root / "raw").rglob("*") if path.is_file())
     return {str(path.relative_to(root / "raw")): path.read_bytes() for path in paths}
+
+
+def add_raw_to_dvc(root):
+    git(root, "rm", "-q", "--cached", "raw/.gitkeep")
+    run(root, "dvc", "add", "raw")
+    git(root, "add", "raw.dvc", ".gitignore")
+    git(root, "commit", "-qm", "Track raw/ with DVC")
+
+
+def recorded_raw(root):
+    """The files that the committed raw.dvc names, as the DVC remote has them."""
+
+    def read(address):
+        return (root.parent / "remote" / object_key(address)).read_bytes()
+
+    [out] = yaml.safe_load(git(root, "show", "HEAD:raw.dvc"))["outs"]
+    return {file["relpath"]: read(file["md5"]) for file in yaml.safe_load(read(out["md5"]))}

@@ -4,7 +4,6 @@ import random
 import shutil
 
 import pytest
-import yaml
 
 from shardmill import Dataset, Error
 from shardmill.base.errors import GateError
@@ -14,7 +13,17 @@ from shardmill.pipeline.steps import run_stage
 from shardmill.project import Project
 from shardmill.stored.dvc_files import list_folder, md5_of, object_key
 from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
-from tests.team.copies import catch_up, clone, fetch, hand_in, merge, raw_files, share
+from tests.team.copies import (
+    add_raw_to_dvc,
+    catch_up,
+    clone,
+    fetch,
+    hand_in,
+    merge,
+    raw_files,
+    recorded_raw,
+    share,
+)
 
 
 def test_a_stale_copy_is_stopped_and_a_pull_overwrites_no_edit(root, cli):
@@ -120,23 +129,6 @@ def test_an_erased_row_is_gone_from_both_copies_and_the_remote_after_gc(root, cl
 
     assert copies_of_the_row() == []
     assert len(texts(second)) == 199
-
-
-def add_raw_to_dvc(root):
-    git(root, "rm", "-q", "--cached", "raw/.gitkeep")
-    run(root, "dvc", "add", "raw")
-    git(root, "add", "raw.dvc", ".gitignore")
-    git(root, "commit", "-qm", "Track raw/ with DVC")
-
-
-def recorded_raw(root):
-    """The files that the committed raw.dvc names, as the DVC remote has them."""
-
-    def read(address):
-        return (root.parent / "remote" / object_key(address)).read_bytes()
-
-    [out] = yaml.safe_load(git(root, "show", "HEAD:raw.dvc"))["outs"]
-    return {file["relpath"]: read(file["md5"]) for file in yaml.safe_load(read(out["md5"]))}
 
 
 @pytest.mark.slow

@@ -1,0 +1,147 @@
+"""A seeded campaign of faults. Each disturbs one refresh, and checks what is left and a rerun."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import psutil
+
+from tests.environment import isolate
+from tests.soak import accidents, injected, scenes
+from tests.soak.network import s3_behind_proxy
+
+
+class Kind(NamedTuple):
+    """`points` is the scene's count of places to strike at, or None for a random one."""
+
+    name: str
+    scene: type
+    fault: Callable
+    points: str | None
+    share: int
+
+
+def _kind(scene, points, share, fault, *arguments):
+    words = [*map(str, arguments), fault.__name__.replace("_", " ")]
+    return Kind(
+        f"{scene.__name__}: {' '.join(words)}", scene, partial(fault, *arguments), points, share
+    )
+
+
+def _at_changes(scene, share):
+    shares = {"kill": 3, "torn write": 1, "full disk": 1, "error": 1, "interrupt": 1}
+    return [_kind(scene, "changes", share * n, injected.at_change, a) for a, n in shares.items()]
+
+
+def _at_requests(scene, share):
+    troubles = ("kill", 500, "drop", "lost", "cut", "stall", "outage")
+    return [_kind(scene, "requests", share, injected.at_request, trouble) for trouble in troubles]
+
+
+KINDS = [
+    *_at_changes(scenes.Local, 6),
+    *_at_requests(scenes.Local, 1),
+    _kind(scenes.Local, "changes", 6, injected.changing_source),
+    _kind(scenes.Local, "changes", 3, injected.two_refreshes),
+    _kind(scenes.Local, None, 8, accidents.flipped_file),
+    *_at_changes(scenes.Team, 4),
+    _kind(scenes.Team, "changes", 8, injected.two_clones),
+    *_at_changes(scenes.Growing, 3),
+    *_at_requests(scenes.Growing, 1),
+    *_at_changes(scenes.Mapped, 1),
+    *_at_changes(scenes.RemoteOnly, 2),
+    *_at_requests(scenes.RemoteOnly, 2),
+    *_at_requests(scenes.Pushed, 1),
+    _kind(scenes.Pushed, None, 1, accidents.flipped_streaming_cache),
+    _kind(scenes.Large, None, 10, accidents.kill),
+    _kind(scenes.Large, None, 3, accidents.full_disk),
+    _kind(scenes.Large, None, 2, accidents.flipped_spill),
+    _kind(scenes.Large, None, 1, accidents.vanishing_prefect),
+    *(_kind(scenes.Cluster, "requests", 1, injected.at_request, t) for t in ("kill", "lost")),
+    _kind(scenes.Cluster, "requests", 4, injected.at_request, "dead worker"),
+]
+
+
+def plan(kinds, faults):
+    """Each fault's kind, and how many of that kind came before. One of each kind comes first."""
+    turns = [(turn / kind.share, kind, turn) for kind in kinds for turn in range(faults)]
+    return [(kind, turn) for _, kind, turn in sorted(turns, key=lambda item: item[0])[:faults]]
+
+
+def run_fault(kind, turn, scene, folder, seed):
+    """A kind takes its points in a shuffled order, and each of them before any comes again."""
+    if kind.points is None:
+        return kind.fault(scene, folder, Random(f"{seed}:{kind.name}:{turn}"))
+    Random(f"{seed}:{kind.name}").shuffle(points := list(range(getattr(scene, kind.points))))
+    return kind.fault(scene, folder, points[turn % len(points)])
+
+
+def cpu_seconds():
+    """Of this process and all that it has started, but for those that a kill orphaned."""
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def run_part(faults, seed):
+    """Returns the number that failed."""
+    isolate(folder := Path(tempfile.mkdtemp(prefix="shardmill-soak-")))
+    os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), SHARDMILL_RETRY_SECONDS="8")
+    os.environ["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # the command sets it before it imports Prefect
+    outcomes = Counter()
+    with ExitStack() as stack:
+        proxy = stack.enter_context(s3_behind_proxy())
+        os.environ["AWS_ENDPOINT_URL"] = proxy.url
+        scene_of = cache(lambda scene: scene(folder, proxy, stack))
+        for number, (kind, turn) in faults:
+            scene, own, started = scene_of(kind.scene), folder / f"fault-{number}", cpu_seconds()
+            try:
+                outcome, detail = "passed", run_fault(kind, turn, scene, own, seed)
+                shutil.rmtree(own)
+            except Exception:
+                outcome, detail = "FAILED", f"see {own}\n{traceback.format_exc()}"
+            outcomes[outcome] += 1
+            seconds = cpu_seconds() - started
+            print(
+                f"{number} {outcome} in {seconds:.1f} s of CPU. {kind.name}: {detail}", flush=True
+            )
+        passed, failed = outcomes["passed"], outcomes["FAILED"]
+        print(f"{passed} passed, {failed} failed, in {cpu_seconds():.0f} s of CPU", flush=True)
+    if not failed:
+        shutil.rmtree(folder)
+    return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first fault")
+    parser.add_argument("--only", default="", help="a pattern for the kinds, as in 'Team.*kill'")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if not (kinds := [kind for kind in KINDS if re.search(args.only, kind.name)]):
+        parser.error(f"--only matches none of: {'; '.join(kind.name for kind in KINDS)}")
+    faults = list(enumerate(plan(kinds, args.first + args.faults)))[args.first :]
+    if args.job is not None:
+        return run_part(faults[args.job :: args.jobs], args.seed) > 0
+    command = [sys.executable, "-m", __package__, *sys.argv[1:], "--job"]
+    jobs = [subprocess.Popen([*command, str(job)]) for job in range(min(args.jobs, len(faults)))]
+    has_failed = sum(job.wait() != 0 for job in jobs) > 0
+    print("Not all passed: see above." if has_failed else f"All {len(faults):,} passed.")
+    return has_failed

@@ -1,0 +1,29 @@
+"""What a refresh imports, so that its process starts in milliseconds."""
+
+import gc
+import importlib
+import pkgutil
+
+import shardmill
+
+_LIBRARIES = (
+    *("boto3", "s3fs", "dvc_s3", "scmrepo.git", "pygit2", "dulwich.repo", "networkx", "duckdb"),
+    *("dvc.repo.push", "dvc.repo.status", "dvc.repo.checkout", "dvc.repo.graph", "dvc.parsing"),
+    *("dvc.config_schema", "dvc.utils.strictyaml", "dvc.fs.dvc", "dvc.data_cloud", "dvc.schema"),
+    *("dvc_data.index.push", "dvc_data.index.fetch", "distributed", "prefect_dask"),
+    *("boto3.s3.inject", "dulwich.worktree", "dulwich.index", "dvc.repo.index", "dvc.repo.plots"),
+    *("dvc.repo.stage", "dvc.repo.metrics", "dvc.repo.params", "dvc.scm", "dvc_render"),
+)
+_WITH_TORCH = ("shardmill.loading", "shardmill.integrations", "shardmill.cli.tune")
+
+for name in _LIBRARIES:
+    importlib.import_module(name)
+for folder in pkgutil.iter_modules(shardmill.__path__, "shardmill."):
+    if folder.ispkg and not folder.name.startswith(_WITH_TORCH):
+        for module in pkgutil.walk_packages(
+            importlib.import_module(folder.name).__path__, f"{folder.name}."
+        ):
+            if not module.name.startswith(_WITH_TORCH) and not module.name.endswith(".pt"):
+                importlib.import_module(module.name)
+importlib.import_module("tests.soak.processes")
+gc.freeze()  # or each process would copy every page as it looked for cycles
