@@ -97,6 +97,7 @@ def test_a_reused_build_equals_one_made_afresh_under_another_budget(
     for number, (suffix, kind) in enumerate(history):
         forget(shuffled(root, {f"{number}.{suffix}": source(suffix, kind, 40 * number)}, **params))
     if drops_last:
+        params["gates"] = {"allow_stale_sources": True}  # as it has forgotten having the file
         max((root / "raw").iterdir()).unlink()
     reused = digests(shuffled(root, **params))
     shutil.rmtree(forget(root) / "data")
