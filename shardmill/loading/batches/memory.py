@@ -51,5 +51,5 @@ def _new_pages(size: int) -> mmap.mmap:
     pages = mmap.mmap(-1, _with_room(size), mmap.MAP_PRIVATE)
     # Huge pages come sooner, and rows at random places are found sooner in them.
     with suppress(AttributeError, OSError):  # only Linux has them
-        pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, round(size / _HUGE_PAGE) * _HUGE_PAGE)
     return pages
