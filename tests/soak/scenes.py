@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import socket
 from functools import partial
 from typing import ClassVar
@@ -126,7 +125,7 @@ class Cluster(RemoteOnly):
         return super().start(root, point, action)
 
     def kill(self, name):
-        os.kill((process := self._members.pop(name)).pid, signal.SIGKILL)
+        (process := self._members.pop(name)).kill()  # which may have ended with the scheduler
         process.join()
 
 
