@@ -31,7 +31,7 @@ def tracked_among(project: Project, paths: Collection[str], since: str | None) -
 
 def added_to_dvc(project: Project, params: Params) -> list[str]:
     """The .dvc files that `dvc add` wrote for local sources, or for folders around or in them."""
-    found = set()
+    found: set[str] = set()
     for path in filter(None, (inside(project, path) for path in local_paths(project, params))):
         around = (f"{p}.dvc" for p in (Path(path), *Path(path).parents[:-1]))
         found.update(name for name in around if (project / name).is_file())
