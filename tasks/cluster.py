@@ -1,6 +1,7 @@
 """The same tasks on a Dask cluster. Jobs and results pass the scheduler; data never does."""
 
 import hashlib
+import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -10,7 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from prefect.context import TaskRunContext
+from prefect.context import TaskRunContext, serialize_context
+from prefect.task_engine import run_task_sync
 
 from shardmill.base.errors import Error, require
 from shardmill.params.addresses import is_bucket
@@ -39,23 +41,35 @@ class _Parcel:
         return self._call()
 
 
+def _pickled_context() -> bytes:
+    """prefect-dask would make this for each job, which was most of the driving machine's work."""
+    from distributed.protocol.pickle import dumps
+
+    caller = TaskRunContext.get()  # whose arguments hold the Dask client, and every pin
+    with caller.model_copy(update={"parameters": {}}) if caller else nullcontext():
+        return dumps(serialize_context())
+
+
+def _run_task(verb: Verb, job: _Parcel, context: bytes) -> object:
+    parameters = {"step": _Parcel.run, "job": job}
+    return run_task_sync(TASKS[verb], parameters=parameters, context=pickle.loads(context))
+
+
 @dataclass(frozen=True)
 class ClusterRunner:
     """Each worker runs as many steps at a time as it has threads."""
 
     exchange: Exchange
-    dask: Any
+    client: Any
 
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:
         from distributed import KilledWorker
 
-        # Prefect sends the calling task's arguments with every job, and those hold this runner.
-        caller = TaskRunContext.get()
-        with caller.model_copy(update={"parameters": {}}) if caller else nullcontext():
-            futures = [
-                self.dask.submit(TASKS[verb], {"step": _Parcel.run, "job": _Parcel(step, job)})
-                for job in jobs
-            ]
+        if not jobs:
+            return []
+        submit = partial(self.client.submit, pure=False)
+        context = submit(bytes, _pickled_context())
+        futures = [submit(_run_task, verb, _Parcel(step, job), context) for job in jobs]
         results: list[R] = []
         try:
             with progress(verb, len(jobs)) as advance:
@@ -68,7 +82,7 @@ class ClusterRunner:
                 "more memory than runtime.memory, and no more threads than runtime.workers."
             ) from None
         finally:
-            self.dask.client.cancel([future.wrapped_future for future in futures[len(results) :]])
+            self.client.cancel(futures[len(results) :])
         return results
 
 
@@ -91,7 +105,7 @@ def cluster_runner(project: Project, params: Params) -> Iterator[ClusterRunner]:
             ) from None
         _require_same_versions(dask.client)
         exchange = replace(_exchange(project, cluster.exchange), remote=remote_objects(project))
-        yield ClusterRunner(exchange, dask)
+        yield ClusterRunner(exchange, dask.client)
 
 
 def _exchange(project: Project, place: str) -> Exchange:
