@@ -50,8 +50,8 @@ def scatter_all(
         file.cut(counts, part_bytes, workers)
     for round_number in range(1, _ROUNDS + 2):
         waiting = [file.next_jobs(is_last=round_number > _ROUNDS) for file in large]
-        for file, own, results in zip(large, waiting, run(scatter, waiting), strict=True):
-            file.done |= {job.file: result for job, result in zip(own, results, strict=True)}
+        for file, own, read in zip(large, waiting, run(scatter, waiting), strict=True):
+            file.done |= {job.file: result for job, result in zip(own, read, strict=True)}
 
     results = {}
     try:

@@ -90,7 +90,7 @@ class GenerationBuild:
             segment_column(build.recipes),
         )
         self.key = inputs_key(
-            build.params, build.recipes, inputs, build.mapper and build.mapper.code
+            build.params, build.recipes, inputs, build.mapper.code if build.mapper else None
         )
         # What a killed build left is of no use to a release that reads differently.
         self._work = f"{PREFIX}/{digest(self.key, CORRECTIONS)}"
