@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from hypothesis import HealthCheck, settings
 from tests.environment import isolate
 
 isolate(Path(tempfile.gettempdir()) / f"shardmill-tests-{os.getuid()}")
+# A shell ignores Ctrl-C in what it starts with &, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.clouds", "tests.published"]
 

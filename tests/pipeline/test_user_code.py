@@ -19,6 +19,7 @@ from tests.projects import (
     start_refresh,
     texts,
     wait_for,
+    write_rows,
 )
 
 PREP = "from words import MARK\ndef clean(row):\n    return {**row, 'text': MARK + row['text']}\n"
@@ -84,6 +85,7 @@ def test_an_edit_rebuilds_under_plain_dvc_though_no_refresh_has_seen_the_map(roo
 def test_a_function_that_hangs_ends_with_the_refresh(root, ending):
     before = records(root)
     add_map(root)
+    write_rows(root / "raw" / "new.csv", range(500, 510))  # so that there is something to restore
     (root / "words.py").write_text("import time; open('started', 'w'); time.sleep(600)")
 
     with start_refresh(root) as refresh:
