@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -49,7 +48,7 @@ def stored_file(name: str, path: Path, options: Options, size: int | None = None
     allowance = Allowance(
         name, path.stat().st_size if size is None else size, options.max_expansion
     )
-    return InputFile(name, _CLASH_PREFIX.sub("", name), partial(path.open, "rb"), allowance, path)
+    return InputFile(name, _CLASH_PREFIX.sub("", name), lambda: path.open("rb"), allowance, path)
 
 
 def read_source(

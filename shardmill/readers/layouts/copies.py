@@ -129,4 +129,4 @@ def _endings(name: str) -> list[str]:
 
 def _digest(file: InputFile) -> bytes:
     with blaming(file.place, "a compressed file"), decompressed(file).open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]

@@ -88,7 +88,7 @@ def _load(
         "CREATE TABLE item (section TEXT, id TEXT, line INTEGER, body BLOB);"
         "CREATE INDEX item_by_id ON item (section, id);"
     )
-    sections, keys = set(), set()
+    sections, keys = set[str](), set[str]()
     with open_text(file, reading.source.options.encoding) as stream:
         document = JsonStream(stream, file.place, reading.chunk_bytes // 8)
         for section in document.fields():

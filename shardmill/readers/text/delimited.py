@@ -34,7 +34,7 @@ _UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    excerpt, stop = reading.excerpt, reading.excerpt and reading.excerpt.stop
+    excerpt, stop = reading.excerpt, reading.excerpt.stop if reading.excerpt else None
     with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
         data, ended = read_head(stream, file.place, reading.source.options.skip_lines or 0)
         head = data if ended else data[: after_last_line(data)]
