@@ -149,7 +149,7 @@ class Shaper:
                 for row in np.flatnonzero(failed).tolist():
                     reason = condition.failure(rows.slice(row, 1), untyped)
                     yield BadRecord(item.chunk.place(row), reason)
-                count("rows left out by rows.where", np.count_nonzero(~chosen & ~failed))
+                count("rows left out by rows.where", int((~chosen & ~failed).sum()))
                 yield item if chosen.all() else item.picked(np.flatnonzero(chosen))
 
     def _as_compared(
@@ -159,7 +159,7 @@ class Shaper:
         declared = self._declared(rows)
         numbers = {name: number for number, (name, _) in enumerate(declared)}
         arrays, untyped = {"": pa.nulls(len(rows))}, {}
-        for name in condition.columns(numbers | self._columns):
+        for name in condition.columns({**numbers, **self._columns}):
             if name not in numbers:  # declared, and so a column of the revision
                 arrays[name] = pa.nulls(len(rows))
                 continue
@@ -195,6 +195,6 @@ def _answered(
         place = source if answer.row is None else piece.chunk.place(answer.row)
         raise Error(f"{place}: the rows.map function {mapper.code.function} {answer.message}")
     made = np.bincount(answer.came_from, minlength=len(piece.positions))
-    count("rows left out by rows.map", np.count_nonzero(made == 0))
+    count("rows left out by rows.map", int((made == 0).sum()))
     count("rows added by rows.map", np.maximum(made - 1, 0).sum())
     return piece.picked(answer.came_from, answer.rows)
