@@ -17,8 +17,8 @@ from prefect.cache_policies import NO_CACHE
 
 from shardmill.base.git import remote_url
 from shardmill.project import Project
+from shardmill.report.contents import Section, describe_changes, describe_figures, describe_warnings
 from shardmill.report.figures import compute_figures
-from shardmill.report.sections import Section, describe_changes, describe_figures, describe_warnings
 from shardmill.revisions.resolve import open_revision
 
 log = logging.getLogger(__name__)

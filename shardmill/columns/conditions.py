@@ -26,7 +26,7 @@ _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_I
 _CLOCK = re.compile(r"current_(date|time|timestamp|setting)|localtime(stamp)?|ago|age", re.I)
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """`failed` rows could not be judged, as when a cell is no number. They are not `chosen`."""
 
     chosen: np.ndarray
@@ -65,13 +65,13 @@ class Condition:
                     if part["class"] == "CONSTANT" and (sql := _written(part)).startswith("'"):
                         yield name, sql[1:-1].replace("''", "'")
 
-    def judge(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> Verdict:
+    def judge(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> Judgement:
         """`untyped` gives the decimal mark of each column of cells that may be numbers.
 
         As in SQL, a row for which the condition is null is not chosen.
         """
         found = self._evaluate(rows, untyped or {}, "TRY(coalesce({}, false))")
-        return Verdict(found.fill_null(False).to_numpy(), found.is_null().to_numpy())
+        return Judgement(found.fill_null(False).to_numpy(), found.is_null().to_numpy())
 
     def failure(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> str:
         """Why `rows`, which `judge` found to fail, could not be judged."""

@@ -24,7 +24,7 @@ def stack_frames(lists: pa.Array, count: int) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Slicing:
     """Which items make each resulting list, so that lists of equal lengths can be cut alike.
 
     `items` is a mask over all the lists' items, or indices among them; None keeps them all.
@@ -40,18 +40,18 @@ class Cut:
         return lists_from(values, self.lengths, nulls_of)
 
 
-def truncation(lengths: np.ndarray, limit: int, side: str, frame: tuple[int, int]) -> Cut:
+def truncation(lengths: np.ndarray, limit: int, side: str, frame: tuple[int, int]) -> Slicing:
     """Cut from `side`, sparing the `frame` of special tokens at the start and the end."""
     head = max(limit - frame[1], 0) if side == "right" else min(frame[0], limit)
     kept = np.minimum(lengths, limit)
     heads = np.minimum(kept, head)
     spans = np.stack([heads, lengths - kept, kept - heads], axis=1).ravel()
-    return Cut(kept, np.repeat(np.tile([True, False, True], len(lengths)), spans))
+    return Slicing(kept, np.repeat(np.tile([True, False, True], len(lengths)), spans))
 
 
 def segmentation(
     lengths: np.ndarray, limit: int, frame: tuple[int, int]
-) -> tuple[Cut, np.ndarray, np.ndarray]:
+) -> tuple[Slicing, np.ndarray, np.ndarray]:
     """Segments that each repeat the `frame`, with the row of each and its number in that row."""
     head, tail = (np.where(lengths > limit, size, 0) for size in frame)
     body, room = lengths - head - tail, limit - head - tail
@@ -64,7 +64,7 @@ def segmentation(
         offsets = offsets_of(lengths)
         starts = [offsets[rows], (offsets[:-1] + head)[rows] + done, (offsets[1:] - tail)[rows]]
         items = np.repeat(np.stack(starts, axis=1), sizes.ravel()) + ranks_within(sizes.ravel())
-    return Cut(sizes.sum(axis=1), items), rows, numbers
+    return Slicing(sizes.sum(axis=1), items), rows, numbers
 
 
 def percentile(counts: dict[int, int], percent: float) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 
 from shardmill.loading.planning.batching import Batching, whole_number
 from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.rank_steps import Position, Steps
 from shardmill.loading.planning.selection import Selection
-from shardmill.loading.planning.steps import Position, Steps
 from shardmill.loading.state import State
 
 # Less data than this is planned and read sooner than a training step is taken.

@@ -24,8 +24,8 @@ from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_
 from shardmill.loading.planning.hashing import derive, hashes
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.rank_steps import Position, Steps
 from shardmill.loading.planning.selection import Selection
-from shardmill.loading.planning.steps import Position, Steps
 from shardmill.loading.ranks import find_rank, given_rank
 from shardmill.revisions.dataset import Dataset
 from shardmill.stored.manifest import ORIGIN

@@ -14,8 +14,8 @@ from typing import Literal
 from shardmill.base.disk import TEMPORARY_SUFFIX, link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
-from shardmill.maintenance.copies import Copies
 from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
+from shardmill.maintenance.local_objects import Copies
 from shardmill.project import INDEX, WORKING_STORE, Project
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve

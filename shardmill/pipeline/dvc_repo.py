@@ -26,9 +26,9 @@ from dvc_data.hashfile.tree import Tree
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
-from shardmill.pipeline.addresses import Address, SentOut
 from shardmill.pipeline.command import command_failure, running_command
 from shardmill.pipeline.graph import is_as_written
+from shardmill.pipeline.known_md5s import Address, SentOut
 from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
 

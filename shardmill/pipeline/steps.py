@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from shardmill.params.sections import Params
-from shardmill.pipeline.addresses import Address, download_addresses, listed_addresses
+from shardmill.pipeline.known_md5s import Address, download_addresses, listed_addresses
 from shardmill.project import CATALOG, MANIFEST, Project
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner

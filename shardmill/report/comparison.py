@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.base.sizes import format_size
 from shardmill.base.text import first_few, visible
-from shardmill.index.summary import length_histogram
+from shardmill.index.split_index import length_histogram
 from shardmill.revisions.revision import Revision
 from shardmill.stored.manifest import Column, File
 

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from shardmill.base.errors import Error
-from shardmill.index.summary import bucket_edges, length_histogram
+from shardmill.index.split_index import bucket_edges, length_histogram
 from shardmill.report.length_figures import LengthFigures, summarize_lengths
 from shardmill.report.mixing import Mixing, measure_mixing
 from shardmill.revisions.reader import SplitReader

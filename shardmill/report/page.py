@@ -6,8 +6,8 @@ from jinja2 import Environment, StrictUndefined
 
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
+from shardmill.report.contents import describe_changes, describe_figures, describe_warnings
 from shardmill.report.figures import compute_figures
-from shardmill.report.sections import describe_changes, describe_figures, describe_warnings
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.shown_rows import sample_rows
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.display import contents, rows_as_html
+from shardmill.revisions.python_cells import python_values
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
-from shardmill.revisions.tokenizer import load_chat_template, load_tokenizer
-from shardmill.revisions.values import python_values
+from shardmill.revisions.stored_tokenizers import load_chat_template, load_tokenizer
 from shardmill.revisions.views import View
 from shardmill.stored.manifest import ORIGIN, Column
 

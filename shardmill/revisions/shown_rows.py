@@ -14,7 +14,7 @@ from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.revisions.reader import SplitReader
-from shardmill.revisions.tokenizer import load_tokenizer
+from shardmill.revisions.stored_tokenizers import load_tokenizer
 from shardmill.stored.manifest import ORIGIN, Column
 
 _MAX_COLUMNS = 40

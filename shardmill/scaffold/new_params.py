@@ -89,7 +89,7 @@ def sources_by_split(urls: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     for url in urls:
         found: dict[str, dict[str, Any]] = {"train": {"url": url}}
         if scheme_of(url) == "hf":
-            from shardmill.sources.hub.selection import entries_by_split
+            from shardmill.sources.hub.chosen_files import entries_by_split
 
             found = entries_by_split(url)
         for split, entry in found.items():

@@ -12,7 +12,7 @@ from shardmill.params.options import Options
 from shardmill.readers.json import json_stream
 from shardmill.readers.reading import Source
 from shardmill.readers.text import delimited
-from shardmill.readers.text.cutting import Cutter
+from shardmill.readers.text.record_ends import Cutter
 from tests.fuzz.cases import comparable, damage, read_file, verdict
 
 _LETTERS = [*"abc xyz019", *"\",;\t|\n\r\\[]{}:'", "\r\n", "é", "😀", "\ufeff", "\u2028"]

@@ -8,7 +8,7 @@ import pytest
 
 from shardmill import Dataset, Error
 from shardmill.index import indexing
-from shardmill.index.summary import Lengths, bucket_edges, length_histogram
+from shardmill.index.split_index import Lengths, bucket_edges, length_histogram
 from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.running.exchange import Exchange

@@ -4,8 +4,8 @@ import numpy as np
 
 from shardmill.index.buckets import make_buckets
 from shardmill.loading.planning.pieces import Span
+from shardmill.loading.planning.rank_steps import Position, Steps
 from shardmill.loading.planning.runs import bounds_of
-from shardmill.loading.planning.steps import Position, Steps
 
 
 def token_lengths(rows, seed=0):

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from shardmill.base.text import visible
 from shardmill.project import Project
-from shardmill.report.sections import Section
+from shardmill.report.contents import Section
 from shardmill.tasks import artifacts
 from tests.projects import git
 

@@ -13,7 +13,7 @@ from shardmill.base.remarks import count, note_library
 from shardmill.columns.convert import Recipe
 from shardmill.columns.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.columns.rejected import Rejected, reject_where
-from shardmill.columns.resizing import Cut
+from shardmill.columns.resizing import Slicing
 from shardmill.columns.text.tokenizer import as_lists, open_tokenizer, slices
 
 
@@ -127,7 +127,9 @@ class FollowedEncoder:
         return {self.name: pa.concat_arrays(ids), name: follower}
 
 
-def truncation_of_pairs(lengths: np.ndarray, first: np.ndarray, limit: int, recipe: Recipe) -> Cut:
+def truncation_of_pairs(
+    lengths: np.ndarray, first: np.ndarray, limit: int, recipe: Recipe
+) -> Slicing:
     """The longer text gives way first, and then both do equally, as with `longest_first`."""
     (head, tail), middle = recipe.frame, open_tokenizer(recipe.tokenizer or "").pair_frame[1]
     room, second = limit - head - middle - tail, lengths - head - middle - tail - first
@@ -143,7 +145,7 @@ def truncation_of_pairs(lengths: np.ndarray, first: np.ndarray, limit: int, reci
         ]
     sizes = np.stack(np.broadcast_arrays(*(size for size, _ in spans)), axis=1)
     marks = np.tile([is_kept for _, is_kept in spans], len(lengths))
-    return Cut(np.minimum(lengths, limit), np.repeat(marks, sizes.ravel()))
+    return Slicing(np.minimum(lengths, limit), np.repeat(marks, sizes.ravel()))
 
 
 def count_chats_without_replies(name: str, loss: pa.Array) -> None:

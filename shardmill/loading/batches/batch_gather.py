@@ -20,7 +20,7 @@ from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
 from shardmill.loading.planning.cutting import trimmed
 from shardmill.loading.planning.runs import bounds_of, expand
-from shardmill.revisions.values import python_values
+from shardmill.revisions.python_cells import python_values
 
 
 @dataclass(frozen=True)

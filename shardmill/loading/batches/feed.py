@@ -12,9 +12,9 @@ from shardmill.loading.batches.windows import Batch, Convert, Window
 from shardmill.loading.planning.cutting import Cut
 from shardmill.loading.planning.pieces import Pieces
 from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.rank_steps import Shares, Steps
 from shardmill.loading.planning.runs import grouped
 from shardmill.loading.planning.selection import Selection
-from shardmill.loading.planning.steps import Shares, Steps
 
 # A read asks for all its blocks at once, so a few threads keep a disk or a network busy.
 _THREADS = 4

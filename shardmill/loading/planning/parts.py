@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.index.buckets import make_buckets
-from shardmill.index.summary import Lengths, generation_buckets
+from shardmill.index.split_index import Lengths, generation_buckets
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.pieces import Measure, Pieces, Span, in_stored_order
 from shardmill.loading.planning.runs import bounds_of, expand

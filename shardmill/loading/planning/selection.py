@@ -15,8 +15,8 @@ from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.parts import Part, Turn
 from shardmill.loading.planning.pieces import Span
 from shardmill.loading.planning.portions import portions_of, turns_of
+from shardmill.loading.planning.rank_steps import Steps
 from shardmill.loading.planning.shared_columns import shared_columns
-from shardmill.loading.planning.steps import Steps
 from shardmill.revisions.dataset import Dataset
 from shardmill.stored.index_files import measured_columns
 

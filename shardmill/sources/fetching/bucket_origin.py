@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from shardmill.params.addresses import file_name, is_hidden, reveal, split_glob
 from shardmill.params.entry import Entry
 from shardmill.readers.layouts.kinds import is_table_log, table_logs_above
-from shardmill.sources.fetching.origin import Body, Stamp
+from shardmill.sources.fetching.remote_file import Body, Stamp
 from shardmill.storage.bucket import open_bucket
 from shardmill.storage.interface import MissingObject, ObjectInfo, Storage
 

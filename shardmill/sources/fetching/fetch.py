@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shardmill.base.digests import hash_file
 from shardmill.running.exchange import Exchange
-from shardmill.running.parts import run_part
+from shardmill.running.job_parts import run_part
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.partial import discard, journal_of
 from shardmill.sources.fetching.spans import transfer_piece

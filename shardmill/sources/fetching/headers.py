@@ -9,7 +9,7 @@ from email.utils import collapse_rfc2231_value, mktime_tz, parsedate_tz
 from requests import Response
 
 from shardmill.base.values import check_name
-from shardmill.sources.fetching.origin import DATE_VERSION, Stamp
+from shardmill.sources.fetching.remote_file import DATE_VERSION, Stamp
 
 
 def encoding_of(response: Response) -> str | None:

@@ -19,7 +19,13 @@ from shardmill.params.addresses import (
     scheme_of,
 )
 from shardmill.params.entry import Entry
-from shardmill.sources.fetching.origin import CHUNK_BYTES, DATE_VERSION, Body, Origin, Stamp
+from shardmill.sources.fetching.remote_file import (
+    CHUNK_BYTES,
+    DATE_VERSION,
+    Body,
+    RemoteFile,
+    Stamp,
+)
 from shardmill.sources.listing.needed import NeededFile
 
 T = TypeVar("T")
@@ -49,7 +55,7 @@ class _MountedFile:
             yield Body(stamp, iter(partial(file.read, CHUNK_BYTES), b""))
 
 
-def from_first_that_works(want: NeededFile, root: Path, attempt: Callable[[Origin], T]) -> T:
+def from_first_that_works(want: NeededFile, root: Path, attempt: Callable[[RemoteFile], T]) -> T:
     """The failure is worth a retry if that of any one place is."""
     failures: list[Error] = []
     for address in _addresses(want, root):
@@ -86,7 +92,7 @@ def _addresses(want: NeededFile, root: Path) -> list[str]:
 
 
 @contextmanager
-def _connect(address: str, want: NeededFile, root: Path) -> Iterator[Origin]:
+def _connect(address: str, want: NeededFile, root: Path) -> Iterator[RemoteFile]:
     scheme = scheme_of(reveal(address))
     if scheme in BUCKET_SCHEMES:
         from shardmill.sources.fetching.bucket_origin import BucketFile

@@ -17,7 +17,7 @@ _RECORD = struct.Struct("<QI")  # a piece's bytes so far, and their CRC-32
 
 
 @dataclass
-class Piece:
+class WrittenRange:
     number: int
     start: int
     end: int
@@ -37,7 +37,7 @@ class PartialFile:
         step = min(max(size // 32, PIECE_BYTES), _LARGEST_PIECE_BYTES)
         starts = [0, *range(PIECE_BYTES, size, step)]
         spans = zip(starts, [*starts[1:], size], strict=True)
-        self.pieces = [Piece(number, *span) for number, span in enumerate(spans)]
+        self.pieces = [WrittenRange(number, *span) for number, span in enumerate(spans)]
         self._header = _MAGIC + hashlib.sha256(f"{size} {identity}".encode()).digest()
         self._data = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         self._journal = os.open(journal_of(path), os.O_RDWR | os.O_CREAT, 0o666)
@@ -56,7 +56,7 @@ class PartialFile:
     def done(self) -> int:
         return sum(piece.done for piece in self.pieces)
 
-    def append(self, piece: Piece, chunk: bytes) -> None:
+    def append(self, piece: WrittenRange, chunk: bytes) -> None:
         view, offset = memoryview(chunk), piece.start + piece.done
         while view:
             written = os.pwrite(self._data, view, offset)
@@ -69,7 +69,7 @@ class PartialFile:
         for offset in range(start, start + size, READ_BYTES):
             yield os.pread(self._data, min(READ_BYTES, start + size - offset), offset)
 
-    def _place(self, piece: Piece) -> int:
+    def _place(self, piece: WrittenRange) -> int:
         return len(self._header) + piece.number * _RECORD.size
 
     def _recover(self) -> None:

@@ -8,8 +8,8 @@ from contextlib import nullcontext
 
 from shardmill.base.digests import Hasher
 from shardmill.base.errors import Error, TransientError
-from shardmill.sources.fetching.origin import CONNECTIONS, Body, Origin, Stamp
-from shardmill.sources.fetching.partial import PartialFile, Piece
+from shardmill.sources.fetching.partial import PartialFile, WrittenRange
+from shardmill.sources.fetching.remote_file import CONNECTIONS, Body, RemoteFile, Stamp
 
 
 class RangesUnusable(Exception):
@@ -18,10 +18,10 @@ class RangesUnusable(Exception):
 
 class RangeFiller:
     def __init__(
-        self, remote: Origin, stamp: Stamp, file: PartialFile, advance: Callable[[int], object]
+        self, remote: RemoteFile, stamp: Stamp, file: PartialFile, advance: Callable[[int], object]
     ) -> None:
         self._remote, self._stamp, self._file, self._advance = remote, stamp, file, advance
-        self._waiting: deque[Piece] = deque()
+        self._waiting: deque[WrittenRange] = deque()
         self._changed = threading.Condition()
         self._connections = 0
         self._stopping = False
@@ -66,7 +66,7 @@ class RangeFiller:
                 for chunk in self._file.read(piece.start, piece.done):
                     hasher.update(chunk)
 
-    def _connection(self, piece: Piece, opened: Body | None) -> None:
+    def _connection(self, piece: WrittenRange, opened: Body | None) -> None:
         """A connection that fails hands its piece to the others, in case there are too many."""
         try:
             while not self._stopping:
@@ -92,7 +92,7 @@ class RangeFiller:
                 self._connections -= 1
                 self._changed.notify()
 
-    def _receive(self, piece: Piece, body: Body) -> None:
+    def _receive(self, piece: WrittenRange, body: Body) -> None:
         same = (body.stamp.size, body.stamp.version) == (self._stamp.size, self._stamp.version)
         if body.start is None or not same:
             raise RangesUnusable

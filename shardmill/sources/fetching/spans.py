@@ -8,9 +8,9 @@ from pathlib import Path
 from shardmill.base.digests import READ_BYTES, Hasher
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
-from shardmill.sources.fetching.origin import CHUNK_BYTES, Origin
 from shardmill.sources.fetching.partial import discard
 from shardmill.sources.fetching.ranges import RangesUnusable
+from shardmill.sources.fetching.remote_file import CHUNK_BYTES, RemoteFile
 from shardmill.sources.fetching.transfer import explain, transfer
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.needed import NeededFile
@@ -19,7 +19,7 @@ from shardmill.sources.listing.needed import NeededFile
 class BothEnds:
     """A remote file from `start` on, in an empty local one. Its head comes when it is read."""
 
-    def __init__(self, remote: Origin, descriptor: int, start: int, size: int) -> None:
+    def __init__(self, remote: RemoteFile, descriptor: int, start: int, size: int) -> None:
         self._remote, self._descriptor, self._start, self._head = remote, descriptor, start, 0
         self._fill(start, size)
 
@@ -36,7 +36,7 @@ class BothEnds:
             file.writelines(_span(self._remote, start, stop))
 
 
-def transfer_piece(remote: Origin, want: NeededFile, path: Path) -> Content:
+def transfer_piece(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
     """Fill `path` with a pinned piece."""
     assert want.pin and want.piece
     spans, whole = want.piece.spans(want.pin.size), path.with_name(f"{path.name}-whole")
@@ -62,7 +62,7 @@ def _write(path: Path, chunks: Iterator[bytes]) -> Hasher:
     return hasher
 
 
-def _span(remote: Origin, start: int, stop: int) -> Iterator[bytes]:
+def _span(remote: RemoteFile, start: int, stop: int) -> Iterator[bytes]:
     while start < stop:
         before = start
         try:

@@ -11,8 +11,8 @@ from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.running.progress import progress
 from shardmill.sources.fetching import partial
-from shardmill.sources.fetching.origin import Body, Origin, Stamp
 from shardmill.sources.fetching.ranges import RangeFiller, RangesUnusable
+from shardmill.sources.fetching.remote_file import Body, RemoteFile, Stamp
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.needed import NeededFile
@@ -27,7 +27,7 @@ class _Received:
     has_end: bool = True
 
 
-def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
+def transfer(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
     """Fill `path`, going on from what an earlier attempt left there."""
     received = _receive(remote, want, path)
     first, first_size = received.hasher.digest(), received.hasher.size
@@ -58,7 +58,7 @@ def transfer(remote: Origin, want: NeededFile, path: Path) -> Content:
     return Content(hasher.digest(), hasher.size, received.stamp.lasting_version, hasher.md5)
 
 
-def _is_in_doubt(remote: Origin, want: NeededFile, received: _Received) -> bool:
+def _is_in_doubt(remote: RemoteFile, want: NeededFile, received: _Received) -> bool:
     if not want.expected:
         return not received.has_end or remote.was_overwritten(received.stamp)
     is_another_file = want.pin and received.stamp.size not in (None, want.pin.size)
@@ -79,7 +79,7 @@ def explain(want: NeededFile, mismatch: str) -> str:
     )
 
 
-def _receive(remote: Origin, want: NeededFile, path: Path) -> _Received:
+def _receive(remote: RemoteFile, want: NeededFile, path: Path) -> _Received:
     # When resuming, one byte is enough to learn whether the file is still the same.
     is_resuming = partial.journal_of(path).exists()
     with remote.open((0, 1 if is_resuming else partial.PIECE_BYTES)) as body:
@@ -97,7 +97,7 @@ def _receive(remote: Origin, want: NeededFile, path: Path) -> _Received:
 
 
 def _receive_ranges(
-    remote: Origin, body: Body, want: NeededFile, path: Path, is_resuming: bool
+    remote: RemoteFile, body: Body, want: NeededFile, path: Path, is_resuming: bool
 ) -> _Received:
     size, hasher = body.stamp.size or 0, Hasher(want.expected, with_md5=True)
     require_space(path.parent, size - partial.bytes_present(path), f"downloading {remote.address}")
@@ -113,7 +113,7 @@ def _receive_ranges(
     return _Received(hasher, body.stamp)
 
 
-def _receive_whole(remote: Origin, body: Body, want: NeededFile, path: Path) -> _Received:
+def _receive_whole(remote: RemoteFile, body: Body, want: NeededFile, path: Path) -> _Received:
     partial.discard(path)
     size, hasher = body.stamp.size, Hasher(want.expected, with_md5=True)
     require_space(path.parent, size or 0, f"downloading {remote.address}")
@@ -142,7 +142,7 @@ def _is_mislabelled(want: NeededFile, encoding: str, path: Path) -> bool:
     return False
 
 
-def _decode(remote: Origin, encoding: str, path: Path, hasher: Hasher) -> Hasher:
+def _decode(remote: RemoteFile, encoding: str, path: Path, hasher: Hasher) -> Hasher:
     import pyarrow as pa
 
     if encoding not in _CODECS:

@@ -18,7 +18,7 @@ from shardmill.sources.fetching.headers import (
     seconds_to_wait,
     stamp_of,
 )
-from shardmill.sources.fetching.origin import CHUNK_BYTES, CONNECTIONS, Body, Stamp
+from shardmill.sources.fetching.remote_file import CHUNK_BYTES, CONNECTIONS, Body, Stamp
 
 TIMEOUT_SECONDS = 30.0
 

@@ -20,11 +20,11 @@ from shardmill.running.runner import Runner
 from shardmill.sources.fetching.fetch import Fetcher
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.obtain import Obtainer
-from shardmill.sources.fetching.origin import Origin
 from shardmill.sources.fetching.partial import discard
 from shardmill.sources.fetching.ranges import RangesUnusable
+from shardmill.sources.fetching.remote_file import RemoteFile
 from shardmill.sources.fetching.spans import BothEnds
-from shardmill.sources.growing.pieces import EDGE_BYTES, Cut, GrowingFile, rules_of
+from shardmill.sources.growing.file_pieces import EDGE_BYTES, CutPiece, GrowingFile, rules_of
 from shardmill.sources.keeping.local_copies import settled_state
 from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content
 from shardmill.sources.listing.local import state_of
@@ -109,7 +109,7 @@ class Growth:
             )
         return found
 
-    def _needed(self, whole: NeededFile, cut: Cut, pins: list[Pin]) -> NeededFile:
+    def _needed(self, whole: NeededFile, cut: CutPiece, pins: list[Pin]) -> NeededFile:
         piece, content = cut
         try:
             name = check_name(piece.name_in(whole.name))
@@ -127,10 +127,10 @@ class Growth:
         self.contents[want] = content
         return want
 
-    def _follow(self, key: str, want: NeededFile, pins: list[Pin]) -> list[Cut]:
+    def _follow(self, key: str, want: NeededFile, pins: list[Pin]) -> list[CutPiece]:
         rules, store = rules_of(want.entry), self.obtainer.store
         is_cut = bool(pins) and all(pin.piece and pin.piece.rules == rules for pin in pins)
-        old = list(map(Cut.of, pins)) if is_cut and not self.force else []
+        old = list(map(CutPiece.of, pins)) if is_cut and not self.force else []
         state = want.local.state if want.local else want.version
         is_known = old and state and self._last_marks.get(key) == _mark(state, old)
         if want.local:
@@ -144,7 +144,7 @@ class Growth:
             return _foreseen(want, old, rules)
         else:
             cuts, state = self._read_remote(want, pins, by_edges=bool(old))
-            cuts[-1] = Cut(cuts[-1].piece, replace(cuts[-1].content, version=state))
+            cuts[-1] = CutPiece(cuts[-1].piece, replace(cuts[-1].content, version=state))
         held = {(cut.piece.number, cut.content.digest) for cut in cuts}
         lost = (p.piece for p in pins if p.piece and (p.piece.number, p.digest) not in held)
         if is_cut and (piece := next(lost, None)):
@@ -155,7 +155,9 @@ class Growth:
         self._marks[key] = _mark(state or "", cuts)
         return cuts
 
-    def _read_local(self, want: NeededFile, path: str, pins: list[Pin]) -> tuple[list[Cut], str]:
+    def _read_local(
+        self, want: NeededFile, path: str, pins: list[Pin]
+    ) -> tuple[list[CutPiece], str]:
         store, started = None if self.dry_run else self.obtainer.store, time.time_ns()
         try:
             descriptor = os.open(path, os.O_RDONLY)
@@ -179,7 +181,7 @@ class Growth:
 
     def _read_remote(
         self, want: NeededFile, pins: list[Pin], by_edges: bool
-    ) -> tuple[list[Cut], str | None]:
+    ) -> tuple[list[CutPiece], str | None]:
         """With the version that was read. Only a file that is longer can pass by its edges."""
         obtainer = self.obtainer
         if by_edges and _SMALL_BYTES < pins[-1].end < (want.size or 0):
@@ -209,8 +211,8 @@ class Growth:
         discard(path)
 
     def _read_both_ends(
-        self, want: NeededFile, pins: list[Pin], remote: Origin
-    ) -> list[Cut] | None:
+        self, want: NeededFile, pins: list[Pin], remote: RemoteFile
+    ) -> list[CutPiece] | None:
         store, size, start = self.obtainer.store, want.size or 0, pins[-1].end - EDGE_BYTES
         require_space(store.folder, 2 * (size - start), f"downloading {want.address}")
         with tempfile.TemporaryFile(dir=store.folder / "incoming") as sparse:
@@ -219,17 +221,17 @@ class Growth:
             return file.pieces_by_edges(pins)
 
 
-def _mark(state: str, cuts: Sequence[Cut]) -> str:
+def _mark(state: str, cuts: Sequence[CutPiece]) -> str:
     pieces = [(cut.content.digest, cut.piece.rules) for cut in cuts]
     return xxhash.xxh3_128_hexdigest(repr((state, pieces)).encode())
 
 
-def _foreseen(want: NeededFile, old: list[Cut], rules: str) -> list[Cut]:
+def _foreseen(want: NeededFile, old: list[CutPiece], rules: str) -> list[CutPiece]:
     """What a dry run expects of a remote file, by its size."""
     if not old or (want.size is not None and want.size < old[-1].end):
-        return [Cut(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, want.size or 0))]
+        return [CutPiece(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, want.size or 0))]
     (last, content), end = old[-1], old[-1].end
     if want.size in (None, end):
-        return [*old[:-1], Cut(last, replace(content, digest=UNKNOWN_DIGEST))]
+        return [*old[:-1], CutPiece(last, replace(content, digest=UNKNOWN_DIGEST))]
     piece = Piece(number=len(old), offset=end, line=last.line + last.lines, rules=rules, edges="")
-    return [*old, Cut(piece, Content(UNKNOWN_DIGEST, (want.size or 0) - end))]
+    return [*old, CutPiece(piece, Content(UNKNOWN_DIGEST, (want.size or 0) - end))]

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 
 from shardmill.base.errors import Error
-from shardmill.sources.fetching.origin import DATE_VERSION
+from shardmill.sources.fetching.remote_file import DATE_VERSION
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile

@@ -17,9 +17,9 @@ from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
 from shardmill.sources.keeping.stale import LocalSources
 from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, Store, own_store, shared_store
+from shardmill.sources.listing.lister import Lister
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
-from shardmill.sources.listing.survey import Survey
 from shardmill.sources.pins.generations import Compaction
 from shardmill.sources.pins.next_lock import next_lock
 from shardmill.stored.sources_lock import SourcesLock
@@ -60,7 +60,7 @@ def pin_sources(
     if not dry_run:
         _prepare(project)
     stores = tuple(filter(None, (store, shared_store(project, params))))
-    listed = Survey(project, old, stores, is_looking, offline, force, behind).wants(entries)
+    listed = Lister(project, old, stores, is_looking, offline, force, behind).wants(entries)
     obtainer = Obtainer(project, params, old)
     if not dry_run:
         obtainer.discard_damaged()

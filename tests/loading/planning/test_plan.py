@@ -13,7 +13,7 @@ from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.hashing import derive, hashes, permutation
 from shardmill.loading.planning.pieces import Span
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.steps import Position, Steps
+from shardmill.loading.planning.rank_steps import Position, Steps
 from tests.loading.simulation import all_steps, flat, rank_batches, span_of, token_lengths
 
 LONGEST = 40

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.sources.growing import growth, pieces
+from shardmill.sources.growing import file_pieces, growth
 from tests.shards.stored import rows, shuffled
 
 TEXTS = ["plain", 'say "hi"', "two\nlines", "a,b;c", '"', "é漢\r\nx", 'ends\n"\n', "BZh91AY&SY"]
@@ -229,7 +229,7 @@ def test_packed_logs_beside_the_growing_one_are_pinned_whole(site):
 def small_edges(monkeypatch):
     """Makes a file of some 100 kB a large one."""
     monkeypatch.setattr(growth, "_SMALL_BYTES", 10_000)
-    for module in (growth, pieces):
+    for module in (growth, file_pieces):
         monkeypatch.setattr(module, "EDGE_BYTES", 1000)
 
 

@@ -37,7 +37,7 @@ class Body:
     has_end: bool = True
 
 
-class Origin(Protocol):
+class RemoteFile(Protocol):
     @property
     def address(self) -> str:
         """For messages: it holds no secret."""

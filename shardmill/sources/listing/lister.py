@@ -23,7 +23,7 @@ from shardmill.params.addresses import (
 from shardmill.project import Project
 from shardmill.readers.layouts.kinds import is_table_log
 from shardmill.sources.fetching.mirrors import from_first_that_works
-from shardmill.sources.fetching.origin import CONNECTIONS
+from shardmill.sources.fetching.remote_file import CONNECTIONS
 from shardmill.sources.keeping.store import Store
 from shardmill.sources.listing import local
 from shardmill.sources.listing.needed import NeededFile
@@ -32,7 +32,7 @@ from shardmill.storage.retry import with_retries
 from shardmill.stored.sources_lock import Pin, SourcesLock
 
 if TYPE_CHECKING:
-    from shardmill.sources.hub.selection import HubListings
+    from shardmill.sources.hub.chosen_files import HubListings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Lister:
     """Local files are always listed; pinned remote ones only with `is_looking`."""
 
     project: Project
@@ -53,7 +53,7 @@ class Survey:
 
     @cached_property
     def _hub(self) -> "HubListings":
-        from shardmill.sources.hub.selection import HubListings
+        from shardmill.sources.hub.chosen_files import HubListings
 
         return HubListings()
 

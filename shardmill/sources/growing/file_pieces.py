@@ -17,7 +17,7 @@ from shardmill.sources.listing.needed import NeededFile
 from shardmill.stored.sources_lock import Piece, Pin
 
 if TYPE_CHECKING:
-    from shardmill.readers.text.cutting import Cutter
+    from shardmill.readers.text.record_ends import Cutter
 
 EDGE_BYTES = 65_536
 _CUTTING_OPTIONS = {
@@ -26,12 +26,12 @@ _CUTTING_OPTIONS = {
 }  # fmt: skip
 
 
-class Cut(NamedTuple):
+class CutPiece(NamedTuple):
     piece: Piece
     content: Content
 
     @classmethod
-    def of(cls, pin: Pin) -> "Cut":
+    def of(cls, pin: Pin) -> "CutPiece":
         assert pin.piece
         return cls(pin.piece, Content(pin.digest, pin.size))
 
@@ -55,28 +55,28 @@ class GrowingFile:
     fetch: Callable[[int, int], bytes]
     size: int
 
-    def pieces(self, pins: Sequence[Pin]) -> list[Cut]:
+    def pieces(self, pins: Sequence[Pin]) -> list[CutPiece]:
         """Holds every byte against its pin."""
-        kept: list[Cut] = []
+        kept: list[CutPiece] = []
         for pin in pins:
             if not (cut := self._as_pinned(pin, kept)):
                 break
             kept.append(cut)
         return self._with_new(kept)
 
-    def pieces_by_edges(self, pins: Sequence[Pin]) -> list[Cut] | None:
+    def pieces_by_edges(self, pins: Sequence[Pin]) -> list[CutPiece] | None:
         """Reads only the first and last of the pinned bytes. None if those have changed."""
-        kept = list(map(Cut.of, pins))
+        kept = list(map(CutPiece.of, pins))
         is_same = self._edges(kept[-1].end) == kept[-1].piece.edges
         return self._with_new(kept) if is_same and self._holds_header(kept[0].piece) else None
 
-    def still_holds(self, cuts: Sequence[Cut]) -> bool:
+    def still_holds(self, cuts: Sequence[CutPiece]) -> bool:
         """Whether a writer has done nothing but append since these were read."""
         last, size = cuts[-1].piece, cuts[-1].content.size
         is_same = self._take(last, size, keep=False) == cuts[-1].content
         return is_same and all(self._edges(cut.end) == cut.piece.edges for cut in cuts[-2:])
 
-    def _as_pinned(self, pin: Pin, before: list[Cut]) -> Cut | None:
+    def _as_pinned(self, pin: Pin, before: list[CutPiece]) -> CutPiece | None:
         piece = pin.piece
         if pin.end > self.size:
             return None
@@ -87,17 +87,17 @@ class GrowingFile:
         content = Content(pin.digest, pin.size)
         is_missing = bool(self.store and not self.store.has(pin.digest))
         is_same = self._take(piece, pin.size, keep=is_missing, only=pin.digest) == content
-        return Cut(piece, content) if is_same and self._holds_header(piece) else None
+        return CutPiece(piece, content) if is_same and self._holds_header(piece) else None
 
     def _holds_header(self, piece: Piece) -> bool:
         """A title may have been taken for the header, while nothing was written below it."""
         return piece.offset > 0 or not 0 < piece.lines < self._cutter.header_lines
 
-    def _with_new(self, kept: list[Cut]) -> list[Cut]:
+    def _with_new(self, kept: list[CutPiece]) -> list[CutPiece]:
         piece, size = self._next(kept, self.size)
-        return kept if kept and not size else [*kept, Cut(piece, self._take(piece, size))]
+        return kept if kept and not size else [*kept, CutPiece(piece, self._take(piece, size))]
 
-    def _next(self, before: list[Cut], stop: int, is_end: bool = False) -> tuple[Piece, int]:
+    def _next(self, before: list[CutPiece], stop: int, is_end: bool = False) -> tuple[Piece, int]:
         """The piece of the whole records up to `stop`, and its size."""
         offset = before[-1].end if before else 0
         end, lines = self._cutter.records(offset, stop, is_end)
@@ -118,7 +118,7 @@ class GrowingFile:
     def _cutter(self) -> "Cutter":
         # A refresh with nothing new need not import the readers.
         from shardmill.readers.reading import Source
-        from shardmill.readers.text.cutting import Cutter
+        from shardmill.readers.text.record_ends import Cutter
 
         want, entry = self.want, self.want.entry
         source = Source(want.name, (want.name,), entry.format, entry.options, split=want.split)
