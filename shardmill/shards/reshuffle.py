@@ -1,9 +1,10 @@
 """The reshuffle stage."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.base.disk import remove, require_space, sweep
 from shardmill.base.errors import Error
@@ -13,7 +14,7 @@ from shardmill.columns.schema import settle_schema
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.previous import previous_build
-from shardmill.running.runner import Runner, map_groups
+from shardmill.running.runner import J, R, Runner, Verb, map_groups
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
 from shardmill.shards.checks import check_result
@@ -176,10 +177,18 @@ def _gather(build: Build, parts: Sequence[GenerationBuild]) -> None:
     if not build.project.remote_only:
         require_space(build.project / BUILT, size, "writing the shards")
     while any(merges := [part.merge_jobs() for part in parts]):
-        merged = map_groups(build.runner, "merge", merge, merges, build.budget.workers)
+        merged = _run_pass(build, "merge", merge, merges)
         for part, runs in zip(parts, merged, strict=True):
             part.take_merged(runs)
     jobs = [part.gather_jobs() for part in parts]
-    results = map_groups(build.runner, "gather", gather, jobs, build.budget.workers)
+    results = _run_pass(build, "gather", gather, jobs)
     for part, own, gathered in zip(parts, jobs, results, strict=True):
         part.take_gathered(list(zip(own, gathered, strict=True)))
+
+
+def _run_pass(
+    build: Build, verb: Verb, step: Callable[[J], R], jobs: Sequence[Sequence[J]]
+) -> list[list[R]]:
+    # What the threads of the last pass freed, Arrow keeps until this thread gives it back.
+    pa.default_memory_pool().release_unused()
+    return map_groups(build.runner, verb, step, jobs, build.budget.workers)

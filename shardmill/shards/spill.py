@@ -84,8 +84,9 @@ def extend_run(
     step = max(piece * len(keys) // (rows.nbytes + len(keys) * SORTING_BYTES_PER_ROW), 1)
     for start in range(0, len(order), step):
         own = order[start : start + step]
-        message = (rows.slice(own[0], 1) if len(own) == 1 else take(own)).serialize()
-        _release_beside(message.size)
+        taken = rows.slice(own[0], 1) if len(own) == 1 else take(own)
+        _release_beside(pa.ipc.get_record_batch_size(taken))
+        message = taken.serialize()
         out.write(_HEAD.pack(message.size, checksum(message)))
         out.write(message)
         run.starts.append(int(keys[own[0]]) // run.grain * run.grain)
