@@ -28,6 +28,7 @@ _DESCRIBING = {
 _ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
 _ICEBERG_FILE = re.compile(rf"(^|/)\d{{5}}-\d+-{_UUID}[-\w]*\.parquet$")
 _HUDI_FILE = re.compile(rf"(.*{_UUID}-\d+)_\d+-\d+-\d+_\d{{14,17}}\.parquet$")
+_HIVE_WRITE = re.compile(r"((?:.*/)?)(base|delta|delete_delta)_(?:\d{7}_)?(\d{7})(_\w+)?/")
 _HUB_CACHE = re.compile(r"((?:.*/)?)snapshots/([0-9a-f]{40})/")
 _NUMBERED_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})[-\w]*\.(parquet|arrow)$")
 
@@ -63,6 +64,8 @@ def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
     versions = Counter(match[1] for match in hudi)
     if replaced := next((match[0] for match in hudi if versions[match[1]] > 1), None):
         raise unread_table(files.place(replaced), "a Hudi table with several versions of it")
+    if replaced := _replaced_in_hive(names):
+        raise unread_table(files.place(replaced), "a Hive table with replaced or deleted rows")
     iceberg = next(filter(_ICEBERG_FILE.search, files.files), None)
     if name := hudi[0][0] if hudi else iceberg:
         warn(
@@ -72,6 +75,17 @@ def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
             "read too: write a Parquet copy of the table instead. If none was, set "
             "`layout: plain` in options.",
         )
+
+
+def _replaced_in_hive(names: list[str]) -> str | None:
+    """A folder of a transactional table that deletes rows, or whose rows a base holds again."""
+    writes = {match[0]: match for match in map(_HIVE_WRITE.match, names) if match}
+    bases = {w[1]: w for _, w in sorted(writes.items()) if w[2] == "base"}  # the latest of each
+    for folder, write in sorted(writes.items()):
+        base = bases.get(write[1])
+        if write[2] == "delete_delta" or (base and base is not write and write[3] <= base[3]):
+            return next(name for name in names if name.startswith(folder))
+    return None
 
 
 def _not_in_saved_dataset(files: FileSet, names: list[str]) -> set[str]:

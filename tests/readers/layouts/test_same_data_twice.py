@@ -169,6 +169,8 @@ def test_a_glob_brings_a_delta_tables_log(tmp_path):
         (commit(0, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}), "mapping"),
         ({f"metadata/00001-{UUID}.metadata.json": '{"id": 1}'}, "an Iceberg table"),
         ({f"{UUID}-0_0-1-2_2024010{n}000000000.parquet": ids(1) for n in (1, 2)}, "a Hudi table"),
+        ({f"{d}/0.parquet": ids(1) for d in ("base_0000002", "delta_0000001_0000002")}, "Hive"),
+        ({f"base_000000{n}_v0000009/0.parquet": ids(1) for n in (1, 2)}, "a Hive table"),
     ],
 )
 def test_a_table_whose_current_rows_are_unknown_is_refused_by_name(read_set, files, cause):
@@ -189,6 +191,11 @@ def test_a_table_whose_current_rows_are_unknown_is_refused_by_name(read_set, fil
 def test_files_that_may_be_superseded_are_warned_of(read_set, caplog, names, said):
     assert len(read_set(dict.fromkeys(names, ids(1))).rows) == 2
     assert said in caplog.text
+
+
+def test_rows_added_to_a_hive_table_after_its_base_are_read(read_set):
+    files = {"base_0000002/0.parquet": ids(1), "delta_0000003_0000003_0000/0.parquet": ids(2)}
+    assert sorted(read_set(files).column("id")) == [1, 2]
 
 
 @pytest.mark.parametrize("output", ["webdataset", "files", "parquet"])
