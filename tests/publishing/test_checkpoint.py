@@ -36,7 +36,7 @@ def litter(root):
 
 def as_if_killed(root):
     """Leave the checkpoint that a refresh makes before it changes anything."""
-    checkpoint._save(Project(root))
+    checkpoint._save(Project(root), added=(), remote_only=False)
 
 
 def test_after_a_kill_in_the_reshuffle_the_next_refresh_restores_and_advises(root, caplog):
