@@ -56,11 +56,12 @@ class Page:
         self.wait(f"document.body?.innerText.includes({json.dumps(text)})")
 
     def click(self, selector, text):
-        """With the mouse, on the first element that shows `text`."""
+        """With the mouse, on the first element that shows `text`, once it is scrolled to."""
         centre = (
             f"[...document.querySelectorAll({json.dumps(selector)})]"
             f".filter(e => e.innerText.trim().startsWith({json.dumps(text)}))"
-            ".map(e => e.getBoundingClientRect()).filter(r => r.width)"
+            ".filter(e => e.getBoundingClientRect().width).slice(0, 1)"
+            ".map(e => (e.scrollIntoView({block: 'nearest'}), e.getBoundingClientRect()))"
             ".map(r => [r.x + r.width / 2, r.y + r.height / 2])[0]"
         )
         place = None

@@ -191,13 +191,14 @@ def test_the_next_refresh_closes_a_killed_ones_run_and_tasks(api, tmp_path):
 
     with one_stage(Project(root)), start(root, PREFECT_API_URL=api) as refresh:
         [killed] = wait_for(lambda: runs_of(api, root), seconds=300)
-        wait_for(lambda: states(killed) == {"download": "RUNNING"})
+        wait_for(lambda: states(killed).get("download") == "RUNNING")
         refresh.kill()
     run(root, "shardmill", "refresh", env={"PREFECT_API_URL": api})
 
     ends = {flow_run["name"]: flow_run["state_type"] for flow_run in runs_of(api, root)}
     assert ends == {"Killed": "CRASHED", "Published data-v1": "COMPLETED"}
-    assert states(killed) == {"download": "CRASHED"}
+    assert states(killed)["download"] == "CRASHED"
+    assert set(states(killed).values()) <= {"CRASHED", "COMPLETED"}  # the file may have been copied
 
 
 @pytest.mark.slow

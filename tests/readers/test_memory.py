@@ -14,7 +14,8 @@ from tests.readers import samples
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
-ROWS, WIDTH = 120_000, 1000
+# A reader and its allocator take up to 70 MB, whatever the size of the file.
+ROWS, WIDTH = 240_000, 1000
 MEASURE = """
 import json, resource, sys
 from pathlib import Path
@@ -48,7 +49,7 @@ def measure(path):
 
 
 def write_large(path):
-    """120 MB in a single row group, record batch, array or JSON document."""
+    """240 MB in a single row group, record batch, array or JSON document."""
     values = np.random.default_rng(0).integers(97, 123, (ROWS, WIDTH), np.uint8)
     text = [row.tobytes() for row in values]
     match path.suffix:
