@@ -1,15 +1,21 @@
 """`shardmill stage`: what dvc.yaml runs."""
 
 import os
+import time
 from argparse import ArgumentParser, Namespace
 
+from shardmill.cli.startup import import_quickly
 from shardmill.flows.configured import prefect_session, server_is_configured
 from shardmill.params.parser import load_params
+from shardmill.params.sections import Params
 from shardmill.pipeline.experiment import borrow_untracked_files
+from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.lifetime import PARENT_VARIABLE, end_with
 from shardmill.pipeline.steps import run_stage
 from shardmill.pipeline.turns import one_stage
 from shardmill.project import STAGES, Project
+
+_WORTH_TELLING_BYTES = 300_000_000  # DVC hashes less in the time that importing it takes
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,7 +23,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if "DVC_STAGE" in os.environ:
+    is_under_dvc, started = "DVC_STAGE" in os.environ, time.time()
+    if is_under_dvc:
         end_with(int(os.environ.get(PARENT_VARIABLE, os.getppid())))
     project = Project.find()
     params = load_params(project)
@@ -29,8 +36,18 @@ def run(args: Namespace) -> None:
             watch_code(project, params, args.name)
         if not server_is_configured() and params.runtime.cluster is None:
             print(run_stage(args.name, project, params))
-            return
-        with prefect_session() as is_temporary:
-            from shardmill.flows.stage import run_stage_flow
+        else:
+            with prefect_session() as is_temporary:
+                from shardmill.flows.stage import run_stage_flow
 
-            print(run_stage_flow(args.name, project, params, is_temporary=is_temporary))
+                print(run_stage_flow(args.name, project, params, is_temporary=is_temporary))
+        if is_under_dvc:
+            _tell_dvc(args.name, project, params, started)
+
+
+def _tell_dvc(stage: str, project: Project, params: Params, started: float) -> None:
+    """It already knows the files that earlier builds made. The store backdates files a little."""
+    addresses = known_addresses(stage, project, params)
+    new = (address.status for address in addresses if address.status.st_mtime > started - 2)
+    if sum(status.st_size for status in new) > _WORTH_TELLING_BYTES:
+        import_quickly("shardmill.pipeline.dvc_repo").remember_addresses(project, addresses)

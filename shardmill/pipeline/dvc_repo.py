@@ -4,6 +4,7 @@ import logging
 import os
 import sqlite3
 import sys
+from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
 from copy import deepcopy
@@ -34,16 +35,28 @@ from shardmill.storage.dvc_config import DvcConfig
 
 log = logging.getLogger(__name__)
 
-_parse_yaml = _yaml.parse_yaml
+# DVC parses and validates its three files some ninety times in a refresh, which would be most of
+# a small one.
+_parse_yaml, _validate = _yaml.parse_yaml, strictyaml.validate
 _parsed = lru_cache(maxsize=16)(_parse_yaml)
+_valid = deque[tuple[object, str]](maxlen=16)
 
 
 def _parse_yaml_once(text: str, path: str, typ: str = "safe") -> Any:
-    """DVC parses its three files some ninety times in a refresh, which was most of a small one."""
     return deepcopy(_parsed(text, path, typ)) if typ == "safe" else _parse_yaml(text, path, typ)
 
 
+def _validate_once(data: Any, schema: Any, text: str | None = None, **place: Any) -> Any:
+    if text is None:
+        return _validate(data, schema, **place)
+    if not any(schema is known and text == content for known, content in tuple(_valid)):
+        _validate(data, schema, text, **place)
+        _valid.append((schema, text))
+    return data  # the one caller that gives the text ignores the result
+
+
 _yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
+strictyaml.validate = _validate_once
 
 
 class DvcStage:
@@ -121,12 +134,8 @@ class DvcStage:
 
     @contextmanager
     def _recording(self, addresses: Iterable[Address]) -> Iterator[None]:
-        known = [
-            (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
-            for path, md5, s in addresses
-        ]
         with lock_repo(self._repo), self._repo.scm_context(quiet=True):
-            self._repo.state.save_many(known, self._repo.fs)
+            _remember(self._repo, addresses)
             yield
             self._stage.dump(update_pipeline=False)
 
@@ -149,6 +158,20 @@ class DvcStage:
 def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
     with _repository(project) as repo:
         yield DvcStage(repo, name)
+
+
+def remember_addresses(project: Project, addresses: Iterable[Address]) -> None:
+    """Spare the hashing to the DVC command that is running this stage."""
+    with _repository(project) as repo:
+        _remember(repo, addresses)
+
+
+def _remember(repo: Any, addresses: Iterable[Address]) -> None:
+    known = [
+        (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
+        for path, md5, s in addresses
+    ]
+    repo.state.save_many(known, repo.fs)
 
 
 def outdated_feeders(project: Project) -> list[str]:

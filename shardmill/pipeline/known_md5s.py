@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from shardmill.project import DOWNLOADS, SOURCES_LOCK, Project
+from shardmill.params.sections import Params
+from shardmill.project import CATALOG, DOWNLOADS, MANIFEST, SOURCES_LOCK, Project
 
 
 class Address(NamedTuple):
@@ -24,7 +25,15 @@ class SentOut(NamedTuple):
     files: int | None
 
 
-def listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
+def known_addresses(stage: str, project: Project, params: Params) -> list[Address]:
+    """Those that a stage's step has just left. DVC hashes the few small files that remain."""
+    if stage == "download":
+        return list(_download_addresses(project, params.runtime.workers))
+    listing = {"reshuffle": CATALOG, "index": MANIFEST}.get(stage)
+    return list(_listed_addresses(project, listing)) if listing else []
+
+
+def _listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
     """Those of the files that a catalog or manifest names, which were hashed as they were made."""
     from shardmill.stored.manifest import Manifest
 
@@ -34,7 +43,7 @@ def listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
             yield Address(path, file.md5, os.stat(path))
 
 
-def download_addresses(project: Project, workers: int) -> Iterator[Address]:
+def _download_addresses(project: Project, workers: int) -> Iterator[Address]:
     """Those of the downloads, and of the local sources that they are copies of."""
     from shardmill.sources.keeping.local_copies import unchanged_files
     from shardmill.sources.keeping.store import own_store

@@ -9,6 +9,7 @@ from shardmill.params.sections import Params
 from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo import DvcStage, open_stage, outdated_feeders
+from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage
 from shardmill.project import DVC_YAML, STAGES, Project
@@ -90,11 +91,12 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
 def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
     with one_stage(project), stage.running():
         try:
-            made = STEPS[stage.name](project, params, runner)
+            summary = STEPS[stage.name](project, params, runner)
         except MemoryError:
             raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
+        addresses = known_addresses(stage.name, project, params)
         if isinstance(project, RemoteProject):
-            stage.record_sent(made.addresses(), remote_outs.send_outs(stage, project))
+            stage.record_sent(addresses, remote_outs.send_outs(stage, project))
         else:
-            stage.record(made.addresses())
-    return made.summary
+            stage.record(addresses)
+    return summary

@@ -3,48 +3,35 @@
 Each imports its own libraries, so that a stage's process pays for no other's.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 
 from shardmill.params.sections import Params
-from shardmill.pipeline.known_md5s import Address, download_addresses, listed_addresses
-from shardmill.project import CATALOG, MANIFEST, Project
+from shardmill.project import Project
 from shardmill.running.exchange import Exchange
 from shardmill.running.runner import Runner, ThreadRunner
 
-
-@dataclass(frozen=True)
-class Made:
-    """What a step made. `addresses` is a call, since under `dvc repro` nobody asks for them."""
-
-    summary: str
-    addresses: Callable[[], Iterable[Address]] = tuple
+Step = Callable[[Project, Params, Runner], str]
 
 
-Step = Callable[[Project, Params, Runner], Made]
-
-
-def download(project: Project, params: Params, runner: Runner) -> Made:
+def download(project: Project, params: Params, runner: Runner) -> str:
     from shardmill.sources.download import download
 
-    addresses = partial(download_addresses, project, params.runtime.workers)
-    return Made(download(project, params, runner), addresses)
+    return download(project, params, runner)
 
 
-def checksum(project: Project, params: Params, runner: Runner) -> Made:
+def checksum(project: Project, params: Params, runner: Runner) -> str:
     from shardmill.sources.checksum import checksum
 
-    return Made(checksum(project, params, runner))  # its out is a few lines, which DVC hashes
+    return checksum(project, params, runner)
 
 
-def reshuffle(project: Project, params: Params, runner: Runner) -> Made:
+def reshuffle(project: Project, params: Params, runner: Runner) -> str:
     from shardmill.shards.reshuffle import reshuffle
 
-    return Made(reshuffle(project, params, runner), partial(listed_addresses, project, CATALOG))
+    return reshuffle(project, params, runner)
 
 
-def index(project: Project, params: Params, runner: Runner) -> Made:
+def index(project: Project, params: Params, runner: Runner) -> str:
     from shardmill.index.indexing import index
     from shardmill.report.metrics import write_metrics
     from shardmill.report.suggestions import suggest_columns
@@ -54,7 +41,7 @@ def index(project: Project, params: Params, runner: Runner) -> Made:
     write_metrics(project)
     if not params.columns:
         summary = "\n".join([summary, *suggest_columns(open_workspace(project))])
-    return Made(summary, partial(listed_addresses, project, MANIFEST))
+    return summary
 
 
 STEPS: dict[str, Step] = {step.__name__: step for step in (download, checksum, reshuffle, index)}
@@ -66,4 +53,4 @@ def local_runner(project: Project) -> Runner:
 
 def run_stage(name: str, project: Project, params: Params, runner: Runner | None = None) -> str:
     """Run a step without recording it, by default on threads, and return its summary."""
-    return STEPS[name](project, params, runner or local_runner(project)).summary
+    return STEPS[name](project, params, runner or local_runner(project))

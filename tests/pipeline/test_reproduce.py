@@ -12,6 +12,7 @@ from dvc_data.hashfile import hash as dvc_hashing
 from shardmill import Error
 from shardmill.params.parser import load_params
 from shardmill.pipeline import steps
+from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.reproduce import reproduce, stages_to_run
 from shardmill.project import STAGES, Project
 from shardmill.stored.corrections import CORRECTIONS
@@ -74,13 +75,12 @@ def test_dvc_hashes_neither_sources_nor_downloads_nor_shards(root, monkeypatch):
 
 
 def test_a_source_edited_after_it_was_read_is_not_recorded_as_what_was_read(root, monkeypatch):
-    def download_and_edit(*args):
-        made = steps.download(*args)
-        addresses = list(made.addresses())
+    def addresses_and_edit(*args):
+        addresses = known_addresses(*args)
         write_rows(root / "raw/a.csv", range(1000, 1200))
-        return steps.Made(made.summary, lambda: addresses)
+        return addresses
 
-    monkeypatch.setitem(steps.STEPS, "download", download_and_edit)
+    monkeypatch.setattr("shardmill.pipeline.reproduce.known_addresses", addresses_and_edit)
     reproduce("download", Project(root), load_params(Project(root)), force=True)
     lock = (root / "dvc.lock").read_text()
     run(root, "git", "checkout", "dvc.lock")
@@ -100,6 +100,15 @@ def test_other_dvc_commands_are_kept_off_a_running_steps_files(root, monkeypatch
     reproduce("index", Project(root), load_params(Project(root)), force=True)
 
     assert "is busy" in meddled[-1].stderr
+
+
+def test_a_graph_that_was_valid_is_checked_again_once_it_is_edited(root):
+    assert reproduce_all(root) == []
+    edit_stage(root, "index", outputs=["x"])
+
+    for _ in range(2):
+        with pytest.raises(Error, match=r"dvc\.yaml.* validation failed"):
+            reproduce_all(root)
 
 
 def test_a_missing_section_of_params_is_found_before_the_work(root, monkeypatch):

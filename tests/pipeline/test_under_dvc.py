@@ -1,5 +1,9 @@
 """The stages under plain DVC."""
 
+import hashlib
+import sys
+
+import numpy as np
 import pytest
 
 from tests.projects import git, make_project, publish, records, run, set_params, texts, write_rows
@@ -14,6 +18,36 @@ def test_dvc_repro_gives_the_refreshs_bytes_without_importing_prefect(root):
     assert records(root) == expected
     assert "shardmill.shards" in done.stderr
     assert not any(f" {name}\n" in done.stderr for name in ("prefect", "torch", "boto3"))
+
+
+NOTING_DVC = """
+import sys
+from dvc.cli import main
+from dvc_data.hashfile import hash as hashing
+
+def noting(path, *args, real=hashing.file_md5, **options):
+    sys.stderr.write(f"hashed {path}\\n")
+    return real(path, *args, **options)
+
+hashing.file_md5 = noting
+sys.exit(main(["repro"]))
+"""
+
+
+@pytest.mark.slow
+def test_dvc_repro_is_told_the_digests_of_large_downloads_and_shards(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((40_000, 1000)))
+    root = make_project(tmp_path / "p", sources={"train": [{"url": "../x.npy"}]}, columns={})
+
+    lines = run(root, sys.executable, "-c", NOTING_DVC).stderr.splitlines()
+
+    hashed = [line for line in lines if "hashed " in line]
+    assert any(line.endswith("catalog.json") for line in hashed)
+    assert not [line for line in hashed if "/data/" in line and line.endswith((".npy", ".arrow"))]
+    cached = [p for p in (root / ".dvc/cache/files/md5").glob("*/*") if p.suffix != ".dir"]
+    assert sum(path.stat().st_size for path in cached) > 640e6
+    for path in cached:
+        assert hashlib.md5(path.read_bytes()).hexdigest() == path.parent.name + path.name
 
 
 def test_dvc_repro_checksum_fetches_any_file_and_warns_until_it_is_watched(tmp_path):
