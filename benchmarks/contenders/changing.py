@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace as Job
 
 import numpy as np
+import pyarrow as pa
 import yaml
 
 from benchmarks import tally, workloads
@@ -67,6 +68,22 @@ def additions(job: Job) -> dict:
         added = workloads.write_parts(project.raw / str(repeat), part, job.added, repeat, files=1)
         rows = tally.combine([rows, added])
         project.refresh("added", rows if repeat == job.repeats else None)
+    return project.medians()
+
+
+def small_files(job: Job) -> dict:
+    """`job.files` text files in folders of a thousand, then nothing, then a hundredth more."""
+    project, texts = _Refreshed(job), []
+    for name, count in {
+        "first": job.files,
+        "nothing changed": 0,
+        "added": job.files // 100,
+    }.items():
+        for number in range(len(texts), len(texts) + count):
+            texts.append(f"This is file {number}.")
+            (folder := project.raw / str(number // 1000)).mkdir(exist_ok=True)
+            (folder / f"{number}.txt").write_text(texts[-1] + "\n")
+        project.refresh(name, tally.of_table(pa.table({"text": texts})))
     return project.medians()
 
 

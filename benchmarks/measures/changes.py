@@ -38,6 +38,14 @@ def refresh_scaling(bench: Bench) -> Iterator[str]:
     yield targets(Target("Time, 10 GB against 1 GB", times, "×", at_most=1.5))
 
 
+def loose_files(bench: Bench) -> Iterator[str]:
+    files = bench.scaled(100_000)
+    steps = _refreshes(bench, changing.small_files, projects.params("raw"), files=files)
+    yield f"`shardmill refresh` on {files:,} files of one line, adding 1% more, {_SETTING}"
+    yield _table(steps)
+    yield targets(Target("The first refresh", steps["first"]["seconds"], " s", at_most=180))
+
+
 def append(bench: Bench) -> Iterator[str]:
     hundredth = workloads.text(bench, "csv", files=2, rows=45_000)
     params = projects.params("raw", sources={"train": [{"url": "raw", "grows": True}]})

@@ -57,6 +57,21 @@ def text(bench: Bench) -> Iterator[str]:
         )
 
 
+def dedup(bench: Bench) -> Iterator[str]:
+    cases = {"shardmill": {}, "shardmill-dedup": {"dedup": True, "holdout": {"fraction": 0.1}}}
+    csv = workloads.text(bench, "csv", files=4, rows=2_000_000)
+    for workload in (workloads.table(bench), workloads.tokens(bench), csv):
+        with bench.scratch() as folder:
+            for name, rows in cases.items():
+                (folder / name).mkdir()
+                projects.write_params(folder / name, projects.params(workload.raw, rows=rows))
+            outcomes = bench.race([_ours(n, folder / n, workload.rows, STAGES[:2]) for n in cases])
+        times = ratio(*(median(outcomes, name, "seconds") for name in reversed(cases)))
+        yield f"{workload.folder.name}: download, checksum and reshuffle, with no duplicate."
+        yield figures(outcomes, COLUMNS)
+        yield targets(Target("Time with dedup and a holdout", times, "×", at_most=1.5))
+
+
 def scaling(bench: Bench) -> Iterator[str]:
     small = workloads.table(bench)
     small_project = projects.downloaded(bench, small)
