@@ -51,6 +51,14 @@ class Settled:
     apart: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class Hashed:
+    """Rows' hashes, with the name and the values of each column that went into them."""
+
+    columns: list[tuple[str, pa.Array]]
+    prints: np.ndarray
+
+
 @dataclass
 class RowPrints:
     """Hashes for dedup, equal only where the stored rows are.
@@ -62,11 +70,12 @@ class RowPrints:
     settled: Settled
     guessed: set[str] = field(default_factory=set)
 
-    def __call__(self, columns: Mapping[str, ReadColumn]) -> np.ndarray:
-        return _summed(
+    def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed:
+        exact = [
             (f" {name}" if name in self.settled.apart else fold(name), self._exact(name, column))
             for name, column in columns.items()
-        )
+        ]
+        return Hashed(exact, _summed(exact))
 
     def _exact(self, name: str, column: ReadColumn) -> pa.Array:
         values = column.values
@@ -84,9 +93,10 @@ class RowPrints:
         return plain
 
 
-def side_prints(columns: Mapping[str, ReadColumn]) -> np.ndarray:
+def side_prints(columns: Mapping[str, ReadColumn], for_dedup: Hashed | None) -> np.ndarray:
     """Hashes for a holdout of whole rows, equal wherever any build could find the rows equal."""
-    return _summed((fold(name), _by_its_own_type(column)) for name, column in columns.items())
+    spelt = [(fold(name), _by_its_own_type(column)) for name, column in columns.items()]
+    return for_dedup.prints if for_dedup and for_dedup.columns == spelt else _summed(spelt)
 
 
 def group_prints(column: ReadColumn) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, note_library
 from shardmill.columns.conditions import Condition
-from shardmill.columns.fingerprint import ReadColumn, group_prints, side_prints
+from shardmill.columns.fingerprint import Hashed, ReadColumn, group_prints, side_prints
 from shardmill.params.row_keys import Holdout
 from shardmill.readers.column_names import fold
 
@@ -37,7 +37,9 @@ class Dealer:
         if self._conditions:
             note_library("duckdb")
 
-    def __call__(self, columns: Mapping[str, ReadColumn], rows: int) -> Sides:
+    def __call__(
+        self, columns: Mapping[str, ReadColumn], rows: int, for_dedup: Hashed | None
+    ) -> Sides:
         numbers, failed = np.zeros(rows, np.int32), dict[int, Callable[[], str]]()
         for number, condition in self._conditions.items():
             batch, untyped = _for_condition(condition, columns, rows)
@@ -50,7 +52,7 @@ class Dealer:
         if shares := self._holdout.shares:
             prints = groups.copy()
             if (alone := ~groups.any(axis=1)).any():
-                prints[alone] = side_prints(columns)[alone]
+                prints[alone] = side_prints(columns, for_dedup)[alone]
             ends = [int(total * 2**64) for total in accumulate(shares.values())]
             places = np.array(ends, np.uint64).searchsorted(prints[:, 1], "right")
             by_place = np.array([*(self._holdout.names.index(name) + 1 for name in shares), 0])

@@ -128,8 +128,9 @@ class Preparer:
                 name: self._read_column(name, column, arrays[name], converted[name], kept)
                 for name, column in fields.items()
             }
-            prints = self.row_prints(read) if self._policy.dedup else None
-            sides = self._dealer(read, len(kept)) if self._dealer else None
+            hashed = self.row_prints(read) if self._policy.dedup else None
+            prints = hashed.prints if hashed else None
+            sides = self._dealer(read, len(kept), hashed) if self._dealer else None
             self._notes.dealt |= dict.fromkeys(read)
         if sides and sides.failed:
             for row, reason in sorted(sides.failed.items()):

@@ -89,6 +89,20 @@ def test_no_row_changes_side_as_data_grows_or_the_seed_changes(tmp_path):
     assert [n for n in column(root, "id", "validation") if n < 2000] == held
 
 
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "n{}"])
+@pytest.mark.parametrize("columns", [{}, {"group": {"type": "label"}}])
+def test_dedup_moves_no_row_to_another_side(tmp_path, spelling, columns):
+    lines = (f"{spelling.format(n)}, g{n % 3}\n" for n in range(300))
+    files = {"a.csv": "id,group\n" + "".join(lines)}
+
+    def held(dedup):
+        policy = {"holdout": {"fraction": 0.3}, "dedup": dedup}
+        root = shuffled(tmp_path / str(dedup), files, rows=policy, columns=columns)
+        return column(root, "id", "validation")
+
+    assert held(True) == held(False) != []
+
+
 def test_a_group_stays_on_one_side(tmp_path):
     holdout = {"holdout": {"fraction": 0.3, "by": "group", "split": "dev"}}
     root = shuffled(tmp_path, {"a.csv": table(range(1000))}, rows=holdout)
