@@ -1,7 +1,6 @@
 """Showing the user's text, whatever it holds."""
 
 import re
-from collections.abc import Sequence
 
 # Controls, line breaks, invisible spaces, the marks that reverse the text around them, and what
 # UTF-8 or XML cannot hold. `str.isprintable` also refuses no-break spaces, joiners and new emoji.
@@ -15,11 +14,6 @@ def visible(value: object, limit: int = 200) -> str:
     text = str(value)
     shown = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text[:limit])
     return shown + "…" * (len(text) > limit)
-
-
-def first_few(items: Sequence[str], most: int = 5) -> str:
-    more = len(items) - most
-    return ", ".join(map(visible, items[:most])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def percent(share: float) -> str:

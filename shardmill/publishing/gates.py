@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardmill.base.errors import Error, GateError
 from shardmill.base.git import git
-from shardmill.base.text import first_few
+from shardmill.base.wording import first_few
 from shardmill.params.sections import Gates
 from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
@@ -113,10 +113,11 @@ def _row_drops(old: Manifest, new: Manifest, losses: Sequence[Loss], limit: floa
         rows = new.splits[name].rows if name in new.splits else 0
         if split.rows and (drop := (split.rows - rows) / split.rows) > limit:
             shrunk = first_few([str(loss) for loss in losses if loss.split == name])
+            cause = f"these shrank: {shrunk}" if shrunk else "no file shrank, so see params.yaml"
             yield (
                 f"{name} fell from {split.rows:,} to {rows:,} rows, by {drop:.1%} "
                 f"(gates.max_row_drop is {limit:g}); "
-                + (f"these shrank: {shrunk}" if shrunk else "no file shrank, so see params.yaml")
+                + (cause if name in new.splits else "params.yaml no longer makes that split")
             )
 
 

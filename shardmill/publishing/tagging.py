@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import attempt, git, read_blobs, remote_name
+from shardmill.base.wording import first_few
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.publishing.git_writes import taking_locks, writing_environment
 from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
@@ -117,8 +118,18 @@ class GitRemote:
 
     def fetch_tags(self) -> None:
         """Fetch the revisions that this clone lacks. A tag that it has is never moved."""
-        known = {f"refs/tags/{name}" for name in list_tags(self.project)}
-        if missing := [ref for ref in self._tags() if ref not in known]:
+        theirs = self._tags()
+        listing = attempt(self.project.root, "show-ref", "--tags", "--dereference")
+        known = _revision_tags(listing or "")
+        if clashes := [ref for ref in theirs if known.get(ref, theirs[ref]) != theirs[ref]]:
+            log.warning(
+                "This copy and the Git remote %r have given the same name to different commits, so "
+                "a run that pins it may get other data here. To take the remote's, run "
+                "`git fetch --force --tags`. The tags: %s.",
+                self.name,
+                first_few([ref.removeprefix("refs/tags/") for ref in clashes]),
+            )
+        if missing := [ref for ref in theirs if ref not in known]:
             flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
             with taking_locks(self.project, *missing, seconds=_REMOTE_SECONDS):
                 self._git("fetch", *flags, self.name, *(f"{ref}:{ref}" for ref in missing))
@@ -135,10 +146,7 @@ class GitRemote:
         return True
 
     def _tags(self) -> dict[str, str]:
-        listing = self._git("ls-remote", "--tags", self.name, f"{TAG_PREFIX}*")
-        # An annotated tag's commit follows it, as `name^{}`, and so replaces it here.
-        found = re.findall(r"^(\w+)\trefs/tags/([\w-]+)(?:\^\{\})?$", listing, re.MULTILINE)
-        return {f"refs/tags/{name}": commit for commit, name in found if tag_number(name)}
+        return _revision_tags(self._git("ls-remote", "--tags", self.name, f"{TAG_PREFIX}*"))
 
     def _git(self, *args: str) -> str:
         try:
@@ -149,3 +157,9 @@ class GitRemote:
             )
             kind = TransientError if passing else Error
             raise kind(f"The Git remote {self.name!r} did not answer as needed: {error}") from None
+
+
+def _revision_tags(listing: str) -> dict[str, str]:
+    """Commits by ref. An annotated tag's commit follows it, as `name^{}`, and so replaces it."""
+    found = re.findall(r"^(\w+)\srefs/tags/([\w-]+)(?:\^\{\})?$", listing, re.MULTILINE)
+    return {f"refs/tags/{name}": commit for commit, name in found if tag_number(name)}

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from shardmill.base.sizes import format_size
-from shardmill.base.text import first_few, visible
+from shardmill.base.text import visible
+from shardmill.base.wording import first_few
 from shardmill.index.split_index import length_histogram
 from shardmill.revisions.revision import Revision
 from shardmill.stored.manifest import Column, File

@@ -1,7 +1,7 @@
 """How well stored rows are mixed, measured on a bounded sample of the shards themselves."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,10 @@ from shardmill.revisions.reader import SplitReader
 from shardmill.stored.manifest import ORIGIN
 
 GROUPS = 10
+# Each stretch may take a fetch, so a revision has about this many, however it is divided.
 _STRETCHES = 20
+_LEAST_STRETCHES = 4
+_SMALL_SPLIT_BYTES = 1_000_000
 _STRETCH_ROWS = 400
 _STRETCH_BYTES = 2_000_000
 
@@ -41,26 +44,23 @@ def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
     """By input order, and by the first label column if there is one. The split has rows."""
     lone = (n for n, c in reader.manifest.columns.items() if c.type == "label" and not c.multiple)
     labels = [name for name in lone if len(reader.manifest.classes[name]) > 1][:1]
-    total = sum(generation.rows for generation in reader.generations)
+    counts = _stretches_by_generation(reader)
+    total = sum(reader.generations[g].rows for g in counts)
     stretches: dict[str, list[Stretch]] = {name: [] for name in (ORIGIN, *labels)}
     scores = dict.fromkeys(stretches, 0.0)
-    first = 0
+    firsts = [0, *accumulate(generation.rows for generation in reader.generations)]
     # Generations are shuffled apart and the loader mixes them, so each is judged by itself.
-    for g, generation in enumerate(reader.generations):
-        if not generation.rows:
-            continue
-        count = max(2, round(_STRETCHES * generation.rows / total))
-        sample = _sample(reader, g, min(count, generation.rows), labels)
+    for g, count in counts.items():
+        generation, sample = reader.generations[g], _sample(reader, g, count, labels)
         for name in stretches:
             values = [columns[name] for columns in sample.values()]
             classes = None if name == ORIGIN else len(reader.manifest.classes[name])
             table = _by_input_order(values) if classes is None else _by_class(values, classes)
             scores[name] += independence(table) * generation.rows / total
             stretches[name] += [
-                Stretch(generation.number, first + start, tuple(counts))
-                for start, counts in zip(sample, table.tolist(), strict=True)
+                Stretch(generation.number, firsts[g] + start, tuple(found))
+                for start, found in zip(sample, table.tolist(), strict=True)
             ]
-        first += generation.rows
     tenths = tuple(f"{tenth * 10}–{tenth * 10 + 10}%" for tenth in range(GROUPS))
     return tuple(
         Mixing(
@@ -83,6 +83,18 @@ def independence(table: np.ndarray) -> float:
     chance = (table.shape[0] - 1) * (table.shape[1] - 1) * rows / (rows - 1)
     excess = ((table - expected) ** 2 / expected).sum() - chance
     return float(np.clip(1 - excess / (rows * (min(table.shape) - 1)), 0, 1))
+
+
+def _stretches_by_generation(reader: SplitReader) -> dict[int, int]:
+    """The split's share of them, dealt over as many of its largest generations as can have two."""
+    splits, allowed = reader.manifest.splits, _STRETCHES
+    if sum(shard.size for shard in splits[reader.split].shards) > _SMALL_SPLIT_BYTES:
+        share = splits[reader.split].rows / sum(split.rows for split in splits.values())
+        allowed = max(_LEAST_STRETCHES, round(_STRETCHES * share))
+    rows = {g: some.rows for g, some in enumerate(reader.generations) if some.rows}
+    judged = sorted(sorted(rows, key=lambda g: -rows[g])[: allowed // 2])
+    total = sum(rows[g] for g in judged)
+    return {g: min(max(2, round(allowed * rows[g] / total)), rows[g]) for g in judged}
 
 
 def _sample(

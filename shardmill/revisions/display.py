@@ -3,7 +3,8 @@
 from html import escape
 from typing import TYPE_CHECKING
 
-from shardmill.base.text import first_few, visible
+from shardmill.base.text import visible
+from shardmill.base.wording import first_few
 from shardmill.revisions.shown_rows import Cell, row_painter, shown_columns
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from shardmill.base.text import first_few
+from shardmill.base.wording import first_few
 from shardmill.revisions.revision import Revision
 from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Generation, Manifest
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from shardmill.base.remarks import warn
 from shardmill.base.sizes import format_size
-from shardmill.base.text import first_few, visible
+from shardmill.base.text import visible
+from shardmill.base.wording import first_few
 from shardmill.columns.schema import Schema
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from shardmill.base.errors import Error
-from shardmill.base.text import first_few
+from shardmill.base.wording import first_few
 from shardmill.params.parser import parse_params
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, PARAMS, SOURCES_LOCK, VERIFIED, Project

@@ -13,7 +13,7 @@ from shardmill.base.disk import sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Value
-from shardmill.base.wording import counted, first_few
+from shardmill.base.wording import abridged, counted
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.running.runner import Runner
@@ -76,7 +76,7 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
     if failures := list(filter(None, results)):
         (project / VERIFIED).unlink(missing_ok=True)
         _remove_damaged(project, [failure.check for failure in failures if failure.is_damage])
-        raise Error(first_few([failure.message for failure in failures], _MOST_LISTED, "\n"))
+        raise Error(abridged([failure.message for failure in failures], _MOST_LISTED, "\n"))
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())

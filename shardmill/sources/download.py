@@ -9,7 +9,7 @@ import yaml
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
-from shardmill.base.wording import counted, first_few
+from shardmill.base.wording import abridged, counted
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
@@ -72,7 +72,7 @@ def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
 
 
 def _lay_out(project: Project, lock: SourcesLock) -> None:
-    store, confusable = own_store(project), first_few(confusable_names(lock), 3, "; ")
+    store, confusable = own_store(project), abridged(confusable_names(lock), 3, "; ")
     if confusable:
         log.warning("macOS and Windows cannot hold both %s. Rename one.", confusable)
     with replacing(project / DOWNLOADS) as folder:

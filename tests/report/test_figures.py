@@ -86,3 +86,20 @@ def test_metrics_and_plots_have_the_same_bytes_wherever_they_are_built(root, tmp
     assert written[0] == written[1]
     assert json.loads(written[0]["metrics.json"])["train"]["rows"] == ROWS
     assert sum(point["rows"] for point in json.loads(written[0]["lengths.json"])) == ROWS
+
+
+def test_the_sample_does_not_grow_with_splits_and_generations(tmp_path):
+    noise = np.random.default_rng(0).random((30, 4000, 20))
+    files = {
+        f"{n}.parquet": {"x": pa.FixedSizeListArray.from_arrays(x.ravel(), 20)}
+        for n, x in enumerate(noise)
+    }
+    holdout = {"splits": {"validation": 0.3, "test": 0.3}}
+    build(tmp_path, files, rows={"holdout": holdout}, shuffle={"generation_size": "1MB"})
+    revision = open_revision(tmp_path)
+    readers = [revision.split(name) for name in ("train", "validation", "test")]
+    assert [len(reader.generations) for reader in readers] == [30, 30, 30]
+
+    found = [measure_mixing(reader)[0] for reader in readers]
+    assert [len(mixing.stretches) for mixing in found] == [8, 6, 6]
+    assert min(mixing.score for mixing in found) > 0.98

@@ -8,7 +8,7 @@ from shardmill.base.errors import GateError
 from shardmill.project import Project
 from shardmill.publishing.tagging import last_tag
 from tests.projects import git, publish, run, write_rows
-from tests.team.copies import share
+from tests.team.copies import clone, fetch, hand_in, share
 
 
 def test_gates_compare_with_an_ancestor_or_a_descendant(root, caplog):
@@ -41,6 +41,26 @@ def test_gates_compare_with_an_ancestor_or_a_descendant(root, caplog):
     git(root.parent, "clone", "-q", "--depth=1", root.as_uri(), "shallow")
     git(root.parent / "shallow", "fetch", "-q", "--tags")
     assert last_tag(Project(root.parent / "shallow")) == "data-v2"
+
+
+def test_a_tag_that_the_remote_has_for_other_data_is_named_with_a_remedy(root, caplog):
+    git(share(root), "add", "raw")
+    git(root, "commit", "-qm", "Keep raw/ in Git")
+    git(root, "push", "-q")
+    second = clone(root)
+    git(root, "checkout", "-qb", "trial")
+    write_rows(root / "raw/trial.csv", range(200, 300))
+    assert publish(root).tag == "data-v2"
+    write_rows(second / "raw/more.csv", range(300, 305))
+    assert hand_in(second).tag == "data-v2"
+    assert "git fetch --force --tags" not in caplog.text
+
+    publish(root)
+    assert "run `git fetch --force --tags`. The tags: data-v2." in caplog.text
+    git(root, "fetch", "-q", "--force", "--tags")
+    git(root, "checkout", "-q", "main")
+    fetch(root)
+    assert len(Dataset(root, rev="data-v2")) == 205
 
 
 def test_a_stage_that_feeds_a_source_is_named_when_it_is_out_of_date(root, caplog):

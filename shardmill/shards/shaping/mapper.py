@@ -19,7 +19,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.base.text import first_few
+from shardmill.base.wording import first_few
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.running.exchange import Exchange

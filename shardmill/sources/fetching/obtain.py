@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
-from shardmill.base.wording import first_few
+from shardmill.base.wording import abridged
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, Project
 from shardmill.running.runner import Runner
@@ -203,7 +203,7 @@ class Obtainer:
             f"{want.digest or want.declared or 'not pinned'}"
             for want in missing
         ]
-        listed = first_few(lines, _MOST_LISTED, "\n")
+        listed = abridged(lines, _MOST_LISTED, "\n")
         return (
             f"runtime.offline is set, and these files are missing:\n{listed}\n"
             f"Put them under these names in {(self.shared or self.store).folder}, "

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from shardmill.base.git import git
-from shardmill.base.text import first_few
+from shardmill.base.wording import first_few
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.running.user_code import code_digest, code_files

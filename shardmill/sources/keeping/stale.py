@@ -104,7 +104,7 @@ class LocalSources:
         """A refresh records what is here, which would undo a `dvc add` that was run elsewhere."""
         if unpulled := sorted(path for path, is_here in self._added_anew.items() if not is_here):
             raise GateError(
-                f"`dvc add` has recorded new content for {first_few(unpulled, 5)} since the last "
+                f"`dvc add` has recorded new content for {first_few(unpulled)} since the last "
                 f"refresh, and this copy does not have it. Run `dvc pull {unpulled[0]}`, or, to "
                 f"keep the files as they are here, `dvc add {unpulled[0]}`."
             )
@@ -117,14 +117,15 @@ class LocalSources:
             self.require_dvc_pull()
         if self.replaced:
             log.warning(
-                "Taking %s as edited, though this copy never had what %s pins under that name.",
-                first_few([file.path for file in self.replaced], 5),
+                "Taking %s as edited, though this copy never had what %s pins under that name. "
+                "The pinned rows will be left out of this build.",
+                first_few([file.path for file in self.replaced]),
                 SOURCES_LOCK,
             )
         if not (stale := set(self.stale).difference(but)):
             return []
         causes = [
-            f"{words}: {first_few(sorted({f.path for f in stale if f.state == state}), 5)}"
+            f"{words}: {first_few(sorted({f.path for f in stale if f.state == state}))}"
             for state, words in _WORDS.items()
             if any(file.state == state for file in stale)
         ]
