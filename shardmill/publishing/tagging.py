@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.base.git import attempt, git, read_blobs, remote_name
+from shardmill.base.git import attempt, commit_of, git, read_blobs, remote_name
 from shardmill.base.wording import first_few
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.publishing.git_writes import taking_locks, writing_environment
@@ -121,7 +121,7 @@ class GitRemote:
         theirs = self._tags()
         listing = attempt(self.project.root, "show-ref", "--tags", "--dereference")
         known = _revision_tags(listing or "")
-        if clashes := [ref for ref in theirs if known.get(ref, theirs[ref]) != theirs[ref]]:
+        if clashes := [ref for ref in theirs if ref in known and known[ref] != theirs[ref]]:
             log.warning(
                 "This copy and the Git remote %r have given the same name to different commits, so "
                 "a run that pins it may get other data here. To take the remote's, run "
@@ -142,7 +142,7 @@ class GitRemote:
         except Error:
             if ref not in (tags := self._tags()):
                 raise
-            return tags[ref] == attempt(self.project.root, "rev-parse", f"{commit}^{{commit}}")
+            return tags[ref] == commit_of(self.project.root, commit)
         return True
 
     def _tags(self) -> dict[str, str]:

@@ -31,6 +31,7 @@ def build(rows=100, quarantined=0, split="train", **types):
     ("new", "objection", "opened"),
     [
         (build(89), "train fell from 100 to 89 rows, by 11.0%", {"max_row_drop": 0.11}),
+        (build(split="other"), "train fell from 100 to 0", {"max_row_drop": None}),
         (build(split="other"), "no longer makes that split", {"max_row_drop": None}),
         (build(x=pa.float32()), "'x' was number int32 and is number float32", None),
         (build(y=pa.int32()), "'x' is gone, 'y' is new", None),

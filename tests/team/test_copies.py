@@ -76,6 +76,15 @@ def test_a_stale_copy_is_stopped_and_a_pull_overwrites_no_edit(root, cli):
     assert publish(root).rows == {"train": 199 + 1 + 1 + 3}
 
 
+def test_other_content_under_a_pinned_name_in_a_fresh_clone_is_an_edit_with_a_warning(root, caplog):
+    hand_in(share(root))
+    second = clone(root)
+    write_rows(second / "raw/a.csv", range(500, 710))
+    assert publish(second).rows == {"train": 210}
+    assert "Taking raw/a.csv as edited" in caplog.text
+    assert "The pinned rows will be left out" in caplog.text
+
+
 def test_a_growing_file_is_pulled_from_its_pieces_and_grows_on(root):
     def append(copy, text):
         with (copy / "raw/a.csv").open("a") as log:

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
-from shardmill.base.wording import first_few
+from shardmill.base.wording import abridged, first_few
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, WORK, Project
 from shardmill.readers.layouts.kinds import can_grow
@@ -58,8 +58,7 @@ class Changes:
             ("Gone empty", self.empty_entries),
         ):
             if names:
-                more = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
-                lines.append(f"{title}: {', '.join(names[:_MOST_LISTED])}{more}")
+                lines.append(f"{title}: {abridged(names, _MOST_LISTED, ', ')}")
         if self.changed or self.removed:
             lines.append("A changed or removed file costs a rewrite of its whole generation.")
         if self.only_grew:
