@@ -24,6 +24,9 @@ _NAN_BITS = np.float64("nan").view("<i8")
 
 def plain_numbers(text: pa.Array, decimal: str, *, padded: bool = False) -> pa.Array:
     """`text` itself, unless it has blanks or numbers such as `12.0` or, if `padded`, `007`."""
+    # Regular expressions are slow, and a column of counts or ids needs none.
+    if not (padded or pc.ascii_is_decimal(text).false_count):
+        return text
     number = (_PADDED_NUMBER if padded else _NUMBER).replace("MARK", f"[{decimal}]")
     chosen = pc.match_substring_regex(text, rf"^(\s*({number})\s*|\s+)$")
     if chosen.true_count:
@@ -88,6 +91,8 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 def _float_text(floats: pa.Array) -> pa.Array:
     whole = pc.and_(pc.equal(pc.floor(floats), floats), pc.less(pc.abs(floats), 2.0**63))
+    if not whole.true_count:
+        return floats.cast(pa.string())
     integers = pc.if_else(whole, floats, 0.0).cast(pa.int64(), safe=False)
     return pc.if_else(whole, integers.cast(pa.string()), floats.cast(pa.string()))
 
@@ -110,15 +115,17 @@ def _lists_as_bytes(lists: pa.Array) -> list[bytes | None]:
     if is_listlike(items.type):
         ends, items = offsets_of(lengths_of(items))[ends], items.flatten()
     if _types.is_floating(items.type):
-        floats = items.to_numpy(zero_copy_only=False).astype("<f8")
+        floats = items.to_numpy(zero_copy_only=False)
         with np.errstate(invalid="ignore"):
-            whole = floats.astype("<i8")
-        words = np.where(whole == floats, whole, floats.view("<i8"))
+            words = floats.astype("<f8").view("<i8")
+            whole = np.flatnonzero(np.trunc(floats) == floats)
+            integers = words[whole].view("<f8").astype("<i8")
+        words[whole] = np.where(integers == words[whole].view("<f8"), integers, words[whole])
         words[np.isnan(floats)] = _NAN_BITS
     else:
         words = items.cast(pa.int64(), safe=False).fill_null(_NAN_BITS).to_numpy()
-    content, places = words.tobytes(), (ends * 8).tolist()
-    return list(map(content.__getitem__, map(slice, places, places[1:])))
+    buffers = [None, pa.py_buffer(ends * 8), pa.py_buffer(words)]
+    return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers).to_pylist()
 
 
 def _nested_as_bytes(value: object) -> bytes | None:

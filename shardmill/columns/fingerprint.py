@@ -6,6 +6,7 @@ therefore does not change when other files widen the schema or add classes.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import repeat
 
 import numpy as np
@@ -25,6 +26,7 @@ from shardmill.columns.numbers import is_missing
 from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
+_SAMPLE_CELLS = 128
 _SPARE_DIGITS_OF_A_TIME = r"(:[0-9]{2})(?:\.|(\.[0-9]*[1-9]))0+($|[-+Z])"
 _NO_GROUP = ["", "nan"]
 
@@ -40,6 +42,23 @@ class ReadColumn:
     converted: pa.Array
     type: str | None
     decimal: str | None
+
+    @cached_property
+    def spelt(self) -> pa.Array:
+        """The values, spelt as far as can be told without looking at any other row."""
+        values, decimal = self.values, self.decimal or "."
+        if self.type == "json":
+            return plain_json(self.converted)
+        if self.type == "text" and pa.types.is_temporal(values.type):
+            return values.cast(pa.string())
+        if values.type != pa.string() or self.type not in (None, "number", "label"):
+            return values
+        if self.type == "number":
+            values = pc.ascii_trim_whitespace(values)
+            values = pc.if_else(is_missing(values), None, pc.ascii_lower(values))
+        elif self.type == "label":
+            values = plain_names(values)
+        return plain_numbers(values, decimal, padded=self.type == "number")
 
 
 @dataclass(frozen=True)
@@ -83,10 +102,10 @@ class RowPrints:
         if column.type == "label" or is_parsed:
             return column.converted
         if column.type:
-            return _by_its_own_type(column)
+            return column.spelt
         if column.decimal is None or name in self.settled.text:
             return values
-        plain = plain_numbers(values, column.decimal)
+        plain = column.spelt
         if plain is values or cells.TEXT in cells.cell_traits(values, column.decimal):
             return values
         self.guessed.add(name)
@@ -95,13 +114,13 @@ class RowPrints:
 
 def side_prints(columns: Mapping[str, ReadColumn], for_dedup: Hashed | None) -> np.ndarray:
     """Hashes for a holdout of whole rows, equal wherever any build could find the rows equal."""
-    spelt = [(fold(name), _by_its_own_type(column)) for name, column in columns.items()]
+    spelt = [(fold(name), column.spelt) for name, column in columns.items()]
     return for_dedup.prints if for_dedup and for_dedup.columns == spelt else _summed(spelt)
 
 
 def group_prints(column: ReadColumn) -> np.ndarray:
     """Hashes for `by`, which err towards one group. A row that has no group gets zeros."""
-    values = _by_its_own_type(column)
+    values = column.spelt
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     elif values.type == pa.string():
@@ -109,23 +128,6 @@ def group_prints(column: ReadColumn) -> np.ndarray:
         values = pc.replace_substring_regex(values, _SPARE_DIGITS_OF_A_TIME, r"\1\2\3")
         values = pc.if_else(pc.is_in(values, pa.array(_NO_GROUP)), None, values)
     return _summed([("group", values)])
-
-
-def _by_its_own_type(column: ReadColumn) -> pa.Array:
-    """The values, spelt as far as can be told without looking at any other row."""
-    values, decimal = column.values, column.decimal or "."
-    if column.type == "json":
-        return plain_json(column.converted)
-    if column.type == "text" and pa.types.is_temporal(values.type):
-        return values.cast(pa.string())
-    if values.type != pa.string() or column.type not in (None, "number", "label"):
-        return values
-    if column.type == "number":
-        values = pc.ascii_trim_whitespace(values)
-        values = pc.if_else(is_missing(values), None, pc.ascii_lower(values))
-    elif column.type == "label":
-        values = plain_names(values)
-    return plain_numbers(values, decimal, padded=column.type == "number")
 
 
 def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
@@ -136,9 +138,22 @@ def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
         seed = xxhash.xxh3_64_intdigest(name.encode())
         step = max(len(array) * _SLICE_BYTES // max(array.nbytes + 40 * len(array), 1), 1)
         for start in range(0, len(array), step):
-            values = as_bytes(array[start : start + step])
-            digests = b"".join(map(xxhash.xxh3_128_digest, filter(None, values), repeat(seed)))
-            filled = slice(None) if all(values) else np.fromiter(map(bool, values), bool)
-            total[start : start + step][filled] += np.frombuffer(digests, "<u8").reshape(-1, 2)
+            total[start : start + step] += _hashed(array[start : start + step], seed)
     assert total is not None
     return total
+
+
+def _hashed(array: pa.Array, seed: int) -> np.ndarray:
+    """A hash costs a Python call, so cells that repeat, as labels do, share one."""
+    is_plain = pa.types.is_integer(array.type) or array.type == pa.string()
+    if is_plain and 2 * len(array[:_SAMPLE_CELLS].unique()) < min(len(array), _SAMPLE_CELLS):
+        encoded = array.dictionary_encode("encode")
+        return _hashed(encoded.dictionary, seed).take(encoded.indices.to_numpy(), axis=0)
+    values = as_bytes(array)
+    digests = b"".join(map(xxhash.xxh3_128_digest, filter(None, values), repeat(seed)))
+    found = np.frombuffer(digests, "<u8").reshape(-1, 2)
+    if len(found) == len(values):
+        return found
+    hashes = np.zeros((len(values), 2), np.uint64)
+    hashes[np.fromiter(map(bool, values), bool)] = found
+    return hashes

@@ -50,11 +50,11 @@ class Dealer:
 
         groups = self._groups(columns, rows)
         if shares := self._holdout.shares:
-            prints = groups.copy()
-            if (alone := ~groups.any(axis=1)).any():
-                prints[alone] = side_prints(columns, for_dedup)[alone]
+            draws = groups[:, 1]
+            if (alone := (groups[:, 0] | draws) == 0).any():
+                draws = np.where(alone, side_prints(columns, for_dedup)[:, 1], draws)
             ends = [int(total * 2**64) for total in accumulate(shares.values())]
-            places = np.array(ends, np.uint64).searchsorted(prints[:, 1], "right")
+            places = np.array(ends, np.uint64).searchsorted(draws, "right")
             by_place = np.array([*(self._holdout.names.index(name) + 1 for name in shares), 0])
             numbers = np.where(numbers, numbers, by_place[places])
         return Sides(numbers, groups if self._holdout.by and self._conditions else None, failed)

@@ -147,7 +147,7 @@ class Preparer:
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
             kept[rows] + start,
-            *(None if values is None else values[rows] for values in per_row),
+            *(None if values is None else values.take(rows, axis=0) for values in per_row),
         )
 
     def _read_column(

@@ -78,7 +78,8 @@ def _reader(module: str) -> ModuleType:
 
 def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
     with blaming(file.place, "a compressed file"):
-        packed, file = file, decompressed(file)
+        packed = file.held_if_small()
+        file = decompressed(packed)
         head = file.head(512)
     source, options = reading.source, reading.source.options
     kind = kind_of(file, head, source.format)

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +23,7 @@ _DAMAGE = (
     OSError, EOFError, UnicodeError, NotImplementedError, zlib.error, lzma.LZMAError,
     zipfile.BadZipFile, tarfile.TarError, pa.ArrowException,
 )  # fmt: skip
+_SMALL_BYTES = 1 << 15
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno.EIO)
 
 
@@ -40,6 +41,12 @@ class InputFile:
     def head(self, size: int) -> bytes:
         with self.open() as stream:
             return stream.read(size)
+
+    def held_if_small(self) -> "InputFile":
+        """Readers open a file many times, which for a small one takes longer than to parse it."""
+        if self.is_ranged or len(head := self.head(_SMALL_BYTES)) == _SMALL_BYTES:
+            return self
+        return replace(self, open=lambda: io.BytesIO(head))
 
     def content(self) -> bytes:
         """All of a file that is one record."""

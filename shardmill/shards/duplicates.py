@@ -1,7 +1,7 @@
 """Equal rows and parted groups, found from fingerprints a range at a time to bound memory."""
 
 import itertools
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,13 +9,16 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from shardmill.shards.order import KEY_SPACE, ROUGH_GRAIN, sort_by_key, sort_roughly
+
 # The kinds of fingerprints: of rows, for dedup, and of the groups in the split named after this.
 ROWS, GROUPS = "rows", "groups-"
 
 
 def write_fingerprints(path: Path, records: np.ndarray) -> int:
-    """Store uint64 [rows, 3] of fingerprint and origin, sorted. Returns a checksum."""
-    records = records[np.argsort(records[:, 0])].astype("<u8", copy=False)
+    """Store uint64 [rows, 3] of fingerprint and origin, roughly sorted. Returns a checksum."""
+    records = records.take(sort_roughly(np.ascontiguousarray(records[:, 0])), axis=0)
+    records = records.astype("<u8", copy=False)
     path.write_bytes(records.data)
     return xxhash.xxh3_64_intdigest(records.data)
 
@@ -24,12 +27,9 @@ def merge_fingerprints(paths: Sequence[Path], target: Path, memory: int, *, dist
     """One file, whose bytes do not depend on how its records were divided among `paths`."""
     with target.open("wb") as out:
         for slices in _by_range(paths, memory):
-            records = np.concatenate(slices, axis=1)
-            order = np.argsort(records[0])
-            tied = np.sort(_sharing_first_word(records[0, order]))
-            order[tied] = order[tied][np.lexsort(records[::-1, order[tied]])]
-            records = records[:, order]
-            out.write(np.ascontiguousarray(records.T[_is_new(records) | (not distinct)]).data)
+            records = np.concatenate(slices)
+            records = records.take(sort_by_key(*records.T), axis=0)
+            out.write((records[_is_new(records)] if distinct else records).data)
 
 
 def find_parted(sides: Sequence[tuple[int, Path]], memory: int) -> list[tuple[int, int]]:
@@ -39,7 +39,7 @@ def find_parted(sides: Sequence[tuple[int, Path]], memory: int) -> list[tuple[in
         records, owners = _repeated(slices, range(len(sides)))
         parted = ~_is_new(records) & (numbers[owners] != np.roll(numbers[owners], 1))
         for place in np.flatnonzero(parted)[:1]:
-            return [(int(owners[p]), int(records[2, p])) for p in (place - 1, place)]
+            return [(int(owners[p]), int(records[p, 2])) for p in (place - 1, place)]
     return []
 
 
@@ -61,7 +61,7 @@ def find_duplicates(
         sides = split_of[owners]
         is_copy = ~is_new & (sides == np.roll(sides, 1))
         for owner in np.unique(owners[is_copy]):
-            dropped[owner].append(records[2, is_copy & (owners == owner)])
+            dropped[owner].append(records[is_copy & (owners == owner), 2])
         contents = np.cumsum(is_new)
         for a, b in itertools.combinations(range(len(splits)), 2):
             both = np.intersect1d(contents[sides == a], contents[sides == b])
@@ -75,34 +75,28 @@ def find_duplicates(
 def _by_range(paths: Sequence[Path], memory: int) -> Iterator[list[np.ndarray]]:
     """Each file's records, for one range of fingerprints after another."""
     parts = 4 * sum(path.stat().st_size for path in paths) // memory + 1
-    for part in range(parts if paths else 0):
-        low, last = np.uint64(2**64 * part // parts), np.uint64(2**64 * (part + 1) // parts - 1)
-        yield [_between(path, low, last) for path in paths]
+    bounds = {KEY_SPACE * part // parts // ROUGH_GRAIN * ROUGH_GRAIN for part in range(parts + 1)}
+    for low, high in itertools.pairwise(sorted(bounds) if paths else ()):
+        yield [_between(path, low, high) for path in paths]
 
 
-def _between(path: Path, low: np.uint64, last: np.uint64) -> np.ndarray:
+def _between(path: Path, low: int, high: int) -> np.ndarray:
     records = np.memmap(path, "<u8", "r").reshape(-1, 3)
-    start, stop = bisect_left(records[:, 0], low), bisect_right(records[:, 0], last)
-    return np.array(records[start:stop].T)
+    start, stop = (bisect_left(records[:, 0], bound, key=int) for bound in (low, high))
+    return np.array(records[start:stop])
 
 
 def _repeated(slices: list[np.ndarray], numbers: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The records that may have an equal, in order, and the number of the slice of each."""
-    records = np.concatenate(slices, axis=1)
-    repeated = _sharing_first_word(records[0])
-    owners = np.repeat(numbers, [part.shape[1] for part in slices])[repeated]
-    records = records[:, repeated]
-    order = np.lexsort((records[2], owners, records[1], records[0]))
-    return records[:, order], owners[order]
+    records = np.concatenate(slices)
+    owners = np.repeat(numbers, list(map(len, slices)))
+    order = sort_by_key(records[:, 0], records[:, 1], owners, records[:, 2])
+    same = np.flatnonzero(np.diff(records[order, 0]) == 0)
+    repeated = order[np.union1d(same, same + 1)]
+    return records[repeated], owners[repeated]
 
 
 def _is_new(records: np.ndarray) -> np.ndarray:
-    is_new = np.ones(records.shape[1], bool)
-    is_new[1:] = (records[:2, 1:] != records[:2, :-1]).any(axis=0)
+    is_new = np.ones(len(records), bool)
+    is_new[1:] = (records[1:, :2] != records[:-1, :2]).any(axis=1)
     return is_new
-
-
-def _sharing_first_word(words: np.ndarray) -> np.ndarray:
-    order = np.argsort(words)
-    same = np.flatnonzero(np.diff(words[order]) == 0)
-    return order[np.union1d(same, same + 1)]

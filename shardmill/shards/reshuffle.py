@@ -35,6 +35,8 @@ from shardmill.stored.manifest import POSITION_BITS
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
+# Reading many tiny files is all Python, which threads only slow down by taking turns.
+_MANY_FILES, _TINY_BYTES = 1000, 2000
 
 
 def reshuffle(project: Project, params: Params, runner: Runner) -> str:
@@ -163,9 +165,13 @@ def _scatter(build: Build, parts: Sequence[GenerationBuild]) -> None:
     work = build.project / WORK / PREFIX
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
     copies = int(_takes_turns(build)) if build.project.remote_only else 2  # spills, and shards
-    require_space(work, copies * sum(part.inputs.size for part in parts) - spilled, "the shuffle")
+    size = sum(part.inputs.size for part in parts)
+    require_space(work, copies * size - spilled, "the shuffle")
+    files = sum(len(part.inputs.inputs) for part in parts)
+    are_tiny = files >= _MANY_FILES and size < files * _TINY_BYTES
+    workers = 1 if are_tiny and not build.mapper else build.budget.workers
     jobs = [part.scatter_jobs() for part in parts]
-    results = scatter_all(build.runner, jobs, build.budget.workers)
+    results = scatter_all(build.runner, jobs, workers)
     for part, own in zip(parts, results, strict=True):
         part.take_scattered(own)
 

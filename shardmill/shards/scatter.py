@@ -163,7 +163,7 @@ class _Spiller:
         # The segments of one row share its origin, and are not duplicates of each other.
         first, sides = prepared.starts_record, prepared.sides
         if prepared.fingerprints is not None:
-            self._hold_prints(ROWS, prepared.fingerprints[first], origins[first])
+            self._hold_prints(ROWS, prepared.fingerprints.compress(first, axis=0), origins[first])
         for number, split in enumerate(splits_of(self._job.split, self._job.policy)):
             self._hold(split, rows if sides is None else rows.filter(sides == number))
             if (groups := prepared.groups) is not None:

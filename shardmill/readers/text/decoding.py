@@ -42,7 +42,8 @@ def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Ite
         if seeks:
             raise Error(f"{file.place} is {encoding}, and can be read only from its start.")
         try:
-            yield pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+            decoded = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+            yield io.BufferedReader(decoded)  # Arrow's own `read` leaks its buffer on an error
         except UnicodeDecodeError as error:
             with io.TextIOWrapper(file.open(), encoding, "replace") as lines:
                 line = next((n for n, text in enumerate(lines, 1) if "\ufffd" in text), 1)

@@ -1,5 +1,7 @@
 import csv
+import gc
 import io
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -179,6 +181,21 @@ def test_value_in_a_column_that_seemed_empty_is_not_dropped(tmp_path):
 def test_file_that_is_not_a_table_says_what_it_is(tmp_path, content, cause):
     with pytest.raises(Error, match=cause):
         read_all(tmp_path, {"a.csv": content})
+
+
+def test_files_that_cannot_be_decoded_leave_no_memory_behind(tmp_path):
+    def refuse():
+        with pytest.raises(Error, match="utf-16"):
+            read_all(tmp_path, {"a.csv": "a,b\nx,y\n".encode("utf-16") + b"\x00\xd8x\0"})
+
+    refuse()
+    tracemalloc.start()
+    for _ in range(20):
+        refuse()
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 200_000
 
 
 @pytest.fixture
