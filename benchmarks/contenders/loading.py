@@ -1,17 +1,22 @@
 """shardmill's loader. A job names a built `project` and the Loader's `settings`."""
 
+import gc
 import os
+import random
+import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace as Job
+from urllib.parse import urlsplit
 
 import numpy as np
 
 from benchmarks import tally
-from benchmarks.clocks import measured, one_epoch, whole_epochs_rate
+from benchmarks.clocks import CORES, measured, one_epoch, whole_epochs_rate
 from shardmill import Dataset, Loader
 from shardmill.stored.dvc_files import object_key
 
@@ -32,6 +37,18 @@ def load(job: Job) -> dict:
     return {**figures, "rows": rows}
 
 
+def read_whole(job: Job) -> dict:
+    """Rows/s of only reading the shards into new memory, as a first epoch that holds them must."""
+    figures, kept = {}, []
+    for workload, project in job.projects.items():
+        data = Dataset(project)
+        _read(data.shards)
+        with measured() as reading, ThreadPoolExecutor(CORES) as pool:
+            kept += pool.map(lambda path: np.fromfile(path, np.uint8), data.shards)
+        figures[workload] = len(data) / reading["seconds"]
+    return figures
+
+
 def waits(job: Job) -> dict:
     """Milliseconds. The step sleeps, as one on an accelerator does.
 
@@ -39,6 +56,8 @@ def waits(job: Job) -> dict:
     time to read ahead than it would have had.
     """
     data, seconds = Dataset(job.project), []
+    if job.is_frozen:
+        gc.freeze()
     for boundary in Loader(data, **job.settings)._progress.steps(1).plan.rounds.tolist():
         loader = Loader(data, **job.settings)
         loader.load_state_dict({**loader.state_dict(), "batch": max(boundary - STEPS_A_SIDE, 0)})
@@ -124,21 +143,33 @@ def stream(job: Job) -> dict:
 
 
 def fetch_ranges(job: Job) -> dict:
-    """The best of the server and the link: boto3 reads the same shards in ranges of 4 MB."""
+    """The best of the server and the link: the same shards, in ranges of `job.size` bytes."""
     import boto3
     from botocore.config import Config
 
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
-    size, threads = 4_000_000, 24
-    client = boto3.client("s3", config=Config(max_pool_connections=threads))
-    shards = Dataset(job.project).reader.manifest.splits["train"].shards
-    ranges = [(shard.md5, start) for shard in shards for start in range(0, shard.size, size)]
+    client = boto3.client("s3", config=Config(signature_version="s3v4"))
+    own, ranges = threading.local(), []
+    for shard in Dataset(job.project).reader.manifest.splits["train"].shards:
+        place = {"Bucket": job.bucket, "Key": f"{job.prefix}/{object_key(shard.md5)}"}
+        target = client.generate_presigned_url("get_object", place).removeprefix(job.endpoint)
+        ranges += [(target, start) for start in range(0, shard.size, job.size)]
 
-    def fetch(md5: str, start: int) -> None:
-        place = {"Bucket": job.bucket, "Key": f"{job.prefix}/{object_key(md5)}"}
-        client.get_object(**place, Range=f"bytes={start}-{start + size - 1}")["Body"].read()
+    if job.is_shuffled:
+        random.Random(0).shuffle(ranges)
 
-    with measured() as figures, ThreadPoolExecutor(threads) as pool:
+    def connect() -> None:
+        own.connection = HTTPConnection(urlsplit(job.endpoint).netloc)
+
+    def fetch(target: str, start: int) -> None:
+        own.connection.request(
+            "GET", target, headers={"Range": f"bytes={start}-{start + job.size - 1}"}
+        )
+        if (answer := own.connection.getresponse()).status != 206:
+            raise SystemExit(f"the server answered {answer.status}")
+        answer.read()
+
+    with measured() as figures, ThreadPoolExecutor(job.threads, initializer=connect) as pool:
         deque(pool.map(fetch, *zip(*ranges, strict=True)), maxlen=0)
     return figures
 

@@ -56,6 +56,7 @@ def loaders(bench: Bench) -> Iterator[str]:
         ours("shardmill-1gb-second-epoch", whole, BUCKETED, skip=1),
         ours("shardmill-unbucketed", {"tokens": samples["tokens"]}, FIXED),
     ]
+    contenders.append(Contender("only-reading-1gb", loading.read_whole, contenders[1].arguments))
     unprepared = {}
     for peer in filter(bench.wants, peer_loaders.LOADERS):
         data = {k: v for k, v in samples.items() if (peer, k) != ("pytorch-indexed", "tokens")}
@@ -89,20 +90,26 @@ def waits(bench: Bench) -> Iterator[str]:
     beyond, within = {"window": bench.scaled(DEFAULT_WINDOW)}, {"window": "2GB"}
     cases = {
         "tokens": (tokens, BUCKETED | beyond),
+        "tokens-frozen": (tokens, BUCKETED | beyond),
         "tokens-cut": (tokens, BLOCKS | beyond | {"cut": True}),
         "tokens-in-memory": (tokens, BUCKETED | within),
         "table": (table, FIXED | beyond),
+        "table-frozen": (table, FIXED | beyond),
         "table-in-memory": (table, FIXED | within),
     }
     jobs = {
-        f"shardmill-{name}": {"project": projects.built(bench, workload), "settings": settings}
+        f"shardmill-{name}": {
+            "project": projects.built(bench, workload),
+            "settings": settings,
+            "is_frozen": name.endswith("frozen"),
+        }
         for name, (workload, settings) in cases.items()
     }
     outcomes = bench.race([Contender(name, loading.waits, job) for name, job in jobs.items()])
     yield (
         f"The wait for each batch but the first, beside a step of {loading.STEP_SECONDS * 1000:g} "
         f"ms. The loop runs for {2 * loading.STEPS_A_SIDE} steps from the start, across each "
-        "change of windows, and across the end of the epoch."
+        "change of windows, and across the end of the epoch. `frozen` follows `gc.freeze()`."
     )
     yield figures(outcomes, {"median": "Median, ms", "p99": "99th percentile", "most": "Longest"})
     longest = pick(max, outcomes, list(outcomes), "most") if outcomes else None

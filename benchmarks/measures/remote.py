@@ -21,6 +21,10 @@ from tests.seaweed import s3_client, seaweed
 BUCKET = "benchmark"
 NODES = 4
 FAR_SECONDS, FAR_BYTES_A_SECOND = 0.03, 200e6
+_RANGES = {
+    "large-ranges": {"size": 4_000_000, "threads": 24, "is_shuffled": False},
+    "block-ranges": {"size": 256_000, "threads": 48, "is_shuffled": True},
+}
 
 
 def download(bench: Bench) -> Iterator[str]:
@@ -78,7 +82,10 @@ def s3_far(bench: Bench) -> Iterator[str]:
         outcomes = bench.race(
             [
                 Contender("shardmill", loading.stream, job | {"settings": settings}, workload.rows),
-                Contender("large-ranges", loading.fetch_ranges, job),
+                *(
+                    Contender(name, loading.fetch_ranges, job | own)
+                    for name, own in _RANGES.items()
+                ),
             ]
         )
     for run in (run for outcome in outcomes.values() for run in outcome.runs):
@@ -87,7 +94,7 @@ def s3_far(bench: Bench) -> Iterator[str]:
     yield (
         f"An epoch of tokens, {size / 1e6:,.0f} MB, from opening the data to the last batch, at "
         f"{FAR_SECONDS * 1000:g} ms a request and {FAR_BYTES_A_SECOND / 1e6:g} MB/s. "
-        "`large-ranges` only fetches the same shards."
+        "The others only fetch the same shards, in order by 4 MB, and at random by the block."
     )
     yield figures(outcomes, {"first_batch": "Seconds to the first batch", "mb_s": "MB/s"})
     yield targets(Target("MB/s against large-ranges", ratio(ours, best and best / 100), "%", 90))

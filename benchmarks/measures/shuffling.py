@@ -12,7 +12,7 @@ from benchmarks.harness import Bench, CannotRun, Contender, Outcomes
 from benchmarks.projects import MEMORY
 from benchmarks.tables import Target, figures, median, pick, ratio, targets
 from benchmarks.workloads import Workload
-from shardmill.project import STAGES
+from shardmill.project import DOWNLOADS, STAGES
 
 COLUMNS = {"seconds": "Seconds", "peak_mb": "Peak MB"}
 PEER_LIMIT_SECONDS = 60
@@ -78,7 +78,12 @@ def scaling(bench: Bench) -> Iterator[str]:
     # At the peak there are downloads, spills and shards.
     if shutil.disk_usage(bench.work).free < (needed := 35 * small.size):
         raise CannotRun(f"it needs {needed / 1e9:.0f} GB free in {bench.work}")
-    outcomes = bench.race([_ours("shardmill-1gb", small_project, small.rows, open_files=256)])
+    outcomes = bench.race(
+        [
+            _ours("shardmill-1gb", small_project, small.rows, open_files=256),
+            _copying("copy-twice-1gb", small_project),
+        ]
+    )
     with bench.scratch() as project:
         raw, files = project / "raw", 10 * workloads.FILES
         rows = workloads.write_parts(raw, workloads.table_part, 10 * small.rows[0], files=files)
@@ -86,6 +91,8 @@ def scaling(bench: Bench) -> Iterator[str]:
         shutil.rmtree(raw)
         os.sync()
         outcomes |= bench.race([_ours("shardmill-10gb", project, rows, open_files=256)])
+        os.sync()
+        outcomes |= bench.race([_copying("copy-twice-10gb", project)])
 
     def growth(figure: str) -> float | None:
         return ratio(*(median(outcomes, f"shardmill-{size}", figure) for size in ("10gb", "1gb")))
@@ -134,6 +141,10 @@ def _ours(
 ) -> Contender:
     job = {"project": project, "stages": stages, "open_files": open_files}
     return Contender(name, reshuffle, job, rows)
+
+
+def _copying(name: str, project: Path) -> Contender:
+    return Contender(name, shuffling.copy_twice, {"raw": project / DOWNLOADS})
 
 
 def _peer(name: str, function: Callable, workload: Workload, memory: int = MEMORY) -> Contender:

@@ -166,7 +166,8 @@ class Padded(_Sequences):
         self._values = numbers.values
         self._step_bytes = self._values.itemsize * prod(self._shape)
         self._marks = np.array([True, False, True]).repeat(widest)
-        self._pads_by_product = self._padding.value == 0 and self._values.dtype.kind != "f"
+        self._new_axes = (None,) * len(self._shape)
+        self._pads_by_product = self._padding.value == 0 and self._dtype.kind != "f"
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         starts, lengths = self._locate(chosen.rows)
@@ -192,14 +193,15 @@ class Padded(_Sequences):
         runs = _runs(values, self._starts, self._step_bytes, width)[starts]
         batch = np.ndarray(shape + self._shape, values.dtype, runs)
         mask = np.ndarray(shape, bool, _runs(self._marks, 2 * self._widest + 1, 1, width)[marks])
-        if shortest == width:
-            return batch.astype(self._dtype, copy=False), mask
-        real = mask.reshape(shape + (1,) * len(self._shape)) if self._shape else mask
-        if self._pads_by_product:
-            return np.multiply(batch, real, batch).astype(self._dtype, copy=False), mask
         batch = batch.astype(self._dtype, copy=False)
+        if shortest == width:
+            return batch, mask
         ragged = slice(shortest, None) if self._padding.side == "right" else slice(width - shortest)
-        np.copyto(batch[:, ragged], self._padding.value, "unsafe", ~real[:, ragged])
+        edge, real = batch[:, ragged], mask[:, ragged, *self._new_axes]
+        if self._pads_by_product:
+            np.multiply(edge, real, edge)
+        else:
+            np.copyto(edge, self._padding.value, "unsafe", ~real)
         return batch, mask
 
 

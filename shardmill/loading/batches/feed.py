@@ -1,7 +1,9 @@
 """One rank's batches, from windows that are read ahead on threads."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -88,16 +90,9 @@ class Feed:
         round_ = order[0] // plan.lanes
         needed = list(dict.fromkeys([*order, *steps.windows_of(rank, round_ + 1)]))
         self._open = {number: self._open[number] for number in needed if number in self._open}
-        for number in needed:
-            if number not in self._open:
-                self._open[number] = _Loading(
-                    pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
-                )
-            if number == order[0]:  # the first batch should not share the network with the rest
-                self._open[number].window.result()
         sources = {
             number: _batches(
-                self._open[number],
+                partial(self._open.__getitem__, number),
                 numbers[which],
                 shares.starts[which],
                 shares.stops[which],
@@ -105,7 +100,18 @@ class Feed:
             )
             for number, which in grouped(windows)
         }
-        return map(next, map(sources.__getitem__, order))
+        batches = map(next, map(sources.__getitem__, order))
+        self._start(pool, plan, order[:1])
+        first = next(batches)  # before the other windows want the network and the GIL
+        self._start(pool, plan, needed)
+        return chain([first], batches)
+
+    def _start(self, pool: ThreadPoolExecutor, plan: Plan, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if number not in self._open:
+                self._open[number] = _Loading(
+                    pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
+                )
 
     def _load(self, plan: Plan, number: int) -> Window:
         pieces, window = plan.pieces(number), self._kept
@@ -123,13 +129,13 @@ class Feed:
 
 
 def _batches(
-    loading: _Loading,
+    loading: Callable[[], _Loading],
     numbers: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
     convert: Convert | None,
 ) -> Iterator[Batch]:
-    window, cut = loading.window.result(), loading.cut.result()
+    window, cut = loading().window.result(), loading().cut.result()
     first = cut.starts[numbers]
     yield from window.batches(
         cut, first + starts, np.minimum(first + stops, cut.stops[numbers]), convert
