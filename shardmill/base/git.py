@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,10 @@ from shardmill.base.errors import Error
 
 # Git sets these for hooks. Inherited, they would aim a command at a repository other than `root`.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+class GitKilled(Error):
+    """Git had no chance to remove its lock files."""
 
 
 def redact(text: str) -> str:
@@ -109,9 +114,12 @@ def _run(
     except FileNotFoundError:
         raise Error("Git is not installed, and revisions are kept in it. Install git.") from None
     except subprocess.TimeoutExpired:
-        raise Error(f"`git {args[0]}` gave no answer in {timeout_seconds:g} seconds.") from None
+        raise GitKilled(f"`git {args[0]}` gave no answer in {timeout_seconds:g} seconds.") from None
     except ValueError:
         raise Error(f"`git {args[0]}` was given a name that holds a NUL character.") from None
+    if done.returncode < 0:
+        cause = signal.strsignal(-done.returncode)
+        raise GitKilled(f"`git {args[0]}` was killed in {root} ({cause}). Run again.")
     if done.returncode:
         said = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise Error(f"`git {args[0]}` failed in {root}: {redact(said)}")

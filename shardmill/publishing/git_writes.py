@@ -9,7 +9,7 @@ import psutil
 
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
-from shardmill.base.git import attempt, git
+from shardmill.base.git import GitKilled, attempt, git
 from shardmill.project import WORKING_STORE, Project
 from shardmill.stored.document import Document
 
@@ -50,6 +50,9 @@ def taking_locks(project: Project, *names: str, seconds: float = 10) -> Iterator
     write_bytes(project / _NOTE, LocksInUse(paths=free, seconds=seconds).to_bytes())
     try:
         yield
+    except GitKilled:
+        free_own_locks(project)
+        raise
     except Error:  # Git has ended by itself, and cleared up
         remove(project / _NOTE)
         raise

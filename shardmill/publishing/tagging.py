@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -131,8 +132,8 @@ class GitRemote:
             )
         if missing := [ref for ref in theirs if ref not in known]:
             flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
-            with taking_locks(self.project, *missing, seconds=_REMOTE_SECONDS):
-                self._git("fetch", *flags, self.name, *(f"{ref}:{ref}" for ref in missing))
+            refs = (f"{ref}:{ref}" for ref in missing)
+            self._git("fetch", *flags, self.name, *refs, locks=missing)
 
     def claim(self, tag: str, commit: str) -> bool:
         """Make the remote's `tag` name `commit`. False if it names another already."""
@@ -148,9 +149,11 @@ class GitRemote:
     def _tags(self) -> dict[str, str]:
         return _revision_tags(self._git("ls-remote", "--tags", self.name, f"{TAG_PREFIX}*"))
 
-    def _git(self, *args: str) -> str:
+    def _git(self, *args: str, locks: Sequence[str] = ()) -> str:
+        noting = taking_locks(self.project, *locks, seconds=_REMOTE_SECONDS)
         try:
-            return git(self.project.root, *args, timeout_seconds=_REMOTE_SECONDS)
+            with noting if locks else nullcontext():
+                return git(self.project.root, *args, timeout_seconds=_REMOTE_SECONDS)
         except Error as error:
             passing = re.search(
                 r"timed out|no answer|resolve|connect|hung up|error: 5\d\d", str(error), re.I

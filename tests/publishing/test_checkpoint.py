@@ -10,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardmill import Error
 from shardmill.project import Project
 from shardmill.publishing import checkpoint
 from shardmill.publishing import publish as publishing
 from shardmill.publishing.git_writes import taking_locks
+from shardmill.publishing.tagging import GitRemote
 from tests.projects import (
     git,
     publish,
@@ -82,6 +84,26 @@ def test_half_written_locks_and_our_own_git_and_dvc_locks_are_cleared(root):
 
     assert not publish(root).published
     assert (records(root), litter(root)) == (before, [])
+
+
+@pytest.mark.parametrize("command", ["update-ref", "fetch"])
+def test_a_git_that_is_killed_by_itself_leaves_no_lock(root, tmp_path_factory, command):
+    if command == "fetch":
+        git(root, "clone", "--bare", ".", str(origin := tmp_path_factory.mktemp("origin")))
+        git(origin, "tag", "data-v2", "data-v1")
+        git(root, "remote", "add", "origin", str(origin))
+    write_rows(root / "raw/b.csv", range(200, 300))
+    hook = root / ".git/hooks/reference-transaction"  # which runs while the locks are held
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\nkill -KILL $PPID\n")
+    hook.chmod(0o755)
+
+    with pytest.raises(Error, match=f"`git {command}` was killed"):
+        GitRemote(Project(root), "origin").fetch_tags() if command == "fetch" else publish(root)
+
+    assert litter(root) == []
+    hook.unlink()
+    assert publish(root).published
 
 
 def test_git_locks_that_others_took_before_during_or_after_our_command_are_left(root):
