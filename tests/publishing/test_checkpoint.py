@@ -86,6 +86,14 @@ def test_half_written_locks_and_our_own_git_and_dvc_locks_are_cleared(root):
     assert (records(root), litter(root)) == (before, [])
 
 
+def test_a_checkpoint_that_a_kill_left_half_made_is_cleared(root):
+    (half := root / ".shardmill/.checkpoint.0a1b2c3d.shardmill-tmp").mkdir()
+    (half / "sources.lock").write_text("form")
+
+    assert not publish(root).published
+    assert litter(root) == []
+
+
 @pytest.mark.parametrize("command", ["update-ref", "fetch"])
 def test_a_git_that_is_killed_by_itself_leaves_no_lock(root, tmp_path_factory, command):
     if command == "fetch":
