@@ -1,9 +1,11 @@
 """The docs' commands and snippets run, their params are valid, and their links lead somewhere.
 
-Blocks run in a small project with two revisions. One under `<!-- not run -->` is left out.
+The tutorial runs in order from a checkout, and each other page in a small project with two
+revisions. A block under `<!-- not run -->` is left out.
 """
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,10 +16,19 @@ import yaml
 from shardmill.cli.main import COMMANDS
 from shardmill.params.parser import parse_params
 from shardmill.params.sections import Params
-from tests.projects import make_project, prefect_server, publish, run, write_rows  # noqa: F401
+from tests.projects import make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+TUTORIAL = [
+    PAGES[0],
+    *(CHECKOUT / "docs" / f"{name}.md" for name in ("build", "refresh", "revisions", "loading")),
+]
+IN_SHELL = """
+import os, subprocess
+done = subprocess.run(["bash", "-ec", {code!r} + "pwd"], stdout=subprocess.PIPE, check=True)
+os.chdir(done.stdout.splitlines()[-1])
+"""
 
 
 def blocks(page, *languages):
@@ -38,22 +49,30 @@ def published(tmp_path_factory):
     return folder
 
 
+def follow(pages, folder, server):
+    found = [block for page in pages for block in blocks(page, "sh", "python")]
+    steps = [code if kind == "python" else IN_SHELL.format(code=code) for kind, code in found]
+    (script := folder.parent / "page.py").write_text("\n".join(steps))
+    return run(folder, sys.executable, script, env={"PREFECT_API_URL": server})
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_in_order(tmp_path, prefect_server):  # noqa: F811
+    shutil.copytree(CHECKOUT / "raw", tmp_path / "checkout/raw")
+    assert follow(TUTORIAL, tmp_path / "checkout", prefect_server).returncode == 0
+    assert tags(tmp_path / "reviews") == ["data-v1", "data-v2"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "sh", "python") and page not in TUTORIAL],
+    ids=lambda page: page.name,
 )
 def test_commands_and_snippets_run(page, published, tmp_path, prefect_server):  # noqa: F811
     subprocess.run(["cp", "-a", f"{published}/.", tmp_path], check=True)
     write_rows(tmp_path / "project/raw/train/a.csv", range(100))  # as in the checkout
-    steps = [
-        code
-        if kind == "python"
-        else f"__import__('subprocess').check_call({['bash', '-ec', code]})"
-        for kind, code in blocks(page, "sh", "python")
-    ]
-    (tmp_path / "page.py").write_text("\n".join(steps))
-    env = {"PREFECT_API_URL": prefect_server}
-    assert run(tmp_path / "project", sys.executable, tmp_path / "page.py", env=env).returncode == 0
+    assert follow([page], tmp_path / "project", prefect_server).returncode == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -47,9 +47,13 @@ def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Ite
         except UnicodeDecodeError as error:
             with io.TextIOWrapper(file.open(), encoding, "replace") as lines:
                 line = next((n for n, text in enumerate(lines, 1) if "\ufffd" in text), 1)
+            remedy = (
+                "Its first bytes say that it is, so it is damaged or cut short. Save it again."
+                if mark
+                else "Set options.encoding to the file's encoding."
+            )
             raise Error(
-                f"{file.place}, line {line}: the text is not {encoding} ({error.reason}). Set "
-                "options.encoding to the file's encoding."
+                f"{file.place}, line {line}: the text is not {encoding} ({error.reason}). {remedy}"
             ) from None
 
 

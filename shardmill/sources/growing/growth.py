@@ -85,10 +85,14 @@ class Growth:
         if not (entry.grows and wants):
             return wants
         if not any(want.piece or want.grows for want in wants):
+            cause = (
+                "`unit: file` makes one row of a whole file. Remove one of the two"
+                if entry.options.unit == "file"
+                else f"by its name {wants[0].name} is not. Set `format`, or remove `grows`"
+            )
             raise Error(
                 f"{placed.place}: `grows` is for uncompressed CSV, TSV, JSON Lines, and text by "
-                f"the line or paragraph, and by its name {wants[0].name} is not. Set `format`, or "
-                "remove `grows`."
+                f"the line or paragraph, and {cause}."
             )
         pinned = self.obtainer.lock.entry(placed.split, placed.source)
         files, prefix = (pinned.whole_files(), pinned.prefix) if pinned else ({}, "")

@@ -175,7 +175,7 @@ def test_value_in_a_column_that_seemed_empty_is_not_dropped(tmp_path):
     [
         ("<!DOCTYPE html>\n<p>Sign in</p>\n", "web page"),
         ("version https://git-lfs.github.com/spec/v1\nsize 5\n", "git lfs pull"),
-        ("a,b\nx,y\n".encode("utf-16") + b"\x00\xd8x\0", "line 3.*utf-16"),
+        ("a,b\nx,y\n".encode("utf-16") + b"\x00\xd8x\0", "line 3.*utf-16.*damaged or cut short"),
     ],
 )
 def test_file_that_is_not_a_table_says_what_it_is(tmp_path, content, cause):

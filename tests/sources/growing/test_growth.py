@@ -209,6 +209,7 @@ def test_a_log_can_be_pinned_while_it_is_written(site):
     [
         ({"a.parquet": {"n": [1]}}, {}, "by its name a.parquet is not"),
         ({"a.csv.gz": gzip.compress(b"n\n1\n")}, {}, "is for uncompressed"),
+        ({"a.txt": b"one\n"}, {"options": {"unit": "file"}}, "`unit: file` makes one row"),
         ({"a.csv": gzip.compress(b"n\n1\n")}, {}, "is not the plain csv"),
         ({"a.jsonl": '[{"n": 1},\n{"n": 2}]\n'}, {}, "is not the plain jsonl"),
         ({"a.csv": "n\n1\n"}, {"checksum": "md5:" + "0" * 32}, "a checksum covers whole"),
