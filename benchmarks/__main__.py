@@ -71,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
     add("--repeats", type=int, default=3, metavar="N", help="runs of each contender (3)")
     add("--scale", type=float, default=1, metavar="F", help="multiplies the workloads' sizes (1)")
-    add("--only", nargs="+", default=[], metavar="CONTENDER", help="names as in the tables")
+    add("--only", nargs="+", default=[], metavar="CONTENDER", help="as named, or their first word")
     add("--peers", type=Path, metavar="PYTHON", help="the Python of the peers' environment")
     work = Path(tempfile.gettempdir()) / f"shardmill-benchmarks-{os.getuid()}"
     add("--work", type=Path, default=work, metavar="DIR", help=f"workloads and results ({work})")
