@@ -39,9 +39,9 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
-def sweep(folder: Path) -> None:
-    """Remove the temporary files that a killed process left directly in `folder`."""
-    for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+def sweep(folder: Path, deep: bool = False) -> None:
+    """Remove the temporary files that a killed process left in `folder`, or at any depth."""
+    for path in list((folder.rglob if deep else folder.glob)(f".*{TEMPORARY_SUFFIX}")):
         remove(path)
 
 

@@ -49,7 +49,7 @@ def checkpoint(
     `added` are the .dvc files that it may change.
     """
     with one_stage(project):
-        sweep(project / WORKING_STORE)  # a kill can come before there is any checkpoint
+        sweep(project / WORKING_STORE, deep=True)  # a kill can come before there is a checkpoint
         if (project / _STATE).exists():
             _warn_of_kill(project)
             _roll_back(project)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shardmill.base.disk import remove, sweep
 from shardmill.pipeline.lifetime import is_alive
-from shardmill.project import CACHED_OUTS, WORKING_STORE, Project, dvc_root
+from shardmill.project import CACHED_OUTS, Project, dvc_root
 from shardmill.publishing.git_writes import free_own_locks
 
 _DVC_TEMPORARY = f"*.{'?' * 22}.tmp"
@@ -13,7 +13,7 @@ _DVC_TEMPORARY = f"*.{'?' * 22}.tmp"
 
 def clear_leftovers(project: Project, pid: int) -> None:
     """`pid` is the refresh's process."""
-    for name in (".", "data", WORKING_STORE):
+    for name in (".", "data"):
         sweep(project / name)
     temporary = [*project.root.glob(_DVC_TEMPORARY), *(project / "data").glob(_DVC_TEMPORARY)]
     for out in CACHED_OUTS:

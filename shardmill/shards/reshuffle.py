@@ -40,8 +40,8 @@ _MANY_FILES, _TINY_BYTES = 1000, 2000
 
 
 def reshuffle(project: Project, params: Params, runner: Runner) -> str:
-    for folder in (project / BUILT, *(project / WORK / PREFIX).glob("**/")):
-        sweep(folder)
+    for folder in (project / BUILT, project / WORK / PREFIX):
+        sweep(folder, deep=True)
     lock = ColumnsLock.load(project / COLUMNS_LOCK)
     with collecting() as remarks:
         inputs = generation_inputs(project, params)

@@ -94,6 +94,14 @@ def test_a_checkpoint_that_a_kill_left_half_made_is_cleared(root):
     assert litter(root) == []
 
 
+def test_temporary_files_are_cleared_at_any_depth_of_the_working_store(root):
+    for folder in list((root / ".shardmill").glob("**/")):
+        (folder / ".record.json.0a1b2c3d.shardmill-tmp").write_text("{")
+
+    assert not publish(root).published
+    assert litter(root) == []
+
+
 @pytest.mark.parametrize("command", ["update-ref", "fetch"])
 def test_a_git_that_is_killed_by_itself_leaves_no_lock(root, tmp_path_factory, command):
     if command == "fetch":
