@@ -90,7 +90,15 @@ class _Anything:
 def _by_numpy(content, arrays=True):
     """Only for a pickle that was accepted, which names nothing but the parts of an array."""
 
-    class Unpickler(pickle.Unpickler):
+    class Unpickler(pickle._Unpickler):
+        def load_build(self):
+            if isinstance(self.stack[-2], np.dtype):  # whose damaged flags can crash NumPy
+                self.stack.pop()
+            else:
+                super().load_build()
+
+        dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
+
         def find_class(self, module, name):
             assert module.startswith(("numpy", "_codecs"))
             if name == "encode":
