@@ -120,6 +120,7 @@ class DvcStage:
                     folder.rmdir()
             stage.save()
             stage.commit()
+            _require_cached(stage.outs)
 
     def record_sent(self, addresses: Iterable[Address], sent: Mapping[str, SentOut]) -> None:
         """Write dvc.lock alone. A dep that is neither `sent` nor here keeps its entry."""
@@ -174,6 +175,24 @@ def _remember(repo: Any, addresses: Iterable[Address]) -> None:
     repo.state.save_many(known, repo.fs)
 
 
+def _require_cached(outs: Iterable[Any]) -> None:
+    """After a disk's error DVC carries on, without the object or with an empty one in its place."""
+    for out in (out for out in outs if out.use_cache):
+        sizes = {out.hash_info.value: None if out.hash_info.isdir else out.meta.size}
+        if out.hash_info.isdir:
+            sizes |= {md5.value: meta.size for _, meta, md5 in out.obj}
+        for address, size in sizes.items():
+            path = out.cache.oid_to_path(address)
+            with suppress(FileNotFoundError):
+                if size in (os.stat(path).st_size, None):
+                    continue
+                os.remove(path)
+            raise TransientError(
+                f"DVC could not store {out.def_path} whole: {path} was left missing or cut short. "
+                "Check that disk, and run again."
+            )
+
+
 def outdated_feeders(project: Project) -> list[str]:
     """The user's own stages that are out of date, among those that the four depend on."""
     with _repository(project) as repo:
@@ -223,6 +242,7 @@ def record_added(
             old = out.hash_info
             out.save()
             out.commit(relink=False)
+            _require_cached([out])
             if out.use_cache and old.isdir and out.hash_info.isdir:
                 here = {"/".join(key): md5.value for key, _, md5 in out.obj}
                 if (listing := amend(os.path.relpath(out.fs_path), old.value, here)) != here:

@@ -5,6 +5,8 @@ import json
 from contextlib import contextmanager
 from random import Random
 
+import pyarrow as pa
+
 import shardmill
 from tests.building import build
 from tests.fuzz.cases import damage
@@ -30,12 +32,20 @@ def _damaged(rng, folder, pattern):
 
     sealed = json.dumps(json.loads(sound[manifest], object_hook=seal)).encode()
     # Lengths have checksums of their own, which stand in for the digest.
-    is_sealed = rng.random() < (0.3 if "lengths" in path.name else 0.9)
+    is_sealed = rng.random() < (0.3 if "lengths" in path.name else 0.9) and not _is_retyped(content)
     _write({path: content, manifest: sealed if is_sealed else sound[manifest]})
     try:
         yield root, is_sealed and "lengths" in path.name
     finally:
         _write(sound)
+
+
+def _is_retyped(content):
+    """A block table that calls the ids booleans is sound, and only its digest gives it away."""
+    try:
+        return pa.ipc.read_schema(pa.py_buffer(content[24:]))[1].type == pa.list_(pa.bool_())
+    except Exception:
+        return False
 
 
 def _write(files):

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 from dvc_data.hashfile import hash as dvc_hashing
+from dvc_objects.db import ObjectDB
 
 from shardmill import Error
 from shardmill.params.parser import load_params
@@ -210,3 +212,32 @@ def test_the_steps_are_recorded_without_prefect_and_dvc_finds_them_current(tmp_p
     )
 
     assert json.loads(run(root, "dvc", "status", "--json").stdout) == {}
+
+
+@pytest.mark.parametrize("is_listing", [False, True], ids=["an empty file", "no listing"])
+def test_an_object_that_dvc_failed_to_store_is_never_recorded(root, monkeypatch, is_listing):
+    add, struck = ObjectDB.add, []
+
+    def add_with_one_error(cache, path, fs, oid, **options):
+        added = add(cache, path, fs, oid, **options)
+        for address in [oid] if isinstance(oid, str) else oid:
+            if cache.fs.protocol == "local" and address.endswith(".dir") == is_listing:
+                struck.append(stored := Path(cache.oid_to_path(address)))
+                stored.unlink()
+                if not is_listing:
+                    stored.touch()
+                break
+        return added
+
+    write_rows(root / "raw/b.csv", range(200, 260))
+    project, before = Project(root), (root / "dvc.lock").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(ObjectDB, "add", add_with_one_error)
+        with pytest.raises(Error, match="could not store data/downloads"):
+            reproduce("download", project, load_params(project))
+
+    assert (root / "dvc.lock").read_bytes() == before
+    assert not struck[0].exists()
+    publish(root)
+    assert len(texts(root, "data-v2")) == 260
+    assert run(root, "shardmill", "verify", "--all").returncode == 0
