@@ -20,6 +20,7 @@ from dvc.rwlock import rwlock
 from dvc.stage.exceptions import StageCmdFailedError
 from dvc.utils import strictyaml
 from dvc.utils.serialize import _yaml
+from dvc_data.hashfile import transfer
 from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
@@ -301,11 +302,30 @@ def _push_all(repo: Any, targets: list[str]) -> int:
     of files that a killed push left half made."""
     with suppress(KeyError):  # there is no list yet
         repo.drop_data_index()
-    pushed = repo.push(targets, run_cache=False)
+    with _stopping_at_a_failure():
+        pushed = repo.push(targets, run_cache=False)
     states = repo.status(targets, cloud=True)
     if left := sorted(name for name, state in states.items() if state != "deleted"):
         raise TransientError(f"it still lacks {left[0]} ({len(left):,} files in all)")
     return pushed
+
+
+@contextmanager
+def _stopping_at_a_failure() -> Iterator[None]:
+    """DVC would go on to send the listing of another folder that has the file which failed, and
+    every later push would take that listing as proof of the file."""
+    add = transfer._add
+
+    def add_or_stop(*args: Any, **options: Any) -> set[Any]:
+        if failed := add(*args, **options):
+            raise UploadError(len(failed))
+        return failed
+
+    transfer._add = add_or_stop
+    try:
+        yield
+    finally:
+        transfer._add = add
 
 
 def check_out(project: Project, stages: Sequence[str]) -> None:

@@ -1,6 +1,9 @@
+import errno
 import itertools
+import os
 import shutil
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +11,7 @@ from shardmill import Error
 from shardmill.project import Project
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.tagging import GitRemote
+from shardmill.sources.keeping.tracked import tracked_among
 from tests.projects import git, make_project, publish, records, run, set_params, tags, texts
 
 
@@ -154,6 +158,36 @@ def test_a_push_cut_off_while_dvc_lists_the_files_is_completed_by_the_next(root,
 
     assert publish(root).tag == "data-v2"
     assert run(root, "shardmill", "verify", "--remote", check=False).returncode == 0
+
+
+def test_a_file_of_two_outs_whose_upload_fails_once_still_arrives(tmp_path, monkeypatch):
+    replace, failed = os.replace, []
+
+    def fail_once_for_the_manifest(source, target, **options):
+        is_pushed = Path(target).is_relative_to(tmp_path / "remote")
+        if is_pushed and not failed and Path(source).read_bytes() == manifest.read_bytes():
+            failed.append(target)
+            raise OSError(errno.EIO, "Input/output error")
+        replace(source, target, **options)
+
+    root = make_project(tmp_path / "project", remote=tmp_path / "remote", columns={})
+    manifest = root / "data/index/manifest.json"  # with no sequence to index, it is the catalog
+    monkeypatch.setattr(os, "replace", fail_once_for_the_manifest)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+
+    assert publish(root).tag == "data-v1"
+
+    assert failed
+    assert manifest.read_bytes() == (root / "data/shards/catalog.json").read_bytes()
+    assert Path(failed[0]).read_bytes() == manifest.read_bytes()
+
+
+def test_asking_what_git_tracks_leaves_its_index_alone(root):
+    os.utime(root / "params.yaml", (1, 1))  # which `git diff` would record there
+    before = (root / ".git/index").read_bytes()
+
+    assert tracked_among(Project(root), ["params.yaml", "raw/a.csv"], None) == {"params.yaml"}
+    assert (root / ".git/index").read_bytes() == before
 
 
 def test_a_push_that_leaves_files_behind_is_not_tagged(root, monkeypatch):

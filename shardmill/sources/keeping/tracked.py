@@ -2,9 +2,11 @@
 
 import glob
 import os
+import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
@@ -67,7 +69,12 @@ def ahead_of_lock(project: Project, params: Params, since: str | None) -> dict[s
 
 
 def _changed(root: Path, since: str | None) -> set[str]:
-    return _names(root, "diff", "-z", "--name-only", "--no-renames", "--relative", since or "HEAD")
+    """`git diff` locks and rewrites the index, so it is given a copy of the user's."""
+    command = ("diff", "-z", "--name-only", "--no-renames", "--relative", since or "HEAD")
+    with TemporaryDirectory() as folder, suppress(Error, FileNotFoundError):
+        index = shutil.copy2(root / git(root, "rev-parse", "--git-path", "index"), folder)
+        return set(git(root, *command, env={"GIT_INDEX_FILE": index}).split("\0")[:-1])
+    return set()
 
 
 def _names(root: Path, *command: str) -> set[str]:
