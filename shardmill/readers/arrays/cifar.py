@@ -10,7 +10,7 @@ import pickle
 import pickletools
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, n
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
 _MAX_PICKLE_STEPS = 2_000_000
+_ORDERS: dict[object, Literal["C", "F"]] = {False: "C", "C": "C", True: "F", "F": "F"}
 # A batch's key for labels, their column, and the key of their names.
 _LABELS = (
     ("labels", "label", "label_names"),
@@ -106,13 +107,12 @@ class _StandIn:
 
     def pixels(self) -> np.ndarray:
         if hasattr(self, "state"):
-            _, shape, dtype, is_fortran, content = self.state
+            _, shape, dtype, order, content = self.state
         else:  # pickle's protocol 5
             content, dtype, shape, order = self.arguments[:4]
-            is_fortran = order == "F"
         if _text(dtype.arguments[0]) != "u1" or tuple(shape[1:]) != (_PIXELS,):
             raise ValueError
-        return np.frombuffer(content, np.uint8).reshape(shape, order="F" if is_fortran else "C")
+        return np.frombuffer(content, np.uint8).reshape(shape, order=_ORDERS[order])
 
 
 _ALLOWED = {
