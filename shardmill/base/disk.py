@@ -1,5 +1,6 @@
 """Writing to disk so that nothing half-written is ever visible."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -39,9 +40,15 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def temporaries(folder: Path, deep: bool = False) -> list[Path]:
+    """The temporary files directly in `folder`, or at any depth."""
+    pattern = f"{'**/' if deep else ''}.*{TEMPORARY_SUFFIX}"
+    return [folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)]
+
+
 def sweep(folder: Path, deep: bool = False) -> None:
-    """Remove the temporary files that a killed process left in `folder`, or at any depth."""
-    for path in list((folder.rglob if deep else folder.glob)(f".*{TEMPORARY_SUFFIX}")):
+    """Remove the temporary files that a killed process left."""
+    for path in temporaries(folder, deep):
         remove(path)
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from ruamel.yaml import YAML
 
-from shardmill.base.disk import link_or_copy, remove, replacing, sweep, write_bytes
+from shardmill.base.disk import link_or_copy, remove, replacing, sweep, temporaries, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
 from shardmill.pipeline import dvc_repo
@@ -48,11 +48,13 @@ def checkpoint(
 
     `added` are the .dvc files that it may change.
     """
-    with one_stage(project):
-        sweep(project / WORKING_STORE, deep=True)  # a kill can come before there is a checkpoint
-        if (project / _STATE).exists():
-            _warn_of_kill(project)
-            _roll_back(project)
+    # A kill can come before there is a checkpoint, and leave only temporary files.
+    if (project / _STATE).exists() or temporaries(project / WORKING_STORE, deep=True):
+        with one_stage(project):
+            sweep(project / WORKING_STORE, deep=True)
+            if (project / _STATE).exists():
+                _warn_of_kill(project)
+                _roll_back(project)
     _save(project, added, remote_only)
     try:
         yield
