@@ -41,10 +41,10 @@ def git(
     return os.fsdecode(output).removesuffix("\n")
 
 
-def attempt(root: Path, *args: str) -> str | None:
+def attempt(root: Path, *args: str, env: Mapping[str, str] | None = None) -> str | None:
     """Git's answer, or None where it answers by failing."""
     try:
-        return git(root, *args)
+        return git(root, *args, env=env)
     except Error:
         return None
 

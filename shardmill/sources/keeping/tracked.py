@@ -73,12 +73,12 @@ def _changed(root: Path, since: str | None) -> set[str]:
     command = ("diff", "-z", "--name-only", "--no-renames", "--relative", since or "HEAD")
     with TemporaryDirectory() as folder, suppress(Error, FileNotFoundError):
         index = shutil.copy2(root / git(root, "rev-parse", "--git-path", "index"), folder)
-        return set(git(root, *command, env={"GIT_INDEX_FILE": index}).split("\0")[:-1])
+        return _names(root, *command, env={"GIT_INDEX_FILE": index})
     return set()
 
 
-def _names(root: Path, *command: str) -> set[str]:
-    return set((attempt(root, *command) or "").split("\0")[:-1])
+def _names(root: Path, *command: str, env: dict[str, str] | None = None) -> set[str]:
+    return set((attempt(root, *command, env=env) or "").split("\0")[:-1])
 
 
 def _outs_of_stages(project: Project, paths: Collection[str]) -> set[str]:
