@@ -45,15 +45,22 @@ class Lengths:
 
     def _check(self, pages: np.ndarray) -> None:
         for page in pages.tolist():
-            lengths = self._lengths[page * index_files.PAGE_ROWS :][: index_files.PAGE_ROWS]
-            if index_files.page_checksum(lengths, self._seed) != self._checksums[page]:
+            if not self._is_sound(page, self._lengths, self._checksums):
                 self._take_whole_copy()
                 return
             self._is_checked[page] = True
 
     def _take_whole_copy(self) -> None:
-        self._lengths, self._checksums = self._map(self._reader.path(self._file))
-        self._is_checked = np.ones(len(self._checksums), bool)
+        lengths, checksums = self._map(self._reader.path(self._file))
+        # A file that was damaged before its MD5 was taken has the right one.
+        if not all(self._is_sound(page, lengths, checksums) for page in range(len(checksums))):
+            raise index_files.damaged(self._file.path)
+        self._lengths, self._checksums = lengths, checksums
+        self._is_checked = np.ones(len(checksums), bool)
+
+    def _is_sound(self, page: int, lengths: np.ndarray, checksums: np.ndarray) -> bool:
+        own = lengths[page * index_files.PAGE_ROWS :][: index_files.PAGE_ROWS]
+        return bool(index_files.page_checksum(own, self._seed) == checksums[page])
 
     def _map(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
         return index_files.read_lengths(path, self._file.path, self._rows)

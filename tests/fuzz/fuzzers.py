@@ -5,7 +5,8 @@ from random import Random
 from tests.fuzz import arrays, stored, text
 
 _ALL = (
-    *(text.csv_records, text.csv_dialects, text.csv_appends, text.json_lines, text.json_arrays),
+    *(text.csv_records, text.csv_dialects, text.csv_appends),
+    *(text.json_lines, text.json_arrays, text.json_appends),
     *(arrays.idx, arrays.cifar, stored.blocks, stored.index_files),
 )
 FUZZERS = {fuzzer.__name__: fuzzer for fuzzer in _ALL}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from contextlib import contextmanager
 from random import Random
 
@@ -31,11 +32,10 @@ def _damaged(rng, folder, pattern):
         return entry
 
     sealed = json.dumps(json.loads(sound[manifest], object_hook=seal)).encode()
-    # Lengths have checksums of their own, which stand in for the digest.
-    is_sealed = rng.random() < (0.3 if "lengths" in path.name else 0.9) and not _is_retyped(content)
+    is_sealed = rng.random() < 0.9 and not _is_retyped(content)
     _write({path: content, manifest: sealed if is_sealed else sound[manifest]})
     try:
-        yield root, is_sealed and "lengths" in path.name
+        yield root
     finally:
         _write(sound)
 
@@ -55,7 +55,7 @@ def _write(files):
 
 
 def blocks(rng, folder):
-    with _damaged(rng, folder, "data/shards/*/*/blocks.bin") as (root, _):
+    with _damaged(rng, folder, "data/shards/*/*/blocks.bin") as root:
         try:
             table = shardmill.Dataset(root).to_arrow()
         except shardmill.Error:
@@ -69,12 +69,23 @@ def blocks(rng, folder):
 
 
 def index_files(rng, folder):
-    with _damaged(rng, folder, "data/index/*/*/*.bin") as (root, are_lengths_forged):
-        settings = rng.choice([{"max_tokens": 400}, {"batch_size": 32}])
+    packed = {"batch_size": 4, "pack": 64, "columns": ["ids"], "row_ids": True}
+    with _damaged(rng, folder, "data/index/*/*/*.bin") as root:
+        settings = rng.choice(
+            [{"max_tokens": 400}, {"batch_size": 32}, packed, packed | {"cut": True}]
+        )
         try:
             batches = list(shardmill.Loader(shardmill.Dataset(root), **settings))
         except shardmill.Error:
             return "refused"
+    if "pack" in settings:
+        pieces = defaultdict(list)
+        for b in batches:
+            split = b["ids"][b["ids_mask"]].split(b["ids_length"].tolist())
+            for row, piece in zip(b["row_id"].tolist(), split, strict=True):
+                pieces[row] += piece.tolist()
+        assert sorted(pieces.values()) == sorted(ids for _, ids, _ in ROWS)
+        return "read"
     rows = [
         (int(n), ids[mask].tolist(), text)
         for b in batches
@@ -82,5 +93,5 @@ def index_files(rng, folder):
     ]
     assert sorted(rows) == ROWS
     largest = max(batch["ids"].numel() for batch in batches)
-    assert are_lengths_forged or largest <= settings.get("max_tokens", largest)
+    assert largest <= settings.get("max_tokens", largest)
     return "read"

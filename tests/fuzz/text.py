@@ -110,18 +110,22 @@ def csv_dialects(rng, folder):
 
 
 def csv_appends(rng, folder):
-    """Wherever a growing file once ended, its two pieces give the rows that it gives whole."""
     _, _, delimiter, header, body = _table(rng)
     content = header.encode() + rng.choice([body.encode(), damage(body.encode(), rng, _CSV_MARKS)])
     options = {"delimiter": delimiter, "quote": '"', "header": True, "skip_lines": 0}
-    source = Source("a.csv", ("a.csv",), "csv", Options(**options))
+    return _in_two_pieces(folder / "a.csv", "csv", content, rng, **options)
+
+
+def _in_two_pieces(path, format, content, rng, **options):
+    """Wherever a growing file once ended, its two pieces give the rows that it gives whole."""
+    source = Source(path.name, (path.name,), format, Options(**options))
 
     def cutter(size):
         return Cutter(source, {}, lambda offset, count: content[:size][offset:][:count], size)
 
     def read(piece):
-        (path := folder / "a.csv").write_bytes(piece)
-        return read_file(path, "csv", **options)
+        path.write_bytes(piece)
+        return read_file(path, format, **options)
 
     try:
         middle, _ = cutter(size := rng.randint(0, len(content))).records(0, size)
@@ -159,12 +163,19 @@ def _records(rng):
     return [make() for _ in range(rng.randint(1, 50))]
 
 
-def json_lines(rng, folder):
+def _json_lines(rng):
     records, end = _records(rng), rng.choice(["\n", "\r\n", "\n\n"])
-    content = "".join(
-        json.dumps(r, ensure_ascii=rng.random() < 0.5) + end for r in records
-    ).encode()
-    is_sound = rng.random() < 0.1
+    return "".join(json.dumps(r, ensure_ascii=rng.random() < 0.5) + end for r in records).encode()
+
+
+def json_appends(rng, folder):
+    content = _json_lines(rng)
+    content = rng.choice([content, damage(content, rng, _JSON_MARKS)])
+    return _in_two_pieces(folder / "a.jsonl", "jsonl", content, rng, encoding="utf-8")
+
+
+def json_lines(rng, folder):
+    content, is_sound = _json_lines(rng), rng.random() < 0.1
     content = content if is_sound else damage(content, rng, _JSON_MARKS)
     (path := folder / "a.jsonl").write_bytes(content)
     result = _in_any_cuts(path, "jsonl", rng, encoding="utf-8")

@@ -119,6 +119,21 @@ def test_damaged_lengths_are_read_around_or_refused(tmp_path, place):
         Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)]
 
 
+@pytest.mark.parametrize("place", [24, 24 + 69_999, -1])
+def test_lengths_that_were_damaged_before_their_md5_was_taken_are_refused(tmp_path, place):
+    build(tmp_path, {"a.parquet": {"ids": [[1] * (row % 5) for row in range(70_000)]}})
+    path = tmp_path / "data/index/train/0/lengths-0.bin"
+    content = bytearray(sound := path.read_bytes())
+    content[place] ^= 2
+    manifest = tmp_path / "data/index/manifest.json"
+    md5s = (hashlib.md5(version).hexdigest() for version in (sound, content))
+    manifest.write_text(manifest.read_text().replace(*md5s))
+    path.unlink()
+    path.write_bytes(content)
+    with pytest.raises(Error, match="lengths-0.bin is damaged"):
+        Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)]
+
+
 def test_another_revisions_lengths_are_not_taken_for_this_ones(tmp_path):
     build(tmp_path, FILES)
     first = Dataset(tmp_path)
