@@ -42,9 +42,11 @@ def git(
 
 
 def attempt(root: Path, *args: str, env: Mapping[str, str] | None = None) -> str | None:
-    """Git's answer, or None where it answers by failing."""
+    """Git's answer, or None where it answers by failing. One that is killed has not answered."""
     try:
         return git(root, *args, env=env)
+    except GitKilled:
+        raise
     except Error:
         return None
 

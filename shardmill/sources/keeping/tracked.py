@@ -71,10 +71,11 @@ def ahead_of_lock(project: Project, params: Params, since: str | None) -> dict[s
 def _changed(root: Path, since: str | None) -> set[str]:
     """`git diff` locks and rewrites the index, so it is given a copy of the user's."""
     command = ("diff", "-z", "--name-only", "--no-renames", "--relative", since or "HEAD")
-    with TemporaryDirectory() as folder, suppress(Error, FileNotFoundError):
-        index = shutil.copy2(root / git(root, "rev-parse", "--git-path", "index"), folder)
-        return _names(root, *command, env={"GIT_INDEX_FILE": index})
-    return set()
+    index = attempt(root, "rev-parse", "--git-path", "index")
+    if not (index and (root / index).exists()):
+        return set()
+    with TemporaryDirectory() as folder:
+        return _names(root, *command, env={"GIT_INDEX_FILE": shutil.copy2(root / index, folder)})
 
 
 def _names(root: Path, *command: str, env: dict[str, str] | None = None) -> set[str]:
