@@ -52,7 +52,7 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
         elif is_edited and now != given[name]:
             remedy = "source" if name == "sources" else f"{name}=, or leave it out"
             raise Error(
-                f"{project / PARAMS}: {name} was edited by hand, and this call would overwrite it. "
+                f"{project / PARAMS}: {name} has been edited, and this call would overwrite it. "
                 f"Give the same as {remedy}; or delete that section to have it written again."
             )
         elif name in given or name in written or now is None:

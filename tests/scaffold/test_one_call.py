@@ -96,7 +96,7 @@ def test_edits_to_params_are_kept_or_refused_and_never_overwritten(tmp_path):
 
     path.write_text(text := text.replace("seed: 2", "seed: 3"))
     for name, keys in {"shuffle": {"seed": 2}, "index": {"buckets": 4}}.items():
-        with pytest.raises(Error, match=f"{name} was edited by hand"):
+        with pytest.raises(Error, match=f"{name} has been edited"):
             call(**{name: keys})
     assert path.read_text() == text
     assert "seed: 3" in call()
