@@ -69,8 +69,8 @@ KINDS = [
     _kind(scenes.Large, None, 3, accidents.full_disk),
     _kind(scenes.Large, None, 2, accidents.flipped_spill),
     _kind(scenes.Large, None, 1, accidents.vanishing_prefect),
-    *(_kind(scenes.Cluster, "requests", 1, injected.at_request, t) for t in ("kill", "lost")),
-    _kind(scenes.Cluster, "requests", 4, injected.at_request, "dead worker"),
+    *_at_requests(scenes.Cluster, 1),
+    _kind(scenes.Cluster, "requests", 3, injected.at_request, "dead worker"),
 ]
 
 

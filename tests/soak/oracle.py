@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import numpy as np
 import pyarrow as pa
 import yaml
 
@@ -12,7 +13,8 @@ from tests.projects import git
 def revision_at(root, tag, fetch):
     """The index's address, and the sorted (text, category) pairs. `fetch` reads an object by key.
 
-    Every object that dvc.lock names at the tag must be on the remote, whole.
+    Every object that dvc.lock names at the tag must be on the remote, whole, and the index must
+    hold each row's length.
     """
 
     def content_of(address):
@@ -31,8 +33,12 @@ def revision_at(root, tag, fetch):
     manifest = json.loads(files["data/index/manifest.json"])
     classes, rows = manifest["classes"]["category"], []
     for generation in manifest["splits"]["train"]["generations"]:
+        first = len(rows)
         for shard in generation["shards"]:
             table = pa.ipc.open_file(files[shard["path"]]).read_all()
             pairs = zip(table["text"].to_pylist(), table["category"].to_pylist(), strict=True)
-            rows += [(text, classes[number]) for text, number in pairs]
+            rows += [(bytes(ids).decode(), classes[number]) for ids, number in pairs]
+        if lengths := [len(text) for text, _ in rows[first:]]:
+            index = files[generation["index"]["lengths:text"]["path"]]
+            assert np.frombuffer(index, f"<u{index[20]}", len(lengths), 24).tolist() == lengths
     return outs["data/index"], sorted(rows)

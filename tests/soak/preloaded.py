@@ -13,6 +13,7 @@ _LIBRARIES = (
     *("dvc_data.index.push", "dvc_data.index.fetch", "distributed", "prefect_dask"),
     *("boto3.s3.inject", "dulwich.worktree", "dulwich.index", "dvc.repo.index", "dvc.repo.plots"),
     *("dvc.repo.stage", "dvc.repo.metrics", "dvc.repo.params", "dvc.scm", "dvc_render"),
+    "tokenizers",
 )
 _WITH_TORCH = ("shardmill.loading", "shardmill.integrations", "shardmill.cli.tune")
 

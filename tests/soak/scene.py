@@ -8,6 +8,8 @@ import time
 from functools import cache, partial
 
 import boto3
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from shardmill import Dataset
 from shardmill.cli.main import main
@@ -38,6 +40,7 @@ class Scene:
 
     is_on_s3 = False  # the DVC remote
     keeps_data = True
+    tokenizer = "bytes"
     work = staticmethod(refresh)
 
     def __init__(self, folder, proxy, stack):
@@ -68,11 +71,19 @@ class Scene:
             root,
             remote=f"s3://{self.bucket}/remote" if self.is_on_s3 else "../../remote",
             sources={"train": [{"url": "raw"}, *sources]},
-            columns={"text": {"type": "text"}, "category": {"type": "label"}},
+            columns={
+                "text": {"type": "text", "tokenizer": self.tokenizer},
+                "category": {"type": "label"},
+            },
             gates={"max_row_drop": None},
         )
         projects.set_params(root, **{"shuffle": {"shards": 2}, **sections})
         (root / "raw/a.csv").unlink()
+        if self.tokenizer != "bytes":  # a file to pin, which gives the same ids
+            letters = Tokenizer(BPE({chr(n): n for n in range(128)}, merges=[]))
+            letters.save(str(root / self.tokenizer))
+            projects.git(root, "add", self.tokenizer)
+            projects.git(root, "commit", "-qm", "Add a tokenizer", self.tokenizer)
         if self.is_on_s3:  # so that a stall is soon given up
             with (root / ".dvc/config").open("a") as config:
                 config.write("read_timeout = 3\n")
@@ -127,8 +138,8 @@ class Scene:
 
     def read(self, root, rev=None):
         data = Dataset(root, rev=rev, cache_dir=root.parent / "reader")
-        classes = data.classes["category"]
-        return sorted((r["text"], classes[r["category"]]) for r in data.to_arrow().to_pylist())
+        classes, rows = data.classes["category"], data.to_arrow().to_pylist()
+        return sorted((bytes(row["text"]).decode(), classes[row["category"]]) for row in rows)
 
     def check_recovery(self, root, also=()):
         """Revisions are whole, and a rerun gives the undisturbed bytes and leaves nothing."""

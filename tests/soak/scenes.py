@@ -49,6 +49,7 @@ class Pushed(Local):
 
 
 class Mapped(Local):
+    tokenizer = "letters.json"
     sections: ClassVar = {
         "rows": {"map": "prep:twice", "where": "category <> 'even'", "dedup": True}
     }
@@ -82,7 +83,7 @@ class Growing(Scene):
 class RemoteOnly(Scene):
     """A fresh clone adds to a revision whose files it does not have."""
 
-    is_on_s3, keeps_data = True, False
+    is_on_s3, keeps_data, tokenizer = True, False, "letters.json"
     work = partial(refresh, remote_only=True)
 
     def prepare(self, root):
