@@ -25,6 +25,9 @@ from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
 from dvc_data.hashfile.tree import Tree
+from dvc_objects.fs import system
+from dvc_objects.fs.local import FsspecLocalFileSystem, localfs
+from dvc_objects.fs.utils import as_atomic
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
@@ -56,8 +59,15 @@ def _validate_once(data: Any, schema: Any, text: str | None = None, **place: Any
     return data  # the one caller that gives the text ignores the result
 
 
+def _reflink_whole(self: Any, path1: str, path2: str) -> None:
+    """DVC would try it under the object's own name, where a kill leaves an empty file."""
+    with as_atomic(localfs, path2) as temporary:
+        system.reflink(path1, temporary)
+
+
 _yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
 strictyaml.validate = _validate_once
+FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
 
 
 class DvcStage:

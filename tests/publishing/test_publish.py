@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import itertools
 import os
 import shutil
@@ -6,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from dvc_objects.fs import system
 
 from shardmill import Error
 from shardmill.project import Project
@@ -180,6 +182,33 @@ def test_a_file_of_two_outs_whose_upload_fails_once_still_arrives(tmp_path, monk
     assert failed
     assert manifest.read_bytes() == (root / "data/shards/catalog.json").read_bytes()
     assert Path(failed[0]).read_bytes() == manifest.read_bytes()
+
+
+def test_a_push_interrupted_as_it_tries_a_reflink_leaves_no_empty_object(tmp_path, monkeypatch):
+    root, remote = make_project(tmp_path / "project", remote="../../remote"), tmp_path / "remote"
+    reflink = system.reflink
+
+    def interrupted(source, target):
+        if source.endswith(".dir") and target.startswith(str(remote)):
+            Path(target).touch()
+            raise KeyboardInterrupt
+        reflink(source, target)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(system, "reflink", interrupted)
+        publish(root)
+    assert not list(remote.rglob("*.dir"))
+    assert publish(root).tag == "data-v1"
+
+
+def test_a_reflink_that_succeeds_gives_the_whole_object(tmp_path, monkeypatch):
+    root, remote = make_project(tmp_path / "project", remote="../../remote"), tmp_path / "remote"
+    monkeypatch.setattr(system, "reflink", shutil.copyfile)  # as on Btrfs, XFS or APFS
+    publish(root)
+    objects = list(remote.glob("files/md5/*/*"))
+    assert objects
+    for path in objects:
+        assert hashlib.md5(path.read_bytes()).hexdigest() == path.parent.name + path.stem
 
 
 def test_asking_what_git_tracks_leaves_its_index_alone(root):
