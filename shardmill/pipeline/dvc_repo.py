@@ -19,7 +19,7 @@ from dvc.repo import Repo, lock_repo
 from dvc.rwlock import rwlock
 from dvc.stage.exceptions import StageCmdFailedError
 from dvc.utils import strictyaml
-from dvc.utils.serialize import _yaml
+from dvc.utils.serialize import _common, _yaml
 from dvc_data.hashfile import transfer
 from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
@@ -59,14 +59,25 @@ def _validate_once(data: Any, schema: Any, text: str | None = None, **place: Any
     return data  # the one caller that gives the text ignores the result
 
 
+_yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
+strictyaml.validate = _validate_once
+
+# DVC writes dvc.lock and tries a reflink under the file's own name, where a reader or a kill
+# would find it empty or cut short.
+_dump_data = _common._dump_data
+
+
+def _dump_whole(path: str, data: Any, dumper: Any, fs: Any = None, **options: Any) -> None:
+    with as_atomic(fs or localfs, os.fspath(path)) as temporary:
+        _dump_data(temporary, data, dumper, fs, **options)
+
+
 def _reflink_whole(self: Any, path1: str, path2: str) -> None:
-    """DVC would try it under the object's own name, where a kill leaves an empty file."""
     with as_atomic(localfs, path2) as temporary:
         system.reflink(path1, temporary)
 
 
-_yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
-strictyaml.validate = _validate_once
+_common._dump_data = _yaml._dump_data = _dump_whole
 FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
 
 

@@ -106,7 +106,7 @@ def _committed_records(project: Project, added: Sequence[str]) -> str:
 def _roll_back(project: Project) -> None:
     remove(project / STEP_NOTE)
     state = _State.from_bytes((project / _STATE).read_bytes(), _STATE)
-    clear_leftovers(project, state.pid)
+    clear_leftovers(project, state.pid, state.added)
     if _committed_records(project, state.added) == state.committed:
         _restore(project, state)
     elif head(project):  # the refresh got as far as its commit, or the user has moved on

@@ -1,6 +1,7 @@
 """Clearing the locks and temporary files of a refresh that was killed."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from shardmill.base.disk import remove, sweep
@@ -11,11 +12,12 @@ from shardmill.publishing.git_writes import free_own_locks
 _DVC_TEMPORARY = f"*.{'?' * 22}.tmp"
 
 
-def clear_leftovers(project: Project, pid: int) -> None:
-    """`pid` is the refresh's process."""
-    for name in (".", "data"):
-        sweep(project / name)
-    temporary = [*project.root.glob(_DVC_TEMPORARY), *(project / "data").glob(_DVC_TEMPORARY)]
+def clear_leftovers(project: Project, pid: int, added: Sequence[str]) -> None:
+    """`pid` is the refresh's process, and `added` the .dvc files that it may have been writing."""
+    temporary: list[Path] = []
+    for folder in {project.root, project / "data", *((project / name).parent for name in added)}:
+        sweep(folder)
+        temporary += folder.glob(_DVC_TEMPORARY)
     for out in CACHED_OUTS:
         temporary += (project / out).rglob(_DVC_TEMPORARY)
     root = dvc_root(project)

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from dvc.utils.serialize import _yaml
 from dvc_objects.fs import system
 
 from shardmill import Error
@@ -14,7 +15,18 @@ from shardmill.project import Project
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.tagging import GitRemote
 from shardmill.sources.keeping.tracked import tracked_among
-from tests.projects import git, make_project, publish, records, run, set_params, tags, texts
+from tests.projects import (
+    git,
+    make_project,
+    publish,
+    records,
+    run,
+    set_params,
+    tags,
+    texts,
+    write_rows,
+)
+from tests.team.copies import add_raw_to_dvc
 
 
 def change_build(root, mark):
@@ -209,6 +221,24 @@ def test_a_reflink_that_succeeds_gives_the_whole_object(tmp_path, monkeypatch):
     assert objects
     for path in objects:
         assert hashlib.md5(path.read_bytes()).hexdigest() == path.parent.name + path.stem
+
+
+def test_a_reader_never_finds_the_lock_or_a_dvc_file_half_written(tmp_path, monkeypatch):
+    root = make_project(tmp_path / "project", remote="../../remote")
+    add_raw_to_dvc(root)
+    publish(root)
+    write_rows(root / "raw/b.csv", range(500, 510))
+    dump, files, seen = _yaml._dump, (root / "dvc.lock", root / "raw.dvc"), []
+
+    def look_and_dump(data, stream):
+        seen.append([path.read_text() for path in files])
+        dump(data, stream)
+
+    monkeypatch.setattr(_yaml, "_dump", look_and_dump)
+    publish(root)
+
+    for path, contents in zip(files, zip(*seen, strict=True), strict=True):
+        assert all(contents) and path.read_text() != contents[0]
 
 
 def test_asking_what_git_tracks_leaves_its_index_alone(root):
