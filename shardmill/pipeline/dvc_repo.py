@@ -21,6 +21,7 @@ from dvc.stage.exceptions import StageCmdFailedError
 from dvc.utils import strictyaml
 from dvc.utils.serialize import _common, _yaml
 from dvc_data.hashfile import transfer
+from dvc_data.hashfile.cache import Cache
 from dvc_data.hashfile.db import add_update_tree
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
@@ -79,6 +80,14 @@ def _reflink_whole(self: Any, path1: str, path2: str) -> None:
 
 _common._dump_data = _yaml._dump_data = _dump_whole
 FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
+
+
+def _transact_once(self: Any, retry: bool = False, filename: str | None = None) -> Any:
+    """On a full disk, DVC's database would retry for ever. One try waits a minute for a lock."""
+    return diskcache.Cache._transact(self, False, filename)
+
+
+Cache._transact = _transact_once
 
 
 class DvcStage:

@@ -3,11 +3,13 @@ import hashlib
 import itertools
 import os
 import shutil
+import sqlite3
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 from dvc.utils.serialize import _yaml
+from dvc_data.hashfile.cache import Cache
 from dvc_objects.fs import system
 
 from shardmill import Error
@@ -239,6 +241,24 @@ def test_a_reader_never_finds_the_lock_or_a_dvc_file_half_written(tmp_path, monk
 
     for path, contents in zip(files, zip(*seen, strict=True), strict=True):
         assert all(contents) and path.read_text() != contents[0]
+
+
+def test_a_disk_too_full_for_dvcs_database_stops_the_refresh(tmp_path, monkeypatch):
+    root, tries = make_project(tmp_path / "project"), itertools.count()
+
+    def sql_of(cache):
+        def execute(statement, *values):
+            if statement.startswith("BEGIN") and cache.directory.endswith("links"):
+                assert next(tries) < 1000, "it would never give up"
+                raise sqlite3.OperationalError("disk I/O error")
+            return cache._con.execute(statement, *values)
+
+        return execute
+
+    with monkeypatch.context() as patched, pytest.raises(Error, match="Free some space"):
+        patched.setattr(Cache, "_sql", property(sql_of))
+        publish(root)
+    assert publish(root).tag == "data-v1"
 
 
 def test_asking_what_git_tracks_leaves_its_index_alone(root):

@@ -34,6 +34,11 @@ def leave_the_group():
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
+def _stacks_of(root):
+    """Outside the fault's folder, which may be a full disk."""
+    return f"{root.parent}-{root.name}-stacks.txt"
+
+
 def _run(pipe, root, work, point, action):
     """Ends as the `shardmill` command does."""
     from shardmill import Error
@@ -43,7 +48,7 @@ def _run(pipe, root, work, point, action):
     os.chdir(root)
     os.environ.update(DVC_SITE_CACHE_DIR=f"{root}-dvc", XDG_CACHE_HOME=f"{root}-cache")
     logging.getLogger("shardmill").addHandler(logging.StreamHandler(log := io.StringIO()))
-    faulthandler.register(signal.SIGUSR1, open(f"{root}-stacks.txt", "a"))  # noqa: SIM115
+    faulthandler.register(signal.SIGUSR1, os.open(_stacks_of(root), os.O_WRONLY | os.O_CREAT))
     injection.prepare(action)
     injection.watch_disk(root.parent, pipe.send, point, action)
     try:
@@ -74,7 +79,7 @@ class Refresh:
                 os.kill(self.process.pid, signal.SIGUSR1)
                 self.process.join(5)
                 self.signal(signal.SIGKILL)
-                raise TimeoutError(f"The refresh hangs. See {self.root}-stacks.txt")
+                raise TimeoutError(f"The refresh hangs. See {_stacks_of(self.root)}")
             self._look()
             if condition():
                 return True
