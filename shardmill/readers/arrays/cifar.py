@@ -10,7 +10,7 @@ import pickle
 import pickletools
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, n
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
 _MAX_PICKLE_STEPS = 2_000_000
-_ORDERS: dict[object, Literal["C", "F"]] = {False: "C", "C": "C", True: "F", "F": "F"}
 # A batch's key for labels, their column, and the key of their names.
 _LABELS = (
     ("labels", "label", "label_names"),
@@ -107,12 +106,13 @@ class _StandIn:
 
     def pixels(self) -> np.ndarray:
         if hasattr(self, "state"):
-            _, shape, dtype, order, content = self.state
+            _, shape, dtype, is_fortran, content = self.state
+            order: Any = {False: "C", True: "F"}[is_fortran]
         else:  # pickle's protocol 5
             content, dtype, shape, order = self.arguments[:4]
-        if _text(dtype.arguments[0]) != "u1" or tuple(shape[1:]) != (_PIXELS,):
+        if (_text(dtype.arguments[0]), *shape[1:]) != ("u1", _PIXELS) or order not in ("C", "F"):
             raise ValueError
-        return np.frombuffer(content, np.uint8).reshape(shape, order=_ORDERS[order])
+        return np.frombuffer(content, np.uint8).reshape(shape, order=order)
 
 
 _ALLOWED = {
@@ -143,6 +143,8 @@ def _unpickle(file: InputFile) -> dict[str, Any]:
             if step > _MAX_PICKLE_STEPS or ("PUT" in code.name and int(argument or 0) > step + 1):
                 raise ValueError("it is too intricate for a batch")
         loaded = Unpickler(io.BytesIO(content), encoding="bytes").load()
+        if not all(isinstance(key, str | bytes) for key in loaded):
+            raise ValueError("one of its keys is not text")
         return {_text(key): value for key, value in loaded.items()}
     except Error:
         raise
