@@ -2,7 +2,7 @@
 
 from prefect.context import FlowRunContext
 
-from shardmill.pipeline import dvc_repo
+from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.remote_only import finish_sending
 from shardmill.project import MANIFEST
 from shardmill.publishing.added import update_added
@@ -34,7 +34,7 @@ def push(run: Refresh) -> int | None:
     added = update_added(run.project, run.params)
     if isinstance(run.project, RemoteProject):
         return finish_sending(run.project, added)
-    return dvc_repo.push(run.project, offline=run.params.runtime.offline, added=added)
+    return pushing.push(run.project, offline=run.params.runtime.offline, added=added)
 
 
 @step

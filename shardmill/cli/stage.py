@@ -50,4 +50,5 @@ def _tell_dvc(stage: str, project: Project, params: Params, started: float) -> N
     addresses = known_addresses(stage, project, params)
     new = (address.status for address in addresses if address.status.st_mtime > started - 2)
     if sum(status.st_size for status in new) > _WORTH_TELLING_BYTES:
-        import_quickly("shardmill.pipeline.dvc_repo").remember_addresses(project, addresses)
+        stages = import_quickly("shardmill.pipeline.dvc_repo.stages")
+        stages.remember_addresses(project, addresses)

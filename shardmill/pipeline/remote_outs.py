@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
 from shardmill.params.addresses import is_remote, local_path
-from shardmill.pipeline.dvc_repo import DvcStage
+from shardmill.pipeline.dvc_repo.stages import DvcStage
 from shardmill.pipeline.known_md5s import SentOut
 from shardmill.project import (
     CACHED_OUTS,

@@ -8,7 +8,7 @@ from shardmill.base.remarks import log_summary
 from shardmill.params.sections import Params
 from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
-from shardmill.pipeline.dvc_repo import DvcStage, open_stage, outdated_feeders
+from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage

@@ -1,7 +1,7 @@
 """Keeping true the .dvc files that `dvc add` wrote for local sources."""
 
 from shardmill.params.sections import Params
-from shardmill.pipeline import dvc_repo
+from shardmill.pipeline.dvc_repo.added_files import record_added
 from shardmill.project import Project
 from shardmill.revisions.resolve import open_repository
 from shardmill.sources.keeping.stale import LocalSources
@@ -32,4 +32,4 @@ def update_added(project: Project, params: Params) -> list[str]:
 
     paths = {name: name.removesuffix(".dvc") for name in names}
     present = (n for n, path in paths.items() if path not in behind and (project / path).exists())
-    return [name for name in present if dvc_repo.record_added(project, name, amend)]
+    return [name for name in present if record_added(project, name, amend)]

@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 from shardmill.base.disk import link_or_copy, remove, replacing, sweep, temporaries, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
-from shardmill.pipeline import dvc_repo
 from shardmill.pipeline.command import MEMORY_ADVICE
+from shardmill.pipeline.dvc_repo.stages import check_out
 from shardmill.pipeline.turns import one_stage
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
@@ -132,7 +132,7 @@ def _restore(project: Project, state: _State) -> None:
         remove(project / out)
     if built:
         try:
-            dvc_repo.check_out(project, list(built))
+            check_out(project, list(built))
         except Error as error:  # the next build makes them again, so this must not block it
             log.warning("The locks are restored, but not the files in data/. %s", error)
 

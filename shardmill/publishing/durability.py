@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from shardmill.params.sections import Params
-from shardmill.pipeline.dvc_repo import object_folders
+from shardmill.pipeline.dvc_repo.pushing import object_folders
 from shardmill.project import WORKING_STORE, Project
 from shardmill.sources.keeping.store import shared_store
 from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file, read_listing

@@ -198,6 +198,35 @@ def test_a_file_of_two_outs_whose_upload_fails_once_still_arrives(tmp_path, monk
     assert Path(failed[0]).read_bytes() == manifest.read_bytes()
 
 
+@pytest.mark.parametrize("link", ["copy", "reflink"])
+@pytest.mark.parametrize("folder", ["project/data", "remote"])
+def test_a_rename_that_fails_within_dvc_leaves_no_temporary_file(
+    tmp_path, monkeypatch, folder, link
+):
+    """In data/, DVC is only trying a kind of link, and carries on."""
+    root, failed = make_project(tmp_path / "project", remote="../../remote"), []
+    run(root, "dvc", "config", "--local", "cache.type", f"{link},hardlink")
+
+    def failing_once(rename):
+        def fail_or_rename(source, target, **options):
+            is_there = Path(target).is_relative_to(tmp_path / folder)
+            if is_there and str(source).endswith(".tmp") and not failed:
+                failed.append(target)
+                raise OSError(errno.EIO, "Input/output error")
+            rename(source, target, **options)
+
+        return fail_or_rename
+
+    if link == "reflink":
+        monkeypatch.setattr(system, "reflink", shutil.copyfile)
+    monkeypatch.setattr(os, "replace", failing_once(os.replace))
+    monkeypatch.setattr(os, "rename", failing_once(os.rename))
+
+    assert publish(root).tag == "data-v1"
+    assert failed
+    assert not list(tmp_path.rglob("*.tmp"))
+
+
 def test_a_push_interrupted_as_it_tries_a_reflink_leaves_no_empty_object(tmp_path, monkeypatch):
     root, remote = make_project(tmp_path / "project", remote="../../remote"), tmp_path / "remote"
     reflink = system.reflink

@@ -1,0 +1,175 @@
+"""Asking whether a stage is out of date, and recording what it made."""
+
+import logging
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from dvc.exceptions import DvcException
+from dvc.repo import lock_repo
+from dvc.rwlock import rwlock
+from dvc.stage.exceptions import StageCmdFailedError
+from dvc_data.hashfile.hash_info import HashInfo
+from dvc_data.hashfile.meta import Meta
+
+from shardmill.pipeline.command import command_failure, running_command
+from shardmill.pipeline.dvc_repo.repository import explain, open_repo, require_cached, targets_of
+from shardmill.pipeline.graph import is_as_written
+from shardmill.pipeline.known_md5s import Address, SentOut
+from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project
+
+log = logging.getLogger(__name__)
+
+
+class DvcStage:
+    """One of the four stages, as dvc.yaml and dvc.lock have it."""
+
+    def __init__(self, repo: Any, name: str) -> None:
+        self.name, self._repo = name, repo
+        self._stage = repo.stage.load_one(DVC_YAML, name)
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._stage.frozen
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the user has changed its command or outs, so that only DVC can run it."""
+        stage = self._stage
+        return not is_as_written(self.name, stage.cmd, [out.def_path for out in stage.outs])
+
+    @property
+    def outs(self) -> dict[str, str]:
+        return {out.def_path: out.hash_info.value for out in self._stage.outs if out.hash_info}
+
+    @property
+    def cached_outs(self) -> list[str]:
+        return [out.def_path for out in self._stage.outs if out.def_path in CACHED_OUTS]
+
+    @property
+    def deps(self) -> dict[str, str | None]:
+        files = (dep for dep in self._stage.deps if dep not in self._stage.params)
+        return {dep.def_path: dep.hash_info.value for dep in files}
+
+    def has_changed(self) -> bool:
+        with lock_repo(self._repo):
+            return self._stage.changed()
+
+    def has_changed_apart_from(self, paths: Container[str]) -> bool:
+        stage = self._stage
+        with lock_repo(self._repo):
+            files = (file for file in (*stage.deps, *stage.outs) if file.def_path not in paths)
+            return stage.always_changed or stage.changed_stage() or any(f.status() for f in files)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keep other DVC commands off the stage's files, as `dvc repro` does while it runs."""
+        repo, stage = self._repo, self._stage
+        for params in stage.params:  # a missing section is better found before the work than after
+            params.save()
+        deps, outs = ([file.fs_path for file in files] for files in (stage.deps, stage.outs))
+        by_hardlink = repo.config["core"].get("hardlink_lock", False)
+        with rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), deps, outs, by_hardlink):
+            yield
+
+    def record(self, addresses: Iterable[Address]) -> None:
+        """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
+        repo, stage = self._repo, self._stage
+        with self._recording(addresses):
+            # A full disk or a kill can leave a run's folder empty, which `dvc repro` fails on.
+            for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
+                with suppress(OSError):
+                    folder.rmdir()
+            stage.save()
+            stage.commit()
+            require_cached(stage.outs)
+
+    def record_sent(self, addresses: Iterable[Address], sent: Mapping[str, SentOut]) -> None:
+        """Write dvc.lock alone. A dep that is neither `sent` nor here keeps its entry."""
+        with self._recording(addresses):
+            for file in (*self._stage.deps, *self._stage.outs):
+                if out := sent.get(file.def_path):
+                    file.ignore()
+                    file.hash_name, file.hash_info = "md5", HashInfo("md5", out.address)
+                    file.meta = Meta(size=out.size, nfiles=out.files)
+                elif file.exists or not file.hash_info:
+                    file.save()
+
+    @contextmanager
+    def _recording(self, addresses: Iterable[Address]) -> Iterator[None]:
+        with lock_repo(self._repo), self._repo.scm_context(quiet=True):
+            _remember(self._repo, addresses)
+            yield
+            self._stage.dump(update_pipeline=False)
+
+    def run_command(self) -> str:
+        """Have DVC run and record the stage. Returns what the command printed."""
+        with running_command() as (environment, printed):
+            try:
+                [self._stage] = self._repo.reproduce(
+                    targets_of([self.name]), single_item=True, force=True, run_env=environment
+                )
+            except DvcException as error:
+                if not isinstance(failure := error.__cause__, StageCmdFailedError):
+                    raise
+                status = int(str(failure).rpartition(" ")[2])
+                raise command_failure(self.name, status, printed()) from None
+            return printed()
+
+
+@contextmanager
+def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
+    with open_repo(project) as repo:
+        yield DvcStage(repo, name)
+
+
+def remember_addresses(project: Project, addresses: Iterable[Address]) -> None:
+    """Spare the hashing to the DVC command that is running this stage."""
+    with open_repo(project) as repo:
+        _remember(repo, addresses)
+
+
+def _remember(repo: Any, addresses: Iterable[Address]) -> None:
+    known = [
+        (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
+        for path, md5, s in addresses
+    ]
+    repo.state.save_many(known, repo.fs)
+
+
+def outdated_feeders(project: Project) -> list[str]:
+    """The user's own stages that are out of date, among those that the four depend on."""
+    with open_repo(project) as repo:
+        try:
+            if all(stage.addressing in STAGES or not stage.cmd for stage in repo.index.stages):
+                return []  # which spares importing the library for graphs
+            graph = repo.index.graph  # in which a stage points to those that feed it
+        except DvcException:
+            return []  # a fault in some other pipeline, which need not stop this one
+        ours = {stage for stage in graph if stage.addressing in STAGES}
+        seen, unvisited, outdated = set(ours), list(ours), []
+        with lock_repo(repo):
+            while unvisited:
+                stage = unvisited.pop()
+                if stage not in ours and stage.cmd and _has_changed(stage):
+                    outdated.append(stage.addressing)
+                feeders = set() if stage.frozen else set(graph[stage]) - seen
+                seen |= feeders
+                unvisited += feeders
+        return sorted(outdated)
+
+
+def _has_changed(stage: Any) -> bool:
+    try:
+        return stage.changed()
+    except Exception as error:  # a dep may be at any address, and each has errors of its own
+        log.warning("Your stage %s cannot be checked: %s.", stage.addressing, explain(error))
+        return False
+
+
+def check_out(project: Project, stages: Sequence[str]) -> None:
+    """Make the stages' outs what dvc.lock says, as far as the cache holds them."""
+    with open_repo(project) as repo:
+        repo.checkout(targets_of(stages), force=True, allow_missing=True)
