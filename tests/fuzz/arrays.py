@@ -97,7 +97,10 @@ def _by_numpy(content, arrays=True):
             else:
                 super().load_build()
 
-        dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
+        dispatch = pickle._Unpickler.dispatch | {
+            pickle.BUILD[0]: load_build,
+            pickle.FRAME[0]: lambda self: self.read(8),  # `pickle.loads` reads past a frame's end
+        }
 
         def find_class(self, module, name):
             assert module.startswith(("numpy", "_codecs"))

@@ -4,8 +4,11 @@ import csv
 import io
 import json
 import re
+import tempfile
 from contextlib import suppress
 from unittest.mock import patch
+
+import pytest
 
 from shardmill import Error
 from shardmill.params.options import Options
@@ -13,6 +16,7 @@ from shardmill.readers.json import json_stream
 from shardmill.readers.reading import Source
 from shardmill.readers.text import delimited
 from shardmill.readers.text.record_ends import Cutter
+from tests.building import build
 from tests.fuzz.cases import comparable, damage, read_file, verdict
 
 _LETTERS = [*"abc xyz019", *"\",;\t|\n\r\\[]{}:'", "\r\n", "é", "😀", "\ufeff", "\u2028"]
@@ -137,7 +141,12 @@ def _in_two_pieces(path, format, content, rng, **options):
     whole, first, second = map(read, pieces)
     if whole and first and second and not first.bad + second.bad:
         new = [row for line, row in second.rows if line > lead_lines]
-        assert (first.values + new, []) == (whole.values, whole.bad), f"cut at {middle}"
+        if whole.bad and format == "jsonl":  # each piece agrees with itself, but not with the other
+            files = {"a.jsonl": pieces[1], "b.jsonl": pieces[2]}
+            with tempfile.TemporaryDirectory() as folder, pytest.raises(Error, match="^Column"):
+                build(folder, files)
+        else:
+            assert (first.values + new, []) == (whole.values, whole.bad), f"cut at {middle}"
     return verdict(whole)
 
 
