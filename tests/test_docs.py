@@ -61,6 +61,7 @@ def test_the_tutorial_runs_in_order(tmp_path, prefect_server):  # noqa: F811
     shutil.copytree(CHECKOUT / "raw", tmp_path / "checkout/raw")
     assert follow(TUTORIAL, tmp_path / "checkout", prefect_server).returncode == 0
     assert tags(tmp_path / "reviews") == ["data-v1", "data-v2"]
+    assert run(tmp_path / "reviews", "shardmill", "verify", "--all", "--remote").returncode == 0
 
 
 @pytest.mark.slow

@@ -239,7 +239,8 @@ class Objects:
                 raise
             raise MissingObject(
                 f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
-                "or `dvc repro` to build it here; `shardmill gc` may have removed it."
+                "or `shardmill verify --all --remote --repair` there for an earlier revision. "
+                "`dvc repro` builds it here; `shardmill gc` may have removed it."
             ) from None
         self._report(damage)
 
