@@ -1,5 +1,6 @@
-"""Stores a project as the installed release builds it: `python -m tests.released.recorder FILE`.
+"""Stores a project as the installed release builds it.
 
+Run `python -m tests.released.recorder texts FILE`, or the same with `chats`.
 The archive holds `project/`, its DVC `remote/`, and in `expected.json` what that release saw.
 """
 
@@ -11,10 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 import yaml
+from tokenizers import ByteLevelBPETokenizer
 
 from tests.environment import isolate
-from tests.released import observing
+from tests.released import observing, observing_chats
 from tests.released.observing import add_rows, key_paths, order, printed, run
+from tests.released.observing_chats import BAD_CELL, LOG, append, chats
 
 PARAMS = {
     "sources": {"train": [{"url": "raw"}], "test": [{"url": "held/test.csv"}]},
@@ -26,13 +29,31 @@ PARAMS = {
     "shuffle": {"seed": 7, "shard_size": "48kB"},
     "index": {},
 }
+CHAT_PARAMS = {
+    "sources": {"train": [{"url": "raw"}, {"url": LOG, "grows": True}]},
+    "columns": {
+        "messages": {"type": "chat", "tokenizer": "./model", "max_length": 64},
+        "kind": {"type": "label"},
+        "x": {"type": "number"},
+    },
+    "rows": {"dedup": True, "holdout": {"fraction": 0.1}, "max_bad": 1},
+    "shuffle": {"seed": 7},
+    "index": {},
+}
+TEMPLATE = """\
+{% for message in messages %}<turn>{{ message.role }}: {{ message.content }}{{ eos_token }}\
+{% endfor %}{% if add_generation_prompt %}<turn>assistant:{% endif %}"""
 
 
-def publish_twice(root):
+def start(root, params):
     run(root.parent, "shardmill", "init", root.name)
-    (root / "params.yaml").write_text(yaml.safe_dump(PARAMS, sort_keys=False))
-    add_rows(root, "held/test.csv", [*range(3000, 3060), 1])
+    (root / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
     run(root, "dvc", "remote", "add", "--default", "store", "../remote")
+
+
+def publish_texts(root):
+    start(root, PARAMS)
+    add_rows(root, "held/test.csv", [*range(3000, 3060), 1])
     for name, numbers in {
         "raw/a.csv": [*range(1800), *range(5000, 5020)],
         "raw/b.jsonl": range(1790, 2400),
@@ -43,8 +64,35 @@ def publish_twice(root):
         run(root, "shardmill", "refresh")
 
 
-def observe_loader(root, kind):
-    loader = observing.loader(root, kind)
+def save_chat_model(folder):
+    tokenizer = ByteLevelBPETokenizer()
+    texts = (row["text"] for row in observing.records(range(100)))
+    tokenizer.train_from_iterator(texts, 300, special_tokens=["<turn>", "<end>"])
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<end>"}))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+
+
+def publish_chats(root):
+    """A log and a file with a bad record, then an append to the log, then another file."""
+    start(root, CHAT_PARAMS)
+    save_chat_model(root / "model")
+    append(root, "raw/a.jsonl", chats(range(120)))
+    with (root / "raw/a.jsonl").open("a") as file:
+        file.write(f'{{"id": {BAD_CELL}}}\n')
+    for name, numbers in [
+        (LOG, range(110, 200)),
+        (LOG, [*range(200, 260), 5001]),
+        ("raw/b.jsonl", range(255, 300)),
+    ]:
+        append(root, name, chats(numbers))
+        run(root, "git", "add", "raw", "logs", "model")
+        run(root, "git", "commit", "--message", f"Add to {name}")
+        run(root, "shardmill", "refresh")
+
+
+def observe_loader(loader):
     first = order(loader)
     batches = iter(loader)
     taken = order(islice(batches, 5))
@@ -52,17 +100,33 @@ def observe_loader(root, kind):
     return {"epochs": [first, taken + order(batches)], "state": state, "taken": len(taken)}
 
 
-def observe(root):
+def observe_texts(root):
     expected = {
         "contents": {rev: observing.contents(root, rev) for rev in ("data-v1", "data-v2")},
         "shards": observing.shard_digests(root),
-        "loaders": {kind: observe_loader(root, kind) for kind in observing.LOADERS},
+        "loaders": {k: observe_loader(observing.loader(root, k)) for k in observing.LOADERS},
         "keys": {name: sorted(key_paths(printed(root, name))) for name in observing.COMMANDS},
     }
     observing.add_third_file(root)
     for name in ("refresh --dry-run", "refresh"):
         expected["keys"][name] = sorted(key_paths(printed(root, name)))
     return {**expected, "shards_with_third_file": observing.shard_digests(root)}
+
+
+def observe_chats(root):
+    loaders = {kind: observing_chats.loader(root, kind) for kind in observing_chats.LOADERS}
+    expected = {
+        "contents": {rev: observing_chats.contents(root, rev) for rev in observing_chats.TAGS},
+        "shards": observing.shard_digests(root),
+        "loaders": {kind: observe_loader(loader) for kind, loader in loaders.items()},
+        "keys": {name: sorted(key_paths(printed(root, name))) for name in observing.COMMANDS},
+    }
+    observing_chats.append_again(root)
+    expected["keys"]["refresh"] = sorted(key_paths(printed(root, "refresh")))
+    return {**expected, "shards_after_append": observing.shard_digests(root)}
+
+
+PROJECTS = {"texts": (publish_texts, observe_texts), "chats": (publish_chats, observe_chats)}
 
 
 def anonymous(member):
@@ -72,11 +136,12 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-def main(target):
+def main(project, target):
+    publish, observe = PROJECTS[project]
     with tempfile.TemporaryDirectory() as name, tarfile.open(target, "w:xz") as archive:
         folder = Path(name)
         isolate(folder / "home")
-        publish_twice(folder / "project")
+        publish(folder / "project")
         run(folder / "project", "git", "gc", "--quiet")
         for part in ("project", "remote"):
             archive.add(folder / part, part, filter=anonymous)
@@ -85,4 +150,4 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

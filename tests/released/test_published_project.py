@@ -4,48 +4,12 @@ It has dedup, a holdout, a trained tokenizer and two generations. The archive is
 again, and these tests use only the commands and the names in `shardmill`.
 """
 
-import json
-import tarfile
-from pathlib import Path
-
 import pytest
 
-from tests.projects import prefect_server  # noqa: F401
 from tests.released import observing
 from tests.released.observing import contents, key_paths, order, printed, run, shard_digests
 
-
-def unpack(folder):
-    with tarfile.open(Path(__file__).with_name("project-0.1.0.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "project"
-
-
-@pytest.fixture(scope="module")
-def untouched(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("released"))
-
-
-@pytest.fixture(scope="module")
-def expected(untouched):
-    return json.loads((untouched.parent / "expected.json").read_text())
-
-
-@pytest.fixture
-def upgraded(tmp_path):
-    """The folder in which the release worked, with its cache and working store."""
-    return unpack(tmp_path)
-
-
-@pytest.fixture
-def clone(upgraded):
-    run(upgraded.parent, "git", "clone", "project", "clone")
-    return upgraded.with_name("clone")
-
-
-@pytest.fixture
-def server(prefect_server, monkeypatch):  # noqa: F811
-    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
+ARCHIVE = "project-0.1.0.tar.xz"
 
 
 @pytest.mark.parametrize("rev", ["data-v1", "data-v2"])

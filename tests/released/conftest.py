@@ -1,0 +1,43 @@
+"""Copies of a recorded project. A test module names its archive in `ARCHIVE`."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.projects import prefect_server  # noqa: F401
+from tests.released.observing import run
+
+
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).with_name(name)) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "project"
+
+
+@pytest.fixture(scope="module")
+def untouched(request, tmp_path_factory):
+    return unpack(request.module.ARCHIVE, tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="module")
+def expected(untouched):
+    return json.loads((untouched.parent / "expected.json").read_text())
+
+
+@pytest.fixture
+def upgraded(request, tmp_path):
+    """The folder in which the release worked, with its cache and working store."""
+    return unpack(request.module.ARCHIVE, tmp_path)
+
+
+@pytest.fixture
+def clone(upgraded):
+    run(upgraded.parent, "git", "clone", "project", "clone")
+    return upgraded.with_name("clone")
+
+
+@pytest.fixture
+def server(prefect_server, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)

@@ -1,0 +1,73 @@
+"""A Git and DVC project that release 0.2.0 (commit f148125) published three times.
+
+It has a chat column, a log that was appended to, a bad record, dedup, a holdout, and the loader
+states of views. The archive is never written again.
+"""
+
+import json
+
+import pytest
+
+from tests.released import observing, observing_chats
+from tests.released.observing import key_paths, order, printed, run, shard_digests
+from tests.released.observing_chats import LOG, TAGS, contents
+
+ARCHIVE = "chats-0.2.0.tar.xz"
+
+
+@pytest.mark.parametrize("rev", TAGS)
+def test_a_revision_opens_whole_in_place_and_from_the_remote(untouched, clone, expected, rev):
+    assert contents(untouched, rev) == expected["contents"][rev]
+    assert contents(clone, rev) == expected["contents"][rev]
+
+
+@pytest.mark.parametrize("kind", observing_chats.LOADERS)
+def test_epochs_keep_their_order_and_a_saved_state_resumes(untouched, expected, kind):
+    saved = expected["loaders"][kind]
+    loader = observing_chats.loader(untouched, kind)
+    assert [order(loader), order(loader)] == saved["epochs"]
+
+    resumed = observing_chats.loader(untouched, kind)
+    resumed.load_state_dict(saved["state"])
+    assert order(resumed) == saved["epochs"][1][saved["taken"] :] != []
+
+
+@pytest.mark.slow
+def test_json_keeps_its_keys(untouched, expected):
+    for command in observing.COMMANDS:
+        assert set(expected["keys"][command]) <= key_paths(printed(untouched, command)), command
+
+
+@pytest.mark.slow
+def test_a_rebuild_in_a_clean_clone_gives_the_same_shard_bytes(clone, expected):
+    run(clone, "dvc", "pull", "download")
+    run(clone, "dvc", "repro", "--force", "--downstream", "checksum")
+    assert shard_digests(clone) == expected["shards"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("server")
+@pytest.mark.parametrize("place", ["upgraded", "clone"])
+def test_a_refresh_does_nothing_until_the_log_grows(request, expected, place):
+    root = request.getfixturevalue(place)
+    if place == "clone":
+        run(root, "dvc", "pull")
+    revision = expected["contents"]["data-v3"]["train"]["revision"]
+    lock = (root / "sources.lock").read_text()
+    assert json.loads(lock)["format_version"] == 2
+
+    idle = printed(root, "refresh")
+    assert (idle["tag"], idle["published"], idle["revision"]) == ("data-v3", False, revision)
+    assert run(root, "git", "tag").split() == list(TAGS)
+    assert (idle["changes"]["download_bytes"], idle["changes"]["rewrite_bytes"]) == (0, 0)
+    assert (idle["stages"], idle["pushed_files"]) == ({}, 0)
+    assert (root / "sources.lock").read_text() == lock
+
+    observing_chats.append_again(root)
+    outcome = printed(root, "refresh")
+    assert set(expected["keys"]["refresh"]) <= key_paths(outcome)
+    assert (outcome["tag"], outcome["published"]) == ("data-v4", True)
+    assert outcome["changes"]["rewrite_bytes"] < (root / LOG).stat().st_size / 4
+    assert shard_digests(root) == expected["shards_after_append"]
+    for rev, before in expected["contents"].items():
+        assert contents(root, rev) == before
