@@ -28,6 +28,7 @@ gates:                          # what stops `shardmill refresh` from publishing
   max_quarantined: 0.01         # the share of a split's records that may be bad; null: any
   allow_empty_source: false
   allow_stale_sources: false    # true: build though raw/ is behind sources.lock
+  allow_pushing_dropped: false  # true: push the sources though a column has `drop: true`
 
 runtime:                        # never changes the output
   memory: 1GB

@@ -6,6 +6,7 @@ from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.remote_only import finish_sending
 from shardmill.project import MANIFEST
 from shardmill.publishing.added import update_added
+from shardmill.publishing.exposure import warn_of_pushed_sources
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
@@ -34,7 +35,9 @@ def push(run: Refresh) -> int | None:
     added = update_added(run.project, run.params)
     if isinstance(run.project, RemoteProject):
         return finish_sending(run.project, added)
-    return pushing.push(run.project, offline=run.params.runtime.offline, added=added)
+    pushed = pushing.push(run.project, offline=run.params.runtime.offline, added=added)
+    warn_of_pushed_sources(run.project, run.params)
+    return pushed
 
 
 @step

@@ -13,6 +13,7 @@ from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.lifetime import PARENT_VARIABLE, end_with
 from shardmill.pipeline.steps import run_stage
 from shardmill.pipeline.turns import one_stage
+from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import STAGES, Project
 
 _WORTH_TELLING_BYTES = 300_000_000  # DVC hashes less in the time that importing it takes
@@ -29,6 +30,7 @@ def run(args: Namespace) -> None:
     project = Project.find()
     params = load_params(project)
     with one_stage(project):
+        withhold_sources(project, params)
         borrow_untracked_files(project, params, args.name)
         if params.rows.map or any(e.generator for es in params.sources.values() for e in es):
             from shardmill.pipeline.graph import watch_code

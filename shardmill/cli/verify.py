@@ -9,6 +9,7 @@ from shardmill.base.sizes import format_size
 from shardmill.maintenance.garbage import undisturbed
 from shardmill.maintenance.inventory import DAMAGED
 from shardmill.maintenance.verification import Problem, Verdict, Verifier
+from shardmill.params.sections import WITHHELD
 from shardmill.project import Project
 from shardmill.revisions.resolve import open_repository
 
@@ -35,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         for problem in verdict.problems[:_PROBLEMS_SHOWN]:
             print(_describe(problem))
+        if verdict.sources_withheld:
+            print(f"The sources were not checked. {WITHHELD}")
         print(_summary(verdict, args))
     return 0 if verdict.is_sound else 1
 

@@ -17,13 +17,23 @@ from shardmill.base.errors import Error
 from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import References, drop_old_tags
 from shardmill.params.parser import load_params
-from shardmill.project import BUILT, INDEXED, SOURCES_LOCK, WORK, Project, dvc_root
+from shardmill.project import (
+    BUILT,
+    DOWNLOADS,
+    DVC_LOCK,
+    INDEXED,
+    SOURCES_LOCK,
+    WORK,
+    Project,
+    dvc_root,
+)
 from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.repository import Repository
 from shardmill.shards.built import Built
 from shardmill.sources.keeping.store import prunable
+from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file
+from shardmill.stored.dvc_files import LISTING_SUFFIX, drops_a_column, md5_of_file
 from shardmill.stored.sources_lock import SourcesLock
 
 
@@ -84,13 +94,17 @@ def find_garbage(
         *(path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))),
     ]
     cache = Remote(str(objects.dvc_cache))
+    withheld = set()
+    if far and keep:
+        withheld = _withheld_sources(project, references, {t for _, t in refs}, kept_targets)
+        withheld -= needed - cache.sizes(needed).keys()  # never the last copy of a kept one
     return Garbage(
         dropped_tags,
         cache,
         cache.sizes(unused),
         {p: sum(f.lstat().st_size for f in files) for p in stored if (files := [*files_below(p)])},
         far,
-        far.sizes(unused) if far else {},
+        far.sizes(unused | withheld) if far else {},
     )
 
 
@@ -105,6 +119,18 @@ def undisturbed(project: Project) -> Iterator[None]:
         if running := [pid for pid in writers if psutil.pid_exists(pid)]:
             raise Error(f"DVC is at work here (process {running[0]}). Let it finish and run again.")
         yield
+
+
+def _withheld_sources(
+    project: Project, references: References, targets: set[str], kept_targets: set[str]
+) -> set[str]:
+    """What the remote should not have of the sources, once every kept build drops a column."""
+    params = load_params(project)
+    locks = references.files_at(kept_targets, DVC_LOCK)
+    if not (params.withholds_sources and all(map(drops_a_column, locks))):
+        return set()
+    ours, users = references.ever_used(targets, added_to_dvc(project, params))
+    return ours - users - references.needed_at(kept_targets, but=DOWNLOADS)
 
 
 def _unused_folders(project: Project, needed: set[str]) -> list[Path]:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, read_blobs
-from shardmill.params.sections import Params
+from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import DOWNLOADS, DVC_LOCK, SOURCES_LOCK, Project
 from shardmill.revisions.resolve import open_repository
 from shardmill.revisions.streaming import hash_object
@@ -143,6 +143,11 @@ class PinnedContent:
                 return None
             except MissingObject as error:
                 cause = str(error).rstrip(".")
+        if self._params.withholds_sources:
+            raise Error(
+                f"{name} is not on this machine. {WITHHELD} Bring the file from a copy of the "
+                "project that has it, or set that key and refresh there. Then pull again."
+            )
         raise Error(
             f"{name} is not on this machine, and {cause}. Run `shardmill refresh` or `dvc push` "
             "in a copy of the project that has the file, with a default remote, and pull again."

@@ -2,7 +2,7 @@
 
 import logging
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -53,14 +53,23 @@ class References:
                 contents.append(local.read_bytes())
         return list({content for content in contents if content})
 
-    def needed_at(self, targets: Iterable[str]) -> set[str]:
-        """The addresses that the working build and the builds at these Git objects need."""
+    def needed_at(self, targets: Iterable[str], but: str | None = None) -> set[str]:
+        """The addresses that the working build and the builds at these Git objects need.
+
+        `but` is an out to leave out.
+        """
         locks = self.files_at(targets, DVC_LOCK)
         outs = {out for lock in locks for out in read_addresses(lock, DVC_LOCK).items()}
-        return self._expand(out for out in outs if out[0] in _OWN_OUTS)
+        return self._expand(out for out in outs if out[0] in _OWN_OUTS and out[0] != but)
 
-    def ever_used(self, targets: Iterable[str]) -> tuple[set[str], set[str]]:
-        """The addresses in all of history: those of shardmill's outs, and those of any other."""
+    def ever_used(
+        self, targets: Iterable[str], added: Collection[str] = ()
+    ) -> tuple[set[str], set[str]]:
+        """The addresses in all of history: those of shardmill's outs, and those of any other.
+
+        The outs of the project's .dvc files in `added` count as shardmill's.
+        """
+        adopted = {self._own_lock.removesuffix(DVC_LOCK) + name for name in added}
         ours: set[Out] = set()
         others: set[Out] = set()
         for path, content in self._dvc_files(targets):
@@ -70,7 +79,8 @@ class References:
                 log.warning("Skipping a version of %s. %s", path, error)
                 continue
             for out in outs.items():
-                (ours if path == self._own_lock and out[0] in _OWN_OUTS else others).add(out)
+                is_ours = path in adopted or (path == self._own_lock and out[0] in _OWN_OUTS)
+                (ours if is_ours else others).add(out)
         return self._expand(ours | self._uncommitted_outs()), self._expand(others)
 
     def _fetch_refs(self, remote: str) -> list[str]:

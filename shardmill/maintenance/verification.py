@@ -16,7 +16,9 @@ from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
 from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
 from shardmill.maintenance.local_objects import Copies
-from shardmill.project import INDEX, WORKING_STORE, Project
+from shardmill.params.parser import load_params
+from shardmill.pipeline.withholding import is_withheld
+from shardmill.project import DOWNLOADS, DVC_LOCK, INDEX, WORKING_STORE, Project
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.streaming import CorruptObject, fetch_object, hash_object
@@ -42,6 +44,7 @@ class Verdict:
     files: int
     bytes: int = 0
     problems: list[Problem] = field(default_factory=list)
+    sources_withheld: bool = False  # whether some were passed over, as they are meant to be absent
 
     @property
     def is_sound(self) -> bool:
@@ -54,8 +57,9 @@ class Verifier:
     def __init__(self, repository: Repository, revs: Sequence[str | None]) -> None:
         self._project = Project(repository.folder)
         self._objects = repository.objects()
-        working = _files(repository, None) if None in revs else set()
-        files = working.union(*(_files(repository, rev) for rev in revs if rev is not None))
+        builds = {rev: _files(repository, rev) for rev in revs}
+        working, files = builds.get(None, set()), set().union(*builds.values())
+        self._withheld = _withheld_sources(repository, builds)
         if None not in revs:
             with suppress(Error):  # the workspace's hard links are copies of older files too
                 working = _files(repository, None)
@@ -65,9 +69,13 @@ class Verifier:
         self._copies = Copies(self._project, self._objects, working)
 
     def check_local(self, repair: bool) -> Verdict:
-        verdict = Verdict(len(self._names), self._copies.hash_all(self._names))
-        damage = {address: self._copies.damaged(address) for address in self._names}
-        for address, name in self._names.items():
+        # Without the listing of withheld sources, this is not the copy that built from them.
+        listings = (address for address in self._withheld if address.endswith(LISTING_SUFFIX))
+        absent = {address for address in listings if not self._copies.home(address).is_file()}
+        names = {address: name for address, name in self._names.items() if address not in absent}
+        verdict = Verdict(len(names), self._copies.hash_all(names), sources_withheld=bool(absent))
+        damage = {address: self._copies.damaged(address) for address in names}
+        for address, name in names.items():
             damaged, home = damage[address], self._copies.home(address)
             missing = [] if home.is_file() else [home]
             if damaged or missing:
@@ -80,10 +88,11 @@ class Verifier:
     def check_remote(self, repair: bool) -> Verdict:
         remote = self._objects.require_remote()
         remote.storage.connect()
-        verdict = Verdict(len(self._names))
+        names = {a: name for a, name in self._names.items() if a not in self._withheld}
+        verdict = Verdict(len(names), sources_withheld=bool(self._withheld))
         with ThreadPoolExecutor(_CONNECTIONS) as pool, progress("verify", verdict.files) as advance:
-            found = pool.map(partial(_hash_remote, remote), self._names)
-            for (address, name), (md5, size) in zip(self._names.items(), found, strict=True):
+            found = pool.map(partial(_hash_remote, remote), names)
+            for (address, name), (md5, size) in zip(names.items(), found, strict=True):
                 advance(1)
                 verdict.bytes += size
                 if md5 != address[:32]:
@@ -155,6 +164,25 @@ def _files(repository: Repository, rev: str | None) -> set[tuple[str, str]]:
     if INDEX in revision.outs:
         return files_of_build(revision.objects, revision.outs)
     return {(file.path, file.md5) for file in revision.manifest.files()}
+
+
+def _withheld_sources(
+    repository: Repository, builds: dict[str | None, set[tuple[str, str]]]
+) -> set[str]:
+    """The addresses that these builds have only as sources which must stay off the remote."""
+    project, withheld, others = Project(repository.folder), set[str](), set[str]()
+    params = load_params(project)
+    for rev, files in builds.items():
+        if rev is None:
+            lock = (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).is_file() else None
+        else:
+            commit = commit_of(repository.folder, rev)
+            lock = repository.locks([commit])[0] if commit else None
+        are_withheld = is_withheld(params, lock or b"")
+        for name, address in files:
+            is_source = f"{name}/".startswith(f"{DOWNLOADS}/")
+            (withheld if is_source and are_withheld else others).add(address)
+    return withheld - others
 
 
 def _hash_remote(remote: Remote, address: str) -> tuple[str | None, int]:

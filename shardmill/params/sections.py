@@ -9,6 +9,12 @@ from shardmill.params.column_keys import Columns
 from shardmill.params.entry import Entry
 from shardmill.params.row_keys import Rows
 
+# What messages say wherever the source files are needed and may not be pushed.
+WITHHELD = (
+    "A column has `drop: true`, so the source files stay off the DVC remote unless "
+    "gates.allow_pushing_dropped is set."
+)
+
 
 class Shuffle(Value):
     seed: Count = 0
@@ -29,6 +35,7 @@ class Gates(Value):
     max_quarantined: Fraction | None = 0.01
     allow_empty_source: StrictBool = False
     allow_stale_sources: StrictBool = False
+    allow_pushing_dropped: StrictBool = False
 
 
 class Cluster(Value):
@@ -52,6 +59,12 @@ class Params(Value):
     index: Index = Index()
     gates: Gates = Gates()
     runtime: Runtime = Runtime()
+
+    @property
+    def withholds_sources(self) -> bool:
+        """Whether the source files must stay off the DVC remote, as they have a dropped column."""
+        drops = any(column.drop for column in self.columns.values())
+        return drops and not self.gates.allow_pushing_dropped
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

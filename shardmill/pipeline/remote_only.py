@@ -8,7 +8,7 @@ from pathlib import Path
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import read_blobs
-from shardmill.params.sections import Params
+from shardmill.params.sections import WITHHELD, Params
 from shardmill.pipeline.remote_outs import DOCUMENTS, is_on_remote, listing_of, recorded_outs
 from shardmill.project import (
     BUILT,
@@ -34,6 +34,11 @@ def on_remote(project: Project, params: Params) -> RemoteProject:
     """The same project, for a refresh that keeps no data here. This changes nothing yet."""
     if params.runtime.offline:
         raise Error("--remote-only needs the DVC remote. Unset runtime.offline, or leave it out.")
+    if params.withholds_sources:
+        raise Error(
+            f"--remote-only keeps the sources on the remote. {WITHHELD} Set it, or leave out "
+            "--remote-only."
+        )
     repository = open_repository(project.root)
     remote = repository.objects().remote
     if remote is None or remote.problem:

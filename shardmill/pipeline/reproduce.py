@@ -12,6 +12,7 @@ from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_fe
 from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.turns import one_stage
+from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
 from shardmill.running.runner import Runner
 from shardmill.shards import reuse
@@ -32,6 +33,8 @@ def reproduce(
     name: str, project: Project, params: Params, runner: Runner | None = None, force: bool = False
 ) -> Reproduced:
     """Run the stage's step if DVC finds it out of date, or if forced, and record its outs."""
+    if name == "index":  # by now dvc.lock says whether this build drops a column
+        withhold_sources(project, params)
     with open_stage(project, name) as stage:
         summary = None
         if stage.is_frozen:

@@ -11,6 +11,7 @@ from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
 from shardmill.pipeline.remote_only import keeping_no_copy, on_remote
 from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
+from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import PARAMS, Project
 from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
@@ -83,6 +84,7 @@ def refreshing(
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
+        withhold_sources(project, params)  # before the checkpoint, so that a failure leaves it so
         added = added_to_dvc(project, params)
         with checkpoint(project, added, request.remote_only), ExitStack() as stack:
             if request.remote_only:

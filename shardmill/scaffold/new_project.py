@@ -10,6 +10,7 @@ from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
 from shardmill.pipeline.graph import completed_stages
+from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import (
     DVC_YAML,
     IGNORED_OUTS,
@@ -60,6 +61,7 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
 
     written = [name for name, text in files.items() if _write(project / name, text)]
     make_working_store(project)
+    withhold_sources(project, params)
     if is_new_repository:
         commit_own_files(project, "Start a shardmill project")  # `dvc exp run` needs a commit
     return Scaffold(project, is_new_repository, tuple(written))

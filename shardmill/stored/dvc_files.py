@@ -66,6 +66,17 @@ def read_addresses(content: bytes, name: str, kinds: tuple[str, ...] = ("outs",)
     return addresses
 
 
+def drops_a_column(dvc_lock: bytes) -> bool:
+    """Whether the params that dvc.lock records for the shards have a column with `drop: true`."""
+    if b"drop: true" not in dvc_lock:  # which spares most projects the parsing
+        return False
+    found: Any = read_stages(dvc_lock, "dvc.lock")
+    for key in ("reshuffle", "params", "params.yaml", "columns"):
+        found = found.get(key) if isinstance(found, dict) else None
+    columns = found.values() if isinstance(found, dict) else ()
+    return any(isinstance(keys, dict) and keys.get("drop") == "true" for keys in columns)
+
+
 def read_listing(content: bytes, name: str) -> dict[str, str]:
     """The address of each file of a folder, by its path below the folder."""
     try:

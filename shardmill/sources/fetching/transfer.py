@@ -75,7 +75,8 @@ def explain(want: NeededFile, mismatch: str) -> str:
         return f"does not match the Hub's digest: {mismatch}. Check any proxy and HF_ENDPOINT."
     return (
         f"has changed since it was pinned: {mismatch}. The download was discarded. Run `dvc pull` "
-        "to build the pinned content, or `shardmill refresh` to take the new."
+        "to build the pinned content (with a dropped column, that needs "
+        "gates.allow_pushing_dropped), or `shardmill refresh` to take the new."
     )
 
 

@@ -45,7 +45,8 @@ def generate(
     if pinned and [c.digest for c, _ in made] != [pin.digest for pin in pinned.files]:
         raise Error(
             f"{placed.place}: {address} no longer gives the rows that were pinned. Run "
-            "`dvc pull` to build the pinned content, or `shardmill refresh` to take the new."
+            "`dvc pull` to build the pinned content (with a dropped column, that needs "
+            "gates.allow_pushing_dropped), or `shardmill refresh` to take the new."
         )
     stem = address.rpartition(":")[2].lstrip("_") or "rows"
     return {

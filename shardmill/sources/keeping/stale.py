@@ -9,7 +9,7 @@ from typing import Literal
 
 from shardmill.base.errors import GateError
 from shardmill.base.wording import first_few
-from shardmill.params.sections import Params
+from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import SOURCES_LOCK, Project, workspace_of_experiment
 from shardmill.sources.keeping.holdings import Holdings
 from shardmill.sources.keeping.lock_history import LockHistory, MergedIn
@@ -107,6 +107,7 @@ class LocalSources:
                 f"`dvc add` has recorded new content for {first_few(unpulled)} since the last "
                 f"refresh, and this copy does not have it. Run `dvc pull {unpulled[0]}`, or, to "
                 f"keep the files as they are here, `dvc add {unpulled[0]}`."
+                + (f" {WITHHELD}" if self._params.withholds_sources else "")
             )
 
     def check(self, *, accept: bool, but: Collection[StaleFile] = ()) -> list[str]:
@@ -132,10 +133,13 @@ class LocalSources:
         if not accept:
             listed = "".join(f"\n  - {cause}" for cause in causes)
             behind = "a merged branch" if any(f.is_merged for f in stale) else SOURCES_LOCK
+            remedy = "Run `shardmill pull`."
+            if self._params.withholds_sources:
+                remedy = f"{WITHHELD} Copy them here yourself, and run `shardmill pull`."
             raise GateError(
                 f"This copy's local sources are behind {behind}, so a build would undo changes "
                 f"that were made elsewhere. These files are{listed}\n"
-                "Run `shardmill pull`. To build from the files as they are here, run "
+                f"{remedy} To build from the files as they are here, run "
                 "`shardmill refresh --accept` once, or set gates.allow_stale_sources."
             )
         self._holdings = self._holdings.model_copy(update={"overruled": (*self._merged.heads,)})

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shardmill.base.errors import Error
-from shardmill.base.git import attempt, git
+from shardmill.base.git import attempt, git, read_blobs
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, Project, dvc_root
 from shardmill.sources.keeping.versions import inside
@@ -59,9 +59,15 @@ def ahead_of_lock(project: Project, params: Params, since: str | None) -> dict[s
     with suppress(OSError, Error):
         built_from = read_addresses((project / DVC_LOCK).read_bytes(), DVC_LOCK, ("deps",))
     ahead = {}
-    for name in set(names) - unchanged:
+    edited = sorted(set(names) - unchanged)
+    earlier = read_blobs(project.root, [f"{since or 'HEAD'}:./{name}" for name in edited])
+    for name, content in zip(edited, earlier, strict=True):
+        recorded = {}  # an edit of the flags alone, such as `push`, records nothing new
+        with suppress(Error):
+            recorded = read_addresses(content or b"", name)
         for out, address in read_addresses((project / name).read_bytes(), name).items():
-            if built_from.get(path := os.path.normpath(Path(name).parent / out)) != address:
+            path = os.path.normpath(Path(name).parent / out)
+            if address not in (built_from.get(path), recorded.get(out)):
                 # DVC 2 kept its objects without the two leading folders.
                 keys = (key := object_key(address), key.removeprefix(OBJECTS_FOLDER))
                 ahead[path] = any((cache / key).exists() for key in keys)
