@@ -52,6 +52,7 @@ def unpushed(root):
     return {path.removeprefix(f"{root}/") for path in outs}
 
 
+@pytest.mark.slow
 def test_no_push_or_repair_sends_them_until_the_key_is_set(tmp_path, cli):
     root = people(tmp_path)
     unmarked = (root / "dvc.yaml").read_text()
@@ -74,7 +75,8 @@ def test_a_clone_trains_and_is_told_the_key_wherever_it_needs_the_sources(tmp_pa
     publish(first)
     second = clone(share(first))
     assert sorted(texts(second)) == sorted(f"t{n}" for n in range(50))
-    run(second, "dvc", "pull", "--allow-missing")
+    run(second, "dvc", "pull", "checksum", "reshuffle", "index")
+    assert list((second / "data" / "shards").rglob("*.arrow"))
     assert cli(second, "verify")[0] == 0
 
     write_people(second / "raw" / "b.csv", range(50, 550))  # which hides the loss from the gates

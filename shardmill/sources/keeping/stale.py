@@ -135,7 +135,7 @@ class LocalSources:
             behind = "a merged branch" if any(f.is_merged for f in stale) else SOURCES_LOCK
             remedy = "Run `shardmill pull`."
             if self._params.withholds_sources:
-                remedy = f"{WITHHELD} Copy them here yourself, and run `shardmill pull`."
+                remedy = f"{WITHHELD} Copy the pinned files here, and run `shardmill pull`."
             raise GateError(
                 f"This copy's local sources are behind {behind}, so a build would undo changes "
                 f"that were made elsewhere. These files are{listed}\n"
