@@ -1,10 +1,12 @@
 """The streaming cache: fetched bytes on disk, bounded in size and shared between processes.
 
 An entry is a file named for its content. It appears by rename, and readers check it on every
-use, so reading takes no lock and any entry may vanish at any time.
+use, so reading takes no lock and any entry may vanish at any time. The cache also has a note for
+each local file that was hashed, because the project itself may be read-only.
 """
 
 import fcntl
+import hashlib
 import logging
 import os
 import time
@@ -61,6 +63,10 @@ def _try_lock(descriptor: int, operation: int) -> bool:
     return True
 
 
+def _note_name(path: str) -> str:
+    return f"{hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()}.note"
+
+
 @dataclass
 class Cache:
     folder: Path
@@ -103,6 +109,14 @@ class Cache:
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("Streaming without the cache in %s: %s.", self.folder, error.strerror)
+
+    def note_on(self, path: str) -> str:
+        """What any process last noted about a file elsewhere on this machine."""
+        return (self.get(_note_name(path)) or b"").decode(errors="replace")
+
+    def put_note(self, path: str, note: str) -> None:
+        with suppress(OSError), self.writing(_note_name(path)) as temporary:
+            Path(temporary).write_text(note)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
 from shardmill.project import BUILT, INDEXED
 from shardmill.revisions import streaming
@@ -28,7 +30,7 @@ from shardmill.stored.dvc_files import (
     object_key,
     read_listing,
 )
-from shardmill.stored.manifest import File, Shard
+from shardmill.stored.manifest import File
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ class Objects:
     dvc_cache: Path | None
     remote: Remote | None
     cache: Cache
-    _hashed: dict[tuple[int, int, int], str] = field(default_factory=dict, repr=False)
+    _checked: set[str] = field(default_factory=set, repr=False)
     _reported: set[str] = field(default_factory=set, repr=False)
 
     def read(self, address: str, name: str) -> bytes:
@@ -158,22 +160,30 @@ class Objects:
 
     def _whole_copy(self, file: File) -> tuple[Path | None, str | None]:
         damage = None
-        for path in self._copies(file):
-            # Hashing every shard would make listing them cost a pass over the data.
-            is_trusted = isinstance(file, Shard) and path == self._in_dvc_cache(file.md5)
-            with suppress(OSError):
-                if is_trusted or self._md5(path) == file.md5:
+        for path in self._by_name(file.md5, file.path):
+            with suppress(OSError, ValueError):
+                if (size := os.stat(path).st_size) != file.size:
+                    cause = f"it has {size:,} bytes, not {file.size:,}"
+                elif not self._has_md5(path, file.md5):
+                    cause = "its MD5 differs"
+                else:
                     self._note_use(path, file.md5, damage)
                     return Path(path), None
-                damage = damage or self._damage(path, file.md5, file.path, "its MD5 differs")
+                damage = damage or self._damage(path, file.md5, file.path, cause)
         return None, damage
 
-    def _md5(self, path: str) -> str:
-        status = os.stat(path)
-        key = (status.st_ino, status.st_size, status.st_ctime_ns)
-        if key not in self._hashed:
-            self._hashed[key] = md5_of_file(Path(path))
-        return self._hashed[key]
+    def _has_md5(self, path: str, md5: str) -> bool:
+        """Whether the file has this digest. One that had it is read again only if it changes."""
+        started, status = time.time_ns(), os.stat(path)
+        verdict = f"{md5} {state_of(status)}"
+        if verdict in self._checked or self.cache.note_on(path) == verdict:
+            return True
+        if md5_of_file(Path(path)) != md5:
+            return False
+        if settled_state(status, started):
+            self._checked.add(verdict)  # which serves even if the cache is read-only
+            self.cache.put_note(path, verdict)
+        return True
 
     def _in_dvc_cache(self, address: str) -> str | None:
         return f"{self.dvc_cache}/{object_key(address)}" if self.dvc_cache else None

@@ -158,8 +158,7 @@ def adopt(project: Project, previous: Revision | None, inputs: str) -> None:
         files = {file for generation in pulled.values() for file in generation.files()}
         for file in () if project.remote_only else files:
             link_or_copy(objects.path(file), folder / _in_folder(file.path))
-        # DVC does not check what it pulls, so no file is trusted until `find_built` has hashed it.
-        save_record(Exchange.in_folder(folder), _RECORD, _Record(generations, {}))
+        Built.seal(folder, generations)  # `objects.path` has checked each file
 
 
 def _in_folder(path: str) -> str:

@@ -4,15 +4,18 @@ import os
 import pickle
 import shutil
 import sys
+import time
 
 import pyarrow as pa
 import pytest
 
 from shardmill.base.errors import Error
+from shardmill.revisions import objects
 from shardmill.revisions.dataset import Dataset
+from shardmill.stored.dvc_files import md5_of_file
 from tests.building import build
 from tests.projects import git, run, texts
-from tests.revisions.files import flip, object_in
+from tests.revisions.files import contents, flip, object_in
 
 
 def numbers(data):
@@ -111,6 +114,40 @@ def test_a_flipped_byte_in_a_shard_is_read_around_when_the_remote_has_it(project
     flip(data.shards[0], int(data.reader.blocks(0)["offset"][3]) + 200)
     assert numbers(data) == list(range(3200))
     assert "verify --repair" in caplog.text
+
+
+@pytest.mark.parametrize("damage", [flip, lambda path: os.truncate(path, 100)])
+def test_a_shard_that_was_damaged_after_its_check_is_not_handed_out(project_without_remote, damage):
+    data = Dataset(project_without_remote)
+    data.shards[0].chmod(0o644)
+    time.sleep(0.03)  # a check of a file that was only just written is not remembered
+    damage(data.shards[0])
+    for opened in (data, Dataset(project_without_remote)):
+        with pytest.raises(Error, match="00000.arrow is corrupt.*verify --repair"):
+            _ = opened.shards
+
+
+def test_a_damaged_shard_is_handed_out_from_the_remote(project, caplog):
+    sound = (path := Dataset(project).shards[0]).read_bytes()
+    flip(path)
+    assert Dataset(project).shards[0].read_bytes() == sound != path.read_bytes()
+    assert "verify --repair" in caplog.text
+
+
+def test_shards_are_hashed_once_for_all_processes_without_a_write_to_the_project(
+    published, tmp_path, monkeypatch
+):
+    root, before = published / "project", contents(published / "project")
+    run(root, sys.executable, "-c", "import shardmill; shardmill.Dataset('.').shards")
+    assert contents(root) == before
+
+    hashed = []
+    monkeypatch.setattr(objects, "md5_of_file", lambda p: hashed.append(p) or md5_of_file(p))
+    assert Dataset(root).shards and not hashed
+
+    (tmp_path / "no cache").touch()
+    data = Dataset(root, cache_dir=tmp_path / "no cache")
+    assert data.shards == data.shards == hashed
 
 
 @pytest.mark.parametrize(

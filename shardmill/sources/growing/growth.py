@@ -13,6 +13,7 @@ import xxhash
 
 from shardmill.base.disk import require_space, write_bytes
 from shardmill.base.errors import Error, TransientError
+from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
 from shardmill.base.values import check_name
 from shardmill.base.wording import first_few
@@ -25,9 +26,7 @@ from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import RemoteFile
 from shardmill.sources.fetching.spans import BothEnds
 from shardmill.sources.growing.file_pieces import EDGE_BYTES, CutPiece, GrowingFile, rules_of
-from shardmill.sources.keeping.local_copies import settled_state
 from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content
-from shardmill.sources.listing.local import state_of
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.storage.retry import with_retries

@@ -10,10 +10,11 @@ from pathlib import Path
 from shardmill.base.digests import hash_file
 from shardmill.base.disk import require_space, write_bytes
 from shardmill.base.errors import Error, TransientError
+from shardmill.base.file_state import settled_state, state_of
 from shardmill.running.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.store import Content, Store
-from shardmill.sources.listing.local import LocalFile, state_of
+from shardmill.sources.listing.local import LocalFile
 from shardmill.stored.document import Document
 from shardmill.stored.sources_lock import Digest
 
@@ -84,9 +85,3 @@ def _copy(file: LocalFile, store: Store | None) -> tuple[Content, str]:
             f"{file.address} changed while it was being read. Let its writer finish first."
         )
     return Content(hasher.digest(), hasher.size), settled_state(status, started)
-
-
-def settled_state(status: os.stat_result, read_at_ns: int) -> str:
-    """Empty if a write within the same tick of the file system's clock could have left it so."""
-    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    return state_of(status) if read_at_ns - status.st_ctime_ns > tick else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardmill.base.errors import Error, suggest
+from shardmill.base.file_state import state_of
 from shardmill.params.addresses import is_hidden, local_path, plain_path, split_glob
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_YAML, PARAMS, Project
 from shardmill.readers.layouts.kinds import table_logs_above
@@ -22,10 +23,6 @@ class LocalFile(NamedTuple):
     path: str
     size: int
     state: str  # changes whenever the file does
-
-
-def state_of(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _base_and_pattern(project: Project, address: str) -> tuple[str, str]:
