@@ -21,9 +21,10 @@ def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
     content = (run.project / MANIFEST).read_bytes()
     revision, splits = revision_of(content), Manifest.from_bytes(content, MANIFEST).splits
     rows = {name: split.rows for name, split in splits.items()}
+    run.as_built(manifest)
     pushed = push(run)
     paragraphs = (f"{describe_rows(rows)}.", f"Revision: {revision}", describe_accepted(accepted))
-    name = tag(run, "\n\n".join(paragraphs).strip())
+    name = tag(run, manifest, "\n\n".join(paragraphs).strip())
     if FlowRunContext.get():
         publish_artifacts(run.project, name, run.previous, accepted)
     changes, stages = manifest.changes, manifest.summaries
@@ -41,6 +42,6 @@ def push(run: Refresh) -> int | None:
 
 
 @step
-def tag(run: Refresh, summary: str) -> str:
-    run.require_same_params()
-    return commit_and_tag(run.project, summary, run.git_remote if run.request.push_tag else None)
+def tag(run: Refresh, manifest: Recorded, summary: str) -> str:
+    remote = run.git_remote if run.request.push_tag else None
+    return commit_and_tag(run.project, summary, remote, run.as_built(manifest))

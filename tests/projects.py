@@ -9,7 +9,8 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import Context
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,19 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.02)
     return result
+
+
+@contextmanager
+def others_turn(root):
+    """Hold the project as a refresh would. Code in the block is no part of that refresh."""
+    from shardmill.publishing.turns import turn
+
+    context, held = Context(), turn(Project(root), "refresh")
+    context.run(held.__enter__)
+    try:
+        yield
+    finally:
+        context.run(held.__exit__, None, None, None)
 
 
 def step_of(root):

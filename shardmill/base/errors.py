@@ -18,6 +18,17 @@ class TransientError(Error):
         self.retry_after = retry_after
 
 
+class BusyError(Error):
+    """Another command is at work. `cause` says which, and where."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.cause} Let it finish and run again."
+
+
 class GateError(Error):
     """A gate objected, so nothing was published."""
 

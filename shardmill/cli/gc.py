@@ -8,8 +8,9 @@ from typing import Any
 
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
-from shardmill.maintenance.garbage import Garbage, find_garbage, undisturbed
+from shardmill.maintenance.garbage import Garbage, find_garbage
 from shardmill.project import Project
+from shardmill.publishing.turns import turn
 from shardmill.revisions.resolve import open_repository
 
 
@@ -27,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
     if args.keep is not None and args.keep < 1:
         raise Error(f"--keep is {args.keep}, but the newest revision always stays. Give 1 or more.")
     project = Project.find()
-    with undisturbed(project) if args.yes else nullcontext():
+    # Any stage of the repository may be storing files that no lock names yet.
+    with turn(project, "gc", whole_repository=True) if args.yes else nullcontext():
         garbage = find_garbage(
             open_repository(project.root),
             keep=args.keep,

@@ -13,9 +13,9 @@ from shardmill.flows.configured import prefect_session
 from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.publishing.commit import require_committable
-from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Outcome, Request
+from shardmill.publishing.turns import require_no_writer
 
 _FLAGS = {
     "--dry-run": "show what changed and what it would cost; change nothing",
@@ -47,7 +47,7 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     # Prefect takes seconds to start, so what can be refused at once is.
     load_params(project)
     require_committable(project)
-    require_no_refresh(project)
+    require_no_writer(project)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_session() as is_temporary:
         import_quickly("shardmill.flows.refresh")

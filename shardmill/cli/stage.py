@@ -12,9 +12,9 @@ from shardmill.pipeline.experiment import borrow_untracked_files
 from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.lifetime import PARENT_VARIABLE, end_with
 from shardmill.pipeline.steps import run_stage
-from shardmill.pipeline.turns import one_stage
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import STAGES, Project
+from shardmill.publishing.turns import stage_turn
 
 _WORTH_TELLING_BYTES = 300_000_000  # DVC hashes less in the time that importing it takes
 
@@ -28,8 +28,8 @@ def run(args: Namespace) -> None:
     if is_under_dvc:
         end_with(int(os.environ.get(PARENT_VARIABLE, os.getppid())))
     project = Project.find()
-    params = load_params(project)
-    with one_stage(project):
+    with stage_turn(project):
+        params = load_params(project)
         withhold_sources(project, params)
         borrow_untracked_files(project, params, args.name)
         if params.rows.map or any(e.generator for es in params.sources.values() for e in es):

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from shardmill.base.sizes import format_size
-from shardmill.maintenance.garbage import undisturbed
 from shardmill.maintenance.inventory import DAMAGED
 from shardmill.maintenance.verification import Problem, Verdict, Verifier
 from shardmill.params.sections import WITHHELD
 from shardmill.project import Project
+from shardmill.publishing.turns import turn
 from shardmill.revisions.resolve import open_repository
 
 _PROBLEMS_SHOWN = 50
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     project = Project.find()
     repository = open_repository(project.root)
     revs = [*args.revs, *repository.tagged_locks(), None] if args.all else args.revs or [None]
-    with undisturbed(project) if args.repair else nullcontext():
+    with turn(project, "verify", whole_repository=True) if args.repair else nullcontext():
         verifier = Verifier(repository, revs)
         verdict = (verifier.check_remote if args.remote else verifier.check_local)(args.repair)
     if args.json:

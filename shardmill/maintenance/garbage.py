@@ -3,31 +3,17 @@
 Only objects known to be shardmill's are candidates, so all else that DVC holds is safe.
 """
 
-import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import References, drop_old_tags
 from shardmill.params.parser import load_params
-from shardmill.project import (
-    BUILT,
-    DOWNLOADS,
-    DVC_LOCK,
-    INDEXED,
-    SOURCES_LOCK,
-    WORK,
-    Project,
-    dvc_root,
-)
-from shardmill.publishing.exclusion import exclusive
+from shardmill.project import BUILT, DOWNLOADS, DVC_LOCK, INDEXED, SOURCES_LOCK, WORK, Project
 from shardmill.revisions.repository import Repository
 from shardmill.shards.built import Built
 from shardmill.sources.keeping.store import prunable
@@ -106,19 +92,6 @@ def find_garbage(
         far,
         far.sizes(unused | withheld) if far else {},
     )
-
-
-@contextmanager
-def undisturbed(project: Project) -> Iterator[None]:
-    """Keep refreshes out, and refuse while DVC runs a stage, whose new files nothing names yet."""
-    with exclusive(project):
-        writers, root = [], dvc_root(project) or project.root
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            held = json.loads((root / ".dvc" / "tmp" / "rwlock").read_bytes())
-            writers = [int(holder["pid"]) for holder in held["write"].values()]
-        if running := [pid for pid in writers if psutil.pid_exists(pid)]:
-            raise Error(f"DVC is at work here (process {running[0]}). Let it finish and run again.")
-        yield
 
 
 def _withheld_sources(

@@ -8,9 +8,8 @@ from shardmill.base.disk import remove, replacing, require_space, sweep
 from shardmill.base.errors import Error
 from shardmill.maintenance.pinned_content import PinnedContent
 from shardmill.params.parser import load_params
-from shardmill.pipeline.turns import one_stage
 from shardmill.project import SOURCES_LOCK, WORKING_STORE, Project
-from shardmill.publishing.exclusion import exclusive
+from shardmill.publishing.turns import turn
 from shardmill.sources.keeping.stale import LocalSources, StaleFile
 from shardmill.sources.keeping.versions import ABSENT, holds, size_of
 from shardmill.stored.sources_lock import SourcesLock
@@ -31,7 +30,7 @@ class Pulled:
 
 def pull(project: Project) -> Pulled:
     params = load_params(project)
-    with exclusive(project), one_stage(project):
+    with turn(project, "pull"):
         SourcesLock.load(project / SOURCES_LOCK)  # a damaged one must not pass for an empty one
         sources = LocalSources(project, params)
         sources.require_dvc_pull()

@@ -10,14 +10,20 @@ from contextlib import ExitStack, contextmanager
 
 from shardmill.base.errors import Error
 from shardmill.pipeline.lifetime import PARENT_VARIABLE, ending_new_children
+from shardmill.project import WORKING_STORE, Project, make_working_store
 
+# Exists while the command runs. A wrapper, such as a container, may pass no variable on to it.
+LENT_TURN = f"{WORKING_STORE}/lent"
 MEMORY_ADVICE = "If memory ran out, lower runtime.memory. Finished work is kept."
 
 
 @contextmanager
-def running_command() -> Iterator[tuple[dict[str, str], Callable[[], str]]]:
+def running_command(project: Project) -> Iterator[tuple[dict[str, str], Callable[[], str]]]:
     """Yields the command's environment, and a function that reads what it has printed."""
     with ExitStack() as stack:
+        make_working_store(project)
+        (project / LENT_TURN).touch()
+        stack.callback((project / LENT_TURN).unlink, missing_ok=True)
         # DVC runs commands with $SHELL, which for a service's account is often nologin.
         if (shell := os.environ.pop("SHELL", None)) is not None:
             stack.callback(os.environ.update, SHELL=shell)

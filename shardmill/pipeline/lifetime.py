@@ -1,5 +1,6 @@
 """Processes that do not outlive the one that started them, even if it is killed."""
 
+import math
 import os
 import threading
 import time
@@ -11,11 +12,15 @@ import psutil
 PARENT_VARIABLE = "SHARDMILL_PARENT"  # names the refresh to a command that it has DVC run
 
 _POLL_SECONDS = 0.1
+_CLOCK_SECONDS = 2  # a process's start is counted from the boot, whose time is known to a second
 
 
-def is_alive(pid: int) -> bool:
+def is_alive(pid: int, since: float = math.inf) -> bool:
+    """A process that started after the time `since` is another one with the same number."""
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        is_the_same = process.create_time() <= since + _CLOCK_SECONDS
+        return is_the_same and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, ValueError):
         return False
 

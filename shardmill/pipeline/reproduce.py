@@ -11,7 +11,6 @@ from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
-from shardmill.pipeline.turns import one_stage
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
 from shardmill.running.runner import Runner
@@ -32,7 +31,10 @@ class Reproduced:
 def reproduce(
     name: str, project: Project, params: Params, runner: Runner | None = None, force: bool = False
 ) -> Reproduced:
-    """Run the stage's step if DVC finds it out of date, or if forced, and record its outs."""
+    """Run the stage's step if DVC finds it out of date, or if forced, and record its outs.
+
+    The caller holds the project's turn.
+    """
     if name == "index":  # by now dvc.lock says whether this build drops a column
         withhold_sources(project, params)
     with open_stage(project, name) as stage:
@@ -92,7 +94,7 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
 
 
 def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
-    with one_stage(project), stage.running():
+    with stage.running():
         try:
             summary = STEPS[stage.name](project, params, runner)
         except MemoryError:

@@ -21,10 +21,14 @@ class UserYaml:
     @classmethod
     def read(cls, path: Path) -> Self:
         """The file's keys. A missing file has none."""
+        return cls.of(path.name, path.read_bytes() if path.exists() else b"")
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> Self:
         try:
-            return cls.parse(path.name, path.read_bytes().decode() if path.exists() else "")
+            return cls.parse(name, content.decode())
         except UnicodeDecodeError:
-            raise Error(f"{path.name} is not readable YAML. Save it as UTF-8 text.") from None
+            raise Error(f"{name} is not readable YAML. Save it as UTF-8 text.") from None
 
     @classmethod
     def parse(cls, name: str, text: str) -> Self:

@@ -10,29 +10,29 @@ from typing import Any, ClassVar
 
 from ruamel.yaml import YAML
 
-from shardmill.base.disk import link_or_copy, remove, replacing, sweep, temporaries, write_bytes
+from shardmill.base.disk import link_or_copy, remove, replacing, sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
 from shardmill.pipeline.command import MEMORY_ADVICE
+from shardmill.pipeline.dvc_repo.mending import DVC_TEMPORARY
 from shardmill.pipeline.dvc_repo.stages import check_out
-from shardmill.pipeline.turns import one_stage
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
 from shardmill.publishing.durability import sync_files
-from shardmill.publishing.leftovers import clear_leftovers
+from shardmill.publishing.git_writes import free_own_locks
+from shardmill.publishing.leftovers import CHECKPOINT
 from shardmill.publishing.tagging import stage_entries
 from shardmill.stored.document import Document
 from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
 
-_FOLDER = f"{WORKING_STORE}/checkpoint"
-_STATE = f"{_FOLDER}/state.json"
-STEP_NOTE = f"{_FOLDER}/step"
+_STATE = f"{CHECKPOINT}/state.json"
+STEP_NOTE = f"{CHECKPOINT}/step"
 
 
 class _State(Document):
-    REMEDY: ClassVar[str] = f"Remove {_FOLDER} and refresh again."
+    REMEDY: ClassVar[str] = f"Remove {CHECKPOINT} and refresh again."
 
     pid: int
     committed: str
@@ -44,17 +44,10 @@ class _State(Document):
 def checkpoint(
     project: Project, added: Sequence[str] = (), remote_only: bool = False
 ) -> Iterator[None]:
-    """Undo the block's changes if it fails before committing them, or else at the next entry.
+    """Undo the block's changes if it fails before committing them. After a kill, `recover` does.
 
     `added` are the .dvc files that it may change.
     """
-    # A kill can come before there is a checkpoint, and leave only temporary files.
-    if (project / _STATE).exists() or temporaries(project / WORKING_STORE, deep=True):
-        with one_stage(project):
-            sweep(project / WORKING_STORE, deep=True)
-            if (project / _STATE).exists():
-                _warn_of_kill(project)
-                _roll_back(project)
     _save(project, added, remote_only)
     try:
         yield
@@ -62,7 +55,7 @@ def checkpoint(
         try:
             _roll_back(project)
         except (Error, OSError) as error:
-            log.warning("The next refresh will restore the locks, as this one could not: %s", error)
+            log.warning("The next command will restore the locks, as this one could not: %s", error)
         raise
     _discard(project)
 
@@ -72,15 +65,20 @@ def note_step(project: Project, name: str) -> None:
     write_bytes(project / STEP_NOTE, name.encode())
 
 
-def _warn_of_kill(project: Project) -> None:
+def recover(project: Project, *, restore: bool) -> None:
+    """Clear a killed refresh's checkpoint. Without `restore`, what that refresh built stays."""
+    if not (project / _STATE).exists():
+        _discard(project)
+        return
     step = _content(project, STEP_NOTE)
     fate = f"was killed during {step.decode(errors='replace')}" if step else "did not finish"
-    advice = f" {MEMORY_ADVICE}" if step else ""
-    log.warning("The last refresh %s. Restoring the locks.%s", fate, advice)
+    action = "Restoring the locks" if restore else "Carrying on from there"
+    log.warning("The last refresh %s. %s.%s", fate, action, f" {MEMORY_ADVICE}" if step else "")
+    _roll_back(project, restore)
 
 
 def _save(project: Project, added: Sequence[str], remote_only: bool) -> None:
-    with replacing(project / _FOLDER) as folder:
+    with replacing(project / CHECKPOINT) as folder:
         for name in (*BUILD_RECORDS, *added):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if (project / name).exists():
@@ -96,35 +94,40 @@ def _save(project: Project, added: Sequence[str], remote_only: bool) -> None:
 
 def _discard(project: Project) -> None:
     remove(project / _STATE)  # first, so that a half-removed checkpoint is never restored
-    remove(project / _FOLDER)
+    remove(project / CHECKPOINT)
 
 
 def _committed_records(project: Project, added: Sequence[str]) -> str:
     return attempt(project.root, "ls-tree", "HEAD", "--", *BUILD_RECORDS, *added) or ""
 
 
-def _roll_back(project: Project) -> None:
+def _roll_back(project: Project, restore: bool = True) -> None:
     remove(project / STEP_NOTE)
     state = _State.from_bytes((project / _STATE).read_bytes(), _STATE)
-    clear_leftovers(project, state.pid, state.added)
-    if _committed_records(project, state.added) == state.committed:
-        _restore(project, state)
-    elif head(project):  # the refresh got as far as its commit, or the user has moved on
+    for folder in {(project / name).parent for name in state.added}:
+        sweep(folder)
+        for path in folder.glob(DVC_TEMPORARY):
+            remove(path)
+    free_own_locks(project)
+    has_moved_on = _committed_records(project, state.added) != state.committed
+    if has_moved_on and head(project):  # the refresh got as far as its commit, or the user made one
         align_index(project)
+    elif restore and not has_moved_on:
+        _restore(project, state)
     _discard(project)
 
 
 def _restore(project: Project, state: _State) -> None:
-    saved = {n: _content(project, f"{_FOLDER}/{n}") for n in (*BUILD_RECORDS, *state.added)}
+    saved = {n: _content(project, f"{CHECKPOINT}/{n}") for n in (*BUILD_RECORDS, *state.added)}
     saved[DVC_LOCK] = _with_users_stages(saved[DVC_LOCK], _content(project, DVC_LOCK))
     for name, content in saved.items():
         if content is None:
             remove(project / name)
-        elif content != _content(project, f"{_FOLDER}/{name}"):
+        elif content != _content(project, f"{CHECKPOINT}/{name}"):
             write_bytes(project / name, content)
         elif content != _content(project, name):
             with replacing(project / name) as temporary:  # a link needs no room on a full disk
-                link_or_copy(project / _FOLDER / name, temporary)
+                link_or_copy(project / CHECKPOINT / name, temporary)
 
     built = {} if state.remote_only else stage_entries(project)  # whose outs are to be in data/
     kept = {out["path"] for entry in built.values() for out in entry.get("outs", [])}

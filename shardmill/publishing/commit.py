@@ -1,6 +1,8 @@
 """Committing the project's own files, and nothing else that the user has staged or changed."""
 
+import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from shardmill.base.disk import remove
@@ -8,6 +10,7 @@ from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
 from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
+from shardmill.publishing.as_built import changed_meanwhile
 from shardmill.publishing.git_writes import taking_locks, writing_environment
 from shardmill.running.user_code import code_files
 from shardmill.sources.keeping.tracked import added_to_dvc
@@ -44,8 +47,11 @@ def has_uncommitted_dvc_files(project: Project) -> bool:
     return bool(paths and git(project.root, *status, *paths))
 
 
-def commit_own_files(project: Project, message: str) -> str:
-    """Returns the commit that holds the files as they are, which is HEAD if none changed."""
+def commit_own_files(project: Project, message: str, built: Mapping[str, bytes]) -> str:
+    """Returns the commit that holds the files as they are, which is HEAD if none changed.
+
+    It is made only if it holds the `built` content of the files that are named there.
+    """
     root, parent = project.root, head(project)
     private_index = project / WORKING_STORE / "git-index"
     env = {"GIT_INDEX_FILE": str(private_index), **writing_environment(root)}
@@ -56,6 +62,9 @@ def commit_own_files(project: Project, message: str) -> str:
         tree = git(root, "write-tree", env=env)
     finally:
         remove(private_index)
+    for name, content in built.items():
+        if not (project / name).is_symlink() and not _holds(root, tree, name, content):
+            raise changed_meanwhile(name)
     if parent and tree == git(root, "rev-parse", f"{parent}^{{tree}}"):
         return parent
     commit = git(
@@ -67,6 +76,12 @@ def commit_own_files(project: Project, message: str) -> str:
         git(root, "update-ref", "-m", subject, "HEAD", commit, parent or "", env=env)
     align_index(project)
     return commit
+
+
+def _holds(root: Path, tree: str, name: str, content: bytes) -> bool:
+    """By Git's own hash, since Git may convert a file's line ends as it stores it."""
+    blob = git(root, "hash-object", "--stdin", "--path", name, request=os.fsdecode(content))
+    return attempt(root, "rev-parse", "--quiet", "--verify", f"{tree}:./{name}") == blob
 
 
 def _files(project: Project) -> list[Path]:

@@ -7,9 +7,9 @@ from shardmill.params.parser import load_params
 from shardmill.pipeline.remote_only import on_remote
 from shardmill.pipeline.reproduce import is_frozen, stages_to_run, warn_of_outdated_feeders
 from shardmill.project import Project
-from shardmill.publishing.exclusion import require_no_refresh
 from shardmill.publishing.refresh import Request
 from shardmill.publishing.tagging import is_tagged, last_tag, warn_of_later_tag
+from shardmill.publishing.turns import require_no_writer
 from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.pins.changes import Changes, look_again
 
@@ -36,7 +36,7 @@ class Preview:
 
 def preview(project: Project, request: Request) -> Preview:
     params = load_params(project)
-    require_no_refresh(project)
+    require_no_writer(project)
     warn_of_outdated_feeders(project)
     warn_of_later_tag(project)
     if request.remote_only:

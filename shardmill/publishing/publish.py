@@ -1,6 +1,7 @@
 """The last steps of a refresh: commit the build and, if it is new, tag it."""
 
 import logging
+from collections.abc import Mapping
 
 from shardmill.base.errors import Error
 from shardmill.project import Project
@@ -37,12 +38,17 @@ def learn_of_tags(remote: GitRemote, *, required: bool) -> None:
         log.warning("Going by this clone's tags alone. %s", error)
 
 
-def commit_and_tag(project: Project, summary: str, remote: GitRemote | None) -> str:
-    """The tag that names the build, which is the last one if the build has not changed."""
+def commit_and_tag(
+    project: Project, summary: str, remote: GitRemote | None, built: Mapping[str, bytes]
+) -> str:
+    """The tag that names the build, which is the last one if the build has not changed.
+
+    `built` has the content that the commit must hold, for the files that fix the revision.
+    """
 
     def commit() -> str:
         sync_build(project)
-        return commit_own_files(project, f"Refresh the data\n\n{summary}")
+        return commit_own_files(project, f"Refresh the data\n\n{summary}", built)
 
     require_committable(project)
     tag = last_tag(project)

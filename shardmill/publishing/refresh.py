@@ -5,20 +5,20 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.base.errors import Error
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
 from shardmill.pipeline.remote_only import keeping_no_copy, on_remote
 from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
 from shardmill.pipeline.withholding import withhold_sources
-from shardmill.project import PARAMS, Project
+from shardmill.project import Project
+from shardmill.publishing.as_built import files_as_built
 from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
 from shardmill.publishing.durability import distrust_unsynced
-from shardmill.publishing.exclusion import exclusive
 from shardmill.publishing.publish import git_remote, learn_of_tags
 from shardmill.publishing.tagging import GitRemote, last_tag, warn_of_later_tag
+from shardmill.publishing.turns import turn
 from shardmill.running.runner import Runner
 from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
 from shardmill.sources.keeping.tracked import added_to_dvc
@@ -59,17 +59,14 @@ class Refresh:
 
     def reproduce(self, stage: str, after: Recorded, force: bool = False) -> Recorded:
         """Run the stage's step, if it is out of date or forced, and record it in DVC."""
+        self.as_built(after)
         done = reproduce(stage, self.project, self.params, self.runner, force)
         summary = {} if done.summary is None else {stage: done.summary}
         return Recorded(after.changes, after.summaries | summary, after.outs | done.outs)
 
-    def require_same_params(self) -> None:
-        untracked = {"gates", "runtime"}
-        now = load_params(self.project)
-        if now.model_dump(exclude=untracked) != self.params.model_dump(exclude=untracked):
-            raise Error(
-                f"{PARAMS} changed during the refresh, so nothing was tagged. Refresh again."
-            )
+    def as_built(self, steps: Recorded) -> dict[str, bytes]:
+        """params.yaml and the locks. Stops unless they are what `steps` used and made."""
+        return files_as_built(self.project, self.params, steps.outs)
 
 
 @contextmanager
@@ -79,7 +76,7 @@ def refreshing(
     open_runner: Callable[[Project, Params], AbstractContextManager[Runner]],
 ) -> Iterator[Refresh]:
     """Hold the project for a refresh, and put its locks and outs back if the block fails."""
-    with exclusive(project, wait=request.wait):
+    with turn(project, "refresh", wait=request.wait):
         params = load_params(project)
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)

@@ -18,12 +18,22 @@ from shardmill.base.errors import Error
 from shardmill.params.parser import parse_params, read_sections
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
-from shardmill.project import CACHED_OUTS, DVC_YAML, PARAMS, RAW, Project
+from shardmill.project import (
+    CACHED_OUTS,
+    DVC_YAML,
+    PARAMS,
+    RAW,
+    WORKING_STORE,
+    Project,
+    make_working_store,
+)
 
 log = logging.getLogger(__name__)
 
 _KEY = "written_by_build"
 _NOTE = f"# Digests of what shardmill.build() wrote, so that it overwrites no edit.\n{_KEY}: {{}}\n"
+# The digests of tables that are being replaced, as they and params.yaml cannot change together.
+_UNDER_WAY = f"{WORKING_STORE}/tables-under-way"
 
 
 def require_own(project: Project) -> None:
@@ -38,9 +48,9 @@ def require_own(project: Project) -> None:
 
 def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[str, Path]) -> str:
     """params.yaml with the `given` sections, if they and the new `files` overwrite no edit."""
-    present = _sections(project)
-    written = present.get(_KEY, {})
     document = UserYaml.read(project / PARAMS)
+    present = read_sections(document.text.encode())
+    written = present.get(_KEY, {})
     if not present:
         document = document.followed_by([_NOTE])
     for name in Params.model_fields:
@@ -59,7 +69,10 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
             _assign(document.fields, name, given.get(name, {}))
     digests = {name: _digest(path) for name, path in files.items()}
     for name, digest in digests.items():
-        if (project / name).exists() and _digest(project / name) not in (digest, written.get(name)):
+        if (project / name).exists() and _digest(project / name) not in (
+            digest,
+            *_own(project, name),
+        ):
             raise Error(
                 f"{project / name} is not as shardmill.build wrote it, and this call would "
                 "overwrite it. Move it away, or give its path as the source."
@@ -72,16 +85,32 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
 
 def write_own(project: Project, params_text: str, files: Mapping[str, Path]) -> None:
     """Put the plan in place, and remove the tables of earlier calls that nothing names now."""
-    written = _sections(project).get(_KEY, {})
+    digests = {name: _digest(path) for name, path in files.items()}
+    make_working_store(project)
+    with (project / _UNDER_WAY).open("a") as note:
+        earlier = _sections(project).get(_KEY, {})
+        note.writelines(
+            f"\n{digest} {name}" for name, digest in (*earlier.items(), *digests.items())
+        )
     for name, path in files.items():
-        if not (project / name).exists() or _digest(project / name) != _digest(path):
+        if not (project / name).exists() or _digest(project / name) != digests[name]:
             with replacing(project / name) as temporary:
                 shutil.move(path, temporary)
     write_bytes(project / PARAMS, params_text.encode())
     for path in (project / RAW).glob("*.parquet"):
         name = f"{RAW}/{path.name}"
-        if name in written and name not in params_text and _digest(path) == written[name]:
+        if name not in params_text and (own := _own(project, name)) and _digest(path) in own:
             path.unlink()
+    (project / _UNDER_WAY).unlink()
+
+
+def _own(project: Project, name: str) -> set[str]:
+    """The digests with which `build` wrote a table, in its last call or in one that was killed."""
+    note = project / _UNDER_WAY
+    lines = note.read_text().splitlines() if note.exists() else []
+    found = {line.partition(" ")[0] for line in lines if line.partition(" ")[2] == name}
+    written = _sections(project).get(_KEY, {})
+    return found | {written[name]} if name in written else found
 
 
 def _sections(project: Project) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import PARAMS, RAW, Project
 
+Splits = dict[str, list[dict[str, Any]]]  # the entries of `sources`, by split
+
 _SOURCES = """\
 sources:                        # for each split, a list of files, folders, globs or URLs
 """
@@ -63,14 +65,14 @@ runtime:                        # never changes the output
 }
 
 
-def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params]:
-    """The user's params.yaml with the sections that it lacks, and with `urls` as sources."""
+def completed_params(project: Project, splits: Splits) -> tuple[str, Params]:
+    """The user's params.yaml with the sections that it lacks, and with `splits` as sources."""
     path = project / PARAMS
-    present = read_sections(path.read_bytes() if path.exists() else b"")
-    splits = sources_by_split(urls)
+    present = read_sections(content := path.read_bytes() if path.exists() else b"")
     listed = "".join(_listed(*item) for item in (splits or {"train": [{"url": RAW}]}).items())
     sections = {"sources": _SOURCES + listed, **_SECTIONS}
-    document = UserYaml.read(path).followed_by([s for n, s in sections.items() if n not in present])
+    document = UserYaml.of(PARAMS, content)
+    document = document.followed_by([s for n, s in sections.items() if n not in present])
     params = parse_params(document.text.encode())
     is_edited = False
     for split, entries in splits.items():
@@ -84,9 +86,9 @@ def completed_params(project: Project, urls: Sequence[str]) -> tuple[str, Params
     return text, parse_params(text.encode())
 
 
-def sources_by_split(urls: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+def sources_by_split(urls: Sequence[str]) -> Splits:
     """A data set on the Hub says what its splits are. Any other source is for train."""
-    splits: dict[str, list[dict[str, Any]]] = {}
+    splits: Splits = {}
     for url in urls:
         found: dict[str, dict[str, Any]] = {"train": {"url": url}}
         if scheme_of(url) == "hf":

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.base.disk import write_bytes
+from shardmill.base.disk import remove, replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
+from shardmill.params.parser import load_params
 from shardmill.pipeline.graph import completed_stages
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import (
@@ -21,16 +22,19 @@ from shardmill.project import (
     Project,
     can_keep_raw,
     dvc_root,
-    make_working_store,
 )
-from shardmill.publishing.commit import commit_own_files
-from shardmill.scaffold.new_params import completed_params
+from shardmill.publishing.commit import align_index, commit_own_files, head
+from shardmill.publishing.turns import turn
+from shardmill.scaffold.new_params import Splits, completed_params, sources_by_split
 
 log = logging.getLogger(__name__)
 
 # Outs are links into write-once stores, so a linking cache keeps one copy of the data on disk.
 # By default DVC hashes on half the cores, and on at most four.
 _DVC_CONFIG = '[core]\n    checksum_jobs = 8\n[cache]\n    type = "hardlink,copy"\n'
+_DVC_FILES = {"config": _DVC_CONFIG, ".gitignore": "/config.local\n/tmp\n/cache\n"}
+# Where a new Git repository is made. The folder stays until the first commit is.
+_NEW_REPOSITORY = f"{WORKING_STORE}/new-repository"
 
 
 @dataclass(frozen=True)
@@ -44,27 +48,55 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
     """Add what `folder` lacks to be a project. Nothing is written if its files are in the way."""
     project = Project(folder.resolve())
     require_room_for_project(project)
-    params_text, params = completed_params(project, [source_address(project, s) for s in sources])
-    files = {PARAMS: params_text, DVC_YAML: completed_stages(project, params)}
-
-    project.root.mkdir(parents=True, exist_ok=True)
-    is_new_repository = not _is_tracked_place(project.root)
-    if is_new_repository:
-        git(project.root, "init", "--quiet")
-    if dvc_root(project) is None:
-        files[".dvc/config"] = _DVC_CONFIG
-        files[".dvc/.gitignore"] = "/config.local\n/tmp\n/cache\n"
-    files[".dvcignore"] = _with_lines(project / ".dvcignore", [f"/{WORKING_STORE}/"])
-    files["data/.gitignore"] = _with_lines(project / "data/.gitignore", IGNORED_OUTS)
-    if can_keep_raw(project):
-        files[RAW_KEEPER] = ""
-
-    written = [name for name, text in files.items() if _write(project / name, text)]
-    make_working_store(project)
-    withhold_sources(project, params)
-    if is_new_repository:
-        commit_own_files(project, "Start a shardmill project")  # `dvc exp run` needs a commit
+    splits = sources_by_split([source_address(project, source) for source in sources])
+    _planned_files(project, splits)
+    written = make_repositories(project)
+    with turn(project, "init", wait=True):
+        files = _planned_files(project, splits)  # again, as another writer may have come first
+        written += [name for name, text in files.items() if _write(project / name, text)]
+        withhold_sources(project, load_params(project))
+        is_new_repository = (project / _NEW_REPOSITORY).exists()
+        if is_new_repository and head(project):
+            align_index(project)
+        elif is_new_repository:  # `dvc exp run` needs a commit
+            commit_own_files(project, "Start a shardmill project", {})
+        remove(project / _NEW_REPOSITORY)
     return Scaffold(project, is_new_repository, tuple(written))
+
+
+def make_repositories(project: Project) -> list[str]:
+    """Put the folder in a Git and a DVC repository. Returns the files written for DVC.
+
+    Each is made under another name, so that a kill leaves it whole or absent.
+    """
+    if _is_tracked_place(project.root) and dvc_root(project):
+        return []
+    with turn(project, "init", wait=True):
+        if not _is_tracked_place(project.root):
+            remove(new := project / _NEW_REPOSITORY)
+            if (project / ".git").exists():  # Git completes one that it was killed in making
+                git(project.root, "init", "--quiet")
+                new.mkdir()
+            else:
+                git(project.root, "init", "--quiet", _NEW_REPOSITORY)
+                (new / ".git").rename(project / ".git")
+        if dvc_root(project):
+            return []
+        with replacing(project / ".dvc") as folder:
+            for name, text in _DVC_FILES.items():
+                _write(folder / name, text)
+    return [f".dvc/{name}" for name in _DVC_FILES]
+
+
+def _planned_files(project: Project, splits: Splits) -> dict[str, str]:
+    params_text, params = completed_params(project, splits)
+    return {
+        PARAMS: params_text,
+        DVC_YAML: completed_stages(project, params),
+        ".dvcignore": _with_lines(project / ".dvcignore", [f"/{WORKING_STORE}/"]),
+        "data/.gitignore": _with_lines(project / "data/.gitignore", IGNORED_OUTS),
+        **({RAW_KEEPER: ""} if can_keep_raw(project) else {}),
+    }
 
 
 def require_room_for_project(project: Project) -> None:

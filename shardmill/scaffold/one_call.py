@@ -5,7 +5,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,17 @@ from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.reproduce import is_frozen, reproduce
 from shardmill.project import RAW, SOURCES_LOCK, STAGES, Project
-from shardmill.publishing.exclusion import exclusive, require_no_refresh
+from shardmill.publishing.durability import distrust_unsynced
+from shardmill.publishing.turns import turn
 from shardmill.revisions.dataset import Dataset
 from shardmill.scaffold.authorship import planned_params, require_own, write_own
 from shardmill.scaffold.new_params import sources_by_split
-from shardmill.scaffold.new_project import init, require_room_for_project, source_address
+from shardmill.scaffold.new_project import (
+    init,
+    make_repositories,
+    require_room_for_project,
+    source_address,
+)
 from shardmill.scaffold.tables import is_table, write_table
 from shardmill.sources.pins.changes import look_again
 
@@ -30,25 +36,31 @@ def build(source: Any, project: str | os.PathLike[str], **sections: Any) -> Data
 
     `source` is a path or URL, a DataFrame, an Arrow table, a `datasets.Dataset`, an entry of
     params.yaml as a dict, a list of those, or a dict of them by split. The keywords are the other
-    sections of params.yaml, such as `columns`. Called again, it does only what changed.
+    sections of params.yaml, such as `columns`. Called again, it does only what changed. It
+    waits for any other writer, so every rank of a job may call it.
     """
     home = Project(Path(project).expanduser().resolve())
     given = {name: _section(name, keys) for name, keys in sections.items() if keys is not None}
     require_room_for_project(home)
     require_own(home)
-    require_no_refresh(home)
-    with _progress_shown():
+    with _progress_shown(), ExitStack() as stack:
         with tempfile.TemporaryDirectory(prefix="shardmill-tables-") as folder:
             sources, files = _sources(source, home, Path(folder))
-            write_own(home, planned_params(home, {"sources": sources, **given}, files), files)
+            given = {"sources": sources, **given}
+            planned_params(home, given, {})  # so that a mistake is named before anything is written
+            make_repositories(home)
+            stack.enter_context(turn(home, "build", wait=True))
+            require_own(home)
+            write_own(home, planned_params(home, given, files), files)
         init(home.root)
-        with exclusive(home):
-            params = load_params(home)
-            can_move = (home / SOURCES_LOCK).exists() and not is_frozen("download", home)
-            moved = can_move and look_again(home, params).moved
-            for stage in STAGES:
-                reproduce(stage, home, params, force=moved and stage == "download")
-    return Dataset(home.root, "train" if "train" in params.sources else next(iter(params.sources)))
+        params = load_params(home)
+        distrust_unsynced(home, params)
+        can_move = (home / SOURCES_LOCK).exists() and not is_frozen("download", home)
+        moved = can_move and look_again(home, params).moved
+        for stage in STAGES:
+            reproduce(stage, home, params, force=moved and stage == "download")
+        split = "train" if "train" in params.sources else next(iter(params.sources))
+        return Dataset(home.root, split)
 
 
 def _section(name: str, keys: object) -> Any:

@@ -16,8 +16,6 @@ import pytest
 from shardmill import Error
 from shardmill.flows.temporary import temporary_server
 from shardmill.pipeline.lifetime import is_alive
-from shardmill.pipeline.turns import one_stage
-from shardmill.project import Project
 from tests.projects import (
     make_project,
     prefect_server,  # noqa: F401
@@ -189,10 +187,14 @@ def test_the_next_refresh_closes_a_killed_ones_run_and_tasks(api, tmp_path):
     def states(flow_run):
         return {task["name"]: task["state_type"] for task in tasks_of(api, flow_run)}
 
-    with one_stage(Project(root)), start(root, PREFECT_API_URL=api) as refresh:
+    graph = (root / "dvc.yaml").read_text()
+    held = "sh -c 'until [ -e go ]; do sleep 0.1; done; shardmill stage download'"
+    (root / "dvc.yaml").write_text(graph.replace("shardmill stage download", held))
+    with start(root, PREFECT_API_URL=api) as refresh:
         [killed] = wait_for(lambda: runs_of(api, root), seconds=300)
         wait_for(lambda: states(killed).get("download") == "RUNNING")
         refresh.kill()
+    (root / "go").touch()
     run(root, "shardmill", "refresh", env={"PREFECT_API_URL": api})
 
     ends = {flow_run["name"]: flow_run["state_type"] for flow_run in runs_of(api, root)}

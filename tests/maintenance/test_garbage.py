@@ -140,6 +140,7 @@ def test_the_build_that_a_half_new_lock_still_serves_is_kept(littered, cli):
 
 
 def test_gc_refuses_while_dvc_runs_a_stage(littered, cli):
-    held = {"write": {"data/shards": {"pid": os.getpid(), "cmd": "dvc repro"}}}
-    (littered / ".dvc" / "tmp" / "rwlock").write_text(json.dumps(held))
-    assert "DVC is at work" in cli(littered, "gc", "--yes")[1]
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as dvc:
+        held = {"write": {str(littered / "model"): {"pid": dvc.pid, "cmd": "dvc repro"}}}
+        (littered / ".dvc" / "tmp" / "rwlock").write_text(json.dumps(held))
+        assert "DVC is at work" in cli(littered, "gc", "--yes")[1]

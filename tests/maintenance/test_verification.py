@@ -2,12 +2,10 @@ import shutil
 
 import pytest
 
-from shardmill.project import Project
-from shardmill.publishing.exclusion import exclusive
 from shardmill.revisions.dataset import Dataset
 from shardmill.stored.dvc_files import read_addresses
 from tests.building import build
-from tests.projects import git, run, texts
+from tests.projects import git, others_turn, run, texts
 from tests.revisions.files import contents, flip, object_in
 
 SHARD = "data/shards/train/0/00001.arrow"
@@ -150,6 +148,6 @@ def test_an_unreachable_remote_is_not_taken_for_a_lost_copy(project, cli, no_wai
 
 
 def test_repair_waits_its_turn_with_a_refresh(project, cli):
-    with exclusive(Project(project)):
-        assert "Another refresh is running" in cli(project, "verify", "--repair")[1]
+    with others_turn(project):
+        assert "is writing to" in cli(project, "verify", "--repair")[1]
         assert cli(project, "verify")[0] == 0

@@ -46,14 +46,14 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(Error, match=message):
         load(tmp_path, SOURCES + text)
     with pytest.raises(Error, match=message):
-        completed_params(Project(tmp_path), [])
+        completed_params(Project(tmp_path), {})
 
 
 def test_init_reads_values_as_the_build_does(tmp_path):
     text = "sources: {train: [{generator: 'a:b', args: {since: 2026-01-01}}]}\n"
     params = load(tmp_path, text + "columns: {c: {type: label, classes: [0x10, 2026-01-02]}}\n")
     assert params.columns["c"].classes == ("0x10", "2026-01-02")
-    completed = completed_params(Project(tmp_path), [])[1]
+    completed = completed_params(Project(tmp_path), {})[1]
     assert (completed.sources, completed.columns) == (params.sources, params.columns)
 
 

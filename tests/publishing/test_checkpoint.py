@@ -16,6 +16,7 @@ from shardmill.publishing import checkpoint
 from shardmill.publishing import publish as publishing
 from shardmill.publishing.git_writes import taking_locks
 from shardmill.publishing.tagging import GitRemote
+from shardmill.publishing.turns import turn
 from tests.projects import (
     git,
     publish,
@@ -39,6 +40,11 @@ def litter(root):
 def as_if_killed(root):
     """Leave the checkpoint that a refresh makes before it changes anything."""
     checkpoint._save(Project(root), added=(), remote_only=False)
+
+
+def leave_unfinished(root):
+    with suppress(KeyboardInterrupt), turn(Project(root), "refresh"):
+        raise KeyboardInterrupt
 
 
 def test_after_a_kill_in_the_reshuffle_the_next_refresh_restores_and_advises(root, caplog):
@@ -87,6 +93,7 @@ def test_half_written_locks_and_our_own_git_and_dvc_locks_are_cleared(root):
 
 
 def test_a_checkpoint_that_a_kill_left_half_made_is_cleared(root):
+    leave_unfinished(root)
     (half := root / ".shardmill/.checkpoint.0a1b2c3d.shardmill-tmp").mkdir()
     (half / "sources.lock").write_text("form")
 
@@ -95,6 +102,7 @@ def test_a_checkpoint_that_a_kill_left_half_made_is_cleared(root):
 
 
 def test_temporary_files_are_cleared_at_any_depth_of_the_working_store(root):
+    leave_unfinished(root)
     for folder in list((root / ".shardmill").glob("**/")):
         (folder / ".record.json.0a1b2c3d.shardmill-tmp").write_text("{")
 

@@ -40,7 +40,7 @@ def change_build(root, mark):
 
 def tag(root, push=False):
     project = Project(root)
-    return commit_and_tag(project, "A test.", GitRemote.find(project) if push else None)
+    return commit_and_tag(project, "A test.", GitRemote.find(project) if push else None, {})
 
 
 @pytest.fixture

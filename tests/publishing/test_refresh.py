@@ -9,10 +9,10 @@ from shardmill.cli.main import main
 from shardmill.params.parser import load_params
 from shardmill.pipeline.reproduce import stages_to_run
 from shardmill.project import Project
-from shardmill.publishing.exclusion import exclusive
 from tests.projects import (
     git,
     make_project,
+    others_turn,
     publish,
     records,
     run,
@@ -118,12 +118,12 @@ def test_a_dry_run_names_the_stages_that_changed_params_need(root, monkeypatch, 
 def test_refreshes_never_overlap(root, monkeypatch, capsys):
     monkeypatch.chdir(root)
 
-    with exclusive(Project(root)):
+    with others_turn(root):
         assert main(["refresh"]) == main(["refresh", "--dry-run"]) == 1
-        with pytest.raises(Error, match="Another refresh is running"):
+        with pytest.raises(Error, match="is writing to"):
             publish(root)
 
-    assert capsys.readouterr().err.count("Another refresh is running") == 2
+    assert capsys.readouterr().err.count("is writing to") == 2
 
 
 def test_only_a_refresh_takes_new_remote_content_and_only_when_it_changed(tmp_path):

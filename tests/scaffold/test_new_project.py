@@ -179,7 +179,7 @@ def test_deps_follow_params_and_keep_the_users_additions(tmp_path):
 def test_params_of_any_style_are_completed(tmp_path, text):
     (tmp_path / "params.yaml").write_bytes(text.encode())
 
-    completed, _ = completed_params(Project(tmp_path), [])
+    completed, _ = completed_params(Project(tmp_path), {})
 
     assert yaml.safe_load(completed).get("lr") == (1 if "lr" in text else None)
     assert yaml.safe_load(completed)["sources"] == {"train": [{"url": "raw"}]}

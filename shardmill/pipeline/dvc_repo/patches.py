@@ -3,12 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any
+from typing import IO, Any
 
 import diskcache
+from dvc import rwlock
 from dvc.utils import strictyaml
 from dvc.utils.serialize import _common, _yaml
 from dvc_data.hashfile.cache import Cache
@@ -39,9 +40,9 @@ def _validate_once(data: Any, schema: Any, text: str | None = None, **place: Any
 _yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
 strictyaml.validate = _validate_once
 
-# DVC writes dvc.lock and tries a reflink under the file's own name, where a reader or a kill
-# would find it empty or cut short. And a copy that fails leaves its temporary file behind.
-_dump_data = _common._dump_data
+# DVC writes dvc.lock and its rwlock, and tries a reflink, under the file's own name, where a reader
+# or a kill would find it empty or cut short. And a failed copy leaves its temporary file behind.
+_dump_data, _edit_rwlock = _common._dump_data, rwlock._edit_rwlock
 
 
 @contextmanager
@@ -62,6 +63,22 @@ def _dump_whole(path: str, *arguments: Any, **options: Any) -> None:
         _dump_data(temporary, *arguments, **options)
 
 
+class _WholeFiles:
+    """As much of a file system as DVC needs to edit its rwlock."""
+
+    join = staticmethod(os.path.join)
+
+    @contextmanager
+    def open(self, path: str, mode: str = "r", *, encoding: str) -> Iterator[IO[Any]]:
+        naming = nullcontext(path) if mode == "r" else _replacing(path)
+        with naming as name, open(name, mode, encoding=encoding) as file:
+            yield file
+
+
+def _edit_whole_rwlock(lock_dir: str, fs: Any, hardlink: bool) -> Any:
+    return _edit_rwlock(lock_dir, _WholeFiles(), hardlink)
+
+
 def _reflink_whole(self: Any, path1: str, path2: str) -> None:
     with _replacing(path2) as temporary:
         system.reflink(path1, temporary)
@@ -74,6 +91,7 @@ def _put_whole(self: Any, lpath: str, rpath: str, callback: Any = None, **_: Any
 
 
 _common._dump_data = _yaml._dump_data = _dump_whole
+rwlock._edit_rwlock = _edit_whole_rwlock
 FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
 FsspecLocalFileSystem.put_file = _put_whole  # type: ignore[method-assign]
 

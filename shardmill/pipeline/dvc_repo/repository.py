@@ -9,12 +9,13 @@ from typing import Any
 
 import diskcache
 from dvc.dependency.param import MissingParamsError
-from dvc.exceptions import DvcException
+from dvc.exceptions import DvcException, PrettyDvcException
 from dvc.repo import Repo
+from dvc.rwlock import RWLockFileCorruptedError, RWLockFileFormatError
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
-from shardmill.project import DVC_YAML, Project, dvc_root
+from shardmill.project import DVC_LOCK, DVC_YAML, Project, dvc_root
 
 
 @contextmanager
@@ -25,17 +26,26 @@ def open_repo(project: Project) -> Iterator[Any]:
     # A refresh asks no questions, and leaves Git's index to the user until it commits.
     config = {"core": {"autostage": False, "interactive": False}}
     try:
-        with Repo(os.path.abspath(root), config=config) as repo, chdir(project.root):
+        # Whoever holds DVC's lock lets go of it before running any command of ours.
+        repo = Repo(os.path.abspath(root), config=config, _wait_for_lock=True)
+        with repo, chdir(project.root):
             yield repo
     except DvcException as error:
-        lacks_section = isinstance(error.__cause__ or error, MissingParamsError)
-        remedy = " `shardmill init .` adds the missing sections." if lacks_section else ""
-        raise Error(f"DVC stopped: {explain(error)}.{remedy}") from None
+        raise Error(f"DVC stopped: {explain(error)}. {_remedy(error)}".strip()) from None
     except (sqlite3.Error, diskcache.Timeout) as error:
         raise Error(
             f"DVC cannot write its database ({explain(error)}). Free some space on the disk of "
             "the project and of `site_cache_dir`, which `dvc version` shows, and run again."
         ) from None
+
+
+def _remedy(error: DvcException) -> str:
+    if isinstance(error.__cause__ or error, MissingParamsError):
+        return "`shardmill init .` adds the missing sections."
+    names_the_lock = isinstance(error, PrettyDvcException) and DVC_LOCK in str(error)
+    if names_the_lock or isinstance(error, RWLockFileCorruptedError | RWLockFileFormatError):
+        return "If a killed command left the file so, `shardmill init .` mends it."
+    return ""
 
 
 def targets_of(stages: Sequence[str]) -> list[str]:

@@ -3,8 +3,7 @@
 import logging
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 from dvc.exceptions import DvcException
@@ -26,8 +25,8 @@ log = logging.getLogger(__name__)
 class DvcStage:
     """One of the four stages, as dvc.yaml and dvc.lock have it."""
 
-    def __init__(self, repo: Any, name: str) -> None:
-        self.name, self._repo = name, repo
+    def __init__(self, project: Project, repo: Any, name: str) -> None:
+        self.name, self._project, self._repo = name, project, repo
         self._stage = repo.stage.load_one(DVC_YAML, name)
 
     @property
@@ -76,12 +75,8 @@ class DvcStage:
 
     def record(self, addresses: Iterable[Address]) -> None:
         """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
-        repo, stage = self._repo, self._stage
+        stage = self._stage
         with self._recording(addresses):
-            # A full disk or a kill can leave a run's folder empty, which `dvc repro` fails on.
-            for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
-                with suppress(OSError):
-                    folder.rmdir()
             stage.save()
             stage.commit()
             require_cached(stage.outs)
@@ -106,7 +101,7 @@ class DvcStage:
 
     def run_command(self) -> str:
         """Have DVC run and record the stage. Returns what the command printed."""
-        with running_command() as (environment, printed):
+        with running_command(self._project) as (environment, printed):
             try:
                 [self._stage] = self._repo.reproduce(
                     targets_of([self.name]), single_item=True, force=True, run_env=environment
@@ -122,7 +117,7 @@ class DvcStage:
 @contextmanager
 def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
     with open_repo(project) as repo:
-        yield DvcStage(repo, name)
+        yield DvcStage(project, repo, name)
 
 
 def remember_addresses(project: Project, addresses: Iterable[Address]) -> None:

@@ -14,11 +14,18 @@ import pytest
 
 from shardmill import Dataset, Loader
 from shardmill.pipeline.lifetime import is_alive
-from shardmill.project import Project
-from shardmill.publishing.exclusion import exclusive
 from tests.browser import browser, wait_for
 from tests.flows.listening import SECRET, webhook
-from tests.projects import git, make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
+from tests.projects import (  # noqa: F401
+    git,
+    make_project,
+    others_turn,
+    prefect_server,
+    publish,
+    run,
+    tags,
+    write_rows,
+)
 from tests.report.hostile import FILE, LABELS
 from tests.seaweed import free_ports, s3_client, seaweed
 
@@ -164,7 +171,7 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
 def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
     root, (port,) = make_project(tmp_path / "killed"), free_ports(1)
     # Holding the lock stands for a manual refresh, and keeps the scheduled one waiting.
-    with exclusive(Project(root)), serving(root, "--interval", "10s", "--port", port) as served:
+    with others_turn(root), serving(root, "--interval", "10s", "--port", port) as served:
         dead = served.wait_for_run("Running")
         served.wait_for_run("Skipped")
         assert len(served.runs("Running", "Pending", "Submitting")) == 1
@@ -214,7 +221,7 @@ def test_on_a_joined_server_a_failure_is_told_and_sigterm_cancels(tmp_path, pref
         assert notice["state"] == "failed"
         assert "a.csv, line 3" in notice["message"]
 
-        with exclusive(Project(root)):
+        with others_turn(root):
             served.start_run()
             interrupted = served.wait_for_run("Running")
             family = served.family()
