@@ -17,8 +17,8 @@ from shardmill.base.git import commit_of
 from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
 from shardmill.maintenance.local_objects import Copies
 from shardmill.params.parser import load_params
-from shardmill.pipeline.withholding import is_withheld
-from shardmill.project import DOWNLOADS, DVC_LOCK, INDEX, WORKING_STORE, Project
+from shardmill.pipeline.withholding import is_withheld, working_lock
+from shardmill.project import DOWNLOADS, INDEX, WORKING_STORE, Project
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.streaming import CorruptObject, fetch_object, hash_object
@@ -173,11 +173,9 @@ def _withheld_sources(
     project, withheld, others = Project(repository.folder), set[str](), set[str]()
     params = load_params(project)
     for rev, files in builds.items():
-        if rev is None:
-            lock = (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).is_file() else None
-        else:
-            commit = commit_of(repository.folder, rev)
-            lock = repository.locks([commit])[0] if commit else None
+        lock = working_lock(project) if rev is None else None
+        if rev and (commit := commit_of(repository.folder, rev)):
+            [lock] = repository.locks([commit])
         are_withheld = is_withheld(params, lock or b"")
         for name, address in files:
             is_source = f"{name}/".startswith(f"{DOWNLOADS}/")

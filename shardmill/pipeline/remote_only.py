@@ -8,8 +8,10 @@ from pathlib import Path
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import read_blobs
+from shardmill.params.parser import load_params
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.pipeline.remote_outs import DOCUMENTS, is_on_remote, listing_of, recorded_outs
+from shardmill.pipeline.withholding import is_withheld, working_lock
 from shardmill.project import (
     BUILT,
     CACHED_OUTS,
@@ -30,8 +32,7 @@ from shardmill.stored.dvc_files import md5_of
 from shardmill.stored.sources_lock import SourcesLock
 
 
-def on_remote(project: Project, params: Params) -> RemoteProject:
-    """The same project, for a refresh that keeps no data here. This changes nothing yet."""
+def require_remote_only_allowed(params: Params) -> None:
     if params.runtime.offline:
         raise Error("--remote-only needs the DVC remote. Unset runtime.offline, or leave it out.")
     if params.withholds_sources:
@@ -39,6 +40,11 @@ def on_remote(project: Project, params: Params) -> RemoteProject:
             f"--remote-only keeps the sources on the remote. {WITHHELD} Set it, or leave out "
             "--remote-only."
         )
+
+
+def on_remote(project: Project, params: Params) -> RemoteProject:
+    """The same project, for a refresh that keeps no data here. This changes nothing yet."""
+    require_remote_only_allowed(params)
     repository = open_repository(project.root)
     remote = repository.objects().remote
     if remote is None or remote.problem:
@@ -91,6 +97,8 @@ def keeping_no_copy(project: RemoteProject) -> Iterator[RemoteProject]:
     if not outs and "://" not in (url := project.objects.remote.url):
         Path(url).mkdir(parents=True, exist_ok=True)  # as the first `dvc push` would
     whole = {out for out, address in outs.items() if is_on_remote(project, out, address)}
+    if is_withheld(load_params(project), working_lock(project)):
+        outs.pop(DOWNLOADS, None)  # those of the last build, which dropped a column
     project.objects.begin()
     try:
         _clear_workspace(project)

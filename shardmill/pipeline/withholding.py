@@ -36,15 +36,21 @@ def is_withheld(params: Params, dvc_lock: bytes) -> bool:
     """
     if params.gates.allow_pushing_dropped:
         return False
-    return params.withholds_sources or drops_a_column(dvc_lock)
+    try:
+        return params.withholds_sources or drops_a_column(dvc_lock)
+    except Error:
+        return True  # a damaged lock is for others to restore or report
+
+
+def working_lock(project: Project) -> bytes:
+    return (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).is_file() else b""
 
 
 def withhold_sources(project: Project, params: Params) -> None:
     """Bring the marks in DVC's files into step with params.yaml, either way."""
     if (root := dvc_root(project)) is None:
         return
-    lock = project / DVC_LOCK
-    withheld = is_withheld(params, lock.read_bytes() if lock.is_file() else b"")
+    withheld = is_withheld(params, working_lock(project))
     sources = _source_patterns(project, params) if withheld else None
     changed = [
         os.path.relpath(path, project.root)

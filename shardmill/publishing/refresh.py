@@ -8,7 +8,7 @@ from typing import Any
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
-from shardmill.pipeline.remote_only import keeping_no_copy, on_remote
+from shardmill.pipeline.remote_only import keeping_no_copy, on_remote, require_remote_only_allowed
 from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import Project
@@ -81,6 +81,8 @@ def refreshing(
         require_committable(project)
         remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
+        if request.remote_only:  # here too, since undoing such a refresh empties data/
+            require_remote_only_allowed(params)
         withhold_sources(project, params)  # before the checkpoint, so that a failure leaves it so
         added = added_to_dvc(project, params)
         with checkpoint(project, added, request.remote_only), ExitStack() as stack:

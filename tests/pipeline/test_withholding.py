@@ -76,7 +76,6 @@ def test_a_clone_trains_and_is_told_the_key_wherever_it_needs_the_sources(tmp_pa
     second = clone(share(first))
     assert sorted(texts(second)) == sorted(f"t{n}" for n in range(50))
     run(second, "dvc", "pull", "checksum", "reshuffle", "index")
-    assert list((second / "data" / "shards").rglob("*.arrow"))
     assert cli(second, "verify")[0] == 0
 
     write_people(second / "raw" / "b.csv", range(50, 550))  # which hides the loss from the gates
@@ -85,6 +84,7 @@ def test_a_clone_trains_and_is_told_the_key_wherever_it_needs_the_sources(tmp_pa
     for request in ({}, {"remote_only": True}):
         with pytest.raises(Error, match=KEY):
             publish(second, **request)
+    assert list((second / "data" / "shards").rglob("*.arrow"))
 
     shutil.copy(first / "raw" / "a.csv", second / "raw")
     assert (publish(second).rows, exposed(second)) == ({"train": 550}, [])
@@ -138,7 +138,8 @@ def test_what_was_pushed_before_the_drop_is_reported_and_erased(tmp_path, cli, c
     assert ("still has" in caplog.text, exposed(root)) == (False, [])
 
 
-def test_a_builds_sources_stay_withheld_after_params_cease_to_drop(tmp_path, cli):
+@pytest.mark.parametrize("remote_only", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_builds_sources_stay_withheld_after_params_cease_to_drop(tmp_path, cli, remote_only):
     root = people(tmp_path)
     publish(root)
     stop_dropping(root)
@@ -146,7 +147,7 @@ def test_a_builds_sources_stay_withheld_after_params_cease_to_drop(tmp_path, cli
     init(root)
     assert unpushed(root) == {"data/downloads"}
 
-    publish(root)
+    publish(root, remote_only=remote_only)
     assert unpushed(root) == set()
     assert (cli(root, "verify", "--all", "--remote", "--repair")[0], exposed(root)) == (0, [])
 
