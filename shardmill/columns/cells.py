@@ -97,7 +97,7 @@ class OddCell:
             plain = rf"{number}|^\+?[0-9]+$|{_NON_FINITE_PATTERN}"
             cells = _starts(cells)
             row = pc.index(pc.match_substring_regex(trimmed(cells), plain), False).as_py()
-            self.cell = None if row < 0 else f"{cells[row].as_py()[:40]!r} ({place(row)})"
+            self.cell = None if row < 0 else f"the cell in {place(row)}"
 
     def found(self) -> str | None:
         return self.cell if self.cell and self._looks_like_numbers() else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, require, suggest
 
 Node = dict[str, Any]  # a part of DuckDB's syntax tree
@@ -103,8 +104,11 @@ class Condition:
             with _database().cursor() as cursor:
                 return cursor.from_arrow(table).select(form.format(expression)).to_arrow_table()[0]
         except (self._duckdb.Error, TypeError) as error:
-            cause = re.sub(r"^\w[\w ]* Error: ", "", str(error).split("\n")[0]).rstrip(".!")
-            hint = "".join(re.findall(r"\n(Did you mean .*)", str(error))[:1])
+            # Only what is raised before a row is read cannot quote one.
+            early = (self._duckdb.BinderException, self._duckdb.CatalogException, TypeError)
+            message = str(error) if isinstance(error, early) else cause_of(error)
+            cause = re.sub(r"^\w[\w ]* Error: ", "", message.split("\n")[0]).rstrip(".!")
+            hint = "".join(re.findall(r"\n(Did you mean .*)", message)[:1])
             cause = re.sub(
                 r"\bc(\d+)\b", lambda m: dict(enumerate(names)).get(int(m[1]), m[0]), cause
             )

@@ -15,7 +15,7 @@ from shardmill.columns.labels import to_labels
 from shardmill.columns.lists import bytes_as_lists, is_listlike, leaf_type
 from shardmill.columns.missing import filled
 from shardmill.columns.numbering import numbering_of
-from shardmill.columns.rejected import Rejected, reject_where
+from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.params.column_keys import ColumnParams
@@ -139,7 +139,7 @@ class Converter:
                 return numbers.to_tensors(array, params.dtype, self.row_shape or ())
             case "sequence" if params.classes is not None:
                 if not is_listlike(array.type):
-                    raise Rejected(f"it holds {array.type}, not a list of classes")
+                    raise wrong_kind(array.type, "a list of classes")
                 steps = convert_items(array, partial(self.numbering.to_steps, params=params))
                 return numbers.to_sequences(steps, params.dtype, ())
             case "sequence":

@@ -7,10 +7,11 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import BadValue, cause_of
 from shardmill.base.errors import Error, require
 from shardmill.columns.lists import lists_from
 from shardmill.columns.mel import log_mel
-from shardmill.columns.rejected import Rejected
+from shardmill.columns.rejected import Rejected, wrong_kind
 from shardmill.columns.waveform import read_waveform
 from shardmill.params.column_keys import LogMel
 
@@ -24,7 +25,7 @@ def as_bytes(array: pa.Array) -> pa.Array:
     if pa.types.is_struct(array.type) and "bytes" in array.type.names:
         array = array.flatten()[array.type.names.index("bytes")]
     if array.type not in (pa.binary(), pa.null()):
-        raise Rejected(f"it holds {array.type}, not a file's bytes. Decoded values are a tensor")
+        raise wrong_kind(array.type, "a file's bytes. Decoded values are a tensor")
     return array.cast(pa.binary())
 
 
@@ -34,7 +35,7 @@ def check_images(files: pa.Array) -> pa.Array:
     def decode(content: bytes) -> None:
         with pillow.open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+                raise BadValue(f"it has more than {MAX_PIXELS:,} pixels")
             image.draft(None, (1, 1))
             image.load()
 
@@ -65,8 +66,8 @@ def _decode_each(files: pa.Array, decode: Callable[[bytes], T], kind: str) -> li
         except (Error, MemoryError):
             raise
         except Exception as error:  # decoders raise many unrelated types on damaged files
-            # Some messages hold an object's address, which would differ from build to build.
-            cause = "its format is unknown" if " at 0x" in str(error) else error
+            # Libraries name the stream, by its address, when they do not know its format.
+            cause = "its format is unknown" if " at 0x" in str(error) else cause_of(error)
             bad[row] = f"the {kind} cannot be decoded ({cause})"
     if bad:
         raise Rejected(rows=bad)

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.columns.cells import trimmed
 from shardmill.columns.rejected import Rejected
 from shardmill.readers.json.json_records import as_json_text, parse_value
@@ -15,7 +16,7 @@ def to_json(array: pa.Array) -> pa.Array:
     try:
         values = array.to_pylist(maps_as_pydicts="strict")
     except (ValueError, OverflowError, LookupError) as error:
-        raise Rejected(f"JSON cannot hold it ({error})") from None
+        raise Rejected(f"JSON cannot hold it ({cause_of(error)})") from None
     texts, bad = [], {}
     for row, value in enumerate(values):
         try:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.columns.cells import trimmed
 from shardmill.columns.lists import is_listlike, lengths_of, lists_from
-from shardmill.columns.rejected import Rejected, reject_where
+from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
 from shardmill.params.column_keys import ColumnParams
 
 _SEPARATORS = "[,;|]"
@@ -57,7 +57,7 @@ def as_items(array: pa.Array) -> pa.Array:
         lists = _from_cells(text, " ")
         return lists_from(lists.flatten(), lengths_of(lists), text)
     if not is_listlike(array.type):
-        raise Rejected(f"it should be a list, and it is {array.type}")
+        raise wrong_kind(array.type, "a list")
     return array
 
 
@@ -82,7 +82,7 @@ def _written_list(cell: str) -> list[str]:
         try:
             names.append(bare or _unquoted(quoted))
         except (ValueError, SyntaxError):
-            raise Rejected(f"{cell[:60]!r} is not a list of labels") from None
+            raise Rejected("it is not a list of labels") from None
     return names
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
 from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from
-from shardmill.columns.rejected import Rejected, reject_where
+from shardmill.columns.rejected import reject_where, wrong_kind
 from shardmill.params.column_keys import ColumnParams
 from shardmill.stored.manifest import NO_TAG
 
@@ -48,7 +48,7 @@ def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
         _check_range(labels, MAX_CLASSES, remedy)
     elif untyped:
         outside = pc.match_substring_regex(labels, r"^(-[1-9][0-9]*|[1-9][0-9]{6,})$")
-        reject_where(outside, lambda row: _outside(labels[row], MAX_CLASSES) + remedy)
+        reject_where(outside, lambda _: _outside(MAX_CLASSES) + remedy)
     return labels
 
 
@@ -62,16 +62,16 @@ def _names_or_integers(array: pa.Array) -> pa.Array:
         return names
     if is_numeric(array.type) or array.type == pa.null():
         return array.cast(pa.int64())
-    raise Rejected(f"it holds {array.type}, but a label is a name or a whole number")
+    raise wrong_kind(array.type, "a name or a whole number")
 
 
-def _outside(label: pa.Scalar, count: int) -> str:
-    return f"the label {label} is outside 0 to {count - 1}"
+def _outside(count: int) -> str:
+    return f"the label is outside 0 to {count - 1}"
 
 
 def _check_range(numbers: pa.Array, count: int, remedy: str) -> None:
     values = numbers.to_numpy()
-    reject_where((values < 0) | (values >= count), lambda r: _outside(numbers[r], count) + remedy)
+    reject_where((values < 0) | (values >= count), lambda _: _outside(count) + remedy)
 
 
 def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
@@ -82,10 +82,7 @@ def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
     found = pc.index_in(labels, pa.array(names + positions, pa.string()))
     reject_where(
         found.is_null(),
-        lambda row: (
-            f"{labels[row].as_py()!r} is not a declared class. "
-            + suggest(labels[row], names[:50]).rstrip(".")
-        ),
+        lambda row: "it is not a declared class. " + suggest(labels[row], names[:50]).rstrip("."),
     )
     return pa.array(found.to_numpy() % len(names), pa.int64())
 

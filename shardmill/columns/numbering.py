@@ -81,7 +81,7 @@ class Numbering:
         places = pc.index_in(numbers, pa.array(self.numbers, pa.int64()))
         reject_where(
             pc.and_(places.is_null(), numbers.is_valid()),
-            lambda row: f"the label {numbers[row]} is outside the classes that its file lists",
+            lambda _: "the label is outside the classes that its file lists",
         )
         return pa.array(self.names, pa.string()).take(places)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_cells
 from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
-from shardmill.columns.rejected import Rejected, reject_where
+from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
 
 
 def is_missing(cells: pa.Array) -> pa.Array:
@@ -22,8 +22,8 @@ def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
     cells = pc.if_else(is_missing(cells), pa.scalar(None, pa.string()), cells)
     reject_where(
         pc.match_substring(cells, "," if decimal == "." else "."),
-        lambda row: (
-            f"{cells[row].as_py()!r} does not fit the decimal mark {decimal!r}. Set the "
+        lambda _: (
+            f"it does not fit the decimal mark {decimal!r}. Set the "
             "source's options.decimal, or remove the separators between thousands"
         ),
     )
@@ -52,7 +52,7 @@ def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.float64())
     elif not (is_numeric(values.type) or values.type == pa.null()):
-        raise Rejected(f"it holds {values.type}, not a number")
+        raise wrong_kind(values.type, "a number")
     if target is None or target == values.type:
         return values
     if target == pa.bool_() and values.type != pa.null():
@@ -82,7 +82,7 @@ def as_lists(array: pa.Array) -> pa.Array:
     if array.type == pa.null():
         return pa.nulls(len(array), pa.list_(pa.null()))
     if not is_listlike(array.type):
-        raise Rejected(f"it holds {array.type}, not a list")
+        raise wrong_kind(array.type, "a list")
     return array
 
 

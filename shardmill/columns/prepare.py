@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import CHANGED, Seen, SeenForm, time_traits
@@ -23,13 +24,14 @@ from shardmill.columns.lists import items_of
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
-from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
+from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.column_names import fold, match_declared, twins
 from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
+from shardmill.stored.corrections import REASONS
 from shardmill.stored.manifest import ORIGIN, encode_type
 
 _encoded = lru_cache(maxsize=1024)(encode_type)
@@ -100,9 +102,11 @@ class Preparer:
                 yield prepared
 
     def _quarantine(self, record: BadRecord) -> None:
+        note_part(REASONS)
         self.findings.bad.append(record)
         if len(self.findings.bad) > self._policy.max_bad:
-            raise too_many_bad(self.findings.bad, self._policy.max_bad)
+            # A traceback must not show the library's error, which quotes the record.
+            raise too_many_bad(self.findings.bad, self._policy.max_bad) from None
 
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
         fields, arrays, shapes = self._plain_columns(chunk.rows)
@@ -214,7 +218,7 @@ class Preparer:
                     if not leave_out(bad, f"{convert.recipe.params.type} column {name!r}: "):
                         raise Error(
                             f"{self._source}: the rows of column {name!r} do not share one type "
-                            f"({error}). Declare its dtype and shape."
+                            f"({reason_of(error)}). Declare its dtype and shape."
                         ) from None
         for name, recipe in sorted(self._recipes.items()):
             while recipe.followers(name) and name in arrays and len(kept):

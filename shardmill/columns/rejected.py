@@ -5,9 +5,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
+
 
 class Rejected(Exception):
-    """Some values are bad. `rows` gives each one's reason, when the conversion knows them."""
+    """Some values are bad. `rows` gives each one's reason, when the conversion knows them.
+
+    A reason never quotes the value.
+    """
 
     def __init__(self, reason: str = "", rows: dict[int, str] | None = None) -> None:
         super().__init__(reason)
@@ -15,6 +20,16 @@ class Rejected(Exception):
 
 
 BAD_VALUES = (Rejected, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+
+
+def reason_of(error: Exception) -> str:
+    """Why one of BAD_VALUES was raised."""
+    return str(error) if isinstance(error, Rejected) else cause_of(error)
+
+
+def wrong_kind(found: pa.DataType, expected: str) -> Rejected:
+    """Without the type's inner fields, whose names are data where an object serves as a map."""
+    return Rejected(f"it holds {str(found).partition('<')[0]}, not {expected}")
 
 
 def reject_where(bad: pa.Array | np.ndarray, reason: Callable[[int], str]) -> None:
@@ -31,7 +46,7 @@ def find_bad_rows(
     if isinstance(error, Rejected) and error.rows:
         yield from ((start + row, reason) for row, reason in error.rows.items())
     elif len(array) == 1:
-        yield start, str(error)[:200]
+        yield start, reason_of(error)
     else:
         middle = len(array) // 2
         for offset, half in ((0, array[:middle]), (middle, array[middle:])):

@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
 from shardmill.columns.lists import is_listlike
@@ -60,7 +61,8 @@ def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
     except pa.ArrowException as error:
         raise Error(
             f"Column {column!r} is {array.type} in one source, which does not fit {target}, the "
-            f"type that the others need ({error}). Declare its type and dtype under `columns`."
+            f"type that the others need ({cause_of(error)}). Declare its type and dtype under "
+            "`columns`."
         ) from None
 
 

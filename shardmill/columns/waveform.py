@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from shardmill.base.causes import BadValue
 from shardmill.base.errors import require
 
 _MAX_SAMPLES = 2**27
@@ -20,11 +21,11 @@ def read_waveform(content: bytes, sample_rate: int | None) -> tuple[np.ndarray, 
     # libsndfile reads a truncated WAV as a shorter one. Streaming writers leave the size unset.
     promised = int.from_bytes(content[4:8], "little") if content[:4] == b"RIFF" else 0
     if len(content) < promised < 0x7FFF0000:
-        raise ValueError(f"it is truncated: {len(content)} of {promised + 8} bytes")
+        raise BadValue(f"it is truncated: {len(content)} of {promised + 8} bytes")
     with soundfile.SoundFile(io.BytesIO(content)) as file:
         rate = file.samplerate
         if file.frames * max(file.channels, (sample_rate or rate) / rate) > _MAX_SAMPLES:
-            raise ValueError(f"it has more than {_MAX_SAMPLES:,} samples")
+            raise BadValue(f"it has more than {_MAX_SAMPLES:,} samples")
         channels = file.read(dtype="float32", always_2d=True)
     samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
     if sample_rate in (None, rate) or not len(samples):

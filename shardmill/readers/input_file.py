@@ -3,6 +3,7 @@
 import errno
 import io
 import lzma
+import re
 import shutil
 import tarfile
 import tempfile
@@ -16,13 +17,16 @@ from typing import IO
 
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_RECORD_BYTES, Allowance, record_too_large
 
-_DAMAGE = (
-    OSError, EOFError, UnicodeError, NotImplementedError, zlib.error, lzma.LZMAError,
-    zipfile.BadZipFile, tarfile.TarError, pa.ArrowException,
+# The messages of these speak of a file's structure, and never quote its records.
+_DAMAGED_PACKING = (
+    OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile,
+    tarfile.TarError,
 )  # fmt: skip
+_DAMAGE = (*_DAMAGED_PACKING, UnicodeError, pa.ArrowException)
 _SMALL_BYTES = 1 << 15
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno.EIO)
 
@@ -113,12 +117,20 @@ class RangedStream(io.RawIOBase):
         return len(data)
 
 
-def damaged(place: str, kind: str, cause: object) -> Error:
+def damaged(place: str, kind: str, cause: str | Exception) -> Error:
+    if isinstance(cause, Exception) and _may_quote(cause):
+        cause = cause_of(cause)
     detail = " ".join(str(cause).split())[:300].rstrip(".") or "it ends early"
     return Error(
         f"{place} cannot be read as {kind}: {detail}. Replace the file if it is damaged or cut "
         "short, or set `format` if it is of another kind."
     )
+
+
+def _may_quote(error: Exception) -> bool:
+    """Arrow gives a value as a number, in quotes or after a colon, and so never in a sentence."""
+    is_sentence = isinstance(error, pa.ArrowException) and re.fullmatch("[A-Za-z ,.]+", str(error))
+    return not (is_sentence or isinstance(error, _DAMAGED_PACKING))
 
 
 @contextmanager
@@ -129,4 +141,4 @@ def blaming(place: str, kind: str) -> Iterator[None]:
     except _DAMAGE as error:
         if getattr(error, "errno", None) in _MACHINE_FAULTS:
             raise
-        raise damaged(place, kind, error) from error
+        raise damaged(place, kind, error) from None

@@ -82,6 +82,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class BadRecord:
+    """A record that gives no row. `reason` never quotes it: see `base.causes`."""
+
     place: str
     reason: str
 

@@ -15,6 +15,7 @@ from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.revision import Revision
 from shardmill.stored.index_files import measured_columns
 from shardmill.stored.manifest import Manifest
+from shardmill.stored.quoted_records import without_cells
 
 _MAX_CLASSES = 200
 _MAX_NAMED_BARS = 24
@@ -47,7 +48,8 @@ class Section:
 def describe_warnings(previous: Revision | None, revision: Revision) -> list[Section]:
     """What the build found to look wrong, if anything."""
     edits = edits_under_holdout(previous, revision) if previous else []
-    found = [visible(message, 600) for message in (*revision.manifest.warnings, *edits)]
+    stored = map(without_cells, revision.manifest.warnings)
+    found = [visible(message, 600) for message in (*stored, *edits)]
     note = f"The build found {counted(len(found), 'thing')}"
     rows = [[message] for message in found]
     section = Section("warnings", "Warnings", f"{note} to check.", ["Warning"], rows)

@@ -16,8 +16,10 @@ from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.revision import Revision
 from shardmill.stored.index_files import measured_columns
 from shardmill.stored.manifest import Manifest
+from shardmill.stored.quoted_records import may_quote_records
 
 _QUARANTINE_EXAMPLES = 20
+_WITHHELD = "See quarantine.jsonl. An earlier release wrote the reason, which may quote the record."
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ def _quarantined(reader: SplitReader) -> Iterator[tuple[str, str]]:
             for line in lines:
                 try:
                     record = json.loads(line)
-                    yield str(record["place"]), str(record["reason"])
+                    reason = _WITHHELD if may_quote_records(generation) else record["reason"]
+                    yield str(record["place"]), str(reason)
                 except (ValueError, LookupError, TypeError, RecursionError):
                     raise Error(
                         f"{generation.quarantine.path} is damaged. {Manifest.REMEDY}"

@@ -11,6 +11,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
+from shardmill.base.causes import fixed_wording
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import redact
 from shardmill.params.row_keys import MapKeys
@@ -94,8 +95,9 @@ def imported(root: Path, name: str) -> Iterator[Callable[..., Any]]:
                 module = import_module(module_name)
             except (Exception, SystemExit) as error:
                 raise Error(
-                    f"cannot be imported: {describe_failure(error)}. Its module should be in the "
-                    "project's folder, or installed."
+                    f"cannot be imported: {type(error).__name__}: {redact(str(error))}"
+                    f"{_place_of(error)}. Its module should be in the project's folder, or "
+                    "installed."
                 ) from error
             if not callable(function := getattr(module, function_name, None)):
                 names = [n for n, value in vars(module).items() if callable(value)]
@@ -110,13 +112,18 @@ def imported(root: Path, name: str) -> Iterator[Callable[..., Any]]:
 
 
 def describe_failure(error: BaseException) -> str:
-    """An exception of the user's code, with the last line of theirs that it passed."""
+    """An exception of the user's code, without any values of the records that it was reading."""
+    wording = redact(fixed_wording(error))
+    return f"{type(error).__name__}{wording and ': '}{wording}{_place_of(error)}"
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the user's code that an exception passed."""
     frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is the caller's
     frames = [frame for frame in frames if "importlib" not in frame.filename]
     theirs = [f for f in frames if is_in_project(Path.cwd(), f.filename)] or frames
     place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    place = place.replace(f"({Path.cwd()}/", "(")
-    return f"{type(error).__name__}: {redact(str(error))}{place}"
+    return place.replace(f"({Path.cwd()}/", "(")
 
 
 def is_in_project(root: Path, path: str) -> bool:

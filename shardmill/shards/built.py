@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
+from shardmill.params.sections import Params
 from shardmill.project import BUILT, SHARDS, Project
 from shardmill.revisions.revision import Revision
 from shardmill.running.exchange import Exchange
@@ -20,6 +21,7 @@ from shardmill.storage.remote_objects import RemoteObjects, remote_objects
 from shardmill.stored.corrections import corrected_since
 from shardmill.stored.dvc_files import md5_of_file
 from shardmill.stored.manifest import File, Generation, Provenance
+from shardmill.stored.quoted_records import may_quote_records
 
 _RECORD = "built.json"
 
@@ -115,19 +117,28 @@ def is_current(generation: Generation) -> bool:
     return bool(generation.built_from and not corrected_since(generation.built_from.corrections))
 
 
-def current_folders(project: Project, pattern: str) -> Iterator[Built]:
+def is_reusable(generation: Generation, params: Params) -> bool:
+    """Whether it is current, and its quarantine.jsonl cannot hold a column that is dropped."""
+    drops = any(column.drop for column in params.columns.values())
+    return is_current(generation) and not (drops and may_quote_records(generation))
+
+
+def current_folders(project: Project, params: Params, pattern: str) -> Iterator[Built]:
     """Those whose names match `pattern`. Their files have not been checked."""
     for folder in sorted((project / BUILT).glob(pattern)):
         built = Built.open(folder, remote_objects(project))
-        if built and all(map(is_current, built.generations.values())):
+        if built and all(is_reusable(g, params) for g in built.generations.values()):
             yield built
 
 
-def find_built(project: Project, pattern: str) -> Built | None:
-    return next((built for built in current_folders(project, pattern) if built.is_whole()), None)
+def find_built(project: Project, params: Params, pattern: str) -> Built | None:
+    folders = current_folders(project, params, pattern)
+    return next((built for built in folders if built.is_whole()), None)
 
 
-def reusable_in(project: Project, previous: Revision | None, inputs: str) -> dict[str, Generation]:
+def reusable_in(
+    project: Project, params: Params, previous: Revision | None, inputs: str
+) -> dict[str, Generation]:
     """By split, what the previous build made of these inputs, if the project has all of it."""
     if previous is None:
         return {}
@@ -142,16 +153,16 @@ def reusable_in(project: Project, previous: Revision | None, inputs: str) -> dic
         is_whole = remote.holds([file.md5 for file in files])
     else:
         is_whole = all(map(previous.objects.is_local, files))
-    return found if is_whole and all(map(is_current, found.values())) else {}
+    return found if is_whole and all(is_reusable(g, params) for g in found.values()) else {}
 
 
-def adopt(project: Project, previous: Revision | None, inputs: str) -> None:
+def adopt(project: Project, params: Params, previous: Revision | None, inputs: str) -> None:
     """Take into the working store a generation that another copy built, and this one can read."""
-    if not (previous and (pulled := reusable_in(project, previous, inputs))):
+    if not (previous and (pulled := reusable_in(project, params, previous, inputs))):
         return
     generations = {split: generation.moved(0, _in_folder) for split, generation in pulled.items()}
     name = Built(Path(), generations, {}).provenance.name
-    if find_built(project, name):
+    if find_built(project, params, name):
         return
     objects = replace(previous.objects, remote=None)
     with suppress(Error), replacing(project / BUILT / name) as folder:

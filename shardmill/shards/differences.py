@@ -16,6 +16,7 @@ from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, PARAMS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.revisions.holdouts import count_moved, digests_of, edits_under_holdout
 from shardmill.revisions.revision import Revision
+from shardmill.shards.built import is_current
 from shardmill.shards.reuse import doubted_in, settings_of
 from shardmill.stored.dvc_files import md5_of_file, read_addresses, read_stages
 from shardmill.stored.manifest import Generation, Manifest
@@ -35,7 +36,13 @@ def differences(project: Project, params: Params, before: Revision, catalog: Man
 def _corrections(
     project: Project, params: Params, before: Revision, after: Revision
 ) -> Iterator[str]:
-    if not (doubted := doubted_in(project, before.manifest)):
+    doubted = doubted_in(project, params, before.manifest)
+    if any(is_current(generation) for generation in doubted):  # doubted for its reasons alone
+        yield (
+            "An earlier release wrote reasons for quarantine that may quote a dropped column, so "
+            "they were written again. Earlier revisions keep theirs until `gc --keep` removes them."
+        )
+    if not (doubted := [generation for generation in doubted if not is_current(generation)]):
         return
     earlier, has_same_files = _last_run(project, params)
     pins = SourcesLock.load(project / SOURCES_LOCK)

@@ -101,12 +101,12 @@ class GenerationBuild:
         self.fingerprints: dict[str, list[Path]] = {}
         self._settled, self._guessed = Settled(), set[str]()
         self.finished: Built | None = None
-        adopt(build.project, build.previous, self.key)
+        adopt(build.project, build.params, build.previous, self.key)
         self._take_known(f"{self.key}-*")
 
     def _take_known(self, pattern: str) -> None:
         """An earlier build of these inputs spares reading them to learn how to finish them."""
-        known = find_built(self._build.project, pattern)
+        known = find_built(self._build.project, self._build.params, pattern)
         self.is_surveyed = known is not None
         if known:
             self.survey = known.survey()
@@ -193,7 +193,7 @@ class GenerationBuild:
         """Fix the rows to leave out, and look for a folder that has the rest."""
         self._dropped = dropped
         self._name = f"{self.key}-{self._columns}-{checksum(dropped.tobytes()):016x}"
-        self.finished = find_built(self._build.project, self._name)
+        self.finished = find_built(self._build.project, self._build.params, self._name)
 
     @property
     def shard_bytes(self) -> int:

@@ -31,6 +31,7 @@ from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
 from shardmill.stored.columns_lock import ColumnsLock
 from shardmill.stored.manifest import POSITION_BITS
+from shardmill.stored.quoted_records import without_cells
 
 log = logging.getLogger(__name__)
 
@@ -109,8 +110,8 @@ def _build(
     splits = placed_splits(build, parts)
     with collecting(said):
         check_result(parts, splits, schema, params.rows)
-    catalog = write_catalog(build, parts, splits, schema, overlap, said.messages())
-    warnings = list(catalog.warnings)
+    warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
+    catalog = write_catalog(build, parts, splits, schema, overlap, warnings)
     if build.previous:
         warnings += differences(build.project, params, build.previous, catalog)
     return "\n".join([*summarise(catalog, unfinished), *warning_lines(warnings)])

@@ -10,7 +10,7 @@ from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
 from shardmill.revisions.previous import previous_build
-from shardmill.shards.built import current_folders, is_current, reusable_in
+from shardmill.shards.built import current_folders, is_reusable, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.shaping.map_process import MapCode
@@ -48,20 +48,20 @@ def inputs_key(
 def is_outdated(project: Project, params: Params) -> bool:
     """Whether this release might read the last build's sources differently. DVC cannot see that."""
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    return bool(previous and doubted_in(project, previous.manifest))
+    return bool(previous and doubted_in(project, params, previous.manifest))
 
 
-def doubted_in(project: Project, catalog: Manifest) -> list[Generation]:
+def doubted_in(project: Project, params: Params, catalog: Manifest) -> list[Generation]:
     """The generations that this release is not known to build alike.
 
     Where building one again gave the same rows, the catalog stayed as it was. The working store
     then remembers that it was checked.
     """
-    if not (doubted := [g for g in catalog.generations() if not is_current(g)]):
+    if not (doubted := [g for g in catalog.generations() if not is_reusable(g, params)]):
         return []
     checked = {
         _content_of(generation)
-        for built in current_folders(project, "[!.]*")
+        for built in current_folders(project, params, "[!.]*")
         for generation in built.generations.values()
     }
     return [generation for generation in doubted if _content_of(generation) not in checked]
@@ -97,6 +97,6 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
     return [
         generation
         for generation, key in zip(generations, keys, strict=True)
-        if not any(built.files_here() for built in current_folders(project, f"{key}-*"))
-        and not reusable_in(project, previous, key)
+        if not any(built.files_here() for built in current_folders(project, params, f"{key}-*"))
+        and not reusable_in(project, params, previous, key)
     ]

@@ -6,6 +6,8 @@ the parts that it used, and the next refresh builds it again if any has moved si
 
 from collections.abc import Iterable, Mapping
 
+REASONS = "reasons"
+
 CORRECTIONS = {
     # In every generation: which files form a source, plain and inferred types, order and blocks.
     "grouping": 1,
@@ -44,6 +46,8 @@ CORRECTIONS = {
     "holdout": 1,
     "map": 0,
     "where": 0,
+    # In a generation that has bad records: the wording of its quarantine.jsonl.
+    REASONS: 0,
 }
 IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
 

@@ -55,12 +55,12 @@ def test_a_condition_chooses_the_rows_that_it_describes(text, expected):
     assert not verdict.failed.any()
 
 
-def test_a_cell_that_is_no_number_fails_alone_and_is_named():
+def test_a_cell_that_is_no_number_fails_alone_with_its_cause():
     condition = Condition("note > 2", "where")
     verdict = condition.judge(ROWS, CELLS)
     assert verdict.chosen.tolist() == [False, False, True, True]
     assert verdict.failed.tolist() == [False, True, False, False]
-    assert "n/a" in condition.failure(ROWS.slice(1, 1), CELLS)
+    assert "cannot be read as DOUBLE" in condition.failure(ROWS.slice(1, 1), CELLS)
 
 
 def test_the_decimal_mark_is_the_file_s():

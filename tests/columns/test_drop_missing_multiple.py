@@ -124,7 +124,7 @@ def test_lists_of_labels_are_read_as_they_are_written(tmp_path, files, keys, exp
 
 
 @pytest.mark.parametrize(
-    ("bad", "cause"), [([1, 7], "7 is outside 0 to 2"), ([0, 1, 0], "flag"), ([None], "empty")]
+    ("bad", "cause"), [([1, 7], "label is outside 0 to 2"), ([0, 1, 0], "flag"), ([None], "empty")]
 )
 def test_a_bad_label_in_a_list_is_named_by_its_line(tmp_path, bad, cause):
     columns = {"v": MULTIPLE["v"] | {"num_classes": 3}}

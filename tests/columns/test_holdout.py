@@ -63,7 +63,9 @@ def test_a_group_that_a_later_file_would_part_is_refused_with_two_of_its_rows(tm
 
 def test_a_cell_that_a_condition_cannot_cast_is_a_bad_record(tmp_path):
     files, holdout = {"a.csv": "id,age\n0,9\n1,old\n2,70\n3,\n"}, {"splits": {"test": "age > 65"}}
-    with pytest.raises(Error, match=r"a.csv, line 3: rows.holdout.splits.test.*old.*max_bad"):
+    with pytest.raises(
+        Error, match=r"a.csv, line 3: rows.holdout.splits.test.*read as DOUBLE.*max_bad"
+    ):
         shuffled(tmp_path, files, rows={"holdout": holdout})
     root = shuffled(tmp_path, rows={"holdout": holdout, "max_bad": 1})
     assert ids(root) == {"train": {0, 3}, "test": {2}}

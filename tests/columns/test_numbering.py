@@ -52,7 +52,7 @@ def test_a_split_may_have_no_label_at_all(tmp_path):
 
 
 def test_a_number_beyond_the_files_classes_is_a_bad_record(tmp_path):
-    with pytest.raises(Error, match="a.parquet, row 2.*the label 2 is outside"):
+    with pytest.raises(Error, match="a.parquet, row 2.*the label is outside"):
         built(tmp_path, {"a.parquet": hub([0, 2], class_label("no", "yes"))})
 
 

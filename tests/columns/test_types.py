@@ -201,7 +201,7 @@ def test_numbers_in_one_file_and_names_in_another_need_the_class_list(tmp_path):
 @pytest.mark.parametrize("odd", ["n/a", "1,234.5", "$5", "007"])
 def test_one_odd_cell_among_numbers_is_pointed_out(tmp_path, caplog, odd):
     assert column(shuffled(tmp_path, {"a.csv": cells(1, odd, 2.5)}), "v") == ["1", odd, "2.5"]
-    assert [f"{odd!r} (a.csv, line 3)" in text for text in caplog.messages] == [True] * (
+    assert ["the cell in a.csv, line 3" in text for text in caplog.messages] == [True] * (
         odd != "007"
     )
 

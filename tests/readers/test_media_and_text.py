@@ -116,7 +116,7 @@ def test_coco_faults_are_bad_records(tmp_path):
     annotations = [{"image_id": 4, "bbox": [1, 2]}, {"image_id": 5, "caption": "lost"}, {}]
     files = {"a.json": samples.coco(annotations=annotations), "b.png": b"b"}
     result = read_all(tmp_path, files, format="coco")
-    causes = ["has no image_id", "a.png, is not among", "COCO's form", "for image 5"]
+    causes = ["has no image_id", "it names is not among", "COCO's form", "for image 5"]
     assert all(cause in bad.reason for cause, bad in zip(causes, result.bad, strict=True))
 
 

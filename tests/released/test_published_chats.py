@@ -10,7 +10,7 @@ import pytest
 
 from tests.released import observing, observing_chats
 from tests.released.observing import key_paths, order, printed, run, shard_digests
-from tests.released.observing_chats import LOG, TAGS, contents
+from tests.released.observing_chats import BAD_CELL, LOG, TAGS, contents
 
 ARCHIVE = "chats-0.2.0.tar.xz"
 
@@ -71,3 +71,10 @@ def test_a_refresh_does_nothing_until_the_log_grows(request, expected, place):
     assert shard_digests(root) == expected["shards_after_append"]
     for rev, before in expected["contents"].items():
         assert contents(root, rev) == before
+
+
+def test_the_report_withholds_a_reason_that_quotes_its_record(untouched, tmp_path):
+    assert BAD_CELL in (untouched / "data/shards/train/0/quarantine.jsonl").read_text()
+    run(untouched, "shardmill", "report", "--samples", "0", "-o", str(page := tmp_path / "a.html"))
+    assert "a.jsonl, line 121" in page.read_text()
+    assert BAD_CELL not in page.read_text()

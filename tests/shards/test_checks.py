@@ -97,7 +97,7 @@ def noise(seed):
         (
             {"a.csv": "x\n" + "1.5\n" * 500 + "1.5.\n"},
             {"runtime": {"memory": "2kB"}},
-            "stays text because of '1.5.' (a.csv, line 502)",
+            "stays text because of the cell in a.csv, line 502",
         ),
     ],
 )

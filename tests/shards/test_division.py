@@ -127,7 +127,7 @@ def test_so_many_late_fields_that_the_reader_looks_ahead(tmp_path):
         ({"a.csv": csv(2000, at700="1,2", at1700="3")}, {"rows": {"max_bad": 1}}, "found 1"),
         ({"a.csv": csv(2000, at700="1,2", at1700="3")}, {"rows": {"max_bad": 2}}, "2 bad"),
         ({"0.csv": "id,b\n1,2\n3,4\n5\n", "a.csv": csv(90_000, at900="1")}, {}, "0.csv, line 4"),
-        ({"a.csv": csv(2000, at1500="1x,a,1")}, {}, "'1x' (a.csv, line 4502)"),
+        ({"a.csv": csv(2000, at1500="1x,a,1")}, {}, "the cell in a.csv, line 4502"),
         ({"a.csv": csv(2000)}, {"rows": {"holdout": {"fraction": 0.1, "by": "b"}}}, "no column"),
         ({"a.jsonl": jsonl(2000, lambda n: {"x": [n] * (1 + (n > 999))})},
          {"columns": {"x": {"type": "tensor"}}}, "a.jsonl, line 1001"),

@@ -18,7 +18,7 @@ def table(numbers):
 
 
 def test_a_bad_record_stops_the_build_with_its_file_and_line(tmp_path):
-    with pytest.raises(Error, match=r"a\.csv, line 3: .*label 3 is outside 0 to 2.*rows\.max_bad"):
+    with pytest.raises(Error, match=r"a\.csv, line 3: .*label is outside 0 to 2.*rows\.max_bad"):
         shuffled(tmp_path, {"a.csv": "id,y\n0,1\n1,3\n"}, columns=LABELS)
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn
 
 import jinja2
@@ -12,6 +12,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from shardmill.base.causes import cause_of
 from shardmill.base.remarks import warn
 from shardmill.columns.rejected import Rejected
 from shardmill.stored.chat_template import ChatTemplate
@@ -82,7 +83,15 @@ class ChatRenderer:
         try:
             return list(pieces)
         except Exception as error:  # a template is a program, and can fail as any can
-            raise Rejected(f"the chat template cannot render it ({error})") from None
+            cause = cause_of(error, self._literals)
+            raise Rejected(f"the chat template cannot render it ({cause})") from None
+
+    @cached_property
+    def _literals(self) -> list[str]:
+        """The texts in the templates, of which their own objections are made."""
+        sources = filter(None, [self._stored.template, self._stored.tool_template])
+        trees = map(self._plain.environment.parse, sources)
+        return [str(node.value) for tree in trees for node in tree.find_all(nodes.Const)]
 
 
 @lru_cache(maxsize=8)
@@ -107,8 +116,7 @@ def _messages(chat: object) -> list[Message]:
     for written in chat:
         if not isinstance(written.get("role"), str):
             raise Rejected(
-                f"a message has the keys {', '.join(written)[:100]}, but no role. Rename them to "
-                "role and content with rows.map"
+                "a message has no role. Rename its keys to role and content with rows.map"
             )
         # As transformers does: a null is an absent key, and reasoning goes by several names.
         message = {key: value for key, value in written.items() if value is not None}

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import Counter
 from typing import Any
 
 from shardmill.readers.limits import MAX_NESTING
@@ -21,10 +20,8 @@ def parse_value(text: bytes | memoryview) -> Any:
     except UnicodeDecodeError:
         raise ValueError(not_utf8(text)) from None
     except json.JSONDecodeError as error:
-        near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-        raise ValueError(
-            f"it is not JSON: {error.msg.removesuffix(' at')}, near {near!r}"
-        ) from None
+        cause = error.msg.removesuffix(" at")
+        raise ValueError(f"it is not JSON: {cause} at character {error.pos + 1:,}") from None
     except UnicodeEncodeError:
         raise ValueError("its text holds half of a surrogate pair, which is no character") from None
     except RecursionError:
@@ -35,14 +32,13 @@ def parse_value(text: bytes | memoryview) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"field {key!r} is given twice. Remove one")
+        raise ValueError("a field is given twice. Remove one")
     return fields
 
 
 def _float(text: str) -> float:
     if math.isinf(value := float(text)):
-        raise ValueError(f"{text[:40]} is too large for a float. Write it as text")
+        raise ValueError("a number is too large for a float. Write it as text")
     return value
 
 

@@ -21,8 +21,11 @@ _SCALARS = {
 _WORDS = {"bool": "true or false", "text": "text"}
 
 
-def widen(known: JsonType, value: Any, path: str = "", depth: int = 0) -> JsonType:
-    """The narrowest type that holds `known` and `value`. Raises ValueError if none does."""
+def widen(known: JsonType, value: Any, column: str = "", depth: int = 0) -> JsonType:
+    """The narrowest type that holds `known` and `value`. Raises ValueError if none does.
+
+    That names only the column, because the keys within it may be data.
+    """
     if value is None:
         return known
     if depth > MAX_NESTING:
@@ -30,37 +33,36 @@ def widen(known: JsonType, value: Any, path: str = "", depth: int = 0) -> JsonTy
     if isinstance(value, dict) and (known == "null" or isinstance(known, dict)):
         fields = dict(known) if isinstance(known, dict) else {}
         for key, item in value.items():
-            inner = f"{path}.{key}" if path else key
-            fields[key] = widen(fields.get(key, "null"), item, inner, depth + 1)
+            fields[key] = widen(fields.get(key, "null"), item, column or key, depth + 1)
         return fields
     if isinstance(value, list) and (known == "null" or isinstance(known, list)):
         items = known[0] if isinstance(known, list) else "null"
         if len(value) > 2 and set(map(type, value)) == {int}:
             value = [max(value), min(value)]
         for item in value:
-            items = widen(items, item, path, depth + 1)
+            items = widen(items, item, column, depth + 1)
         return [items]
-    found = _kind_of(value, path)
+    found = _kind_of(value, column)
     if known in ("null", found) and isinstance(found, str):
         return found
     if known in ("int", "uint", "float") and found in ("int", "uint", "float"):
-        return _wider_number(known, value, path)
+        return _wider_number(known, value, column)
     raise ValueError(
-        f"field {path!r} is {_in_words(found)} here, but {_in_words(known)} before. Give it one "
-        f"type throughout, or declare columns.{path.partition('.')[0]} as {{type: json}}"
+        f"a value in {column!r} is {_in_words(found)} here, but {_in_words(known)} before. Give it "
+        f"one type throughout, or declare columns.{column} as {{type: json}}"
     )
 
 
-def _kind_of(value: Any, path: str) -> JsonType:
+def _kind_of(value: Any, column: str) -> JsonType:
     if type(value) is int:
         if not -(2**63) <= value < 2**64:
-            raise ValueError(f"field {path!r} does not fit in 64 bits. Write it as text")
+            raise ValueError(f"a number in {column!r} does not fit in 64 bits. Write it as text")
         return "int" if value < 2**63 else "uint"
     kinds: dict[type, JsonType] = {bool: "bool", float: "float", str: "text", list: [], dict: {}}
     return kinds[type(value)]
 
 
-def _wider_number(known: JsonType, value: float, path: str) -> JsonType:
+def _wider_number(known: JsonType, value: float, column: str) -> JsonType:
     if isinstance(value, float):
         return "float"
     if known == "float" and abs(value) <= EXACT_IN_A_FLOAT:
@@ -68,7 +70,7 @@ def _wider_number(known: JsonType, value: float, path: str) -> JsonType:
     if known != "float" and value >= 0:
         return "uint"
     raise ValueError(
-        f"no number type holds both {value} and the earlier values of field {path!r} exactly. "
+        f"no number type holds both this and the earlier values in {column!r} exactly. "
         "Write them as text"
     )
 

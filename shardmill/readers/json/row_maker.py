@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.json.json_fields import FieldNamer
@@ -187,7 +188,7 @@ class RowMaker:
         except (pa.ArrowException, OverflowError) as error:
             raise Error(
                 f"{self._place}, lines {records.lines[0]} to {records.lines[-1]}: no number type "
-                f"holds all of a field's values exactly ({error}). Write them as text."
+                f"holds all of a field's values exactly ({cause_of(error)}). Write them as text."
             ) from None
         values.clear()
         yield self._chunk(rows, records)

@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
@@ -212,7 +213,8 @@ class _Join:
         try:
             pa.RecordBatch.from_pylist([values], self.schema)
         except (pa.ArrowException, OverflowError, TypeError) as error:
-            raise ValueError(f"it or an annotation does not follow COCO's form ({error})") from None
+            cause = cause_of(error)
+            raise ValueError(f"it or an annotation does not follow COCO's form ({cause})") from None
         file = self.images.find(values["file_name"] or "")
         files = {"image": file.content()}
         if self.masks and loaded:
@@ -227,7 +229,7 @@ class _Join:
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         if "category" in self.fields and (category := annotation.get("category_id")) is not None:
             if str(category) not in self.categories:
-                raise ValueError(f"an annotation has category {category}, which is not listed")
+                raise ValueError("an annotation has a category that is not listed")
             annotation["category"] = self.categories[str(category)]
         # Polygons and run-length masks share no Arrow type; as JSON they suit pycocotools.
         for name in ("segmentation", "keypoints"):

@@ -47,15 +47,15 @@ class FileFinder:
         found = [] if posixpath.dirname(path) in self._placed else self._by_ending.get(ending, [])
         if self._is_plain:
             found = found or self._by_ending.get(posixpath.basename(path), [])
-        elif found and len(rivals := self._claims.get(ending, [])) > 1:
+        elif found and len(self._claims.get(ending, [])) > 1:
             raise ValueError(
-                f"{found[0].place} could be {rivals[0]} or {rivals[1]}. Put the files in the "
+                f"{found[0].place} could be this row's file or another's. Put the files in the "
                 "folders that their names give"
             )
         if not found:
             other = self._namesakes.get(posixpath.basename(path))
             hint = f". If {other} is meant, set `layout: plain` in options" if other else ""
-            raise ValueError(f"its file, {name}, is not among the source's files{hint}")
+            raise ValueError(f"the file that it names is not among the source's files{hint}")
         if len(found) > 1:
             raise ValueError(
                 f"its file could be {found[0].place} or {found[1].place}. Narrow the source to "
@@ -92,7 +92,7 @@ class FileFinder:
             warn(
                 "files by base name",
                 f"{self._table} names folders that the source lacks, so files are found by their "
-                f"base names, as {file.place} is for {path}. If those are the files meant, rename "
+                f"base names, as {file.place} is. If those are the files meant, rename "
                 "their folder or set `layout: plain` in options.",
             )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
 from shardmill.readers.arrays.array_rows import as_steps, to_column
@@ -36,7 +37,7 @@ def read(
     except OverflowError as error:
         raise Error(
             f"{archive or reading.source.name}: no number type holds all of a JSON field's "
-            f"values ({error})."
+            f"values ({cause_of(error)})."
         ) from None
 
 

@@ -70,9 +70,8 @@ def not_utf8(data: bytes | memoryview) -> str | None:
     try:
         str(data, "utf-8")
     except UnicodeDecodeError as error:
-        near = str(data[max(0, error.start - 12) : error.end + 12], errors="replace")
         return (
-            f"the text is not UTF-8 (byte 0x{data[error.start]:02x} in {near!r}). Set "
+            f"the text is not UTF-8 (byte 0x{data[error.start]:02x}). Set "
             "options.encoding; a file saved on Windows in a Western language is cp1252"
         )
     return None

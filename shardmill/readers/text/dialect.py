@@ -174,14 +174,14 @@ def _decimal_mark(
         may_be_thousands = all(_POINT_THOUSANDS.fullmatch(cell) for _, cell in with_point)
         if syntax.delimiter == ";" and with_point and may_be_thousands:
             raise Error(
-                f"{place}: the point in {with_point[0][1]!r}, in column {with_point[0][0]!r}, may "
-                "or may not be a decimal mark. Set options.decimal to '.' if it is. If it "
-                "separates thousands, remove it from the file, or set ',' to keep it as text."
+                f"{place}: the point in the numbers of column {with_point[0][0]!r} may or may not "
+                "be a decimal mark. Set options.decimal to '.' if it is. If it separates "
+                "thousands, remove it from the file, or set ',' to keep it as text."
             )
         return "."
     if syntax.delimiter == ";" and not all(_THOUSANDS.fullmatch(cell) for _, cell in found):
         return ","
     raise Error(
-        f"{place}: the comma in {found[0][1]!r}, in column {found[0][0]!r}, may or may not be a "
+        f"{place}: the comma in the numbers of column {found[0][0]!r} may or may not be a "
         "decimal mark. Set options.decimal to ',' if it is, and to '.' if it is not."
     )

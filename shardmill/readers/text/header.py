@@ -86,9 +86,9 @@ def is_header(first: Row, options: Options, declared: Mapping[str, str], where: 
         if are_years or (counts_up and len(values) > 2):  # pandas numbers unnamed columns
             return True
     raise Error(
-        f"{where} should name the columns, but {numbers[0]!r} looks like data. If the file has no "
-        "header, give options.column_names or set `header: false` in options. If this is the "
-        "header, set `header: true`."
+        f"{where} should name the columns, but cell {first.cells.index(numbers[0]) + 1} looks like "
+        "data. If the file has no header, give options.column_names or set `header: false` in "
+        "options. If this is the header, set `header: true`."
     )
 
 
@@ -104,8 +104,8 @@ def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> Non
         return
     doubt = (
         f"{where} is taken for the header, but may be a title: after a blank line comes a row "
-        f"that could name the columns, starting {cells[0][:40]!r}. Set options.skip_lines to the "
-        "number of lines above the header, which may be 0."
+        "that could name the columns. Set options.skip_lines to the number of lines above the "
+        "header, which may be 0."
     )
     if gaps[0] == 1 and len(cells) > 1:
         raise Error(doubt)
@@ -120,7 +120,7 @@ def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: st
         return
     first, second, *body = table
     strays = [
-        cell
+        column
         for column, cell in enumerate(second.cells)
         if cell.lower() not in _MISSING
         and fold(first.cells[column]) not in map(fold, declared)
@@ -129,10 +129,10 @@ def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: st
     is_set_apart = second.follows_blank or not all(first.cells) or not all(second.cells)
     if len(strays) > 1 or (strays and is_set_apart):
         raise Error(
-            f"{where} is taken for the header, but the next row has {strays[0]!r} above a column "
-            "of numbers, as a second header or a row of units would. Pass over lines with "
-            "options.skip_lines, and give options.column_names if the names are among them. If "
-            "that row is data, set `header: true` in options."
+            f"{where} is taken for the header, but cell {strays[0] + 1} of the next row is text "
+            "above a column of numbers, as in a second header or a row of units. Pass over lines "
+            "with options.skip_lines, and give options.column_names if the names are among them. "
+            "If that row is data, set `header: true` in options."
         )
 
 

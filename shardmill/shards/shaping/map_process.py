@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
 from shardmill.running.user_code import code_digest, describe_failure, imported, is_in_project
 from shardmill.shards.shaping.python_rows import from_dicts, plain_rows, to_dicts
@@ -103,9 +104,10 @@ def _serve(connection: Connection) -> None:
                     code.require_unchanged()
                     function = partial(found, **code.args)
                 answer = _map_rows(function, code, *request)
-            except (Error, ValueError) as error:  # Python has no value for some of Arrow's
-                is_ours = isinstance(error, Error)
-                answer = MapFailure(f"{error}" if is_ours else f"cannot be given a value: {error}")
+            except Error as error:
+                answer = MapFailure(str(error))
+            except (ValueError, OverflowError) as error:  # Python has no value for some of Arrow's
+                answer = MapFailure(f"cannot be given a value: {cause_of(error)}")
             if isinstance(answer, Mapped):
                 answer = answer._replace(unwatched=frozenset(unwatched))
             connection.send(answer)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.columns.plain import make_plain
 from shardmill.readers.json.json_records import as_json_text
@@ -69,15 +70,15 @@ def from_dicts(
     fields, columns = {field.name: field for field in given}, []
     for name in dict.fromkeys(name for row in rows for name in row):
         if not isinstance(name, str):
-            raise Error(f"returned the key {name!r}. Column names are text.")
+            raise Error(f"returned a key of type {type(name).__name__}. Column names are text.")
         try:
             values = [row.get(name) for row in rows]
             before = fields.get(name) or pa.field(name, pa.null())
             columns.append(_column(values, before, name in json_columns))
         except NO_ONE_TYPE as error:
             raise Error(
-                f"returned values for {name!r} that fit no one type ({error}). Convert them to "
-                "one, or declare the column as {type: json}."
+                f"returned values for {name!r} that fit no one type ({cause_of(error)}). Convert "
+                "them to one, or declare the column as {type: json}."
             ) from None
     return batch_of(columns)
 

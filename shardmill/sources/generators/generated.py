@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.readers.python_values import NO_ONE_TYPE, as_numpy, column_of
 
@@ -109,7 +110,7 @@ def _batch(rows: list[dict[str, Any]], end: int) -> pa.RecordBatch:
         except NO_ONE_TYPE as error:
             raise Error(
                 f"yielded values for {name!r} that fit no one type, in rows "
-                f"{end - len(rows) + 1:,} to {end:,}: {error}. Convert them to one."
+                f"{end - len(rows) + 1:,} to {end:,}: {cause_of(error)}. Convert them to one."
             ) from None
         fields.append(pa.field(name, array.type, metadata=metadata))
         arrays.append(array)

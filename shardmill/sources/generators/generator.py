@@ -83,4 +83,4 @@ def _guarded(call: Callable[[], Any]) -> Iterator[object]:
         result = call()
         yield from [result] if hasattr(result, "num_rows") else result  # one Arrow table
     except (Exception, SystemExit) as error:
-        raise Error(f"failed: {describe_failure(error)}. Nothing was pinned.") from error
+        raise Error(f"failed: {describe_failure(error)}. Nothing was pinned.") from None

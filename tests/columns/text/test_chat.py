@@ -180,7 +180,7 @@ def test_a_tokenizer_without_a_template_is_refused(tmp_path):
 def test_bad_chats_are_bad_records_and_lost_tool_calls_are_reported(tmp_path, caplog):
     bad = {
         "a list of messages": "Hi",
-        "keys from, value, but no role": [{"from": "human", "value": "Hi"}],
+        "has no role": [{"from": "human", "value": "Hi"}],
         "cannot render it": chat("Hi", None),
         "starts with a reply": chat("Hi", "Hello")[1:],
         "it is empty": None,

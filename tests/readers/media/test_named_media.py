@@ -146,7 +146,7 @@ def test_names_match_in_either_unicode_form(read_set):
         (["thumbs/1.png", "2.png"], ["1.png", "2.png"], "is not among"),
         (["a/1.png", "b/2.png"], ["/me/b/1.png", "/me/b/2.png"], "is not among"),
         (["a/1.png", "b/1.png"], ["1.png"], "its file could be"),
-        (["1.png"], ["a/1.png", "b/1.png"], "could be a/1.png or b/1.png"),
+        (["1.png"], ["a/1.png", "b/1.png"], "could be this row's file or another's"),
     ],
 )
 def test_a_name_never_takes_another_folders_file(read_set, present, names, cause):
@@ -200,7 +200,7 @@ def test_media_keep_their_file_name(read_set):
 def test_a_build_quarantines_missing_files_and_counts_unnamed_ones(tmp_path, caplog):
     caplog.set_level("INFO")
     files = {f"{n}.png": png(n) for n in range(3)} | {"metadata.jsonl": table_of("1.png", "7.png")}
-    with pytest.raises(Error, match="metadata.jsonl, line 2: its file, 7.png, is not among"):
+    with pytest.raises(Error, match="metadata.jsonl, line 2: the file that it names is not among"):
         build(tmp_path, files)
     data = Dataset(build(tmp_path, files, rows={"max_bad": 1}))
     assert data.to_arrow().to_pylist() == [{"image": png(1), "file_name": "1.png"}]

@@ -33,7 +33,7 @@ def test_it_keeps_the_rows_that_python_would_and_they_trace_to_their_lines(tmp_p
 
 def test_a_cell_that_is_no_number_is_a_bad_record_and_a_missing_one_is_left_out(tmp_path):
     files = {"a.csv": "id,age\n0,41\n1,forty\n2,\n3,NA\n4,5\n5,50\n"}
-    with pytest.raises(Error, match=r"a\.csv, line 3: rows\.where.*forty.*max_bad"):
+    with pytest.raises(Error, match=r"a\.csv, line 3: rows\.where.*read as DOUBLE.*max_bad"):
         build(tmp_path / "strict", files, rows={"where": "age > 18"})
 
     policy = {"where": "age > 18", "max_bad": 1}

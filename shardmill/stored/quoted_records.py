@@ -1,0 +1,27 @@
+"""The text of records that releases up to 0.2.0 stored in reasons for quarantine and warnings."""
+
+import re
+
+from shardmill.stored.corrections import REASONS
+from shardmill.stored.manifest import Generation
+
+_REPR = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# The warnings that quoted a cell, with what they say today in its place.
+_QUOTING = {
+    rf"(stays text because of) {_REPR} \((.*)\)(\. Declare it)": r"\1 the cell in \2\3",
+    rf"(could name the columns), starting {_REPR}": r"\1",
+    r"(by their base names, as .*? is) for .*(\. If those are the files meant)": r"\1\2",
+}
+
+
+def may_quote_records(generation: Generation) -> bool:
+    """Whether its quarantine.jsonl is from a release whose reasons could hold a record's text."""
+    built = generation.built_from
+    return bool(generation.quarantined) and not (built and REASONS in built.corrections)
+
+
+def without_cells(warning: str) -> str:
+    """A stored warning, as this release would word it."""
+    for pattern, words in _QUOTING.items():
+        warning = re.sub(pattern, words, warning)
+    return warning
