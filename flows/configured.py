@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shardmill.flows.password import new_password
 from shardmill.flows.temporary import temporary_server
 
 _API_URL = "PREFECT_API_URL"
@@ -41,12 +42,17 @@ def prefect_session() -> Iterator[bool]:
     if server_is_configured():
         yield False
         return
-    with temporary_server() as url:
-        os.environ[_API_URL] = url
+    password = new_password()
+    with temporary_server(password) as url:
+        login = {_API_URL: url, "PREFECT_API_AUTH_STRING": password}
+        earlier = {name: os.environ[name] for name in login if name in os.environ}
+        os.environ.update(login)
         try:
             yield True
         finally:
-            del os.environ[_API_URL]
+            for name in login:
+                del os.environ[name]
+            os.environ.update(earlier)
 
 
 def _text(path: Path) -> str:

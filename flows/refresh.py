@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from prefect import flow
-
+from shardmill.flows.connection import connecting_flow
 from shardmill.flows.verdict import with_verdict
 from shardmill.project import Project
 from shardmill.publishing.refresh import Outcome, Request, refreshing
@@ -28,7 +27,7 @@ def chain(project: Project, request: Request) -> Outcome:
         return publish(run, manifest, accepted)
 
 
-@flow(name="refresh", persist_result=False)
+@connecting_flow
 def refresh(
     project: str,
     compact: bool = False,

@@ -1,7 +1,7 @@
 """A Prefect server for the length of one command, where none is configured.
 
-Prefect's own temporary server outlives a killed command, and gives up on a slow first start.
-This one uses the same database, so its runs are in the UI when a server is started later.
+Prefect's own temporary server is open to all, outlives a killed command, and gives up on a slow
+first start. This one uses the same database, so its runs are in the UI of a later server.
 """
 
 import os
@@ -11,7 +11,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardmill.pipeline.lifetime import end_with
+from shardmill.flows.local_server import (
+    HOST,
+    api_url,
+    bypass_proxy,
+    server_command,
+    server_variables,
+)
 
 _SETTINGS = {
     "PREFECT__SERVER_EPHEMERAL": "1",
@@ -22,21 +28,22 @@ _SETTINGS = {
 
 
 @contextmanager
-def temporary_server() -> Iterator[str]:
+def temporary_server(password: str | None = None) -> Iterator[str]:
     """Yields the API's address at once. Requests wait at the socket until the server is up."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port, descriptor = listener.getsockname()[1], listener.fileno()
+    with socket.create_server((HOST, 0)) as listener:
+        port = listener.getsockname()[1]
+        bypass_proxy(port)
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(descriptor)],
-            env={**os.environ, **_SETTINGS},
-            pass_fds=[descriptor],
+            [sys.executable, "-P", "-m", *server_command(listener)],
+            env={**os.environ, **_SETTINGS, **server_variables(port, password)},
+            pass_fds=[listener.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # so that it is still there to record a Ctrl-C
         )
     try:
-        yield f"http://127.0.0.1:{port}/api"
+        yield api_url(port)
     finally:
         server.terminate()
         try:
@@ -44,15 +51,3 @@ def temporary_server() -> Iterator[str]:
         except subprocess.TimeoutExpired:
             server.kill()
             server.wait()
-
-
-def _serve(parent: int, descriptor: int) -> None:
-    end_with(parent)
-    import uvicorn
-
-    config = uvicorn.Config("prefect.server.api.server:create_app", factory=True, lifespan="on")
-    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]), int(sys.argv[2]))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.logging.handlers import APILogHandler
@@ -10,6 +11,17 @@ from prefect.logging.handlers import APILogHandler
 from shardmill.base.errors import Error
 
 _own_runs: set[str] = set()
+
+
+class _RunHandler(APILogHandler):
+    """Sends to the run's server with its password, whichever thread logs."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._context = copy_context()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._context.copy().run(super().emit, record)
 
 
 @contextmanager
@@ -28,7 +40,7 @@ def forwarding_logs() -> Iterator[None]:
     _own_runs.add(str(flow_run_id))
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_without_repeats)
-    handler = APILogHandler(logging.INFO)
+    handler = _RunHandler(logging.INFO)
     handler.addFilter(address)
     log = logging.getLogger("shardmill")
     level = log.level

@@ -71,6 +71,13 @@ class Page:
         for kind in ("mousePressed", "mouseReleased"):
             self._call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
 
+    def type(self, selector, text):
+        """With the keyboard, into the first element that `selector` finds."""
+        element = f"document.querySelector({json.dumps(selector)})"
+        self.wait(f"Boolean({element})")
+        self.evaluate(f"{element}.select()")
+        self._call("Input.insertText", text=text)
+
     def screenshot(self, path):
         Path(path).write_bytes(base64.b64decode(self._call("Page.captureScreenshot")["data"]))
 

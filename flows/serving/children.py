@@ -24,12 +24,12 @@ _GRACE_SECONDS = 45
 
 
 class Child:
-    """A Python module run as a program. The guard holds `lock` open until all of it is gone."""
+    """A Python module run as a program. The guard holds `descriptors` until all is gone."""
 
     def __init__(
-        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], lock: int
+        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *descriptors: int
     ) -> None:
-        self._command, self._cwd, self._env, self._lock = command, cwd, env, lock
+        self._command, self._cwd, self._env, self._descriptors = command, cwd, env, descriptors
         self._guard: subprocess.Popen[bytes] | None = None
 
     @property
@@ -47,7 +47,7 @@ class Child:
             cwd=self._cwd,
             env=self._env,
             stdin=subprocess.PIPE,
-            pass_fds=[self._lock],
+            pass_fds=self._descriptors,
             start_new_session=True,
         )
 
@@ -60,7 +60,7 @@ class Child:
 def _guard(command: Sequence[str]) -> None:
     # systemd and the like signal every process. The parent hears it too, and sets the order.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False)
     family: list[psutil.Process] = []
     try:
         while child.poll() is None and not select.select([0], [], [], 1)[0]:

@@ -25,6 +25,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from shardmill.base.errors import Error
 from shardmill.base.git import redact
 from shardmill.base.text import visible
+from shardmill.flows.login import client_variables, logged_in
 from shardmill.flows.serving import server
 from shardmill.flows.serving.children import Child
 from shardmill.flows.serving.deployment import Service
@@ -44,29 +45,24 @@ _SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
 def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
     """Until a signal comes. Starts a server on `port`, or without one joins the configured."""
     project = Project(Path(service.project))
-    url = server.api_url(port) if port else get_current_settings().api.url
-    environment = {**os.environ, "PREFECT_API_URL": url or ""}
     with ExitStack() as stack:
         lock = stack.enter_context(_only_service(project))
         stopping = stack.enter_context(_stop_signals())
-        # With Prefect's five retries, a server that has gone would delay a stop by minutes.
-        settings: dict[Any, Any] = {"api.url": url, "client.max_retries": 2}
-        defaults: dict[Any, Any] = {"ui_url": server.ui_url(port)} if port else {}
-        stack.enter_context(temporary_settings(settings, defaults))
-        client = stack.enter_context(get_client(sync_client=True))
         own_server = None
         if port:
-            server.require_free(port)
-            log.info("Starting the Prefect server.")
-            variables = {**server.server_defaults(port), **environment}
-            own_server = Child(server.server_command(port), project.root, variables, lock)
-            stack.callback(own_server.stop)
-            own_server.start()
+            own_server = stack.enter_context(server.own_server(port, project.root, lock))
+        else:
+            stack.enter_context(logged_in())
+        # With Prefect's defaults, a server that has gone would delay a stop by minutes.
+        settings: dict[Any, Any] = {"client.max_retries": 2}
+        defaults: dict[Any, Any] = {"api.request_timeout": 15}
+        stack.enter_context(temporary_settings(settings, defaults))
+        client = stack.enter_context(get_client(sync_client=True))
         if (runs := _register(client, service, own_server, stopping)) is None:
             return
         stack.callback(_pause, client, runs.deployment)
         command = [Service.__module__, service.model_dump_json()]
-        runner = Child(command, project.root, environment, lock)
+        runner = Child(command, project.root, {**os.environ, **client_variables()}, lock)
         stack.callback(runner.stop)
         page = f"{_ui_url()}/deployments/deployment/{runs.deployment}"
         print(f"Serving {service.name} at {page}", flush=True)
@@ -86,6 +82,8 @@ def _supervise(
         if own_server and not own_server.is_running:
             own_server.start()
         try:
+            if own_server:
+                server.require_answer()
             if not runner.is_running:
                 runs.close_abandoned()
                 runner.start()
@@ -144,6 +142,8 @@ def _register(
     deadline = time.monotonic() + (_START_SECONDS if own_server else _JOIN_SECONDS)
     while not stopping.is_set():
         try:
+            if own_server:
+                server.require_answer()
             client.hello()
             deployment = cast(UUID, service.deployment().apply())
             if service.schedule is None:  # Prefect would keep that of an earlier start
@@ -154,7 +154,10 @@ def _register(
             if own_server and not own_server.is_running:
                 raise Error("The Prefect server stopped while starting. See above.") from None
             if time.monotonic() > deadline:
-                advice = " Start it, check PREFECT_API_KEY, or give --port to run one here."
+                advice = (
+                    " Start it, check PREFECT_API_AUTH_STRING or PREFECT_API_KEY, "
+                    "or give --port to run one here."
+                )
                 raise Error(_unusable(fault) + ("" if own_server else advice)) from None
         stopping.wait(0.5)
     return None

@@ -6,7 +6,8 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from contextlib import closing
+import sys
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -14,8 +15,10 @@ import psutil
 import pytest
 
 from shardmill import Error
+from shardmill.flows import local_server
 from shardmill.flows.temporary import temporary_server
 from shardmill.pipeline.lifetime import is_alive
+from tests.flows.strangers import assert_closed_to_strangers
 from tests.projects import (
     make_project,
     prefect_server,  # noqa: F401
@@ -53,6 +56,18 @@ def start(root, **env):
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+@contextmanager
+def download_held(root):
+    """A refresh waits in its first step until the block ends."""
+    graph = (root / "dvc.yaml").read_text()
+    held = "sh -c 'until [ -e go ]; do sleep 0.1; done; shardmill stage download'"
+    (root / "dvc.yaml").write_text(graph.replace("shardmill stage download", held))
+    try:
+        yield
+    finally:
+        (root / "go").touch()
 
 
 @pytest.fixture
@@ -159,6 +174,32 @@ def test_the_temporary_server_keeps_every_record_and_ends_with_the_command(tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("caller", ["command", "python"])
+def test_a_temporary_server_is_closed_to_strangers(tmp_path, caller):
+    root = make_project(tmp_path)
+    call = f"from shardmill.flows.refresh import refresh; refresh.with_options()({str(root)!r})"
+    command = ["shardmill", "refresh"] if caller == "command" else [sys.executable, "-c", call]
+
+    with ExitStack() as later, download_held(root):
+        refresh = later.enter_context(subprocess.Popen(command, cwd=root))
+        wait_for(lambda: step_of(root), seconds=300)
+        children = psutil.Process(refresh.pid).children()
+        (server,) = [child for child in children if local_server.__name__ in child.cmdline()]
+        (port,) = {link.laddr.port for link in server.net_connections() if link.status == "LISTEN"}
+        password = server.environ()["PREFECT_SERVER_API_AUTH_STRING"]
+        assert_closed_to_strangers(f"http://127.0.0.1:{port}/api", password)
+
+    assert (refresh.returncode, tags(root), server.is_running()) == (0, ["data-v1"], False)
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        tasks = database.execute(
+            "SELECT task_run.name FROM task_run JOIN flow_run ON flow_run.id = flow_run_id "
+            "WHERE flow_run.parameters ->> 'project' = ?",
+            [str(root)],
+        )
+        assert {name for (name,) in tasks} > STEPS
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_an_ended_refresh_leaves_no_process_and_the_next_completes(api, tmp_path, ending):
     root = make_project(tmp_path, rows=300_000)
@@ -187,14 +228,10 @@ def test_the_next_refresh_closes_a_killed_ones_run_and_tasks(api, tmp_path):
     def states(flow_run):
         return {task["name"]: task["state_type"] for task in tasks_of(api, flow_run)}
 
-    graph = (root / "dvc.yaml").read_text()
-    held = "sh -c 'until [ -e go ]; do sleep 0.1; done; shardmill stage download'"
-    (root / "dvc.yaml").write_text(graph.replace("shardmill stage download", held))
-    with start(root, PREFECT_API_URL=api) as refresh:
+    with download_held(root), start(root, PREFECT_API_URL=api) as refresh:
         [killed] = wait_for(lambda: runs_of(api, root), seconds=300)
         wait_for(lambda: states(killed).get("download") == "RUNNING")
         refresh.kill()
-    (root / "go").touch()
     run(root, "shardmill", "refresh", env={"PREFECT_API_URL": api})
 
     ends = {flow_run["name"]: flow_run["state_type"] for flow_run in runs_of(api, root)}

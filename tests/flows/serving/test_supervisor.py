@@ -2,10 +2,13 @@
 
 import os
 import re
-import socket
+import sqlite3
+import stat
 import subprocess
-from contextlib import contextmanager
+import sys
+from contextlib import closing, contextmanager
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -13,9 +16,11 @@ import psutil
 import pytest
 
 from shardmill import Dataset, Loader
+from shardmill.flows import local_server
 from shardmill.pipeline.lifetime import is_alive
 from tests.browser import browser, wait_for
 from tests.flows.listening import SECRET, webhook
+from tests.flows.strangers import assert_closed_to_strangers
 from tests.projects import (  # noqa: F401
     git,
     make_project,
@@ -39,6 +44,9 @@ class Served:
             lambda: re.search(r" at (\S+)/deployments/deployment/(\S+)\n", self.output()), "serve"
         )
         self.ui, self.deployment = found.groups()
+        self.url = f"{self.ui.removesuffix('/v2')}/api"
+        told = re.search(r"Log in with the password in (/.+)\.\n", self.output())
+        self.password = told and Path(told[1]).read_text().strip()
 
     def output(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -46,9 +54,9 @@ class Served:
 
     def api(self, path, body=None):
         method = "GET" if body is None else "POST"
-        url = f"{self.ui.removesuffix('/v2')}/api/{path}"
+        login = self.password and tuple(self.password.split(":"))
         for _ in range(20):
-            reply = httpx.request(method, url, json=body, timeout=60)
+            reply = httpx.request(method, f"{self.url}/{path}", json=body, auth=login, timeout=60)
             if reply.status_code != 503:  # as it answers while SQLite is locked
                 break
         return reply.raise_for_status().json()
@@ -65,11 +73,6 @@ class Served:
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -145,6 +148,11 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         due = datetime.fromisoformat(served.wait_for_run("Scheduled")["expected_start_time"])
         assert due.astimezone(tokyo).hour == hour
         page.open(f"{served.ui}/deployments/deployment/{served.deployment}")
+        page.type("[type=password]", "shardmill:wrong")
+        page.click("button", "Login")
+        page.wait_for_text("Invalid credentials")
+        page.type("[type=password]", served.password)
+        page.click("button", "Login")
         page.click("button", "Run")
         page.click("[role=menuitem]", "Quick run")
         page.click("[role=dialog] button", "Run")
@@ -166,6 +174,47 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         assert page.evaluate("window.ran") is None
         page.open(f"{served.ui}/artifacts/artifact/{ids['classes-chart-1']}")
         page.wait("[...document.images].some(image => image.naturalWidth == 720)")
+
+
+def test_only_its_user_can_use_the_server_and_old_runs_go(tmp_path):
+    root, home = make_project(tmp_path / "private"), tmp_path / "home"
+    home.mkdir(0o755)
+    (home / "prefect.db").touch(0o644)
+    env = {"PREFECT_HOME": str(home), "PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS": "3"}
+    with serving(root, "--port", *free_ports(1), **env) as served:
+        assert_closed_to_strangers(served.url, served.password)
+        flow_id = served.api(f"deployments/{served.deployment}")["flow_id"]
+        for days in (91, 89):
+            fields = {"flow_id": flow_id, "name": f"{days} days", "state": {"type": "COMPLETED"}}
+            made = served.api("flow_runs/", fields)
+            with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database, database:
+                database.execute(
+                    "UPDATE flow_run SET end_time = datetime('now', ?) WHERE id = ?",
+                    (f"-{days} days", made["id"]),
+                )
+
+        env["PREFECT_API_URL"] = served.url
+        run(root, "dvc", "repro", "download", env=env)
+        run(root, "shardmill", "refresh", env=env)
+        call = "from shardmill.flows.refresh import refresh; refresh('.')"
+        run(root, sys.executable, "-c", call, env=env)
+
+        def names():
+            return {flow_run["name"] for flow_run in served.api("flow_runs/filter", {})}
+
+        wait_for(lambda: "91 days" not in names(), "the old run to go", 60)
+        assert names() == {"89 days", "private download", "Published data-v1", "Nothing new"}
+        assert served.api("task_runs/count", {}) > 0
+        seen = [
+            served.output(),
+            [process.cmdline() for process in served.family()],
+            served.api("admin/settings"),
+            served.api("logs/filter", {}),
+            served.api("deployments/filter", {}),
+            git(root, "log", "--all", "--patch"),
+        ]
+        assert served.password.split(":")[1] not in str(seen)
+        assert {stat.S_IMODE(path.stat().st_mode) for path in home.glob("prefect.db*")} == {0o600}
 
 
 def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
@@ -195,10 +244,11 @@ def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
         assert [(notice["run"], notice["state"]) for notice in notices] == [(dead["id"], "crashed")]
         assert served.api(f"deployments/{served.deployment}")["schedules"] == []
 
-        (server,) = [child for child in served.family() if "uvicorn" in child.cmdline()[:4]]
+        (server,) = [
+            child for child in served.family() if local_server.__name__ in child.cmdline()[:4]
+        ]
         server.kill()
         wait_for(lambda: "Starting it again" in served.output(), "the restart")
-        wait_for(lambda: listens(port), "a new server")
         assert served.runs("Completed")
         family = served.family()
         served.process.terminate()

@@ -1,0 +1,95 @@
+"""A Prefect server on loopback, as both `shardmill serve` and a plain refresh run it.
+
+Run as a program, this serves on a socket that its parent opened, and ends with that parent.
+"""
+
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.request import getproxies_environment
+
+from shardmill.pipeline.lifetime import end_with
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+HOST = "127.0.0.1"
+
+# Any other name is that of a web page which has pointed its own domain at this machine.
+_HOST_NAMES = (HOST, "localhost", "[::1]")
+# The pages that `serve` and its webhook link to.
+_LINKED_PAGE = re.compile(r"/v2(/(?:deployments/deployment|runs/flow-run)/[0-9a-f-]+)")
+
+
+def api_url(port: int) -> str:
+    return f"http://{HOST}:{port}/api"
+
+
+def local_port(url: str | None) -> int | None:
+    """The port, if `url` is an address that such a server would have."""
+    found = re.fullmatch(r"http://(?:127\.0\.0\.1|localhost):([0-9]+)/api/?", url or "")
+    return int(found[1]) if found else None
+
+
+def server_command(listener: socket.socket) -> list[str]:
+    """The module and its arguments. The process must inherit `listener`."""
+    return [__name__, str(os.getpid()), str(listener.fileno())]
+
+
+def server_variables(port: int, password: str | None) -> dict[str, str]:
+    """The settings that close a server to strangers."""
+    # Prefect's default lets any site that is open in the user's browser read the answers.
+    variables = {"PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}"}
+    if password:
+        variables["PREFECT_SERVER_API_AUTH_STRING"] = password
+    return variables
+
+
+def bypass_proxy(port: int) -> None:
+    """Prefect's clients would hand an HTTP proxy the requests for loopback, and their password."""
+    proxies, address = getproxies_environment(), f"{HOST}:{port}"
+    exempt = proxies.pop("no", "").split(",")
+    if proxies and not {"*", address}.intersection(exempt):
+        os.environ["no_proxy"] = ",".join(filter(None, [*exempt, address]))
+
+
+def _entering_by_login(application: "ASGIApp") -> "ASGIApp":
+    """Send links through the login page, which passes on whoever is logged in.
+
+    When Prefect's UI goes there by itself, it comes back with a doubled query and shows an error.
+    """
+    from starlette.responses import RedirectResponse
+
+    async def answer(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        link = scope["type"] == "http" and _LINKED_PAGE.fullmatch(scope["path"])
+        if link and not scope["query_string"]:
+            await RedirectResponse(f"/v2/login?redirectTo={link[1]}")(scope, receive, send)
+        else:
+            await application(scope, receive, send)
+
+    return answer
+
+
+def _serve(parent: int, descriptor: int) -> None:
+    end_with(parent)
+    os.umask(0o077)  # the database holds every run's parameters and logs
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    for path in get_current_settings().home.glob("prefect.db*"):
+        with suppress(OSError):  # SQLite's journals come and go
+            path.chmod(0o600)
+    application = TrustedHostMiddleware(_entering_by_login(create_app()), _HOST_NAMES)
+    config = uvicorn.Config(
+        application, lifespan="on", log_level="warning", timeout_graceful_shutdown=3
+    )
+    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), int(sys.argv[2]))
