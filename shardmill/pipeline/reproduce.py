@@ -9,7 +9,7 @@ from shardmill.params.sections import Params
 from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
-from shardmill.pipeline.known_md5s import known_addresses
+from shardmill.pipeline.known_md5s import Address, known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
@@ -94,14 +94,20 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
 
 
 def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
-    with stage.running():
+    def run() -> tuple[str, list[Address]]:
         try:
             summary = STEPS[stage.name](project, params, runner)
         except MemoryError:
             raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
-        addresses = known_addresses(stage.name, project, params)
+        return summary, known_addresses(stage.name, project, params)
+
+    with stage.running():
+        summary, addresses = run()
         if isinstance(project, RemoteProject):
             stage.record_sent(addresses, remote_outs.send_outs(stage, project))
-        else:
+            return summary
+        with stage.locked() as is_disturbed:
+            if is_disturbed:  # finished work is kept, so this only puts the outs in place again
+                _, addresses = run()
             stage.record(addresses)
     return summary

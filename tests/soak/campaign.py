@@ -1,4 +1,4 @@
-"""A seeded campaign of faults. Each disturbs one refresh, and checks what is left and a rerun."""
+"""A seeded campaign of faults. Each disturbs one command, and checks what is left and a rerun."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 
 from tests.environment import isolate
-from tests.soak import accidents, injected, scenes
+from tests.soak import accidents, injected, scenes, writers
 from tests.soak.network import s3_behind_proxy
 
 
@@ -50,6 +50,11 @@ def _at_requests(scene, share):
     return [_kind(scene, "requests", share, injected.at_request, trouble) for trouble in troubles]
 
 
+def _of_writer(scene, share):
+    shares = {"kill": 4, "torn write": 1, "empty write": 1, "full disk": 1, "interrupt": 1}
+    return [_kind(scene, "changes", share * n, writers.and_next, a) for a, n in shares.items()]
+
+
 KINDS = [
     *_at_changes(scenes.Local, 6),
     *_at_requests(scenes.Local, 1),
@@ -71,6 +76,12 @@ KINDS = [
     _kind(scenes.Large, None, 1, accidents.vanishing_prefect),
     *_at_requests(scenes.Cluster, 1),
     _kind(scenes.Cluster, "requests", 3, injected.at_request, "dead worker"),
+    *_of_writer(writers.FirstBuild, 1),
+    *_of_writer(writers.Build, 2),
+    *_of_writer(writers.Repro, 2),
+    *_of_writer(writers.Gc, 1),
+    _kind(writers.Refreshed, "changes", 4, writers.and_next, "kill"),
+    *(_kind(scene, "changes", 4, writers.two_writers) for scene in writers.SCENES),
 ]
 
 

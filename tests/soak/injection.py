@@ -1,6 +1,7 @@
 """Disturbing this process at its Nth change to the disk, whichever library makes the change."""
 
 import errno
+import mmap
 import os
 import resource
 import signal
@@ -8,21 +9,26 @@ import sys
 import threading
 
 _CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.remove": 0, "os.truncate": 0}
-_GIT_CHANGES = {"update-index", "write-tree", "commit-tree", "update-ref", "reset", "push", "fetch"}
-_EMPTY = (".dvc/tmp/lock", ".dvc/tmp/rwlock.lock", ".dvc/tmp/btime")  # opened all the time
+_GIT_CHANGES = {
+    *("init", "update-index", "write-tree", "commit-tree", "update-ref", "reset", "push", "fetch")
+}
+# These are opened all the time.
+_EMPTY = (".dvc/tmp/lock", ".dvc/tmp/rwlock.lock", ".dvc/tmp/btime", ".shardmill/turn.lock")
 _SHORT_BYTES = 40
 
 
 def watch_disk(folder, report, point=None, action=None):
     """Call `report` with each change below `folder`, and take `action` before number `point`."""
-    lock, count, is_full = threading.RLock(), 0, False
+    lock, is_full = threading.RLock(), False
+    count = memoryview(mmap.mmap(-1, 8)).cast("q")  # shared with the stages that are forked
 
     def hook(event, args):
-        nonlocal count, is_full
+        nonlocal is_full
         if not (change := _change(event, args, f"{folder}/")):
             return
         with lock:
-            is_due, count = count == point, count + 1
+            is_due = count[0] == point
+            count[0] += 1
             if is_due or point is None:
                 report(change)
         if is_due and action:
@@ -55,10 +61,10 @@ def _kill():
     os.killpg(0, signal.SIGKILL)
 
 
-def _limit_files():
+def _limit_files(size=_SHORT_BYTES):
     """Also stops the writes that Python does not see: Arrow's, SQLite's and Git's."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (_SHORT_BYTES, resource.RLIM_INFINITY))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
 def _fill_disk():
@@ -75,6 +81,7 @@ def _fail():
 _ACTIONS = {
     "kill": _kill,
     "torn write": _limit_files,  # and see `prepare`
+    "empty write": lambda: _limit_files(0),
     "full disk": _fill_disk,
     "error": _fail,
     "interrupt": lambda: os.kill(os.getpid(), signal.SIGINT),
@@ -85,4 +92,5 @@ _ACTIONS = {
 def prepare(action):
     """Call in the main thread. Python would turn the signal for a file too large into an error."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL if action == "torn write" else signal.SIG_IGN)
+    is_fatal = action in ("torn write", "empty write")
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL if is_fatal else signal.SIG_IGN)

@@ -13,12 +13,13 @@ _LIBRARIES = (
     *("dvc_data.index.push", "dvc_data.index.fetch", "distributed", "prefect_dask"),
     *("boto3.s3.inject", "dulwich.worktree", "dulwich.index", "dvc.repo.index", "dvc.repo.plots"),
     *("dvc.repo.stage", "dvc.repo.metrics", "dvc.repo.params", "dvc.scm", "dvc_render"),
-    "tokenizers",
+    *("tokenizers", "dvc.cli.parser", "dvc.repo.reproduce", "pyarrow.parquet"),
 )
 _WITH_TORCH = ("shardmill.loading", "shardmill.integrations", "shardmill.cli.tune")
 
 for name in _LIBRARIES:
     importlib.import_module(name)
+importlib.import_module("tests.soak.plain_dvc")  # before shardmill corrects DVC
 for folder in pkgutil.iter_modules(shardmill.__path__, "shardmill."):
     if folder.ispkg and not folder.name.startswith(_WITH_TORCH):
         for module in pkgutil.walk_packages(
@@ -26,5 +27,5 @@ for folder in pkgutil.iter_modules(shardmill.__path__, "shardmill."):
         ):
             if not module.name.startswith(_WITH_TORCH) and not module.name.endswith(".pt"):
                 importlib.import_module(module.name)
-importlib.import_module("tests.soak.processes")
+importlib.import_module("tests.soak.writers")
 gc.freeze()  # or each process would copy every page as it looked for cycles

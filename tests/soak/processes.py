@@ -1,4 +1,4 @@
-"""Refreshes in real processes, forked from one that has its imports done."""
+"""Commands in real processes, forked from one that has its imports done."""
 
 import faulthandler
 import gc

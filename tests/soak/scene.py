@@ -45,7 +45,7 @@ class Scene:
 
     def __init__(self, folder, proxy, stack):
         self.proxy, self.stack, self.s3 = proxy, stack, boto3.client("s3")
-        self.bucket = type(self).__name__.lower()
+        self.bucket = f"{type(self).__name__.lower()}-scene"
         self.s3.create_bucket(Bucket=self.bucket)
         self.files, self.allowed, self.downloads = {}, [], {}
         self._template = folder / f"{self.bucket}-template"
@@ -59,12 +59,16 @@ class Scene:
         print(f"{type(self).__name__}: {self.changes} changes, {self.requests} requests")
         ends = [*reference.started.values(), time.monotonic()]
         self.seconds = {phase: ends[n + 1] - ends[n] for n, phase in enumerate(reference.started)}
+        self.conclude(root)
         self.tags = projects.tags(root)
         self.revision, rows = self._revision_at(root, self.tags[-1])
         assert rows == self.expected
 
     def prepare(self, root):
         raise NotImplementedError
+
+    def conclude(self, root):
+        """Publish what the work has left, unless the work is a refresh."""
 
     def make_project(self, root, sources=(), **sections):
         projects.make_project(

@@ -1,11 +1,13 @@
 """Corrections to DVC's own code, which hold in every process that imports this package."""
 
 import os
+import shutil
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import lru_cache
+from pathlib import Path
 from typing import IO, Any
 
 import diskcache
@@ -94,6 +96,25 @@ _common._dump_data = _yaml._dump_data = _dump_whole
 rwlock._edit_rwlock = _edit_whole_rwlock
 FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
 FsspecLocalFileSystem.put_file = _put_whole  # type: ignore[method-assign]
+
+
+@contextmanager
+def writing_whole_runs(repo: Any) -> Iterator[None]:
+    """DVC makes a run's folder before its file, and `dvc repro` fails on one that is empty."""
+    runs = Path(repo.stage_cache.cache_dir)
+    repo.stage_cache.cache_dir = str(staged := runs.with_name(tmp_fname()))
+    try:
+        yield
+        for entry in list(staged.glob("*/*/*")):
+            target = runs / entry.relative_to(staged)
+            if target.parent.is_dir():
+                entry.replace(target)
+            else:
+                repo.cache.legacy.makedirs(str(target.parent.parent))
+                entry.parent.rename(target.parent)
+    finally:
+        repo.stage_cache.cache_dir = str(runs)
+        shutil.rmtree(staged, ignore_errors=True)
 
 
 def _transact_once(self: Any, retry: bool = False, filename: str | None = None) -> Any:

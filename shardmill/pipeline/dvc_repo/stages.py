@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from dvc.exceptions import DvcException
@@ -14,6 +15,7 @@ from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
 
 from shardmill.pipeline.command import command_failure, running_command
+from shardmill.pipeline.dvc_repo.patches import writing_whole_runs
 from shardmill.pipeline.dvc_repo.repository import explain, open_repo, require_cached, targets_of
 from shardmill.pipeline.graph import is_as_written
 from shardmill.pipeline.known_md5s import Address, SentOut
@@ -28,6 +30,7 @@ class DvcStage:
     def __init__(self, project: Project, repo: Any, name: str) -> None:
         self.name, self._project, self._repo = name, project, repo
         self._stage = repo.stage.load_one(DVC_YAML, name)
+        self._holder_at_start: bytes | None = None
 
     @property
     def is_frozen(self) -> bool:
@@ -71,13 +74,32 @@ class DvcStage:
         deps, outs = ([file.fs_path for file in files] for files in (stage.deps, stage.outs))
         by_hardlink = repo.config["core"].get("hardlink_lock", False)
         with rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), deps, outs, by_hardlink):
+            with lock_repo(repo):
+                self._holder_at_start = self._last_holder()
             yield
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """Keep all DVC commands out. Yields whether one has run since `running` began.
+
+        `dvc checkout` and `dvc pull` replace outs even while their stage is running.
+        """
+        is_disturbed = self._last_holder() != self._holder_at_start
+        with lock_repo(self._repo):
+            yield is_disturbed
+
+    def _last_holder(self) -> bytes | None:
+        """A process writes its number in DVC's lock file as it takes the lock."""
+        with suppress(FileNotFoundError):
+            return Path(self._repo.lock.lockfile).read_bytes()
+        return None
 
     def record(self, addresses: Iterable[Address]) -> None:
         """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
         stage = self._stage
         with self._recording(addresses):
-            stage.save()
+            with writing_whole_runs(self._repo):
+                stage.save()
             stage.commit()
             require_cached(stage.outs)
 
