@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 TURN_LOCK = f"{WORKING_STORE}/turn.lock"
 # The writer's process and name. It stays behind unless the writer ends well.
 _WRITER = f"{WORKING_STORE}/writer"
+_STAGE = "stage"
 _GRACE_SECONDS = 1  # a waiter looks in, and a killed DVC's stage ends, within this time
 _POLL_SECONDS = 0.2
 
@@ -60,7 +61,7 @@ def stage_turn(project: Project) -> AbstractContextManager[None]:
     """The turn of a stage's command. The DVC that runs it holds DVC's locks already."""
     if _is_lent(project):
         return nullcontext()
-    return _turn(project, "stage", lambda: nullcontext(True), wait=True)
+    return _turn(project, _STAGE, lambda: nullcontext(True), wait=True)
 
 
 def require_no_writer(project: Project) -> None:
@@ -91,16 +92,20 @@ def _turn(
                 time.sleep(_POLL_SECONDS)
 
         stack.callback(_held.reset, _held.set((*_held.get(), project.root)))
-        is_unfinished = (project / _WRITER).exists()
+        unfinished = _last_writer(project)
         remove(project / LENT_TURN)
         with suppress(OSError):  # `gc` must work on a full disk
             (project / _WRITER).write_text(f"{os.getpid()} {writer}")
             make_working_store(project)
-        _mend(project, is_unfinished, is_under_dvc)
+        _mend(project, unfinished is not None, is_under_dvc)
         keep_spare_lock(project)
         yield
         keep_spare_lock(project)
-        remove(project / _WRITER)
+        if is_under_dvc and unfinished and unfinished[1] != _STAGE:
+            # Clearing DVC's cache takes DVC's lock, so that is left to the next whole turn.
+            (project / _WRITER).write_text(f"0 {unfinished[1]}")
+        else:
+            remove(project / _WRITER)
 
 
 @contextmanager

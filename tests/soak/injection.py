@@ -14,7 +14,7 @@ _GIT_CHANGES = {
 }
 # These are opened all the time.
 _EMPTY = (".dvc/tmp/lock", ".dvc/tmp/rwlock.lock", ".dvc/tmp/btime", ".shardmill/turn.lock")
-_SHORT_BYTES = 40
+SHORT_BYTES = 40
 
 
 def watch_disk(folder, report, point=None, action=None):
@@ -61,7 +61,7 @@ def _kill():
     os.killpg(0, signal.SIGKILL)
 
 
-def _limit_files(size=_SHORT_BYTES):
+def _limit_files(size=SHORT_BYTES):
     """Also stops the writes that Python does not see: Arrow's, SQLite's and Git's."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill import Error, build
 from shardmill.cli.main import main
 from tests import projects
+from tests.soak.injection import SHORT_BYTES
 from tests.soak.plain_dvc import repro
 from tests.soak.processes import Refresh, refresh
 from tests.soak.scene import Scene, rows_of
@@ -102,6 +103,20 @@ class FirstBuild(Build):
 
 class Repro(Build):
     work = staticmethod(repro)
+
+    def read(self, root, rev=None):
+        """Readers may refuse a dvc.lock that DVC has cut short, until the next writer comes."""
+        try:
+            return super().read(root, rev)
+        except Error:
+            assert (root / "dvc.lock").stat().st_size <= SHORT_BYTES
+            return super().read(root, projects.tags(root)[-1])
+
+    def check_tidy(self, root):
+        """DVC's temporary files can outlast all signs of its kill, and then only `gc` looks."""
+        if any(root.rglob("*.tmp")):
+            Refresh(root, gc).succeed()
+        super().check_tidy(root)
 
 
 class Gc(Build):

@@ -20,6 +20,7 @@ from dvc.rwlock import RWLOCK_FILE, RWLOCK_LOCK
 from shardmill.base.disk import remove, sweep, write_bytes
 from shardmill.base.errors import BusyError
 from shardmill.pipeline.dvc_repo import mending
+from shardmill.pipeline.dvc_repo.repository import locks_by_hardlink
 from shardmill.pipeline.lifetime import is_alive
 from shardmill.project import CACHED_OUTS, COLUMNS_LOCK, METRICS, SOURCES_LOCK, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
@@ -69,7 +70,7 @@ def keeping_dvc_out(
         _write(folder, entries)
         mending.restore_cut_lock(project)
         mending.clear_run_cache(config.cache_folder(folder))
-        if was_killed or unfinished is not None:
+        if was_killed or unfinished is not None or whole_repository:
             mending.clear_temporary_files(project, folder)
     try:
         yield is_under_dvc
@@ -83,13 +84,14 @@ def keeping_dvc_out(
 def _locked(folder: Path, name: str, config: DvcConfig) -> Iterator[None]:
     """Take one of the lock files in .dvc/tmp as DVC does, which waits three seconds at most."""
     (temporary := folder / "tmp").mkdir(exist_ok=True)
-    by_hardlink = config.sections.get("core", {}).get("hardlink_lock", "").lower() == "true"
+    by_hardlink = locks_by_hardlink(config)
     lock = make_lock(str(temporary / name), str(temporary), hardlink_lock=by_hardlink)
     with ExitStack() as stack:
         try:
             stack.enter_context(lock)
         except LockError:
-            raise BusyError(f"DVC is at work, and holds {temporary / name}.") from None
+            remedy = " If it was killed, remove that file." if by_hardlink else ""
+            raise BusyError(f"DVC is at work, and holds {temporary / name}.{remedy}") from None
         yield
 
 

@@ -16,6 +16,7 @@ from dvc.rwlock import RWLockFileCorruptedError, RWLockFileFormatError
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
 from shardmill.project import DVC_LOCK, DVC_YAML, Project, dvc_root
+from shardmill.storage.dvc_config import DvcConfig
 
 
 @contextmanager
@@ -25,9 +26,10 @@ def open_repo(project: Project) -> Iterator[Any]:
     logging.getLogger("dvc").setLevel(logging.ERROR)
     # A refresh asks no questions, and leaves Git's index to the user until it commits.
     config = {"core": {"autostage": False, "interactive": False}}
+    # Whoever holds DVC's lock lets go of it before running any command of ours, or as it dies.
+    can_wait = not locks_by_hardlink(DvcConfig.of_repository(root / ".dvc"))
     try:
-        # Whoever holds DVC's lock lets go of it before running any command of ours.
-        repo = Repo(os.path.abspath(root), config=config, _wait_for_lock=True)
+        repo = Repo(os.path.abspath(root), config=config, _wait_for_lock=can_wait)
         with repo, chdir(project.root):
             yield repo
     except DvcException as error:
@@ -37,6 +39,11 @@ def open_repo(project: Project) -> Iterator[Any]:
             f"DVC cannot write its database ({explain(error)}). Free some space on the disk of "
             "the project and of `site_cache_dir`, which `dvc version` shows, and run again."
         ) from None
+
+
+def locks_by_hardlink(config: DvcConfig) -> bool:
+    """DVC's way for file systems that have no locks. Such a lock outlives a killed process."""
+    return config.sections.get("core", {}).get("hardlink_lock", "").lower() == "true"
 
 
 def _remedy(error: DvcException) -> str:
