@@ -44,9 +44,9 @@ def _build_and_publish(root, rows=_NEW_TABLE):
 
 
 class Build(Scene):
-    """A project that `build` made. Its table has changed, and it has a new file.
+    """A project that `build` made. Its table and a file have changed, and another file is new.
 
-    That file was once built and pushed, and never committed, so there is garbage too.
+    The new file was once built and pushed, and never committed, so there is garbage too.
     """
 
     work = staticmethod(call_build)
@@ -60,10 +60,11 @@ class Build(Scene):
         self.allowed.append(self.rows())
         self.write(root, "raw/files/b.csv", rows_of(range(300, 400)))
         Refresh(root, partial(call_build, rows=_OLD_TABLE)).succeed()
-        self.allowed.append(self.rows())  # all that the other writers see
         projects.run(root, "dvc", "push")
         projects.git(root, "checkout", "--", ".")
         projects.run(root, "dvc", "checkout", "--force")
+        self.write(root, "raw/files/a.csv", rows_of(range(201, 300)))
+        self.allowed.append(self.rows())  # all that the other writers see
         self.files["table"] = _NEW_TABLE
 
     def conclude(self, root):
