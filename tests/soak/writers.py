@@ -78,6 +78,9 @@ class Build(Scene):
         self.check_revisions(root)
         self.conclude(root)
         assert self.check_revisions(root) == (self.revision, self.expected)
+        # A refresh may have published the new table before `build` could note its digest.
+        if not projects.git(root, "diff", "-I", "parquet: sha256:", "params.yaml"):
+            projects.git(root, "checkout", "params.yaml")
         self.check_tidy(root)
 
     def follow_with(self, successor, root):
