@@ -4,12 +4,13 @@ from prefect.context import FlowRunContext
 
 from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.remote_only import finish_sending
-from shardmill.project import MANIFEST
+from shardmill.project import DOWNLOADS, MANIFEST
 from shardmill.publishing.added import update_added
 from shardmill.publishing.exposure import warn_of_pushed_sources
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
+from shardmill.publishing.tagging import is_tagged
 from shardmill.storage.remote_objects import RemoteProject
 from shardmill.stored.manifest import Manifest, revision_of
 from shardmill.tasks.artifacts import publish_artifacts
@@ -22,9 +23,10 @@ def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
     revision, splits = revision_of(content), Manifest.from_bytes(content, MANIFEST).splits
     rows = {name: split.rows for name, split in splits.items()}
     run.as_built(manifest)
-    pushed = push(run)
+    pushed = push(run, manifest)
     paragraphs = (f"{describe_rows(rows)}.", f"Revision: {revision}", describe_accepted(accepted))
     name = tag(run, manifest, "\n\n".join(paragraphs).strip())
+    run.custody.release_files(manifest.outs)
     if FlowRunContext.get():
         publish_artifacts(run.project, name, run.previous, accepted)
     changes, stages = manifest.changes, manifest.summaries
@@ -32,16 +34,26 @@ def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
 
 
 @step
-def push(run: Refresh) -> int | None:
-    added = update_added(run.project, run.params)
-    if isinstance(run.project, RemoteProject):
-        return finish_sending(run.project, added)
-    pushed = pushing.push(run.project, offline=run.params.runtime.offline, added=added)
-    warn_of_pushed_sources(run.project, run.params)
+def push(run: Refresh, manifest: Recorded) -> int | None:
+    project, params, outs = run.project, run.params, dict(manifest.outs)
+    added = update_added(project, params)
+    if params.withholds_sources:
+        outs.pop(DOWNLOADS, None)
+    is_new = not is_tagged(project, run.previous)
+    if is_new:
+        run.custody.claim_files(outs)
+    pushed: int | None
+    if isinstance(project, RemoteProject):
+        pushed = finish_sending(project, added)
+    else:
+        pushed = pushing.push(project, offline=params.runtime.offline, added=added)
+        warn_of_pushed_sources(project, params)
+    if is_new:
+        run.custody.require_files(outs, all_outs=project.remote_only)
     return pushed
 
 
 @step
 def tag(run: Refresh, manifest: Recorded, summary: str) -> str:
     remote = run.git_remote if run.request.push_tag else None
-    return commit_and_tag(run.project, summary, remote, run.as_built(manifest))
+    return commit_and_tag(run.project, run.custody, summary, remote, run.as_built(manifest))

@@ -22,17 +22,24 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """An unused name in the folder of `path`. What it names is removed after the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{TEMPORARY_SUFFIX}")
     try:
         yield temporary
+    finally:
+        remove(temporary)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    with temporary_beside(path) as temporary:
+        yield temporary
         if temporary.is_dir():
             remove(path)
         temporary.replace(path)
-    finally:
-        remove(temporary)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -8,10 +8,14 @@ from typing import Any
 
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
+from shardmill.base.wording import first_few
 from shardmill.maintenance.garbage import Garbage, find_garbage
+from shardmill.params.parser import load_params
 from shardmill.project import Project
+from shardmill.publishing.custody import Custody
 from shardmill.publishing.turns import turn
 from shardmill.revisions.resolve import open_repository
+from shardmill.stored.claim import Claim
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +34,8 @@ def run(args: argparse.Namespace) -> None:
     project = Project.find()
     # Any stage of the repository may be storing files that no lock names yet.
     with turn(project, "gc", whole_repository=True) if args.yes else nullcontext():
+        if args.yes:
+            Custody(project, offline=load_params(project).runtime.offline).claim_tags()
         garbage = find_garbage(
             open_repository(project.root),
             keep=args.keep,
@@ -46,14 +52,24 @@ def _facts(garbage: Garbage, project: Project, removed: bool) -> dict[str, Any]:
     return {
         "removed": removed,
         "dropped_tags": garbage.dropped_tags,
-        "cache": dict(sorted(garbage.in_cache.items())),
+        "cache": dict(sorted(garbage.cache.sizes.items())),
         "store": {str(p.relative_to(project.root)): size for p, size in garbage.in_store.items()},
-        "remote": dict(sorted(garbage.in_remote.items())),
+        "remote": dict(sorted(garbage.remote.sizes.items())) if garbage.remote else {},
+        "kept_for": sorted({_name(c, garbage) for sweep in garbage.sweeps for c in sweep.keepers}),
         "freed_bytes": garbage.freed_bytes(),
     }
 
 
+def _name(claim: Claim, garbage: Garbage) -> str:
+    what = claim.tag or {"push": "a push under way", "record": "a recorded build"}[claim.kind]
+    if claim.clone == garbage.claimant.clone:
+        return what
+    return f"{what} of another {'copy' if garbage.claimant.shares_project(claim) else 'project'}"
+
+
 def _describe(facts: dict[str, Any]) -> Iterator[str]:
+    if facts["kept_for"]:
+        yield f"Some files stay for: {first_few(facts['kept_for'])}."
     places = {"cache": "DVC's cache", "store": "the working store", "remote": "the remote"}
     if not any(facts[key] for key in places):
         yield "Nothing to remove."

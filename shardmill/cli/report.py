@@ -13,7 +13,6 @@ from shardmill.report.metrics import metrics_of
 from shardmill.report.page import render_page
 from shardmill.revisions.resolve import open_revision
 from shardmill.revisions.revision import Revision
-from shardmill.revisions.tags import list_tags
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _before(project: Project, revision: Revision) -> Revision | None:
-    tags = list_tags(project)
+    tags = revision.repository.tags()
     earlier = tags[: tags.index(revision.tag)] if revision.tag in tags else tags
     try:
         return open_revision(project.root, earlier[-1]) if earlier else None

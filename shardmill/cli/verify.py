@@ -8,8 +8,10 @@ from dataclasses import asdict
 from shardmill.base.sizes import format_size
 from shardmill.maintenance.inventory import DAMAGED
 from shardmill.maintenance.verification import Problem, Verdict, Verifier
+from shardmill.params.parser import load_params
 from shardmill.params.sections import WITHHELD
 from shardmill.project import Project
+from shardmill.publishing.custody import Custody
 from shardmill.publishing.turns import turn
 from shardmill.revisions.resolve import open_repository
 
@@ -29,6 +31,9 @@ def run(args: argparse.Namespace) -> int:
     repository = open_repository(project.root)
     revs = [*args.revs, *repository.tagged_locks(), None] if args.all else args.revs or [None]
     with turn(project, "verify", whole_repository=True) if args.repair else nullcontext():
+        if args.repair:
+            offline = load_params(project).runtime.offline
+            Custody(project, offline=offline).claim_tags(restored=[rev for rev in revs if rev])
         verifier = Verifier(repository, revs)
         verdict = (verifier.check_remote if args.remote else verifier.check_local)(args.repair)
     if args.json:

@@ -1,54 +1,60 @@
 """Finding and removing what no kept revision needs.
 
-Only objects known to be shardmill's are candidates, so all else that DVC holds is safe.
+Only objects known to be this project's are candidates, so all else that DVC holds is safe. In a
+place that others may use, they are only those that the project has given up.
 """
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
-from shardmill.maintenance.references import References, drop_old_tags
+from shardmill.maintenance.references import Ref, References, drop_old_tags
+from shardmill.maintenance.sweep import Retention, Sweep
 from shardmill.params.parser import load_params
 from shardmill.project import BUILT, DOWNLOADS, DVC_LOCK, INDEXED, SOURCES_LOCK, WORK, Project
+from shardmill.publishing.custody import is_shared_cache
+from shardmill.revisions.claimant import Claimant
 from shardmill.revisions.repository import Repository
+from shardmill.revisions.tags import tag_number
 from shardmill.shards.built import Built
 from shardmill.sources.keeping.store import prunable
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import LISTING_SUFFIX, drops_a_column, md5_of_file
+from shardmill.stored.dvc_files import drops_a_column, md5_of_file
 from shardmill.stored.sources_lock import SourcesLock
 
 
 @dataclass(frozen=True)
 class Garbage:
-    """Objects by address, and the working store's files and folders, each with its size."""
+    """What to remove from DVC's cache, the working store and the remote."""
 
+    claimant: Claimant
     dropped_tags: list[str]
-    cache: Remote
-    in_cache: dict[str, int]
-    in_store: dict[Path, int]
-    remote: Remote | None
-    in_remote: dict[str, int]
+    cache: Sweep
+    in_store: dict[Path, int]  # files and folders, with their sizes
+    remote: Sweep | None
+
+    @property
+    def sweeps(self) -> list[Sweep]:
+        return [self.remote, self.cache] if self.remote else [self.cache]
 
     def freed_bytes(self) -> int:
         """On this machine, counting a file only if its last hard link goes."""
         links: dict[tuple[int, int], list[os.stat_result]] = {}
-        for path in [*(Path(self.cache.place(a)) for a in self.in_cache), *self.in_store]:
+        in_cache = (Path(self.cache.place.place(address)) for address in self.cache.sizes)
+        for path in [*in_cache, *self.in_store]:
             for file in files_below(path):
                 links.setdefault(inode_of(file), []).append(file.lstat())
         return sum(same[0].st_size for same in links.values() if len(same) >= same[0].st_nlink)
 
     def remove(self) -> None:
-        for place, addresses in ((self.remote, self.in_remote), (self.cache, self.in_cache)):
-            if place:
-                # Listings first: `dvc push` takes one as proof that its files are there.
-                listings = {address for address in addresses if address.endswith(LISTING_SUFFIX)}
-                place.remove(listings)
-                place.remove(addresses.keys() - listings)
+        for sweep in self.sweeps:
+            sweep.carry_out()
         for path in self.in_store:
             remove(path)
 
@@ -58,40 +64,67 @@ def find_garbage(
 ) -> Garbage:
     """`keep` is how many of the newest tags to keep, by default all of them."""
     project, objects = Project(repository.folder), repository.objects()
-    if objects.dvc_cache is None:
+    if (cache := objects.dvc_cache) is None:
         raise Error(f"{project.root} is not in a DVC repository. Run `shardmill init .` there.")
     far = objects.require_remote() if remote else None
     references = References(project, objects)
     refs = references.refs(fetch)
-    kept_refs, dropped_tags = drop_old_tags(refs, keep)
-    kept_targets = {target for _, target in kept_refs}
-    needed = references.needed_at(kept_targets)
-    ours, users = references.ever_used(target for _, target in refs)
-    unused = ours - users - needed
+    own_tags = references.own_tags(refs)
+    kept_refs = drop_old_tags(refs, own_tags, keep)
+    kept_commits = {commit for _, commit in kept_refs}
+    needed = references.needed_at(kept_commits)
+    retention = _retention(project, keep, own_tags, kept_refs, needed)
 
+    committed, users = references.ever_used(commit for _, commit in refs)
+    spared = users | needed
+    given_up = committed - spared if keep else set()
+    sweep = partial(Sweep, retention=retention, files_of=references.claimed_by, spared=spared)
+    if is_shared_cache(project, cache):
+        in_cache = sweep(Remote(str(cache)), is_shared=True, unused=given_up)
+    else:
+        unused = (committed | references.left_in_cache(cache)) - spared
+        if not keep:
+            unused -= references.open_builds(unused)
+        in_cache = sweep(Remote(str(cache)), is_shared=False, unused=unused)
+    if far and keep:
+        withheld = _withheld_sources(project, references, {c for _, c in refs}, kept_commits)
+        last_copies = needed - in_cache.place.sizes(needed).keys()
+        given_up = given_up | (withheld - last_copies)
+    on_remote = sweep(far, is_shared=True, unused=given_up) if far else None
+
+    dropped = sorted({name for name, _ in retention.dropped_tags}, key=lambda t: tag_number(t) or 0)
+    in_store = _unused_in_store(project, references, kept_commits, needed)
+    return Garbage(retention.claimant, dropped, in_cache, in_store, on_remote)
+
+
+def _retention(
+    project: Project, keep: int | None, own_tags: dict[Ref, str], kept: set[Ref], needed: set[str]
+) -> Retention:
+    tags = {ref: (ref[0].removeprefix("refs/tags/"), build) for ref, build in own_tags.items()}
+    return Retention(
+        Claimant.of(project),
+        is_limited=keep is not None,
+        kept_tags={tag for ref, tag in tags.items() if ref in kept},
+        dropped_tags={tag for ref, tag in tags.items() if ref not in kept},
+        needed=needed,
+    )
+
+
+def _unused_in_store(
+    project: Project, references: References, kept_commits: set[str], needed: set[str]
+) -> dict[Path, int]:
     pins = {
         pin.digest
-        for content in references.files_at(kept_targets, SOURCES_LOCK)
+        for content in references.files_at(kept_commits, SOURCES_LOCK)
         for pin in SourcesLock.from_bytes(content, SOURCES_LOCK).by_path().values()
     }
-    stored = [
+    paths = [
         *prunable(project, load_params(project), pins),
         *_unused_folders(project, needed),
         *(path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))),
     ]
-    cache = Remote(str(objects.dvc_cache))
-    withheld = set()
-    if far and keep:
-        withheld = _withheld_sources(project, references, {t for _, t in refs}, kept_targets)
-        withheld -= needed - cache.sizes(needed).keys()  # never the last copy of a kept one
-    return Garbage(
-        dropped_tags,
-        cache,
-        cache.sizes(unused),
-        {p: sum(f.lstat().st_size for f in files) for p in stored if (files := [*files_below(p)])},
-        far,
-        far.sizes(unused | withheld) if far else {},
-    )
+    files = {path: list(files_below(path)) for path in paths}
+    return {path: sum(f.lstat().st_size for f in found) for path, found in files.items() if found}
 
 
 def _withheld_sources(

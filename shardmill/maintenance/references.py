@@ -9,12 +9,15 @@ from pathlib import Path
 
 from shardmill.base.errors import Error
 from shardmill.base.git import git, read_blobs
-from shardmill.maintenance.inventory import files_of_out
-from shardmill.project import CACHED_OUTS, DVC_LOCK, METRICS, SHARDS, WORKING_STORE, Project
+from shardmill.project import CACHED_OUTS, DVC_LOCK, INDEX, METRICS, SHARDS, WORKING_STORE, Project
+from shardmill.revisions.build_files import files_of_out
+from shardmill.revisions.in_use import is_open
 from shardmill.revisions.objects import Objects
+from shardmill.revisions.ownership import other_owners
 from shardmill.revisions.tags import tag_number
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, read_addresses
+from shardmill.stored.claim import Claim
+from shardmill.stored.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, object_key, read_addresses
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ _FETCH_SECONDS = 600
 _OWN_OUTS = (*CACHED_OUTS, METRICS)
 
 Out = tuple[str, str]  # a path and its address
+Ref = tuple[str, str]  # a name, such as refs/tags/data-v1, and its commit
 
 
 class References:
@@ -32,8 +36,8 @@ class References:
         self._own_lock = git(project.root, "rev-parse", "--show-prefix") + DVC_LOCK
         self._members = cache(self._read_members)
 
-    def refs(self, fetch: bool) -> set[tuple[str, str]]:
-        """Every ref's name and object: this clone's and, with `fetch`, its Git remotes'."""
+    def refs(self, fetch: bool) -> set[Ref]:
+        """Every ref's name and commit: this clone's and, with `fetch`, its Git remotes'."""
         lines = git(self._top, "for-each-ref", "--format=%(objectname) %(refname)").splitlines()
         for line in git(self._top, "worktree", "list", "--porcelain").splitlines():
             if line.startswith("HEAD ") and line[5:].strip("0"):
@@ -41,7 +45,31 @@ class References:
         stashes = git(self._top, "stash", "list", "--format=%H refs/stash").splitlines()
         for remote in git(self._top, "remote").split() if fetch else ():
             lines += self._fetch_refs(remote)
-        return {(name, target) for target, name in map(str.split, lines + stashes)}
+        named = [line.split() for line in lines + stashes]
+        peel = ("cat-file", "--batch-check=%(objectname)")  # an annotated tag to its commit
+        targets = git(self._top, *peel, request="".join(f"{t}^{{}}\n" for t, _ in named))
+        return set(zip((name for _, name in named), targets.splitlines(), strict=True))
+
+    def own_tags(self, refs: Iterable[Ref]) -> dict[Ref, str]:
+        """The refs that are this project's revisions, each with the address of its index."""
+        tags = [ref for ref in refs if _number(ref)]
+        folder = posixpath.dirname(self._own_lock) or "."
+        foreign = other_owners(self._top, folder, [commit for _, commit in tags])
+        own = [(name, commit) for name, commit in tags if commit not in foreign]
+        locks = read_blobs(self._top, [f"{commit}:{self._own_lock}" for _, commit in own])
+        builds = (read_addresses(lock or b"", DVC_LOCK).get(INDEX) for lock in locks)
+        return {ref: build for ref, build in zip(own, builds, strict=True) if build}
+
+    def claimed_by(self, claim: Claim) -> set[str]:
+        return self._expand(claim.outs.items()) | set(claim.files)
+
+    def open_builds(self, addresses: Iterable[str]) -> set[str]:
+        """All the addresses of those builds among `addresses` that a process has open."""
+        cache = self._objects.dvc_cache
+        listings = (address for address in addresses if address.endswith(LISTING_SUFFIX))
+        return self._expand(
+            (INDEX, a) for a in listings if cache and is_open(cache / object_key(a))
+        )
 
     def files_at(self, targets: Iterable[str], name: str) -> list[bytes]:
         """The distinct contents of one of the project's files at these Git objects."""
@@ -81,7 +109,7 @@ class References:
             for out in outs.items():
                 is_ours = path in adopted or (path == self._own_lock and out[0] in _OWN_OUTS)
                 (ours if is_ours else others).add(out)
-        return self._expand(ours | self._uncommitted_outs()), self._expand(others)
+        return self._expand(ours), self._expand(others)
 
     def _fetch_refs(self, remote: str) -> list[str]:
         """Bring a remote's commits here without making or moving any ref of the user's."""
@@ -117,11 +145,8 @@ class References:
             if (self._top / path).is_file():
                 yield path, (self._top / path).read_bytes()
 
-    def _uncommitted_outs(self) -> set[Out]:
-        """What builds that were never committed left in DVC's cache."""
-        kept = self._objects.dvc_cache
-        if kept is None or not kept.resolve().is_relative_to(self._top.resolve()):
-            return set()  # in a shared cache, they may be another repository's
+    def left_in_cache(self, kept: Path) -> set[str]:
+        """The addresses of every build in a DVC cache, even one that was never committed."""
         outs: set[Out] = set()
         for path in kept.glob("runs/*/*/*"):
             with suppress(Error, OSError):
@@ -132,7 +157,7 @@ class References:
         for path in kept.glob(f"{OBJECTS_FOLDER}*/*{LISTING_SUFFIX}"):
             if b'"catalog.json"' in (content := path.read_bytes()) and b'/blocks.bin"' in content:
                 outs.add((SHARDS, path.parent.name + path.name))
-        return outs
+        return self._expand(outs)
 
     def _expand(self, outs: Iterable[Out]) -> set[str]:
         return {address for out in outs for address in self._members(*out)}
@@ -146,12 +171,19 @@ class References:
         return members
 
 
-def drop_old_tags(
-    refs: set[tuple[str, str]], keep: int | None
-) -> tuple[set[tuple[str, str]], list[str]]:
-    """The refs without all but the newest `keep` revisions' tags, and the names of those."""
-    numbers = {name: tag_number(name.removeprefix("refs/tags/")) for name, _ in refs}
-    tags = sorted((name for name in numbers if numbers[name]), key=lambda n: numbers[n] or 0)
-    dropped = tags[:-keep] if keep else []
-    kept = {ref for ref in refs if ref[0] not in dropped}
-    return kept, [name.removeprefix("refs/tags/") for name in dropped]
+def drop_old_tags(refs: set[Ref], own_tags: Iterable[Ref], keep: int | None) -> set[Ref]:
+    """The refs without all but the newest `keep` of the project's own tags.
+
+    Another project's tag is no revision of this one, so it does not count and keeps nothing.
+    """
+    if keep is None:
+        return refs
+    own = set(own_tags)
+    newest = sorted({_number(ref) for ref in own})[-keep:]
+    return {ref for ref in refs if not _number(ref) or (ref in own and _number(ref) in newest)}
+
+
+def _number(ref: Ref) -> int:
+    """That of a revision's tag, or else 0."""
+    folder, _, name = ref[0].rpartition("/")
+    return (tag_number(name) or 0) if folder == "refs/tags" else 0

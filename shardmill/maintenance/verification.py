@@ -14,11 +14,12 @@ from typing import Literal
 from shardmill.base.disk import TEMPORARY_SUFFIX, link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
-from shardmill.maintenance.inventory import DAMAGED, files_of_build, inode_of
+from shardmill.maintenance.inventory import DAMAGED, inode_of
 from shardmill.maintenance.local_objects import Copies
 from shardmill.params.parser import load_params
 from shardmill.pipeline.withholding import is_withheld, working_lock
 from shardmill.project import DOWNLOADS, INDEX, WORKING_STORE, Project
+from shardmill.revisions.build_files import files_of_build
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.streaming import CorruptObject, fetch_object, hash_object
@@ -175,7 +176,7 @@ def _withheld_sources(
     for rev, files in builds.items():
         lock = working_lock(project) if rev is None else None
         if rev and (commit := commit_of(repository.folder, rev)):
-            [lock] = repository.locks([commit])
+            lock = repository.lock_at(commit)
         are_withheld = is_withheld(params, lock or b"")
         for name, address in files:
             is_source = f"{name}/".startswith(f"{DOWNLOADS}/")

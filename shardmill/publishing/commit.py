@@ -41,14 +41,20 @@ def head(project: Project) -> str | None:
     return attempt(project.root, "rev-parse", "--quiet", "--verify", "HEAD")
 
 
+def head_message(project: Project) -> str:
+    return attempt(project.root, "cat-file", "commit", "HEAD") or ""
+
+
 def has_uncommitted_dvc_files(project: Project) -> bool:
     paths = [f":(literal){name}" for name in added_to_dvc(project, load_params(project))]
     status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files", "--")
     return bool(paths and git(project.root, *status, *paths))
 
 
-def commit_own_files(project: Project, message: str, built: Mapping[str, bytes]) -> str:
-    """Returns the commit that holds the files as they are, which is HEAD if none changed.
+def commit_own_files(
+    project: Project, message: str, built: Mapping[str, bytes], *, allow_empty: bool = False
+) -> str:
+    """Returns the commit that holds the files as they are, which may be HEAD if none changed.
 
     It is made only if it holds the `built` content of the files that are named there.
     """
@@ -65,7 +71,7 @@ def commit_own_files(project: Project, message: str, built: Mapping[str, bytes])
     for name, content in built.items():
         if not (project / name).is_symlink() and not _holds(root, tree, name, content):
             raise changed_meanwhile(name)
-    if parent and tree == git(root, "rev-parse", f"{parent}^{{tree}}"):
+    if parent and not allow_empty and tree == git(root, "rev-parse", f"{parent}^{{tree}}"):
         return parent
     commit = git(
         root, "commit-tree", tree, *(["-p", parent] if parent else []), "-m", message, env=env

@@ -15,8 +15,9 @@ from shardmill.project import Project
 from shardmill.publishing.as_built import files_as_built
 from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
+from shardmill.publishing.custody import Custody
 from shardmill.publishing.durability import distrust_unsynced
-from shardmill.publishing.publish import git_remote, learn_of_tags
+from shardmill.publishing.publish import git_remote, learn_of_tags, open_custody
 from shardmill.publishing.tagging import GitRemote, last_tag, warn_of_later_tag
 from shardmill.publishing.turns import turn
 from shardmill.running.runner import Runner
@@ -55,12 +56,15 @@ class Refresh:
     request: Request
     runner: Runner
     git_remote: GitRemote | None
+    custody: Custody
     previous: str | None
 
     def reproduce(self, stage: str, after: Recorded, force: bool = False) -> Recorded:
         """Run the stage's step, if it is out of date or forced, and record it in DVC."""
         self.as_built(after)
         done = reproduce(stage, self.project, self.params, self.runner, force)
+        if self.project.remote_only and done.summary is not None:
+            self.custody.claim_files(done.outs)  # which have gone to the remote already
         summary = {} if done.summary is None else {stage: done.summary}
         return Recorded(after.changes, after.summaries | summary, after.outs | done.outs)
 
@@ -95,7 +99,8 @@ def refreshing(
             if remote:
                 learn_of_tags(remote, required=request.push_tag)
             warn_of_later_tag(project)
-            yield Refresh(project, params, request, runner, remote, last_tag(project))
+            custody = open_custody(project, remote, offline=params.runtime.offline)
+            yield Refresh(project, params, request, runner, remote, custody, last_tag(project))
 
 
 @dataclass(frozen=True)

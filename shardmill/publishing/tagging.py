@@ -12,7 +12,8 @@ from shardmill.base.git import attempt, commit_of, git, read_blobs, remote_name
 from shardmill.base.wording import first_few
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.publishing.git_writes import taking_locks, writing_environment
-from shardmill.revisions.tags import TAG_PREFIX, list_tags, tag_number
+from shardmill.revisions.resolve import open_repository
+from shardmill.revisions.tags import TAG_PREFIX, tag_number
 from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
@@ -26,15 +27,23 @@ def stage_entries(project: Project, rev: str | None = None) -> dict[str, Any]:
         [content] = read_blobs(project.root, [f"{rev}:./{DVC_LOCK}"])
     else:
         content = (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).exists() else None
+    return _stages_in(content or b"")
+
+
+def _stages_in(lock: bytes) -> dict[str, Any]:
     try:
-        stages = read_stages(content or b"", DVC_LOCK)
+        stages = read_stages(lock, DVC_LOCK)
     except Error:
         return {}
     return {name: stages[name] for name in STAGES if name in stages}
 
 
 def address_of(project: Project, path: str, rev: str | None = None) -> str | None:
-    outs = (out for entry in stage_entries(project, rev).values() for out in entry.get("outs", []))
+    return _address_in(stage_entries(project, rev), path)
+
+
+def _address_in(stages: dict[str, Any], path: str) -> str | None:
+    outs = (out for entry in stages.values() for out in entry.get("outs", []))
     return next((out.get("md5") for out in outs if out["path"] == path), None)
 
 
@@ -49,7 +58,7 @@ def is_tagged(project: Project, tag: str | None) -> bool:
 
 
 def last_tag(project: Project) -> str | None:
-    """The highest tag that is an ancestor or a descendant of HEAD, or names HEAD's build.
+    """The project's highest tag that is an ancestor or a descendant of HEAD, or names HEAD's build.
 
     A rebase, a squash or a shallow clone hides the ancestry, but keeps the build.
     """
@@ -59,8 +68,11 @@ def last_tag(project: Project) -> str | None:
         if name in in_line or build == at_head:
             return name
         highest = highest or name
-    is_shallow = attempt(project.root, "rev-parse", "--is-shallow-repository") == "true"
-    return highest if is_shallow else None
+    return highest if is_shallow(project) else None
+
+
+def is_shallow(project: Project) -> bool:
+    return attempt(project.root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def warn_of_later_tag(project: Project) -> None:
@@ -79,9 +91,9 @@ def warn_of_later_tag(project: Project) -> None:
 
 
 def _builds(project: Project) -> Iterator[tuple[str, str]]:
-    """Newest first. Projects in one repository share its numbers, so some tags lack this one."""
-    for name in reversed(list_tags(project)):
-        if build := build_of(project, f"refs/tags/{name}"):
+    """The project's own tags with their builds, newest first."""
+    for name, lock in reversed(open_repository(project.root).tagged_locks().items()):
+        if build := _address_in(_stages_in(lock), INDEX):
             yield name, build
 
 
@@ -90,22 +102,9 @@ def _tags_that_are(project: Project, relation: str) -> set[str]:
     return set((attempt(project.root, *listing, f"refs/tags/{TAG_PREFIX}*") or "").split())
 
 
-def create_tag(project: Project, commit: str, remote: "GitRemote | None") -> str:
-    """Tag `commit` with the next number, first on `remote` if one is given."""
-    while True:
-        name = f"{TAG_PREFIX}{max((tag_number(t) or 0 for t in list_tags(project)), default=0) + 1}"
-        # The remote decides who gets a number. Had the name been made here first, losing it
-        # would mean changing a revision that a reader might have opened.
-        if remote and not remote.claim(name, commit):
-            log.info("Another machine has taken %s.", name)
-            remote.fetch_tags()
-            if (latest := last_tag(project)) and is_tagged(project, latest):
-                return latest
-            warn_of_later_tag(project)
-            continue
-        with taking_locks(project, ref := f"refs/tags/{name}"):
-            git(project.root, "update-ref", ref, commit, "", env=writing_environment(project.root))
-        return name
+def create_tag(project: Project, name: str, commit: str) -> None:
+    with taking_locks(project, ref := f"refs/tags/{name}"):
+        git(project.root, "update-ref", ref, commit, "", env=writing_environment(project.root))
 
 
 @dataclass(frozen=True)
@@ -117,8 +116,8 @@ class GitRemote:
     def find(cls, project: Project) -> Self | None:
         return cls(project, name) if (name := remote_name(project.root)) else None
 
-    def fetch_tags(self) -> None:
-        """Fetch the revisions that this clone lacks. A tag that it has is never moved."""
+    def fetch_tags(self) -> bool:
+        """Fetch the revisions that this clone lacks, if any. A tag that it has is never moved."""
         theirs = self._tags()
         listing = attempt(self.project.root, "show-ref", "--tags", "--dereference")
         known = _revision_tags(listing or "")
@@ -134,8 +133,9 @@ class GitRemote:
             flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
             refs = (f"{ref}:{ref}" for ref in missing)
             self._git("fetch", *flags, self.name, *refs, locks=missing)
+        return bool(missing)
 
-    def claim(self, tag: str, commit: str) -> bool:
+    def push_tag(self, tag: str, commit: str) -> bool:
         """Make the remote's `tag` name `commit`. False if it names another already."""
         ref = f"refs/tags/{tag}"
         try:
@@ -145,6 +145,11 @@ class GitRemote:
                 raise
             return tags[ref] == commit_of(self.project.root, commit)
         return True
+
+    def fetch_history(self) -> None:
+        """Make a shallow clone whole."""
+        quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
+        self._git("fetch", "--unshallow", *quietly, self.name, locks=["shallow"])
 
     def _tags(self) -> dict[str, str]:
         return _revision_tags(self._git("ls-remote", "--tags", self.name, f"{TAG_PREFIX}*"))

@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.display import contents, rows_as_html
+from shardmill.revisions.in_use import keep_recorded, lock_build
 from shardmill.revisions.python_cells import python_values
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
@@ -49,6 +50,7 @@ class Dataset:
             path_or_git_url, remote=remote, cache_dir=cache_dir, cache_size=cache_size
         )
         self._revision = resolve(repository, rev)
+        self._read_lock = lock_build(self._revision)
         self.split = split
         self.reader = self._revision.split(split)  # internal: the loader's way in
         self.view = View(self.reader, self._revision.objects.cache)  # internal too
@@ -115,7 +117,11 @@ class Dataset:
         return load_chat_template(self.reader, column)
 
     def record(self) -> dict[str, str | int | None]:
-        """What a run should log, as plain JSON. `rev=record["revision"]` opens it again."""
+        """What a run should log, as plain JSON. `rev=record["revision"]` opens it again.
+
+        A build that is not published is kept from now on, until `shardmill gc --keep` gives it up.
+        """
+        keep_recorded(self._revision)
         project, git_url = self._revision.repository.lasting_addresses()
         return {
             "project": project,

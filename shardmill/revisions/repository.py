@@ -8,12 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
-from shardmill.base.git import attempt, read_blobs, remote_url, without_secrets
+from shardmill.base.git import read_blobs, remote_url, without_secrets
 from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root, workspace_of_experiment
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
 from shardmill.revisions.objects import Objects
-from shardmill.revisions.tags import list_tags, tags_in
+from shardmill.revisions.ownership import (
+    Owner,
+    folder_in_repository,
+    lock_name,
+    other_owners,
+    projects_at,
+)
+from shardmill.revisions.tags import tagged_commits
 from shardmill.storage.dvc_config import DvcConfig
 from shardmill.storage.remote import Remote
 from shardmill.stored.dvc_files import read_addresses
@@ -57,23 +64,31 @@ class Repository:
         return str(folder), remote_url(folder)
 
     def tags(self) -> list[str]:
-        return tags_in(self.folder) if self.url else list_tags(Project(self.folder))
-
-    def locks(self, revs: list[str]) -> list[bytes | None]:
-        """The project's dvc.lock at each Git revision, taken to be in one folder in all."""
-        folder = self._project_folder(revs[-1]) if revs else ""
-        return read_blobs(
-            self.folder, [f"{rev}:{posixpath.join(folder, DVC_LOCK)}" for rev in revs]
-        )
+        """The project's own tags, oldest first."""
+        return list(self.tagged_locks())
 
     def tagged_locks(self) -> dict[str, bytes]:
-        """The tags at which this project has a build. Another may share the repository."""
-        tags = self.tags()
-        locks = zip(tags, self.locks([f"refs/tags/{tag}" for tag in tags]), strict=True)
-        return {tag: lock for tag, lock in locks if lock and INDEX.encode() in lock}
+        """The dvc.lock at each of the project's own tags. Others may share the repository."""
+        if not (commits := tagged_commits(self.folder) if self._is_in_git() else {}):
+            return {}
+        folder = self._project_folder([*commits.values()][-1])
+        foreign = other_owners(self.folder, folder, commits.values())
+        own = {tag: commit for tag, commit in commits.items() if commit not in foreign}
+        locks = read_blobs(self.folder, [lock_name(commit, folder) for commit in own.values()])
+        named = zip(own, locks, strict=True)
+        return {tag: lock for tag, lock in named if lock and INDEX.encode() in lock}
+
+    def other_owner(self, commit: str) -> Owner | None:
+        """The project that published a tagged commit, if that is not this one."""
+        return other_owners(self.folder, self._project_folder(commit), [commit]).get(commit)
+
+    def lock_at(self, commit: str) -> bytes:
+        """The project's dvc.lock, which is empty if the commit has none."""
+        [lock] = read_blobs(self.folder, [lock_name(commit, self._project_folder(commit))])
+        return lock or b""
 
     def outs_at(self, commit: str, rev: str) -> dict[str, str]:
-        return read_addresses(self.locks([commit])[0] or b"", f"{DVC_LOCK} at {rev}")
+        return read_addresses(self.lock_at(commit), f"{DVC_LOCK} at {rev}")
 
     def working_outs(self) -> dict[str, str]:
         """The outs in the working dvc.lock."""
@@ -121,18 +136,20 @@ class Repository:
             remote = Remote(str(config.cache_folder(dvc_folder)))
         return Objects(None, None, remote, self.cache)
 
+    def _is_in_git(self) -> bool:
+        folders = (self.folder, *self.folder.parents)
+        return self.url is not None or any((folder / ".git").exists() for folder in folders)
+
     def _project_folder(self, rev: str) -> str:
-        """The project's place in the tree, as Git's `REV:PATH` takes it."""
+        """The project's place in the repository's tree, which is "." at the top."""
         if self.url is None:
-            return "./"
+            return folder_in_repository(self.folder)
         if self.subfolder:
-            return self.subfolder
-        search = ("grep", "-lzF", f"path: {INDEX}", rev, "--", f":(glob)**/{DVC_LOCK}")
-        paths = (attempt(self.folder, *search) or "").split("\0")[:-1]
-        found = [posixpath.dirname(path.removeprefix(f"{rev}:")) for path in paths]
-        if len(found) > 1 and "" not in found:
+            return posixpath.normpath(self.subfolder)
+        found = projects_at(self.folder, rev)
+        if len(found) > 1 and "." not in found:
             raise Error(
                 f"{self.url} holds several data projects: {', '.join(found)}. Choose one, as in "
                 f"{self.url}#{found[0]}."
             )
-        return min(found, default="")
+        return found[0] if len(found) == 1 else "."

@@ -12,11 +12,13 @@ from shardmill.base.git import commit_of, git
 from shardmill.base.sizes import parse_size
 from shardmill.project import DVC_LOCK, INDEX, MANIFEST, Project
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
+from shardmill.revisions.in_use import recorded_builds
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.tags import tag_number
 from shardmill.storage.interface import MissingObject
+from shardmill.stored.dvc_files import read_addresses
 from shardmill.stored.manifest import Manifest, revision_of
 
 _MAX_MANIFEST_BYTES = 256_000_000
@@ -117,20 +119,42 @@ def _committed(repository: Repository, rev: str, commit: str) -> Revision:
             f"{repository.name} has no build at {rev}: no {DVC_LOCK} there records {INDEX}. "
             "`shardmill revisions` lists the revisions."
         )
+    tag = _own_tag(repository, rev, commit, outs[INDEX])
     objects = repository.objects(commit)
     content = read_manifest(objects, outs[INDEX])
     manifest = Manifest.from_bytes(content, f"{MANIFEST} at {rev}")
-    tag = rev if tag_number(rev) else None
     return Revision(manifest, revision_of(content), outs, commit, tag, repository, objects)
 
 
+def _own_tag(repository: Repository, rev: str, commit: str, build: str) -> str | None:
+    """The tag that `rev` names, if any. One that another project published is refused."""
+    tag = rev.removeprefix("refs/").removeprefix("tags/")
+    if not tag_number(tag):
+        return None
+    if (owner := repository.other_owner(commit)) is None:
+        return tag
+    # Before commits named their project, `record()` could give any tag that held the same build.
+    if not owner.is_declared:
+        for own, lock in reversed(repository.tagged_locks().items()):
+            if read_addresses(lock, own).get(INDEX) == build:
+                return own
+    raise Error(
+        f"{tag} is a revision of the project in {owner.folder!r}, not of {repository.name}. "
+        "`shardmill revisions` lists this project's own. To open the unpublished build that it "
+        f"had then, give rev={commit[:12]!r}."
+    )
+
+
 def _known(repository: Repository) -> Iterator[Revision]:
-    """The latest build, the tags, then branches and DVC's experiments, if they can be read."""
-    revs: list[str | None] = [None, *reversed(repository.tags())]
-    if commit_of(repository.folder, "HEAD"):
-        revs += git(
-            repository.folder, "rev-list", "--all", "--full-history", "--", f"*{DVC_LOCK}"
-        ).split()
-    for rev in revs:
+    """The latest build, the tags, recorded builds, then all commits, if they can be read."""
+    for rev in [None, *reversed(repository.tags())]:
         with suppress(MissingObject):
             yield resolve(repository, rev)
+    for outs in recorded_builds(repository):
+        with suppress(MissingObject):
+            yield _working(repository, outs, repository.objects())
+    if commit_of(repository.folder, "HEAD"):
+        search = ("rev-list", "--all", "--full-history", "--", f"*{DVC_LOCK}")
+        for commit in git(repository.folder, *search).split():
+            with suppress(MissingObject):
+                yield resolve(repository, commit)

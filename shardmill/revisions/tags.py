@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from shardmill.base.git import git
-from shardmill.project import Project
 
 TAG_PREFIX = "data-v"
 
@@ -15,14 +14,9 @@ def tag_number(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def list_tags(project: Project) -> list[str]:
-    """Oldest first. A project outside Git has none."""
-    root = project.root.resolve()
-    in_git = any((folder / ".git").exists() for folder in (root, *root.parents))
-    return tags_in(root) if in_git else []
-
-
-def tags_in(repository: Path) -> list[str]:
-    listed = git(repository, "for-each-ref", "--format=%(refname:strip=2)", "refs/tags")
-    numbered = [(number, name) for name in listed.split() if (number := tag_number(name))]
-    return [name for _, name in sorted(numbered)]
+def tagged_commits(repository: Path) -> dict[str, str]:
+    """The commit of each tag, oldest first, whichever project in the repository made it."""
+    fields = "--format=%(refname:strip=2) %(*objectname) %(objectname)"
+    lines = map(str.split, git(repository, "for-each-ref", fields, "refs/tags").splitlines())
+    commits = {name: commit for name, commit, *_ in lines if tag_number(name)}
+    return {name: commits[name] for name in sorted(commits, key=lambda n: tag_number(n) or 0)}

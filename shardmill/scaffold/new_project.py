@@ -25,6 +25,7 @@ from shardmill.project import (
 )
 from shardmill.publishing.commit import align_index, commit_own_files, head
 from shardmill.publishing.turns import turn
+from shardmill.revisions.claimant import REPOSITORY_TRAILER, new_id
 from shardmill.scaffold.new_params import Splits, completed_params, sources_by_split
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,8 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
         if is_new_repository and head(project):
             align_index(project)
         elif is_new_repository:  # `dvc exp run` needs a commit
-            commit_own_files(project, "Start a shardmill project", {})
+            message = f"Start a shardmill project\n\n{REPOSITORY_TRAILER}: {new_id()}"
+            commit_own_files(project, message, {})
         remove(project / _NEW_REPOSITORY)
     return Scaffold(project, is_new_repository, tuple(written))
 

@@ -15,6 +15,7 @@ from shardmill.params.sections import Params
 from shardmill.pipeline.reproduce import is_frozen, reproduce
 from shardmill.project import RAW, SOURCES_LOCK, STAGES, Project
 from shardmill.publishing.durability import distrust_unsynced
+from shardmill.publishing.refresh import Request
 from shardmill.publishing.turns import turn
 from shardmill.revisions.dataset import Dataset
 from shardmill.scaffold.authorship import planned_params, require_own, write_own
@@ -31,13 +32,16 @@ from shardmill.sources.pins.changes import look_again
 _ENTRY_KINDS = {"url", "url_env", "files", "preset", "generator"}
 
 
-def build(source: Any, project: str | os.PathLike[str], **sections: Any) -> Dataset:
+def build(
+    source: Any, project: str | os.PathLike[str], *, publish: bool = False, **sections: Any
+) -> Dataset:
     """Build `source` in the folder `project`, and open its train split.
 
     `source` is a path or URL, a DataFrame, an Arrow table, a `datasets.Dataset`, an entry of
     params.yaml as a dict, a list of those, or a dict of them by split. The keywords are the other
     sections of params.yaml, such as `columns`. Called again, it does only what changed. It
-    waits for any other writer, so every rank of a job may call it.
+    waits for any other writer, so every rank of a job may call it. With `publish`, the build
+    goes through the gates and is pushed, committed and tagged, as by `shardmill refresh`.
     """
     home = Project(Path(project).expanduser().resolve())
     given = {name: _section(name, keys) for name, keys in sections.items() if keys is not None}
@@ -54,13 +58,28 @@ def build(source: Any, project: str | os.PathLike[str], **sections: Any) -> Data
             write_own(home, planned_params(home, given, files), files)
         init(home.root)
         params = load_params(home)
-        distrust_unsynced(home, params)
-        can_move = (home / SOURCES_LOCK).exists() and not is_frozen("download", home)
-        moved = can_move and look_again(home, params).moved
-        for stage in STAGES:
-            reproduce(stage, home, params, force=moved and stage == "download")
         split = "train" if "train" in params.sources else next(iter(params.sources))
+        if publish:
+            return Dataset(home.root, split, rev=_publish(home))
+        _run_stages(home, params)
         return Dataset(home.root, split)
+
+
+def _run_stages(project: Project, params: Params) -> None:
+    distrust_unsynced(project, params)
+    can_move = (project / SOURCES_LOCK).exists() and not is_frozen("download", project)
+    moved = can_move and look_again(project, params).moved
+    for stage in STAGES:
+        reproduce(stage, project, params, force=moved and stage == "download")
+
+
+def _publish(project: Project) -> str:
+    """The refresh's own steps as plain calls, which need no Prefect server. Returns the tag."""
+    from shardmill.flows.refresh import chain
+
+    outcome = chain(project, Request(wait=True))
+    logging.getLogger(__name__).info("%s", outcome.describe())
+    return outcome.tag
 
 
 def _section(name: str, keys: object) -> Any:

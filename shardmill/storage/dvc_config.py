@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from configobj import ConfigObj, ConfigObjError
@@ -69,7 +69,7 @@ class DvcConfig:
         if not name:
             return None
         if settings := self._settings(name):
-            return _remote_from(settings)
+            return replace(_remote_from(settings), name=name)
         if choice and ("://" in choice or os.path.isdir(choice)):
             return _remote_from({"url": choice if "://" in choice else os.path.abspath(choice)})
         names = [title[8:-1] for title in self.sections if title.startswith('remote "')]

@@ -1,5 +1,6 @@
 """Storage in a folder."""
 
+import errno
 import os
 import shutil
 import stat
@@ -7,9 +8,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shardmill.base.disk import link_or_copy, remove, replacing
+from shardmill.base.disk import link_or_copy, remove, replacing, temporary_beside
 from shardmill.base.errors import Error
 from shardmill.storage.interface import MissingObject, NoWayToRemote, ObjectInfo, Storage
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class FolderStorage(Storage):
@@ -45,7 +48,17 @@ class FolderStorage(Storage):
             return file.read(size)
 
     def write(self, key: str, source: Path) -> None:
-        self._copy(source, self.folder / key)
+        self._copy(source, self._with_folder(key))
+
+    def write_new(self, key: str, content: bytes) -> None:
+        with temporary_beside(path := self._with_folder(key)) as temporary:
+            temporary.write_bytes(content)
+            try:
+                os.link(temporary, path)
+            except OSError as error:
+                if error.errno in _NO_HARD_LINKS:
+                    raise NotImplementedError from None
+                raise
 
     def delete(self, keys: Collection[str]) -> None:
         for key in keys:
@@ -61,8 +74,18 @@ class FolderStorage(Storage):
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
-        with replacing(self.folder / key) as path:
+        with replacing(self._with_folder(key)) as path:
             yield path
+
+    def _with_folder(self, key: str) -> Path:
+        """The key's path. New folders on it get the top one's mode, as a team may share that."""
+        if not self.folder.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+        for name in reversed(Path(key).parents[:-1]):
+            with suppress(FileExistsError, PermissionError):
+                (self.folder / name).mkdir()
+                shutil.copymode(self.folder, self.folder / name)
+        return self.folder / key
 
     def _copy(self, source: Path, target: Path) -> None:
         if self._links:

@@ -96,6 +96,10 @@ class FsspecBucket(Bucket):
         with self.translating(key):
             self.connect().put_file(str(source), self._path(key))
 
+    def write_new(self, key: str, content: bytes) -> None:
+        with self.translating(key):
+            self.connect().pipe_file(self._path(key), content, mode="create")
+
     def delete(self, keys: Collection[str]) -> None:
         def delete_one(key: str) -> None:
             with suppress(MissingObject), self.translating(key):

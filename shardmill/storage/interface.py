@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -68,6 +68,11 @@ class Storage(ABC):
     def delete(self, keys: Collection[str]) -> None:
         """An absent key is no error."""
 
+    @abstractmethod
+    def write_new(self, key: str, content: bytes) -> None:
+        """A create-only write: FileExistsError if the key is taken, or else NotImplementedError
+        if this server or file system has no such write."""
+
     def place(self, key: str) -> str:
         """For messages."""
         return f"{self.url}/{key}" if key else self.url
@@ -91,6 +96,26 @@ class Storage(ABC):
     def write_known(self, key: str, source: Path, md5: str) -> None:
         """As `write`. A store that can will refuse bytes that arrive without this MD5."""
         self.write(key, source)
+
+    def write_bytes(self, key: str, content: bytes) -> None:
+        with self.writing(key) as path:
+            path.write_bytes(content)
+
+    def create(self, key: str, content: bytes) -> bool:
+        """Write the object unless the key is taken. True if it has this content afterwards.
+
+        Some servers refuse a create-only write, and some ignore its condition. Looking before and
+        after leaves them only the moment between, in which two writers could both succeed.
+        """
+        with suppress(MissingObject):
+            return self.read(key) == content
+        try:
+            self.write_new(key, content)
+        except FileExistsError:
+            pass  # which may be this very write, if the library sent it twice
+        except NotImplementedError:
+            self.write_bytes(key, content)
+        return self.read(key) == content
 
     def download(self, key: str, path: Path) -> None:
         with self.open(key) as answer, replacing(path) as new, new.open("wb") as file:

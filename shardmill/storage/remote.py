@@ -27,6 +27,7 @@ class Remote:
     url: str
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     problem: str | None = None
+    name: str | None = None  # in DVC's config
     patience_seconds: float = 0  # how long a read waits for the remote to come back
 
     @cached_property

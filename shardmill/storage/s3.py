@@ -24,7 +24,10 @@ from shardmill.storage.signed import SignedRanges
 
 _CHUNK_BYTES = 1 << 18
 _MAX_PUT_BYTES = 1_000_000_000  # a larger file goes in parts, and then its MD5 is not checked
-_PASSING_CODES = {"BadDigest", "RequestTimeout", "SlowDown", "Throttling", "ThrottlingException"}
+_PASSING_CODES = {
+    "BadDigest", "ConditionalRequestConflict", "RequestTimeout", "SlowDown", "Throttling",
+    "ThrottlingException",
+}  # fmt: skip
 _BROKEN = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _FILES = {
@@ -171,6 +174,19 @@ class S3Bucket(Bucket):
         digest = base64.b64encode(bytes.fromhex(md5)).decode()
         with source.open("rb") as file, self._asking(key, to_change=True) as api:
             api.put_object(Body=file, ContentMD5=digest, **self._object(key), **self._on_upload())
+
+    def write_new(self, key: str, content: bytes) -> None:
+        with self._asking(key, to_change=True) as api:
+            try:
+                wanted = self._object(key) | self._on_upload()
+                api.put_object(Body=content, IfNoneMatch="*", **wanted)
+            except boto.ClientError as error:
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                if status == 412:
+                    raise FileExistsError(key) from None
+                if status in (400, 501):  # the plain write will tell of any other cause
+                    raise NotImplementedError from None
+                raise
 
     def _on_upload(self) -> dict[str, Any]:
         return {name: self.settings[k] for k, name in _ON_UPLOAD.items() if k in self.settings}

@@ -39,7 +39,7 @@ def stored(root):
 
 def test_gc_only_shows_until_told(littered, cli):
     before = stored(littered)
-    status, text = cli(littered, "gc", "--remote")
+    status, text = cli(littered, "gc", "--remote", "--keep", "1")
     assert (status, stored(littered)) == (0, before)
     assert all(words in text for words in ("Would remove", "working store", "the remote", "--yes"))
 
@@ -74,8 +74,19 @@ def test_a_project_below_its_repository_spares_its_neighbours_build(littered, cl
     assert len(texts(top / "neighbour")) == len(texts(littered, "HEAD")) == 3200
 
 
-def test_gc_cleans_the_remote_when_asked(littered, published, cli):
+def test_a_pushed_build_leaves_the_remote_only_if_it_was_committed_and_is_given_up(
+    littered, published, cli
+):
+    """Its files may be those of another repository that has not claimed them yet."""
+    remote = stored(littered)[-1]
+    cli(littered, "gc", "--remote", "--keep", "2", "--yes")
+    assert stored(littered)[-1] == remote
+    shutil.copy(littered.parent / "experiment.lock", littered / "dvc.lock")
+    git(littered, "commit", "-qam", "Another seed")
+    git(littered, "revert", "--no-edit", "HEAD")
     cli(littered, "gc", "--remote", "--yes")
+    assert stored(littered)[-1] == remote
+    cli(littered, "gc", "--remote", "--keep", "2", "--yes")
     assert stored(littered) == stored(published / "project")
 
 

@@ -230,9 +230,12 @@ def test_a_fault_leaves_the_last_revision_whole_and_the_next_refresh_finishes(
     new = write_rows(root / "raw/b.csv", range(200, 300))
     proxy.requests.clear()
 
+    def sent():
+        return [path for verb, path, _ in proxy.requests if verb == "PUT" and "/files/" in path]
+
     def is_midway():
         """The new download, its listing, verified.json and a shard have been sent."""
-        return sum(verb == "PUT" for verb, _, _ in proxy.requests) >= 4
+        return len(sent()) >= 4
 
     def no_space(*arguments):
         if is_midway():
@@ -259,8 +262,7 @@ def test_a_fault_leaves_the_last_revision_whole_and_the_next_refresh_finishes(
     assert publish(root, remote_only=True).tag == "data-v2"
     assert sorted(texts(root)) == sorted(before + new)
     assert not data_left_in(root)
-    sent = [path for verb, path, _ in proxy.requests if verb == "PUT"]
-    assert len(sent) == len(set(sent))
+    assert len(sent()) == len(set(sent()))
 
 
 def test_data_that_finds_no_room_is_read_again_from_the_remote_and_checked(tmp_path, monkeypatch):

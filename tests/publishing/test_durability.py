@@ -56,7 +56,7 @@ def test_a_restart_after_a_whole_refresh_costs_no_rebuild(root, monkeypatch):
 
 def test_the_data_is_pushed_and_synced_before_the_tag_exists(root, tmp_path, monkeypatch):
     def note(folder):
-        seen.append((tags(root), len(list((tmp_path / "remote").rglob("*")))))
+        seen.append((tags(root), len(list((tmp_path / "remote/files").rglob("*")))))
 
     seen = []
     monkeypatch.setattr(durability, "_sync_file_system", note)
@@ -64,4 +64,4 @@ def test_the_data_is_pushed_and_synced_before_the_tag_exists(root, tmp_path, mon
 
     publish(root)
 
-    assert seen[-1] == (["data-v1"], len(list((tmp_path / "remote").rglob("*"))))
+    assert seen[-1] == (["data-v1"], len(list((tmp_path / "remote/files").rglob("*"))))

@@ -14,6 +14,7 @@ from dvc_objects.fs import system
 
 from shardmill import Error
 from shardmill.project import Project
+from shardmill.publishing.custody import Custody
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.tagging import GitRemote
 from shardmill.sources.keeping.tracked import tracked_among
@@ -40,7 +41,13 @@ def change_build(root, mark):
 
 def tag(root, push=False):
     project = Project(root)
-    return commit_and_tag(project, "A test.", GitRemote.find(project) if push else None, {})
+    return commit_and_tag(
+        project,
+        Custody(project, offline=False),
+        "A test.",
+        GitRemote.find(project) if push else None,
+        {},
+    )
 
 
 @pytest.fixture
@@ -117,6 +124,7 @@ def test_the_same_build_from_another_machine_gets_no_second_tag(root, other):
 def test_an_unpushed_tag_is_pushed_later_or_renumbered_but_never_moved(root, other, tmp_path):
     change_build(root, "b")
     mine = git(root, "rev-parse", tag(root))
+    shutil.rmtree(tmp_path / "remote/shardmill")  # as if the two had no DVC remote in common
     change_build(other, "a")
     tag(other)
 

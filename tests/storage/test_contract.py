@@ -122,3 +122,12 @@ def test_it_serves_as_a_clusters_exchange(place, tmp_path):
     exchange.remove("job")
     exchange.remove("job3")
     assert [key for key in ("job/a", "job/b", "job2", "job3") if exchange.exists(key)] == ["job2"]
+
+
+def test_a_key_is_created_once(place):
+    storage = place.open()
+    assert [storage.create("a/key", content) for content in (b"1", b"2", b"1")] == [1, 0, 1]
+    if not place.url.startswith("gs://"):  # whose emulator ignores the condition
+        with pytest.raises(FileExistsError):
+            storage.write_new("a/key", b"3")
+    assert sizes(storage) == {"a/key": 1} and storage.read("a/key") == b"1"

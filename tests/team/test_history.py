@@ -1,5 +1,7 @@
 """Which tag a refresh builds on, and what it says of the user's own stages."""
 
+import shutil
+
 import pytest
 import yaml
 
@@ -51,6 +53,7 @@ def test_a_tag_that_the_remote_has_for_other_data_is_named_with_a_remedy(root, c
     git(root, "checkout", "-qb", "trial")
     write_rows(root / "raw/trial.csv", range(200, 300))
     assert publish(root).tag == "data-v2"
+    shutil.rmtree(root.parent / "remote/shardmill")  # as before there were claims
     write_rows(second / "raw/more.csv", range(300, 305))
     assert hand_in(second).tag == "data-v2"
     assert "git fetch --force --tags" not in caplog.text

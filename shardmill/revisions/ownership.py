@@ -1,0 +1,112 @@
+"""Whose revision a tag names, where several projects share a Git repository.
+
+A refresh names its project in the message of the commit that it tags. For a tag that an earlier
+release or a person made, the owner is worked out from what the commit changed.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from shardmill.base.git import attempt, git, read_blobs
+from shardmill.project import BUILD_RECORDS, DVC_LOCK, DVC_YAML, INDEX, PARAMS
+from shardmill.revisions.tags import TAG_PREFIX
+from shardmill.stored.dvc_files import read_addresses
+
+REFRESH_SUBJECT = "Refresh the data"
+PROJECT_TRAILER = "Shardmill-Project"
+
+_PROJECT_FILES = (PARAMS, DVC_YAML, *(name for name in BUILD_RECORDS if "/" not in name))
+
+
+class Owner(NamedTuple):
+    """The project that published a commit. `is_declared` if the commit itself says so."""
+
+    folder: str
+    is_declared: bool
+
+
+class _Commit(NamedTuple):
+    message: str
+    changed_projects: set[str]
+
+
+def folder_in_repository(root: Path) -> str:
+    """A project's place in its Git repository, which is "." at the top."""
+    return git(root, "rev-parse", "--show-prefix").rstrip("/") or "."
+
+
+def lock_name(commit: str, folder: str) -> str:
+    """Git's name for the dvc.lock of the project in `folder`."""
+    return f"{commit}:{posixpath.normpath(f'{folder}/{DVC_LOCK}')}"
+
+
+def declared_project(message: str) -> str | None:
+    found = re.findall(rf"^{PROJECT_TRAILER}: (.+)$", message, re.MULTILINE)
+    return found[-1] if found else None
+
+
+def projects_at(repository: Path, commit: str) -> list[str]:
+    """The folders of the projects that have a build at `commit`."""
+    search = ("grep", "--full-name", "-lzF", f"path: {INDEX}", commit)
+    paths = (attempt(repository, *search, "--", f":(top,glob)**/{DVC_LOCK}") or "").split("\0")[:-1]
+    return [posixpath.dirname(path.removeprefix(f"{commit}:")) or "." for path in paths]
+
+
+def other_owners(repository: Path, folder: str, commits: Collection[str]) -> dict[str, Owner]:
+    """Those of these tagged commits that a project other than the one in `folder` published."""
+    owners = {}
+    for name, commit in _read_commits(repository, commits).items():
+        declared = declared_project(commit.message)
+        if declared == folder:
+            continue
+        # A project that a rewritten history has moved no longer lies where its commits say.
+        if declared and _build_at(repository, name, declared):
+            owners[name] = Owner(declared, is_declared=True)
+        elif (likely := _likely_owners(repository, name, commit)) and folder not in likely:
+            owners[name] = Owner(min(likely), is_declared=False)
+    return owners
+
+
+def _likely_owners(repository: Path, name: str, commit: _Commit) -> set[str]:
+    """The project whose files a refresh committed, or else those whose build is new there."""
+    if commit.message.startswith(f"{REFRESH_SUBJECT}\n") and len(commit.changed_projects) == 1:
+        return commit.changed_projects
+    projects = set(projects_at(repository, name))
+    if len(projects) < 2:
+        return projects
+    nearest = ("describe", "--tags", "--abbrev=0", f"--match={TAG_PREFIX}*", f"{name}^")
+    if (before := attempt(repository, *nearest)) is None:
+        return projects
+    rebuilt = {
+        project
+        for project in projects
+        if _build_at(repository, name, project) != _build_at(repository, before, project)
+    }
+    return rebuilt or projects
+
+
+def _build_at(repository: Path, commit: str, folder: str) -> str | None:
+    [lock] = read_blobs(repository, [name := lock_name(commit, folder)])
+    return read_addresses(lock or b"", name).get(INDEX)
+
+
+def _read_commits(repository: Path, commits: Collection[str]) -> dict[str, _Commit]:
+    if not commits:
+        return {}
+    options = ("--stdin", "--always", "--root", "-r", "--name-only", "-z")
+    printed = git(
+        repository,
+        *("diff-tree", *options, "--format=%x00%x01%H%n%B", "--"),
+        *(f":(top,glob)**/{name}" for name in _PROJECT_FILES),
+        request="".join(f"{commit}\n" for commit in set(commits)),
+    )
+    found = {}
+    for record in printed.split("\0\1")[1:]:
+        head, *paths = record.split("\0")
+        name, _, message = head.partition("\n")
+        folders = {posixpath.dirname(path.lstrip("\n")) or "." for path in paths if path.strip()}
+        found[name] = _Commit(message, folders)
+    return found
