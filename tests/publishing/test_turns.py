@@ -226,16 +226,17 @@ def test_gc_after_a_killed_refresh_first_restores_the_locks(root, cli):
 
 
 @pytest.mark.slow
-def test_what_dvc_repro_built_after_a_killed_refresh_is_not_undone(root, cli):
+def test_what_dvc_repro_built_after_a_killed_refresh_is_not_undone(root):
     write_rows(root / "raw/b.csv", range(200, 20_000))
     with start_refresh(root) as refresh:
         wait_for(lambda: step_of(root) == "reshuffle")
         refresh.kill()
+    (root / f".dvc/cache/files/.{'x' * 22}.tmp").touch()
 
     run(root, "dvc", "repro")
-    cli(root, "gc", "--yes")
+    take_a_turn(root)
 
-    assert len(texts(root)) == 20_000
+    assert (len(texts(root)), litter(root)) == (20_000, [])
 
 
 def test_a_first_build_that_was_stopped_twice_is_finished_with_another_table(tmp_path, monkeypatch):
