@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmill.project import MANIFEST
-from shardmill.stored.blocks import decode_blocks, encode_blocks
-from shardmill.stored.index_files import (
+from shardmill.formats.blocks import decode_blocks, encode_blocks
+from shardmill.formats.index_files import (
     BUCKETS,
     lengths_key,
     lengths_seed,
@@ -19,7 +18,8 @@ from shardmill.stored.index_files import (
     write_buckets,
     write_lengths,
 )
-from shardmill.stored.manifest import File, Manifest, Split
+from shardmill.formats.manifest import File, Manifest, Split
+from shardmill.project import MANIFEST
 
 
 def repeated(project: Path, out: Path, times: int) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from shardmill.loading.batches.segments import iter_segments
     from shardmill.loading.loader import Loader
     from shardmill.loading.planning.mix import Mix
-    from shardmill.loading.working.decoders import Audio, Image
+    from shardmill.loading.workers.decoders import Audio, Image
     from shardmill.revisions.dataset import Dataset
     from shardmill.scaffold.one_call import build
 
@@ -34,8 +34,8 @@ __all__ = [
 
 # Imported on first use, so that `import shardmill` loads neither Arrow nor torch.
 _HOMES = {
-    "Audio": "shardmill.loading.working.decoders",
-    "Image": "shardmill.loading.working.decoders",
+    "Audio": "shardmill.loading.workers.decoders",
+    "Image": "shardmill.loading.workers.decoders",
     "build": "shardmill.scaffold.one_call",
     "causal_lm": "shardmill.loading.batches.language_model",
     "iter_segments": "shardmill.loading.batches.segments",

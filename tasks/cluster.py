@@ -15,12 +15,12 @@ from prefect.context import TaskRunContext, serialize_context
 from prefect.task_engine import run_task_sync
 
 from shardmill.base.errors import Error, require
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.progress import progress
+from shardmill.jobs.runner import J, R, Verb
 from shardmill.params.addresses import is_bucket
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.running.exchange import Exchange
-from shardmill.running.progress import progress
-from shardmill.running.runner import J, R, Verb
 from shardmill.storage.bucket import open_bucket
 from shardmill.storage.remote_objects import remote_objects
 from shardmill.tasks.prefect_runner import TASKS

@@ -14,7 +14,7 @@ from prefect.context import TaskRunContext
 from prefect.transactions import Transaction
 
 from shardmill.base.errors import TransientError
-from shardmill.running.job_parts import part_runner
+from shardmill.jobs.job_parts import part_runner
 from shardmill.storage import retry
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any, get_args
 from prefect import Task
 from prefect.utilities.annotations import quote
 
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import J, R, ThreadRunner, Verb
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import J, R, ThreadRunner, Verb
 from shardmill.tasks.policy import attempt, retrying_task
 from shardmill.tasks.progress_bar import ProgressArtifact
 

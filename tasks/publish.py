@@ -2,6 +2,7 @@
 
 from prefect.context import FlowRunContext
 
+from shardmill.formats.manifest import Manifest, revision_of
 from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.remote_only import finish_sending
 from shardmill.project import DOWNLOADS, MANIFEST
@@ -12,7 +13,6 @@ from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
 from shardmill.publishing.tagging import is_tagged
 from shardmill.storage.remote_objects import RemoteProject
-from shardmill.stored.manifest import Manifest, revision_of
 from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.step import step
 

@@ -7,13 +7,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from prefect.context import FlowRunContext
 
+from shardmill.jobs.job_parts import run_part
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.pipeline.steps import local_runner
 from shardmill.project import Project
 from shardmill.publishing.checkpoint import note_step
 from shardmill.publishing.refresh import Refresh
-from shardmill.running.job_parts import run_part
-from shardmill.running.runner import Runner
 from shardmill.tasks.policy import attempt, retrying_task
 from shardmill.tasks.prefect_runner import PrefectRunner
 

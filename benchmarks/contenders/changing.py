@@ -13,11 +13,11 @@ import yaml
 
 from benchmarks import tally, workloads
 from benchmarks.contenders.commands import new_project, timed
+from shardmill.formats.manifest import Manifest
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import CATALOG, SHARDS, STAGES, Project
 from shardmill.sources.pins.changes import look_again
-from shardmill.stored.manifest import Manifest
 
 _EMPTY_FLOW = "from prefect import flow\n\nflow(lambda: None, name='empty')()\n"
 

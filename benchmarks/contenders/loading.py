@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import tally
 from benchmarks.clocks import CORES, measured, one_epoch, whole_epochs_rate
 from shardmill import Dataset, Loader
-from shardmill.stored.dvc_files import object_key
+from shardmill.formats.dvc_files import object_key
 
 STEP_SECONDS = 0.01
 STEPS_A_SIDE = 300

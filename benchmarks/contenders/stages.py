@@ -9,11 +9,11 @@ from types import SimpleNamespace as Job
 
 from benchmarks.clocks import measured
 from benchmarks.contenders.shuffling import checked
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.jobs.runner import ThreadRunner
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import local_runner, run_stage
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, SHARDS, WORK, Project
-from shardmill.running.runner import ThreadRunner
-from shardmill.stored.dvc_files import md5_of_file
 
 
 def run_stages(job: Job) -> dict:

@@ -8,9 +8,9 @@ from benchmarks.contenders import formats, loading, peer_loaders
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
 from benchmarks.tables import Target, figures, median, pick, ratio, targets
 from benchmarks.workloads import Workload
+from shardmill.formats.manifest import revision_of
 from shardmill.loading.planning.batching import DEFAULT_WINDOW
 from shardmill.project import MANIFEST, SHARDS
-from shardmill.stored.manifest import revision_of
 
 FIXED = {"batch_size": 64}
 BUCKETED = {"max_tokens": 16_384}  # about 63 rows a batch

@@ -9,13 +9,13 @@ from typing import Any
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import first_few
+from shardmill.formats.claim import Claim
 from shardmill.maintenance.garbage import Garbage, find_garbage
 from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.publishing.custody import Custody
 from shardmill.publishing.turns import turn
 from shardmill.revisions.resolve import open_repository
-from shardmill.stored.claim import Claim
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

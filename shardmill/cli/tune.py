@@ -16,8 +16,8 @@ from shardmill.base.errors import Error
 from shardmill.project import Project
 
 if TYPE_CHECKING:
-    from shardmill.loading.working.tuning import TuningSample
-    from shardmill.loading.working.workers import Item, Pipeline
+    from shardmill.loading.workers.tuning import TuningSample
+    from shardmill.loading.workers.workers import Item, Pipeline
     from shardmill.revisions.dataset import Dataset
 
 _DEFAULT_BATCH_SIZE = 64
@@ -44,10 +44,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     project = Project.find()
     # These load torch, which neither --help nor a wrong folder should wait for.
-    from shardmill.loading.working.cores import usable_cores
-    from shardmill.loading.working.probe import probe
-    from shardmill.loading.working.transforms import WorkError
-    from shardmill.loading.working.tuning import TuningSample, choose, measure_speeds
+    from shardmill.loading.workers.cores import usable_cores
+    from shardmill.loading.workers.probe import probe
+    from shardmill.loading.workers.transforms import WorkError
+    from shardmill.loading.workers.tuning import TuningSample, choose, measure_speeds
     from shardmill.revisions.dataset import Dataset
 
     out = sys.stdout
@@ -87,7 +87,7 @@ def run(args: Namespace) -> None:
 def _pipeline(data: "Dataset", args: Namespace) -> "Pipeline":
     from shardmill.loading.batches.collate import Collate
     from shardmill.loading.batches.output import paddings
-    from shardmill.loading.working.workers import Pipeline
+    from shardmill.loading.workers.workers import Pipeline
 
     return Pipeline(
         data.columns,
@@ -105,7 +105,7 @@ def _pipeline(data: "Dataset", args: Namespace) -> "Pipeline":
 
 def _items(data: "Dataset", args: Namespace) -> "Iterator[Item]":
     from shardmill.loading.loader import Loader
-    from shardmill.loading.working.workers import Item
+    from shardmill.loading.workers.workers import Item
 
     unsized = args.batch_size is None and args.max_tokens is None
     size = _DEFAULT_BATCH_SIZE if unsized else args.batch_size

@@ -11,8 +11,8 @@ from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
 from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from
 from shardmill.columns.rejected import reject_where, wrong_kind
+from shardmill.formats.manifest import NO_TAG
 from shardmill.params.column_keys import ColumnParams
-from shardmill.stored.manifest import NO_TAG
 
 MAX_CLASSES = 1_000_000
 UNLABELLED = -1  # as `datasets` marks the rows of a test split

@@ -27,12 +27,12 @@ from shardmill.columns.plain import make_plain
 from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
+from shardmill.formats.corrections import REASONS
+from shardmill.formats.manifest import ORIGIN, encode_type
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.column_names import fold, match_declared, twins
 from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
-from shardmill.stored.corrections import REASONS
-from shardmill.stored.manifest import ORIGIN, encode_type
 
 _encoded = lru_cache(maxsize=1024)(encode_type)
 

@@ -20,11 +20,11 @@ from shardmill.columns.labels import (
 from shardmill.columns.lists import leaf_type
 from shardmill.columns.numbering import check_numberings
 from shardmill.columns.unify import conform
+from shardmill.formats.columns_lock import ColumnsLock, digest
+from shardmill.formats.manifest import ORIGIN, Column, decode_type
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.column_names import fold
 from shardmill.readers.reading import UNTYPED
-from shardmill.stored.columns_lock import ColumnsLock, digest
-from shardmill.stored.manifest import ORIGIN, Column, decode_type
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from shardmill.base.causes import cause_of
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
 from shardmill.columns.lists import is_listlike
-from shardmill.stored.manifest import ORIGIN, Column
+from shardmill.formats.manifest import ORIGIN, Column
 
 _types = pa.types
 

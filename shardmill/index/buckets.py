@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
+from shardmill.formats.index_files import Buckets
 from shardmill.index.edges import choose_edges
-from shardmill.stored.index_files import Buckets
 
 _ROWS_AT_ONCE = 1 << 21
 _BLOCKS_AT_ONCE = 1 << 11

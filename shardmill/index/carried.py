@@ -3,13 +3,13 @@
 import posixpath
 from collections.abc import Mapping
 
+from shardmill.formats.dvc_files import read_stages
+from shardmill.formats.index_files import measured_columns, sequence_columns
+from shardmill.formats.manifest import File, Generation, Manifest
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, INDEX, MANIFEST, PARAMS, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.storage.remote_objects import remote_objects
-from shardmill.stored.dvc_files import read_stages
-from shardmill.stored.index_files import measured_columns, sequence_columns
-from shardmill.stored.manifest import File, Generation, Manifest
 
 
 def carried_index(

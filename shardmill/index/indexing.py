@@ -11,20 +11,20 @@ import numpy as np
 
 from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error, suggest
+from shardmill.formats import index_files
+from shardmill.formats.blocks import decode_blocks
+from shardmill.formats.columns_lock import digest
+from shardmill.formats.dvc_files import md5_of, md5_of_file
+from shardmill.formats.manifest import File, Generation, Manifest, Split
 from shardmill.index.buckets import make_buckets
 from shardmill.index.carried import carried_index, with_index
 from shardmill.index.measure import Measuring, SharedShard, measure, type_for
+from shardmill.jobs.exchange import Exchange, remote_key
+from shardmill.jobs.runner import Runner, map_groups
 from shardmill.params.sections import Params
 from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.revisions.resolve import workspace_objects
-from shardmill.running.exchange import Exchange, remote_key
-from shardmill.running.runner import Runner, map_groups
-from shardmill.stored import index_files
-from shardmill.stored.blocks import decode_blocks
-from shardmill.stored.columns_lock import digest
-from shardmill.stored.dvc_files import md5_of, md5_of_file
-from shardmill.stored.manifest import File, Generation, Manifest, Split
 
 _EXCHANGE_PREFIX = "index"
 _RECORD = "md5.json"

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import Exchange
-from shardmill.stored.blocks import checksum, decode_block
+from shardmill.formats.blocks import checksum, decode_block
+from shardmill.jobs.exchange import Exchange
 
 
 @dataclass(frozen=True)

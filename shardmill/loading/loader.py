@@ -14,6 +14,7 @@ import torch
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.sizes import parse_size
+from shardmill.formats.manifest import ORIGIN
 from shardmill.loading.agreement import Agreement
 from shardmill.loading.batches.collate import Collate
 from shardmill.loading.batches.feed import Feed
@@ -28,15 +29,14 @@ from shardmill.loading.planning.rank_steps import Position, Steps
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.ranks import find_rank, given_rank
 from shardmill.revisions.dataset import Dataset
-from shardmill.stored.manifest import ORIGIN
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
     from torch.distributed.device_mesh import DeviceMesh
 
-    from shardmill.loading.working.decoders import Audio, Image
-    from shardmill.loading.working.transforms import Item
-    from shardmill.loading.working.workers import Pipeline
+    from shardmill.loading.workers.decoders import Audio, Image
+    from shardmill.loading.workers.transforms import Item
+    from shardmill.loading.workers.workers import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class Loader:
             or pin_memory
             or any(x is not None for x in (decode, transform, batch_transform))
         ):
-            from shardmill.loading.working import workers
+            from shardmill.loading.workers import workers
 
             self._pipeline = workers.Pipeline(
                 selection.columns,
@@ -261,7 +261,7 @@ class Loader:
             )  # fmt: skip
 
     def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
-        from shardmill.loading.working.transforms import Item
+        from shardmill.loading.workers.transforms import Item
 
         seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
         repeats = self._selection.repeats

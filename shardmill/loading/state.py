@@ -7,9 +7,9 @@ from pydantic import Field, StrictBool, StrictInt, StrictStr
 
 from shardmill.base.errors import Error
 from shardmill.base.values import Value
+from shardmill.formats.document import Added, Document
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.mix import Mix
-from shardmill.stored.document import Added, Document
 
 _NAME = "The loader state"
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import drops_a_column, md5_of_file
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
 from shardmill.maintenance.sweep import Retention, Sweep
@@ -25,8 +27,6 @@ from shardmill.shards.built import Built
 from shardmill.sources.keeping.store import prunable
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import drops_a_column, md5_of_file
-from shardmill.stored.sources_lock import SourcesLock
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from shardmill.base.digests import hash_file
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import LISTING_SUFFIX, md5_of_file, object_key
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.progress import progress
 from shardmill.maintenance.inventory import built_files, built_folders, files_below, inode_of
 from shardmill.params.parser import load_params
 from shardmill.project import DOWNLOAD_STORE, DOWNLOADS, INDEXED, SOURCES_LOCK, Project
 from shardmill.revisions.objects import Objects
-from shardmill.running.progress import progress
 from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import local_paths
-from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file, object_key
-from shardmill.stored.sources_lock import SourcesLock
 
 _THREADS = 4
 

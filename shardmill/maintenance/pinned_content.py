@@ -11,6 +11,13 @@ from typing import BinaryIO
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, read_blobs
+from shardmill.formats.dvc_files import (
+    LISTING_SUFFIX,
+    md5_of,
+    md5_of_file,
+    object_key,
+    read_addresses,
+)
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import DOWNLOADS, DVC_LOCK, SOURCES_LOCK, Project
 from shardmill.revisions.resolve import open_repository
@@ -20,13 +27,6 @@ from shardmill.sources.keeping.store import own_store, shared_store
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.sources.keeping.versions import holds, local_pins, named_among, pieces_of
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.dvc_files import (
-    LISTING_SUFFIX,
-    md5_of,
-    md5_of_file,
-    object_key,
-    read_addresses,
-)
 
 
 class PinnedContent:

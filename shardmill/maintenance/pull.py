@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from shardmill.base.disk import remove, replacing, require_space, sweep
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.maintenance.pinned_content import PinnedContent
 from shardmill.params.parser import load_params
 from shardmill.project import SOURCES_LOCK, WORKING_STORE, Project
 from shardmill.publishing.turns import turn
 from shardmill.sources.keeping.stale import LocalSources, StaleFile
 from shardmill.sources.keeping.versions import ABSENT, holds, size_of
-from shardmill.stored.sources_lock import SourcesLock
 
 CONFLICTS = f"{WORKING_STORE}/conflicts"
 _TRANSFERS = 8

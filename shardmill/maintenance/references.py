@@ -9,6 +9,8 @@ from pathlib import Path
 
 from shardmill.base.errors import Error
 from shardmill.base.git import git, read_blobs
+from shardmill.formats.claim import Claim
+from shardmill.formats.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, object_key, read_addresses
 from shardmill.project import CACHED_OUTS, DVC_LOCK, INDEX, METRICS, SHARDS, WORKING_STORE, Project
 from shardmill.revisions.build_files import files_of_out
 from shardmill.revisions.in_use import is_open
@@ -16,8 +18,6 @@ from shardmill.revisions.objects import Objects
 from shardmill.revisions.ownership import other_owners
 from shardmill.revisions.tags import tag_number
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.claim import Claim
-from shardmill.stored.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, object_key, read_addresses
 
 log = logging.getLogger(__name__)
 

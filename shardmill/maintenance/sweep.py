@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from shardmill.formats.claim import Claim
 from shardmill.project import INDEX
 from shardmill.revisions.claimant import Claimant
 from shardmill.storage.claims import Claims
 from shardmill.storage.remote import Remote
-from shardmill.stored.claim import Claim
 
 # Another copy's push that is this old has failed, and its machine may be gone.
 _PUSH_LIFETIME = timedelta(days=7)

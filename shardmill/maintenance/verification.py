@@ -14,6 +14,8 @@ from typing import Literal
 from shardmill.base.disk import TEMPORARY_SUFFIX, link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
+from shardmill.formats.dvc_files import LISTING_SUFFIX
+from shardmill.jobs.progress import progress
 from shardmill.maintenance.inventory import DAMAGED, inode_of
 from shardmill.maintenance.local_objects import Copies
 from shardmill.params.parser import load_params
@@ -23,10 +25,8 @@ from shardmill.revisions.build_files import files_of_build
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.resolve import resolve
 from shardmill.revisions.streaming import CorruptObject, fetch_object, hash_object
-from shardmill.running.progress import progress
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import LISTING_SUFFIX
 
 _CONNECTIONS = 8
 

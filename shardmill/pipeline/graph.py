@@ -7,6 +7,7 @@ from typing import Any
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.text.pretrained import Pretrained
+from shardmill.jobs.user_code import map_files
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import (
@@ -23,7 +24,6 @@ from shardmill.project import (
     VERIFIED,
     Project,
 )
-from shardmill.running.user_code import map_files
 from shardmill.sources.generators.code_changes import generator_files
 from shardmill.sources.listing.placement import local_paths
 

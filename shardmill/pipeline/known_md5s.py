@@ -35,7 +35,7 @@ def known_addresses(stage: str, project: Project, params: Params) -> list[Addres
 
 def _listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
     """Those of the files that a catalog or manifest names, which were hashed as they were made."""
-    from shardmill.stored.manifest import Manifest
+    from shardmill.formats.manifest import Manifest
 
     for file in Manifest.from_bytes((project / manifest).read_bytes(), manifest).files():
         path = os.path.abspath(project / file.path)
@@ -45,9 +45,9 @@ def _listed_addresses(project: Project, manifest: str) -> Iterator[Address]:
 
 def _download_addresses(project: Project, workers: int) -> Iterator[Address]:
     """Those of the downloads, and of the local sources that they are copies of."""
+    from shardmill.formats.sources_lock import SourcesLock
     from shardmill.sources.keeping.local_copies import unchanged_files
     from shardmill.sources.keeping.store import own_store
-    from shardmill.stored.sources_lock import SourcesLock
 
     store, pins = own_store(project), SourcesLock.load(project / SOURCES_LOCK).by_path()
     md5s = store.md5s({pin.digest for pin in pins.values()}, workers)

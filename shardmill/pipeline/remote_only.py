@@ -8,6 +8,10 @@ from pathlib import Path
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import read_blobs
+from shardmill.formats import dvc_files
+from shardmill.formats.dvc_files import md5_of
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.exchange import SCRATCH
 from shardmill.params.parser import load_params
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.pipeline.remote_outs import DOCUMENTS, is_on_remote, listing_of, recorded_outs
@@ -24,12 +28,8 @@ from shardmill.project import (
     Project,
 )
 from shardmill.revisions.resolve import open_repository, workspace_objects
-from shardmill.running.exchange import SCRATCH
 from shardmill.sources.keeping.store import own_store
 from shardmill.storage.remote_objects import RemoteObjects, RemoteProject
-from shardmill.stored import dvc_files
-from shardmill.stored.dvc_files import md5_of
-from shardmill.stored.sources_lock import SourcesLock
 
 
 def require_remote_only_allowed(params: Params) -> None:

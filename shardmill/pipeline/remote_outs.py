@@ -5,6 +5,16 @@ from typing import NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
+from shardmill.formats.dvc_files import (
+    LISTING_SUFFIX,
+    encode_listing,
+    md5_of,
+    md5_of_file,
+    read_stages,
+)
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.exchange import Exchange
 from shardmill.params.addresses import is_remote, local_path
 from shardmill.pipeline.dvc_repo.stages import DvcStage
 from shardmill.pipeline.known_md5s import SentOut
@@ -20,19 +30,9 @@ from shardmill.project import (
     Project,
 )
 from shardmill.revisions.resolve import open_repository
-from shardmill.running.exchange import Exchange
 from shardmill.sources.keeping.store import own_store
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote_objects import RemoteProject
-from shardmill.stored.dvc_files import (
-    LISTING_SUFFIX,
-    encode_listing,
-    md5_of,
-    md5_of_file,
-    read_stages,
-)
-from shardmill.stored.manifest import Manifest
-from shardmill.stored.sources_lock import SourcesLock
 
 DOCUMENTS = {SHARDS: CATALOG, INDEX: MANIFEST}
 

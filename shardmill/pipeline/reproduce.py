@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import log_summary
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
@@ -13,7 +14,6 @@ from shardmill.pipeline.known_md5s import Address, known_addresses
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
-from shardmill.running.runner import Runner
 from shardmill.shards import reuse
 from shardmill.storage.remote_objects import RemoteProject
 

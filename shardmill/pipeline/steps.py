@@ -5,10 +5,10 @@ Each imports its own libraries, so that a stage's process pays for no other's.
 
 from collections.abc import Callable
 
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import Runner, ThreadRunner
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import Runner, ThreadRunner
 
 Step = Callable[[Project, Params, Runner], str]
 

@@ -16,13 +16,13 @@ from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
 from shardmill.base.wording import first_few
+from shardmill.formats.dvc_files import drops_a_column
 from shardmill.params.addresses import is_bucket, is_remote, local_path
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import DOWNLOADS, DVC_LOCK, DVC_YAML, PARAMS, Project, dvc_root
 from shardmill.sources.listing.placement import placed_entries
 from shardmill.storage.dvc_config import DvcConfig
-from shardmill.stored.dvc_files import drops_a_column
 
 log = logging.getLogger(__name__)
 

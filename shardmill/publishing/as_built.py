@@ -6,10 +6,10 @@ A turn does not keep out `git checkout` or an editor, and they can change a lock
 from collections.abc import Mapping
 
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import md5_of, read_addresses
 from shardmill.params.parser import parse_params
 from shardmill.params.sections import Params
 from shardmill.project import BUILD_RECORDS, DVC_LOCK, PARAMS, Project
-from shardmill.stored.dvc_files import md5_of, read_addresses
 
 _UNTRACKED = {"gates", "runtime"}  # the sections that never change a revision
 

@@ -13,6 +13,8 @@ from ruamel.yaml import YAML
 from shardmill.base.disk import link_or_copy, remove, replacing, sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
+from shardmill.formats.document import Document
+from shardmill.formats.dvc_files import read_stages
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.mending import DVC_TEMPORARY
 from shardmill.pipeline.dvc_repo.stages import check_out
@@ -22,8 +24,6 @@ from shardmill.publishing.durability import sync_files
 from shardmill.publishing.git_writes import free_own_locks
 from shardmill.publishing.leftovers import CHECKPOINT
 from shardmill.publishing.tagging import stage_entries
-from shardmill.stored.document import Document
-from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
 

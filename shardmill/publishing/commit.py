@@ -8,11 +8,11 @@ from pathlib import Path
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
+from shardmill.jobs.user_code import code_files
 from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
 from shardmill.publishing.as_built import changed_meanwhile
 from shardmill.publishing.git_writes import taking_locks, writing_environment
-from shardmill.running.user_code import code_files
 from shardmill.sources.keeping.tracked import added_to_dvc
 
 _UNFINISHED = {

@@ -13,6 +13,8 @@ from pathlib import Path
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
 from shardmill.base.wording import first_few
+from shardmill.formats.claim import Claim
+from shardmill.formats.dvc_files import object_key, read_addresses
 from shardmill.project import INDEX, Project
 from shardmill.revisions.build_files import files_of_build
 from shardmill.revisions.claimant import Claimant
@@ -22,8 +24,6 @@ from shardmill.storage.claims import Claims
 from shardmill.storage.interface import NoWayToRemote
 from shardmill.storage.remote import Remote
 from shardmill.storage.remote_objects import RemoteObjects
-from shardmill.stored.claim import Claim
-from shardmill.stored.dvc_files import object_key, read_addresses
 
 log = logging.getLogger(__name__)
 

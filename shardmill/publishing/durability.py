@@ -9,11 +9,11 @@ from pathlib import Path
 
 import psutil
 
+from shardmill.formats.dvc_files import LISTING_SUFFIX, md5_of_file, read_listing
 from shardmill.params.sections import Params
 from shardmill.pipeline.dvc_repo.pushing import object_folders
 from shardmill.project import WORKING_STORE, Project
 from shardmill.sources.keeping.store import shared_store
-from shardmill.stored.dvc_files import LISTING_SUFFIX, md5_of_file, read_listing
 
 log = logging.getLogger(__name__)
 

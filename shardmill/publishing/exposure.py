@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_LOCK, Project
 from shardmill.revisions.resolve import open_repository
-from shardmill.stored.dvc_files import read_addresses
 
 log = logging.getLogger(__name__)
 

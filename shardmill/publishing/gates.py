@@ -8,12 +8,12 @@ from typing import NamedTuple
 from shardmill.base.errors import Error, GateError
 from shardmill.base.git import git
 from shardmill.base.wording import first_few
+from shardmill.formats.manifest import Column, File, Manifest, SourceList, Split
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Gates
 from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
 from shardmill.revisions.resolve import open_revision, workspace_objects
-from shardmill.stored.manifest import Column, File, Manifest, SourceList, Split
-from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import psutil
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.git import GitKilled, attempt, git
+from shardmill.formats.document import Document
 from shardmill.project import WORKING_STORE, Project
-from shardmill.stored.document import Document
 
 _NOTE = f"{WORKING_STORE}/git-locks.json"
 

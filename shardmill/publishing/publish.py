@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
+from shardmill.formats.claim import Claim
 from shardmill.project import Project
 from shardmill.publishing.commit import (
     commit_own_files,
@@ -28,7 +29,6 @@ from shardmill.revisions.ownership import REFRESH_SUBJECT, declared_project
 from shardmill.revisions.resolve import open_repository
 from shardmill.revisions.tags import tagged_commits
 from shardmill.storage.retry import with_retries
-from shardmill.stored.claim import Claim
 
 log = logging.getLogger(__name__)
 

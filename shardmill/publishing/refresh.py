@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.jobs.runner import Runner
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
@@ -20,7 +21,6 @@ from shardmill.publishing.durability import distrust_unsynced
 from shardmill.publishing.publish import git_remote, learn_of_tags, open_custody
 from shardmill.publishing.tagging import GitRemote, last_tag, warn_of_later_tag
 from shardmill.publishing.turns import turn
-from shardmill.running.runner import Runner
 from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.sources.pins.changes import Changes

@@ -10,11 +10,11 @@ from typing import Any, Self
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import attempt, commit_of, git, read_blobs, remote_name
 from shardmill.base.wording import first_few
+from shardmill.formats.dvc_files import read_stages
 from shardmill.project import DVC_LOCK, INDEX, STAGES, Project
 from shardmill.publishing.git_writes import taking_locks, writing_environment
 from shardmill.revisions.resolve import open_repository
 from shardmill.revisions.tags import TAG_PREFIX, tag_number
-from shardmill.stored.dvc_files import read_stages
 
 log = logging.getLogger(__name__)
 

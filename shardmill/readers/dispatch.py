@@ -10,16 +10,16 @@ from typing import cast, get_args
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
+from shardmill.formats.sources_lock import file_of
 from shardmill.params.options import Format, Options
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.bookmark import DIVISIBLE
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, Kind, kind_by_content, kind_by_name
 from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import Allowance
-from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import note_start
-from shardmill.stored.sources_lock import file_of
 
 # Each module has `read(file, reading)`, and is imported only when a file needs it.
 _MODULES = {
@@ -92,7 +92,7 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
     note_part(kind)
     with blaming(file.place, kind):
         if kind in ARCHIVES:
-            yield from _reader("packed.archive_rows").read(packed, reading, depth)
+            yield from _reader("archives.archive_rows").read(packed, reading, depth)
             return
         is_part = (
             source.is_side or source.piece or (reading.excerpt and reading.excerpt.mark.offset)

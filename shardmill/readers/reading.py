@@ -7,9 +7,9 @@ from typing import Literal
 
 import pyarrow as pa
 
+from shardmill.formats.sources_lock import Piece, file_of
 from shardmill.params.options import Format, Options
 from shardmill.readers.bookmark import Excerpt
-from shardmill.stored.sources_lock import Piece, file_of
 
 # Field metadata by which a reader tells what the Arrow type alone does not.
 TYPE = b"shardmill.type"  # b"label", b"image", b"audio" or b"json"

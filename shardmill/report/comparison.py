@@ -9,9 +9,9 @@ import numpy as np
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.base.wording import first_few
+from shardmill.formats.manifest import Column, File
 from shardmill.index.split_index import length_histogram
 from shardmill.revisions.revision import Revision
-from shardmill.stored.manifest import Column, File
 
 _NAMES_SHOWN = 10
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from shardmill.base.sizes import format_size
 from shardmill.base.text import percent, visible
 from shardmill.base.wording import counted
+from shardmill.formats.index_files import measured_columns
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.quoted_records import without_cells
 from shardmill.report.charts import Chart, bar_chart, length_chart, mixing_chart, rank_chart
 from shardmill.report.comparison import diff
 from shardmill.report.figures import Figures
 from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
 from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.revision import Revision
-from shardmill.stored.index_files import measured_columns
-from shardmill.stored.manifest import Manifest
-from shardmill.stored.quoted_records import without_cells
 
 _MAX_CLASSES = 200
 _MAX_NAMED_BARS = 24

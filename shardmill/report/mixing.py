@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pyarrow as pa
 
+from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.reader import SplitReader
-from shardmill.stored.manifest import ORIGIN
 
 GROUPS = 10
 # Each stretch may take a fetch, so a revision has about this many, however it is divided.

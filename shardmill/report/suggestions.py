@@ -8,9 +8,9 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.formats.manifest import Column
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.shown_rows import stored_blocks
-from shardmill.stored.manifest import Column
 
 _ROWS, _BYTES, _MOST_LINES = 2000, 4_000_000, 12
 _LABEL_NAME = re.compile(r"^y$|(^|[\W_])(label|class|category|target)(_?id)?$", re.IGNORECASE)

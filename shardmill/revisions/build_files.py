@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from shardmill.formats.dvc_files import LISTING_SUFFIX
+from shardmill.formats.manifest import Manifest
 from shardmill.project import CACHED_OUTS, INDEX, MANIFEST
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.resolve import read_manifest
 from shardmill.revisions.streaming import CorruptObject
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.dvc_files import LISTING_SUFFIX
-from shardmill.stored.manifest import Manifest
 
 
 def files_of_out(objects: Objects, path: str, address: str) -> Iterator[tuple[str, str]]:

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from typing import Literal, Self
 
 from shardmill.base.git import attempt, git
+from shardmill.formats.claim import Claim
 from shardmill.project import CACHED_OUTS, WORKING_STORE, Project, make_working_store
 from shardmill.revisions.ownership import PROJECT_TRAILER, folder_in_repository
 from shardmill.revisions.tags import TAG_PREFIX
 from shardmill.storage.folder import FolderStorage
-from shardmill.stored.claim import Claim
 
 REPOSITORY_TRAILER = "Shardmill-Repository"
 

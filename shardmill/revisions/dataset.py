@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.formats.manifest import ORIGIN, Column
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.in_use import keep_recorded, lock_build
@@ -19,7 +20,6 @@ from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.stored_tokenizers import load_chat_template, load_tokenizer
 from shardmill.revisions.views import View
-from shardmill.stored.manifest import ORIGIN, Column
 
 
 class RowIndexError(Error, IndexError):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from shardmill.base.wording import first_few
+from shardmill.formats.manifest import ORIGIN, POSITION_BITS, Generation, Manifest
 from shardmill.revisions.revision import Revision
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Generation, Manifest
 
 _BLOCKS_AT_ONCE = 64
 

@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import object_key
 from shardmill.project import INDEX, Project, workspace_of_experiment
 from shardmill.revisions.claimant import Claimant
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.revision import Revision
 from shardmill.storage.claims import Claims
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import object_key
 
 log = logging.getLogger(__name__)
 

@@ -16,13 +16,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
-from shardmill.project import BUILT, INDEXED
-from shardmill.revisions import streaming
-from shardmill.revisions.cache import Cache
-from shardmill.revisions.streaming import BlockSpan, CorruptObject
-from shardmill.storage.interface import MissingObject, NoWayToRemote
-from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import (
+from shardmill.formats.dvc_files import (
     LISTING_SUFFIX,
     list_folder,
     md5_of,
@@ -30,7 +24,13 @@ from shardmill.stored.dvc_files import (
     object_key,
     read_listing,
 )
-from shardmill.stored.manifest import File
+from shardmill.formats.manifest import File
+from shardmill.project import BUILT, INDEXED
+from shardmill.revisions import streaming
+from shardmill.revisions.cache import Cache
+from shardmill.revisions.streaming import BlockSpan, CorruptObject
+from shardmill.storage.interface import MissingObject, NoWayToRemote
+from shardmill.storage.remote import Remote
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardmill.base.git import attempt, git, read_blobs
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.project import BUILD_RECORDS, DVC_LOCK, DVC_YAML, INDEX, PARAMS
 from shardmill.revisions.tags import TAG_PREFIX
-from shardmill.stored.dvc_files import read_addresses
 
 REFRESH_SUBJECT = "Refresh the data"
 PROJECT_TRAILER = "Shardmill-Project"

@@ -4,10 +4,10 @@ import posixpath
 from dataclasses import dataclass, replace
 
 from shardmill.base.errors import Error
+from shardmill.formats.manifest import Manifest, revision_of
 from shardmill.project import Project
 from shardmill.revisions.resolve import open_repository
 from shardmill.revisions.revision import Revision
-from shardmill.stored.manifest import Manifest, revision_of
 
 
 @dataclass(frozen=True)

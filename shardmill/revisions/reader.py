@@ -10,10 +10,8 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
 from shardmill.columns.unify import conform
-from shardmill.revisions.objects import Objects
-from shardmill.revisions.streaming import BlockSpan
-from shardmill.stored.blocks import decode_block, decode_blocks
-from shardmill.stored.manifest import (
+from shardmill.formats.blocks import decode_block, decode_blocks
+from shardmill.formats.manifest import (
     ORIGIN,
     POSITION_BITS,
     File,
@@ -21,6 +19,8 @@ from shardmill.stored.manifest import (
     SourceList,
     SourceRecord,
 )
+from shardmill.revisions.objects import Objects
+from shardmill.revisions.streaming import BlockSpan
 
 
 @dataclass(frozen=True)

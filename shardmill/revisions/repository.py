@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shardmill.base.errors import Error
 from shardmill.base.git import read_blobs, remote_url, without_secrets
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.project import DVC_LOCK, INDEX, Project, dvc_root, workspace_of_experiment
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.mirror import is_git_url, local_folder, update_mirror
@@ -23,7 +24,6 @@ from shardmill.revisions.ownership import (
 from shardmill.revisions.tags import tagged_commits
 from shardmill.storage.dvc_config import DvcConfig
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import read_addresses
 
 
 @dataclass(frozen=True)

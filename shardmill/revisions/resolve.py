@@ -10,6 +10,8 @@ from pathlib import Path
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import commit_of, git
 from shardmill.base.sizes import parse_size
+from shardmill.formats.dvc_files import read_addresses
+from shardmill.formats.manifest import Manifest, revision_of
 from shardmill.project import DVC_LOCK, INDEX, MANIFEST, Project
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE, Cache, default_cache_folder
 from shardmill.revisions.in_use import recorded_builds
@@ -18,8 +20,6 @@ from shardmill.revisions.repository import Repository
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.tags import tag_number
 from shardmill.storage.interface import MissingObject
-from shardmill.stored.dvc_files import read_addresses
-from shardmill.stored.manifest import Manifest, revision_of
 
 _MAX_MANIFEST_BYTES = 256_000_000
 

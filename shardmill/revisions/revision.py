@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 from shardmill.base.errors import Error, suggest
+from shardmill.formats.dvc_files import read_addresses
+from shardmill.formats.manifest import File, Generation, Manifest, SourceList, SourceRecord
 from shardmill.project import INDEX
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.repository import Repository
 from shardmill.storage.retry import OUTAGE_SECONDS
-from shardmill.stored.dvc_files import read_addresses
-from shardmill.stored.manifest import File, Generation, Manifest, SourceList, SourceRecord
 
 
 @dataclass(frozen=True)

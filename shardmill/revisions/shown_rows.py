@@ -13,9 +13,9 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
+from shardmill.formats.manifest import ORIGIN, Column
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.stored_tokenizers import load_tokenizer
-from shardmill.stored.manifest import ORIGIN, Column
 
 _MAX_COLUMNS = 40
 _MAX_CHARACTERS = 300

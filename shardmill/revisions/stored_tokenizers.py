@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shardmill.base.errors import Error, require
+from shardmill.formats.chat_template import ChatTemplate
 from shardmill.revisions.reader import SplitReader
-from shardmill.stored.chat_template import ChatTemplate
 
 T = TypeVar("T")
 

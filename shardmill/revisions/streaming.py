@@ -11,10 +11,10 @@ from functools import partial
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from shardmill.base.errors import Error
+from shardmill.formats.blocks import checksum
+from shardmill.formats.manifest import File
 from shardmill.revisions.cache import Cache
 from shardmill.storage.remote import Remote
-from shardmill.stored.blocks import checksum
-from shardmill.stored.manifest import File
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -16,10 +16,10 @@ import xxhash
 
 from shardmill.base.errors import Error, suggest
 from shardmill.columns.conditions import Condition
+from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.chosen_rows import read_rows
 from shardmill.revisions.reader import SplitReader
-from shardmill.stored.manifest import ORIGIN
 
 log = logging.getLogger(__name__)
 

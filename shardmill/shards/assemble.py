@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from shardmill.formats.blocks import BLOCK, encode_blocks
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.formats.manifest import File, Generation, Provenance, Shard, SourceList, SourceRecord
 from shardmill.shards.gather import Gathered, GatherJob
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.survey import Survey
-from shardmill.stored.blocks import BLOCK, encode_blocks
-from shardmill.stored.dvc_files import md5_of_file
-from shardmill.stored.manifest import File, Generation, Provenance, Shard, SourceList, SourceRecord
 
 
 def file_in(folder: Path, name: str) -> File:

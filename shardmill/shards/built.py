@@ -11,17 +11,17 @@ from pathlib import Path
 
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
+from shardmill.formats.corrections import corrected_since
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.formats.manifest import File, Generation, Provenance
+from shardmill.formats.quoted_records import may_quote_records
+from shardmill.jobs.exchange import Exchange
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, SHARDS, Project
 from shardmill.revisions.revision import Revision
-from shardmill.running.exchange import Exchange
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.survey import Survey
 from shardmill.storage.remote_objects import RemoteObjects, remote_objects
-from shardmill.stored.corrections import corrected_since
-from shardmill.stored.dvc_files import md5_of_file
-from shardmill.stored.manifest import File, Generation, Provenance
-from shardmill.stored.quoted_records import may_quote_records
 
 _RECORD = "built.json"
 

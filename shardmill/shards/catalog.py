@@ -8,13 +8,13 @@ from typing import Any
 from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error
 from shardmill.columns.schema import Schema
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Build, GenerationBuild
 from shardmill.storage.remote_objects import remote_objects
-from shardmill.stored.dvc_files import md5_of_file
-from shardmill.stored.manifest import Column, File, Generation, Manifest, Split
 
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {

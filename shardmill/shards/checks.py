@@ -11,13 +11,13 @@ from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.base.wording import first_few
 from shardmill.columns.schema import Schema
+from shardmill.formats.columns_lock import digest
+from shardmill.formats.manifest import Split
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
 from shardmill.shards.generation import GenerationBuild
 from shardmill.shards.generation_inputs import Input
-from shardmill.stored.columns_lock import digest
-from shardmill.stored.manifest import Split
 
 _SURE_OF_THEIR_ROWS = {*MEDIA, "parquet", "arrow"}
 _LARGE_BYTES = 10_000

@@ -11,6 +11,9 @@ from dataclasses import replace
 
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
+from shardmill.formats.dvc_files import md5_of_file, read_addresses, read_stages
+from shardmill.formats.manifest import Generation, Manifest
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import parse_params
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, PARAMS, SOURCES_LOCK, VERIFIED, Project
@@ -18,9 +21,6 @@ from shardmill.revisions.holdouts import count_moved, digests_of, edits_under_ho
 from shardmill.revisions.revision import Revision
 from shardmill.shards.built import is_current
 from shardmill.shards.reuse import doubted_in, settings_of
-from shardmill.stored.dvc_files import md5_of_file, read_addresses, read_stages
-from shardmill.stored.manifest import Generation, Manifest
-from shardmill.stored.sources_lock import SourcesLock
 
 
 def differences(project: Project, params: Params, before: Revision, catalog: Manifest) -> list[str]:

@@ -14,12 +14,12 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.columns.findings import naming_split, too_many_bad
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.formats.columns_lock import digest
+from shardmill.jobs.runner import J, R, Runner, map_groups
 from shardmill.readers.bookmark import DIVISIBLE, Bookmark, Excerpt
 from shardmill.readers.layouts.kinds import kind_by_name
 from shardmill.readers.text.counting import RecordCount, count_records, foresee
-from shardmill.running.runner import J, R, Runner, map_groups
 from shardmill.shards.scatter import Scattered, ScatterJob, scatter
-from shardmill.stored.columns_lock import digest
 
 _HEAD_BYTES, _HEAD_ROWS = 500_000, 64
 _LEAST_PART_BYTES, _MOST_PART_BYTES = 8_000_000, 256_000_000

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from shardmill.columns.lists import items_of
 from shardmill.columns.schema import Schema
-from shardmill.running.exchange import Exchange
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.formats.manifest import ORIGIN
+from shardmill.jobs.exchange import Exchange
 from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.shaping.shaper import SOURCE_ORIGIN
 from shardmill.shards.spill import KeyRange, joined, read_range
 from shardmill.shards.take import taker
 from shardmill.shards.writer import WrittenShard, write_shard
-from shardmill.stored.dvc_files import md5_of_file
-from shardmill.stored.manifest import ORIGIN
 
 
 @dataclass(frozen=True)

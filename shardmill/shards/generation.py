@@ -16,12 +16,16 @@ from shardmill.columns.fingerprint import Settled
 from shardmill.columns.lists import array_count, least_row_bytes
 from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
+from shardmill.formats.blocks import checksum
+from shardmill.formats.columns_lock import digest
+from shardmill.formats.corrections import CORRECTIONS, numbers_of
+from shardmill.formats.manifest import ORIGIN, POSITION_BITS, Provenance
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params, Shuffle
 from shardmill.project import BUILT, WORK, Project
 from shardmill.readers.column_names import fold, twins
 from shardmill.readers.reading import SHAPE
 from shardmill.revisions.previous import Previous
-from shardmill.running.runner import Runner
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import Built, adopt, find_built
@@ -35,10 +39,6 @@ from shardmill.shards.scatter import Scattered, ScatterJob, splits_of
 from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
 from shardmill.shards.spill import DamagedSpill, Run, divide
 from shardmill.shards.survey import Survey
-from shardmill.stored.blocks import checksum
-from shardmill.stored.columns_lock import digest
-from shardmill.stored.corrections import CORRECTIONS, numbers_of
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS, Provenance
 
 PREFIX = "reshuffle"
 

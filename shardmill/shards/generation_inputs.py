@@ -10,6 +10,8 @@ from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import SourcesLock, file_of
+from shardmill.jobs.exchange import Exchange, remote_key
 from shardmill.params.options import Options
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
@@ -19,10 +21,8 @@ from shardmill.readers.input_file import InputFile, RangedStream
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
-from shardmill.running.exchange import Exchange, remote_key
 from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import LockedEntry, LockedFile, locked_entries
-from shardmill.stored.sources_lock import SourcesLock, file_of
 
 
 @dataclass(frozen=True)

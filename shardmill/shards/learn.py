@@ -19,17 +19,17 @@ from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
 from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
+from shardmill.formats.columns_lock import ColumnsLock, digest
+from shardmill.formats.manifest import ORIGIN
+from shardmill.jobs.exchange import Exchange
 from shardmill.params.column_keys import Bpe, ColumnParams
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
-from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
 from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.shaping.shaper import Shaper
-from shardmill.stored.columns_lock import ColumnsLock, digest
-from shardmill.stored.manifest import ORIGIN
 
 log = logging.getLogger(__name__)
 

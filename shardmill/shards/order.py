@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS
+from shardmill.formats.manifest import ORIGIN, POSITION_BITS
 
 KEY_SPACE = 2**64
 ROUGH_GRAIN = 2**48

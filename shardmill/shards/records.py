@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import xxhash
 from pydantic import TypeAdapter
 
-from shardmill.running.exchange import Exchange
+from shardmill.jobs.exchange import Exchange
 
 T = TypeVar("T")
 

@@ -11,10 +11,13 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import Remarks, collecting, warning_lines
 from shardmill.columns.findings import Findings, naming_split, too_many_bad
 from shardmill.columns.schema import settle_schema
+from shardmill.formats.columns_lock import ColumnsLock
+from shardmill.formats.manifest import POSITION_BITS
+from shardmill.formats.quoted_records import without_cells
+from shardmill.jobs.runner import J, R, Runner, Verb, map_groups
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.previous import previous_build
-from shardmill.running.runner import J, R, Runner, Verb, map_groups
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
 from shardmill.shards.checks import check_result
@@ -29,9 +32,6 @@ from shardmill.shards.merge import merge
 from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
-from shardmill.stored.columns_lock import ColumnsLock
-from shardmill.stored.manifest import POSITION_BITS
-from shardmill.stored.quoted_records import without_cells
 
 log = logging.getLogger(__name__)
 

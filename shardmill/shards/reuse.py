@@ -6,6 +6,9 @@ from dataclasses import fields, replace
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.columns.convert import Recipe
+from shardmill.formats.columns_lock import ColumnsLock, digest
+from shardmill.formats.manifest import Generation, Manifest
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
@@ -16,9 +19,6 @@ from shardmill.shards.learn import learn_recipes
 from shardmill.shards.shaping.map_process import MapCode
 from shardmill.shards.shaping.mapper import map_code
 from shardmill.sources.pins.changes import Changes
-from shardmill.stored.columns_lock import ColumnsLock, digest
-from shardmill.stored.manifest import Generation, Manifest
-from shardmill.stored.sources_lock import SourcesLock
 
 
 def policy_of(params: Params, split: str) -> Rows:

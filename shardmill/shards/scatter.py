@@ -18,9 +18,10 @@ from shardmill.columns.fingerprint import Settled
 from shardmill.columns.lists import array_count, weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.formats.manifest import ORIGIN, POSITION_BITS
+from shardmill.jobs.exchange import Exchange
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
-from shardmill.running.exchange import Exchange
 from shardmill.shards.budget import Budget
 from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
 from shardmill.shards.generation_inputs import Input
@@ -37,7 +38,6 @@ from shardmill.shards.spill import (
     start_run,
 )
 from shardmill.shards.survey import Survey
-from shardmill.stored.manifest import ORIGIN, POSITION_BITS
 
 # A batch costs this much beyond its buffers, which matters when each holds one small file.
 _BATCH_OVERHEAD_BYTES = 2000

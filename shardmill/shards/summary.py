@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from shardmill.base.sizes import format_size
+from shardmill.formats.manifest import Generation, Manifest
 from shardmill.project import SHARDS
 from shardmill.shards.generation import GenerationBuild
-from shardmill.stored.manifest import Generation, Manifest
 
 _CLASSES_SHOWN = 10
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.base.remarks import Remarks
 from shardmill.columns.findings import Findings
-from shardmill.stored.document import Document
+from shardmill.formats.document import Document
 
 
 @dataclass

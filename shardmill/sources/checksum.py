@@ -14,16 +14,16 @@ from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Value
 from shardmill.base.wording import abridged, counted
+from shardmill.formats.document import Document
+from shardmill.formats.sources_lock import PinnedEntry
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
-from shardmill.running.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.cached import CachedDownloads
 from shardmill.sources.keeping.checked import to_read
 from shardmill.sources.keeping.store import Store, own_store
 from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
-from shardmill.stored.document import Document
-from shardmill.stored.sources_lock import PinnedEntry
 
 _MOST_LISTED = 20
 

@@ -10,17 +10,17 @@ from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import abridged, counted
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.runner import Runner
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
-from shardmill.running.runner import Runner
 from shardmill.sources.generators.code_changes import warn_of_changed_code
 from shardmill.sources.keeping.store import Content, own_store
 from shardmill.sources.listing import local
 from shardmill.sources.listing.placement import is_within, local_paths
 from shardmill.sources.pins.next_lock import confusable_names
 from shardmill.sources.pins.pinning import Pinning, pin_sources
-from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from shardmill.base.wording import first_few
-from shardmill.running.runner import Runner, ThreadRunner, Verb
+from shardmill.jobs.runner import Runner, ThreadRunner, Verb
 
 _JOBS = 32
 _MOST_JOB_BYTES = 1_000_000_000  # so that a large download keeps a whole cluster busy

@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from shardmill.formats.claim import Claim, Removal
+from shardmill.formats.dvc_files import LISTING_SUFFIX
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote import Remote
 from shardmill.storage.retry import with_retries
-from shardmill.stored.claim import Claim, Removal
-from shardmill.stored.dvc_files import LISTING_SUFFIX
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from shardmill.base.errors import Error, TransientError
+from shardmill.formats.dvc_files import OBJECTS_FOLDER, object_key
 from shardmill.params.addresses import is_bucket
 from shardmill.storage.bucket import ABSENT_FOLDER, open_bucket
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
 from shardmill.storage.retry import with_retries
-from shardmill.stored.dvc_files import OBJECTS_FOLDER, object_key
 
 _LOGIN = {
     "access_key_id", "secret_access_key", "session_token", "profile", "credentialpath",

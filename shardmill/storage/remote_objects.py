@@ -13,11 +13,11 @@ from typing import Any
 
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
+from shardmill.formats.dvc_files import md5_of_chunks, md5_of_file, object_key
 from shardmill.project import Project
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote import Remote
 from shardmill.storage.retry import spent, with_retries
-from shardmill.stored.dvc_files import md5_of_chunks, md5_of_file, object_key
 
 _CONNECTIONS = 8
 _MOST_ASKED_SINGLY = 100  # beyond this many objects, one listing of the remote is cheaper

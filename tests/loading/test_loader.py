@@ -238,7 +238,7 @@ def test_plain_loading_imports_no_orchestration_and_no_workers(tmp_path):
     dataset(tmp_path, numbered(range(9)))
     script = (
         "import sys, shardmill; list(shardmill.Loader(shardmill.Dataset('.'), max_tokens=64)); "
-        "print({'prefect', 'dvc', 'boto3', 'PIL', 'shardmill.loading.working'} & set(sys.modules))"
+        "print({'prefect', 'dvc', 'boto3', 'PIL', 'shardmill.loading.workers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"set()\n"
 

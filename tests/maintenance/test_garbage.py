@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.stored.dvc_files import read_addresses
+from shardmill.formats.dvc_files import read_addresses
 from tests.projects import git, run, set_params, texts
 from tests.revisions.files import contents, object_in
 

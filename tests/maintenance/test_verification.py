@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.revisions.dataset import Dataset
-from shardmill.stored.dvc_files import read_addresses
 from tests.building import build
 from tests.projects import git, others_turn, run, texts
 from tests.revisions.files import contents, flip, object_in

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from shardmill import Error
+from shardmill.formats.columns_lock import ColumnsLock
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.scaffold.new_params import completed_params
-from shardmill.stored.columns_lock import ColumnsLock
 
 SOURCES = "sources:\n  train:\n    - url: raw\n"
 

@@ -12,12 +12,12 @@ from dvc_data.hashfile import hash as dvc_hashing
 from dvc_objects.db import ObjectDB
 
 from shardmill import Error
+from shardmill.formats.corrections import CORRECTIONS
 from shardmill.params.parser import load_params
 from shardmill.pipeline import steps
 from shardmill.pipeline.known_md5s import known_addresses
 from shardmill.pipeline.reproduce import reproduce, stages_to_run
 from shardmill.project import STAGES, Project
-from shardmill.stored.corrections import CORRECTIONS
 from tests.projects import make_project, publish, records, run, set_params, texts, write_rows
 
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from shardmill import Error
 from shardmill.base.errors import GateError
+from shardmill.formats.manifest import Column, File, Generation, Manifest, Split, encode_type
 from shardmill.params.sections import Gates
 from shardmill.project import Project
 from shardmill.publishing.gates import check_gates, objections
-from shardmill.stored.manifest import Column, File, Generation, Manifest, Split, encode_type
 from tests import building
 from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
 

@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 
 from shardmill import Dataset, Loader
+from shardmill.formats.manifest import ORIGIN
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
 from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS
 from shardmill.report.metrics import write_metrics
 from shardmill.report.mixing import independence, measure_mixing
 from shardmill.revisions.resolve import open_revision
-from shardmill.stored.manifest import ORIGIN
 from tests.building import build
 
 ROWS = 20_000

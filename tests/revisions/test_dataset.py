@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import md5_of_file
 from shardmill.revisions import objects
 from shardmill.revisions.dataset import Dataset
-from shardmill.stored.dvc_files import md5_of_file
 from tests.building import build
 from tests.projects import git, run, texts
 from tests.revisions.files import contents, flip, object_in

@@ -5,12 +5,12 @@ from collections import Counter
 
 import pyarrow as pa
 
+from shardmill.formats.manifest import ORIGIN, Manifest
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import ThreadRunner
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import CATALOG, STAGES, WORK, Project
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import ThreadRunner
-from shardmill.stored.manifest import ORIGIN, Manifest
 from tests.building import build
 
 

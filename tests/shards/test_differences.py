@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from shardmill.columns import fingerprint
+from shardmill.formats.corrections import CORRECTIONS
 from shardmill.project import BUILT, SHARDS
-from shardmill.stored.corrections import CORRECTIONS
 from tests.shards.stored import column, shuffled
 
 ROWS = {"holdout": {"fraction": 0.3, "by": "patient"}}

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import Error
-from shardmill.running.exchange import Exchange
+from shardmill.jobs.exchange import Exchange
 from shardmill.shards import division
 from shardmill.storage.folder import FolderStorage
 from tests.building import build

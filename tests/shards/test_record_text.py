@@ -10,12 +10,12 @@ import pytest
 
 from shardmill import Error
 from shardmill.columns import prepare, rejected
+from shardmill.formats.quoted_records import without_cells
 from shardmill.params.parser import load_params
 from shardmill.project import BUILT, INDEX, SHARDS, Project
 from shardmill.report.page import render_page
 from shardmill.revisions.resolve import open_revision
 from shardmill.shards.reuse import is_outdated
-from shardmill.stored.quoted_records import without_cells
 from tests.building import build
 from tests.readers.samples import tar_of, zip_of
 from tests.shards.stored import catalog, digests

@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import Dataset
+from shardmill.formats.corrections import CORRECTIONS
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import BUILT, CATALOG, SOURCES_LOCK, Project
@@ -17,8 +19,6 @@ from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Request
 from shardmill.shards.built import Built
 from shardmill.shards.reuse import is_outdated, to_rebuild
-from shardmill.stored.corrections import CORRECTIONS
-from shardmill.stored.sources_lock import SourcesLock
 from tests.building import build
 from tests.projects import git, make_project, publish, run, set_params, write_rows
 from tests.shards.stored import Watching, catalog, column, digests, shuffled

@@ -4,11 +4,11 @@ import hashlib
 import random
 import shutil
 
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import SOURCES_LOCK
 from shardmill.sources.pins.changes import look_again
-from shardmill.stored.sources_lock import SourcesLock
 from tests.building import write_params, write_raw
 
 

@@ -5,8 +5,8 @@ import pickle
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import ThreadRunner
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import ThreadRunner
 from tests.sources.sites import Site, flip_a_byte, noise
 
 CONTENT = noise(100_000)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import Exchange
+from shardmill.jobs.exchange import Exchange
 from shardmill.storage.bucket import open_bucket
 from shardmill.storage.interface import MissingObject
 from tests.clouds import AZURE, GCS

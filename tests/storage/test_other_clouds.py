@@ -12,10 +12,10 @@ from configobj import ConfigObj
 
 from shardmill import Dataset
 from shardmill.base.errors import Error, TransientError
+from shardmill.formats.dvc_files import object_key
 from shardmill.params.addresses import BUCKET_SCHEMES
 from shardmill.sources.fetching import partial
 from shardmill.storage.bucket import STORES, open_bucket
-from shardmill.stored.dvc_files import object_key
 from tests.clouds import AZURE, AZURE_ACCOUNT, AZURE_KEY, GCS, connection_string
 from tests.projects import git, publish, texts, write_rows
 from tests.sources.sites import Site

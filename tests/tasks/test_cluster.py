@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 from shardmill import Dataset
-from shardmill.stored.dvc_files import md5_of_file
+from shardmill.formats.dvc_files import md5_of_file
 from tests.building import build, write_params, write_raw
 from tests.projects import make_project, prefect_server, publish, run  # noqa: F401
 from tests.shards.stored import digests

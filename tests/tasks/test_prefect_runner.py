@@ -11,8 +11,8 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.flows.connection import send_records
-from shardmill.running.exchange import Exchange
-from shardmill.running.job_parts import run_part
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.job_parts import run_part
 from shardmill.tasks import policy, progress_bar
 from shardmill.tasks.logs import forwarding_logs
 from shardmill.tasks.policy import attempt, retrying_task

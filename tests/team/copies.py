@@ -2,9 +2,9 @@
 
 import yaml
 
+from shardmill.formats.dvc_files import object_key
 from shardmill.maintenance.pull import pull
 from shardmill.project import BUILD_RECORDS, Project
-from shardmill.stored.dvc_files import object_key
 from tests.projects import git, publish, run
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from shardmill import Dataset, Error
 from shardmill.base.errors import GateError
+from shardmill.formats.dvc_files import list_folder, md5_of, object_key
 from shardmill.maintenance.pull import CONFLICTS, Pulled, pull
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import Project
-from shardmill.stored.dvc_files import list_folder, md5_of, object_key
 from tests.projects import git, publish, records, run, set_params, tags, texts, write_rows
 from tests.team.copies import (
     add_raw_to_dvc,

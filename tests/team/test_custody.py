@@ -10,13 +10,13 @@ import time
 import pytest
 
 from shardmill import Dataset
+from shardmill.formats.dvc_files import md5_of
 from shardmill.maintenance.pull import pull
 from shardmill.project import Project
 from shardmill.publishing import publish as publishing
 from shardmill.storage import claims
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.remote import Remote
-from shardmill.stored.dvc_files import md5_of
 from tests.clouds import AZURE, GCS
 from tests.projects import git, make_project, publish, run, set_params, write_rows
 from tests.soak.oracle import revision_at

@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from shardmill.base.causes import cause_of
 from shardmill.base.remarks import warn
 from shardmill.columns.rejected import Rejected
-from shardmill.stored.chat_template import ChatTemplate
+from shardmill.formats.chat_template import ChatTemplate
 
 Message = dict[str, Any]
 Span = tuple[int, int]

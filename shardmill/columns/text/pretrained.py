@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from shardmill.base.errors import Error, require
 from shardmill.columns.text.tokenizer import library
-from shardmill.stored.chat_template import ChatTemplate
+from shardmill.formats.chat_template import ChatTemplate
 
 log = logging.getLogger(__name__)
 

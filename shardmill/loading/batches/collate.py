@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from shardmill.base.errors import Error, suggest
+from shardmill.formats.manifest import Column
 from shardmill.loading.batches.output import Padding
-from shardmill.stored.manifest import Column
 
 _ARRAYS = (np.ndarray, np.generic, torch.Tensor)
 # Nested values and JSON stay Python's own, as they are without a transform.

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error, suggest
+from shardmill.formats.manifest import NO_TAG, Column
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.selection import Selection
 from shardmill.params.column_keys import Dtype
-from shardmill.stored.manifest import NO_TAG, Column
 
 ROW_ID = "row_id"
 # NumPy has no bfloat16, so such a column stays float32 until it is a tensor.

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardmill.formats.index_files import damaged
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.hashing import derive, hashes, longest_first, permutation
 from shardmill.loading.planning.runs import bounds_of, divide, expand
-from shardmill.stored.index_files import damaged
 
 
 @dataclass(frozen=True)

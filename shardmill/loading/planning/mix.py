@@ -10,12 +10,12 @@ from numbers import Real
 from typing import Literal
 
 from shardmill.base.errors import Error
+from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.balance import stocks_of
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.runs import apportion
 from shardmill.revisions.dataset import Dataset
 from shardmill.revisions.reader import Origin
-from shardmill.stored.index_files import measured_columns
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ row counts as one token, so that it too has a place.
 
 import numpy as np
 
+from shardmill.formats.index_files import damaged
 from shardmill.loading.planning.hashing import derive, longest_first, permutation
 from shardmill.loading.planning.runs import bounds_of, expand
-from shardmill.stored.index_files import damaged
 
 # How many rows of which length one packed row holds.
 _Pattern = dict[int, int]

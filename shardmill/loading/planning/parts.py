@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.formats.index_files import measured_columns
 from shardmill.index.buckets import make_buckets
 from shardmill.index.split_index import Lengths, generation_buckets
 from shardmill.loading.planning.batching import Batching
@@ -20,7 +21,6 @@ from shardmill.loading.planning.runs import bounds_of, expand
 from shardmill.revisions.chosen_rows import read_runs
 from shardmill.revisions.reader import SplitReader
 from shardmill.shards.take import taker
-from shardmill.stored.index_files import measured_columns
 
 # Where rows are repeated, a block that would grow more than this many times is read more than
 # once. Its few rare rows would otherwise fill a window, and be absent from the others.

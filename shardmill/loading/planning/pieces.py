@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from shardmill.formats.index_files import Buckets
 from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.runs import bounds_of, expand, grouped
-from shardmill.stored.index_files import Buckets
 
 # Gives a count for each of some rows of a generation, from their positions in it.
 Measure = Callable[[np.ndarray], np.ndarray]

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from shardmill.base.errors import Error
+from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.mix import Mix
@@ -18,7 +19,6 @@ from shardmill.loading.planning.portions import portions_of, turns_of
 from shardmill.loading.planning.rank_steps import Steps
 from shardmill.loading.planning.shared_columns import shared_columns
 from shardmill.revisions.dataset import Dataset
-from shardmill.stored.index_files import measured_columns
 
 log = logging.getLogger(__name__)
 

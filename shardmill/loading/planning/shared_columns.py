@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
+from shardmill.formats.manifest import Column, encode_type
 from shardmill.loading.planning.mix import Mix
-from shardmill.stored.manifest import Column, encode_type
 
 
 def shared_columns(mix: Mix, names: Sequence[str] | None) -> dict[str, Column]:

@@ -11,9 +11,9 @@ from dvc.utils import strictyaml
 
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.pipeline.spare_lock import earlier_locks
 from shardmill.project import CACHED_OUTS, DVC_LOCK, WORKING_STORE, Project
-from shardmill.stored.dvc_files import read_addresses
 
 log = logging.getLogger(__name__)
 

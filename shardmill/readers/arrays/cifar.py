@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.arrays.array_rows import to_column
 from shardmill.readers.input_file import InputFile, blaming, damaged
-from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, numbered
 
 _SHAPE = (3, 32, 32)

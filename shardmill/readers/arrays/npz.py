@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from shardmill.readers.archives.archives import zip_members
 from shardmill.readers.arrays.array_rows import chunks
 from shardmill.readers.arrays.npy import open_array
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import choose
-from shardmill.readers.packed.archives import zip_members
 from shardmill.readers.reading import Chunk, Reading
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ import pyarrow as pa
 import torch
 
 from shardmill.base.errors import Error
+from shardmill.readers.archives.archives import zip_members
 from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, as_steps, chunks
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.layouts.file_set import choose
-from shardmill.readers.packed.archives import zip_members
 from shardmill.readers.reading import Chunk, Reading
 
 _SAFE_TORCH = "2.10"

@@ -7,11 +7,11 @@ import hashlib
 from collections import defaultdict
 
 from shardmill.base.remarks import warn
+from shardmill.readers.archives.archives import first_names, open_archive
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, composed, matching
 from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name, without_compression
-from shardmill.readers.packed.archives import first_names, open_archive
-from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import Source
 
 _FEW_ARCHIVES = 8

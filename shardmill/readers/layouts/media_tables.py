@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
+from shardmill.readers.archives.archives import first_names
 from shardmill.readers.layouts.file_set import FileSet, matching
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, TABLES, kind_by_name
-from shardmill.readers.packed.archives import first_names
 from shardmill.readers.reading import Source
 
 _METADATA = re.compile(

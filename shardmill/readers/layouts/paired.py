@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
+from shardmill.readers.archives.archive_rows import Contents, open_contents
 from shardmill.readers.dispatch import read_file
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name
@@ -17,7 +18,6 @@ from shardmill.readers.layouts.pairing import by_varying_part
 from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.media.named_media import MediaTable
-from shardmill.readers.packed.archive_rows import Contents, open_contents
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 
 

@@ -17,6 +17,8 @@ from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
+from shardmill.readers.archives.archives import unpacked
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.input_file import InputFile, blaming
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_stream import JsonStream
@@ -24,8 +26,6 @@ from shardmill.readers.layouts.file_set import choose
 from shardmill.readers.layouts.kinds import kind_by_name
 from shardmill.readers.layouts.path_columns import from_path, name_field
 from shardmill.readers.media.file_finder import FileFinder
-from shardmill.readers.packed.archives import unpacked
-from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import NUMBERING, TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, gather
 from shardmill.readers.text.decoding import open_text

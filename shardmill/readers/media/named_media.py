@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import collecting, count
 from shardmill.params.options import Options
+from shardmill.readers.archives.archives import unpacked
 from shardmill.readers.dispatch import read_file
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import composed, matching
@@ -22,7 +23,6 @@ from shardmill.readers.layouts.path_columns import from_name, with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.media.media_files import read_as
-from shardmill.readers.packed.archives import unpacked
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 
 Records = Iterator[Chunk | BadRecord]

@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import Piece
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.layouts.kinds import kind_by_content
@@ -26,7 +27,6 @@ from shardmill.readers.text.lines import (
 )
 from shardmill.readers.text.stray_marks import Doubts
 from shardmill.readers.text.syntax import Syntax
-from shardmill.stored.sources_lock import Piece
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30

@@ -13,11 +13,11 @@ import numpy as np
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.dispatch import kind_of, stored_file
 from shardmill.readers.input_file import InputFile, PulledStream, RangedStream
 from shardmill.readers.layouts.kinds import kind_by_name
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.packed.compression import decompressed
 from shardmill.readers.reading import Reading, Source
 from shardmill.readers.text.decoding import encoding_of, is_utf8
 from shardmill.readers.text.delimited import read_head

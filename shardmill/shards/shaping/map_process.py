@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
-from shardmill.running.user_code import code_digest, describe_failure, imported, is_in_project
+from shardmill.jobs.user_code import code_digest, describe_failure, imported, is_in_project
 from shardmill.shards.shaping.python_rows import from_dicts, plain_rows, to_dicts
 
 

@@ -20,10 +20,10 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.user_code import code_digest, map_files
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.running.exchange import Exchange
-from shardmill.running.user_code import code_digest, map_files
 from shardmill.shards.shaping.map_process import MapCode, MapFailure, Mapped
 
 log = logging.getLogger(__name__)

@@ -17,6 +17,7 @@ from shardmill.columns.conditions import Condition
 from shardmill.columns.convert import Converter, Recipe
 from shardmill.columns.numbers import tidy_cells
 from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
+from shardmill.formats.manifest import ORIGIN
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.column_names import match_declared
 from shardmill.readers.reading import UNTYPED, BadRecord, Chunk
@@ -24,7 +25,6 @@ from shardmill.shards.budget import Budget
 from shardmill.shards.shaping.map_process import MapFailure, Mapped
 from shardmill.shards.shaping.mapper import Mapper
 from shardmill.shards.shaping.python_rows import NUMBER_CELLS, with_class_names
-from shardmill.stored.manifest import ORIGIN
 
 # Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. The user's
 # code can see that, so with it chunks have one size, whatever the memory budget.

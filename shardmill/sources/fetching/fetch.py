@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from shardmill.base.digests import hash_file
-from shardmill.running.exchange import Exchange
-from shardmill.running.job_parts import run_part
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.job_parts import run_part
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.partial import discard, journal_of
 from shardmill.sources.fetching.spans import transfer_piece

@@ -11,9 +11,10 @@ from pathlib import Path
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.wording import abridged
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, Project
-from shardmill.running.runner import Runner
 from shardmill.sources.fetching.fetch import EXCHANGE_FOLDER, Fetcher, exchange_key, fetch_files
 from shardmill.sources.fetching.mirrors import local_mirrors
 from shardmill.sources.fetching.partial import bytes_present
@@ -23,7 +24,6 @@ from shardmill.sources.keeping.remote_store import RemoteStore
 from shardmill.sources.keeping.store import Content, Store, own_store, shared_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.storage.retry import spent, with_retries
-from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from shardmill.base.digests import READ_BYTES, Hasher, starts_with
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
-from shardmill.running.progress import progress
+from shardmill.jobs.progress import progress
 from shardmill.sources.fetching import partial
 from shardmill.sources.fetching.ranges import RangeFiller, RangesUnusable
 from shardmill.sources.fetching.remote_file import Body, RemoteFile, Stamp

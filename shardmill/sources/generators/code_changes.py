@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from shardmill.base.git import git
 from shardmill.base.wording import first_few
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.user_code import code_digest, code_files
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.running.user_code import code_digest, code_files
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
-from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from shardmill.base.digests import hash_file
 from shardmill.base.errors import Error
-from shardmill.running.user_code import describe_failure, imported
+from shardmill.jobs.user_code import describe_failure, imported
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile

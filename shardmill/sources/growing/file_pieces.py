@@ -10,11 +10,11 @@ import xxhash
 from shardmill.base.digests import READ_BYTES, Hasher
 from shardmill.base.disk import require_space
 from shardmill.base.errors import TransientError
+from shardmill.formats.sources_lock import Piece, Pin
 from shardmill.params.entry import Entry
 from shardmill.params.sections import Params
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile
-from shardmill.stored.sources_lock import Piece, Pin
 
 if TYPE_CHECKING:
     from shardmill.readers.text.record_ends import Cutter

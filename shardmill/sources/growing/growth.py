@@ -17,7 +17,9 @@ from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
 from shardmill.base.values import check_name
 from shardmill.base.wording import first_few
-from shardmill.running.runner import Runner
+from shardmill.formats.document import Document
+from shardmill.formats.sources_lock import Piece, Pin
+from shardmill.jobs.runner import Runner
 from shardmill.sources.fetching.fetch import Fetcher
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.obtain import Obtainer
@@ -30,8 +32,6 @@ from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.storage.retry import with_retries
-from shardmill.stored.document import Document
-from shardmill.stored.sources_lock import Piece, Pin
 
 log = logging.getLogger(__name__)
 

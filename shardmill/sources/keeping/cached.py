@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from shardmill.base.errors import Error
+from shardmill.formats import dvc_files
 from shardmill.project import DOWNLOADS, DVC_LOCK, Project, dvc_root
-from shardmill.stored import dvc_files
 
 
 @dataclass(frozen=True)

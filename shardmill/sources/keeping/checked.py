@@ -13,9 +13,9 @@ import xxhash
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.formats.document import Document
 from shardmill.project import DOWNLOAD_STORE, DOWNLOADS, Project
 from shardmill.sources.keeping.store import is_sealed
-from shardmill.stored.document import Document
 
 _RECORD = f"{DOWNLOAD_STORE}/.checked.json"
 _DAY_NS = 86_400 * 10**9

@@ -9,11 +9,11 @@ from pydantic import Field
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.formats.document import Document
 from shardmill.project import WORKING_STORE, Project
 from shardmill.sources.keeping.lock_history import LockHistory
 from shardmill.sources.keeping.store import own_store
 from shardmill.sources.keeping.versions import ABSENT, Versions, pieces_of
-from shardmill.stored.document import Document
 
 _RECORD = f"{WORKING_STORE}/holdings.json"
 

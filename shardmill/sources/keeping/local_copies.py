@@ -11,12 +11,12 @@ from shardmill.base.digests import hash_file
 from shardmill.base.disk import require_space, write_bytes
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.file_state import settled_state, state_of
-from shardmill.running.runner import Runner
+from shardmill.formats.document import Document
+from shardmill.formats.sources_lock import Digest
+from shardmill.jobs.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.local import LocalFile
-from shardmill.stored.document import Document
-from shardmill.stored.sources_lock import Digest
 
 
 class KnownFiles(Document):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import remote_key
+from shardmill.formats.dvc_files import md5_of_file
+from shardmill.jobs.exchange import remote_key
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.storage.remote_objects import RemoteObjects
-from shardmill.stored.dvc_files import md5_of_file
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from shardmill.base.errors import GateError
 from shardmill.base.wording import first_few
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import SOURCES_LOCK, Project, workspace_of_experiment
 from shardmill.sources.keeping.holdings import Holdings
@@ -24,7 +25,6 @@ from shardmill.sources.keeping.versions import (
     versions_in,
 )
 from shardmill.sources.listing.placement import is_within
-from shardmill.stored.sources_lock import SourcesLock
 
 log = logging.getLogger(__name__)
 

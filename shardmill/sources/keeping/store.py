@@ -14,13 +14,13 @@ from pathlib import Path
 from shardmill.base.digests import READ_BYTES, Hasher, hash_file
 from shardmill.base.errors import Error
 from shardmill.base.values import Count
+from shardmill.formats.document import Document
+from shardmill.formats.sources_lock import Digest, SourcesLock
 from shardmill.params.addresses import local_path
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOAD_STORE, SOURCES_LOCK, Project
 from shardmill.sources.keeping.md5s import Md5Journal
 from shardmill.storage.remote_objects import remote_objects
-from shardmill.stored.document import Document
-from shardmill.stored.sources_lock import Digest, SourcesLock
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git, read_blobs
+from shardmill.formats.dvc_files import OBJECTS_FOLDER, object_key, read_addresses
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, Project, dvc_root
 from shardmill.sources.keeping.versions import inside
 from shardmill.sources.listing.placement import is_within, local_paths
 from shardmill.storage.dvc_config import DvcConfig
-from shardmill.stored.dvc_files import OBJECTS_FOLDER, object_key, read_addresses
 
 
 def tracked_among(project: Project, paths: Collection[str], since: str | None) -> set[str]:

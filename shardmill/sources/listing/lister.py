@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.values import check_name
+from shardmill.formats.sources_lock import Pin, SourcesLock
 from shardmill.params.addresses import (
     HubAddress,
     file_name,
@@ -29,7 +30,6 @@ from shardmill.sources.listing import local
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.storage.retry import with_retries
-from shardmill.stored.sources_lock import Pin, SourcesLock
 
 if TYPE_CHECKING:
     from shardmill.sources.hub.chosen_files import HubListings

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import Piece, Pin
 from shardmill.params.addresses import reveal
 from shardmill.params.entry import Entry
 from shardmill.readers.layouts.kinds import can_grow
 from shardmill.sources.listing.local import LocalFile
-from shardmill.stored.sources_lock import Piece, Pin
 
 
 @dataclass(frozen=True, eq=False)

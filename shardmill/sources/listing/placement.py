@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import Piece, PinnedEntry, SourcesLock
 from shardmill.params.addresses import is_remote
 from shardmill.params.entry import Entry
 from shardmill.params.options import Format, Options
@@ -14,7 +15,6 @@ from shardmill.params.presets import PRESETS
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, PARAMS, SOURCES_LOCK, Project
 from shardmill.sources.listing import local
-from shardmill.stored.sources_lock import Piece, PinnedEntry, SourcesLock
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Any
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import abridged, first_few
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import Runner, ThreadRunner
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, WORK, Project
 from shardmill.readers.layouts.kinds import can_grow
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import Runner, ThreadRunner
 from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Store, own_store
 from shardmill.sources.pins.pinning import Pinning, pin_sources
-from shardmill.stored.sources_lock import SourcesLock
 
 _MOST_LISTED = 10
 _MOST_COMPARED = 3  # each takes another reading

@@ -7,13 +7,13 @@ from functools import partial
 from itertools import count
 
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import Pin, PinnedEntry, SourcesLock
 from shardmill.sources.fetching.remote_file import DATE_VERSION
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.pins.generations import Cap, Compaction, assign
-from shardmill.stored.sources_lock import Pin, PinnedEntry, SourcesLock
 
 Found = Sequence[tuple[PlacedEntry, Sequence[NeededFile]]]
 _Named = list[tuple[PlacedEntry, str, dict[str, NeededFile]]]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from shardmill.base.disk import remove, sweep
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import SourcesLock
+from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import SOURCES_LOCK, Project
-from shardmill.running.runner import Runner
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.code_changes import with_code
 from shardmill.sources.generators.generator import generate
@@ -22,7 +23,6 @@ from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
 from shardmill.sources.pins.generations import Compaction
 from shardmill.sources.pins.next_lock import next_lock
-from shardmill.stored.sources_lock import SourcesLock
 
 
 @dataclass(frozen=True)

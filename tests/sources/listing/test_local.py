@@ -6,8 +6,8 @@ import time
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.running.exchange import Exchange
-from shardmill.running.runner import ThreadRunner
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import ThreadRunner
 from shardmill.sources.keeping import store
 from shardmill.sources.keeping.store import prunable
 from shardmill.sources.listing.placement import local_paths, locked_entries

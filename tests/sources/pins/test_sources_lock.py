@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill.base.errors import Error
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.sources.fetching.partial import PartialFile, journal_of
-from shardmill.stored.sources_lock import SourcesLock
 from tests.sources.sites import noise
 
 # Format version 1, which every later shardmill must read.

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from shardmill.loading.working.cores import usable_cores
+from shardmill.loading.workers.cores import usable_cores
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Protocol, TypeVar
 
-from shardmill.running.exchange import Exchange
-from shardmill.running.progress import progress
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.progress import progress
 from shardmill.storage.retry import with_retries
 
 Verb = Literal["download", "checksum", "scatter", "merge", "fingerprint", "gather", "index"]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import xxhash
 
 from shardmill.base.errors import Error
-from shardmill.stored.document import require_version
+from shardmill.formats.document import require_version
 
 # A generation's block table is these records end to end, in stored order. `offset` and `size`
 # span one IPC message in its shard; `decoded_size` is what it takes in memory.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 from shardmill.base.values import Value
-from shardmill.stored.document import Added, Document
+from shardmill.formats.document import Added, Document
 
 # The one column of a shard that is not the user's: uint64, a source's number within its
 # generation above POSITION_BITS bits of the row's position in that source.

@@ -15,8 +15,8 @@ from typing import NamedTuple, cast
 
 import torch
 
-from shardmill.loading.working import messages
-from shardmill.loading.working.transforms import WHOLE_BATCH, Cursor, Item, Work, WorkError
+from shardmill.loading.workers import messages
+from shardmill.loading.workers.transforms import WHOLE_BATCH, Cursor, Item, Work, WorkError
 
 CURSOR_BYTES = 24
 NO_BATCH = -1

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from shardmill.base.values import Count, SplitName, Value, check_name
-from shardmill.stored.document import Lock
+from shardmill.formats.document import Lock
 
 Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
 Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates

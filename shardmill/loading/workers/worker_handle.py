@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from shardmill.loading.working import messages
-from shardmill.loading.working.transforms import WHOLE_BATCH, Item, Work, WorkError
-from shardmill.loading.working.worker_process import (
+from shardmill.loading.workers import messages
+from shardmill.loading.workers.transforms import WHOLE_BATCH, Item, Work, WorkError
+from shardmill.loading.workers.worker_process import (
     CURSOR_BYTES,
     NO_BATCH,
     Reply,

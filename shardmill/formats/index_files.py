@@ -10,8 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from shardmill.base.errors import Error
-from shardmill.stored.document import require_version
-from shardmill.stored.manifest import Generation, Manifest
+from shardmill.formats.document import require_version
+from shardmill.formats.manifest import Generation, Manifest
 
 BUCKETS = "buckets"
 PAGE_ROWS = 2**15

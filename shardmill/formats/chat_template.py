@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from shardmill.stored.document import Document
-from shardmill.stored.manifest import Manifest
+from shardmill.formats.document import Document
+from shardmill.formats.manifest import Manifest
 
 
 class ChatTemplate(Document):

@@ -9,8 +9,8 @@ from statistics import median
 
 import numpy as np
 
-from shardmill.loading.working.pool import Pool
-from shardmill.loading.working.transforms import Item, Work
+from shardmill.loading.workers.pool import Pool
+from shardmill.loading.workers.transforms import Item, Work
 
 _SAMPLE_BATCHES = 32
 _SAMPLE_BYTES = 64_000_000

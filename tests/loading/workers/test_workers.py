@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill import Loader
-from shardmill.loading.working import messages, workers
-from shardmill.loading.working.worker_handle import Worker
+from shardmill.loading.workers import messages, workers
+from shardmill.loading.workers.worker_handle import Worker
 from tests.building import build
 from tests.loading import sample_transforms as samples
 

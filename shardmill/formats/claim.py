@@ -3,7 +3,7 @@
 from datetime import date
 from typing import ClassVar, Literal
 
-from shardmill.stored.document import Document
+from shardmill.formats.document import Document
 
 
 class Claim(Document):

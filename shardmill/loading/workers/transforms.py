@@ -9,9 +9,9 @@ import torch
 
 from shardmill.base.errors import Error
 from shardmill.loading.batches.collate import Collate
-from shardmill.loading.working.decoders import Audio, Image
-from shardmill.loading.working.randomness import borrowed_generators, seed_batch, seeded_rows
-from shardmill.loading.working.steady_masks import MasksOnDemand
+from shardmill.loading.workers.decoders import Audio, Image
+from shardmill.loading.workers.randomness import borrowed_generators, seed_batch, seeded_rows
+from shardmill.loading.workers.steady_masks import MasksOnDemand
 
 Batch = dict[str, Any]
 Row = dict[str, Any]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardmill.base.errors import Error
-from shardmill.loading.working.transforms import Item, Work
-from shardmill.loading.working.worker_handle import Worker, WorkRequest
+from shardmill.loading.workers.transforms import Item, Work
+from shardmill.loading.workers.worker_handle import Worker, WorkRequest
 
 # A message takes as many batches as fit all three, so that light work shares the cost of waking
 # a process while heavy work still spreads evenly.

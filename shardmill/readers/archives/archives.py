@@ -17,10 +17,10 @@ from typing import IO, NamedTuple
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import note_part
+from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.input_file import InputFile, PulledStream, blaming, damaged
 from shardmill.readers.layouts.kinds import ARCHIVES, is_hidden, kind_by_content, kind_by_name
 from shardmill.readers.limits import MAX_ARCHIVE_MEMBERS
-from shardmill.readers.packed.compression import decompressed
 
 _MAX_TAR_HEADER_BYTES = 1 << 20
 _START_BYTES = 1 << 20

@@ -9,14 +9,14 @@ from typing import Any, Literal
 import torch
 
 from shardmill.base.errors import Error, suggest
+from shardmill.formats.manifest import Column
 from shardmill.loading.batches.collate import Collate
-from shardmill.loading.working.cores import usable_cores
-from shardmill.loading.working.decoders import Audio, Image
-from shardmill.loading.working.pool import Pool
-from shardmill.loading.working.steady_masks import SteadyMasks
-from shardmill.loading.working.transforms import Batch, Item, Row, Work, WorkError
-from shardmill.loading.working.tuning import TuningSample, choose, measure_speeds
-from shardmill.stored.manifest import Column
+from shardmill.loading.workers.cores import usable_cores
+from shardmill.loading.workers.decoders import Audio, Image
+from shardmill.loading.workers.pool import Pool
+from shardmill.loading.workers.steady_masks import SteadyMasks
+from shardmill.loading.workers.transforms import Batch, Item, Row, Work, WorkError
+from shardmill.loading.workers.tuning import TuningSample, choose, measure_speeds
 
 __all__ = ["Item", "Pipeline"]
 

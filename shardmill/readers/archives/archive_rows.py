@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from shardmill.base.errors import Error
+from shardmill.readers.archives.archives import open_archive
 from shardmill.readers.dispatch import read_source
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet, choose
@@ -14,7 +15,6 @@ from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
 from shardmill.readers.media import media_files, webdataset
-from shardmill.readers.packed.archives import open_archive
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 
 

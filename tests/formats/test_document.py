@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shardmill import Error
 from shardmill.base.values import Value
-from shardmill.stored.document import Added, Document
+from shardmill.formats.document import Added, Document
 
 
 class Item(Value):

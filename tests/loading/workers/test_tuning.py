@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill import Loader
 from shardmill.cli.main import main
-from shardmill.loading.working import cores, tuning, workers
-from shardmill.loading.working.tuning import Speed, choose, counts_to_try
+from shardmill.loading.workers import cores, tuning, workers
+from shardmill.loading.workers.tuning import Speed, choose, counts_to_try
 from tests.building import build
 from tests.loading import sample_transforms as samples
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, PositiveInt
 
 from shardmill.base.values import Value
-from shardmill.stored.document import Added, Lock
+from shardmill.formats.document import Added, Lock
 
 
 def digest(*parts: object) -> str:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from shardmill.base.errors import Error
-from shardmill.stored.dvc_files import list_folder, md5_of, read_addresses, read_listing
+from shardmill.formats.dvc_files import list_folder, md5_of, read_addresses, read_listing
 
 ADDRESSES = st.from_regex(r"[0-9a-f]{32}(\.dir)?", fullmatch=True) | st.sampled_from(
     ["1" * 32, "1" * 30 + "e5"]  # which YAML could take for numbers

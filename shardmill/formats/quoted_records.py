@@ -2,8 +2,8 @@
 
 import re
 
-from shardmill.stored.corrections import REASONS
-from shardmill.stored.manifest import Generation
+from shardmill.formats.corrections import REASONS
+from shardmill.formats.manifest import Generation
 
 _REPR = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 # The warnings that quoted a cell, with what they say today in its place.
