@@ -12,12 +12,12 @@ from shardmill.columns import encoded, numbers
 from shardmill.columns.json_text import to_json
 from shardmill.columns.label_lists import as_items, convert_items, to_label_lists
 from shardmill.columns.labels import to_labels
-from shardmill.columns.lists import bytes_as_lists, is_listlike, leaf_type
 from shardmill.columns.missing import filled
 from shardmill.columns.numbering import numbering_of
-from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
+from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type
+from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.reading import TYPE, UNTYPED
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from shardmill.base.causes import BadValue, cause_of
 from shardmill.base.errors import Error, require
-from shardmill.columns.lists import lists_from
 from shardmill.columns.mel import log_mel
-from shardmill.columns.rejected import Rejected, wrong_kind
-from shardmill.columns.waveform import read_waveform
+from shardmill.compute.lists import lists_from
+from shardmill.compute.rejected import Rejected, wrong_kind
+from shardmill.compute.waveform import read_waveform
 from shardmill.params.column_keys import LogMel
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.columns.cells import INTEGER_PATTERN
-from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, offsets_of
+from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, offsets_of
 
 _types = pa.types
 _EXPONENT = r"([eE][-+]?[0-9]{1,3})?"

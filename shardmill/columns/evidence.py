@@ -7,8 +7,8 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.columns import cells
 from shardmill.columns.labels import MAX_CLASSES
-from shardmill.columns.lists import is_listlike, is_numeric, leaf_type
-from shardmill.columns.unify import changes_objects, common_type
+from shardmill.compute.lists import is_listlike, is_numeric, leaf_type
+from shardmill.compute.unify import changes_objects, common_type
 from shardmill.formats.manifest import Column, decode_type, encode_type
 from shardmill.readers.tables.times import (
     in_microseconds,

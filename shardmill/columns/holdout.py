@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, note_library
-from shardmill.columns.conditions import Condition
 from shardmill.columns.fingerprint import Hashed, ReadColumn, group_prints, side_prints
+from shardmill.compute.conditions import Condition
 from shardmill.params.row_keys import Holdout
 from shardmill.readers.column_names import fold
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.columns.cells import trimmed
-from shardmill.columns.rejected import Rejected
+from shardmill.compute.rejected import Rejected
 from shardmill.readers.json.json_records import as_json_text, parse_value
 
 

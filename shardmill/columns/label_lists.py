@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.columns.cells import trimmed
-from shardmill.columns.lists import is_listlike, lengths_of, lists_from
-from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
+from shardmill.compute.lists import is_listlike, lengths_of, lists_from
+from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
 from shardmill.params.column_keys import ColumnParams
 
 _SEPARATORS = "[,;|]"

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
-from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from
-from shardmill.columns.rejected import reject_where, wrong_kind
+from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from
+from shardmill.compute.rejected import reject_where, wrong_kind
 from shardmill.formats.manifest import NO_TAG
 from shardmill.params.column_keys import ColumnParams
 

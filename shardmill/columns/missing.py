@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.columns.lists import is_numeric
+from shardmill.compute.lists import is_numeric
 from shardmill.params.column_keys import ColumnParams
 
 _NO_NUMBER = r"^\s*(NA|N/A|null|NULL|None|nan|NaN|)\s*$"

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.columns.labels import UNLABELLED, class_name, to_labels
-from shardmill.columns.lists import is_numeric
 from shardmill.columns.missing import filled
-from shardmill.columns.rejected import reject_where
+from shardmill.compute.lists import is_numeric
+from shardmill.compute.rejected import reject_where
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.reading import CLASSES, NUMBERING
 

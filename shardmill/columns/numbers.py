@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_cells
-from shardmill.columns.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
-from shardmill.columns.rejected import Rejected, reject_where, wrong_kind
+from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
+from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
 
 
 def is_missing(cells: pa.Array) -> pa.Array:

@@ -9,13 +9,13 @@ from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
 from shardmill.columns.evidence import LIKE_SPLIT, UNLIKE_SPLIT, Seen
 from shardmill.columns.findings import Findings
-from shardmill.columns.lists import lengths_of
 from shardmill.columns.resizing import segmentation, truncation
 from shardmill.columns.text.followed import (
     count_chats_without_replies,
     first_length_key,
     truncation_of_pairs,
 )
+from shardmill.compute.lists import lengths_of
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:

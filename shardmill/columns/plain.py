@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
-from shardmill.columns.lists import is_numeric, leaf_type
+from shardmill.compute.lists import is_numeric, leaf_type
 from shardmill.readers.reading import SHAPE
 
 _types = pa.types

@@ -20,13 +20,13 @@ from shardmill.columns.evidence import CHANGED, Seen, SeenForm, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
 from shardmill.columns.holdout import Dealer
-from shardmill.columns.lists import items_of
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
-from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
+from shardmill.compute.lists import items_of
+from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.formats.corrections import REASONS
 from shardmill.formats.manifest import ORIGIN, encode_type
 from shardmill.params.row_keys import Rows

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.lists import lengths_of, lists_from, offsets_of, ranks_within
+from shardmill.compute.lists import lengths_of, lists_from, offsets_of, ranks_within
 
 
 def stack_frames(lists: pa.Array, count: int) -> pa.Array:

@@ -17,9 +17,9 @@ from shardmill.columns.labels import (
     is_integer_name,
     number_labels,
 )
-from shardmill.columns.lists import leaf_type
 from shardmill.columns.numbering import check_numberings
-from shardmill.columns.unify import conform
+from shardmill.compute.lists import leaf_type
+from shardmill.compute.unify import conform
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN, Column, decode_type
 from shardmill.params.column_keys import ColumnParams

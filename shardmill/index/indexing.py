@@ -11,12 +11,12 @@ import numpy as np
 
 from shardmill.base.disk import link_or_copy, replacing, sweep
 from shardmill.base.errors import Error, suggest
+from shardmill.compute.buckets import make_buckets
 from shardmill.formats import index_files
 from shardmill.formats.blocks import decode_blocks
 from shardmill.formats.columns_lock import digest
 from shardmill.formats.dvc_files import md5_of, md5_of_file
 from shardmill.formats.manifest import File, Generation, Manifest, Split
-from shardmill.index.buckets import make_buckets
 from shardmill.index.carried import carried_index, with_index
 from shardmill.index.measure import Measuring, SharedShard, measure, type_for
 from shardmill.jobs.exchange import Exchange, remote_key

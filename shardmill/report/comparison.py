@@ -10,8 +10,8 @@ from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.base.wording import first_few
 from shardmill.formats.manifest import Column, File
-from shardmill.index.split_index import length_histogram
 from shardmill.revisions.revision import Revision
+from shardmill.revisions.split_index import length_histogram
 
 _NAMES_SHOWN = 10
 

@@ -12,11 +12,11 @@ from shardmill.base.errors import Error
 from shardmill.formats.index_files import measured_columns
 from shardmill.formats.manifest import Manifest
 from shardmill.formats.quoted_records import may_quote_records
-from shardmill.index.split_index import bucket_edges, length_histogram
 from shardmill.report.length_figures import LengthFigures, summarize_lengths
 from shardmill.report.mixing import Mixing, measure_mixing
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.revision import Revision
+from shardmill.revisions.split_index import bucket_edges, length_histogram
 
 _QUARANTINE_EXAMPLES = 20
 _WITHHELD = "See quarantine.jsonl. An earlier release wrote the reason, which may quote the record."

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
-from shardmill.columns.unify import conform
+from shardmill.compute.unify import conform
 from shardmill.formats.blocks import decode_block, decode_blocks
 from shardmill.formats.manifest import (
     ORIGIN,

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill.base.errors import Error, suggest
-from shardmill.columns.conditions import Condition
+from shardmill.compute.conditions import Condition
 from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.chosen_rows import read_rows

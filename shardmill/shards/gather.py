@@ -9,8 +9,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns.lists import items_of
 from shardmill.columns.schema import Schema
+from shardmill.compute.lists import items_of
+from shardmill.compute.take import taker
 from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
@@ -18,7 +19,6 @@ from shardmill.shards.order import KEY_SPACE, Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.shaping.shaper import SOURCE_ORIGIN
 from shardmill.shards.spill import KeyRange, joined, read_range
-from shardmill.shards.take import taker
 from shardmill.shards.writer import WrittenShard, write_shard
 
 

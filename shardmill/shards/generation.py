@@ -13,9 +13,9 @@ from shardmill.base.disk import replacing, write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
 from shardmill.columns.fingerprint import Settled
-from shardmill.columns.lists import array_count, least_row_bytes
 from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
+from shardmill.compute.lists import array_count, least_row_bytes
 from shardmill.formats.blocks import checksum
 from shardmill.formats.columns_lock import digest
 from shardmill.formats.corrections import CORRECTIONS, numbers_of

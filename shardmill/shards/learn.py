@@ -14,11 +14,11 @@ import pyarrow as pa
 from shardmill.base.errors import Error, suggest
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import naming_split
-from shardmill.columns.lists import lengths_of
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
 from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
+from shardmill.compute.lists import lengths_of
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange

@@ -15,9 +15,9 @@ from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings, naming_split
 from shardmill.columns.fingerprint import Settled
-from shardmill.columns.lists import array_count, weight
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.compute.lists import array_count, weight
 from shardmill.formats.manifest import ORIGIN, POSITION_BITS
 from shardmill.jobs.exchange import Exchange
 from shardmill.params.row_keys import Rows

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.columns.lists import array_count
+from shardmill.compute.lists import array_count
+from shardmill.compute.take import taker
 from shardmill.formats.blocks import checksum
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
 from shardmill.shards.order import Order, sort_by_key
-from shardmill.shards.take import taker
 
 _HEAD = struct.Struct("<QQ")  # a piece's size and checksum
 SORTING_BYTES_PER_ROW = 24

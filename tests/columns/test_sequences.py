@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardmill import Error
-from shardmill.columns.lists import lengths_of
 from shardmill.columns.resizing import segmentation, stack_frames, truncation
+from shardmill.compute.lists import lengths_of
 from tests.shards.stored import catalog, column, digests, rows, shuffled, types
 
 LISTS = st.lists(st.lists(st.integers(0, 99), max_size=9), max_size=8)

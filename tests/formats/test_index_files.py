@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import Error
+from shardmill.compute.buckets import make_buckets
 from shardmill.formats import index_files
-from shardmill.index.buckets import make_buckets
 
 LENGTHS = np.array([3, 300, 0, 7, 7, 41])
 BLOCK_ROWS = np.array([4, 2])

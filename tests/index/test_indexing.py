@@ -8,11 +8,11 @@ import pytest
 
 from shardmill import Dataset, Error
 from shardmill.index import indexing
-from shardmill.index.split_index import Lengths, bucket_edges, length_histogram
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import ThreadRunner
 from shardmill.params.parser import load_params
 from shardmill.project import Project
+from shardmill.revisions.split_index import Lengths, bucket_edges, length_histogram
 from tests.building import build
 
 SOURCE = [[1] * (row % 23) for row in range(200)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.index.buckets import make_buckets
+from shardmill.compute.buckets import make_buckets
 from shardmill.loading.planning.pieces import Span
 from shardmill.loading.planning.rank_steps import Position, Steps
 from shardmill.loading.planning.runs import bounds_of

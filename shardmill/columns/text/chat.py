@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shardmill.base.causes import cause_of
 from shardmill.base.remarks import warn
-from shardmill.columns.rejected import Rejected
+from shardmill.compute.rejected import Rejected
 from shardmill.formats.chat_template import ChatTemplate
 
 Message = dict[str, Any]

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, note_library
 from shardmill.columns.convert import Recipe
-from shardmill.columns.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
-from shardmill.columns.rejected import Rejected, reject_where
 from shardmill.columns.resizing import Slicing
 from shardmill.columns.text.tokenizer import as_lists, open_tokenizer, slices
+from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
+from shardmill.compute.rejected import Rejected, reject_where
 
 
 def first_length_key(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import require
-from shardmill.columns.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
+from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.params.column_keys import Bpe
 
 # The library keeps some hundred bytes for each token of a call, so text goes to it in slices.

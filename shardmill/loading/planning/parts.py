@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.compute.buckets import make_buckets
+from shardmill.compute.take import taker
 from shardmill.formats.index_files import measured_columns
-from shardmill.index.buckets import make_buckets
-from shardmill.index.split_index import Lengths, generation_buckets
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.pieces import Measure, Pieces, Span, in_stored_order
 from shardmill.loading.planning.runs import bounds_of, expand
 from shardmill.revisions.chosen_rows import read_runs
 from shardmill.revisions.reader import SplitReader
-from shardmill.shards.take import taker
+from shardmill.revisions.split_index import Lengths, generation_buckets
 
 # Where rows are repeated, a block that would grow more than this many times is read more than
 # once. Its few rare rows would otherwise fill a window, and be absent from the others.

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from shardmill.base.errors import Error
-from shardmill.index.buckets import bucket_of
+from shardmill.compute.buckets import bucket_of
 from shardmill.loading.planning import cutting, packing
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.cutting import Cut

@@ -11,7 +11,7 @@ import torch
 from torch.nn.functional import interpolate
 
 from shardmill.base.errors import Error, require, suggest
-from shardmill.columns.waveform import read_waveform
+from shardmill.compute.waveform import read_waveform
 
 if TYPE_CHECKING:
     import PIL.Image

@@ -13,10 +13,10 @@ import xxhash
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import count, note_library, note_part
-from shardmill.columns.conditions import Condition
 from shardmill.columns.convert import Converter, Recipe
 from shardmill.columns.numbers import tidy_cells
-from shardmill.columns.rejected import BAD_VALUES, Rejected, find_bad_rows
+from shardmill.compute.conditions import Condition
+from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows
 from shardmill.formats.manifest import ORIGIN
 from shardmill.params.column_keys import ColumnParams
 from shardmill.readers.column_names import match_declared

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill import Audio, Image, Loader
-from shardmill.columns.waveform import read_waveform
+from shardmill.compute.waveform import read_waveform
 from tests.building import build
 
 

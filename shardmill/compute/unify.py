@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.base.causes import cause_of
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
-from shardmill.columns.lists import is_listlike
+from shardmill.compute.lists import is_listlike
 from shardmill.formats.manifest import ORIGIN, Column
 
 _types = pa.types

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.index.buckets import make_buckets
-from shardmill.index.edges import choose_edges
+from shardmill.compute.buckets import make_buckets
+from shardmill.compute.edges import choose_edges
 
 
 def padded_size(edges, lengths, counts):

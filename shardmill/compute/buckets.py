@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
+from shardmill.compute.edges import choose_edges
 from shardmill.formats.index_files import Buckets
-from shardmill.index.edges import choose_edges
 
 _ROWS_AT_ONCE = 1 << 21
 _BLOCKS_AT_ONCE = 1 << 11

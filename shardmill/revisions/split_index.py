@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shardmill.base.errors import Error
+from shardmill.compute.buckets import merge_counts
 from shardmill.formats import index_files
 from shardmill.formats.index_files import Buckets
 from shardmill.formats.manifest import File
-from shardmill.index.buckets import merge_counts
 
 if TYPE_CHECKING:
     from shardmill.revisions.reader import SplitReader

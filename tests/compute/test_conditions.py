@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardmill import Error
-from shardmill.columns.conditions import Condition
+from shardmill.compute.conditions import Condition
 
 ROWS = pa.record_batch(
     {

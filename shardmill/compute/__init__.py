@@ -1,0 +1,1 @@
+"""Pure functions of Arrow and NumPy arrays, which writing and reading a revision share."""
