@@ -35,7 +35,9 @@ CORRECTIONS = {
     # Conversions, by the column's type.
     "type: audio": 0,
     "type: bytes": 0,
+    "type: chat": 0,
     "type: image": 0,
+    "type: json": 0,
     "type: label": 1,
     "type: number": 0,
     "type: sequence": 0,

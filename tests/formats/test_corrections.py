@@ -1,0 +1,130 @@
+"""Each part's results are pinned beside its number, so that neither can move without the other."""
+
+import hashlib
+import json
+from typing import get_args
+
+import pyarrow as pa
+import pytest
+
+from shardmill.formats.corrections import CORRECTIONS
+from shardmill.formats.manifest import ORIGIN
+from shardmill.params.column_keys import ColumnParams
+from shardmill.params.options import Format
+from shardmill.params.row_keys import Rows
+from shardmill.readers.layouts.kinds import ARCHIVES
+from tests.formats.correction_samples import SAMPLES
+from tests.shards.stored import catalog, shuffled
+
+# By part: its number, and the digest of what its samples gave under that number.
+PINS = {
+    "grouping": (1, "27a63c7b1c1fdb52"),
+    "types": (0, "7915ed0a874ab9c3"),
+    "shuffle": (0, "551bd44b978837b3"),
+    "arrow": (1, "55db5053066cb78b"),
+    "audio": (0, "2867507cb53f6947"),
+    "cifar": (0, "d54048a30ad2a848"),
+    "coco": (1, "25bcc54ee7af7f50"),
+    "csv": (1, "9aab6a9db26bc3be"),
+    "idx": (0, "3c634d215463ef6b"),
+    "image": (0, "b3f1908b45e59e6e"),
+    "json": (1, "6ff56b2ca3005b2f"),
+    "jsonl": (0, "6ac7ec8cc464644c"),
+    "npy": (0, "5d46d945cf5b59bc"),
+    "npz": (0, "6c784469bea48028"),
+    "parquet": (1, "759c58f9c0770603"),
+    "pt": (0, "6b011ea771114ea1"),
+    "tar": (0, "fbde3f9bb81b852f"),
+    "text": (1, "49200c934fd7e32a"),
+    "tsv": (1, "d0d7818e019db494"),
+    "webdataset": (1, "4e601c4cb9502ab2"),
+    "zip": (1, "fbde3f9bb81b852f"),
+    "type: audio": (0, "277a9fdb993d1779"),
+    "type: bytes": (0, "574a6d3a93d3305a"),
+    "type: chat": (0, "d127bc2967a7622b"),
+    "type: image": (0, "610f0eb778efd323"),
+    "type: json": (0, "2191eb4bb69d44b3"),
+    "type: label": (1, "d7891c04385f0a0f"),
+    "type: number": (0, "cb29829c2cf764cc"),
+    "type: sequence": (0, "38dbfd32a8de4658"),
+    "type: tensor": (0, "db01337e9d695281"),
+    "type: text": (1, "5e09034222458c84"),
+    "dedup": (1, "41ed92c5bdb1f1e3"),
+    "holdout": (1, "60bba7f81d724d7e"),
+    "map": (0, "398dfce40e59f170"),
+    "where": (0, "e23b1b6ae2e3c91f"),
+    "reasons": (0, "56e13731b13832ce"),
+}
+
+
+def built(folder, sample):
+    entry = sample.entry if "files" in sample.entry else {"url": "raw", **sample.entry}
+    return shuffled(folder, sample.files, sources={"train": [entry]}, **sample.params)
+
+
+def blocks_of(root, shard):
+    file = pa.ipc.open_file(root / shard.path)
+    return [file.get_batch(n).to_pylist() for n in range(file.num_record_batches)]
+
+
+def stored(root):
+    """The columns, and each split's rows in their sources' order, which no shuffle changes."""
+    manifest, splits = catalog(root), {}
+    for name, split in manifest.splits.items():
+        rows = [row for shard in split.shards for block in blocks_of(root, shard) for row in block]
+        assert rows
+        splits[name] = sorted(rows, key=lambda row: (row[ORIGIN], as_text(row)))
+    columns = {name: [c.type, str(c.arrow_type), c.shape] for name, c in manifest.columns.items()}
+    return {"columns": columns, "classes": manifest.classes, "splits": splits}
+
+
+def order(root):
+    """The ids in each block of each shard."""
+    shards = catalog(root).splits["train"].shards
+    return [[[row["id"] for row in block] for block in blocks_of(root, s)] for s in shards]
+
+
+def quarantined(root):
+    (generation,) = catalog(root).splits["train"].generations
+    return (root / generation.quarantine.path).read_text().splitlines()
+
+
+def rounded(root):
+    """Machines differ in the last digits of a Fourier transform and a logarithm."""
+    return json.loads(as_text(stored(root)), parse_float=lambda text: round(float(text), 1))
+
+
+OBSERVERS = {"shuffle": order, "reasons": quarantined, "type: audio": rounded}
+
+
+def as_text(value):
+    """Bytes and times are written by `repr`."""
+    return json.dumps(value, default=repr)
+
+
+@pytest.mark.parametrize("part", CORRECTIONS)
+def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
+    assert part in SAMPLES, f"Add a sample for {part!r} to correction_samples.py."
+    roots = [built(tmp_path / str(n), sample) for n, sample in enumerate(SAMPLES[part])]
+    for root in roots:
+        (generation,) = catalog(root).splits["train"].generations
+        assert part in generation.built_from.corrections, "Raising its number would not rebuild it."
+
+    results = [as_text(OBSERVERS.get(part, stored)(root)) for root in roots]
+    print(*results, sep="\n")
+    number, digest = CORRECTIONS[part], hashlib.sha256("".join(results).encode()).hexdigest()[:16]
+    pinned_number, pinned_digest = PINS.get(part, (None, None))
+    assert number == pinned_number, f'Set "{part}": ({number}, "{digest}") in PINS.'
+    assert digest == pinned_digest, (
+        f"The samples of {part!r} give other results ({digest}), and projects would keep their old "
+        "shards. Raise the number of the part that you changed in formats/corrections.py. See "
+        "docs/testing.md."
+    )
+
+
+def test_every_format_column_type_and_step_has_a_number():
+    types = ColumnParams.model_json_schema()["properties"]["type"]["enum"]
+    steps = set(Rows.model_fields) - {"max_bad"}  # it changes no row
+    parts = {*get_args(Format), *ARCHIVES, *(f"type: {name}" for name in types), *steps}
+    assert not parts - set(CORRECTIONS), "Add these to shardmill/formats/corrections.py, at 0."
+    assert set(PINS) == set(SAMPLES) == set(CORRECTIONS)
