@@ -13,7 +13,7 @@ from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
-from shardmill.shards.generation import Build, GenerationBuild
+from shardmill.shards.generation import Build, Finished
 from shardmill.storage.remote_objects import remote_objects
 
 # What a catalog says about its making, as against what it holds.
@@ -25,18 +25,17 @@ _NOTES: dict[str, Any] = {
 }
 
 
-def placed_splits(build: Build, parts: Sequence[GenerationBuild]) -> dict[str, Split]:
+def placed_splits(build: Build, parts: Sequence[Finished]) -> dict[str, Split]:
     splits: dict[str, list[Generation]] = {split: [] for split in sorted(build.params.sources)}
     for part in parts:
-        assert part.finished
-        for split, generation in part.finished.placed(part.inputs.number).items():
+        for split, generation in part.built.placed(part.plan.inputs.number).items():
             splits.setdefault(split, []).append(generation)
     return {name: Split(generations=tuple(found)) for name, found in splits.items()}
 
 
 def write_catalog(
     build: Build,
-    parts: Sequence[GenerationBuild],
+    parts: Sequence[Finished],
     splits: dict[str, Split],
     schema: Schema,
     overlap: dict[str, dict[str, int]],
@@ -44,10 +43,9 @@ def write_catalog(
 ) -> Manifest:
     """Returns the catalog of this build, even if the previous one was stored in its place."""
     sources = {
-        file.md5: part.finished.folder / file.path
+        file.md5: part.built.folder / file.path
         for part in parts
-        if part.finished
-        for file in part.finished.files_here()
+        for file in part.built.files_here()
     }
     sweep((build.project / SHARDS).parent)
     with replacing(build.project / SHARDS) as folder:

@@ -16,7 +16,7 @@ from shardmill.formats.manifest import Split
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
-from shardmill.shards.generation import GenerationBuild
+from shardmill.shards.generation import Finished
 from shardmill.shards.generation_inputs import Input
 
 _SURE_OF_THEIR_ROWS = {*MEDIA, "parquet", "arrow"}
@@ -26,12 +26,14 @@ _MANY_FILES = 10
 
 
 def check_result(
-    parts: Sequence[GenerationBuild], splits: Mapping[str, Split], schema: Schema, policy: Rows
+    parts: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, policy: Rows
 ) -> None:
     sources = [
-        (part.inputs.split, item, rows)
+        (part.plan.inputs.split, item, rows)
         for part in parts
-        for item, rows in zip(part.inputs.inputs, part.survey.findings.source_rows, strict=True)
+        for item, rows in zip(
+            part.plan.inputs.inputs, part.survey.findings.source_rows, strict=True
+        )
         if rows
     ]
     _check_copies(parts, [(split, item) for split, item, _ in sources], policy)
@@ -47,14 +49,14 @@ def check_result(
 
 
 def _check_copies(
-    parts: Sequence[GenerationBuild], sources: Sequence[tuple[str, Input]], policy: Rows
+    parts: Sequence[Finished], sources: Sequence[tuple[str, Input]], policy: Rows
 ) -> None:
     alike, noted = defaultdict(list), defaultdict(set)
     for split, item in sources:
         alike[tuple(sorted(item.digests.values()))].append((split, item))
     for part in parts:
         for place, content in part.survey.remarks.contents.items():
-            noted[content].add(f"{part.inputs.split}/{place}")
+            noted[content].add(f"{part.plan.inputs.split}/{place}")
     groups = list(noted.values())
     for found in (found for found in alike.values() if len(found) > 1):
         # One archive or JSON file can hold several splits, which its options then tell apart.

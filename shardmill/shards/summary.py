@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from shardmill.base.sizes import format_size
 from shardmill.formats.manifest import Generation, Manifest
 from shardmill.project import SHARDS
-from shardmill.shards.generation import GenerationBuild
+from shardmill.shards.generation import Finished
 
 _CLASSES_SHOWN = 10
 
 
-def summarise(catalog: Manifest, written: Sequence[GenerationBuild]) -> Iterator[str]:
+def summarise(catalog: Manifest, finished: Sequence[Finished]) -> Iterator[str]:
+    written = [generation.plan for generation in finished if generation.is_new]
     for name, split in catalog.splits.items():
         size = format_size(sum(shard.size for shard in split.shards))
-        new = [str(part.inputs.number) for part in written if name in part.splits]
+        new = [str(plan.inputs.number) for plan in written if name in plan.splits]
         wrote = f"wrote generation {', '.join(new)} whole, " if new else ""
         kept = len(split.generations) - len(new)
         work = f"; {wrote}kept {kept} unchanged" if kept else ""

@@ -1,0 +1,122 @@
+"""The first pass as a whole: dividing sources among scatter jobs, and adding up their results."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from shardmill.base.disk import require_space
+from shardmill.formats.blocks import checksum
+from shardmill.formats.columns_lock import digest
+from shardmill.project import WORK
+from shardmill.shards.division import scatter_all
+from shardmill.shards.generation import PREFIX, Build, GenerationPlan, Surveyed, Unread
+from shardmill.shards.generation_inputs import Input
+from shardmill.shards.scatter import Scattered, ScatterJob
+from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
+from shardmill.shards.spill import DamagedSpill
+from shardmill.shards.survey import Survey
+
+_MAX_JOB_SOURCES = 2000
+# Reading many tiny files is all Python, which threads only slow down by waiting for each other.
+_MANY_FILES, _TINY_BYTES = 1000, 2000
+
+
+def scatter_generations(build: Build, generations: Sequence[Unread]) -> list[Surveyed]:
+    """Read these generations' sources, and spill their rows."""
+    if not generations:
+        return []
+    size = sum(unread.plan.inputs.size for unread in generations)
+    _require_space(build, size)
+    files = sum(len(unread.plan.inputs.inputs) for unread in generations)
+    are_tiny = files >= _MANY_FILES and size < files * _TINY_BYTES
+    workers = 1 if are_tiny and not build.mapper else build.budget.workers
+    results = scatter_all(build.runner, [_jobs(build, unread) for unread in generations], workers)
+    return [
+        _add_up(build, unread.plan, own) for unread, own in zip(generations, results, strict=True)
+    ]
+
+
+def _require_space(build: Build, size: int) -> None:
+    """Compressed input needs more, which the check before gathering knows exactly."""
+    work = build.project / WORK / PREFIX
+    spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
+    copies = int(build.is_one_at_a_time) if build.project.remote_only else 2  # spills, and shards
+    require_space(work, copies * size - spilled, "the shuffle")
+
+
+def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
+    plan, exchange = unread.plan, build.runner.exchange
+    recipes = {
+        name: replace(r, tokenizer=r.tokenizer and build.share(r.tokenizer.encode()))
+        for name, r in build.recipes.items()
+    }
+    inputs = plan.inputs.inputs
+    mapper: Mapper | ShippedMapper | None = build.mapper
+    if not exchange.is_local:
+        mapper = build.mapper and build.mapper.shipped(build.share)
+        with ThreadPoolExecutor(8) as pool:
+            inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
+    folder, page_bytes = (
+        plan.spill_folder(unread.settled),
+        build.budget.piece_bytes(plan.inputs.size),
+    )
+    return [
+        ScatterJob(
+            _label(plan.inputs.split, inputs[start:stop]),
+            f"{folder}/spill-{start}-{stop}",
+            exchange,
+            plan.inputs.split,
+            start,
+            inputs[start:stop],
+            recipes,
+            plan.policy,
+            unread.settled,
+            plan.order,
+            build.budget,
+            page_bytes,
+            mapper,
+        )
+        for start, stop in _spans(inputs, build.budget.workers)
+    ]
+
+
+def _spans(inputs: tuple[Input, ...], workers: int) -> Iterator[tuple[int, int]]:
+    """Consecutive sources for each scatter job: several jobs a worker, never one a small file."""
+    target = min(max(sum(item.size for item in inputs) // (16 * workers), 2_000_000), 256_000_000)
+    start = size = 0
+    for stop, item in enumerate(inputs, 1):
+        size += item.size
+        is_last = stop == len(inputs) or inputs[stop].size >= target  # that one may be divided
+        if size >= target or stop - start == _MAX_JOB_SOURCES or is_last:
+            yield start, stop
+            start, size = stop, 0
+
+
+def _label(split: str, inputs: tuple[Input, ...]) -> str:
+    others = f" and {len(inputs) - 1} more" if len(inputs) > 1 else ""
+    return f"{split}/{inputs[0].source.name}{others}"
+
+
+def _add_up(build: Build, plan: GenerationPlan, results: Sequence[Scattered]) -> Surveyed:
+    survey, fingerprints = Survey(), dict[str, list[Path]]()
+    for result in results:
+        survey.add(result.survey)
+        for key, (kind, expected) in result.fingerprints.items():
+            fingerprints.setdefault(kind, []).append(_collect(build, key, expected))
+    guessed = frozenset(name for result in results for name in result.guessed)
+    runs = tuple(run for result in results for run in result.runs)
+    return Surveyed(plan, survey, fingerprints, guessed, runs)
+
+
+def _collect(build: Build, key: str, expected: int) -> Path:
+    """Bring a job's file of fingerprints to this machine, and check it."""
+    exchange, path = (
+        build.runner.exchange,
+        build.project / WORK / PREFIX / "collected" / digest(key),
+    )
+    exchange.collect(key, path)
+    if checksum(path.read_bytes()) != expected:
+        exchange.remove(f"{key.rsplit('.', 2)[0]}.json")
+        raise DamagedSpill(f"{key} changed on disk. Run again.")
+    return path
