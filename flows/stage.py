@@ -1,5 +1,7 @@
 """A stage under plain `dvc repro`, as a flow run of its own."""
 
+from functools import partial
+
 from prefect import flow
 
 from shardmill.flows.connection import run_flow, witnessed
@@ -14,8 +16,11 @@ def run_stage_flow(name: str, project: Project, params: Params, *, is_temporary:
         with task_runner(project, params) as runner:
             return run_stage(name, project, params, runner)
 
-    @flow(name="stage", flow_run_name=lambda: f"{project.root.name} {name}")
-    def stage() -> str:
+    run_name = f"{project.root.name} {name}"
+
+    @flow(name="stage", flow_run_name=lambda: run_name)
+    def stage(project: str, dvc_stage: str) -> str:
+        """The parameters are for the record: `serve` knows a project's old runs by them."""
         return witnessed(build)
 
-    return run_flow(stage, build, is_temporary=is_temporary)
+    return run_flow(partial(stage, str(project.root), name), build, is_temporary=is_temporary)

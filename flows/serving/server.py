@@ -84,16 +84,11 @@ def _password(port: int) -> tuple[str, str]:
 
 def _defaults() -> dict[str, str]:
     """Settings for the server, each of which the user's environment overrides."""
-    settings = get_current_settings()
-    defaults = {
+    return {
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # Relative, so that the UI works through an SSH tunnel on any port.
         "PREFECT_SERVER_UI_API_URL": "/api",
         # Its default is inside the installed package, which a service often cannot write.
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(settings.home / "ui"),
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(get_current_settings().home / "ui"),
     }
-    # This one deletes, so a choice in a profile or in prefect.toml stands as well.
-    if "enabled" not in settings.server.services.db_vacuum.model_fields_set:
-        defaults["PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"] = "events,flow_runs"
-    return defaults

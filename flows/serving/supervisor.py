@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
@@ -29,6 +30,7 @@ from shardmill.flows.login import client_variables, logged_in
 from shardmill.flows.serving import server
 from shardmill.flows.serving.children import Child
 from shardmill.flows.serving.deployment import Service
+from shardmill.flows.serving.pruning import Pruner
 from shardmill.flows.serving.run_keeping import Runs
 from shardmill.flows.serving.schedule import next_time
 from shardmill.flows.serving.webhook import Webhook, failure_notice
@@ -42,8 +44,14 @@ _JOIN_SECONDS = 20
 _SERVER_FAULTS = (httpx.HTTPError, PrefectException, DeploymentApplyError)
 
 
-def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
-    """Until a signal comes. Starts a server on `port`, or without one joins the configured."""
+def serve(
+    service: Service, port: int | None, webhook: Webhook | None, keep_runs: timedelta | None
+) -> None:
+    """Serves the refresh until a signal comes.
+
+    It starts a server on `port`, or without one joins the configured server. The project's runs
+    are deleted `keep_runs` after they end, or never.
+    """
     project = Project(Path(service.project))
     with ExitStack() as stack:
         lock = stack.enter_context(_only_service(project))
@@ -68,13 +76,18 @@ def serve(service: Service, port: int | None, webhook: Webhook | None) -> None:
         print(f"Serving {service.name} at {page}", flush=True)
         if service.schedule:
             log.info("The first refresh is due at %s.", f"{next_time(service.schedule):%F %T %Z}")
-        for run in _supervise(runs, runner, own_server, stopping):
+        pruner = Pruner(client, service.project, keep_runs) if keep_runs else None
+        for run in _supervise(runs, pruner, runner, own_server, stopping):
             _announce(run, service, webhook)
         log.info("Stopping.")
 
 
 def _supervise(
-    runs: Runs, runner: Child, own_server: Child | None, stopping: threading.Event
+    runs: Runs,
+    pruner: Pruner | None,
+    runner: Child,
+    own_server: Child | None,
+    stopping: threading.Event,
 ) -> Iterator[FlowRun]:
     """Yields each run as it ends."""
     is_reachable = True
@@ -89,6 +102,8 @@ def _supervise(
                 runner.start()
             runs.skip_overtaken()
             yield from runs.newly_ended()
+            if pruner:
+                pruner.step()
             is_reachable = True
         except _SERVER_FAULTS as fault:
             if is_reachable:

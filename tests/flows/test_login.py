@@ -103,13 +103,6 @@ def test_a_users_own_password_stands_unless_it_is_another_servers(home, settings
         assert not password_file(home).exists()
 
 
-def test_a_choice_to_keep_old_runs_stands(home):
-    name = "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"
-    assert "flow_runs" in server._defaults()[name]
-    with temporary_settings({"server.services.db_vacuum.enabled": "events"}):
-        assert name not in server._defaults()
-
-
 def test_the_password_passes_no_proxy_and_a_refusal_is_explained(home, monkeypatch, caplog):
     asked = []
 

@@ -43,6 +43,7 @@ def refusal(tmp_path, monkeypatch, capsys):
         (["--interval", "1h", "--timezone", "Europe/Pariss"], "'Europe/Paris'"),
         (["--timezone", "UTC"], "Add --cron or --interval"),
         (["--port", "70000"], "from 1 to 65535"),
+        (["--keep-runs", "0"], "a number of days"),
         (["--name", "a/b"], "Use letters"),
         (["--webhook-env", "NO_SUCH_VARIABLE"], "is not set"),
     ],
@@ -50,6 +51,31 @@ def refusal(tmp_path, monkeypatch, capsys):
 def test_a_mistake_is_named_before_anything_starts(refusal, monkeypatch, arguments, message):
     monkeypatch.setattr(supervisor, "serve", lambda *_: pytest.fail("it started"))
     assert message in refusal(*arguments)
+
+
+def test_remote_only_is_refused_at_the_start_if_a_column_is_dropped(refusal, monkeypatch, tmp_path):
+    monkeypatch.setattr(supervisor, "serve", lambda *_: pytest.fail("it started"))
+    write_params(tmp_path, columns={"email": {"drop": True}})
+    assert "allow_pushing_dropped" in refusal("--remote-only")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--port", "4321"], timedelta(days=90)),
+        (["--port", "4321", "--keep-runs", "all"], None),
+        ([], None),
+        (["--keep-runs", "7"], timedelta(days=7)),
+    ],
+)
+def test_a_joined_servers_runs_are_deleted_only_on_request(
+    refusal, monkeypatch, arguments, expected
+):
+    calls = []
+    monkeypatch.setenv("PREFECT_API_URL", "http://127.0.0.1:4321/api")
+    monkeypatch.setattr(supervisor, "serve", lambda *given: calls.append(given))
+    assert main(["serve", *arguments]) == 0
+    assert calls[0][-1] == expected
 
 
 def test_a_port_in_use_is_named(refusal):

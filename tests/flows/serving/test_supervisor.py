@@ -176,34 +176,28 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.wait("[...document.images].some(image => image.naturalWidth == 720)")
 
 
-def test_only_its_user_can_use_the_server_and_old_runs_go(tmp_path):
+def test_only_its_user_can_use_the_server_and_only_the_projects_old_runs_go(tmp_path):
     root, home = make_project(tmp_path / "private"), tmp_path / "home"
     home.mkdir(0o755)
     (home / "prefect.db").touch(0o644)
-    env = {"PREFECT_HOME": str(home), "PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS": "3"}
+    env = {"PREFECT_HOME": str(home)}
     with serving(root, "--port", *free_ports(1), **env) as served:
         assert_closed_to_strangers(served.url, served.password)
-        flow_id = served.api(f"deployments/{served.deployment}")["flow_id"]
-        for days in (91, 89):
-            fields = {"flow_id": flow_id, "name": f"{days} days", "state": {"type": "COMPLETED"}}
-            made = served.api("flow_runs/", fields)
-            with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database, database:
-                database.execute(
-                    "UPDATE flow_run SET end_time = datetime('now', ?) WHERE id = ?",
-                    (f"-{days} days", made["id"]),
-                )
-
         env["PREFECT_API_URL"] = served.url
         run(root, "dvc", "repro", "download", env=env)
         run(root, "shardmill", "refresh", env=env)
         call = "from shardmill.flows.refresh import refresh; refresh('.')"
         run(root, sys.executable, "-c", call, env=env)
+        for flow in ("training", "refresh"):
+            flow_id = served.api("flows/", {"name": flow})["id"]
+            fields = {"name": f"the user's {flow}", "parameters": {"project": str(root)}}
+            served.api("flow_runs/", {**fields, "flow_id": flow_id, "state": {"type": "COMPLETED"}})
 
         def names():
             return {flow_run["name"] for flow_run in served.api("flow_runs/filter", {})}
 
-        wait_for(lambda: "91 days" not in names(), "the old run to go", 60)
-        assert names() == {"89 days", "private download", "Published data-v1", "Nothing new"}
+        kept = {"Nothing new", "the user's training", "the user's refresh"}
+        assert names() == {"private download", "Published data-v1", *kept}
         assert served.api("task_runs/count", {}) > 0
         seen = [
             served.output(),
@@ -215,6 +209,15 @@ def test_only_its_user_can_use_the_server_and_old_runs_go(tmp_path):
         ]
         assert served.password.split(":")[1] not in str(seen)
         assert {stat.S_IMODE(path.stat().st_mode) for path in home.glob("prefect.db*")} == {0o600}
+        served.process.terminate()
+        served.process.wait(120)
+
+    with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database, database:
+        long_ago = "datetime('now', '-91 days')"
+        database.execute(f"UPDATE flow_run SET expected_start_time = {long_ago}")
+        database.execute(f"UPDATE flow_run SET end_time = {long_ago}")
+    with serving(root, "--port", *free_ports(1), PREFECT_HOME=str(home)) as served:
+        wait_for(lambda: names() == kept, "the old runs to go", 60)
 
 
 def test_after_kill_9_a_restart_marks_the_run_crashed_and_carries_on(tmp_path):
