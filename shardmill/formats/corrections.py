@@ -6,6 +6,7 @@ the parts that it used, and the next refresh builds it again if any has moved si
 
 from collections.abc import Iterable, Mapping
 
+PLAIN_LAYOUT = "layout: plain"
 REASONS = "reasons"
 
 CORRECTIONS = {
@@ -13,6 +14,8 @@ CORRECTIONS = {
     "grouping": 1,
     "types": 0,
     "shuffle": 0,
+    # In a generation that has an entry with this option. Release 0.2.0 did not record it.
+    PLAIN_LAYOUT: 1,
     # Readers, by format.
     "arrow": 1,
     "audio": 0,

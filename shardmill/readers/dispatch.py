@@ -10,6 +10,7 @@ from typing import cast, get_args
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
+from shardmill.formats.corrections import PLAIN_LAYOUT
 from shardmill.formats.sources_lock import file_of
 from shardmill.params.options import Format, Options
 from shardmill.readers.archives.compression import decompressed
@@ -58,6 +59,8 @@ def read_source(
     source = reading.source
     own = [files[name] for name in dict.fromkeys([source.name, *source.files])]
     note_part(source.format or "grouping")
+    if source.options.layout == "plain":
+        note_part(PLAIN_LAYOUT)
     if source.join == "position":
         return _reader("layouts.paired").read(files, reading, depth)
     if source.join == "sample":

@@ -7,6 +7,7 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.columns.convert import Recipe
 from shardmill.formats.columns_lock import ColumnsLock, digest
+from shardmill.formats.corrections import PLAIN_LAYOUT
 from shardmill.formats.manifest import Generation, Manifest
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.row_keys import Rows
@@ -42,13 +43,29 @@ def inputs_key(
     }
     sources = [item.identity for item in inputs.inputs]
     settings = (*settings_of(params, inputs.split), *([code.digest] if code else []))
+    if any(item.source.options.layout == "plain" for item in inputs.inputs):
+        settings += (PLAIN_LAYOUT,)  # so that what 0.2.0 made of these is never reused
     return digest(inputs.split, sources, learned, settings)
 
 
 def is_outdated(project: Project, params: Params) -> bool:
     """Whether this release might read the last build's sources differently. DVC cannot see that."""
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    return bool(previous and doubted_in(project, params, previous.manifest))
+    if previous is None:
+        return False
+    catalog = previous.manifest
+    return bool(doubted_in(project, params, catalog)) or _lacks_plain(project, params, catalog)
+
+
+def _lacks_plain(project: Project, params: Params, catalog: Manifest) -> bool:
+    """Whether an entry has `layout: plain`, but no generation records the number of that part."""
+    entries = (entry for entries in params.sources.values() for entry in entries)
+    if not any(entry.options.layout == "plain" for entry in entries):
+        return False
+    generations = catalog.generations()
+    for built in current_folders(project, params, "[!.]*"):
+        generations += built.generations.values()
+    return not any(g.built_from and PLAIN_LAYOUT in g.built_from.corrections for g in generations)
 
 
 def doubted_in(project: Project, params: Params, catalog: Manifest) -> list[Generation]:

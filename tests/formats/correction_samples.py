@@ -202,6 +202,14 @@ SAMPLES = {
         Sample(MANY, params={"shuffle": {"seed": 7, "shard_size": "6kB"}}),
         Sample(MANY, params={"shuffle": {"shards": 3, "compression": "zstd"}}),
     ],
+    "layout: plain": [
+        read({
+            "year=2024/a.csv": "id\n1\n", "_temporary/c.csv": "id\n3\n",
+            "b.csv": "id\n2\n", "b.csv.gz": gzip.compress(b"id\n2\n"),
+            "x.npy": npy([4]), "y.npy": npy([5]), "d.tsv": "id\n6\n",
+        }, layout="plain", members=["*.csv*", "*.npy"]),
+        read({"0.tar": tar_of({"a.b.png": png(1), "a.b.cls": "1"})}, "webdataset", layout="plain"),
+    ],
     "arrow": [
         read({"a.arrow": arrow(typed_table()), "b.arrow": arrow(typed_table(), pa.ipc.new_stream)}),
     ],

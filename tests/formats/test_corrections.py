@@ -21,6 +21,7 @@ PINS = {
     "grouping": (1, "27a63c7b1c1fdb52"),
     "types": (0, "7915ed0a874ab9c3"),
     "shuffle": (0, "551bd44b978837b3"),
+    "layout: plain": (1, "0a2201fd2fb74e06"),
     "arrow": (1, "55db5053066cb78b"),
     "audio": (0, "2867507cb53f6947"),
     "cifar": (0, "d54048a30ad2a848"),

@@ -104,6 +104,19 @@ def test_a_reused_build_equals_one_made_afresh_under_another_budget(
     assert digests(shuffled(root, runtime={"memory": "8kB"}, **params)) == reused
 
 
+def test_only_plain_generations_that_lack_their_number_are_built_again(tmp_path, monkeypatch):
+    entries = [{"url": "raw/a.csv"}, {"url": "raw/b.csv", "options": {"layout": "plain"}}]
+    shuffled(tmp_path, {"a.csv": table(range(9))}, sources={"train": entries[:1]})
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("shardmill.readers.dispatch.PLAIN_LAYOUT", "grouping")
+        earlier_release.setattr("shardmill.shards.reuse.PLAIN_LAYOUT", None)
+        root = build(tmp_path, {"b.csv": table(range(9, 12))}, sources={"train": entries})
+    revision = Dataset(root).revision
+    assert outdated(root) and pending(root) == [1]
+    build(root, sources={"train": entries})
+    assert not outdated(root) and Dataset(root).revision == revision
+
+
 def test_a_pulled_shard_that_is_damaged_is_built_again(tmp_path):
     root = forget(shuffled(tmp_path, {"a.csv": table(range(50))}))
     before = digests(root)

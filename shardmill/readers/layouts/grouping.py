@@ -60,7 +60,7 @@ def _chosen(files: FileSet) -> list[str]:
     chosen = set(matching(names, files.members))
     if not files.is_archive:
         kinds = {kind_by_name(name) for name in names}
-        if files.is_plain or {*kinds, files.format} & {*ARCHIVES, "npz", "pt"}:
+        if {*kinds, files.format} & {*ARCHIVES, "npz", "pt"}:
             return names
         if not chosen or set(files.roles.values()) - set(map(files.roles.get, chosen)):
             if names and None not in kinds:
@@ -97,6 +97,8 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
     ):
         wanted = {files.format, *ARCHIVES, *([] if files.format in kinds else [None])}
         names = [name for name in names if kind_by_name(name) in wanted]
+    if files.is_plain:
+        return [files.source(name) for name in names]
     pairs = pair_by_name(files, names)
     alone = sorted(set(names).difference(*(source.files for source in pairs)))
     check_unpaired(files, alone)

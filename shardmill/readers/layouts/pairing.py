@@ -83,9 +83,7 @@ def pair_by_name(files: FileSet, names: list[str]) -> list[Source]:
                 break
     groups = [dict(sorted(group.items())) for group in by_partner.values()]
     uses = Counter(name for group in groups for name in group)
-    if groups and (
-        odd := [name for name in (arrays.values() if files.is_plain else names) if uses[name] != 1]
-    ):
+    if groups and (odd := [name for name in names if uses[name] != 1]):
         raise Error(
             f"{' and '.join(groups[0])} are read as columns of the same rows, but {odd[0]} has no "
             "clear partner. Add one, leave the file out, or name each column's files under `files`."
@@ -110,7 +108,7 @@ def check_unpaired(files: FileSet, names: list[str]) -> None:
     """Of files that are each about to give rows of their own, finds those that should not."""
     names = [name for name in names if files.kind(name) not in (None, *MEDIA, *ARCHIVES)]
     texts = [name for name in names if files.kind(name) == "text"]
-    for first, second in () if files.is_plain else islice(_namesakes(names), _PAIRS_LOOKED_AT):
+    for first, second in islice(_namesakes(names), _PAIRS_LOOKED_AT):
         both = f"{files.place(first)} and {files.place(second)}"
         are_text = files.kind(first) == files.kind(second) == "text"
         if not are_text and _columns_differ(files, first, second):

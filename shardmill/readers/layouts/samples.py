@@ -24,32 +24,38 @@ _INPUT = re.compile(rf"(?<![^/_ -])({_INPUT_WORDS})(?=[/_ -]|$)", re.IGNORECASE)
 
 
 def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list[Source] | None:
-    """A source for each sample, if the set is of samples. Any of `notes` may be a part too."""
+    """Returns a source for each sample, or None if the files are not samples.
+
+    `notes` are files such as license.txt, which are parts only where a sample has their name.
+    """
     kinds = set(map(kind_by_name, names))
     is_told = files.format == "webdataset"
     has_media = bool(kinds & set(MEDIA)) or any(_suffix(n).lower() in LABEL_SUFFIXES for n in names)
-    if kinds & set(ARCHIVES) or not (is_told or (not files.format and kinds.isdisjoint(_WHOLE))):
+    may_infer = not files.format and not files.is_plain and kinds.isdisjoint(_WHOLE)
+    if kinds & set(ARCHIVES) or not (is_told or may_infer):
         return None
     # Loose files such as 0.npy and 0.txt more likely hold many rows each, and 0.bin may be a tar.
-    if not files.is_archive and (files.is_plain or not (has_media or (is_told and kinds - {None}))):
+    if not (files.is_archive or has_media or (is_told and kinds - {None})):
         return None
+
     # Files of one suffix share no key, and a folder of classes may hold a million.
     has_keys = is_told or len({name.rpartition("/")[2].partition(".")[2] for name in names}) > 1
-    samples = (_by_first_dot if files.is_plain else _by_key)(names) if has_keys else {}
-    if not _are_samples(samples, files.is_plain):
-        by_words = _by_words(files, names) if has_media and not files.is_plain else None
+    samples = _by_key(names) if has_keys else {}
+    if not _are_samples(samples):
+        by_words = _by_words(files, names) if has_media else None
         if not (by_words or is_told):
             return None
         samples = by_words or samples
     elif not (has_media or is_told or len(samples) > _FEW_SAMPLES):
         # So may a few pairs in an archive, unless they are numbered as the end of a series is.
-        is_series = files.is_plain or all(re.search(r"\d", key) for key in samples)
+        is_series = all(re.search(r"\d", key) for key in samples)
         if kinds <= {"text", "json"} or not is_series:
             return None
+
     for key, parts in _by_first_dot(notes).items():
         if key in samples:
             samples[key] = dict(sorted((samples[key] | parts).items()))
-    if has_media and not is_told and not files.is_plain:
+    if has_media and not is_told:
         samples = _without_strays(files, samples)
     return _sources(files, samples)
 
@@ -104,11 +110,11 @@ def _density(samples: Samples) -> float:
     return suffixes.total() / max(1, len(samples) * len(suffixes))
 
 
-def _are_samples(samples: Samples, by_kind_only: bool) -> bool:
+def _are_samples(samples: Samples) -> bool:
     """Whether most have parts of different kinds, or the same few parts of one kind."""
     mixed = sum(len(set(map(kind_by_name, parts))) > 1 for parts in samples.values())
-    if 2 * mixed > len(samples) or by_kind_only:
-        return 2 * mixed > len(samples)
+    if 2 * mixed > len(samples):
+        return True
     several = [parts for parts in samples.values() if len(parts) > 1]
     suffixes = {suffix for parts in several for suffix in parts.values()}
     # Not cat.0.jpg and cat.1.jpg, and not two texts, which are files of many rows.
@@ -204,7 +210,7 @@ def _sources(files: FileSet, samples: Samples) -> list[Source]:
             uses[str(column)] += count
             clashes[str(column)] += count * (times > 1)
     for suffix, column in columns.items():
-        if 2 * clashes[column] > uses[column] and not files.is_plain:
+        if 2 * clashes[column] > uses[column]:
             columns[suffix] = suffix.lower().replace(".", "_")
     sources = []
     for key, parts in samples.items():

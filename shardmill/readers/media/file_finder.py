@@ -29,8 +29,7 @@ class FileFinder:
         self._placed = {posixpath.dirname(path) for path in paths if self._beside(path)}
         for self._dropped in range(max((path.count("/") for path in paths), default=0) + 1):
             endings = set(map(self._ending, paths))
-            bases = map(posixpath.basename, paths) if self._is_plain else ()
-            self._by_ending = self._files_by_ending(endings.union(bases))
+            self._by_ending = self._files_by_ending(endings)
             if self._placed or not endings.isdisjoint(self._by_ending):
                 break
         self._claims: dict[str, list[str]] = defaultdict(list)
@@ -45,16 +44,14 @@ class FileFinder:
             return file
         ending = self._ending(path)
         found = [] if posixpath.dirname(path) in self._placed else self._by_ending.get(ending, [])
-        if self._is_plain:
-            found = found or self._by_ending.get(posixpath.basename(path), [])
-        elif found and len(self._claims.get(ending, [])) > 1:
+        if found and len(self._claims.get(ending, [])) > 1:
             raise ValueError(
                 f"{found[0].place} could be this row's file or another's. Put the files in the "
                 "folders that their names give"
             )
         if not found:
             other = self._namesakes.get(posixpath.basename(path))
-            hint = f". If {other} is meant, set `layout: plain` in options" if other else ""
+            hint = f". If {other} is meant, move it or correct the name" if other else ""
             raise ValueError(f"the file that it names is not among the source's files{hint}")
         if len(found) > 1:
             raise ValueError(

@@ -78,6 +78,15 @@ def test_a_plain_layout_reads_each_image_as_a_row(read_set):
     assert len(read_set(own_names("{}.jpg", "{}.png"), layout="plain").rows) == 6
 
 
+def test_a_plain_layout_joins_files_only_when_told(read_set):
+    files = own_names("{}.jpg", "{}.txt")
+    with pytest.raises(Error, match="unrelated rows.*format: webdataset"):
+        read_set(files, layout="plain")
+    assert read_set(files, layout="plain", format="webdataset").rows == read_set(files).rows
+    arrays = {"x.npy": samples.npy([1]), "y.npy": samples.npy([2]), "z.npy": samples.npy([3])}
+    assert read_set(arrays, layout="plain", members=["[xy].npy"]).rows == [{"data": 1}, {"data": 2}]
+
+
 def test_a_list_of_classes_is_no_sample(read_set, caplog):
     files = own_names("{}.jpg", "{}.txt") | {"classes.txt": "cat\n", "README.md": "?"}
     assert read_set(files).column("key") == ["1", "10", "2"] and "classes.txt" in caplog.text

@@ -161,12 +161,11 @@ def test_a_name_never_takes_another_folders_file(read_set, present, names, cause
         assert len(result.rows) == len(names[1:]) * (len(present) > 1)
 
 
-def test_a_namesake_is_taken_only_when_asked_for(read_set):
+@pytest.mark.parametrize("layout", ["auto", "plain"])
+def test_a_namesake_is_named_but_not_taken(read_set, layout):
     files = {"a.json": samples.coco(), "a.png": b"a", "more/b.png": b"b"}
-    assert (
-        "more/b.png is meant, set `layout: plain`" in read_set(files, format="coco").bad[0].reason
-    )
-    assert read_set(files, format="coco", layout="plain").column("image") == [b"a", b"b"]
+    result = read_set(files, format="coco", layout=layout)
+    assert result.column("image") == [b"a"] and "more/b.png is meant" in result.bad[0].reason
 
 
 def test_a_renamed_folder_is_read_with_a_warning(read_set, caplog):
