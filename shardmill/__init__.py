@@ -5,37 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.base.errors import Error
 
-if TYPE_CHECKING:
-    from shardmill.loading.batches.language_model import causal_lm
-    from shardmill.loading.batches.masks import packed_sequence, sdpa_mask, transformer_masks
-    from shardmill.loading.batches.output import Padding
-    from shardmill.loading.batches.segments import iter_segments
-    from shardmill.loading.loader import Loader
-    from shardmill.loading.planning.mix import Mix
-    from shardmill.loading.workers.decoders import Audio, Image
-    from shardmill.revisions.dataset import Dataset
-    from shardmill.scaffold.one_call import build
-
-__all__ = [
-    "Audio",
-    "Dataset",
-    "Error",
-    "Image",
-    "Loader",
-    "Mix",
-    "Padding",
-    "build",
-    "causal_lm",
-    "iter_segments",
-    "packed_sequence",
-    "sdpa_mask",
-    "transformer_masks",
-]
+if TYPE_CHECKING:  # for editors and type checkers
+    from shardmill.loading.batches.language_model import causal_lm as causal_lm
+    from shardmill.loading.batches.masks import packed_sequence as packed_sequence
+    from shardmill.loading.batches.masks import sdpa_mask as sdpa_mask
+    from shardmill.loading.batches.masks import transformer_masks as transformer_masks
+    from shardmill.loading.batches.output import Padding as Padding
+    from shardmill.loading.batches.segments import iter_segments as iter_segments
+    from shardmill.loading.decoders.audio import Audio as Audio
+    from shardmill.loading.decoders.image import Image as Image
+    from shardmill.loading.loader import Loader as Loader
+    from shardmill.loading.planning.mix import Mix as Mix
+    from shardmill.revisions.dataset import Dataset as Dataset
+    from shardmill.scaffold.one_call import build as build
 
 # Imported on first use, so that `import shardmill` loads neither Arrow nor torch.
 _HOMES = {
-    "Audio": "shardmill.loading.workers.decoders",
-    "Image": "shardmill.loading.workers.decoders",
+    "Audio": "shardmill.loading.decoders.audio",
+    "Image": "shardmill.loading.decoders.image",
     "build": "shardmill.scaffold.one_call",
     "causal_lm": "shardmill.loading.batches.language_model",
     "iter_segments": "shardmill.loading.batches.segments",
@@ -47,6 +34,7 @@ _HOMES = {
     "Mix": "shardmill.loading.planning.mix",
     "Padding": "shardmill.loading.batches.output",
 }
+__all__ = ["Error", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

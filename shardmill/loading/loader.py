@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
     from torch.distributed.device_mesh import DeviceMesh
 
-    from shardmill.loading.workers.decoders import Audio, Image
+    from shardmill.loading.decoders.decoder import Decoder
     from shardmill.loading.workers.transforms import Item
     from shardmill.loading.workers.workers import Pipeline
 
@@ -74,7 +74,7 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         group: "ProcessGroup | DeviceMesh | None" = None,
-        decode: "Mapping[str, Image | Audio] | None" = None,
+        decode: "Mapping[str, Decoder] | None" = None,
         transform: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         batch_transform: Callable[[Batch], Any] | None = None,
         num_workers: int | Literal["auto"] = 0,

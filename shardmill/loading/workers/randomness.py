@@ -30,6 +30,11 @@ def seed_for(epoch_seed: int, row_ids: np.ndarray) -> int:
     return xxh3_64_intdigest(row_ids.astype("<i8", copy=False).tobytes(), epoch_seed % 2**64)
 
 
+def decoder_seeds(epoch_seed: int, row_ids: np.ndarray) -> list[int]:
+    """Give each row a seed for its decoders, unrelated to the one that its transform gets."""
+    return [seed_for(epoch_seed ^ 2**63, row_id) for row_id in row_ids.reshape(-1, 1)]
+
+
 def seed_batch(epoch_seed: int, row_ids: np.ndarray) -> None:
     seed = seed_for(~epoch_seed, row_ids)
     for generator in GENERATORS:

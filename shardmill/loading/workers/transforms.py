@@ -9,8 +9,13 @@ import torch
 
 from shardmill.base.errors import Error
 from shardmill.loading.batches.collate import Collate
-from shardmill.loading.workers.decoders import Audio, Image
-from shardmill.loading.workers.randomness import borrowed_generators, seed_batch, seeded_rows
+from shardmill.loading.decoders.decoder import Decoder, Target
+from shardmill.loading.workers.randomness import (
+    borrowed_generators,
+    decoder_seeds,
+    seed_batch,
+    seeded_rows,
+)
 from shardmill.loading.workers.steady_masks import MasksOnDemand
 
 Batch = dict[str, Any]
@@ -47,7 +52,7 @@ class WorkError(Exception):
 
 @dataclass(frozen=True)
 class Work:
-    decode: Mapping[str, Image | Audio]
+    decode: Mapping[str, Decoder]
     transform: Callable[[Row], Mapping[str, Any]] | None
     batch_transform: Callable[[Batch], Any] | None
     collate_rows: Collate
@@ -63,11 +68,10 @@ class Work:
         try:
             for name, decoder in self.decode.items():
                 step = f"Decoding {name!r}"
-                contents = _contents(batch[name], cursor)
-                if isinstance(decoder, Image):
-                    batch[name] = self._images(decoder, contents)
-                else:
-                    batch |= self._recordings(decoder, contents, name)
+                target = Target(name, self.collate_rows, self.transform is not None)
+                batch |= decoder.collate(_decoded_rows(decoder, batch[name], item, cursor), target)
+            if self.runs_user_code:
+                self._finish_decoding(batch)
             if self.transform is not None and len(item.row_ids):
                 step = "transform"
                 rows = _transform_rows(self.transform, batch, item, cursor)
@@ -90,9 +94,7 @@ class Work:
     def finish(self, batch: Any) -> Any:
         """The part that is done in the training process."""
         if not self.runs_user_code:
-            for name, decoder in self.decode.items():
-                if isinstance(decoder, Image):
-                    batch[name] = decoder._normalise(batch[name])
+            self._finish_decoding(batch)
         if self.batch_transform is None:
             batch = to_tensors(batch)
         return _pinned(batch) if self.pin_memory else batch
@@ -106,32 +108,9 @@ class Work:
                 batch = self.apply(item, [0, WHOLE_BATCH])
             yield self.finish(batch)
 
-    def _images(self, decoder: Image, contents: Iterator[bytes]) -> np.ndarray | list[np.ndarray]:
-        images: list[np.ndarray] = []
-        for content in contents:
-            images.append(decoder._decode(content))
-            if self.transform is None and images[-1].shape != images[0].shape:
-                raise Error(
-                    f"its shape is {list(images[-1].shape)}, and another in the batch has "
-                    f"{list(images[0].shape)}. Give Image a size."
-                )
-        if len({image.shape for image in images}) > 1:
-            return [decoder._normalise(image[None])[0] for image in images]
-        pixels = np.stack(images) if images else decoder._no_rows()
-        return decoder._normalise(pixels) if self.runs_user_code else pixels
-
-    def _recordings(self, decoder: Audio, contents: Iterator[bytes], name: str) -> Batch:
-        rows, rates = [], set()
-        for content in contents:
-            samples, rate = decoder._decode(content)
-            rows.append({name: samples})
-            rates.add(rate)
-            if len(rates) > 1:
-                raise Error(f"the batch mixes the rates {sorted(rates)}. Give Audio a sample_rate.")
-        if rows:
-            return self.collate_rows(rows)
-        one_row = self.collate_rows([{name: np.zeros(1, np.float32)}])
-        return {key: values[:0] for key, values in one_row.items()}
+    def _finish_decoding(self, batch: Batch) -> None:
+        for name, decoder in self.decode.items():
+            batch[name] = decoder.finish(batch[name])
 
 
 def to_tensors(batch: Batch) -> Batch:
@@ -141,12 +120,15 @@ def to_tensors(batch: Batch) -> Batch:
     }
 
 
-def _contents(values: list[bytes | None], cursor: Cursor) -> Iterator[bytes]:
-    for position, content in enumerate(values):
+def _decoded_rows(
+    decoder: Decoder, contents: list[bytes | None], item: Item, cursor: Cursor
+) -> Iterator[Any]:
+    seeds = decoder_seeds(item.seed, item.row_keys)
+    for position, (content, seed) in enumerate(zip(contents, seeds, strict=True)):
         cursor[1] = position
         if content is None:
             raise Error("it is null. Remove the row at its source, or decode in a transform.")
-        yield content
+        yield decoder.decode(content, seed)
     cursor[1] = WHOLE_BATCH
 
 

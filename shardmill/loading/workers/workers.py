@@ -11,8 +11,8 @@ import torch
 from shardmill.base.errors import Error, suggest
 from shardmill.formats.manifest import Column
 from shardmill.loading.batches.collate import Collate
+from shardmill.loading.decoders.decoder import Decoder, check_decoders
 from shardmill.loading.workers.cores import usable_cores
-from shardmill.loading.workers.decoders import Audio, Image
 from shardmill.loading.workers.pool import Pool
 from shardmill.loading.workers.steady_masks import SteadyMasks
 from shardmill.loading.workers.transforms import Batch, Item, Row, Work, WorkError
@@ -33,7 +33,7 @@ class Pipeline:
         *,
         transform: Callable[[Row], Mapping[str, Any]] | None,
         batch_transform: Callable[[Batch], Any] | None,
-        decode: Mapping[str, Image | Audio] | None,
+        decode: Mapping[str, Decoder] | None,
         collate_rows: Collate,
         num_workers: int | Literal["auto"],
         pin_memory: bool,
@@ -44,7 +44,7 @@ class Pipeline:
         for name, function in (("transform", transform), ("batch_transform", batch_transform)):
             if function is not None and not callable(function):
                 raise Error(f"{name} is {function!r}, which cannot be called. Pass a function.")
-        _check_decode(decode, columns)
+        check_decoders(decode, columns)
         _check_workers(num_workers, prefetch, start_method)
         if pin_memory and not _can_pin():
             log.warning("pin_memory is ignored: there is no accelerator to pin memory for.")
@@ -123,23 +123,3 @@ def _check_workers(num_workers: object, prefetch: object, start_method: str | No
     methods = multiprocessing.get_all_start_methods()
     if start_method is not None and start_method not in methods:
         raise Error(f"{start_method!r} is not a start_method. {suggest(start_method, methods)}")
-
-
-def _check_decode(decode: object, columns: Mapping[str, Column]) -> None:
-    if decode is None:
-        return
-    if not isinstance(decode, Mapping):
-        raise Error('decode maps columns to decoders, as in {"image": shardmill.Image(224)}.')
-    for name, decoder in decode.items():
-        if name not in columns:
-            raise Error(f"decode names {name!r}, which is not loaded. {suggest(name, columns)}")
-        if not isinstance(decoder, Image | Audio):
-            raise Error(
-                f"decode[{name!r}] is {decoder!r}. Give shardmill.Image() or shardmill.Audio()."
-            )
-        kind = type(decoder).__name__
-        if columns[name].type not in (kind.lower(), "bytes"):
-            raise Error(
-                f"{kind} decodes {kind.lower()} files, and {name!r} is {columns[name].describe()}. "
-                "Remove it from decode; a batch_transform can scale numbers."
-            )

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill import Audio, Image, Loader
 from shardmill.compute.waveform import read_waveform
+from shardmill.loading.decoders.decoder import Decoder
 from tests.building import build
 
 
@@ -84,11 +85,11 @@ def test_resizing_agrees_with_pillow_at_any_size(stored, size, mode):
     pixels = np.random.default_rng(0).integers(0, 256, (*stored, 3), np.uint8)
     content = encode(pixels, mode=mode)
 
-    resized = Image(size, mode=mode)._decode(content)
+    resized = Image(size, mode=mode).decode(content, 0)
 
     expected = PIL.Image.open(io.BytesIO(content)).resize(size[::-1], PIL.Image.BILINEAR)
     np.testing.assert_allclose(resized.transpose(1, 2, 0), np.atleast_3d(expected) * 1.0, atol=2)
-    assert Image(size, mode=mode, crop=True)._decode(content).shape == resized.shape
+    assert Image(size, mode=mode, crop=True).decode(content, 0).shape == resized.shape
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
@@ -236,3 +237,32 @@ def test_colours_are_not_taken_for_class_numbers(tmp_path):
         decoded(tmp_path, [encode(gradient(2, 2))], Image(mode="P"))
     with pytest.raises(shardmill.Error, match="Remove mean and std"):
         Image(mode="P", std=0.5)
+
+
+class Seeds(Decoder):
+    def decode(self, content, seed):
+        return np.uint64(seed)
+
+
+def test_a_decoder_gets_a_seed_that_only_the_row_and_the_epoch_decide(tmp_path):
+    files = [bytes([n]) for n in range(12)]
+    data = shardmill.Dataset(build(tmp_path, {"a.parquet": {"a": files, "b": files}}))
+
+    def loader(**how):
+        return Loader(data, decode={"a": Seeds(), "b": Seeds()}, row_ids=True, **how)
+
+    def seeds(batches):
+        keys = ("row_id", "a", "b")
+        rows = (zip(*(batch[key].tolist() for key in keys), strict=True) for batch in batches)
+        return {row: (a, b) for batch in rows for row, a, b in batch}
+
+    plain = loader(batch_size=4)
+    first, second = seeds(plain), seeds(plain)
+    assert all(a == b for a, b in first.values())
+    assert len({*first.values(), *second.values()}) == 24
+
+    stopped, resumed = loader(batch_size=5), loader(batch_size=5, num_workers=1)
+    before = seeds([next(iter(stopped))])
+    resumed.load_state_dict(stopped.state_dict())
+    assert before | seeds(resumed) == first
+    resumed.close()

@@ -1,17 +1,17 @@
-"""Decoding the images and audio that shards keep encoded."""
+"""The decoder of image files."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
 from shardmill.base.errors import Error, require, suggest
-from shardmill.compute.waveform import read_waveform
+from shardmill.loading.decoders.decoder import Decoder, Target
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -25,7 +25,7 @@ def _is_count(value: object) -> bool:
 
 
 def _centre_box(height: int, width: int, rows: int, columns: int) -> tuple[int, int, int, int]:
-    """The largest box around the centre with the proportions of `rows` to `columns`."""
+    """Find the largest box around the centre with the proportions of `rows` to `columns`."""
     scale = min(height / rows, width / columns)
     kept_height, kept_width = max(1, round(rows * scale)), max(1, round(columns * scale))
     top, left = (height - kept_height) // 2, (width - kept_width) // 2
@@ -33,13 +33,15 @@ def _centre_box(height: int, width: int, rows: int, columns: int) -> tuple[int, 
 
 
 @dataclass(frozen=True)
-class Image:
+class Image(Decoder):
     """Decode to float32 `[channels, height, width]`: `(pixel / 255 - mean) / std`.
 
     `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
     `crop` cut to its proportions around the centre. Mode "P" is for masks: it gives each pixel's
     class number as int64 `[height, width]`, and resizes without blending.
     """
+
+    KIND = "image"
 
     size: int | tuple[int, int] | None = None
     _: KW_ONLY
@@ -80,8 +82,8 @@ class Image:
             return None
         return tuple(self.size) if isinstance(self.size, Sequence) else (self.size, self.size)
 
-    def _decode(self, content: bytes) -> np.ndarray:
-        """Pixels as uint8, a quarter of the bytes to copy and to send between processes."""
+    def decode(self, content: bytes, seed: int) -> np.ndarray:
+        """Return the pixels as uint8, a quarter of the bytes to send between processes."""
         from PIL import Image as pillow
 
         image: pillow.Image = pillow.open(io.BytesIO(content))
@@ -107,6 +109,27 @@ class Image:
             pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()
         return np.ascontiguousarray(pixels[0, : len(self.mode)])
 
+    def collate(self, rows: Iterator[np.ndarray], target: Target) -> dict[str, Any]:
+        """Stack the images. For a transform, images of different shapes stay a list."""
+        images: list[np.ndarray] = []
+        for image in rows:
+            images.append(image)
+            if image.shape != images[0].shape and not target.has_transform:
+                raise Error(
+                    f"its shape is {list(image.shape)}, and another in the batch has "
+                    f"{list(images[0].shape)}. Give Image a size."
+                )
+        if not images:
+            channels = () if self.mode == "P" else (len(self.mode),)
+            return {target.name: np.empty((0, *channels, *(self._shape or (0, 0))), np.uint8)}
+        have_one_shape = len({image.shape for image in images}) == 1
+        return {target.name: np.stack(images) if have_one_shape else images}
+
+    def finish(self, values: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        if isinstance(values, list):
+            return [self._normalise(image[None])[0] for image in values]
+        return self._normalise(values)
+
     def _class_numbers(self, image: "PIL.Image.Image") -> np.ndarray:
         from PIL.Image import Resampling
 
@@ -124,7 +147,7 @@ class Image:
         return np.array(image)
 
     def _normalise(self, pixels: np.ndarray) -> np.ndarray:
-        """A batch `[B, C, H, W]` as float32, in pieces that stay in the processor's cache."""
+        """Scale `[B, C, H, W]` to float32, in pieces that stay in the processor's cache."""
         if self.mode == "P":
             return pixels.astype(np.int64)
         std = np.reshape(self.std, (-1, 1, 1))
@@ -138,30 +161,3 @@ class Image:
             piece *= scale
             piece -= shift
         return out
-
-    def _no_rows(self) -> np.ndarray:
-        channels = () if self.mode == "P" else (len(self.mode),)
-        return np.empty((0, *channels, *(self._shape or (0, 0))), np.uint8)
-
-
-@dataclass(frozen=True)
-class Audio:
-    """Decode to a sequence of mono float32 samples, resampled if `sample_rate` is given.
-
-    `normalise` gives each recording a mean of 0 and a variance of 1.
-    """
-
-    sample_rate: int | None = None
-    _: KW_ONLY
-    normalise: bool = False
-
-    def __post_init__(self) -> None:
-        require("soundfile", "audio", "Decoding audio")
-        if self.sample_rate is not None and not _is_count(self.sample_rate):
-            raise Error(f"Audio: sample_rate is {self.sample_rate!r}. Give one such as 16000.")
-
-    def _decode(self, content: bytes) -> tuple[np.ndarray, int]:
-        samples, rate = read_waveform(content, self.sample_rate)
-        if self.normalise and len(samples):
-            samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-12)
-        return samples, rate
