@@ -15,9 +15,10 @@ from benchmarks import tally, workloads
 from benchmarks.contenders.commands import new_project, timed
 from shardmill.formats.manifest import Manifest
 from shardmill.params.parser import load_params
-from shardmill.pipeline.steps import run_stage
+from shardmill.pipeline.steps import local_runner, run_stage
 from shardmill.project import CATALOG, SHARDS, STAGES, Project
-from shardmill.sources.pins.changes import look_again
+from shardmill.sources.fetch import update_sources
+from shardmill.sources.plan import Update
 
 _EMPTY_FLOW = "from prefect import flow\n\nflow(lambda: None, name='empty')()\n"
 
@@ -145,7 +146,7 @@ def days(job: Job) -> dict:
     for day in range(1, job.days + 1):
         folder, before = project / f"raw/{day}", _shards_in(project.root)
         tallies.append(workloads.write_parts(folder, workloads.table_part, job.rows, day, files=1))
-        pins = look_again(project, params).pins
+        pins = update_sources(project, params, Update(), local_runner(project)).lock
         for stage in STAGES:
             run_stage(stage, project, params)
         rewritten += sum(size for _, size in _shards_in(project.root) - before)

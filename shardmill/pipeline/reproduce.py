@@ -11,7 +11,7 @@ from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.known_md5s import Address, known_addresses
-from shardmill.pipeline.steps import STEPS, local_runner
+from shardmill.pipeline.steps import STEPS, Step, local_runner
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
 from shardmill.shards import reuse
@@ -29,11 +29,17 @@ class Reproduced:
 
 
 def reproduce(
-    name: str, project: Project, params: Params, runner: Runner | None = None, force: bool = False
+    name: str,
+    project: Project,
+    params: Params,
+    runner: Runner | None = None,
+    force: bool = False,
+    step: Step | None = None,
 ) -> Reproduced:
     """Run the stage's step if DVC finds it out of date, or if forced, and record its outs.
 
-    The caller holds the project's turn.
+    `step` is the stage's step with its inputs bound, if the caller has them. The caller holds
+    the project's turn.
     """
     if name == "index":  # by now dvc.lock says whether this build drops a column
         withhold_sources(project, params)
@@ -52,7 +58,8 @@ def reproduce(
             if stage.is_edited:
                 summary = stage.run_command()
             else:
-                summary = _run_step(stage, project, params, runner or local_runner(project))
+                runner = runner or local_runner(project)
+                summary = _run_step(stage, step or STEPS[name], project, params, runner)
             log_summary(summary, heading=name)
         return Reproduced(summary, stage.outs)
 
@@ -93,10 +100,10 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
     return has_changed or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
 
 
-def _run_step(stage: DvcStage, project: Project, params: Params, runner: Runner) -> str:
+def _run_step(stage: DvcStage, step: Step, project: Project, params: Params, runner: Runner) -> str:
     def run() -> tuple[str, list[Address]]:
         try:
-            summary = STEPS[stage.name](project, params, runner)
+            summary = step(project, params, runner)
         except MemoryError:
             raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
         return summary, known_addresses(stage.name, project, params)

@@ -11,7 +11,9 @@ from shardmill.publishing.refresh import Request
 from shardmill.publishing.tagging import is_tagged, last_tag, warn_of_later_tag
 from shardmill.publishing.turns import require_no_writer
 from shardmill.shards.reuse import with_true_cost
-from shardmill.sources.pins.changes import Changes, look_again
+from shardmill.sources.fetch import forecast
+from shardmill.sources.pins.changes import Changes, changes_of
+from shardmill.sources.plan import plan_sources
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,7 @@ def preview(project: Project, request: Request) -> Preview:
         project = on_remote(project, params)
     changes = Changes()
     if not is_frozen("download", project):
-        changes = look_again(
-            project,
-            params,
-            compact=request.compact,
-            force=request.force,
-            accept=request.accept,
-            dry_run=True,
-        )
+        changes = changes_of(forecast(plan_sources(project, params, request.update)))
     stages = stages_to_run(project, params, sources_moved=changes.moved or request.force)
     if "reshuffle" in stages:
         changes = with_true_cost(project, params, changes)

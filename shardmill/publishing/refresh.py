@@ -11,6 +11,7 @@ from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
 from shardmill.pipeline.remote_only import keeping_no_copy, on_remote, require_remote_only_allowed
 from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
+from shardmill.pipeline.steps import Step
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import Project
 from shardmill.publishing.as_built import files_as_built
@@ -24,6 +25,7 @@ from shardmill.publishing.turns import turn
 from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.sources.pins.changes import Changes
+from shardmill.sources.plan import Update
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Request:
     push_tag: bool = False
     wait: bool = False
     remote_only: bool = False
+
+    @property
+    def update(self) -> Update:
+        return Update(self.compact, self.force, self.accept)
 
 
 class Recorded:
@@ -59,10 +65,12 @@ class Refresh:
     custody: Custody
     previous: str | None
 
-    def reproduce(self, stage: str, after: Recorded, force: bool = False) -> Recorded:
+    def reproduce(
+        self, stage: str, after: Recorded, force: bool = False, step: Step | None = None
+    ) -> Recorded:
         """Run the stage's step, if it is out of date or forced, and record it in DVC."""
         self.as_built(after)
-        done = reproduce(stage, self.project, self.params, self.runner, force)
+        done = reproduce(stage, self.project, self.params, self.runner, force, step)
         if self.project.remote_only and done.summary is not None:
             self.custody.claim_files(done.outs)  # which have gone to the remote already
         summary = {} if done.summary is None else {stage: done.summary}

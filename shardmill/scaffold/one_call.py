@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardmill.base.errors import Error, suggest
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.reproduce import is_frozen, reproduce
+from shardmill.pipeline.steps import local_runner
 from shardmill.project import RAW, SOURCES_LOCK, STAGES, Project
 from shardmill.publishing.durability import distrust_unsynced
 from shardmill.publishing.refresh import Request
@@ -27,7 +29,10 @@ from shardmill.scaffold.new_project import (
     source_address,
 )
 from shardmill.scaffold.tables import is_table, write_table
-from shardmill.sources.pins.changes import look_again
+from shardmill.sources.download import download
+from shardmill.sources.fetch import update_sources
+from shardmill.sources.pins.changes import changes_of
+from shardmill.sources.plan import Update
 
 _ENTRY_KINDS = {"url", "url_env", "files", "preset", "generator"}
 
@@ -67,10 +72,13 @@ def build(
 
 def _run_stages(project: Project, params: Params) -> None:
     distrust_unsynced(project, params)
-    can_move = (project / SOURCES_LOCK).exists() and not is_frozen("download", project)
-    moved = can_move and look_again(project, params).moved
-    for stage in STAGES:
-        reproduce(stage, project, params, force=moved and stage == "download")
+    pinning, runner = None, local_runner(project)
+    if (project / SOURCES_LOCK).exists() and not is_frozen("download", project):
+        pinning = update_sources(project, params, Update(), runner)
+    moved = pinning is not None and changes_of(pinning).moved
+    reproduce("download", project, params, runner, moved, partial(download, pinning=pinning))
+    for stage in STAGES[1:]:
+        reproduce(stage, project, params, runner)
 
 
 def _publish(project: Project) -> str:

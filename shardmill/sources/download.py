@@ -15,35 +15,43 @@ from shardmill.jobs.runner import Runner
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
+from shardmill.sources.fetch import fetch
 from shardmill.sources.generators.code_changes import warn_of_changed_code
 from shardmill.sources.keeping.store import Content, own_store
 from shardmill.sources.listing import local
 from shardmill.sources.listing.placement import is_within, local_paths
 from shardmill.sources.pins.next_lock import confusable_names
-from shardmill.sources.pins.pinning import Pinning, pin_sources
+from shardmill.sources.pins.pinning import Pinning
+from shardmill.sources.plan import plan_sources
 
 log = logging.getLogger(__name__)
 
 _PASSES = 3
 
 
-def download(project: Project, params: Params, runner: Runner) -> str:
+def download(
+    project: Project, params: Params, runner: Runner, pinning: Pinning | None = None
+) -> str:
+    """Pin the sources and lay their files out. A refresh brings the `pinning` of its update."""
     _warn_of_unwatched(project, params)
     _require_writable(project)
     fetched: list[Content] = []
     # DVC hashes the deps after the stage, so it would never see a change made meanwhile.
     for _ in range(_PASSES):
-        pinning = pin_sources(project, params, runner)
-        fetched += pinning.fetched.values()
-        if is_settled := _local_files_are_as_listed(project, pinning):
+        if pinning is None:
+            pinning = fetch(plan_sources(project, params), runner)
+            fetched += pinning.downloads.values()
+        lock = pinning.lock
+        if _local_files_are_as_listed(pinning):
             break
-    if not is_settled:
+        pinning = None
+    else:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
-    pinning.new.save(project / SOURCES_LOCK)
+    lock.save(project / SOURCES_LOCK)
     if not project.remote_only:
-        _lay_out(project, pinning.new)
-    warn_of_changed_code(project, params, pinning.new)
-    pins = pinning.new.by_path().values()
+        _lay_out(project, lock)
+    warn_of_changed_code(project, params, lock)
+    pins = lock.by_path().values()
     size = format_size(sum(pin.size for pin in pins))
     summary = f"{counted(len(pins), 'file')} pinned ({size})"
     if fetched:
@@ -57,18 +65,16 @@ def _require_writable(project: Project) -> None:
             raise Error(f"{folder} is not a folder that can be written. Check its permissions.")
 
 
-def _local_files_are_as_listed(project: Project, pinning: Pinning) -> bool:
-    return all(
-        [want.local for want in wants if want.local]
-        == [
-            file
-            for address in placed.entry.addresses.values()
-            if not is_remote(address)
-            for file in local.list_files(project, address, pinning.behind)
-        ]
-        for placed, wants in pinning.found
-        if not placed.entry.grows  # a log that is being written never settles
-    )
+def _local_files_are_as_listed(pinning: Pinning) -> bool:
+    project, behind = pinning.plan.project, pinning.plan.behind
+    for placed, files in pinning.listing:
+        if placed.entry.grows:
+            continue  # a log that is being written never settles
+        addresses = [a for a in placed.entry.addresses.values() if not is_remote(a)]
+        now = [file for address in addresses for file in local.list_files(project, address, behind)]
+        if now != [file.local for file in files if file.local]:
+            return False
+    return True
 
 
 def _lay_out(project: Project, lock: SourcesLock) -> None:

@@ -6,9 +6,11 @@ import shutil
 
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import load_params
-from shardmill.pipeline.steps import run_stage
+from shardmill.pipeline.steps import local_runner, run_stage
 from shardmill.project import SOURCES_LOCK
-from shardmill.sources.pins.changes import look_again
+from shardmill.sources.fetch import forecast, update_sources
+from shardmill.sources.pins.changes import changes_of
+from shardmill.sources.plan import Update, plan_sources
 from tests.building import write_params, write_raw
 
 
@@ -65,8 +67,11 @@ class Site:
         files = (path for path in folder.rglob("*") if path.is_file())
         return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
-    def look_again(self, **options):
-        return look_again(self.project, self.params, **options)
+    def look_again(self, dry_run=False, **options):
+        project, update = self.project, Update(**options)
+        if dry_run:
+            return changes_of(forecast(plan_sources(project, self.params, update)))
+        return changes_of(update_sources(project, self.params, update, local_runner(project)))
 
     @property
     def pins(self):

@@ -55,14 +55,14 @@ class _MountedFile:
             yield Body(stamp, iter(partial(file.read, CHUNK_BYTES), b""))
 
 
-def from_first_that_works(want: NeededFile, root: Path, attempt: Callable[[RemoteFile], T]) -> T:
+def from_first_that_works(file: NeededFile, root: Path, attempt: Callable[[RemoteFile], T]) -> T:
     """The failure is worth a retry if that of any one place is."""
     failures: list[Error] = []
-    for address in _addresses(want, root):
+    for address in _addresses(file, root):
         if failures:
             log.warning("%s Trying %s.", failures[-1], address)
         try:
-            with _connect(address, want, root) as remote:
+            with _connect(address, file, root) as remote:
                 return attempt(remote)
         except Error as error:
             failures.append(error)
@@ -72,51 +72,51 @@ def from_first_that_works(want: NeededFile, root: Path, attempt: Callable[[Remot
     raise Error(message)
 
 
-def local_mirrors(want: NeededFile, root: Path) -> list[Path]:
-    mirrors = (address for address in _addresses(want, root) if address != want.address)
+def local_mirrors(file: NeededFile, root: Path) -> list[Path]:
+    mirrors = (address for address in _addresses(file, root) if address != file.address)
     return [local_path(root, mirror) for mirror in mirrors if scheme_of(mirror) is None]
 
 
-def _addresses(want: NeededFile, root: Path) -> list[str]:
-    entry = want.entry
-    is_whole_entry = not entry.preset and want.address == entry.addresses.get(None)
+def _addresses(file: NeededFile, root: Path) -> list[str]:
+    entry = file.entry
+    is_whole_entry = not entry.preset and file.address == entry.addresses.get(None)
     mirrors = []
     for mirror in entry.mirrors:
         is_folder = mirror.endswith("/") or local_path(root, mirror).is_dir()
         if is_folder or not is_whole_entry:
-            name = quote(want.name) if scheme_of(mirror) in ("http", "https", "file") else want.name
+            name = quote(file.name) if scheme_of(mirror) in ("http", "https", "file") else file.name
             mirror = f"{mirror.rstrip('/')}/{name}"
         mirrors.append(mirror)
     # Whoever gives a preset a mirror wants it used in place of the public server.
-    return [*mirrors, want.address] if entry.preset else [want.address, *mirrors]
+    return [*mirrors, file.address] if entry.preset else [file.address, *mirrors]
 
 
 @contextmanager
-def _connect(address: str, want: NeededFile, root: Path) -> Iterator[RemoteFile]:
+def _connect(address: str, file: NeededFile, root: Path) -> Iterator[RemoteFile]:
     scheme = scheme_of(reveal(address))
     if scheme in BUCKET_SCHEMES:
         from shardmill.sources.fetching.bucket_origin import BucketFile
 
-        yield BucketFile(address, want.entry)
+        yield BucketFile(address, file.entry)
     elif scheme == "hf":
         from shardmill.sources.hub.client import open_file, token_for
 
         # A token_env is for the entry's own server, which a mirror on the Hub is not.
-        entry = want.entry if _is_entrys_server(address, want) else Entry(url=address)
-        with closing(open_file(HubAddress.parse(address), token_for(entry))) as file:
-            yield file
+        entry = file.entry if _is_entrys_server(address, file) else Entry(url=address)
+        with closing(open_file(HubAddress.parse(address), token_for(entry))) as remote:
+            yield remote
     elif scheme in ("http", "https"):
         from shardmill.sources.fetching.web_origin import WebFile
 
-        token_env = want.entry.token_env if _is_entrys_server(address, want) else None
+        token_env = file.entry.token_env if _is_entrys_server(address, file) else None
         token = token_env and read_variable(token_env, "token_env")
-        with closing(WebFile(address, reveal(address), token)) as file:
-            yield file
+        with closing(WebFile(address, reveal(address), token)) as remote:
+            yield remote
     else:
         yield _MountedFile(address, local_path(root, address))
 
 
-def _is_entrys_server(address: str, want: NeededFile) -> bool:
+def _is_entrys_server(address: str, file: NeededFile) -> bool:
     """A token is for the server that the entry names, and not for its mirrors."""
-    own = want.entry.addresses[want.role]
+    own = file.entry.addresses[file.role]
     return address == own or urlsplit(address)[:2] == urlsplit(own)[:2]

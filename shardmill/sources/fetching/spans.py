@@ -36,20 +36,20 @@ class BothEnds:
             file.writelines(_span(self._remote, start, stop))
 
 
-def transfer_piece(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
+def transfer_piece(remote: RemoteFile, file: NeededFile, path: Path) -> Content:
     """Fill `path` with a pinned piece."""
-    assert want.pin and want.piece
-    spans, whole = want.piece.spans(want.pin.size), path.with_name(f"{path.name}-whole")
-    require_space(path.parent, want.pin.size, f"downloading {remote.address}")
+    assert file.pin and file.piece
+    spans, whole = file.piece.spans(file.pin.size), path.with_name(f"{path.name}-whole")
+    require_space(path.parent, file.pin.size, f"downloading {remote.address}")
     try:
         hasher = _write(path, (chunk for span in spans for chunk in _span(remote, *span)))
     except RangesUnusable:
-        transfer(remote, replace(want, pin=None, piece=None), whole)
+        transfer(remote, replace(file, pin=None, piece=None), whole)
         hasher = _write(path, (chunk for span in spans for chunk in _local_span(whole, *span)))
         discard(whole)
-    if mismatch := hasher.mismatch(want.expected):
+    if mismatch := hasher.mismatch(file.expected):
         path.unlink()
-        raise Error(f"{remote.address}: {want.name} {explain(want, mismatch)}")
+        raise Error(f"{remote.address}: {file.name} {explain(file, mismatch)}")
     return Content(hasher.digest(), hasher.size, None, hasher.md5)
 
 

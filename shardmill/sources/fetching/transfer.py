@@ -27,18 +27,18 @@ class _Received:
     has_end: bool = True
 
 
-def transfer(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
+def transfer(remote: RemoteFile, file: NeededFile, path: Path) -> Content:
     """Fill `path`, going on from what an earlier attempt left there."""
-    received = _receive(remote, want, path)
+    received = _receive(remote, file, path)
     first, first_size = received.hasher.digest(), received.hasher.size
-    if _is_in_doubt(remote, want, received):
+    if _is_in_doubt(remote, file, received):
         # A second copy tells damage on the way from a file that really is different.
         with remote.open() as body:
-            received = _receive_whole(remote, body, want, path)
-        if want.grows and received.has_end and starts_with(path, first_size, first):
+            received = _receive_whole(remote, body, file, path)
+        if file.grows and received.has_end and starts_with(path, first_size, first):
             first = received.hasher.digest()
-    mismatch = received.hasher.mismatch(want.expected)
-    if received.hasher.digest() != first and (mismatch or not want.expected):
+    mismatch = received.hasher.mismatch(file.expected)
+    if received.hasher.digest() != first and (mismatch or not file.expected):
         partial.discard(path)
         raise TransientError(
             f"{remote.address}: two downloads gave different bytes"
@@ -47,10 +47,10 @@ def transfer(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
         )
     if mismatch:
         partial.discard(path)
-        raise Error(f"{remote.address}: {want.name} {explain(want, mismatch)}")
-    if not want.pin:
+        raise Error(f"{remote.address}: {file.name} {explain(file, mismatch)}")
+    if not file.pin:
         try:
-            refuse_impostor(want, path, remote.address)  # here, so that a mirror gets its turn
+            refuse_impostor(file, path, remote.address)  # here, so that a mirror gets its turn
         except Error:
             partial.discard(path)
             raise
@@ -58,20 +58,20 @@ def transfer(remote: RemoteFile, want: NeededFile, path: Path) -> Content:
     return Content(hasher.digest(), hasher.size, received.stamp.lasting_version, hasher.md5)
 
 
-def _is_in_doubt(remote: RemoteFile, want: NeededFile, received: _Received) -> bool:
-    if not want.expected:
+def _is_in_doubt(remote: RemoteFile, file: NeededFile, received: _Received) -> bool:
+    if not file.expected:
         return not received.has_end or remote.was_overwritten(received.stamp)
-    is_another_file = want.pin and received.stamp.size not in (None, want.pin.size)
-    return bool(received.hasher.mismatch(want.expected)) and not is_another_file
+    is_another_file = file.pin and received.stamp.size not in (None, file.pin.size)
+    return bool(received.hasher.mismatch(file.expected)) and not is_another_file
 
 
-def explain(want: NeededFile, mismatch: str) -> str:
-    if want.declared:
+def explain(file: NeededFile, mismatch: str) -> str:
+    if file.declared:
         return (
             f"does not match its checksum: {mismatch}. The download was discarded. The file has "
             "changed on the server, or the checksum in params.yaml is wrong."
         )
-    if not want.pin:
+    if not file.pin:
         return f"does not match the Hub's digest: {mismatch}. Check any proxy and HF_ENDPOINT."
     return (
         f"has changed since it was pinned: {mismatch}. The download was discarded. Run `dvc pull` "
@@ -80,66 +80,66 @@ def explain(want: NeededFile, mismatch: str) -> str:
     )
 
 
-def _receive(remote: RemoteFile, want: NeededFile, path: Path) -> _Received:
+def _receive(remote: RemoteFile, file: NeededFile, path: Path) -> _Received:
     # When resuming, one byte is enough to learn whether the file is still the same.
     is_resuming = partial.journal_of(path).exists()
     with remote.open((0, 1 if is_resuming else partial.PIECE_BYTES)) as body:
         if body.start is None:
-            return _receive_whole(remote, body, want, path)
-        if body.stamp.is_strong or want.expected:
+            return _receive_whole(remote, body, file, path)
+        if body.stamp.is_strong or file.expected:
             with suppress(RangesUnusable):
-                return _receive_ranges(remote, body, want, path, is_resuming)
+                return _receive_ranges(remote, body, file, path, is_resuming)
         elif not is_resuming and (body.stamp.size or 0) <= partial.PIECE_BYTES:
             with suppress(TransientError):
-                return _receive_whole(remote, body, want, path)
+                return _receive_whole(remote, body, file, path)
     # Pieces of different versions could not be told apart, so it has to be one answer.
     with remote.open() as body:
-        return _receive_whole(remote, body, want, path)
+        return _receive_whole(remote, body, file, path)
 
 
 def _receive_ranges(
-    remote: RemoteFile, body: Body, want: NeededFile, path: Path, is_resuming: bool
+    remote: RemoteFile, body: Body, file: NeededFile, path: Path, is_resuming: bool
 ) -> _Received:
-    size, hasher = body.stamp.size or 0, Hasher(want.expected, with_md5=True)
+    size, hasher = body.stamp.size or 0, Hasher(file.expected, with_md5=True)
     require_space(path.parent, size - partial.bytes_present(path), f"downloading {remote.address}")
     # With a digest to check in the end, a mirror can finish what another server began.
-    identity = want.expected[0] if want.expected else f"{remote.address} {body.stamp.version}"
+    identity = file.expected[0] if file.expected else f"{remote.address} {body.stamp.version}"
     with (
-        closing(partial.PartialFile(path, size, identity)) as file,
-        progress(want.name, size - file.done, "B") as advance,
+        closing(partial.PartialFile(path, size, identity)) as target,
+        progress(file.name, size - target.done, "B") as advance,
     ):
         if is_resuming:
             next(body.chunks, None)  # which frees its connection
-        RangeFiller(remote, body.stamp, file, advance).fill(None if is_resuming else body, hasher)
+        RangeFiller(remote, body.stamp, target, advance).fill(None if is_resuming else body, hasher)
     return _Received(hasher, body.stamp)
 
 
-def _receive_whole(remote: RemoteFile, body: Body, want: NeededFile, path: Path) -> _Received:
+def _receive_whole(remote: RemoteFile, body: Body, file: NeededFile, path: Path) -> _Received:
     partial.discard(path)
-    size, hasher = body.stamp.size, Hasher(want.expected, with_md5=True)
+    size, hasher = body.stamp.size, Hasher(file.expected, with_md5=True)
     require_space(path.parent, size or 0, f"downloading {remote.address}")
     try:
-        with path.open("wb") as file, progress(want.name, size or 0, "B") as advance:
+        with path.open("wb") as target, progress(file.name, size or 0, "B") as advance:
             for chunk in body.chunks:
-                file.write(chunk)
+                target.write(chunk)
                 hasher.update(chunk)
                 advance(len(chunk))
         if size is not None and hasher.size != size:
             raise TransientError(f"{remote.address}: got {hasher.size:,} of {size:,} bytes.")
-        if body.encoding and not _is_mislabelled(want, body.encoding, path):
-            hasher = _decode(remote, body.encoding, path, Hasher(want.expected, with_md5=True))
+        if body.encoding and not _is_mislabelled(file, body.encoding, path):
+            hasher = _decode(remote, body.encoding, path, Hasher(file.expected, with_md5=True))
     except BaseException:
         partial.discard(path)
         raise
     return _Received(hasher, body.stamp, body.has_end)
 
 
-def _is_mislabelled(want: NeededFile, encoding: str, path: Path) -> bool:
+def _is_mislabelled(file: NeededFile, encoding: str, path: Path) -> bool:
     """Some servers call a .gz file's own compression an encoding; others compress it again."""
-    if not (encoding.endswith("gzip") and want.name.lower().endswith((".gz", ".tgz"))):
+    if not (encoding.endswith("gzip") and file.name.lower().endswith((".gz", ".tgz"))):
         return False
-    with path.open("rb") as file, suppress(zlib.error):
-        return zlib.decompressobj(wbits=31).decompress(file.read(READ_BYTES), 2) != b"\x1f\x8b"
+    with path.open("rb") as stream, suppress(zlib.error):
+        return zlib.decompressobj(wbits=31).decompress(stream.read(READ_BYTES), 2) != b"\x1f\x8b"
     return False
 
 

@@ -3,7 +3,6 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -16,38 +15,60 @@ from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
+from shardmill.sources.plan import SourcePlan
 
 
-def generate(
-    placed: PlacedEntry, obtainer: Obtainer, *, again: bool, dry_run: bool
-) -> dict[NeededFile, Content]:
-    """The generator's files. It runs only if asked `again`, unpinned, or its files are lost."""
-    entry, address = placed.entry, f"generator {placed.entry.generator}"
-    needed = partial(NeededFile, placed.split, entry, None, address=address)
-    last = obtainer.lock.entry(placed.split, placed.source)
-    if pinned := None if again else last:
-        pins = {
-            needed(p.name.removeprefix(pinned.prefix), pin=p, rows=p.rows): p for p in pinned.files
-        }
-        if dry_run or all(map(obtainer.nearby, pins)):
-            return {want: Content(pin.digest, pin.size) for want, pin in pins.items()}
-    # Files end where they ended before, so that those whose rows are the same keep their bytes.
-    cuts = set(accumulate(pin.rows or 0 for pin in last.files)) if last else set()
-    with ExitStack() as stack:
-        store = obtainer.store
-        if dry_run:
-            store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            store.prepare()
-        try:
-            made = _run(placed, obtainer.project.root.absolute(), store, cuts)
-        except Error as error:
-            raise Error(f"{placed.place}: {address} {error}") from None
-    if pinned and [c.digest for c, _ in made] != [pin.digest for pin in pinned.files]:
+def generate(obtainer: Obtainer, placed: PlacedEntry) -> dict[NeededFile, Content]:
+    """The generator's files, in the store. It runs in an update, or if they are not at hand."""
+    pinned = _pinned_files(obtainer.plan, placed)
+    if pinned is not None and all(map(obtainer.nearby, pinned)):
+        return pinned
+    made = _make_files(obtainer.plan, placed, obtainer.store)
+    if pinned is not None and [*made.values()] != [*pinned.values()]:
         raise Error(
-            f"{placed.place}: {address} no longer gives the rows that were pinned. Run "
+            f"{placed.place}: {_address(placed)} no longer gives the rows that were pinned. Run "
             "`dvc pull` to build the pinned content (with a dropped column, that needs "
             "gates.allow_pushing_dropped), or `shardmill refresh` to take the new."
         )
+    return made
+
+
+def forecast_generated(plan: SourcePlan, placed: PlacedEntry) -> dict[NeededFile, Content]:
+    """The files that `generate` would give. If the generator must run, they are thrown away."""
+    if (pinned := _pinned_files(plan, placed)) is not None:
+        return pinned
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        store.prepare()
+        return _make_files(plan, placed, store)
+
+
+def _address(placed: PlacedEntry) -> str:
+    return f"generator {placed.entry.generator}"
+
+
+def _pinned_files(plan: SourcePlan, placed: PlacedEntry) -> dict[NeededFile, Content] | None:
+    """The files in the last lock, or None if the plan is to run the generator anyway."""
+    pinned = plan.last_lock.entry(placed.split, placed.source)
+    if pinned is None or plan.reruns_generators:
+        return None
+    needed = partial(NeededFile, placed.split, placed.entry, None, address=_address(placed))
+    files = {}
+    for pin in pinned.files:
+        file = needed(pin.name.removeprefix(pinned.prefix), pin=pin, rows=pin.rows)
+        files[file] = Content(pin.digest, pin.size)
+    return files
+
+
+def _make_files(plan: SourcePlan, placed: PlacedEntry, store: Store) -> dict[NeededFile, Content]:
+    address, last = _address(placed), plan.last_lock.entry(placed.split, placed.source)
+    # Files end where they ended before, so that those whose rows are the same keep their bytes.
+    cuts = set(accumulate(pin.rows or 0 for pin in last.files)) if last else set()
+    try:
+        made = _run(placed, plan.project.root.absolute(), store, cuts)
+    except Error as error:
+        raise Error(f"{placed.place}: {address} {error}") from None
+    needed = partial(NeededFile, placed.split, placed.entry, None, address=address)
     stem = address.rpartition(":")[2].lstrip("_") or "rows"
     return {
         needed(f"{stem}-{number:05}.arrow", rows=rows): content
@@ -58,7 +79,7 @@ def generate(
 def _run(
     placed: PlacedEntry, root: Path, store: Store, cuts: set[int]
 ) -> list[tuple[Content, int]]:
-    """Each file, and its number of rows."""
+    """Run the generator into the store. Returns each file, and its number of rows."""
     from shardmill.sources.generators.generated import to_batches, write_file
 
     entry = placed.entry

@@ -49,7 +49,7 @@ def rules_of(entry: Entry) -> str:
 class GrowingFile:
     """The first `size` bytes, which `fetch(offset, count)` gives. A dry run has no `store`."""
 
-    want: NeededFile
+    file: NeededFile
     params: Params
     store: Store | None
     fetch: Callable[[int, int], bytes]
@@ -80,7 +80,7 @@ class GrowingFile:
         piece = pin.piece
         if pin.end > self.size:
             return None
-        if not piece or piece.rules != rules_of(self.want.entry):  # it may now end within a record
+        if not piece or piece.rules != rules_of(self.file.entry):  # it may now end within a record
             piece, size = self._next(before, pin.end, is_end=True)
             if size != pin.size:
                 return None
@@ -109,7 +109,7 @@ class GrowingFile:
             lines=lines,
             lead=lead,
             lead_lines=lead_lines,
-            rules=rules_of(self.want.entry),
+            rules=rules_of(self.file.entry),
             edges=self._edges(end),
         )
         return piece, lead + end - offset
@@ -120,8 +120,8 @@ class GrowingFile:
         from shardmill.readers.reading import Source
         from shardmill.readers.text.record_ends import Cutter
 
-        want, entry = self.want, self.want.entry
-        source = Source(want.name, (want.name,), entry.format, entry.options, split=want.split)
+        file, entry = self.file, self.file.entry
+        source = Source(file.name, (file.name,), entry.format, entry.options, split=file.split)
         declared = {name: column.read_as for name, column in self.params.columns.items()}
         return Cutter(source, declared, self._read, self.size)
 
@@ -136,7 +136,7 @@ class GrowingFile:
             for chunk in self._chunks(piece, size):
                 hasher.update(chunk)
             return Content(hasher.digest(), size)
-        require_space(self.store.folder, size, f"copying {self.want.address}")
+        require_space(self.store.folder, size, f"copying {self.file.address}")
         hasher = Hasher(with_md5=True)
         with self.store.incoming() as path:
             with open(path, "wb") as copy:
@@ -154,5 +154,5 @@ class GrowingFile:
 
     def _read(self, offset: int, size: int) -> bytes:
         if len(data := self.fetch(offset, size)) < size:
-            raise TransientError(f"{self.want.address} was cut short while it was being read.")
+            raise TransientError(f"{self.file.address} was cut short while it was being read.")
         return data

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import xxhash
 
@@ -19,8 +20,6 @@ from shardmill.base.values import check_name
 from shardmill.base.wording import first_few
 from shardmill.formats.document import Document
 from shardmill.formats.sources_lock import Piece, Pin
-from shardmill.jobs.runner import Runner
-from shardmill.sources.fetching.fetch import Fetcher
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.fetching.partial import discard
@@ -28,9 +27,10 @@ from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import RemoteFile
 from shardmill.sources.fetching.spans import BothEnds
 from shardmill.sources.growing.file_pieces import EDGE_BYTES, CutPiece, GrowingFile, rules_of
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, Store, own_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
+from shardmill.sources.plan import Listing, SourcePlan
 from shardmill.storage.retry import with_retries
 
 log = logging.getLogger(__name__)
@@ -47,65 +47,74 @@ class Followed(Document):
 
 @dataclass
 class Growth:
-    """`contents` has the pieces that need no obtaining, and `fetched` what was downloaded."""
+    """Cuts a plan's growing files into pieces. Without `obtainer` it only forecasts them."""
 
-    obtainer: Obtainer
-    runner: Runner
-    is_looking: bool
-    force: bool
-    dry_run: bool
-    contents: dict[NeededFile, Content] = field(default_factory=dict)
-    fetched: dict[NeededFile, Content] = field(default_factory=dict)
+    plan: SourcePlan
+    obtainer: Obtainer | None
+    contents: dict[NeededFile, Content] = field(default_factory=dict)  # of the pieces at hand
+    downloads: dict[NeededFile, Content] = field(default_factory=dict)
     _marks: dict[str, str] = field(default_factory=dict)
 
-    def in_pieces(
-        self, entries: Sequence[PlacedEntry], listed: list[list[NeededFile]]
-    ) -> list[list[NeededFile]]:
-        found = list(map(self._entry_in_pieces, entries, listed))
-        if self._marks and not self.dry_run and self._marks != self._last_marks:
-            marks = Followed(marks=self._marks)
-            write_bytes(self.obtainer.store.folder / ".grown.json", marks.to_bytes())
-        return found
+    def in_pieces(self) -> Listing:
+        """The plan's listing, with each growing file's pieces in its place."""
+        listing = self.plan.listing
+        return [(placed, self._entry_in_pieces(placed, files)) for placed, files in listing]
+
+    def save_marks(self) -> None:
+        """Record what has been read, so that the next run reads only the files that change."""
+        if self._marks and self._marks != self._last_marks:
+            write_bytes(self._marks_path, Followed(marks=self._marks).to_bytes())
+
+    @property
+    def _marks_path(self) -> Path:
+        return own_store(self.plan.project).folder / ".grown.json"
+
+    @property
+    def _store(self) -> Store | None:
+        return self.obtainer.store if self.obtainer else None
 
     @cached_property
     def _last_marks(self) -> dict[str, str]:
-        path = self.obtainer.store.folder / ".grown.json"
+        path = self._marks_path
         with suppress(OSError, Error):  # it only saves reading
             return Followed.from_bytes(path.read_bytes(), path.name).marks
         return {}
 
-    def _entry_in_pieces(self, placed: PlacedEntry, wants: list[NeededFile]) -> list[NeededFile]:
+    def _entry_in_pieces(self, placed: PlacedEntry, files: list[NeededFile]) -> list[NeededFile]:
         entry = placed.entry
-        if any(w.is_appended and w.piece and w.piece.rules != rules_of(entry) for w in wants):
+        if any(
+            file.is_appended and file.piece and file.piece.rules != rules_of(entry)
+            for file in files
+        ):
             raise Error(
                 f"{placed.place}: its pieces were pinned under another `format` or other "
                 "`options`. Run `shardmill refresh`, which needs the network to cut them anew."
             )
-        if not (entry.grows and wants):
-            return wants
-        if not any(want.piece or want.grows for want in wants):
+        if not (entry.grows and files):
+            return files
+        if not any(file.piece or file.grows for file in files):
             cause = (
                 "`unit: file` makes one row of a whole file. Remove one of the two"
                 if entry.options.unit == "file"
-                else f"by its name {wants[0].name} is not. Set `format`, or remove `grows`"
+                else f"by its name {files[0].name} is not. Set `format`, or remove `grows`"
             )
             raise Error(
                 f"{placed.place}: `grows` is for uncompressed CSV, TSV, JSON Lines, and text by "
                 f"the line or paragraph, and {cause}."
             )
-        pinned = self.obtainer.lock.entry(placed.split, placed.source)
-        files, prefix = (pinned.whole_files(), pinned.prefix) if pinned else ({}, "")
+        pinned = self.plan.last_lock.entry(placed.split, placed.source)
+        pins_of, prefix = (pinned.whole_files(), pinned.prefix) if pinned else ({}, "")
         found, waiting = [], []
-        for want in wants:
-            if want.pin or not want.grows:
-                found.append(want)
+        for file in files:
+            if file.pin or not file.grows:
+                found.append(file)
                 continue
-            pins = files.get(prefix + want.name, [])
-            cuts = self._follow(f"{placed.split} {placed.source} {want.name}", want, pins)
-            found += [self._needed(want, cut, pins) for cut in cuts]
-            if rest := max((want.size or 0) - cuts[-1].end, 0):
-                waiting.append(f"{want.address} ({format_size(rest)})")
-        if waiting and (self.is_looking or not self._marks.items() <= self._last_marks.items()):
+            pins = pins_of.get(prefix + file.name, [])
+            cuts = self._follow(f"{placed.split} {placed.source} {file.name}", file, pins)
+            found += [self._needed(file, cut, pins) for cut in cuts]
+            if rest := max((file.size or 0) - cuts[-1].end, 0):
+                waiting.append(f"{file.address} ({format_size(rest)})")
+        if waiting and (self.plan.is_update or not self._marks.items() <= self._last_marks.items()):
             log.warning(
                 "The last record is not whole yet, and waits for its end: %s.",
                 first_few(waiting, 3),
@@ -119,109 +128,107 @@ class Growth:
         except ValueError:
             raise Error(f"{whole.address}: its name is too long for `grows`. Shorten it.") from None
         local = None if piece.number else whole.local
-        want = replace(whole, name=name, size=content.size, piece=piece, local=local)
+        file = replace(whole, name=name, size=content.size, piece=piece, local=local)
         pin = pins[piece.number] if piece.number < len(pins) else None
         if pin and pin.digest == content.digest and not whole.local:
-            return replace(want, pin=pin)
+            return replace(file, pin=pin)
         if content.digest == UNKNOWN_DIGEST:
             is_unsure = bool(pin and pin.size == content.size)
-            want = replace(want, version=None if is_unsure else want.version)
-            self.fetched[want] = content
-        self.contents[want] = content
-        return want
+            file = replace(file, version=None if is_unsure else file.version)
+            self.downloads[file] = content
+        self.contents[file] = content
+        return file
 
-    def _follow(self, key: str, want: NeededFile, pins: list[Pin]) -> list[CutPiece]:
-        rules, store = rules_of(want.entry), self.obtainer.store
+    def _follow(self, key: str, file: NeededFile, pins: list[Pin]) -> list[CutPiece]:
+        rules, store = rules_of(file.entry), self._store
         is_cut = bool(pins) and all(pin.piece and pin.piece.rules == rules for pin in pins)
-        old = list(map(CutPiece.of, pins)) if is_cut and not self.force else []
-        state = want.local.state if want.local else want.version
+        old = list(map(CutPiece.of, pins)) if is_cut and not self.plan.force else []
+        state = file.local.state if file.local else file.version
         is_known = old and state and self._last_marks.get(key) == _mark(state, old)
-        if want.local:
-            if is_known and (self.dry_run or all(store.has(pin.digest) for pin in pins)):
+        if file.local:
+            if is_known and (store is None or all(store.has(pin.digest) for pin in pins)):
                 cuts = old
             else:
-                cuts, state = self._read_local(want, want.local.path, pins)
+                cuts, state = self._read_local(file, file.local.path, pins)
         elif is_known or (old and state and state == pins[-1].etag):
             cuts = old
-        elif self.dry_run:
-            return _foreseen(want, old, rules)
+        elif self.obtainer is None:
+            return _foreseen(file, old, rules)
         else:
-            cuts, state = self._read_remote(want, pins, by_edges=bool(old))
+            cuts, state = self._read_remote(self.obtainer, file, pins, by_edges=bool(old))
             cuts[-1] = CutPiece(cuts[-1].piece, replace(cuts[-1].content, version=state))
         held = {(cut.piece.number, cut.content.digest) for cut in cuts}
         lost = (p.piece for p in pins if p.piece and (p.piece.number, p.digest) not in held)
         if is_cut and (piece := next(lost, None)):
             log.warning(
                 "%s was not only appended to, so it is read again from line %s.",
-                want.address, f"{piece.line:,}",
+                file.address, f"{piece.line:,}",
             )  # fmt: skip
         self._marks[key] = _mark(state or "", cuts)
         return cuts
 
     def _read_local(
-        self, want: NeededFile, path: str, pins: list[Pin]
+        self, file: NeededFile, path: str, pins: list[Pin]
     ) -> tuple[list[CutPiece], str]:
-        store, started = None if self.dry_run else self.obtainer.store, time.time_ns()
+        store, started = self._store, time.time_ns()
         try:
             descriptor = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
-            raise Error(f"{want.address} was removed while it was being read. Run again.") from None
+            raise Error(f"{file.address} was removed while it was being read. Run again.") from None
         try:
             status = os.fstat(descriptor)
-            file = GrowingFile(
-                want,
-                self.obtainer.params,
+            growing = GrowingFile(
+                file,
+                self.plan.params,
                 store,
                 lambda offset, size: os.pread(descriptor, size, offset),
                 status.st_size,
             )
-            cuts = file.pieces(pins)
-            if state_of(os.fstat(descriptor)) != state_of(status) and not file.still_holds(cuts):
-                raise TransientError(f"{want.address} was rewritten while it was being read.")
+            cuts = growing.pieces(pins)
+            if state_of(os.fstat(descriptor)) != state_of(status) and not growing.still_holds(cuts):
+                raise TransientError(f"{file.address} was rewritten while it was being read.")
         finally:
             os.close(descriptor)
         return cuts, settled_state(status, started)
 
     def _read_remote(
-        self, want: NeededFile, pins: list[Pin], by_edges: bool
+        self, obtainer: Obtainer, file: NeededFile, pins: list[Pin], by_edges: bool
     ) -> tuple[list[CutPiece], str | None]:
         """With the version that was read. Only a file that is longer can pass by its edges."""
-        obtainer = self.obtainer
-        if by_edges and _SMALL_BYTES < pins[-1].end < (want.size or 0):
-            read = partial(self._read_both_ends, want, pins)
+        if by_edges and _SMALL_BYTES < pins[-1].end < (file.size or 0):
+            read = partial(self._read_both_ends, obtainer.store, file, pins)
             with suppress(RangesUnusable):
                 if cuts := with_retries(
-                    partial(from_first_that_works, want, obtainer.project.root, read)
+                    partial(from_first_that_works, file, obtainer.project.root, read)
                 ):
-                    self.fetched[want] = Content(UNKNOWN_DIGEST, (want.size or 0) - pins[-1].end)
-                    return cuts, want.version
-        with self._downloaded(want) as (path, version):
-            return self._read_local(want, path, pins)[0], version
+                    self.downloads[file] = Content(UNKNOWN_DIGEST, (file.size or 0) - pins[-1].end)
+                    return cuts, file.version
+        with self._downloaded(obtainer, file) as (path, version):
+            return self._read_local(file, path, pins)[0], version
 
     @contextmanager
-    def _downloaded(self, want: NeededFile) -> Iterator[tuple[str, str | None]]:
+    def _downloaded(self, obtainer: Obtainer, file: NeededFile) -> Iterator[tuple[str, str | None]]:
         """The whole file and its version. Only its pieces are to be kept."""
-        obtainer, store = self.obtainer, self.obtainer.store
+        store = obtainer.store
         if obtainer.params.runtime.offline:
-            contents, _ = obtainer.obtain([want], self.runner, is_looking=False, force=False)
-            with store.reading(contents[want].digest) as placed:
+            contents, _ = obtainer.obtain([file])
+            with store.reading(contents[file].digest) as placed:
                 yield placed, None
             return
-        fetcher = Fetcher(obtainer.project.root, self.is_looking, self.force)
-        path = store.partial(want.key)
-        self.fetched[want] = with_retries(partial(fetcher.download, want, path))
-        yield str(path), self.fetched[want].version
+        path = store.partial(file.key)
+        self.downloads[file] = with_retries(partial(obtainer.fetcher.download, file, path))
+        yield str(path), self.downloads[file].version
         discard(path)
 
     def _read_both_ends(
-        self, want: NeededFile, pins: list[Pin], remote: RemoteFile
+        self, store: Store, file: NeededFile, pins: list[Pin], remote: RemoteFile
     ) -> list[CutPiece] | None:
-        store, size, start = self.obtainer.store, want.size or 0, pins[-1].end - EDGE_BYTES
-        require_space(store.folder, 2 * (size - start), f"downloading {want.address}")
+        size, start = file.size or 0, pins[-1].end - EDGE_BYTES
+        require_space(store.folder, 2 * (size - start), f"downloading {file.address}")
         with tempfile.TemporaryFile(dir=store.folder / "incoming") as sparse:
             ends = BothEnds(remote, sparse.fileno(), start, size)
-            file = GrowingFile(want, self.obtainer.params, store, ends.read, size)
-            return file.pieces_by_edges(pins)
+            growing = GrowingFile(file, self.plan.params, store, ends.read, size)
+            return growing.pieces_by_edges(pins)
 
 
 def _mark(state: str, cuts: Sequence[CutPiece]) -> str:
@@ -229,12 +236,12 @@ def _mark(state: str, cuts: Sequence[CutPiece]) -> str:
     return xxhash.xxh3_128_hexdigest(repr((state, pieces)).encode())
 
 
-def _foreseen(want: NeededFile, old: list[CutPiece], rules: str) -> list[CutPiece]:
+def _foreseen(file: NeededFile, old: list[CutPiece], rules: str) -> list[CutPiece]:
     """What a dry run expects of a remote file, by its size."""
-    if not old or (want.size is not None and want.size < old[-1].end):
-        return [CutPiece(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, want.size or 0))]
+    if not old or (file.size is not None and file.size < old[-1].end):
+        return [CutPiece(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, file.size or 0))]
     (last, content), end = old[-1], old[-1].end
-    if want.size in (None, end):
+    if file.size in (None, end):
         return [*old[:-1], CutPiece(last, replace(content, digest=UNKNOWN_DIGEST))]
     piece = Piece(number=len(old), offset=end, line=last.line + last.lines, rules=rules, edges="")
-    return [*old, CutPiece(piece, Content(UNKNOWN_DIGEST, (want.size or 0) - end))]
+    return [*old, CutPiece(piece, Content(UNKNOWN_DIGEST, (file.size or 0) - end))]

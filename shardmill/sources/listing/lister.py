@@ -36,17 +36,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z][\w-]*$")
+_FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z][\file-]*$")
 
 
 @dataclass(frozen=True)
 class Lister:
-    """Local files are always listed; pinned remote ones only with `is_looking`."""
+    """Finds the files of entries. Only an update asks a server about one that is pinned."""
 
     project: Project
     lock: SourcesLock
     stores: tuple[Store, ...]
-    is_looking: bool
+    is_update: bool
     is_offline: bool
     force: bool
     behind: frozenset[str] = frozenset()  # absolute paths of local files to take as pinned
@@ -57,15 +57,15 @@ class Lister:
 
         return HubListings()
 
-    def wants(self, entries: list[PlacedEntry]) -> list[list[NeededFile]]:
+    def list_files(self, entries: list[PlacedEntry]) -> list[list[NeededFile]]:
         with ThreadPoolExecutor(CONNECTIONS, "list") as pool:
-            found = list(pool.map(self._entry_wants, entries))
+            found = list(pool.map(self._entry_files, entries))
         _check_overlap(entries, found)
         return found
 
-    def _entry_wants(self, placed: PlacedEntry) -> list[NeededFile]:
+    def _entry_files(self, placed: PlacedEntry) -> list[NeededFile]:
         is_pinned = self.lock.entry(placed.split, placed.source) is not None
-        wants = []
+        files = []
         try:
             for role, address in placed.entry.addresses.items():
                 listing = self._remote if is_remote(address) else self._local
@@ -77,25 +77,25 @@ class Lister:
                     ):
                         raise Error(f"no file matches {address}. Check the address.")
                     log.warning("%s: %s holds no files.", placed.place, address)
-                wants += found
-            _check_names(placed, wants)
+                files += found
+            _check_names(placed, files)
         except Error as error:
             raise Error(f"{placed.place}: {error}") from None
-        return wants
+        return files
 
     def _local(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
         new = partial(NeededFile, placed.split, placed.entry, role)
-        files = local.list_files(self.project, address, self.behind)
-        wants = [new(file.name, file.address, size=file.size, local=file) for file in files]
+        listed = local.list_files(self.project, address, self.behind)
+        files = [new(file.name, file.address, size=file.size, local=file) for file in listed]
         if self.behind and (pinned := self.lock.entry(placed.split, placed.source)):
             start, kept = pinned.prefix + placed.folder_of(role), partial(new, is_behind=True)
-            wants += [
+            files += [
                 kept(pin.name.removeprefix(start), pin.address, pin, pin.size, piece=pin.piece)
                 for pin in pinned.files
                 if pin.role == role
                 and os.path.abspath(local_path(self.project.root, pin.address)) in self.behind
             ]
-        return wants
+        return files
 
     def _remote(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
         new = partial(NeededFile, placed.split, placed.entry, role)
@@ -106,7 +106,7 @@ class Lister:
         is_fixed = list(pins) == [address] and placed.entry.declared(basename(pins[address].name))
         start = pinned.prefix + placed.folder_of(role) if pinned else ""
         is_declared_anew = placed.entry.checksum and any(pin.piece for pin in own)
-        if pinned and not is_declared_anew and (is_fixed or self.is_offline or not self.is_looking):
+        if pinned and not is_declared_anew and (is_fixed or self.is_offline or not self.is_update):
             return [
                 _as_pinned(new(pin.name.removeprefix(start), pin.address, size=pin.size), pin)
                 for pin in own
@@ -115,22 +115,22 @@ class Lister:
         if scheme_of(url) == "hf":
             return self._on_the_hub(new("", address), pins)
         if is_bucket(url) and not self.is_offline:
-            wants = self._in_bucket(new(file_name(url), address))
+            files = self._in_bucket(new(file_name(url), address))
         else:
-            wants = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
-        return [self._unless_changed(want, pins.get(want.address)) for want in wants]
+            files = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
+        return [self._unless_changed(file, pins.get(file.address)) for file in files]
 
     def _on_the_hub(self, whole: NeededFile, pins: dict[str, Pin]) -> list[NeededFile]:
         if self.is_offline:
             raise Error(f"{whole.address} is not pinned yet. Turn runtime.offline off once.")
         by_path = {HubAddress.parse(address).path: pin for address, pin in pins.items()}
-        wants = [
-            self._unless_changed(want, by_path.get(HubAddress.parse(want.address).path))
-            for want in self._hub.files(whole)
+        files = [
+            self._unless_changed(file, by_path.get(HubAddress.parse(file.address).path))
+            for file in self._hub.files(whole)
         ]
         # A commit that changes none of these files leaves the lock at the one that it has.
-        kept = [replace(want, address=want.pin.address) for want in wants if want.pin]
-        return kept if len(kept) == len(wants) == len(pins) else wants
+        kept = [replace(file, address=file.pin.address) for file in files if file.pin]
+        return kept if len(kept) == len(files) == len(pins) else files
 
     def _in_bucket(self, whole: NeededFile) -> list[NeededFile]:
         from shardmill.sources.fetching.bucket_origin import list_objects
@@ -147,60 +147,62 @@ class Lister:
             for name, address, stamp in objects
         ]
 
-    def _on_the_web(self, want: NeededFile, pin: Pin | None, start: str) -> NeededFile:
+    def _on_the_web(self, file: NeededFile, pin: Pin | None, start: str) -> NeededFile:
         """An address such as /download?id=3 takes the name that it was pinned or is served by."""
-        is_named = _FILE_NAME.search(want.name) or _has_own_checksum(want)
+        is_named = _FILE_NAME.search(file.name) or _has_own_checksum(file)
         if pin and not is_named:
-            want, is_named = replace(want, name=pin.name.removeprefix(start)), True
-        if self.is_offline or (is_named and not self.is_looking):
-            return want
+            file, is_named = replace(file, name=pin.name.removeprefix(start)), True
+        if self.is_offline or (is_named and not self.is_update):
+            return file
         etag = pin.etag if pin else None
-        ask = partial(from_first_that_works, want, self.project.root, lambda file: file.stamp(etag))
-        try:
-            stamp = ask() if want.declared else with_retries(ask)
-        except Error:
-            if want.declared:
-                return want  # only its size was needed, and a store may have the file
-            raise
-        name = want.name if is_named else stamp.name or want.name
-        return replace(want, name=name, size=stamp.size, version=stamp.lasting_version)
-
-    def _unless_changed(self, want: NeededFile, pin: Pin | None) -> NeededFile:
-        if want.grows or (pin and pin.piece):
-            return want  # its pieces are compared later
-        if pin is None or self.force or want.version is None or want.size not in (None, pin.size):
-            return want
-        # A file that was only touched keeps its line in the lock; the store has its new version.
-        earlier = (store.recall(want.key) for store in self.stores)
-        is_same = want.version == pin.etag or any(
-            seen and (seen.version, seen.digest) == (want.version, pin.digest) for seen in earlier
+        ask = partial(
+            from_first_that_works, file, self.project.root, lambda place: place.stamp(etag)
         )
-        return _as_pinned(want, pin) if is_same else want
-
-
-def _has_own_checksum(want: NeededFile) -> bool:
-    return isinstance(want.entry.checksum, dict) and want.name in want.entry.checksum
-
-
-def _as_pinned(want: NeededFile, pin: Pin) -> NeededFile:
-    """Declaring another checksum asks for other content."""
-    if want.declared in (None, pin.digest, pin.checksum):
-        return replace(want, pin=pin, size=pin.size, piece=pin.piece)
-    return replace(want, size=None)
-
-
-def _check_names(placed: PlacedEntry, wants: list[NeededFile]) -> None:
-    for want in wants:
         try:
-            check_name(want.name)
-            want.address.encode()
+            stamp = ask() if file.declared else with_retries(ask)
+        except Error:
+            if file.declared:
+                return file  # only its size was needed, and a store may have the file
+            raise
+        name = file.name if is_named else stamp.name or file.name
+        return replace(file, name=name, size=stamp.size, version=stamp.lasting_version)
+
+    def _unless_changed(self, file: NeededFile, pin: Pin | None) -> NeededFile:
+        if file.grows or (pin and pin.piece):
+            return file  # its pieces are compared later
+        if pin is None or self.force or file.version is None or file.size not in (None, pin.size):
+            return file
+        # A file that was only touched keeps its line in the lock; the store has its new version.
+        earlier = (store.recall(file.key) for store in self.stores)
+        is_same = file.version == pin.etag or any(
+            seen and (seen.version, seen.digest) == (file.version, pin.digest) for seen in earlier
+        )
+        return _as_pinned(file, pin) if is_same else file
+
+
+def _has_own_checksum(file: NeededFile) -> bool:
+    return isinstance(file.entry.checksum, dict) and file.name in file.entry.checksum
+
+
+def _as_pinned(file: NeededFile, pin: Pin) -> NeededFile:
+    """Declaring another checksum asks for other content."""
+    if file.declared in (None, pin.digest, pin.checksum):
+        return replace(file, pin=pin, size=pin.size, piece=pin.piece)
+    return replace(file, size=None)
+
+
+def _check_names(placed: PlacedEntry, files: list[NeededFile]) -> None:
+    for file in files:
+        try:
+            check_name(file.name)
+            file.address.encode()
         except ValueError as error:
-            raise Error(f"{want.address!r} cannot be a source: {error}. Rename it.") from None
-    checksum, names = placed.entry.checksum, {want.name for want in wants}
-    if isinstance(checksum, str) and len(wants) > 1:
+            raise Error(f"{file.address!r} cannot be a source: {error}. Rename it.") from None
+    checksum, names = placed.entry.checksum, {file.name for file in files}
+    if isinstance(checksum, str) and len(files) > 1:
         raise Error(
-            f"one checksum cannot cover {len(wants):,} files. "
-            f"Give one for each, as in `checksum: {{{wants[0].name}: sha256:...}}`."
+            f"one checksum cannot cover {len(files):,} files. "
+            f"Give one for each, as in `checksum: {{{files[0].name}: sha256:...}}`."
         )
     if isinstance(checksum, dict) and (stray := sorted(checksum.keys() - names)):
         hint = suggest(stray[0], sorted(names)[:20])
@@ -210,18 +212,18 @@ def _check_names(placed: PlacedEntry, wants: list[NeededFile]) -> None:
 def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) -> None:
     """A file named twice would repeat its rows, unless each entry reads another part of it."""
     readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
-    for placed, wants in zip(entries, found, strict=True):
-        for want in (want for want in wants if not (is_table_log(want.name) or want.is_appended)):
-            earlier = readers.setdefault(want.local.path if want.local else want.address, [])
+    for placed, files in zip(entries, found, strict=True):
+        for file in (file for file in files if not (is_table_log(file.name) or file.is_appended)):
+            earlier = readers.setdefault(file.local.path if file.local else file.address, [])
             for other, role in earlier:
                 if other is placed:
                     raise Error(
-                        f"{placed.place}: {want.address} matches both {role} and {want.role}. "
+                        f"{placed.place}: {file.address} matches both {role} and {file.role}. "
                         "Narrow the patterns."
                     )
                 if (other.split, other.entry.options) == (placed.split, placed.entry.options):
                     raise Error(
-                        f"{placed.place}: {want.address} is already in sources.{other.split}"
+                        f"{placed.place}: {file.address} is already in sources.{other.split}"
                         f"[{other.position}], so its rows would come twice. Narrow or remove one."
                     )
-            earlier.append((placed, want.role))
+            earlier.append((placed, file.role))

@@ -1,21 +1,17 @@
-"""Looking at the sources again, for a refresh, and saying what changed."""
+"""What changed in the sources between one lock and the next."""
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import abridged, first_few
 from shardmill.formats.sources_lock import SourcesLock
-from shardmill.jobs.exchange import Exchange
-from shardmill.jobs.runner import Runner, ThreadRunner
-from shardmill.params.sections import Params
-from shardmill.project import SOURCES_LOCK, WORK, Project
 from shardmill.readers.layouts.kinds import can_grow
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Store, own_store
-from shardmill.sources.pins.pinning import Pinning, pin_sources
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, own_store
+from shardmill.sources.pins.pinning import Pinning
 
 _MOST_LISTED = 10
 _MOST_COMPARED = 3  # each takes another reading
@@ -23,7 +19,7 @@ _MOST_COMPARED = 3  # each takes another reading
 
 @dataclass(frozen=True)
 class Changes:
-    """Files are named `split/name`, and sizes are those of source files.
+    """What an update found. Files are named `split/name`, and sizes are of source files.
 
     `unchecked` holds what a dry run cannot judge without a download. `merged` counts the
     generations that compaction removed, and `empty_entries` names entries that lost every file.
@@ -85,35 +81,11 @@ class Changes:
         }
 
 
-def look_again(
-    project: Project,
-    params: Params,
-    *,
-    compact: bool = False,
-    force: bool = False,
-    dry_run: bool = False,
-    accept: bool = False,
-    runner: Runner | None = None,
-) -> Changes:
-    """Pin what the sources hold now. `force` downloads all; `compact` deals all files anew."""
-    pinning = pin_sources(
-        project,
-        params,
-        runner or ThreadRunner(Exchange.in_folder(project / WORK)),
-        is_looking=True,
-        compaction="all" if compact else "automatic",
-        force=force,
-        dry_run=dry_run,
-        accept=accept,
-    )
-    if not dry_run:
-        pinning.new.save(project / SOURCES_LOCK)
-    return replace(_compare(pinning), only_grew=_only_grew(pinning, own_store(project)))
-
-
-def _compare(pinning: Pinning) -> Changes:
-    old, new = pinning.old.by_path(), pinning.new.by_path()
-    unsure = {(w.address, w.size or 0) for w in pinning.fetched if w.version is None}
+def changes_of(pinning: Pinning) -> Changes:
+    """How the new lock differs from the last one, and what building it will cost."""
+    last_lock = pinning.plan.last_lock
+    old, new = last_lock.by_path(), pinning.lock.by_path()
+    unsure = {(file.address, file.size or 0) for file in pinning.downloads if file.version is None}
     differing = [name for name in new if name in old and new[name].digest != old[name].digest]
     unchecked = {
         name
@@ -139,25 +111,28 @@ def _compare(pinning: Pinning) -> Changes:
         changed=changed,
         removed=removed,
         unchecked=sorted(unchecked),
-        empty_entries=_gone_empty(pinning.old, pinning.new),
+        empty_entries=_gone_empty(last_lock, pinning.lock),
+        only_grew=_only_grew(pinning),
         merged=max(0, len(before_compaction) - len(sizes)) if moved else 0,
-        download_bytes=sum(content.size for content in pinning.fetched.values()),
+        download_bytes=sum(content.size for content in pinning.downloads.values()),
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.
         disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
-        accepted=pinning.accepted,
-        pins=pinning.new.with_pins({name: old[name] for name in unchecked}),
+        accepted=pinning.plan.accepted,
+        pins=pinning.lock.with_pins({name: old[name] for name in unchecked}),
     )
 
 
-def _only_grew(pinning: Pinning, store: Store) -> list[str]:
+def _only_grew(pinning: Pinning) -> list[str]:
+    """A few of the changed files that still begin with all that was pinned."""
+    last_lock, store = pinning.plan.last_lock, own_store(pinning.plan.project)
     longer, found = [], []
-    for placed, wants in pinning.found:
-        entry, locks = placed.entry, (pinning.old, pinning.new)
+    for placed, files in pinning.listing:
+        entry, locks = placed.entry, (last_lock, pinning.lock)
         old, new = (lock.entry(placed.split, placed.source) for lock in locks)
         if old and new and not (entry.grows or entry.checksum) and None in entry.addresses:
             before = {pin.address: pin for pin in old.files}
-            paths = {want.address: want.local.path for want in wants if want.local}
+            paths = {file.address: file.local.path for file in files if file.local}
             longer += [
                 (f"{placed.split}/{pin.name}", paths.get(pin.address, store.path(pin.digest)), was)
                 for pin in new.files

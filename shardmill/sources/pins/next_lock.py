@@ -32,33 +32,38 @@ def next_lock(
     for split in dict.fromkeys(placed.split for placed, _ in found):
         before = {pin.name: pin for pin in old.pins(split)}
         entries = _named(old, [pair for pair in found if pair[0].split == split])
-        sizes = {name: contents[w].size for _, _, named in entries for name, w in named.items()}
+        sizes = {
+            name: contents[file].size for _, _, named in entries for name, file in named.items()
+        }
         cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
         known = {name: pin.generation for name, pin in before.items()}
         generations = assign(sizes, known, compaction, cap)
         pinned = []
         for placed, prefix, named in entries:
-            pins, links = [], links_among({n: w.local.path for n, w in named.items() if w.local})
-            for name, want in sorted(named.items()):
-                if want.is_behind and want.pin:
+            pins, links = (
+                [],
+                links_among({n: file.local.path for n, file in named.items() if file.local}),
+            )
+            for name, file in sorted(named.items()):
+                if file.is_behind and file.pin:
                     moved = {"name": name, "generation": generations[name]}
-                    pins.append(want.pin.model_copy(update=moved))
+                    pins.append(file.pin.model_copy(update=moved))
                     continue
-                content = contents[want]
+                content = contents[file]
                 pins.append(
                     Pin(
                         name=name,
-                        role=want.role,
-                        address=want.address,
+                        role=file.role,
+                        address=file.address,
                         size=content.size,
                         digest=content.digest,
                         generation=generations[name],
                         pinned=dates.get(content.digest, today),
-                        checksum=_other_checksum(want),
-                        etag=_etag(want, content, before.get(name)),
+                        checksum=_other_checksum(file),
+                        etag=_etag(file, content, before.get(name)),
                         link=links.get(name),
-                        piece=want.piece,
-                        rows=want.rows,
+                        piece=file.piece,
+                        rows=file.rows,
                     )
                 )
             pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))
@@ -71,19 +76,21 @@ def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:
     from shardmill.sources.pins.partners import partners
 
     for placed, _, named in entries:
-        yield from partners(placed, {n: w.role for n, w in named.items() if not w.is_appended})
+        yield from partners(
+            placed, {n: file.role for n, file in named.items() if not file.is_appended}
+        )
 
 
-def _other_checksum(want: NeededFile) -> str | None:
-    return None if want.local or (want.declared or "").startswith("sha256:") else want.declared
+def _other_checksum(file: NeededFile) -> str | None:
+    return None if file.local or (file.declared or "").startswith("sha256:") else file.declared
 
 
-def _etag(want: NeededFile, content: Content, before: Pin | None) -> str | None:
+def _etag(file: NeededFile, content: Content, before: Pin | None) -> str | None:
     """The lock changes only with the content, and holds no date but our own."""
-    if before and (before.digest, before.address) == (content.digest, want.address):
+    if before and (before.digest, before.address) == (content.digest, file.address):
         return before.etag
-    if want.published:
-        return want.published
+    if file.published:
+        return file.published
     return None if (content.version or "").startswith(DATE_VERSION) else content.version
 
 
@@ -97,13 +104,13 @@ def _named(old: SourcesLock, found: Found) -> _Named:
     }
     named = {}
     # Entries that the lock knows choose first, so that a newcomer renames nothing.
-    for placed, wants in sorted(found, key=lambda pair: pinned[pair[0].source] is None):
+    for placed, files in sorted(found, key=lambda pair: pinned[pair[0].source] is None):
         folder_of = {role: placed.folder_of(role) for role in (None, *placed.entry.addresses)}
-        plain = {folder_of[want.role] + want.name: want for want in wants}
+        plain = {folder_of[file.role] + file.name: file for file in files}
         plain_folders = _folders(plain)
         if both := sorted(plain.keys() & plain_folders):
             raise Error(f"{placed.place}: {both[0]} names both a file and a folder. Rename one.")
-        if len(plain) < len(wants):
+        if len(plain) < len(files):
             raise Error(f"{placed.place}: two of its files have the same name. Rename one.")
         known = pinned[placed.source]
         prefix, numbers = known.prefix if known else "", count(2)
@@ -111,16 +118,17 @@ def _named(old: SourcesLock, found: Found) -> _Named:
         spell = str if known else _as_on_any_disk
         taken_files, taken_folders = taken[spell]
         while True:
-            files = {prefix + name: want for name, want in plain.items()}
+            prefixed = {prefix + name: file for name, file in plain.items()}
             folders = {prefix + folder for folder in plain_folders} | {prefix.rstrip("/")}
-            spelt = set(map(spell, files))
-            if taken_files.isdisjoint(map(spell, [*files, *folders])) and not taken_folders & spelt:
+            spelt = set(map(spell, prefixed))
+            is_free = taken_files.isdisjoint(map(spell, [*prefixed, *folders]))
+            if is_free and not taken_folders & spelt:
                 break
             prefix = f"({next(numbers)})/"
         for spelling, (all_files, all_folders) in taken.items():
-            all_files.update(map(spelling, files))
+            all_files.update(map(spelling, prefixed))
             all_folders.update(map(spelling, folders))
-        named[placed.source] = (placed, prefix, files)
+        named[placed.source] = (placed, prefix, prefixed)
     return [named[placed.source] for placed, _ in found]
 
 

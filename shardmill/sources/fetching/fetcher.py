@@ -1,4 +1,4 @@
-"""The step that downloads remote files, on this machine or on a cluster's worker."""
+"""The job that downloads remote files, on this machine or on a cluster's worker."""
 
 import hashlib
 import shutil
@@ -24,7 +24,7 @@ EXCHANGE_FOLDER = "downloads"
 def fetch_files(job: FilesJob[NeededFile, Content]) -> list[Content]:
     if len(job.files) == 1:
         return [job.work(job.files[0])]
-    return [run_part(want.name, partial(job.work, want)) for want in job.files]
+    return [run_part(file.name, partial(job.work, file)) for file in job.files]
 
 
 def exchange_key(digest: str) -> str:
@@ -41,38 +41,38 @@ def _if_still_there(exchange: Exchange, last: Content) -> Content | None:
 
 @dataclass(frozen=True)
 class Fetcher:
-    """With `is_looking`, an earlier download must prove to be current."""
+    """Downloads one file at a time. In an update, an earlier download must prove to be current."""
 
     root: Path
-    is_looking: bool
+    is_update: bool
     force: bool
 
-    def into_store(self, store: Store, want: NeededFile) -> Content:
-        key = want.key
+    def into_store(self, store: Store, file: NeededFile) -> Content:
+        key = file.key
         path = store.partial(key)
         with store.locked(key):  # another process may have just fetched it
             last = store.recall(key)
             if self.force:
                 discard(path)
-            elif last and store.has(last.digest) and self._will_do(want, last, store):
+            elif last and store.has(last.digest) and self._will_do(file, last, store):
                 return last
-            content = self.download(want, path)
+            content = self.download(file, path)
             store.remember(key, content)
             journal_of(path).unlink(missing_ok=True)
             store.admit(path, content.digest, content.md5)
             return content
 
-    def into_exchange(self, exchange: Exchange, want: NeededFile) -> Content:
+    def into_exchange(self, exchange: Exchange, file: NeededFile) -> Content:
         # The note lets a retry or a later run skip the files that were finished.
-        asked = hashlib.sha256(f"{want.key} {want.expected} {want.version}".encode()).hexdigest()
+        asked = hashlib.sha256(f"{file.key} {file.expected} {file.version}".encode()).hexdigest()
         note = f"{EXCHANGE_FOLDER}/{asked}.json"
         if not self.force and exchange.exists(note):
             last = LastDownload.decode(partial(exchange.read_bytes, note))
             last = last and _if_still_there(exchange, last)
-            if last and (want.expected or self._is_current(want, last)):
+            if last and (file.expected or self._is_current(file, last)):
                 return last
         with tempfile.TemporaryDirectory(prefix="shardmill-download-") as folder:
-            content = self.download(want, Path(folder, "file"))
+            content = self.download(file, Path(folder, "file"))
             if exchange.remote and content.md5:
                 exchange.remote.send(content.md5, Path(folder, "file"))
                 with exchange.writing(f"{exchange_key(content.digest)}.md5") as shared:
@@ -84,22 +84,22 @@ class Fetcher:
             shared.write_bytes(LastDownload.encode(content))
         return content
 
-    def download(self, want: NeededFile, path: Path) -> Content:
-        bring = partial(transfer_piece if want.piece else transfer, want=want, path=path)
-        return from_first_that_works(want, self.root, bring)
+    def download(self, file: NeededFile, path: Path) -> Content:
+        bring = partial(transfer_piece if file.piece else transfer, file=file, path=path)
+        return from_first_that_works(file, self.root, bring)
 
-    def _will_do(self, want: NeededFile, last: Content, store: Store) -> bool:
-        if want.digest:
-            return last.digest == want.digest
-        if want.expected:
+    def _will_do(self, file: NeededFile, last: Content, store: Store) -> bool:
+        if file.digest:
+            return last.digest == file.digest
+        if file.expected:
             with store.reading(last.digest) as path:
-                return not hash_file(path, want.expected).mismatch(want.expected)
-        return self._is_current(want, last)
+                return not hash_file(path, file.expected).mismatch(file.expected)
+        return self._is_current(file, last)
 
-    def _is_current(self, want: NeededFile, last: Content) -> bool:
-        size, version = want.size, want.version
-        if not self.is_looking and version is None:
-            stamp = from_first_that_works(want, self.root, lambda origin: origin.stamp())
+    def _is_current(self, file: NeededFile, last: Content) -> bool:
+        size, version = file.size, file.version
+        if not self.is_update and version is None:
+            stamp = from_first_that_works(file, self.root, lambda origin: origin.stamp())
             size, version = stamp.size, stamp.lasting_version
         is_same = size in (None, last.size) and version == last.version
-        return is_same and (version is not None or not self.is_looking)
+        return is_same and (version is not None or not self.is_update)

@@ -1,0 +1,138 @@
+"""Carrying out a plan of the sources, and forecasting what that would give."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+
+from shardmill.base.disk import remove, sweep
+from shardmill.base.errors import Error
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.runner import Runner, ThreadRunner
+from shardmill.params.sections import Params
+from shardmill.project import SOURCES_LOCK, WORK, Project
+from shardmill.sources.fetching.obtain import Obtainer
+from shardmill.sources.generators.generator import forecast_generated, generate
+from shardmill.sources.growing.growth import Growth
+from shardmill.sources.keeping.impostors import refuse_impostor
+from shardmill.sources.keeping.local_copies import copy_changed
+from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, own_store
+from shardmill.sources.listing.needed import NeededFile
+from shardmill.sources.listing.placement import PlacedEntry
+from shardmill.sources.pins.pinning import Pinning, pin
+from shardmill.sources.plan import Listing, SourcePlan, Update, plan_sources
+
+Contents = dict[NeededFile, Content]
+
+
+def update_sources(project: Project, params: Params, update: Update, runner: Runner) -> Pinning:
+    """Fetch what the sources hold now, and pin it in sources.lock."""
+    pinning = fetch(plan_sources(project, params, update), runner)
+    pinning.lock.save(project / SOURCES_LOCK)
+    return pinning
+
+
+def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
+    """Bring each of the plan's files into the store, and make the lock that pins them."""
+    _prepare_store(plan.project)
+    obtainer = Obtainer(plan, runner)
+    obtainer.discard_damaged()
+    growth = Growth(plan, obtainer)
+    listing = growth.in_pieces()
+    growth.save_marks()
+
+    files = [file for _, own in listing for file in own if file not in growth.contents]
+    contents = _local_contents(plan, files, runner, dry_run=False)
+    obtained, fetched = obtainer.obtain([file for file in files if file not in contents])
+    contents |= obtained | growth.contents
+    downloads = {file: contents[file] for file in fetched} | growth.downloads
+    _refuse_impostors(plan, contents, downloads)
+
+    listing, generated = _with_generated(listing, partial(generate, obtainer))
+    pinning = pin(plan, listing, contents | generated, downloads)
+    plan.local_sources.note_held(pinning.lock, but=plan.taken_as_pinned)
+    return pinning
+
+
+def forecast(plan: SourcePlan) -> Pinning:
+    """What `fetch` would give, as far as that can be told without downloading or writing.
+
+    Local files that have changed are hashed. A file that only a download could tell has
+    UNKNOWN_DIGEST.
+    """
+    growth = Growth(plan, obtainer=None)
+    listing = growth.in_pieces()
+
+    files = [file for _, own in listing for file in own if file not in growth.contents]
+    threads = ThreadRunner(Exchange.in_folder(plan.project / WORK))
+    contents = _local_contents(plan, files, threads, dry_run=True)
+    remote = {
+        file: Content(file.digest or UNKNOWN_DIGEST, file.size or 0)
+        for file in files
+        if file not in contents
+    }
+    contents |= remote | growth.contents
+    downloads = {f: remote[f] for f in remote if plan.force or not f.pin} | growth.downloads
+    _refuse_impostors(plan, contents, downloads)
+
+    listing, generated = _with_generated(listing, partial(forecast_generated, plan))
+    return pin(plan, listing, contents | generated, downloads)
+
+
+def _prepare_store(project: Project) -> None:
+    """Clear what a killed run left, and learn before any transfer that we can write."""
+    store = own_store(project)
+    try:
+        remove(store.folder / "incoming")
+        store.prepare()
+    except OSError as error:
+        raise Error(
+            f"{store.folder} cannot be written ({error.strerror}). Check its permissions."
+        ) from None
+    for folder in (project.root, project / "data", store.folder):
+        sweep(folder)
+
+
+def _local_contents(
+    plan: SourcePlan, files: Sequence[NeededFile], runner: Runner, *, dry_run: bool
+) -> Contents:
+    """The content of the files that have a local address: read here, or else taken as pinned."""
+    store, workers = own_store(plan.project), plan.params.runtime.workers
+    local = [file.local for file in files if file.local]
+    by_path = copy_changed(local, store, runner, workers, force=plan.force, dry_run=dry_run)
+    contents = {file: by_path[file.local.path] for file in files if file.local}
+    for file in files:
+        if file.is_behind and file.pin:
+            if not store.has(file.pin.digest):
+                raise Error(
+                    f"{file.address} is pinned in {SOURCES_LOCK}, but that content is neither here "
+                    "nor on the DVC remote. Run `dvc push` in the copy that pinned it."
+                )
+            contents[file] = Content(file.pin.digest, file.pin.size)
+    return contents
+
+
+def _refuse_impostors(
+    plan: SourcePlan, contents: Contents, downloads: Mapping[NeededFile, Content]
+) -> None:
+    """Look into each new file. A download was looked into as it arrived."""
+    store = own_store(plan.project)
+    checked = {pin.digest for pin in plan.last_lock.by_path().values()}
+    checked |= {content.digest for content in downloads.values()}
+    for file, content in contents.items():
+        if content.digest not in checked and not file.is_appended:
+            reading = nullcontext(file.local.path) if file.local else store.reading(content.digest)
+            with reading as path:
+                refuse_impostor(file, path, file.address)
+
+
+def _with_generated(
+    listing: Listing, files_of: Callable[[PlacedEntry], Contents]
+) -> tuple[Listing, Contents]:
+    """The listing with each generator's files added, and the content of those files."""
+    whole: Listing = []
+    contents: Contents = {}
+    for placed, files in listing:
+        made = files_of(placed) if placed.entry.generator else {}
+        whole.append((placed, [*files, *made]))
+        contents |= made
+    return whole, contents
