@@ -9,9 +9,7 @@ from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
 from shardmill.sources.listing.needed import NeededFile
 
 _HEAD_BYTES = 2048
-_POINTER = re.compile(
-    r"version https://git-lfs\S+\s+(ext-\S+ \S+\s+)*oid sha256:\file+\s+size \d+\s*"
-)
+_POINTER = re.compile(r"version https://git-lfs\S+\s+(ext-\S+ \S+\s+)*oid sha256:\w+\s+size \d+\s*")
 _PAGE = re.compile(r"(?is)(?>\s+|<\?xml.*?>|<!--.*?-->)*<(!doctype\s+html|html|head)[\s>]")
 _NAMED_AS_PAGE = re.compile(r"(?i)\.(x?html?|md)$")
 

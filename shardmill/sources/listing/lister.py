@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z][\file-]*$")
+_FILE_NAME = re.compile(r"(?i)\.(?!(php|aspx?|ashx|jsp|cgi|cfm|do|action)$)[a-z][\w-]*$")
 
 
 @dataclass(frozen=True)
