@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
         params = load_params(project)
         withhold_sources(project, params)
         borrow_untracked_files(project, params, args.name)
-        if params.rows.map or any(e.generator for es in params.sources.values() for e in es):
+        if params.rows.in_use() or any(e.generator for es in params.sources.values() for e in es):
             from shardmill.pipeline.graph import watch_code
 
             watch_code(project, params, args.name)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -63,8 +64,11 @@ class ReadColumn:
 
 @dataclass(frozen=True)
 class Settled:
-    """What only the whole build can tell: the columns that stay text, and those that stay apart
-    although their names differ only in case or spacing. Both are as the sources spell them."""
+    """The facts about columns that hashes depend on, and that only the whole build can tell.
+
+    `text` names the columns that stay text, and `apart` those that stay apart although their names
+    differ only in case or spacing. Both are as the sources spell them.
+    """
 
     text: frozenset[str] = frozenset()
     apart: frozenset[str] = frozenset()
@@ -72,15 +76,31 @@ class Settled:
 
 @dataclass(frozen=True)
 class Hashed:
-    """Rows' hashes, with the name and the values of each column that went into them."""
+    """Rows' hashes, as uint64 [rows, 2].
 
-    columns: list[tuple[str, pa.Array]]
-    prints: np.ndarray
+    If they are the plain sums over some columns, `columns` has those, so that a holdout need not
+    hash the same values again.
+    """
+
+    hashes: np.ndarray
+    columns: list[tuple[str, pa.Array]] | None = None
+
+
+class Signer(Protocol):
+    """What gives rows their signatures for a corpus step, a chunk at a time.
+
+    `guessed` names the columns whose cells it took for numbers. If one of those turns out to be
+    text, the rows are signed again.
+    """
+
+    guessed: set[str]
+
+    def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed: ...
 
 
 @dataclass
-class RowPrints:
-    """Hashes for dedup, equal only where the stored rows are.
+class RowHasher:
+    """The signer of `rows.dedup`, whose hashes are equal only where the stored rows are.
 
     Cells such as `12.0` are taken for numbers unless their chunk or `settled` shows that they stay
     text. `guessed` names the columns where that mattered, so that a wrong guess can be undone.
@@ -94,9 +114,10 @@ class RowPrints:
             (f" {name}" if name in self.settled.apart else fold(name), self._exact(name, column))
             for name, column in columns.items()
         ]
-        return Hashed(exact, _summed(exact))
+        return Hashed(_summed(exact), exact)
 
     def _exact(self, name: str, column: ReadColumn) -> pa.Array:
+        """A column's values, in a form that is equal just where the stored values will be."""
         values = column.values
         is_parsed = column.type in ("tensor", "sequence") and not holds_numbers(values.type)
         if column.type == "label" or is_parsed:
@@ -112,13 +133,16 @@ class RowPrints:
         return plain
 
 
-def side_prints(columns: Mapping[str, ReadColumn], for_dedup: Hashed | None) -> np.ndarray:
+def holdout_hashes(columns: Mapping[str, ReadColumn], known: Iterable[Hashed] = ()) -> np.ndarray:
     """Hashes for a holdout of whole rows, equal wherever any build could find the rows equal."""
     spelt = [(fold(name), column.spelt) for name, column in columns.items()]
-    return for_dedup.prints if for_dedup and for_dedup.columns == spelt else _summed(spelt)
+    for hashed in known:
+        if hashed.columns == spelt:
+            return hashed.hashes
+    return _summed(spelt)
 
 
-def group_prints(column: ReadColumn) -> np.ndarray:
+def group_hashes(column: ReadColumn) -> np.ndarray:
     """Hashes for `by`, which err towards one group. A row that has no group gets zeros."""
     values = column.spelt
     if pa.types.is_floating(values.type):
@@ -131,7 +155,7 @@ def group_prints(column: ReadColumn) -> np.ndarray:
 
 
 def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
-    """uint64 [rows, 2]."""
+    """Each row's sum of its cells' hashes, as uint64 [rows, 2]."""
     total = None
     for name, array in columns:
         total = np.zeros((len(array), 2), np.uint64) if total is None else total
@@ -144,7 +168,7 @@ def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
 
 
 def _hashed(array: pa.Array, seed: int) -> np.ndarray:
-    """A hash costs a Python call, so cells that repeat, as labels do, share one."""
+    """Each cell's hash. One costs a Python call, so cells that repeat, as labels do, share it."""
     is_plain = pa.types.is_integer(array.type) or array.type == pa.string()
     if is_plain and 2 * len(array[:_SAMPLE_CELLS].unique()) < min(len(array), _SAMPLE_CELLS):
         encoded = array.dictionary_encode("encode")

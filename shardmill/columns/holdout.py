@@ -1,6 +1,6 @@
 """The split that each row of train goes to. That depends on the row alone, never on the others."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, note_library
-from shardmill.columns.fingerprint import Hashed, ReadColumn, group_prints, side_prints
+from shardmill.columns.fingerprint import Hashed, ReadColumn, group_hashes, holdout_hashes
 from shardmill.compute.conditions import Condition
 from shardmill.params.row_keys import Holdout
 from shardmill.readers.column_names import fold
@@ -18,8 +18,9 @@ from shardmill.readers.column_names import fold
 
 @dataclass(frozen=True)
 class Sides:
-    """`numbers` is 0 for a row that stays, and else counts `Holdout.names` from 1.
+    """The split of each row of a chunk.
 
+    `numbers` is 0 for a row that stays in train, and else counts `Holdout.names` from 1.
     `groups` holds the hashes of `by`, where a condition could part a group. `failed` gives each
     row that a condition could not judge, with the way to find out why.
     """
@@ -29,8 +30,8 @@ class Sides:
     failed: dict[int, Callable[[], str]]
 
 
-class Dealer:
-    """Deals one source's rows, chunk by chunk."""
+class SplitAssigner:
+    """Assigns one source's rows to splits, chunk by chunk: by conditions, and then by shares."""
 
     def __init__(self, holdout: Holdout) -> None:
         self._holdout, self._conditions = holdout, _conditions(holdout)
@@ -38,7 +39,7 @@ class Dealer:
             note_library("duckdb")
 
     def __call__(
-        self, columns: Mapping[str, ReadColumn], rows: int, for_dedup: Hashed | None
+        self, columns: Mapping[str, ReadColumn], rows: int, known: Iterable[Hashed]
     ) -> Sides:
         numbers, failed = np.zeros(rows, np.int32), dict[int, Callable[[], str]]()
         for number, condition in self._conditions.items():
@@ -52,7 +53,7 @@ class Dealer:
         if shares := self._holdout.shares:
             draws = groups[:, 1]
             if (alone := (groups[:, 0] | draws) == 0).any():
-                draws = np.where(alone, side_prints(columns, for_dedup)[:, 1], draws)
+                draws = np.where(alone, holdout_hashes(columns, known)[:, 1], draws)
             ends = [int(total * 2**64) for total in accumulate(shares.values())]
             places = np.array(ends, np.uint64).searchsorted(draws, "right")
             by_place = np.array([*(self._holdout.names.index(name) + 1 for name in shares), 0])
@@ -60,18 +61,19 @@ class Dealer:
         return Sides(numbers, groups if self._holdout.by and self._conditions else None, failed)
 
     def _groups(self, columns: Mapping[str, ReadColumn], rows: int) -> np.ndarray:
+        """The hash of each row's `by`, which is zero for a row in no group."""
         groups = np.zeros((rows, 2), np.uint64)
         if by := self._holdout.by:
             alike = (column for name, column in columns.items() if fold(name) == fold(by))
             if column := columns.get(by) or next(alike, None):
-                groups = group_prints(column)
+                groups = group_hashes(column)
             alone = int(np.count_nonzero(~groups.any(axis=1)))
             count(f"rows have no {by!r}, and were given a split one by one", alone)
         return groups
 
 
 def require_columns(holdout: Holdout, source: str, names: Collection[str]) -> None:
-    """`names` are those of a whole source, as JSON rows need not all have each."""
+    """Refuse a holdout that names a column which a whole source lacks. One JSON row may lack it."""
     if (by := holdout.by) and fold(by) not in map(fold, names):
         raise Error(f"rows.holdout.by: {source} has no column {by!r}. {suggest(by, names)}")
     for condition in _conditions(holdout).values():

@@ -18,8 +18,8 @@ from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import CHANGED, Seen, SeenForm, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
-from shardmill.columns.fingerprint import ReadColumn, RowPrints, Settled
-from shardmill.columns.holdout import Dealer
+from shardmill.columns.fingerprint import ReadColumn, Signer
+from shardmill.columns.holdout import SplitAssigner
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
@@ -41,12 +41,12 @@ _encoded = lru_cache(maxsize=1024)(encode_type)
 class Prepared:
     """Rows, with each one's position in its source. The rest are None unless asked for.
 
-    `sides` and `groups` are as in `Sides`.
+    `signatures` is by kind. `sides` and `groups` are as in `Sides`.
     """
 
     rows: pa.RecordBatch
     positions: np.ndarray
-    fingerprints: np.ndarray | None
+    signatures: Mapping[str, np.ndarray]
     sides: np.ndarray | None
     groups: np.ndarray | None
 
@@ -60,10 +60,10 @@ class Preparer:
     """Prepares sources one after another, and collects their findings."""
 
     def __init__(
-        self, recipes: Mapping[str, Recipe], policy: Rows, settled: Settled | None = None
+        self, recipes: Mapping[str, Recipe], policy: Rows, signers: Mapping[str, Signer]
     ) -> None:
         self._recipes, self._policy = recipes, policy
-        self.row_prints = RowPrints(settled or Settled())
+        self._signers = signers
         self.findings = Findings()
         self._made = {segment_column(recipes)} | {
             recipe.params.follower(name)
@@ -86,7 +86,7 @@ class Preparer:
         self._converters: dict[str, Converter] = {}
         self._shapes = mark.learned.setdefault("shapes", {})
         self._first_cells = mark.learned.setdefault("first cells", {})
-        self._dealer = Dealer(self._policy.holdout) if self._policy.holdout else None
+        self._assigner = SplitAssigner(self._policy.holdout) if self._policy.holdout else None
         for item in items:
             if isinstance(item, BadRecord):
                 self._quarantine(item)
@@ -125,16 +125,15 @@ class Preparer:
         kept, converted = self._convert(chunk, arrays)
         if not len(kept):
             return None
-        prints = sides = None
+        hashed, sides = {}, None
         rows = np.arange(len(kept))
-        if self._policy.dedup or self._dealer:
+        if self._signers or self._assigner:
             read = {
                 name: self._read_column(name, column, arrays[name], converted[name], kept)
                 for name, column in fields.items()
             }
-            hashed = self.row_prints(read) if self._policy.dedup else None
-            prints = hashed.prints if hashed else None
-            sides = self._dealer(read, len(kept), hashed) if self._dealer else None
+            hashed = {kind: sign(read) for kind, sign in self._signers.items()}
+            sides = self._assigner(read, len(kept), hashed.values()) if self._assigner else None
             self._notes.dealt |= dict.fromkeys(read)
         if sides and sides.failed:
             for row, reason in sorted(sides.failed.items()):
@@ -147,10 +146,11 @@ class Preparer:
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_cells(schema, converted)
         self._note_odd_cells(chunk, schema, arrays)
-        per_row = (prints, sides.numbers, sides.groups) if sides else (prints, None, None)
+        per_row = (sides.numbers, sides.groups) if sides else (None, None)
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
             kept[rows] + start,
+            {kind: found.hashes.take(rows, axis=0) for kind, found in hashed.items()},
             *(None if values is None else values.take(rows, axis=0) for values in per_row),
         )
 

@@ -46,22 +46,21 @@ CORRECTIONS = {
     "type: sequence": 0,
     "type: tensor": 0,
     "type: text": 1,
-    # The keys of `rows`.
-    "dedup": 1,
+    # Under `rows`. Each step there has its number in its own class.
     "holdout": 1,
-    "map": 0,
-    "where": 0,
     # In a generation that has bad records: the wording of its quarantine.jsonl.
     REASONS: 0,
 }
 IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
 
 
-def numbers_of(parts: Iterable[str]) -> dict[str, int]:
-    """A part that was never corrected need not be in the table."""
-    return {part: CORRECTIONS.get(part, 0) for part in sorted({*parts, *IN_EVERY_GENERATION})}
+def numbers_of(parts: Iterable[str], steps: Mapping[str, int]) -> dict[str, int]:
+    """The parts' numbers. `steps` has those of the steps, and a part that has none is at 0."""
+    current = {**CORRECTIONS, **steps}
+    return {part: current.get(part, 0) for part in sorted({*parts, *IN_EVERY_GENERATION})}
 
 
-def corrected_since(numbers: Mapping[str, int]) -> list[str]:
+def corrected_since(numbers: Mapping[str, int], steps: Mapping[str, int]) -> list[str]:
     """The parts that have been corrected since they had these numbers."""
-    return [part for part, number in numbers.items() if CORRECTIONS.get(part, 0) > number]
+    current = {**CORRECTIONS, **steps}
+    return [part for part, number in numbers.items() if current.get(part, 0) > number]

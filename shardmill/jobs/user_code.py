@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
+from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,24 @@ from typing import Any
 from shardmill.base.causes import fixed_wording
 from shardmill.base.errors import Error, suggest
 from shardmill.base.git import redact
-from shardmill.params.row_keys import MapKeys
 
 _IMPORT_ROOTS = (".", "src")
+
+
+@dataclass(frozen=True)
+class WatchedFiles:
+    """Files below `root` that a result depends on, and their digest when they were first seen."""
+
+    root: Path
+    names: tuple[str, ...]
+    digest: str
+
+    @classmethod
+    def of(cls, root: Path, names: Sequence[str]) -> "WatchedFiles":
+        return cls(root, tuple(names), code_digest(root, names))
+
+    def have_changed(self) -> bool:
+        return code_digest(self.root, self.names) != self.digest
 
 
 def code_files(root: Path, function: str) -> list[str]:
@@ -31,16 +47,11 @@ def code_files(root: Path, function: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in found)
 
 
-def map_files(root: Path, given: MapKeys) -> list[str]:
-    """All that the rows of a map function depend on in the project."""
-    return sorted({*code_files(root, given.function), *_named_files(root, given.args)})
-
-
-def _named_files(root: Path, value: object) -> Iterator[str]:
+def named_files(root: Path, value: object) -> Iterator[str]:
     """The files of the project that a function's `args` name, such as a list of stop words."""
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _named_files(root, item)
+            yield from named_files(root, item)
     elif isinstance(value, str) and os.path.isfile(root / value):
         name = os.path.normpath(value)
         if not name.startswith(("/", "../")):
@@ -56,7 +67,7 @@ def code_digest(root: Path, names: Sequence[str]) -> str:
 
 
 def _files_run_by(root: Path, module: list[str]) -> Iterator[tuple[Path, list[str]]]:
-    """Importing a.b runs a/__init__.py too. Each file comes with the package that it is in."""
+    """The files that importing a module runs, a/__init__.py too for a.b, each with its package."""
     for start in _IMPORT_ROOTS:
         for parts in (module[: n + 1] for n in range(len(module))):
             place = root.joinpath(start, *parts)
@@ -127,7 +138,7 @@ def _place_of(error: BaseException) -> str:
 
 
 def is_in_project(root: Path, path: str) -> bool:
-    """False for the libraries of a virtual environment that lies in the project."""
+    """Whether a file is the project's own, and not of a virtual environment that lies in it."""
     place = root / path
     is_library = place.is_relative_to(sys.prefix) and not root.is_relative_to(sys.prefix)
     return place.is_relative_to(root) and not is_library and not path.startswith("<")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shardmill.base.errors import Error, suggest
+from shardmill.params.row_keys import StepKey
 from shardmill.params.sections import Params
 from shardmill.project import PARAMS, Project
 
@@ -131,7 +132,9 @@ def _keys_at(location: tuple[Any, ...]) -> list[str]:
         if skip:
             skip -= 1
         elif part in model.model_fields:
-            inner, skip = _model_within(model.model_fields[part].annotation)
+            field = model.model_fields[part]
+            steps = [mark.step_class() for mark in field.metadata if isinstance(mark, StepKey)]
+            inner, skip = _model_within(steps[0].Params if steps else field.annotation)
             if inner is None:
                 return []
             model = inner

@@ -1,11 +1,14 @@
 """The keys under `rows` in params.yaml."""
 
-from typing import Annotated, Self
+from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic_core.core_schema import CoreSchema, no_info_plain_validator_function
 
 from shardmill.base.values import Count, SplitName, Value
-from shardmill.params.entry import FunctionName
 
 
 def _share_or_condition(value: object) -> object:
@@ -22,6 +25,8 @@ _ShareOrCondition = Annotated[float | str, BeforeValidator(_share_or_condition)]
 
 
 class Holdout(Value):
+    """The splits to make from train's rows: one `fraction`, or several `splits`."""
+
     fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     by: str | None = None
     split: SplitName = "validation"
@@ -53,18 +58,56 @@ class Holdout(Value):
         return self
 
 
-class MapKeys(Value):
-    function: FunctionName
-    args: dict[str, JsonValue] = Field(default_factory=dict)
+@dataclass(frozen=True)
+class StepKey:
+    """The mark of a key of `Rows` that is a step. `path` names its class, as module:name.
+
+    The class checks the key's value. It lies in a higher layer and needs Arrow, so it is imported
+    only when params.yaml has its key.
+    """
+
+    path: str
+
+    def step_class(self) -> Any:
+        return resolve_name(self.path)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        return no_info_plain_validator_function(self._checked)
+
+    def _checked(self, value: object) -> object:
+        """A step is off under `null`, and under `false` if its type allows that."""
+        checked = None if value is None else _adapter(self.step_class()).validate_python(value)
+        return None if checked is False else checked
 
 
-def _as_keys(value: object) -> object:
-    return {"function": value} if isinstance(value, str) else value
+@cache
+def _adapter(step_class: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(step_class.Params)
 
 
 class Rows(Value):
-    map: Annotated[MapKeys | None, BeforeValidator(_as_keys)] = None
-    where: Annotated[str, Field(min_length=1)] | None = None
+    """The section `rows`. A row goes through the row steps in the order of these lines."""
+
+    map: Annotated[Any, StepKey("shardmill.rows.map:Map")] = None
+    where: Annotated[Any, StepKey("shardmill.rows.where:Where")] = None
     max_bad: Count = 0
-    dedup: StrictBool = False
+    dedup: Annotated[Any, StepKey("shardmill.rows.dedup:Dedup")] = None
     holdout: Holdout | None = None
+
+    @classmethod
+    def step_keys(cls) -> dict[str, StepKey]:
+        marks = ((key, mark) for key, field in cls.model_fields.items() for mark in field.metadata)
+        return {key: mark for key, mark in marks if isinstance(mark, StepKey)}
+
+    def in_use(self) -> list[tuple[str, Any, Any]]:
+        """The key, the class and the params of each step that is set."""
+        return [
+            (key, mark.step_class(), given)
+            for key, mark in self.step_keys().items()
+            if (given := getattr(self, key)) is not None
+        ]
+
+    @property
+    def corrections(self) -> dict[str, int]:
+        """The correction number of each step that is set."""
+        return {key: step_class.correction for key, step_class, _ in self.in_use()}

@@ -7,7 +7,6 @@ from typing import Any
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.text.pretrained import Pretrained
-from shardmill.jobs.user_code import map_files
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import (
@@ -118,8 +117,10 @@ def watch_code(project: Project, params: Params, stage: str) -> None:
 
 
 def _code_run_by(stage: str, project: Project, params: Params) -> list[str]:
-    if stage == "reshuffle" and params.rows.map:
-        return map_files(project.root, params.rows.map)
+    if stage == "reshuffle" and params.rows.in_use():
+        from shardmill.rows.pipeline import RowPipeline  # imports Arrow
+
+        return RowPipeline.of(project, params).files()
     return generator_files(project, params) if stage == "download" else []
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git
-from shardmill.jobs.user_code import code_files
 from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
 from shardmill.publishing.as_built import changed_meanwhile
@@ -91,9 +90,12 @@ def _holds(root: Path, tree: str, name: str, content: bytes) -> bool:
 
 
 def _files(project: Project) -> list[Path]:
-    """The project's own, the sources' .dvc files, and the modules of rows.map unless ignored."""
-    given = (params := load_params(project)).rows.map
-    code = code_files(project.root, given.function) if given else []
+    """The project's own, the sources' .dvc files, and the row steps' code unless it is ignored."""
+    params, code = load_params(project), []
+    if params.rows.in_use():
+        from shardmill.rows.pipeline import RowPipeline  # imports Arrow
+
+        code = RowPipeline.of(project, params).code_files()
     wanted = (name for name in code if attempt(project.root, "check-ignore", "--", name) is None)
     return [
         *own_files(project),

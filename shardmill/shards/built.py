@@ -112,15 +112,16 @@ class Built:
         return {split: found.moved(number, place) for split, found in self.generations.items()}
 
 
-def is_current(generation: Generation) -> bool:
+def is_current(generation: Generation, params: Params) -> bool:
     """Whether this release is known to give the same rows for the generation's inputs."""
-    return bool(generation.built_from and not corrected_since(generation.built_from.corrections))
+    origin = generation.built_from
+    return bool(origin and not corrected_since(origin.corrections, params.rows.corrections))
 
 
 def is_reusable(generation: Generation, params: Params) -> bool:
     """Whether it is current, and its quarantine.jsonl cannot hold a column that is dropped."""
     drops = any(column.drop for column in params.columns.values())
-    return is_current(generation) and not (drops and may_quote_records(generation))
+    return is_current(generation, params) and not (drops and may_quote_records(generation))
 
 
 def current_folders(project: Project, params: Params, pattern: str) -> Iterator[Built]:

@@ -72,11 +72,13 @@ def _kind(job: ScatterJob) -> str | None:
 
 
 def _is_divisible(job: ScatterJob, least_bytes: float) -> bool:
-    """No count foresees how many rows `map` and `where` will leave."""
-    item, is_shaped = job.inputs[0], job.mapper or job.policy.where
+    """Whether a job is one large file that can be read in parts."""
+    if job.pipeline.has_row_steps:  # no count foresees how many rows they will leave
+        return False
+    item = job.inputs[0]
     is_one_file = len(job.inputs) == len(item.places) == 1 and not item.source.join
     is_one_file = is_one_file and not item.source.piece
-    return is_one_file and item.size > least_bytes and _kind(job) in DIVISIBLE and not is_shaped
+    return is_one_file and item.size > least_bytes and _kind(job) in DIVISIBLE
 
 
 def _count(job: ScatterJob) -> list[RecordCount]:
@@ -173,7 +175,7 @@ class _Division:
             for part in (self.done[part.file] for part in self.parts):
                 whole.survey.add(part.survey)
                 whole.runs += part.runs
-                whole.fingerprints |= part.fingerprints
+                whole.signatures |= part.signatures
                 whole.guessed |= part.guessed
                 if len(findings.bad) > job.policy.max_bad:
                     raise too_many_bad(findings.bad, job.policy.max_bad)

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from shardmill.columns.schema import Schema
 from shardmill.compute.lists import items_of
+from shardmill.compute.sorting import KEY_SPACE
 from shardmill.compute.take import taker
 from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
-from shardmill.shards.order import KEY_SPACE, Order
+from shardmill.shards.order import Order
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.shaping.shaper import SOURCE_ORIGIN
-from shardmill.shards.spill import KeyRange, joined, read_range
+from shardmill.shards.spill import SOURCE_ORIGIN, KeyRange, joined, read_range
 from shardmill.shards.writer import WrittenShard, write_shard
 
 

@@ -15,9 +15,9 @@ from shardmill.jobs.runner import J, R, Verb, map_groups
 from shardmill.params.sections import Shuffle
 from shardmill.project import BUILT
 from shardmill.readers.reading import SHAPE
+from shardmill.rows.signatures import GROUPS, merge_signatures
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.built import Built
-from shardmill.shards.duplicates import ROWS, merge_fingerprints
 from shardmill.shards.gather import Gathered, GatherJob, Layout, gather
 from shardmill.shards.generation import Build, Finished, GenerationPlan, Selected
 from shardmill.shards.merge import MergeJob, merge, plan_merges
@@ -164,22 +164,22 @@ def _seal(
 
 
 def _write_provenance(build: Build, selected: Selected, folder: Path) -> Provenance:
-    """Write the survey and the fingerprints, which spare later builds reading the sources."""
-    split, survey, fingerprints = selected.plan.inputs.split, selected.surveyed.survey, {}
+    """Write the survey and the signatures, which spare later builds reading the sources."""
+    split, survey, signatures = selected.plan.inputs.split, selected.surveyed.survey, {}
     survey_file = write_file(folder, f"{split}/survey.json", survey.to_bytes())
     memory = build.params.runtime.memory
-    for kind, paths in sorted(selected.surveyed.fingerprints.items()):
+    for kind, paths in sorted(selected.surveyed.signatures.items()):
         name = f"{split}/{kind}.fingerprints"
-        merge_fingerprints(paths, folder / name, memory, distinct=kind != ROWS)
-        fingerprints[kind] = file_in(folder, name)
+        merge_signatures(paths, folder / name, memory, distinct=kind.startswith(GROUPS))
+        signatures[kind] = file_in(folder, name)
     (inputs, columns, dropped), holdout = selected.name.split("-"), selected.plan.policy.holdout
     return Provenance(
         inputs=inputs,
         columns=columns,
         dropped=dropped,
-        corrections=numbers_of(survey.remarks.parts),
+        corrections=numbers_of(survey.remarks.parts, build.params.rows.corrections),
         libraries=dict(sorted(survey.remarks.libraries.items())),
         survey=survey_file,
-        fingerprints=fingerprints,
+        fingerprints=signatures,
         holds_out_by_content=bool(holdout and holdout.shares and not holdout.by),
     )

@@ -30,13 +30,13 @@ from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
 from shardmill.readers.column_names import fold, twins
 from shardmill.revisions.previous import Previous
+from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import Built, adopt, find_built
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, policy_of
 from shardmill.shards.scatter import splits_of
-from shardmill.shards.shaping.mapper import Mapper
 from shardmill.shards.spill import Run
 from shardmill.shards.survey import Survey
 
@@ -53,7 +53,7 @@ class Build:
     runner: Runner
     budget: Budget
     previous: Previous | None
-    mapper: Mapper | None
+    pipeline: RowPipeline
 
     @property
     def is_one_at_a_time(self) -> bool:
@@ -108,14 +108,14 @@ class Unread:
 class Surveyed:
     """A generation whose sources have been read, by this build or by an earlier one.
 
-    `fingerprints` has the files of each kind. `guessed` names the columns whose cells were hashed
+    `signatures` has the files of each kind. `guessed` names the columns whose cells were hashed
     as numbers, and is None if an earlier build read them. `runs` is None unless the rows are
     spilled.
     """
 
     plan: GenerationPlan
     survey: Survey
-    fingerprints: Mapping[str, Sequence[Path]]
+    signatures: Mapping[str, Sequence[Path]]
     guessed: frozenset[str] | None = None
     runs: tuple[Run, ...] | None = None
 
@@ -163,9 +163,9 @@ def start_generation(build: Build, inputs: GenerationInputs) -> Unread | Surveye
         raise Error(f"{inputs.split} has over 16 million new files. Put them in archives.")
     params, names = build.params, (item.source.name for item in inputs.inputs)
     order = Order.of(params.shuffle.seed, names, segment_column(build.recipes))
-    key = inputs_key(params, build.recipes, inputs, build.mapper.code if build.mapper else None)
+    key = inputs_key(params, build.recipes, inputs, build.pipeline)
     # What a killed build left is of no use to a release that reads differently.
-    work = f"{PREFIX}/{digest(key, CORRECTIONS)}"
+    work = f"{PREFIX}/{digest(key, CORRECTIONS, params.rows.corrections)}"
     plan = GenerationPlan(inputs, policy_of(params, inputs.split), order, key, work)
     adopt(build.project, params, build.previous, key)
     return _surveyed_earlier(build, plan, f"{key}-*") or Unread(plan)
@@ -182,7 +182,7 @@ def _surveyed_earlier(build: Build, plan: GenerationPlan, pattern: str) -> Surve
 def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> SettledColumns:
     """A generation's part of the schema of the whole build."""
     schema, settled = whole.of_part(surveyed.survey.findings), Settled()
-    if build.params.rows.dedup:
+    if build.pipeline.corpus_steps:
         alike, spellings = twins(whole.columns), schema.spellings.items()
         text = {name for name, column in schema.columns.items() if column.type == "text"}
         settled = Settled(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
 from shardmill.columns.convert import Recipe
-from shardmill.columns.findings import naming_split
-from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.prepare import Prepared
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
 from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
@@ -25,11 +24,10 @@ from shardmill.jobs.exchange import Exchange
 from shardmill.params.column_keys import Bpe, ColumnParams
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
+from shardmill.rows.pipeline import PipelineRun, RowPipeline
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
-from shardmill.shards.shaping.mapper import open_mapper
-from shardmill.shards.shaping.shaper import Shaper
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +125,9 @@ class _Train:
         recipes = {name: recipe} | (
             {partner: _plain_recipe(partner, self.params)} if partner else {}
         )
-        preparer = Preparer(recipes, self.params.rows.model_copy(update={"dedup": False}))
-        found = 0
-        for source, prepared in self._prepared(preparer):
+        found, seen = 0, dict[str, None]()
+        for source, prepared in self._prepared(recipes):
+            seen |= dict.fromkeys(prepared.rows.schema.names)
             if name in prepared.rows.schema.names:
                 origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
                 wanted = Order.of(0, [source], None).keys(origins) <= share * 2**64
@@ -138,21 +136,18 @@ class _Train:
                 found += int(wanted.sum())
                 yield prepared.rows.column(name).filter(wanted)
         if not found:
-            hint = suggest(name, preparer.findings.columns)
+            hint = suggest(name, seen)
             raise Error(
                 f"columns.{name}: the train split has no values of it to learn from. {hint}"
             )
 
-    def _prepared(self, preparer: Preparer) -> Iterator[tuple[str, Prepared]]:
+    def _prepared(self, recipes: Mapping[str, Recipe]) -> Iterator[tuple[str, Prepared]]:
         """Each chunk of train, with its source's name."""
-        params, budget = self.params, Budget.of(self.params.runtime)
-        declared = {name: column.read_as for name, column in params.columns.items()}
-        work = Exchange.of_project(self.project)
+        budget, work = Budget.of(self.params.runtime), Exchange.of_project(self.project)
         scratch = self.project / WORK / "reshuffle" / "learning"
-        with open_mapper(self.project, params, budget.workers) as mapper, naming_split("train"):
-            shaper = Shaper(mapper, params.rows.where, params.columns)
+        with RowPipeline.of(self.project, self.params, budget.workers).running() as pipeline:
+            run = PipelineRun(pipeline, self.params.rows, recipes, budget.chunk_bytes)
             for item in self._inputs:
-                source = f"train/{item.source.name}"
-                chunks = item.read(work, declared, shaper.chunk_bytes(budget), scratch)
-                for prepared in preparer.prepare(source, shaper.shape(source, chunks)):
+                read = partial(item.read, work, scratch=scratch)
+                for prepared, _ in run.rows("train", item.source.name, read):
                     yield item.source.name, prepared

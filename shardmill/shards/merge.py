@@ -7,10 +7,11 @@ number of passes that is zero up to about 250 runs and gains one for each hundre
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from shardmill.compute.sorting import KEY_SPACE
 from shardmill.formats.columns_lock import digest
 from shardmill.jobs.exchange import Exchange
 from shardmill.shards.budget import Budget
-from shardmill.shards.order import KEY_SPACE, Order
+from shardmill.shards.order import Order
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import KeyRange, Run, divide, extend_run, read_range, start_run
 

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from shardmill.base.disk import remove, sweep
 from shardmill.base.errors import Error
 from shardmill.base.remarks import Remarks, collecting, warning_lines
@@ -21,10 +19,11 @@ from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.previous import previous_build
+from shardmill.rows.pipeline import RowPipeline
+from shardmill.rows.signatures import GROUPS, find_parted_group
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
 from shardmill.shards.checks import check_result
-from shardmill.shards.duplicates import GROUPS, ROWS, find_duplicates, find_parted
 from shardmill.shards.gather_pass import gather_generations
 from shardmill.shards.generation import (
     PREFIX,
@@ -42,7 +41,6 @@ from shardmill.shards.generation import (
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter_pass import scatter_generations
-from shardmill.shards.shaping.mapper import open_mapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.summary import summarise
 
@@ -63,8 +61,8 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
         recipes = learn_recipes(project, params, inputs, lock)
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
     budget = Budget.of(params.runtime)
-    with open_mapper(project, params, budget.workers) as mapper:
-        build = Build(project, params, recipes, runner, budget, previous, mapper)
+    with RowPipeline.of(project, params, budget.workers).running() as pipeline:
+        build = Build(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 summary = _build(build, inputs, lock, remarks)
@@ -94,10 +92,8 @@ def _build(
     surveyed = _survey(build, confirmed)
 
     _require_whole_groups(build, surveyed)
-    dropped, overlap = [np.empty(0, np.uint64)] * len(surveyed), dict[str, dict[str, int]]()
-    if build.params.rows.dedup:
-        prints = [(g.plan.inputs.split, g.fingerprints.get(ROWS, [])) for g in surveyed]
-        dropped, overlap = find_duplicates(prints, build.params.runtime.memory)
+    signatures = [(g.plan.inputs.split, g.signatures) for g in surveyed]
+    dropped, overlap = build.pipeline.rows_to_drop(signatures, build.params.runtime.memory)
     finished = _finish(build, list(map(Selected, surveyed, columns, dropped)))
 
     lock.save(build.project / COLUMNS_LOCK)
@@ -168,7 +164,7 @@ def _all_findings(build: Build, generations: Sequence[Surveyed]) -> Findings:
                 raise too_many_bad(findings.bad, policy.max_bad)
     if any(findings.source_rows):
         return findings
-    if keys := [f"rows.{key}" for key in ("map", "where") if getattr(policy, key)]:
+    if keys := [step.name for step in build.pipeline.row_steps]:
         raise Error(f"{' and '.join(keys)} left no rows. Correct that, or add data.")
     raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
 
@@ -178,14 +174,14 @@ def _require_whole_groups(build: Build, generations: Sequence[Surveyed]) -> None
     files = [
         (kind.removeprefix(GROUPS), generation.plan, path)
         for generation in generations
-        for kind, paths in sorted(generation.fingerprints.items())
+        for kind, paths in sorted(generation.signatures.items())
         for path in paths
         if kind.startswith(GROUPS)
     ]
     sides = [(plan.splits.index(split), path) for split, plan, path in files]
-    kept = " of those that are kept" if build.params.rows.map or build.params.rows.where else ""
+    kept = " of those that are kept" if build.pipeline.has_row_steps else ""
     places = []
-    for number, origin in find_parted(sides, build.params.runtime.memory):
+    for number, origin in find_parted_group(sides, build.params.runtime.memory):
         (split, plan, _), (source, position) = files[number], divmod(origin, 2**POSITION_BITS)
         name = plan.inputs.inputs[source].source.name
         places.append(f"{split} ({name}, row {position + 1}{kept})")

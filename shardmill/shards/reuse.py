@@ -14,11 +14,10 @@ from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
 from shardmill.revisions.previous import previous_build
+from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.built import current_folders, is_reusable, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
-from shardmill.shards.shaping.map_process import MapCode
-from shardmill.shards.shaping.mapper import map_code
 from shardmill.sources.pins.changes import Changes
 
 
@@ -34,7 +33,7 @@ def settings_of(params: Params, split: str) -> tuple[object, ...]:
 
 
 def inputs_key(
-    params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs, code: MapCode | None
+    params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs, pipeline: RowPipeline
 ) -> str:
     """Stands for all that a generation is built from. No version of any package is part of it."""
     learned = {
@@ -42,7 +41,7 @@ def inputs_key(
         for name, recipe in recipes.items()
     }
     sources = [item.identity for item in inputs.inputs]
-    settings = (*settings_of(params, inputs.split), *([code.digest] if code else []))
+    settings = (*settings_of(params, inputs.split), *pipeline.identity())
     if any(item.source.options.layout == "plain" for item in inputs.inputs):
         settings += (PLAIN_LAYOUT,)  # so that what 0.2.0 made of these is never reused
     return digest(inputs.split, sources, learned, settings)
@@ -109,8 +108,8 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
     except Error:
         return generations  # a tokenizer or a length is still to be learned
     previous = previous_build(project, CATALOG, offline=not project.remote_only)
-    code = map_code(project, params)
-    keys = (inputs_key(params, recipes, generation, code) for generation in generations)
+    pipeline = RowPipeline.of(project, params)
+    keys = (inputs_key(params, recipes, generation, pipeline) for generation in generations)
     return [
         generation
         for generation, key in zip(generations, keys, strict=True)

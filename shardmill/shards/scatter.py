@@ -1,7 +1,6 @@
 """Pass one: decode some sources, and spill their rows in runs sorted by key."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,25 +12,26 @@ import pyarrow as pa
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
-from shardmill.columns.findings import Findings, naming_split
+from shardmill.columns.findings import Findings
 from shardmill.columns.fingerprint import Settled
-from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.prepare import Prepared
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.compute.lists import array_count, weight
+from shardmill.compute.sorting import ROUGH_GRAIN, sort_roughly
 from shardmill.formats.manifest import ORIGIN, POSITION_BITS
 from shardmill.jobs.exchange import Exchange
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
+from shardmill.rows.pipeline import PipelineRun, RowPipeline, ShippedPipeline
+from shardmill.rows.signatures import GROUPS, write_signatures
 from shardmill.shards.budget import Budget
-from shardmill.shards.duplicates import GROUPS, ROWS, write_fingerprints
 from shardmill.shards.generation_inputs import Input
-from shardmill.shards.order import ROUGH_GRAIN, Order, sort_roughly
+from shardmill.shards.order import Order
 from shardmill.shards.records import load_record, save_record
-from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
-from shardmill.shards.shaping.shaper import SOURCE_ORIGIN, Shaper
 from shardmill.shards.spill import (
     BYTES_PER_ARRAY,
     SORTING_BYTES_PER_ROW,
+    SOURCE_ORIGIN,
     Run,
     extend_run,
     joined,
@@ -59,20 +59,20 @@ class ScatterJob:
     order: Order
     budget: Budget
     piece_bytes: int
-    mapper: Mapper | ShippedMapper | None = None
+    pipeline: RowPipeline | ShippedPipeline
     excerpt: Excerpt | None = None
 
 
 @dataclass
 class Scattered:
-    """`fingerprints` gives the kind and the checksum of each file of them, by its key.
+    """`signatures` gives the kind and the checksum of each file of them, by its key.
 
     An excerpt has `end` and `notes`. Its `failure` may be due only to where it was told to start.
     """
 
     survey: Survey = field(default_factory=Survey)
     runs: list[Run] = field(default_factory=list)
-    fingerprints: dict[str, tuple[str, int]] = field(default_factory=dict)
+    signatures: dict[str, tuple[str, int]] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)
     end: Bookmark = field(default_factory=Bookmark)
     notes: SourceNotes = field(default_factory=SourceNotes)
@@ -93,46 +93,41 @@ def scatter(job: ScatterJob) -> Scattered:
         name: replace(r, tokenizer=r.tokenizer and exchange.read(r.tokenizer).to_pybytes().decode())
         for name, r in job.recipes.items()
     }
-    declared = {name: recipe.params.read_as for name, recipe in recipes.items()}
-    preparer = Preparer(recipes, job.policy, job.settled)
     with (
-        job.mapper.opened(exchange) if job.mapper else nullcontext() as mapper,
+        job.pipeline.opened(exchange) as pipeline,
         exchange.writing(job.file) as path,
         path.open("wb") as out,
         collecting() as remarks,
     ):
-        shaper = Shaper(mapper, job.policy.where, {name: r.params for name, r in recipes.items()})
+        run = PipelineRun(pipeline, job.policy, recipes, job.budget.chunk_bytes, job.settled)
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
-        result, excerpt = spiller.result, deepcopy(job.excerpt)
-        result.survey.findings, result.survey.remarks = preparer.findings, remarks
-        prepare = preparer.prepare
+        result, excerpt, part = spiller.result, deepcopy(job.excerpt), None
+        result.survey.findings, result.survey.remarks = run.findings, remarks
         if excerpt:
             result.end = excerpt.mark
-            prepare = partial(preparer.prepare_part, mark=result.end, notes=result.notes)
+            part = result.end, result.notes
         try:
             for number, item in enumerate(job.inputs, job.first):
-                size = shaper.chunk_bytes(job.budget)
-                chunks = item.read(exchange, declared, size, scratch, excerpt)
-                source = f"{job.split}/{item.source.name}"
-                with naming_split(job.split):
-                    for prepared in prepare(source, shaper.shape(source, chunks)):
-                        spiller.add(number, prepared, shaper.source_positions(prepared.positions))
+                read = partial(item.read, exchange, scratch=scratch, excerpt=excerpt)
+                for prepared, positions in run.rows(job.split, item.source.name, read, part):
+                    spiller.add(number, prepared, positions)
         except Error as error:
             if not excerpt or isinstance(error, TransientError):
                 raise
             result.failure = str(error)
             return result
         spiller.flush()
-        _note_what_ran(job, preparer.findings)
-    result.guessed = preparer.row_prints.guessed
+        _note_what_ran(job, run.findings)
+    result.guessed = run.guessed
     save_record(exchange, f"{job.file}.json", result)
     return result
 
 
 def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
     note_library("shardmill", "pyarrow", "numpy")
-    note_part(*(key for key in ("dedup", "holdout") if getattr(job.policy, key)))
+    if job.policy.holdout:
+        note_part("holdout")
     for name, seen in findings.columns.items():
         note_part(*(f"type: {form.role}" for form, _ in seen.forms if form.role))
         if (recipe := job.recipes.get(name)) and recipe.tokenizer:
@@ -147,7 +142,7 @@ class _Spiller:
     def __init__(self, job: ScatterJob, out: BinaryIO) -> None:
         self._job, self._out = job, out
         self._held: dict[tuple[str, bytes], list[pa.RecordBatch]] = {}
-        self._prints: dict[str, list[np.ndarray]] = {}
+        self._signatures: dict[str, list[np.ndarray]] = {}
         self._bytes = 0
         self.result = Scattered()
 
@@ -162,20 +157,20 @@ class _Spiller:
             self.flush()
         # The segments of one row share its origin, and are not duplicates of each other.
         first, sides = prepared.starts_record, prepared.sides
-        if prepared.fingerprints is not None:
-            self._hold_prints(ROWS, prepared.fingerprints.compress(first, axis=0), origins[first])
+        for kind, signatures in prepared.signatures.items():
+            self._hold_signatures(kind, signatures.compress(first, axis=0), origins[first])
         for number, split in enumerate(splits_of(self._job.split, self._job.policy)):
             self._hold(split, rows if sides is None else rows.filter(sides == number))
             if (groups := prepared.groups) is not None:
                 own = first & (sides == number) & groups.any(axis=1)
-                self._hold_prints(GROUPS + split, groups[own], origins[own])
+                self._hold_signatures(GROUPS + split, groups[own], origins[own])
         if self._bytes >= self._job.budget.run_bytes - self._job.budget.chunk_bytes:
             self.flush()
 
-    def _hold_prints(self, kind: str, prints: np.ndarray, origins: np.ndarray) -> None:
+    def _hold_signatures(self, kind: str, signatures: np.ndarray, origins: np.ndarray) -> None:
         if len(origins):
-            self._prints.setdefault(kind, []).append(np.column_stack([prints, origins]))
-            self._bytes += 3 * (prints.nbytes + origins.nbytes)
+            self._signatures.setdefault(kind, []).append(np.column_stack([signatures, origins]))
+            self._bytes += 3 * (signatures.nbytes + origins.nbytes)
 
     def _hold(self, split: str, rows: pa.RecordBatch) -> None:
         if rows.num_rows:
@@ -194,8 +189,8 @@ class _Spiller:
             extend_run(self._out, run, rows, keys, sort_roughly(keys), job.piece_bytes)
             del rows, keys  # before the next schema's rows are joined
             result.runs.append(run)
-        for kind, records in self._prints.items():
-            key = f"{job.file}.{len(result.fingerprints)}.fingerprints"
+        for kind, records in self._signatures.items():
+            key = f"{job.file}.{len(result.signatures)}.signatures"
             with job.exchange.writing(key) as path:
-                result.fingerprints[key] = kind, write_fingerprints(path, np.concatenate(records))
-        self._prints, self._bytes = {}, 0
+                result.signatures[key] = kind, write_signatures(path, np.concatenate(records))
+        self._signatures, self._bytes = {}, 0

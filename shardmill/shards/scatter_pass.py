@@ -9,11 +9,11 @@ from shardmill.base.disk import require_space
 from shardmill.formats.blocks import checksum
 from shardmill.formats.columns_lock import digest
 from shardmill.project import WORK
+from shardmill.rows.pipeline import RowPipeline, ShippedPipeline
 from shardmill.shards.division import scatter_all
 from shardmill.shards.generation import PREFIX, Build, GenerationPlan, Surveyed, Unread
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.scatter import Scattered, ScatterJob
-from shardmill.shards.shaping.mapper import Mapper, ShippedMapper
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.survey import Survey
 
@@ -30,7 +30,8 @@ def scatter_generations(build: Build, generations: Sequence[Unread]) -> list[Sur
     _require_space(build, size)
     files = sum(len(unread.plan.inputs.inputs) for unread in generations)
     are_tiny = files >= _MANY_FILES and size < files * _TINY_BYTES
-    workers = 1 if are_tiny and not build.mapper else build.budget.workers
+    has_processes = any(step.lookahead for step in build.pipeline.row_steps)
+    workers = 1 if are_tiny and not has_processes else build.budget.workers
     results = scatter_all(build.runner, [_jobs(build, unread) for unread in generations], workers)
     return [
         _add_up(build, unread.plan, own) for unread, own in zip(generations, results, strict=True)
@@ -52,9 +53,9 @@ def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
         for name, r in build.recipes.items()
     }
     inputs = plan.inputs.inputs
-    mapper: Mapper | ShippedMapper | None = build.mapper
+    pipeline: RowPipeline | ShippedPipeline = build.pipeline
     if not exchange.is_local:
-        mapper = build.mapper and build.mapper.shipped(build.share)
+        pipeline = build.pipeline.shipped(build.share)
         with ThreadPoolExecutor(8) as pool:
             inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
     folder, page_bytes = (
@@ -75,7 +76,7 @@ def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
             plan.order,
             build.budget,
             page_bytes,
-            mapper,
+            pipeline,
         )
         for start, stop in _spans(inputs, build.budget.workers)
     ]
@@ -99,18 +100,18 @@ def _label(split: str, inputs: tuple[Input, ...]) -> str:
 
 
 def _add_up(build: Build, plan: GenerationPlan, results: Sequence[Scattered]) -> Surveyed:
-    survey, fingerprints = Survey(), dict[str, list[Path]]()
+    survey, signatures = Survey(), dict[str, list[Path]]()
     for result in results:
         survey.add(result.survey)
-        for key, (kind, expected) in result.fingerprints.items():
-            fingerprints.setdefault(kind, []).append(_collect(build, key, expected))
+        for key, (kind, expected) in result.signatures.items():
+            signatures.setdefault(kind, []).append(_collect(build, key, expected))
     guessed = frozenset(name for result in results for name in result.guessed)
     runs = tuple(run for result in results for run in result.runs)
-    return Surveyed(plan, survey, fingerprints, guessed, runs)
+    return Surveyed(plan, survey, signatures, guessed, runs)
 
 
 def _collect(build: Build, key: str, expected: int) -> Path:
-    """Bring a job's file of fingerprints to this machine, and check it."""
+    """Bring a job's file of signatures to this machine, and check it."""
     exchange, path = (
         build.runner.exchange,
         build.project / WORK / PREFIX / "collected" / digest(key),

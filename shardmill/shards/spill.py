@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.compute.lists import array_count
+from shardmill.compute.sorting import sort_by_key
 from shardmill.compute.take import taker
 from shardmill.formats.blocks import checksum
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
-from shardmill.shards.order import Order, sort_by_key
+from shardmill.shards.order import Order
 
 _HEAD = struct.Struct("<QQ")  # a piece's size and checksum
 SORTING_BYTES_PER_ROW = 24
@@ -24,6 +25,10 @@ SORTING_BYTES_PER_ROW = 24
 BYTES_PER_ARRAY = 300
 _MOST_PARTS = 8
 _HUGE_BYTES = 32_000_000
+
+# A column of spills after row steps. There ORIGIN numbers the steps' rows, so that each has its own
+# place in the shuffle and in dedup, and this holds the origin that is stored.
+SOURCE_ORIGIN = "__source_origin"
 
 
 class DamagedSpill(Error):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill.columns.equality import as_bytes
-from shardmill.columns.fingerprint import ReadColumn, side_prints
+from shardmill.columns.fingerprint import ReadColumn, holdout_hashes
 from tests.shards.stored import catalog, column, rows, shuffled
 
 DEDUP = {"dedup": True}
@@ -115,7 +115,7 @@ def test_units_zones_and_widths_do_not_tell_values_apart(values, types):
 def test_a_cell_has_one_hash_however_often_it_repeats(cells, times):
     array, seed = pa.array(cells * times), xxhash.xxh3_64_intdigest(b"v")
     expected = (xxhash.xxh3_128_digest(str(c).encode(), seed) if c else bytes(16) for c in cells)
-    prints = side_prints({"v": ReadColumn(array, array, None, None)}, None)
+    prints = holdout_hashes({"v": ReadColumn(array, array, None, None)})
     assert prints.tobytes() == b"".join(expected) * times
 
 

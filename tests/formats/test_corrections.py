@@ -16,6 +16,9 @@ from shardmill.readers.layouts.kinds import ARCHIVES
 from tests.formats.correction_samples import SAMPLES
 from tests.shards.stored import catalog, shuffled
 
+STEPS = {key: mark.step_class().correction for key, mark in Rows.step_keys().items()}
+NUMBERS = CORRECTIONS | STEPS
+
 # By part: its number, and the digest of what its samples gave under that number.
 PINS = {
     "grouping": (1, "27a63c7b1c1fdb52"),
@@ -103,7 +106,7 @@ def as_text(value):
     return json.dumps(value, default=repr)
 
 
-@pytest.mark.parametrize("part", CORRECTIONS)
+@pytest.mark.parametrize("part", NUMBERS)
 def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
     assert part in SAMPLES, f"Add a sample for {part!r} to correction_samples.py."
     roots = [built(tmp_path / str(n), sample) for n, sample in enumerate(SAMPLES[part])]
@@ -113,7 +116,7 @@ def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
 
     results = [as_text(OBSERVERS.get(part, stored)(root)) for root in roots]
     print(*results, sep="\n")
-    number, digest = CORRECTIONS[part], hashlib.sha256("".join(results).encode()).hexdigest()[:16]
+    number, digest = NUMBERS[part], hashlib.sha256("".join(results).encode()).hexdigest()[:16]
     pinned_number, pinned_digest = PINS.get(part, (None, None))
     assert number == pinned_number, f'Set "{part}": ({number}, "{digest}") in PINS.'
     assert digest == pinned_digest, (
@@ -127,5 +130,5 @@ def test_every_format_column_type_and_step_has_a_number():
     types = ColumnParams.model_json_schema()["properties"]["type"]["enum"]
     steps = set(Rows.model_fields) - {"max_bad"}  # it changes no row
     parts = {*get_args(Format), *ARCHIVES, *(f"type: {name}" for name in types), *steps}
-    assert not parts - set(CORRECTIONS), "Add these to shardmill/formats/corrections.py, at 0."
-    assert set(PINS) == set(SAMPLES) == set(CORRECTIONS)
+    assert not parts - set(NUMBERS), "Add these to shardmill/formats/corrections.py, at 0."
+    assert set(PINS) == set(SAMPLES) == set(NUMBERS)

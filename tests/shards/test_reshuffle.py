@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardmill import Error
+from shardmill.compute.sorting import sort_by_key
 from shardmill.formats.blocks import checksum, decode_block, decode_blocks
 from shardmill.project import WORK
-from shardmill.shards.order import sort_by_key
 from tests.building import build
 from tests.shards.stored import Watching, catalog, digests, rows, shuffled
 

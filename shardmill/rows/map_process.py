@@ -4,12 +4,11 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,39 +16,40 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
-from shardmill.jobs.user_code import code_digest, describe_failure, imported, is_in_project
-from shardmill.shards.shaping.python_rows import from_dicts, plain_rows, to_dicts
+from shardmill.jobs.user_code import WatchedFiles, describe_failure, imported, is_in_project
+from shardmill.rows.python_rows import from_dicts, plain_rows, to_dicts
 
 
 @dataclass(frozen=True)
 class MapCode:
-    """`files` are below `root`: the function's modules, and the files that its `args` name."""
+    """A function to map rows with. `files` are its modules, and those that its `args` name."""
 
     function: str
     args: Mapping[str, Any]
     json_columns: frozenset[str]
-    root: Path
-    files: tuple[str, ...]
-    digest: str
-
-    def require_unchanged(self) -> None:
-        if code_digest(self.root, self.files) != self.digest:
-            raise Error("was edited during the build. Run again.")
+    files: WatchedFiles
 
 
 class Mapped(NamedTuple):
-    """`came_from` has an input row's number for each row. `unwatched` are files that were read."""
+    """The function's rows, each one's input row, and the unwatched files that it has read."""
 
     rows: pa.RecordBatch
-    came_from: np.ndarray
+    parents: np.ndarray
     unwatched: frozenset[str] = frozenset()
 
 
 class MapFailure(NamedTuple):
-    """`message` follows the function's name. `row` is None if no one row is at fault."""
+    """A failure, whose `message` follows the function's name. `row` is the one at fault, if any."""
 
     message: str
     row: int | None = None
+
+
+def _as_rows(result: object) -> Iterable[object]:
+    """A function returns a row, several, or None."""
+    if isinstance(result, list | tuple | Iterator):
+        return result
+    return () if result is None else (result,)
 
 
 def _map_rows(
@@ -57,41 +57,44 @@ def _map_rows(
 ) -> Mapped | MapFailure:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    rows, results, came_from = plain_rows(rows), [], []
+    rows, results, parents = plain_rows(rows), [], []
     for number, row in enumerate(to_dicts(rows)):
         try:
-            result = function(row)
-            is_many = isinstance(result, list | tuple | Iterator)
-            for item in result if is_many else () if result is None else (result,):
+            for item in _as_rows(function(row)):
                 if not (isinstance(item, Mapping) and item):
                     found = "an empty dict" if item == {} else f"a {type(item).__name__}"
                     remedy = "Return a dict of columns, a list of such dicts, or None."
                     return MapFailure(f"returned {found} as a row. {remedy}", number)
                 results.append(dict(item))  # the function may fill the same dict again
-                came_from.append(number)
+                parents.append(number)
         except (Exception, SystemExit) as error:
             lacks = isinstance(error, KeyError) and error.args and error.args[0] not in row
             hint = f" {suggest(error.args[0], rows.schema.names)}" if lacks else ""
             hint = hint if hint.startswith(" Did") else ""
             return MapFailure(f"failed: {describe_failure(error)}.{hint}", number)
-    return Mapped(from_dicts(results, rows.schema, code.json_columns), np.array(came_from, int))
+    return Mapped(from_dicts(results, rows.schema, code.json_columns), np.array(parents, int))
 
 
 def _watch_reads(code: MapCode) -> set[str]:
-    """Fills, as the process runs, with the project's files that it reads beyond the known ones."""
+    """A set that fills, as the process runs, with the unwatched project files that it reads."""
     found: set[str] = set()
 
     def note(event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(args[0], int) and not args[2] & os.O_WRONLY:
             path = os.path.abspath(os.fsdecode(args[0]))
-            if is_in_project(code.root, path) and os.path.isfile(path) and path[-4:] != ".pyc":
-                found.update({os.path.relpath(path, code.root)}.difference(code.files))
+            if (
+                is_in_project(code.files.root, path)
+                and os.path.isfile(path)
+                and path[-4:] != ".pyc"
+            ):
+                found.update({os.path.relpath(path, code.files.root)}.difference(code.files.names))
 
     sys.addaudithook(note)
     return found
 
 
 def _serve(connection: Connection) -> None:
+    """Receive the code, and then answer requests for ever. The first imports the function."""
     code: MapCode = connection.recv()
     unwatched = _watch_reads(code)
     with ExitStack() as stack:
@@ -100,8 +103,9 @@ def _serve(connection: Connection) -> None:
             request = connection.recv()
             try:
                 if function is None:
-                    found = stack.enter_context(imported(code.root, code.function))
-                    code.require_unchanged()
+                    found = stack.enter_context(imported(code.files.root, code.function))
+                    if code.files.have_changed():
+                        raise Error("was edited during the build. Run again.")
                     function = partial(found, **code.args)
                 answer = _map_rows(function, code, *request)
             except Error as error:

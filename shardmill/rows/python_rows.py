@@ -22,6 +22,7 @@ _KINDS = (types.is_integer, types.is_floating, types.is_decimal, types.is_timest
 
 
 def plain_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows in Arrow's plain types, with each tensor's shape in its field."""
     columns = []
     for field, array in zip(rows.schema, rows.columns, strict=True):
         array, shape = make_plain(field, array)
@@ -31,7 +32,7 @@ def plain_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def to_dicts(rows: pa.RecordBatch) -> list[dict[str, Any]]:
-    """`rows` are plain."""
+    """A dict for each row of a batch that `plain_rows` gave."""
     names, columns = rows.schema.names, map(_values, rows.schema, rows.columns)
     return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
@@ -66,7 +67,10 @@ def _values(field: pa.Field, array: pa.Array) -> list[Any]:
 def from_dicts(
     rows: list[dict[str, Any]], given: pa.Schema, json_columns: Collection[str]
 ) -> pa.RecordBatch:
-    """A column that keeps its name and its kind of value keeps all that its reader knew of it."""
+    """A batch of the rows that a function returned for rows of the `given` schema.
+
+    A column that keeps its name and its kind of value keeps all that its reader knew of it.
+    """
     fields, columns = {field.name: field for field in given}, []
     for name in dict.fromkeys(name for row in rows for name in row):
         if not isinstance(name, str):

@@ -1,10 +1,11 @@
-"""Files of fingerprints, against Python's own sorting."""
+"""Files of signatures, against Python's own sorting."""
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.shards.duplicates import find_duplicates, merge_fingerprints, write_fingerprints
+from shardmill.rows.dedup import find_duplicates
+from shardmill.rows.signatures import merge_signatures, write_signatures
 
 # Words that are equal, nearly equal, or at the edge of a range.
 WORDS = st.sampled_from([0, 1, 2**48 - 1, 2**48, 2**63, 2**64 - 1]) | st.integers(0, 2**64 - 1)
@@ -17,11 +18,11 @@ def test_files_merge_in_order_and_the_first_copy_is_kept(tmp_path_factory, files
     for number, prints in enumerate(files):
         own = [(*words, len(records) + place) for place, words in enumerate(prints)]
         paths.append(folder / str(number))
-        write_fingerprints(paths[-1], np.array(own, np.uint64))
+        write_signatures(paths[-1], np.array(own, np.uint64))
         records += own
     firsts = set({record[:2]: record for record in reversed(records)}.values())
 
-    merge_fingerprints(paths, folder / "merged", memory, distinct=distinct)
+    merge_signatures(paths, folder / "merged", memory, distinct=distinct)
     merged = np.fromfile(folder / "merged", "<u8").reshape(-1, 3).tolist()
     assert list(map(tuple, merged)) == sorted(firsts if distinct else records)
     [dropped], _ = find_duplicates([("train", paths)], memory)

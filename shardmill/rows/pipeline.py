@@ -1,0 +1,182 @@
+"""The row pipeline, put together: reader, row steps, conversion, signatures and holdout."""
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from shardmill.base.errors import Error
+from shardmill.base.remarks import note_part
+from shardmill.columns.convert import Recipe
+from shardmill.columns.findings import naming_split
+from shardmill.columns.fingerprint import Settled
+from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.source_notes import SourceNotes
+from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.user_code import WatchedFiles
+from shardmill.params.row_keys import Rows
+from shardmill.params.sections import Params
+from shardmill.project import Project
+from shardmill.readers.bookmark import Bookmark
+from shardmill.readers.reading import BadRecord, Chunk
+from shardmill.rows.row_steps import SteppedSource
+from shardmill.rows.step import CorpusStep, Dropped, RowStep, SignatureFiles, Step, StepContext
+
+# Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. A row step
+# can see that, so with one chunks have this size, whatever the memory budget.
+_STEP_CHUNK_BYTES = 1_000_000
+
+# Reads a source, given the columns' declared types and the bytes in a chunk.
+Read = Callable[[Mapping[str, str], int], Iterable[Chunk | BadRecord]]
+
+
+class RowPipeline:
+    """The steps that params.yaml asks for, in order. Rows pass only while it is `running`."""
+
+    def __init__(self, rows: Rows, context: StepContext) -> None:
+        self._rows, self.context = rows, context
+        self.steps: list[Step] = [kind(key, given, context) for key, kind, given in rows.in_use()]
+        self.row_steps = [step for step in self.steps if isinstance(step, RowStep)]
+        self.corpus_steps = [step for step in self.steps if isinstance(step, CorpusStep)]
+
+    @classmethod
+    def of(cls, project: Project, params: Params, workers: int = 1) -> Self:
+        return cls(params.rows, StepContext(project.root.resolve(), params.columns, workers))
+
+    @property
+    def has_row_steps(self) -> bool:
+        return bool(self.row_steps)
+
+    def files(self) -> list[str]:
+        """The project's files that the steps read."""
+        return sorted({name for step in self.steps for name in step.files()})
+
+    def code_files(self) -> list[str]:
+        """Those of the files that are the user's code."""
+        return sorted({name for step in self.steps for name in step.code_files()})
+
+    def identity(self) -> list[str]:
+        """What the steps add to a generation's digest, beyond their params."""
+        return [part for step in self.steps for part in step.identity()]
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        """Start the steps, and end them. No file that they watch may change in between."""
+        watched = {step.name: step.watched for step in self.steps}
+        with ExitStack() as stack:
+            for step in self.steps:
+                stack.enter_context(step.running())
+            yield self
+        # DVC hashes the files after the stage, and would take these rows for the new files'.
+        for name, files in watched.items():
+            if files.have_changed():
+                raise Error(f"A file of {name} was edited during the build. Run again.")
+
+    def opened(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:
+        """The running pipeline for a job, which on this machine is the build's own."""
+        return nullcontext(self)
+
+    def shipped(self, share: Callable[[bytes], str]) -> "ShippedPipeline":
+        """The pipeline for a cluster. `share` puts bytes within its reach, and gives their key."""
+        watched, key = [step.watched for step in self.steps], None
+        if names := sorted({name for files in watched for name in files.names}):
+            with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+                for name in names:
+                    archive.writestr(zipfile.ZipInfo(name), (self.context.root / name).read_bytes())
+            key = share(buffer.getvalue())
+        return ShippedPipeline(self._rows, self.context, watched, key, self.has_row_steps)
+
+    def rows_to_drop(
+        self, generations: Sequence[tuple[str, Mapping[str, Sequence[Path]]]], memory: int
+    ) -> Dropped:
+        """What any corpus step drops, given each generation's split and its signatures by kind."""
+        found, overlap = [], dict[str, dict[str, int]]()
+        for step in self.corpus_steps:
+            kind = step.signature_kind
+            files = [SignatureFiles(split, kinds.get(kind, ())) for split, kinds in generations]
+            dropped = step.select(files, memory)
+            found.append(dropped.origins)
+            overlap |= dropped.overlap
+        if not found:
+            return Dropped([np.empty(0, np.uint64)] * len(generations), {})
+        return Dropped([reduce(np.union1d, own) for own in zip(*found, strict=True)], overlap)
+
+
+@dataclass(frozen=True)
+class ShippedPipeline:
+    """A pipeline for a worker that lacks the project. `key` names a zip of the watched files."""
+
+    rows: Rows
+    context: StepContext
+    watched: Sequence[WatchedFiles]
+    key: str | None
+    has_row_steps: bool
+
+    @contextmanager
+    def opened(self, exchange: Exchange) -> Iterator[RowPipeline]:
+        with tempfile.TemporaryDirectory() as folder:
+            root = Path(folder).resolve()
+            if self.key:
+                zipfile.ZipFile(io.BytesIO(exchange.read(self.key).to_pybytes())).extractall(root)
+            pipeline = RowPipeline(self.rows, replace(self.context, root=root, workers=1))
+            for step, files in zip(pipeline.steps, self.watched, strict=True):
+                step.watched = replace(files, root=root)
+            with pipeline.running():
+                yield pipeline
+
+
+class PipelineRun:
+    """One job's use of a running pipeline, on one source after another.
+
+    `policy` gives the holdout and `max_bad`. Rows get signatures only if `settled` is given.
+    """
+
+    def __init__(
+        self,
+        pipeline: RowPipeline,
+        policy: Rows,
+        recipes: Mapping[str, Recipe],
+        chunk_bytes: int,
+        settled: Settled | None = None,
+    ) -> None:
+        self._steps = pipeline.row_steps
+        self._chunk_bytes = _STEP_CHUNK_BYTES if self._steps else chunk_bytes
+        self._declared = {name: c.read_as for name, c in pipeline.context.columns.items()}
+        self._signers = {}
+        if settled is not None:
+            self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
+            note_part(*(step.key for step in pipeline.corpus_steps))
+        self._preparer = Preparer(recipes, policy, self._signers)
+        self.findings = self._preparer.findings
+
+    @property
+    def guessed(self) -> set[str]:
+        """The columns whose cells were signed as numbers, though they may turn out to be text."""
+        return {name for signer in self._signers.values() for name in signer.guessed}
+
+    def rows(
+        self, split: str, name: str, read: Read, part: tuple[Bookmark, SourceNotes] | None = None
+    ) -> Iterator[tuple[Prepared, np.ndarray | None]]:
+        """A source's prepared chunks, each with its rows' positions before any row steps.
+
+        For a part of a source, `part` has the bookmark to move on, and the notes to add to.
+        """
+        source, prepare = f"{split}/{name}", self._preparer.prepare
+        if part:
+            prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
+        chunks = read(self._declared, self._chunk_bytes)
+        with naming_split(split):
+            if self._steps:
+                stepped = SteppedSource(self._steps, source, chunks)
+                for prepared in prepare(source, stepped):
+                    yield prepared, stepped.source_positions(prepared.positions)
+            else:
+                for prepared in prepare(source, chunks):
+                    yield prepared, None

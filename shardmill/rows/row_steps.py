@@ -1,0 +1,84 @@
+"""Passing one source's chunks through the row steps, and remembering where each row came from."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from shardmill.base.remarks import count, note_part
+from shardmill.formats.manifest import ORIGIN
+from shardmill.readers.reading import BadRecord, Chunk
+from shardmill.rows.step import RowStep, StepInput, StepOutput
+
+# A bad record keeps its place among the rows, since it takes up a position in the shuffle.
+_Item = StepInput | BadRecord
+
+
+class SteppedSource:
+    """The chunks and bad records of a source after the row steps, to be iterated once."""
+
+    def __init__(
+        self, steps: Sequence[RowStep], source: str, read: Iterable[Chunk | BadRecord]
+    ) -> None:
+        self._items = _numbered(source, read)
+        for step in steps:
+            note_part(step.key)
+            step.begin_source()
+            self._items = _through(step, self._items)
+        self._start, self._positions = 0, np.empty(0, int)
+
+    def __iter__(self) -> Iterator[Chunk | BadRecord]:
+        for item in self._items:
+            if isinstance(item, BadRecord):
+                yield item
+                self._start += 1
+            else:
+                self._positions = item.positions
+                yield Chunk(item.rows, item.place)
+                self._start += len(item.positions)
+
+    def source_positions(self, positions: np.ndarray) -> np.ndarray:
+        """Where rows of the latest chunk lay in the source, given where they lie in this."""
+        return self._positions[positions - self._start]
+
+
+def _numbered(source: str, read: Iterable[Chunk | BadRecord]) -> Iterator[_Item]:
+    """The reader's chunks, with their rows' positions. A shard's own origins are left out."""
+    position = 0
+    for item in read:
+        if isinstance(item, BadRecord):
+            yield item
+            position += 1
+            continue
+        names = item.rows.schema.names
+        rows = item.rows.select([n for n, name in enumerate(names) if name != ORIGIN])
+        if all(rows.shape):
+            yield StepInput(rows, source, np.arange(len(rows)) + position, item.place)
+        position += len(item.rows)
+
+
+def _through(step: RowStep, items: Iterable[_Item]) -> Iterator[_Item]:
+    """What a step makes of the items, in their order, though it may work on several at once."""
+    waiting: deque[Iterable[_Item]] = deque()
+    for item in items:
+        if isinstance(item, BadRecord):
+            waiting.append([item])
+        else:
+            waiting.append(_outcome(step, item, step.submit(item)))
+        if len(waiting) > step.lookahead:
+            yield from waiting.popleft()
+    while waiting:
+        yield from waiting.popleft()
+
+
+def _outcome(step: RowStep, chunk: StepInput, wait: Callable[[], StepOutput]) -> Iterator[_Item]:
+    """Wait for a chunk's output, count it, and give its bad records and then its rows."""
+    output = wait()
+    for row, reason in output.bad.items():
+        yield BadRecord(chunk.place(row), reason if isinstance(reason, str) else reason())
+    dropped = len(output.dropped(chunk))
+    count(f"rows left out by {step.name}", dropped)
+    kept = len(chunk.rows) - len(output.bad) - dropped
+    count(f"rows added by {step.name}", len(output.parents) - kept)
+    if len(output.parents):
+        yield chunk.made_into(output.rows, output.parents)

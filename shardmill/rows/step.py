@@ -1,0 +1,180 @@
+"""The two interfaces of the row pipeline: a row step, and a corpus step.
+
+A step is a subclass in a file of its own, which one line of `Rows` (params/row_keys.py) names.
+`where.py` is a short row step to copy from, and `dedup.py` is a corpus step.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns.fingerprint import Settled, Signer
+from shardmill.jobs.user_code import WatchedFiles
+from shardmill.params.column_keys import ColumnParams
+
+# Why a row is bad, or a function that finds out. It must not quote the row.
+Reason = str | Callable[[], str]
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """What a step may know of its build. On a cluster, `root` holds only the watched files."""
+
+    root: Path
+    columns: Mapping[str, ColumnParams]
+    workers: int
+
+
+class Step(ABC):
+    """What both kinds of step have: params, a correction number, and the files that they read.
+
+    A step is made whenever params.yaml is looked at, so costly work belongs in its methods.
+    """
+
+    # The type of the value under its key: a pydantic model, or any type that pydantic can check.
+    Params: ClassVar[Any]
+    # Raise this when the same input comes to give other rows, so that projects build them again.
+    correction: ClassVar[int] = 0
+
+    def __init__(self, key: str, params: Any, context: StepContext) -> None:
+        self.key, self.params, self.context = key, params, context
+        self.name = f"rows.{key}"  # in messages and in the summary
+
+    def code_files(self) -> Sequence[str]:
+        """The project's modules that it runs. They are watched, and committed with a revision."""
+        return ()
+
+    def data_files(self) -> Sequence[str]:
+        """The project's other files that it reads, by their paths below `context.root`."""
+        return ()
+
+    def files(self) -> list[str]:
+        """The watched files: an edit to one rebuilds the rows, and a cluster is sent them all."""
+        return sorted({*self.code_files(), *self.data_files()})
+
+    @cached_property
+    def watched(self) -> WatchedFiles:
+        return WatchedFiles.of(self.context.root, self.files())
+
+    def identity(self) -> Sequence[str]:
+        """What its rows depend on beyond its params, which a generation's digest has anyway."""
+        return [self.watched.digest] if self.watched.names else []
+
+    def running(self) -> AbstractContextManager[object]:
+        """A context around all its work on one machine, for processes or a model."""
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class StepInput:
+    """A chunk of one source's rows, as the reader and the earlier steps left them.
+
+    Nothing is converted yet, so a CSV's cells are text. `positions` has the place in the source of
+    the record that each row came from, and `place(i)` names that of row i for a message.
+    """
+
+    rows: pa.RecordBatch
+    source: str
+    positions: np.ndarray
+    place: Callable[[int], str]
+
+    def made_into(self, rows: pa.RecordBatch, parents: np.ndarray) -> "StepInput":
+        """Other rows, each in the place of the row of this chunk that `parents` numbers."""
+        place = self.place
+        return StepInput(
+            rows, self.source, self.positions[parents], lambda row: place(int(parents[row]))
+        )
+
+
+@dataclass(frozen=True)
+class StepOutput:
+    """The rows that a step gives for a chunk. `parents` numbers the input row of each.
+
+    `bad` has a reason for each input row to quarantine. Any other input row that is no parent
+    was dropped, so a step cannot lose a row uncounted.
+    """
+
+    rows: pa.RecordBatch
+    parents: np.ndarray
+    bad: Mapping[int, Reason] = field(default_factory=dict)
+
+    @classmethod
+    def keeping(
+        cls,
+        chunk: StepInput,
+        wanted: np.ndarray | Sequence[bool],
+        bad: Mapping[int, Reason] | None = None,
+    ) -> "StepOutput":
+        """The output of a filter. `wanted` has a truth value for each row of the chunk."""
+        parents = np.flatnonzero(wanted)
+        rows = chunk.rows if len(parents) == len(chunk.rows) else chunk.rows.take(parents)
+        return cls(rows, parents, bad or {})
+
+    def dropped(self, chunk: StepInput) -> np.ndarray:
+        """The numbers of the chunk's rows that gave no row, and are not bad."""
+        is_dropped = np.ones(len(chunk.rows), bool)
+        is_dropped[self.parents] = False
+        is_dropped[list(self.bad)] = False
+        return np.flatnonzero(is_dropped)
+
+
+class RowStep(Step):
+    """A step that sees a chunk, and gives rows, each with its parent.
+
+    Several threads call one step at once. Its output must follow from the chunk, its params and
+    its files alone. The pipeline counts the rows that it drops and adds.
+    """
+
+    # How many chunks `submit` may have under way, beyond the one whose output is awaited.
+    lookahead = 0
+
+    def begin_source(self) -> None:
+        """Called before each source, to load a library and record it with `note_library`."""
+        return
+
+    @abstractmethod
+    def apply(self, chunk: StepInput) -> StepOutput:
+        """What becomes of a chunk, which has at least one row."""
+
+    def submit(self, chunk: StepInput) -> Callable[[], StepOutput]:
+        """Start on a chunk, and return what waits for its output. For a step with `lookahead`."""
+        return partial(self.apply, chunk)
+
+
+class SignatureFiles(NamedTuple):
+    """The files of one generation's signatures (see `signatures.py`), and its sources' split."""
+
+    split: str
+    paths: Sequence[Path]
+
+
+class Dropped(NamedTuple):
+    """Each generation's sorted origins to leave out, and how many rows any two splits share."""
+
+    origins: list[np.ndarray]
+    overlap: dict[str, dict[str, int]]
+
+
+class CorpusStep(Step):
+    """A step that sees a signature for each row, then all signatures, and gives the rows to drop.
+
+    Signatures are stored with their generation, so a later build does not read its rows again.
+    """
+
+    # Names the stored files of its signatures.
+    signature_kind: ClassVar[str]
+
+    @abstractmethod
+    def signer(self, settled: Settled) -> Signer:
+        """What gives one job's rows their signatures, after the row steps."""
+
+    @abstractmethod
+    def select(self, generations: Sequence[SignatureFiles], memory: int) -> Dropped:
+        """The rows to drop, found within `memory` bytes. Generations come in order of age."""
