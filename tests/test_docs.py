@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from shardmill.cli.main import COMMANDS
+from shardmill.kinds.table import KINDS, kind_named
 from shardmill.params.parser import parse_params
 from shardmill.params.sections import Params
 from tests.projects import make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
@@ -94,10 +95,9 @@ def test_the_reference_names_every_key_command_and_export():
     import shardmill
 
     reference = (CHECKOUT / "docs" / "reference.md").read_text()
-    schema = Params.model_json_schema()
-    keys = [
-        key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())
-    ]
+    schemas = [model.model_json_schema() for model in (Params, *map(kind_named, KINDS))]
+    models = [model for schema in schemas for model in (schema, *schema["$defs"].values())]
+    keys = [key for model in models for key in model.get("properties", ())]
     missing = [
         n for n in (*keys, *COMMANDS, *shardmill.__all__) if not re.search(rf"\b{n}\b", reference)
     ]

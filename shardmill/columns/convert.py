@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.types import is_fixed_size_list as is_tensor
 
-from shardmill.columns import encoded, numbers
+from shardmill.columns import numbers
 from shardmill.columns.json_text import to_json
 from shardmill.columns.label_lists import as_items, convert_items, to_label_lists
 from shardmill.columns.labels import to_labels
@@ -18,7 +18,8 @@ from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type
 from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import ColumnKind
+from shardmill.kinds.table import kind_named
 from shardmill.readers.reading import TYPE, UNTYPED
 
 
@@ -26,7 +27,7 @@ from shardmill.readers.reading import TYPE, UNTYPED
 class Recipe:
     """A column's params, with what was learned for them."""
 
-    params: ColumnParams
+    params: ColumnKind
     tokenizer: str | None = None  # the text of a tokenizer.json
     max_length: int | None = None
     template: str | None = None  # the text of a ChatTemplate
@@ -36,7 +37,7 @@ class Recipe:
     def frame(self) -> tuple[int, int]:
         """How many special tokens at the start and the end each cut row or segment keeps."""
         params, head, tail, eos = self.params, 0, 0, int(bool(self.params.eos))
-        if self.tokenizer and params.type != "chat":
+        if self.tokenizer and not params.has_template:
             tokenizer = open_tokenizer(self.tokenizer)
             head, *_, tail = tokenizer.pair_frame if params.pair else tokenizer.frame
             eos = len(tokenizer.ending(params.eos))
@@ -50,8 +51,8 @@ class Recipe:
 
 def recipe_from_reader(field: pa.Field) -> Recipe | None:
     """The recipe for an undeclared column that its reader knows to be a label, media or JSON."""
-    kind = (field.metadata or {}).get(TYPE)
-    return Recipe(ColumnParams(type=kind.decode())) if kind else None
+    name = (field.metadata or {}).get(TYPE, b"").decode()
+    return Recipe(kind_named(name)(type=name)) if name else None
 
 
 class Converter:
@@ -71,99 +72,74 @@ class Converter:
         self._stored_shape: tuple[int, ...] = ()
 
     def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
-        """An undeclared shape is that of the source's first row, and the others must match."""
-        kind = self.recipe.params.type
-        self._stored_shape = known[1:] if kind == "sequence" and is_tensor(array.type) else known
-        if self.row_shape is not None or kind not in ("tensor", "sequence"):
+        """Take an undeclared shape from the source's first row. The others must match it."""
+        stored_as = self.recipe.params.STORED_AS
+        has_steps = stored_as == "sequence" and is_tensor(array.type)
+        self._stored_shape = known[1:] if has_steps else known
+        if self.row_shape is not None:
             return
-        if not (is_listlike(array.type) or array.type == pa.string()):
-            return
-        if kind == "tensor":
+        if stored_as == "tensor" and (is_listlike(array.type) or array.type == pa.string()):
             self.row_shape = known or numbers.shape_of_first(numbers.as_lists(array[:1])) or None
-        elif is_tensor(array.type):
+        elif has_steps:
             self.row_shape = known[1:]
-        elif is_listlike(array.type):
+        elif stored_as == "sequence" and is_listlike(array.type):
             self.row_shape = known or numbers.shape_of_first(array.flatten()) or None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of a converted tensor, or of one step of a converted sequence."""
+        """The shape of a converted tensor, or of one step of a converted sequence."""
         params = self.recipe.params
-        shape = (params.log_mel.mels,) if params.log_mel else self.row_shape or ()
+        shape = params.converted_shape or self.row_shape or ()
         if params.stack > 1:
             return (params.stack * shape[0], *shape[1:]) if shape else (params.stack,)
         return shape
 
     def leaves_cells(self, converted: pa.Array) -> bool:
         """Whether the result is text that is to be read as numbers once all of it is seen."""
-        kind = self.recipe.params.type
-        is_open = kind == "number" or (kind == "label" and self._has_cells)
+        stored_as = self.recipe.params.STORED_AS
+        is_open = stored_as == "number" or (stored_as == "label" and self._has_cells)
         return is_open and leaf_type(converted.type) == pa.string()
 
-    def __call__(self, array: pa.Array) -> pa.Array:
+    def __call__(self, values: pa.Array) -> pa.Array:
+        if self.recipe.is_tags:
+            return self._to_tags(values)
         params = self.recipe.params
-        if params.drop and params.type == "text":  # the type of one that was given none
-            return array
-        converted = self._convert(array)
+        converted = params.convert(values, self)
         return stack_frames(converted, params.stack) if params.stack > 1 else converted
 
-    def _convert(self, array: pa.Array) -> pa.Array:
-        params, decimal = self.recipe.params, self.decimal or "."
-        if self.recipe.is_tags:
-            tags = as_items(array)
-            # Without an item, nothing tells names from numbers yet.
-            is_blank = leaf_type(tags.type) == pa.null() and not len(tags.flatten())
-            return tags if is_blank else convert_items(tags, self._labels)
-        if params.type in ("number", "label") and is_tensor(array.type):
-            array = (
-                array.values[array.offset :][: len(array)] if array.type.list_size == 1 else array
-            )
-        if params.missing is not None and params.type != "label":
-            array = filled(array, params, decimal)
-        # Flattening or adding an axis of 1 keeps each value's meaning. Any other shape would not.
-        stored, declared = (
-            [n for n in s or () if n > 1] for s in (self._stored_shape, params.shape)
-        )
-        if len(stored) > 1 and len(declared) > 1 and stored != declared:
-            raise Rejected(f"it has the shape {list(self._stored_shape)}, not {list(self.shape)}")
-        match params.type:
-            case "number" if array.type == pa.string() and not params.dtype:
-                cells = numbers.tidy_cells(array, decimal)
-                numbers.to_floats(cells)
-                return cells
-            case "number":
-                return numbers.to_numbers(array, params.dtype, decimal)
-            case "tensor":
-                if 0 in (self.row_shape or ()):
-                    raise Rejected("it is empty")
-                return numbers.to_tensors(array, params.dtype, self.row_shape or ())
-            case "sequence" if params.classes is not None:
-                if not is_listlike(array.type):
-                    raise wrong_kind(array.type, "a list of classes")
-                steps = convert_items(array, partial(self.numbering.to_steps, params=params))
-                return numbers.to_sequences(steps, params.dtype, ())
-            case "sequence":
-                return numbers.to_sequences(array, params.dtype, self.row_shape or ())
-            case "text" if params.tags:
-                return convert_items(as_items(array), _as_words)
-            case "text":
-                return self._tokens(array.cast(pa.string()))
-            case "bytes":
-                return array.cast(pa.binary())
-            case "json" | "chat":
-                return array if self.metadata.get(TYPE) == b"json" else to_json(array)
-            case "label" if params.multiple:
-                return to_label_lists(array, params, self._labels)
-            case "label":
-                return self._labels(array)
-            case "image":
-                return encoded.check_images(encoded.as_bytes(array))
-            case "audio" if params.log_mel:
-                return encoded.to_log_mel(encoded.as_bytes(array), params.log_mel)
-        return encoded.check_audio(encoded.as_bytes(array))
+    # The `Conversions` that a kind may call.
 
-    def _tokens(self, text: pa.Array) -> pa.Array:
+    def to_numbers(self, values: pa.Array) -> pa.Array:
+        dtype, decimal = self.recipe.params.dtype, self.decimal or "."
+        values = self._filled(_unwrapped(values))
+        if values.type == pa.string() and not dtype:
+            cells = numbers.tidy_cells(values, decimal)
+            numbers.to_floats(cells)  # only as a check: their type is settled from all of them
+            return cells
+        return numbers.to_numbers(values, dtype, decimal)
+
+    def to_tensors(self, values: pa.Array) -> pa.Array:
+        self._check_shape()
+        if 0 in (self.row_shape or ()):
+            raise Rejected("it is empty")
+        return numbers.to_tensors(values, self.recipe.params.dtype, self.row_shape or ())
+
+    def to_sequences(self, values: pa.Array) -> pa.Array:
+        self._check_shape()
         params = self.recipe.params
+        if params.classes is None:
+            return numbers.to_sequences(values, params.dtype, self.row_shape or ())
+        if not is_listlike(values.type):
+            raise wrong_kind(values.type, "a list of classes")
+        steps = convert_items(values, partial(self.numbering.to_steps, params=params))
+        return numbers.to_sequences(steps, params.dtype, ())
+
+    def to_text(self, values: pa.Array) -> pa.Array:
+        """Convert to strings, or to token ids where the column has a tokenizer and no partner."""
+        params = self.recipe.params
+        if params.tags:
+            return convert_items(as_items(values), _as_words)
+        text = self._filled(values).cast(pa.string())
         if params.pair or not params.tokenizer:  # a pair is encoded once both texts are converted
             return text
         if self.recipe.tokenizer:
@@ -172,13 +148,46 @@ class Converter:
             text = pc.binary_join_element_wise(text, params.eos, "")
         return bytes_as_lists(text)
 
-    def _labels(self, array: pa.Array) -> pa.Array:
+    def to_labels(self, values: pa.Array) -> pa.Array:
+        params, values = self.recipe.params, _unwrapped(values)
+        if params.multiple:
+            return to_label_lists(values, params, self._to_single_labels)
+        return self._to_single_labels(values)
+
+    def to_json(self, values: pa.Array) -> pa.Array:
+        return values if self.metadata.get(TYPE) == b"json" else to_json(values)
+
+    def _to_tags(self, values: pa.Array) -> pa.Array:
+        tags = as_items(values)
+        # Without an item, nothing tells names from numbers yet.
+        is_blank = leaf_type(tags.type) == pa.null() and not len(tags.flatten())
+        return tags if is_blank else convert_items(tags, self._to_single_labels)
+
+    def _to_single_labels(self, values: pa.Array) -> pa.Array:
         params = self.recipe.params
         if self.numbering.names:
-            return self.numbering.to_labels(array, params)
+            return self.numbering.to_labels(values, params)
         if params.missing is not None:
-            array = filled(array, params, ".")
-        return to_labels(array, params, self._has_cells)
+            values = filled(values, params, ".")
+        return to_labels(values, params, self._has_cells)
+
+    def _filled(self, values: pa.Array) -> pa.Array:
+        params = self.recipe.params
+        return values if params.missing is None else filled(values, params, self.decimal or ".")
+
+    def _check_shape(self) -> None:
+        """Refuse a declared shape that does more than flatten the source's, or add axes of 1."""
+        stored = [size for size in self._stored_shape if size > 1]
+        declared = [size for size in self.recipe.params.shape or () if size > 1]
+        if len(stored) > 1 and len(declared) > 1 and stored != declared:
+            raise Rejected(f"it has the shape {list(self._stored_shape)}, not {list(self.shape)}")
+
+
+def _unwrapped(values: pa.Array) -> pa.Array:
+    """Take the value out of each tensor that holds just one."""
+    if is_tensor(values.type) and values.type.list_size == 1:
+        return values.values[values.offset :][: len(values)]
+    return values
 
 
 def _as_words(items: pa.Array) -> pa.Array:

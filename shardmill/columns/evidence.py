@@ -10,6 +10,7 @@ from shardmill.columns.labels import MAX_CLASSES
 from shardmill.compute.lists import is_listlike, is_numeric, leaf_type
 from shardmill.compute.unify import changes_objects, common_type
 from shardmill.formats.manifest import Column, decode_type, encode_type
+from shardmill.kinds.table import kind_named
 from shardmill.readers.tables.times import (
     in_microseconds,
     is_beyond_nanoseconds,
@@ -104,11 +105,29 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
     in one generation must stay as they are when another shows that they are not.
     """
     role = seen.role
-    if role == "label":
-        _check_labels(name, seen)
-        multiple = any(is_listlike(decode_type(form.arrow)) for form, _ in seen.forms)
-        numbers = pa.list_(pa.int64()) if multiple else pa.int64()
-        return Column(type="label", arrow=encode_type(numbers), multiple=multiple)
+    is_label = stored_type(role) == "label"
+    column = _label_column(name, seen) if is_label else _value_column(name, seen, is_text)
+    if role != column.type and stored_type(role) == column.type:
+        return column.model_copy(update={"kind": role})
+    return column
+
+
+def stored_type(role: str | None) -> str | None:
+    """Look up what the kind named `role` is stored as."""
+    return kind_named(role).STORED_AS if role else None
+
+
+def _label_column(name: str, seen: Seen) -> Column:
+    _check_labels(name, seen)
+    multiple = any(is_listlike(decode_type(form.arrow)) for form, _ in seen.forms)
+    numbers = pa.list_(pa.int64()) if multiple else pa.int64()
+    return Column(type="label", arrow=encode_type(numbers), multiple=multiple)
+
+
+def _common_form(
+    name: str, seen: Seen, is_text: bool | None
+) -> tuple[pa.DataType, tuple[int, ...]]:
+    """Find the Arrow type and the shape that hold every form, or name two that conflict."""
     found = [(_type_of(form, seen, is_text), form, source) for form, source in seen.forms]
     kind, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
     for index, (own, form, source) in enumerate(found):
@@ -119,6 +138,12 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
             if _shapes_differ(form.shape, other_form.shape) or common_type(own, other) is None:
                 first = _phrase(other, other_form, other_source, seen)
                 raise _conflict(name, first, _phrase(own, form, source, seen), own.num_fields > 0)
+    return kind, shape
+
+
+def _value_column(name: str, seen: Seen, is_text: bool | None) -> Column:
+    role = seen.role
+    kind, shape = _common_form(name, seen, is_text)
     _check_integers(name, seen, kind)
     if FAR_DATE in seen.traits:
         if FINE_TIME in seen.traits:
@@ -128,10 +153,13 @@ def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
                 "{type: text}."
             )
         kind = in_microseconds(kind)
-    if kind == pa.null() and is_text is None and not role and any(f.cells for _, f, _ in found):
+    if kind == pa.null() and is_text is None and not role and any(f.cells for f, _ in seen.forms):
         kind = pa.string()
-    is_encoded = role == "json" or (role in ("image", "audio") and kind == pa.binary())
-    column_type = role if is_encoded else _type_name(kind)
+    # An Arrow type cannot tell JSON from text, nor an image from bytes.
+    are_files = role and kind_named(role).HOLDS_FILES and kind == pa.binary()
+    column_type = (
+        stored_type(role) if are_files or stored_type(role) == "json" else _type_name(kind)
+    )
     has_steps = column_type == "sequence" and is_listlike(kind.value_type)
     has_shape = column_type == "tensor" or has_steps
     return Column.model_validate(
@@ -149,7 +177,7 @@ def _type_of(form: SeenForm, seen: Seen, is_text: bool | None) -> pa.DataType:
     if is_text or any(not f.cells and decode_type(f.arrow) == pa.string() for f, _ in seen.forms):
         return pa.string()
     kind = cells.type_of_cells(set(seen.traits))
-    is_number = form.role == "number" or is_text is False
+    is_number = stored_type(form.role) == "number" or is_text is False
     return pa.float64() if kind == pa.string() and is_number else kind
 
 
@@ -184,8 +212,8 @@ def _check_labels(name: str, seen: Seen) -> None:
             f"Column {name!r} has numbers as labels in {seen.traits[ALL_NUMBERS]} and names in "
             f"{seen.traits[ALL_NAMES]}. List the names in order under columns.{name}.classes."
         )
-    if loose := next((source for form, source in seen.forms if form.role != "label"), None):
-        labelled = next(source for form, source in seen.forms if form.role == "label")
+    if loose := next((source for form, source in seen.forms if form.role != seen.role), None):
+        labelled = next(source for form, source in seen.forms if form.role == seen.role)
         raise _conflict(name, f"a label in {labelled}", f"a plain value in {loose}")
     if len(seen.labels) > MAX_CLASSES:
         raise Error(f"Column {name!r} has over {MAX_CLASSES:,} classes. Declare it as text.")

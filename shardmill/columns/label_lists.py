@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill.columns.cells import trimmed
 from shardmill.compute.lists import is_listlike, lengths_of, lists_from
 from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import ColumnKind
 
 _SEPARATORS = "[,;|]"
 # A name in quotes, a number, or a bare name up to the next comma.
@@ -33,7 +33,7 @@ def convert_items(lists: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> p
 
 
 def to_label_lists(
-    array: pa.Array, params: ColumnParams, convert: Callable[[pa.Array], pa.Array]
+    array: pa.Array, params: ColumnKind, convert: Callable[[pa.Array], pa.Array]
 ) -> pa.Array:
     """Each row's distinct labels. `convert` makes labels of the items, and `missing` of a null."""
     if array.type in (pa.string(), pa.binary()):

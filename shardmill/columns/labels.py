@@ -12,12 +12,11 @@ from shardmill.columns.cells import INTEGER_PATTERN, trimmed
 from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from
 from shardmill.compute.rejected import reject_where, wrong_kind
 from shardmill.formats.manifest import NO_TAG
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import Classes, ColumnKind
 
 MAX_CLASSES = 1_000_000
 UNLABELLED = -1  # as `datasets` marks the rows of a test split
 _INTEGER = re.compile(INTEGER_PATTERN)
-Classes = tuple[str | int, ...]
 
 
 def class_name(name: object) -> str:
@@ -29,7 +28,7 @@ def is_integer_name(name: object) -> bool:
     return _INTEGER.fullmatch(str(name)) is not None
 
 
-def to_labels(array: pa.Array, params: ColumnParams, untyped: bool) -> pa.Array:
+def to_labels(array: pa.Array, params: ColumnKind, untyped: bool) -> pa.Array:
     """Integers that are already class numbers, or names still to be numbered."""
     if untyped:
         array = trimmed(array)

@@ -4,17 +4,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.compute.lists import is_numeric
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import ColumnKind
 
 _NO_NUMBER = r"^\s*(NA|N/A|null|NULL|None|nan|NaN|)\s*$"
 
 
-def filled(array: pa.Array, params: ColumnParams, decimal: str) -> pa.Array:
+def filled(array: pa.Array, params: ColumnKind, decimal: str) -> pa.Array:
     """Values as the source might have written them, so that the conversion checks this one too."""
     value, kind = params.missing, array.type
     if pa.types.is_floating(kind):
         array = pc.if_else(pc.is_nan(array), pa.scalar(None, kind), array)
-    if params.type == "text" or isinstance(value, str):
+    if params.STORED_AS == "text" or isinstance(value, str):
         array = array.cast(pa.string())
     elif pa.types.is_decimal(kind) or (is_numeric(kind) and not _holds(kind, value)):
         is_whole = isinstance(value, int) and not pa.types.is_decimal(kind)
@@ -23,7 +23,7 @@ def filled(array: pa.Array, params: ColumnParams, decimal: str) -> pa.Array:
         return pa.repeat(value, len(array))
     if array.type != pa.string():
         return array.fill_null(pa.scalar(value).cast(array.type))
-    is_number = params.type == "number"
+    is_number = params.STORED_AS == "number"
     absent = pc.match_substring_regex(array, _NO_NUMBER if is_number else r"^\s*$")
     spelt = str(value).replace(".", decimal) if is_number else str(value)
     return pc.if_else(absent.fill_null(True), spelt, array)

@@ -16,7 +16,7 @@ from shardmill.columns.labels import UNLABELLED, class_name, to_labels
 from shardmill.columns.missing import filled
 from shardmill.compute.lists import is_numeric
 from shardmill.compute.rejected import reject_where
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import ColumnKind
 from shardmill.readers.reading import CLASSES, NUMBERING
 
 _MOST_COMPARED = 50
@@ -45,15 +45,15 @@ class Numbering:
     def text(self) -> str:
         return json.dumps(dict(zip(self.names, self.numbers, strict=True)))
 
-    def goes_by_name(self, params: ColumnParams) -> bool:
+    def goes_by_name(self, params: ColumnKind) -> bool:
         """Declared classes that put no name elsewhere only rename, so the numbers stand."""
         if params.classes is None:
-            return bool(self.names) and params.type == "label" and params.num_classes is None
+            return bool(self.names) and params.STORED_AS == "label" and params.num_classes is None
         declared = {class_name(name): number for number, name in enumerate(params.classes)}
         pairs = zip(self.names, self.numbers, strict=True)
         return any(declared.get(name, number) != number for name, number in pairs)
 
-    def to_labels(self, numbers: pa.Array, params: ColumnParams) -> pa.Array:
+    def to_labels(self, numbers: pa.Array, params: ColumnKind) -> pa.Array:
         """As `labels.to_labels` gives them, with null for a row that is marked as unlabelled."""
         numbers = numbers.cast(pa.int64())
         is_unlabelled = pc.equal(numbers, UNLABELLED).fill_null(False)
@@ -66,7 +66,7 @@ class Numbering:
             else _skipping(labels, is_unlabelled, params)
         )
 
-    def to_steps(self, items: pa.Array, params: ColumnParams) -> pa.Array:
+    def to_steps(self, items: pa.Array, params: ColumnKind) -> pa.Array:
         """A sequence's items as positions in its `classes`. Marks such as -100 stay as they are."""
         if not is_numeric(items.type):
             return to_labels(items, params, False)
@@ -75,7 +75,7 @@ class Numbering:
         labels = self._named(pc.if_else(is_mark, None, items), params)
         return pc.if_else(is_mark, items, _skipping(labels, is_mark, params))
 
-    def _named(self, numbers: pa.Array, params: ColumnParams) -> pa.Array:
+    def _named(self, numbers: pa.Array, params: ColumnKind) -> pa.Array:
         if not self.goes_by_name(params):
             return numbers
         places = pc.index_in(numbers, pa.array(self.numbers, pa.int64()))
@@ -86,7 +86,7 @@ class Numbering:
         return pa.array(self.names, pa.string()).take(places)
 
 
-def _skipping(labels: pa.Array, is_absent: pa.Array, params: ColumnParams) -> pa.Array:
+def _skipping(labels: pa.Array, is_absent: pa.Array, params: ColumnKind) -> pa.Array:
     """Converted labels, with null in these rows."""
     if not is_absent.true_count:
         return to_labels(labels, params, False)

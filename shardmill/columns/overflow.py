@@ -62,7 +62,7 @@ def cut(
     names = [name for name in _splitting(recipes) if name in arrays and recipes[name].max_length]
     rows = _split(arrays, names, recipes, findings) if names else slice(None)
     for name, recipe in recipes.items():
-        if recipe.params.type == "chat" and name in arrays:
+        if recipe.params.has_template and name in arrays:
             count_chats_without_replies(name, arrays[recipe.followers(name)[0]])
     return rows
 

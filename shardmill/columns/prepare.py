@@ -16,7 +16,7 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
-from shardmill.columns.evidence import CHANGED, Seen, SeenForm, time_traits
+from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, Signer
 from shardmill.columns.holdout import SplitAssigner
@@ -159,7 +159,7 @@ class Preparer:
     ) -> ReadColumn:
         converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
         values = values if len(values) == len(kept) else values.take(kept)
-        is_chat = converter and converter.recipe.params.type == "chat"
+        is_chat = converter and converter.recipe.params.has_template
         return ReadColumn(
             values,
             converter(values) if converter and is_chat else converted,  # a chat's JSON, not its ids
@@ -251,7 +251,7 @@ class Preparer:
             seen.traits.setdefault(CHANGED, self._source)
         seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
         traits: set[str] = set()
-        if role == "label":
+        if stored_type(role) == "label":
             labels = pc.unique(items := items_of(array)).drop_null().to_pylist()
             self._notes.add_labels(name, set(map(str, labels)), self._source)
             traits = {cells.TEXT} if items.type == pa.string() and not decimal else set()
@@ -266,7 +266,8 @@ class Preparer:
         by_mark: dict[str, list[str]] = {}
         for column in schema:
             seen = self.findings.columns[column.name]
-            if column.metadata and seen.role != "label" and cells.TEXT not in seen.traits:
+            is_label = stored_type(seen.role) == "label"
+            if column.metadata and not is_label and cells.TEXT not in seen.traits:
                 by_mark.setdefault(column.metadata[UNTYPED].decode(), []).append(column.name)
         for decimal, names in by_mark.items():
             found = cells.traits_of_columns([arrays[name] for name in names], decimal)

@@ -11,7 +11,6 @@ from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
 from shardmill.columns.labels import (
-    Classes,
     class_name,
     grow_classes,
     is_integer_name,
@@ -22,7 +21,7 @@ from shardmill.compute.lists import leaf_type
 from shardmill.compute.unify import conform
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN, Column, decode_type
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import Classes, ColumnKind
 from shardmill.readers.column_names import fold
 from shardmill.readers.reading import UNTYPED
 
@@ -60,7 +59,7 @@ class Schema:
 
 
 def settle_schema(
-    findings: Findings, declared: Mapping[str, ColumnParams], lock: ColumnsLock
+    findings: Findings, declared: Mapping[str, ColumnKind], lock: ColumnsLock
 ) -> Schema:
     """Columns keep the spelling, order and class numbers in `lock`, which this updates."""
     key = digest(declared)
@@ -142,7 +141,7 @@ def _by_column(findings: Findings, spellings: Mapping[str, str]) -> dict[str, Se
     return seen
 
 
-def _classes(name: str, seen: Seen, params: ColumnParams | None, lock: ColumnsLock) -> Classes:
+def _classes(name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock) -> Classes:
     if params and params.classes is not None:
         return params.classes
     if params and params.num_classes is not None:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import pyarrow as pa
 from pydantic import AfterValidator, Field, NonNegativeInt
 
+from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.values import Value
 from shardmill.formats.document import Added, Document
 
@@ -56,7 +58,7 @@ class Shard(File):
 
 
 class Column(Value):
-    """A column as stored.
+    """A column as stored. `type` is one of a fixed set of layouts, whatever its kind.
 
     Tokenized text and log-mel audio are sequences; `other` is any further Arrow type. A tensor
     is a flat fixed-size list with its `shape` here; a sequence's `shape` is that of one step.
@@ -72,10 +74,23 @@ class Column(Value):
     follows: Annotated[str | None, Added()] = None  # the sequence that this one is in step with
     template: Annotated[File | None, Added()] = None
     multiple: Annotated[bool, Added(version=2)] = False  # a label that is a list of classes
+    kind: Annotated[str | None, Added()] = None  # a kind that extends the one that `type` names
 
     @cached_property
     def arrow_type(self) -> pa.DataType:
         return decode_type(self.arrow)
+
+    @property
+    def number_dtype(self) -> np.dtype:
+        """The type of the numbers in a number, a tensor or a sequence."""
+        return numpy_dtype(pa.float32() if self._leaf_type == pa.null() else self._leaf_type)
+
+    @property
+    def _leaf_type(self) -> pa.DataType:
+        leaf = self.arrow_type
+        while hasattr(leaf, "value_type"):
+            leaf = leaf.value_type
+        return leaf
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         yield None, self.describe()
@@ -83,16 +98,14 @@ class Column(Value):
         yield from ((k, getattr(v, "path", v)) for k, v in self if k in shown and v is not None)
 
     def describe(self) -> str:
-        """The type in a few words, such as `tensor uint8[28, 28]`."""
+        """Give the type in a few words, such as `tensor uint8[28, 28]`."""
+        if self.type == "other":
+            return str(self.arrow_type)
+        name = self.kind or self.type
         if self.type not in ("number", "tensor", "sequence"):
-            return str(self.arrow_type) if self.type == "other" else self.type + "s" * self.multiple
-        leaf = self.arrow_type
-        while hasattr(leaf, "value_type"):
-            leaf = leaf.value_type
-        name = {"halffloat": "float16", "float": "float32", "double": "float64"}.get(
-            str(leaf), leaf
-        )
-        return f"{self.type} {name}{list(self.shape) or ''}"
+            return f"{name}s" if self.multiple else name
+        numbers = "null" if self._leaf_type == pa.null() else self.number_dtype.name
+        return f"{name} {numbers}{list(self.shape) or ''}"
 
 
 class Provenance(Value):

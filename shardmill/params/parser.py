@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shardmill.base.errors import Error, suggest
+from shardmill.params.column_keys import declared_kind
 from shardmill.params.row_keys import StepKey
 from shardmill.params.sections import Params
 from shardmill.project import PARAMS, Project
@@ -56,7 +57,7 @@ def parse_params(content: bytes) -> Params:
         problems, tree = error.errors(), yaml.compose(content, _Yaml12)
         # A misspelt key explains the "missing" one beside it, and an item's fault its list's.
         problems = [p for p in problems if p["type"] == "extra_forbidden"] or problems
-        lines = [f"{_place(p['loc'], tree)}: {_explain(p)}" for p in problems[:10]]
+        lines = [f"{_place(p['loc'], tree)}: {_explain(p, ours)}" for p in problems[:10]]
         raise Error("\n".join(lines)) from None
 
 
@@ -101,10 +102,11 @@ def _place(location: tuple[Any, ...], node: yaml.Node | None) -> str:
     return PARAMS + (f", line {line}" if line else "") + (f": {path[1:]}" if path else "")
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, sections: dict[str, Any]) -> str:
     kind, context = problem["type"], problem.get("ctx", {})
     if kind == "extra_forbidden":
-        return f"unknown key. {suggest(problem['loc'][-1], _keys_at(problem['loc'][:-1]))}"
+        keys = _keys_at(problem["loc"][:-1], sections)
+        return f"unknown key. {suggest(problem['loc'][-1], keys)}"
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return f"{problem['input']!r} is not allowed. {suggest(problem['input'], choices)}"
@@ -113,7 +115,7 @@ def _explain(problem: ErrorDetails) -> str:
     if kind == "value_error":
         return str(context["error"])
     if kind in ("model_type", "dict_type"):
-        keys = _keys_at(problem["loc"])
+        keys = _keys_at(problem["loc"], sections)
         return "expected keys and values" + (f", as in {{{keys[0]}: ...}}." if keys else ".")
     if kind == "tuple_type":
         return "expected a list. Start each item with '- '."
@@ -124,9 +126,14 @@ def _explain(problem: ErrorDetails) -> str:
     )  # fmt: skip
 
 
-def _keys_at(location: tuple[Any, ...]) -> list[str]:
+def _keys_at(location: tuple[Any, ...], sections: dict[str, Any]) -> list[str]:
     """The keys allowed at `location`, skipping the names and positions that the user chose."""
     model: type[BaseModel] = Params
+    is_in_column = len(location) > 1 and location[0] == "columns"
+    if is_in_column and (kind := declared_kind(sections["columns"].get(location[1]))):
+        model, location = kind, location[2:]
+        if not location:
+            return kind.allowed_keys()
     skip = 0
     for part in location:
         if skip:

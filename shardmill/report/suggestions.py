@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.formats.manifest import Column
+from shardmill.kinds.table import KINDS, kind_named
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.shown_rows import stored_blocks
 
@@ -19,10 +20,6 @@ _HEADING = (
     "after `columns:`"
 )
 _LONGEST_CLASS_NAME = 80
-_MAGIC = {
-    "image": re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL),
-    "audio": re.compile(rb"fLaC|OggS|ID3|RIFF....WAVE", re.DOTALL),
-}
 
 
 def suggest_columns(revision: Revision) -> list[str]:
@@ -65,9 +62,10 @@ def _wanted(name: str, column: Column, values: pa.ChunkedArray) -> str | None:
         return "type: label" if low >= 0 and high < len(values) / 2 else None
     if column.type == "bytes":
         heads = pc.binary_slice(values, 0, 12).to_pylist()
-        return next(
-            (f"type: {k}" for k, magic in _MAGIC.items() if all(map(magic.match, heads))), None
-        )
+        for kind in KINDS:
+            magic = kind_named(kind).MAGIC
+            if magic and all(re.match(magic, head, re.DOTALL) for head in heads):
+                return f"type: {kind}"
     if column.type == "sequence" and len(values) > 1:
         return "type: tensor" if len(pc.unique(pc.list_value_length(values))) == 1 else None
     return None

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.formats.manifest import ORIGIN, Column
+from shardmill.kinds.table import kind_of
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
 from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.in_use import keep_recorded, lock_build
-from shardmill.revisions.python_cells import python_values
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.stored_tokenizers import load_chat_template, load_tokenizer
@@ -164,7 +164,7 @@ class Dataset:
             return [self[place] for place in places]
         row = self._row(index)[1]
         columns = self._revision.manifest.columns
-        return {n: python_values(n, row[n], c.type == "json")[0] for n, c in columns.items()}
+        return {n: kind_of(c).to_python(n, row[n])[0] for n, c in columns.items()}
 
     def __repr__(self) -> str:
         where = self._revision.repository.name

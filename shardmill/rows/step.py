@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from shardmill.columns.fingerprint import Settled, Signer
 from shardmill.jobs.user_code import WatchedFiles
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.kind import ColumnKind
 
 # Why a row is bad, or a function that finds out. It must not quote the row.
 Reason = str | Callable[[], str]
@@ -28,7 +28,7 @@ class StepContext:
     """What a step may know of its build. On a cluster, `root` holds only the watched files."""
 
     root: Path
-    columns: Mapping[str, ColumnParams]
+    columns: Mapping[str, ColumnKind]
     workers: int
 
 

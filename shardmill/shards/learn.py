@@ -21,7 +21,8 @@ from shardmill.compute.lists import lengths_of
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
-from shardmill.params.column_keys import Bpe, ColumnParams
+from shardmill.kinds.kind import Bpe, ColumnKind
+from shardmill.kinds.text import Text
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
 from shardmill.rows.pipeline import PipelineRun, RowPipeline
@@ -63,7 +64,7 @@ def _plain_recipe(name: str, params: Params) -> Recipe:
     return Recipe(params.columns[name], is_tags=is_tags)
 
 
-def _with_tokenizer(name: str, column: ColumnParams, train: "_Train", lock: ColumnsLock) -> Recipe:
+def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: ColumnsLock) -> Recipe:
     if column.tokenizer is None or column.tokenizer == "bytes":
         return _plain_recipe(name, train.params)
     source = Pretrained(column.tokenizer, name, train.project.root, train.params.runtime.offline)
@@ -74,7 +75,7 @@ def _with_tokenizer(name: str, column: ColumnParams, train: "_Train", lock: Colu
     if key not in lock.tokenizers:
         lock.tokenizers[key] = _trained(name, column, train) if is_trained else source.definition()
     recipe = Recipe(column, lock.tokenizers[key])
-    if column.type != "chat":
+    if not column.has_template:
         return recipe
     template_key = digest(column.tokenizer, source.digest(of_template=True))
     if template_key not in lock.templates:
@@ -82,9 +83,9 @@ def _with_tokenizer(name: str, column: ColumnParams, train: "_Train", lock: Colu
     return replace(recipe, template=lock.templates[template_key])
 
 
-def _trained(name: str, column: ColumnParams, train: "_Train") -> str:
+def _trained(name: str, column: ColumnKind, train: "_Train") -> str:
     """On the column's text, and on that of its pair."""
-    recipe = Recipe(ColumnParams(type="text"))
+    recipe = Recipe(Text(type="text"))
     names = filter(None, (name, column.pair))
     texts = (text for own in names for text in train.values(own, recipe, _MAX_TRAINING_BYTES))
     batches = (text.drop_null().to_pylist() for text in texts)

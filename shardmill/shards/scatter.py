@@ -132,8 +132,8 @@ def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
         note_part(*(f"type: {form.role}" for form, _ in seen.forms if form.role))
         if (recipe := job.recipes.get(name)) and recipe.tokenizer:
             note_library("tokenizers")
-        elif recipe and recipe.params.log_mel:
-            note_library("soundfile")
+        elif recipe:
+            note_library(*recipe.params.libraries)
 
 
 class _Spiller:

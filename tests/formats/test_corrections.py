@@ -9,7 +9,7 @@ import pytest
 
 from shardmill.formats.corrections import CORRECTIONS
 from shardmill.formats.manifest import ORIGIN
-from shardmill.params.column_keys import ColumnParams
+from shardmill.kinds.table import KINDS
 from shardmill.params.options import Format
 from shardmill.params.row_keys import Rows
 from shardmill.readers.layouts.kinds import ARCHIVES
@@ -127,8 +127,7 @@ def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
 
 
 def test_every_format_column_type_and_step_has_a_number():
-    types = ColumnParams.model_json_schema()["properties"]["type"]["enum"]
     steps = set(Rows.model_fields) - {"max_bad"}  # it changes no row
-    parts = {*get_args(Format), *ARCHIVES, *(f"type: {name}" for name in types), *steps}
+    parts = {*get_args(Format), *ARCHIVES, *(f"type: {name}" for name in KINDS), *steps}
     assert not parts - set(NUMBERS), "Add these to shardmill/formats/corrections.py, at 0."
     assert set(PINS) == set(SAMPLES) == set(NUMBERS)

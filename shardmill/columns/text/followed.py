@@ -36,7 +36,7 @@ class FollowedEncoder:
         params, own = self.recipe.params, arrays[self.name]
         reject_where(own.is_null(), lambda _: "it is empty")
         partner = arrays.get(params.partner or "", pa.nulls(len(own)))
-        if params.type == "chat":
+        if params.has_template:
             return self._chats(own, partner, place)
         hint = "" if params.partner in arrays else f". {suggest(params.partner, arrays)}"
         reject_where(

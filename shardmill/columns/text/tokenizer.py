@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import require
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
-from shardmill.params.column_keys import Bpe
+from shardmill.kinds.kind import Bpe
 
 # The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
 _SLICE_BYTES = 250_000

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.kinds.kind import ColumnKind
 from shardmill.loading.batches import numpy_columns
 from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
 from shardmill.loading.planning.cutting import trimmed
 from shardmill.loading.planning.runs import bounds_of, expand
-from shardmill.revisions.python_cells import python_values
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ class Dense(Held):
 class PythonValues(Held):
     """Text, files and nested values, which a batch holds as lists."""
 
-    def __init__(self, name: str, is_json: bool) -> None:
-        self._name, self._is_json = name, is_json
+    def __init__(self, name: str, kind: type[ColumnKind]) -> None:
+        self._name, self._kind = name, kind
         self._lots: list[pa.ChunkedArray] = []
 
     def add(self, column: pa.ChunkedArray, share: float) -> None:
@@ -100,7 +100,7 @@ class PythonValues(Held):
 
     def gather(self, chosen: Chosen) -> list[Iterable]:
         taken = self._values.take(chosen.rows)
-        return [chosen.split(python_values(self._name, taken, self._is_json))]
+        return [chosen.split(self._kind.to_python(self._name, taken))]
 
 
 class _Lists(Held):
@@ -293,7 +293,7 @@ def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterab
 
 def hold(name: str, output: Output, memory: Memory) -> Held:
     if output.dtype is None:
-        return PythonValues(name, output.is_json)
+        return PythonValues(name, output.kind)
     if output.is_multi_hot:
         return MultiHot(name, output.dtype, output.shape[0], memory)
     if output.padding is None:

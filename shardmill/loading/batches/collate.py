@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ import torch
 
 from shardmill.base.errors import Error, suggest
 from shardmill.formats.manifest import Column
+from shardmill.kinds.kind import ColumnKind
+from shardmill.kinds.table import kind_of
 from shardmill.loading.batches.output import Padding
 
 _ARRAYS = (np.ndarray, np.generic, torch.Tensor)
-# Nested values and JSON stay Python's own, as they are without a transform.
-_STACKED: dict[str | None, tuple[type, ...]] = {"other": (*_ARRAYS, Number), "json": _ARRAYS}
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ class Collate:
         batch: dict[str, Any] = {}
         for key in rows[0]:
             values = [row[key] for row in rows]
-            kind = self.columns[key].type if key in self.columns else None
-            as_stored = None if key in self.named else kind
-            arrays = _as_arrays(values, _STACKED.get(as_stored, (*_ARRAYS, Number, list, tuple)))
+            kind = kind_of(self.columns[key]) if key in self.columns else ColumnKind
+            stacked = (ColumnKind if key in self.named else kind).STACKED_TYPES
+            arrays = _as_arrays(values, (*_ARRAYS, *stacked))
             if arrays is None:
                 batch[key] = values
                 continue
@@ -47,8 +46,7 @@ class Collate:
                     f"{key!r} has the shapes {list(first)} and {list(second)} in one batch. Only "
                     "the first dimension may differ."
                 )
-            is_sequence = kind in ("sequence", "audio", "text") or key in self.named
-            is_sequence |= kind == "bytes" and arrays[0].ndim == 1  # such as decoded audio
+            is_sequence = key in self.named or kind.is_padded(arrays[0].ndim)
             if len(shapes) > 1 or (is_sequence and arrays[0].ndim):
                 batch = self.pad(key, arrays) | batch
             else:

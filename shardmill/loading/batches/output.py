@@ -7,14 +7,13 @@ from numbers import Real
 from typing import Literal, get_args
 
 import numpy as np
-import pyarrow as pa
 
-from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error, suggest
 from shardmill.formats.manifest import NO_TAG, Column
+from shardmill.kinds.kind import ColumnKind, Dtype
+from shardmill.kinds.table import kind_of
 from shardmill.loading.planning.batching import whole_number
 from shardmill.loading.planning.selection import Selection
-from shardmill.params.column_keys import Dtype
 
 ROW_ID = "row_id"
 # NumPy has no bfloat16, so such a column stays float32 until it is a tensor.
@@ -22,7 +21,6 @@ _BFLOAT16 = "bfloat16"
 
 
 _DTYPES = (*get_args(Dtype), _BFLOAT16)
-_PADDABLE = ("sequence", "audio", "bytes")  # files too, once decoded as audio
 _PADDED_KEYS = ("mask", "length")
 _PACKED_KEYS = (*_PADDED_KEYS, "position_ids", "segment_ids", "cu_seqlens")
 
@@ -76,7 +74,7 @@ class Output:
     padding: Padding | None = None
     pack: int | None = None
     is_bare: bool = False
-    is_json: bool = False
+    kind: type[ColumnKind] = ColumnKind  # which gives a list its values
     is_multi_hot: bool = False
 
     def added_keys(self, name: str) -> list[str]:
@@ -109,7 +107,7 @@ class Form:
         columns, pack = selection.columns, selection.batching.pack
         dtypes = _dtype_names(cast, columns)
         usual, named = paddings(padding)
-        paddable = [name for name, column in columns.items() if column.type in _PADDABLE]
+        paddable = [name for name, column in columns.items() if _can_be_padded(column)]
         if not adds_keys and (stray := [name for name in named if name not in paddable]):
             raise Error(
                 f"padding names {stray[0]!r}, which is not a loaded sequence. "
@@ -159,6 +157,12 @@ def paddings(
     )
 
 
+def _can_be_padded(column: Column) -> bool:
+    """Whether it is a sequence, or holds files that a decoder may make one of."""
+    kind = kind_of(column)
+    return column.type == "sequence" or (kind.HOLDS_FILES and kind.is_padded(dimensions=1))
+
+
 def _dtype_names(
     cast: Mapping[str, object] | None, columns: Mapping[str, Column]
 ) -> dict[str, str]:
@@ -172,7 +176,7 @@ def _dtype_names(
         name = names[column] = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
         if name not in _DTYPES:
             raise Error(f"cast cannot make {column!r} {name}. {suggest(name, _DTYPES)}")
-        if columns[column].type in ("image", "audio", "bytes"):
+        if kind_of(columns[column]).HOLDS_FILES:
             raise Error(f"cast cannot make numbers of the files in {column!r}. Use decode.")
     return names
 
@@ -187,18 +191,13 @@ def _output(
     *,
     is_bare: bool,
 ) -> Output:
+    kind = kind_of(column)
     if cast:
         dtype = np.dtype("float32" if cast == _BFLOAT16 else cast)
-    elif column.multiple:
-        dtype = np.dtype(bool)
-    elif column.type == "label" or column.tokenizer:
-        dtype = np.dtype(np.int64)
-    elif column.type in ("number", "tensor", "sequence"):
-        dtype = _stored_dtype(column.arrow_type)
-        if column.follows and dtype.kind in "iu":
-            dtype = np.dtype(np.int64)
+    elif (usual := kind.batch_dtype(column)) is not None:
+        dtype = usual
     else:
-        return Output(is_json=column.type == "json")
+        return Output(kind=kind)
     if column.multiple:
         return Output(dtype, (classes,), is_multi_hot=True)
     if column.type != "sequence":
@@ -214,9 +213,3 @@ def _check_keys(outputs: Mapping[str, Output], row_ids: bool) -> None:
             f"A batch would have two keys {clashes[0]!r}: the column, and one that the loader "
             "adds. Leave the column out with columns=[...], or rename it in the source."
         )
-
-
-def _stored_dtype(arrow_type: pa.DataType) -> np.dtype:
-    while hasattr(arrow_type, "value_type"):
-        arrow_type = arrow_type.value_type
-    return numpy_dtype(pa.float32() if pa.types.is_null(arrow_type) else arrow_type)

@@ -68,9 +68,10 @@ def check_decoders(decode: object, columns: Mapping[str, Column]) -> None:
             raise Error(
                 f"decode[{name!r}] is {decoder!r}. Give shardmill.Image() or another decoder."
             )
-        if columns[name].type not in (decoder.KIND, "bytes"):
+        column = columns[name]
+        if column.type != "bytes" and decoder.KIND not in (column.type, column.kind):
             raise Error(
                 f"{type(decoder).__name__} decodes {decoder.KIND} files, and {name!r} is "
-                f"{columns[name].describe()}. Remove it from decode; a batch_transform can scale "
+                f"{column.describe()}. Remove it from decode; a batch_transform can scale "
                 "numbers."
             )

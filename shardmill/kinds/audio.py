@@ -1,0 +1,79 @@
+"""`type: audio`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field, model_validator
+
+from shardmill.base.sizes import format_size
+from shardmill.base.values import Positive, Value
+from shardmill.kinds.kind import LENGTH_KEYS, Classes, ColumnKind, Conversions
+from shardmill.kinds.preview import Preview, data_address
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardmill.formats.manifest import Column
+
+
+_MAX_PLAYED_BYTES = 200_000
+_PLAYED_FORMATS = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg"}
+
+
+class LogMel(Value):
+    """The keys of the frames that are stored in place of a recording."""
+
+    sample_rate: Positive = 16000
+    mels: Annotated[int, Field(strict=True, ge=1, le=1024)] = 80
+    window_ms: Annotated[float, Field(ge=1, le=1000)] = 25
+    hop_ms: Annotated[float, Field(ge=1, le=1000)] = 10
+
+
+class Audio(ColumnKind):
+    """An audio file in each row, stored as it came or, with `log_mel`, as a sequence of frames."""
+
+    STORED_AS = "audio"
+    SHARED_KEYS = ("stack", *LENGTH_KEYS)
+    HOLDS_FILES = True
+    MAGIC = rb"fLaC|OggS|ID3|RIFF....WAVE"
+
+    log_mel: LogMel | None = None
+
+    @model_validator(mode="after")
+    def _only_frames_are_counted(self) -> Self:
+        if self.log_mel is None:
+            self.refuse_length_keys(needed="log_mel")
+        return self
+
+    def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
+        from shardmill.compute.media import as_files, decode_each
+        from shardmill.compute.mel import to_log_mel
+        from shardmill.compute.waveform import read_waveform
+
+        files = as_files(values)
+        if self.log_mel:
+            return to_log_mel(files, **dict(self.log_mel))
+        # Only each rate is returned, so that no more than one recording is held at a time.
+        decode_each(files, lambda content: read_waveform(content, None)[1], "audio")
+        return files
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("soundfile",) if self.log_mel else ()
+
+    @property
+    def converted_shape(self) -> tuple[int, ...] | None:
+        return (self.log_mel.mels,) if self.log_mel else None
+
+    @classmethod
+    def is_padded(cls, dimensions: int) -> bool:
+        return True
+
+    @classmethod
+    def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:
+        content = value.as_py()
+        size, played_as = format_size(len(content)), _PLAYED_FORMATS.get(content[:4])
+        if played_as is None or len(content) > _MAX_PLAYED_BYTES:
+            return Preview(detail=size)
+        return Preview(detail=size, audio=data_address(f"audio/{played_as}", content))
