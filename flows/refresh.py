@@ -19,12 +19,12 @@ from shardmill.tasks.step import task_runner
 def chain(project: Project, request: Request) -> Outcome:
     """Outside a flow run, as when the server is down, the steps are plain calls."""
     with refreshing(project, request, task_runner) as run, closing_a_killed_run(project):
-        downloads = download(run)
-        verified = checksum(run, downloads)
-        catalog = reshuffle(run, verified)
-        accepted = check_gates(run, catalog)
-        manifest = index(run, catalog)
-        return publish(run, manifest, accepted)
+        sources = download(run)
+        verified = checksum(run, sources)
+        shards = reshuffle(run, verified)
+        accepted = check_gates(run, sources, shards)
+        indexed = index(run, shards)
+        return publish(run, sources, indexed, accepted)
 
 
 @connecting_flow

@@ -12,9 +12,11 @@ from shardmill.tasks.step import task_runner
 
 
 def run_stage_flow(name: str, project: Project, params: Params, *, is_temporary: bool) -> str:
+    """Run the stage's step, and return its summary."""
+
     def build() -> str:
         with task_runner(project, params) as runner:
-            return run_stage(name, project, params, runner)
+            return run_stage(name, project, params, runner).summary()
 
     run_name = f"{project.root.name} {name}"
 

@@ -1,12 +1,15 @@
 """Checksum: hold every downloaded file against its pin, and against any digest in params.yaml."""
 
-from shardmill.publishing.refresh import Recorded, Refresh
+from shardmill.pipeline.reproduce import Reproduced
+from shardmill.publishing.refresh import Refresh
+from shardmill.sources.checksum import Checksummed
 from shardmill.sources.keeping.checked import doubt_all
+from shardmill.tasks.download import Sources
 from shardmill.tasks.step import step
 
 
 @step
-def checksum(run: Refresh, downloads: Recorded) -> Recorded:
+def checksum(run: Refresh, sources: Sources) -> Reproduced[Checksummed]:
     if run.request.force:
         doubt_all(run.project)
-    return run.reproduce("checksum", downloads, force=run.request.force)
+    return run.reproduce("checksum", sources.stage.result, force=run.request.force)

@@ -1,12 +1,11 @@
-"""Download: look at the sources again, fetch what is new, and pin it in sources.lock."""
+"""Download: ask the sources what they hold now, fetch what is new, and pin it in sources.lock."""
 
 import logging
-from functools import partial
 
-from shardmill.pipeline.reproduce import is_frozen
-from shardmill.publishing.refresh import Recorded, Refresh
+from shardmill.pipeline.reproduce import Reproduced, is_frozen
+from shardmill.publishing.refresh import Refresh
 from shardmill.shards.reuse import with_true_cost
-from shardmill.sources import download as sources
+from shardmill.sources.download import Downloaded
 from shardmill.sources.fetch import update_sources
 from shardmill.sources.pins.changes import Changes, changes_of
 from shardmill.tasks.step import step
@@ -14,19 +13,27 @@ from shardmill.tasks.step import step
 log = logging.getLogger(__name__)
 
 
+class Sources:
+    """The download stage, and what the update before it found. Like Reproduced, no dataclass."""
+
+    def __init__(
+        self, stage: Reproduced[Downloaded], changes: Changes, accepted: list[str]
+    ) -> None:
+        self.stage = stage
+        self.changes = changes
+        self.accepted = accepted  # the stale-sources gate's objection, if it was overridden
+
+
 @step
-def download(run: Refresh) -> Recorded:
-    project, request, changes, pinning = run.project, run.request, Changes(), None
-    if not is_frozen("download", project):
-        pinning = update_sources(project, run.params, request.update, run.runner)
-        changes = changes_of(pinning)
+def download(run: Refresh) -> Sources:
+    project, params, request = run.project, run.params, run.request
+    if is_frozen("download", project):
+        return Sources(run.reproduce("download", None), Changes(), [])
+    pinning = update_sources(project, params, request.update, run.runner)
+    changes = changes_of(pinning)
     if moved := changes.moved:
-        changes = with_true_cost(project, run.params, changes)
+        changes = with_true_cost(project, params, changes)
         log.info("%s", changes.describe())
     # Asked whether sources that have moved have changed, DVC would hash them to find out.
-    return run.reproduce(
-        "download",
-        Recorded(changes, {}, {}),
-        request.force or moved,
-        partial(sources.download, pinning=pinning),
-    )
+    stage = run.reproduce("download", pinning, force=request.force or moved)
+    return Sources(stage, changes, pinning.plan.accepted)

@@ -3,39 +3,46 @@
 from prefect.context import FlowRunContext
 
 from shardmill.formats.manifest import Manifest, revision_of
+from shardmill.index.summary import Indexed
 from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.remote_only import finish_sending
+from shardmill.pipeline.reproduce import Reproduced
 from shardmill.project import DOWNLOADS, MANIFEST
 from shardmill.publishing.added import update_added
 from shardmill.publishing.exposure import warn_of_pushed_sources
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
-from shardmill.publishing.refresh import Outcome, Recorded, Refresh, describe_rows
+from shardmill.publishing.refresh import Outcome, Refresh, describe_rows
 from shardmill.publishing.tagging import is_tagged
 from shardmill.storage.remote_objects import RemoteProject
 from shardmill.tasks.artifacts import publish_artifacts
+from shardmill.tasks.download import Sources
 from shardmill.tasks.step import step
 
 
 @step
-def publish(run: Refresh, manifest: Recorded, accepted: list[str]) -> Outcome:
-    content = (run.project / MANIFEST).read_bytes()
-    revision, splits = revision_of(content), Manifest.from_bytes(content, MANIFEST).splits
+def publish(
+    run: Refresh, sources: Sources, indexed: Reproduced[Indexed], accepted: list[str]
+) -> Outcome:
+    content = (run.project / MANIFEST).read_bytes()  # a revision is named for the bytes on disk
+    manifest = indexed.result.manifest if indexed.result else Manifest.from_bytes(content, MANIFEST)
+    revision, splits = revision_of(content), manifest.splits
     rows = {name: split.rows for name, split in splits.items()}
-    run.as_built(manifest)
-    pushed = push(run, manifest)
+    run.as_built()
+    pushed = push(run)
     paragraphs = (f"{describe_rows(rows)}.", f"Revision: {revision}", describe_accepted(accepted))
-    name = tag(run, manifest, "\n\n".join(paragraphs).strip())
-    run.custody.release_files(manifest.outs)
+    name = tag(run, "\n\n".join(paragraphs).strip())
+    run.custody.release_files(run.outs)
     if FlowRunContext.get():
         publish_artifacts(run.project, name, run.previous, accepted)
-    changes, stages = manifest.changes, manifest.summaries
+    changes = sources.changes
+    stages = {name: stage.work for name, stage in run.stages.items() if stage.work}
     return Outcome(name, name != run.previous, revision, rows, changes, stages, pushed, accepted)
 
 
 @step
-def push(run: Refresh, manifest: Recorded) -> int | None:
-    project, params, outs = run.project, run.params, dict(manifest.outs)
+def push(run: Refresh) -> int | None:
+    project, params, outs = run.project, run.params, run.outs
     added = update_added(project, params)
     if params.withholds_sources:
         outs.pop(DOWNLOADS, None)
@@ -54,6 +61,6 @@ def push(run: Refresh, manifest: Recorded) -> int | None:
 
 
 @step
-def tag(run: Refresh, manifest: Recorded, summary: str) -> str:
+def tag(run: Refresh, summary: str) -> str:
     remote = run.git_remote if run.request.push_tag else None
-    return commit_and_tag(run.project, run.custody, summary, remote, run.as_built(manifest))
+    return commit_and_tag(run.project, run.custody, summary, remote, run.as_built())

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from shardmill.base.remarks import log_summary
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import STAGES, Project
@@ -38,5 +37,5 @@ def build(folder, files=None, stages=STAGES, **params):
     write_raw(folder, files or {})
     project = write_params(folder, **params)
     for stage in stages:
-        log_summary(run_stage(stage, project, load_params(project)))
+        run_stage(stage, project, load_params(project)).log(stage)
     return project.root

@@ -16,7 +16,6 @@ from importlib.metadata import version
 
 log = logging.getLogger(__name__)
 
-_PREFIX = "warning: "
 _MOST_SHOWN = 3
 _MOST_CONTENTS = 1000
 _version = cache(version)  # each look-up parses a file, and every job asks
@@ -70,7 +69,8 @@ def collecting(into: Remarks | None = None) -> Iterator[Remarks]:
     try:
         yield remarks
     except Exception:
-        log_summary("\n".join(warning_lines(remarks.messages())))
+        for message in remarks.messages():
+            log.warning("%s", message)
         raise
     finally:
         _collected.reset(token)
@@ -107,17 +107,3 @@ def note_library(*names: str) -> None:
     """Record the installed versions of these distributions, which shape the rows' bytes."""
     if (remarks := _collected.get()) is not None:
         remarks.libraries |= {name: _version(name) for name in names}
-
-
-def warning_lines(messages: Iterable[str]) -> list[str]:
-    return [_PREFIX + message for message in messages]
-
-
-def log_summary(summary: str, heading: str = "") -> None:
-    """Log a step's summary, with each warning in it as one."""
-    lines = summary.splitlines()
-    if plain := [line for line in lines if not line.startswith(_PREFIX)]:
-        log.info("%s%s", heading and f"{heading}: ", "\n  ".join(plain))
-    for line in lines:
-        if line.startswith(_PREFIX):
-            log.warning("%s", line.removeprefix(_PREFIX))

@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
 
             watch_code(project, params, args.name)
         if not server_is_configured() and params.runtime.cluster is None:
-            print(run_stage(args.name, project, params))
+            print(run_stage(args.name, project, params).summary())
         else:
             with prefect_session() as is_temporary:
                 from shardmill.flows.stage import run_stage_flow

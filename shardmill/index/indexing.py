@@ -19,10 +19,11 @@ from shardmill.formats.dvc_files import md5_of, md5_of_file
 from shardmill.formats.manifest import File, Generation, Manifest, Split
 from shardmill.index.carried import carried_index, with_index
 from shardmill.index.measure import Measuring, SharedShard, measure, type_for
+from shardmill.index.summary import Indexed
 from shardmill.jobs.exchange import Exchange, remote_key
 from shardmill.jobs.runner import Runner, map_groups
 from shardmill.params.sections import Params
-from shardmill.project import CATALOG, INDEX, INDEXED, MANIFEST, PARAMS, Project
+from shardmill.project import INDEX, INDEXED, MANIFEST, PARAMS, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.revisions.resolve import workspace_objects
 
@@ -60,10 +61,7 @@ def _digests(folder: Path) -> bytes:
     return json.dumps({p.name: md5_of_file(p) for p in sorted(folder.glob("*.bin"))}).encode()
 
 
-def index(project: Project, params: Params, runner: Runner) -> str:
-    if not (project / CATALOG).is_file():
-        raise Error(f"{CATALOG} is missing. Run `dvc repro` to build the shards first.")
-    catalog = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
+def index(project: Project, params: Params, runner: Runner, catalog: Manifest) -> Indexed:
     catalog = catalog.model_copy(update={"length": _length_column(catalog, params)})
     for folder in (project / INDEXED, (project / INDEX).parent):
         sweep(folder)
@@ -85,10 +83,7 @@ def index(project: Project, params: Params, runner: Runner) -> str:
         }
         manifest = catalog.model_copy(update={"splits": splits})
         (out / Path(MANIFEST).name).write_bytes(manifest.to_bytes())
-    rows = ", ".join(f"{name} {split.rows:,}" for name, split in splits.items())
-    if measured := index_files.measured_columns(manifest):
-        rows += f"; up to {params.index.buckets} buckets by the length of {' and '.join(measured)}"
-    return f"indexed rows: {rows}"
+    return Indexed(manifest, params.index.buckets)
 
 
 def _length_column(catalog: Manifest, params: Params) -> str | None:

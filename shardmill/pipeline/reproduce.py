@@ -2,16 +2,17 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from shardmill.base.errors import Error
-from shardmill.base.remarks import log_summary
+from shardmill.base.step_result import StepResult
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
 from shardmill.pipeline.known_md5s import Address, known_addresses
-from shardmill.pipeline.steps import STEPS, Step, local_runner
+from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import DVC_YAML, STAGES, Project
 from shardmill.shards import reuse
@@ -19,13 +20,33 @@ from shardmill.storage.remote_objects import RemoteProject
 
 log = logging.getLogger(__name__)
 
+R = TypeVar("R", bound=StepResult)
+
 
 @dataclass(frozen=True)
-class Reproduced:
-    """`summary` is None if the stage did not run. `outs` has each one's address in dvc.lock."""
+class Printed(StepResult):
+    """The output of a stage's command that the user has edited, and that DVC therefore ran."""
 
-    summary: str | None
-    outs: dict[str, str]
+    text: str
+
+    def describe(self) -> str:
+        return self.text
+
+
+class Reproduced(Generic[R]):
+    """A stage that is up to date. `outs` has the address of each of its outs in dvc.lock.
+
+    This is no dataclass, because Prefect would search one's every file name for futures.
+    """
+
+    def __init__(self, work: R | Printed | None, outs: dict[str, str]) -> None:
+        self.work = work  # None if the stage did not have to run
+        self.outs = outs
+
+    @property
+    def result(self) -> R | None:
+        """The step's result, if the step ran in this process."""
+        return None if isinstance(self.work, Printed) else self.work
 
 
 def reproduce(
@@ -34,17 +55,16 @@ def reproduce(
     params: Params,
     runner: Runner | None = None,
     force: bool = False,
-    step: Step | None = None,
-) -> Reproduced:
+    given: object = None,
+) -> Reproduced[Any]:
     """Run the stage's step if DVC finds it out of date, or if forced, and record its outs.
 
-    `step` is the stage's step with its inputs bound, if the caller has them. The caller holds
-    the project's turn.
+    `given` is the result of the step before it. The caller holds the project's turn.
     """
     if name == "index":  # by now dvc.lock says whether this build drops a column
         withhold_sources(project, params)
     with open_stage(project, name) as stage:
-        summary = None
+        work: StepResult | None = None
         if stage.is_frozen:
             log.warning("The %s stage is frozen. `dvc unfreeze %s` lets it run.", name, name)
             if not project.remote_only and stage.has_changed():
@@ -56,12 +76,12 @@ def reproduce(
                     "must run it, with the data here. Restore them, or leave out --remote-only."
                 )
             if stage.is_edited:
-                summary = stage.run_command()
+                work = Printed(stage.run_command())
             else:
                 runner = runner or local_runner(project)
-                summary = _run_step(stage, step or STEPS[name], project, params, runner)
-            log_summary(summary, heading=name)
-        return Reproduced(summary, stage.outs)
+                work = _run_step(stage, project, params, runner, given)
+            work.log(name)
+        return Reproduced(work, stage.outs)
 
 
 def is_frozen(name: str, project: Project) -> bool:
@@ -100,21 +120,23 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
     return has_changed or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
 
 
-def _run_step(stage: DvcStage, step: Step, project: Project, params: Params, runner: Runner) -> str:
-    def run() -> tuple[str, list[Address]]:
+def _run_step(
+    stage: DvcStage, project: Project, params: Params, runner: Runner, given: object
+) -> StepResult:
+    def run() -> tuple[StepResult, list[Address]]:
         try:
-            summary = step(project, params, runner)
+            result = STEPS[stage.name](project, params, runner, given)
         except MemoryError:
             raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
-        return summary, known_addresses(stage.name, project, params)
+        return result, known_addresses(stage.name, project, params)
 
     with stage.running():
-        summary, addresses = run()
+        result, addresses = run()
         if isinstance(project, RemoteProject):
             stage.record_sent(addresses, remote_outs.send_outs(stage, project))
-            return summary
+            return result
         with stage.locked() as is_disturbed:
             if is_disturbed:  # finished work is kept, so this only puts the outs in place again
                 _, addresses = run()
             stage.record(addresses)
-    return summary
+    return result

@@ -11,7 +11,7 @@ from shardmill.base.wording import first_few
 from shardmill.formats.manifest import Column, File, Manifest, SourceList, Split
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Gates
-from shardmill.project import CATALOG, SHARDS, SOURCES_LOCK, Project
+from shardmill.project import SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
 from shardmill.revisions.resolve import open_revision, workspace_objects
 
@@ -36,13 +36,15 @@ class Loss(NamedTuple):
         return f"{self.source} ({self.before:,} rows, {now})"
 
 
+def has_same_shards(project: Project, last_tag: str | None) -> bool:
+    """Whether there is nothing to judge. A fresh clone that cannot read the tag yet can tell."""
+    return bool(last_tag and address_of(project, SHARDS, last_tag) == address_of(project, SHARDS))
+
+
 def check_gates(
-    project: Project, gates: Gates, last_tag: str | None, accept: bool = False
+    project: Project, new: Manifest, gates: Gates, last_tag: str | None, accept: bool = False
 ) -> list[str]:
     """Judge the reshuffle's catalog against the last revision. Returns what `accept` overrode."""
-    if last_tag and address_of(project, SHARDS, last_tag) == address_of(project, SHARDS):
-        return []  # also in a fresh clone, which has rebuilt the revision but cannot yet read it
-    new = Manifest.from_bytes((project / CATALOG).read_bytes(), CATALOG)
     old, losses, emptied, found = None, [], [], []
 
     def read_new(file: File) -> bytes:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from shardmill.base.step_result import StepResult
 from shardmill.jobs.runner import Runner
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
 from shardmill.pipeline.remote_only import keeping_no_copy, on_remote, require_remote_only_allowed
-from shardmill.pipeline.reproduce import reproduce, warn_of_outdated_feeders
-from shardmill.pipeline.steps import Step
+from shardmill.pipeline.reproduce import Reproduced, reproduce, warn_of_outdated_feeders
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import Project
 from shardmill.publishing.as_built import files_as_built
@@ -30,6 +30,8 @@ from shardmill.sources.plan import Update
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `shardmill refresh`."""
+
     compact: bool = False
     force: bool = False
     accept: bool = False
@@ -40,17 +42,6 @@ class Request:
     @property
     def update(self) -> Update:
         return Update(self.compact, self.force, self.accept)
-
-
-class Recorded:
-    """What the steps so far have done: each hands it to the next, with its own part added.
-
-    `summaries` are those of the stages that ran, and `outs` the DVC address of every out. This
-    is no dataclass, because Prefect would search one's every file name for futures.
-    """
-
-    def __init__(self, changes: Changes, summaries: dict[str, str], outs: dict[str, str]) -> None:
-        self.changes, self.summaries, self.outs = changes, summaries, outs
 
 
 @dataclass(frozen=True)
@@ -64,21 +55,25 @@ class Refresh:
     git_remote: GitRemote | None
     custody: Custody
     previous: str | None
+    stages: dict[str, Reproduced[Any]] = field(default_factory=dict)  # those that are done
 
-    def reproduce(
-        self, stage: str, after: Recorded, force: bool = False, step: Step | None = None
-    ) -> Recorded:
-        """Run the stage's step, if it is out of date or forced, and record it in DVC."""
-        self.as_built(after)
-        done = reproduce(stage, self.project, self.params, self.runner, force, step)
-        if self.project.remote_only and done.summary is not None:
+    @property
+    def outs(self) -> dict[str, str]:
+        """The DVC address of every out of the stages so far."""
+        return {out: md5 for stage in self.stages.values() for out, md5 in stage.outs.items()}
+
+    def reproduce(self, stage: str, given: object, force: bool = False) -> Reproduced[Any]:
+        """Run the stage's step on `given`, if it is out of date or forced, and record it in DVC."""
+        self.as_built()
+        done = reproduce(stage, self.project, self.params, self.runner, force, given)
+        if self.project.remote_only and done.work:
             self.custody.claim_files(done.outs)  # which have gone to the remote already
-        summary = {} if done.summary is None else {stage: done.summary}
-        return Recorded(after.changes, after.summaries | summary, after.outs | done.outs)
+        self.stages[stage] = done
+        return done
 
-    def as_built(self, steps: Recorded) -> dict[str, bytes]:
-        """params.yaml and the locks. Stops unless they are what `steps` used and made."""
-        return files_as_built(self.project, self.params, steps.outs)
+    def as_built(self) -> dict[str, bytes]:
+        """params.yaml and the locks. Stops unless they are what the stages used and made."""
+        return files_as_built(self.project, self.params, self.outs)
 
 
 @contextmanager
@@ -113,12 +108,14 @@ def refreshing(
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a refresh did."""
+
     tag: str
     published: bool
     revision: str
     rows: dict[str, int]
     changes: Changes
-    stages: dict[str, str]  # the summaries of those that ran
+    stages: dict[str, StepResult]  # the results of those that ran
     pushed_files: int | None
     accepted: list[str]  # the gates' objections that were overridden
 
@@ -129,7 +126,8 @@ class Outcome:
         return f"Published {self.tag}: {describe_rows(self.rows)}.{pushed}"
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "changes": self.changes.to_json()}
+        summaries = {name: result.summary() for name, result in self.stages.items()}
+        return {**vars(self), "changes": self.changes.to_json(), "stages": summaries}
 
 
 def describe_rows(rows: Mapping[str, int]) -> str:

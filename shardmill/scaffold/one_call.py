@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,6 @@ from shardmill.scaffold.new_project import (
     source_address,
 )
 from shardmill.scaffold.tables import is_table, write_table
-from shardmill.sources.download import download
 from shardmill.sources.fetch import update_sources
 from shardmill.sources.pins.changes import changes_of
 from shardmill.sources.plan import Update
@@ -76,9 +74,9 @@ def _run_stages(project: Project, params: Params) -> None:
     if (project / SOURCES_LOCK).exists() and not is_frozen("download", project):
         pinning = update_sources(project, params, Update(), runner)
     moved = pinning is not None and changes_of(pinning).moved
-    reproduce("download", project, params, runner, moved, partial(download, pinning=pinning))
+    done = reproduce("download", project, params, runner, force=moved, given=pinning)
     for stage in STAGES[1:]:
-        reproduce(stage, project, params, runner)
+        done = reproduce(stage, project, params, runner, given=done.result)
 
 
 def _publish(project: Project) -> str:

@@ -40,8 +40,8 @@ def write_catalog(
     schema: Schema,
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
-) -> Manifest:
-    """Returns the catalog of this build, even if the previous one was stored in its place."""
+) -> tuple[Manifest, Manifest]:
+    """Returns this build's catalog, and the stored one, which may be the previous in its place."""
     sources = {
         file.md5: part.built.folder / file.path
         for part in parts
@@ -67,7 +67,7 @@ def write_catalog(
             if not path.exists() and (file.md5 in sources or not build.project.remote_only):
                 link_or_copy(sources[file.md5], path)
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), content)
-    return catalog
+    return catalog, stored
 
 
 def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> dict[str, Column]:

@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from shardmill.base.disk import remove, sweep
 from shardmill.base.errors import Error
-from shardmill.base.remarks import Remarks, collecting, warning_lines
+from shardmill.base.remarks import Remarks, collecting
 from shardmill.columns.findings import Findings, naming_split, too_many_bad
 from shardmill.columns.schema import settle_schema
 from shardmill.formats.columns_lock import ColumnsLock
 from shardmill.formats.manifest import POSITION_BITS, Manifest
 from shardmill.formats.quoted_records import without_cells
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
@@ -42,7 +43,7 @@ from shardmill.shards.generation_inputs import GenerationInputs, generation_inpu
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter_pass import scatter_generations
 from shardmill.shards.spill import DamagedSpill
-from shardmill.shards.summary import summarise
+from shardmill.shards.summary import Reshuffled
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +52,12 @@ T = TypeVar("T")
 _ATTEMPTS = 3
 
 
-def reshuffle(project: Project, params: Params, runner: Runner) -> str:
+def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLock) -> Reshuffled:
     for folder in (project / BUILT, project / WORK / PREFIX):
         sweep(folder, deep=True)
     lock = ColumnsLock.load(project / COLUMNS_LOCK)
     with collecting() as remarks:
-        inputs = generation_inputs(project, params)
+        inputs = generation_inputs(project, params, pins)
     with collecting():  # the scatter reads these rows again, and says the same
         recipes = learn_recipes(project, params, inputs, lock)
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
@@ -65,7 +66,7 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
         build = Build(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                summary = _build(build, inputs, lock, remarks)
+                result = _build(build, inputs, lock, remarks)
                 break
             except DamagedSpill:
                 if attempt == _ATTEMPTS:
@@ -73,12 +74,12 @@ def reshuffle(project: Project, params: Params, runner: Runner) -> str:
                 log.warning("A temporary file was damaged. Writing it again.")
     runner.exchange.remove(PREFIX)
     remove(project / WORK / PREFIX)
-    return summary
+    return result
 
 
 def _build(
     build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock, remarks: Remarks
-) -> str:
+) -> Reshuffled:
     surveyed = _survey(build, [start_generation(build, generation) for generation in inputs])
 
     said = Remarks()
@@ -101,9 +102,9 @@ def _build(
     with collecting(said):
         check_result(finished, splits, schema, build.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog = write_catalog(build, finished, splits, schema, overlap, warnings)
+    catalog, stored = write_catalog(build, finished, splits, schema, overlap, warnings)
     warnings += _edits_under_holdout(build, catalog)
-    return "\n".join([*summarise(catalog, finished), *warning_lines(warnings)])
+    return Reshuffled(stored, catalog, _written_by_split(finished), warnings=warnings)
 
 
 def _survey(build: Build, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:
@@ -191,6 +192,14 @@ def _require_whole_groups(build: Build, generations: Sequence[Surveyed]) -> None
             f"{places[1]}. Use conditions that hold for all of a group's rows or for none, or "
             "remove `by`."
         )
+
+
+def _written_by_split(finished: Sequence[Finished]) -> dict[str, list[int]]:
+    written: dict[str, list[int]] = {}
+    for plan in (generation.plan for generation in finished if generation.is_new):
+        for split in plan.splits:
+            written.setdefault(split, []).append(plan.inputs.number)
+    return written
 
 
 def _edits_under_holdout(build: Build, catalog: Manifest) -> list[str]:

@@ -1,21 +1,33 @@
-"""What the reshuffle stage says of its result."""
+"""The reshuffle stage's result, and its summary."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from shardmill.base.sizes import format_size
+from shardmill.base.step_result import StepResult
 from shardmill.formats.manifest import Generation, Manifest
 from shardmill.project import SHARDS
-from shardmill.shards.generation import Finished
 
 _CLASSES_SHOWN = 10
 
 
-def summarise(catalog: Manifest, finished: Sequence[Finished]) -> Iterator[str]:
-    written = [generation.plan for generation in finished if generation.is_new]
+@dataclass(frozen=True)
+class Reshuffled(StepResult):
+    """The catalog of the shards, and what the stage did for it."""
+
+    catalog: Manifest  # as it is stored: the last build's, if the two differ only in their notes
+    as_built: Manifest  # with this build's own notes
+    written: Mapping[str, Sequence[int]]  # by split, the generations that were not reused
+
+    def describe(self) -> str:
+        return "\n".join(_lines(self.as_built, self.written))
+
+
+def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[str]:
     for name, split in catalog.splits.items():
         size = format_size(sum(shard.size for shard in split.shards))
-        new = [str(plan.inputs.number) for plan in written if name in plan.splits]
+        new = [str(number) for number in written.get(name, ())]
         wrote = f"wrote generation {', '.join(new)} whole, " if new else ""
         kept = len(split.generations) - len(new)
         work = f"; {wrote}kept {kept} unchanged" if kept else ""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from shardmill.base.digests import hash_file
 from shardmill.base.disk import sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
+from shardmill.base.step_result import StepResult
 from shardmill.base.values import Value
 from shardmill.base.wording import abridged, counted
 from shardmill.formats.document import Document
-from shardmill.formats.sources_lock import PinnedEntry
+from shardmill.formats.sources_lock import PinnedEntry, SourcesLock
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
@@ -54,8 +56,20 @@ class FailedCheck(NamedTuple):
     is_damage: bool
 
 
-def checksum(project: Project, params: Params, runner: Runner) -> str:
-    checks, unproven, entries = [], [], list(pinned_entries(project, params))
+@dataclass(frozen=True)
+class Checksummed(StepResult):
+    """The lock whose files have all matched their pins, and how many those are."""
+
+    lock: SourcesLock
+    files: int
+    size: int
+
+    def describe(self) -> str:
+        return f"{counted(self.files, 'file')} verified ({format_size(self.size)})"
+
+
+def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock) -> Checksummed:
+    checks, unproven, entries = [], [], list(pinned_entries(project, params, lock))
     generations = _generation_keys(params, entries)
     splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
     for placed, pinned in entries:
@@ -82,8 +96,7 @@ def checksum(project: Project, params: Params, runner: Runner) -> str:
     write_bytes(project / VERIFIED, verified.to_bytes())
     if checked:
         checked.save(project)
-    size = format_size(sum(check.size for check in checks))
-    return f"{counted(len(checks), 'file')} verified ({size})"
+    return Checksummed(lock, len(checks), sum(check.size for check in checks))
 
 
 def _generation_keys(

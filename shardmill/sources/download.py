@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
+from shardmill.base.step_result import StepResult
 from shardmill.base.wording import abridged, counted
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.runner import Runner
@@ -29,9 +31,25 @@ log = logging.getLogger(__name__)
 _PASSES = 3
 
 
+@dataclass(frozen=True)
+class Downloaded(StepResult):
+    """The lock that the stage saved, and what the stage itself had to download for it."""
+
+    lock: SourcesLock
+    fetched_files: int
+    fetched_bytes: int
+
+    def describe(self) -> str:
+        pins = self.lock.by_path().values()
+        text = f"{counted(len(pins), 'file')} pinned ({format_size(sum(p.size for p in pins))})"
+        if self.fetched_files:
+            text += f", {self.fetched_files:,} fetched ({format_size(self.fetched_bytes)})"
+        return text
+
+
 def download(
     project: Project, params: Params, runner: Runner, pinning: Pinning | None = None
-) -> str:
+) -> Downloaded:
     """Pin the sources and lay their files out. A refresh brings the `pinning` of its update."""
     _warn_of_unwatched(project, params)
     _require_writable(project)
@@ -51,12 +69,7 @@ def download(
     if not project.remote_only:
         _lay_out(project, lock)
     warn_of_changed_code(project, params, lock)
-    pins = lock.by_path().values()
-    size = format_size(sum(pin.size for pin in pins))
-    summary = f"{counted(len(pins), 'file')} pinned ({size})"
-    if fetched:
-        summary += f", {len(fetched):,} fetched ({format_size(sum(c.size for c in fetched))})"
-    return summary
+    return Downloaded(lock, len(fetched), sum(content.size for content in fetched))
 
 
 def _require_writable(project: Project) -> None:

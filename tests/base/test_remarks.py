@@ -1,9 +1,7 @@
-import logging
-
 import pytest
 
 from shardmill import Error
-from shardmill.base.remarks import Remarks, collecting, count, log_summary, warn, warning_lines
+from shardmill.base.remarks import Remarks, collecting, count, warn
 
 
 def said_by(jobs):
@@ -30,12 +28,3 @@ def test_a_failure_does_not_lose_the_warnings_before_it(caplog):
         warn("header", "Line 1 may be a title.")
         raise Error("There is no column 'x'.")
     assert caplog.messages == ["Line 1 may be a title."]
-
-
-def test_a_summary_logs_each_warning_once_and_as_a_warning(caplog):
-    caplog.set_level(logging.INFO)
-    log_summary("\n".join(["train: 5 rows", "test: 1 row", *warning_lines(["Odd."])]), "reshuffle")
-    assert [(record.levelname, record.message) for record in caplog.records] == [
-        ("INFO", "reshuffle: train: 5 rows\n  test: 1 row"),
-        ("WARNING", "Odd."),
-    ]

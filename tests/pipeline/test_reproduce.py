@@ -24,7 +24,7 @@ from tests.projects import make_project, publish, records, run, set_params, text
 def reproduce_all(root):
     """The stages that ran."""
     project = Project(root)
-    return [name for name in STAGES if reproduce(name, project, load_params(project)).summary]
+    return [name for name in STAGES if reproduce(name, project, load_params(project)).work]
 
 
 def edit_stage(root, name, **keys):
@@ -164,7 +164,7 @@ def test_a_wrapped_command_is_run_by_dvc_and_prints_nothing_into_our_output(root
         patch.setenv("SHELL", "/bin/false")
         outcome = publish(root)
 
-    assert outcome.stages["reshuffle"].startswith("wrapped\ntrain: 200 rows")
+    assert outcome.to_json()["stages"]["reshuffle"].startswith("wrapped\ntrain: 200 rows")
     assert capfd.readouterr().out == ""
     assert texts(root) != before
     assert stages_to_run(Project(root), load_params(Project(root))) == ()

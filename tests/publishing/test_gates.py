@@ -7,6 +7,7 @@ from shardmill import Error
 from shardmill.base.errors import GateError
 from shardmill.formats.manifest import Column, File, Generation, Manifest, Split, encode_type
 from shardmill.params.sections import Gates
+from shardmill.pipeline.steps import catalog_of
 from shardmill.project import Project
 from shardmill.publishing.gates import check_gates, objections
 from tests import building
@@ -61,7 +62,7 @@ def test_segments_do_not_dilute_the_share_of_bad_records(tmp_path):
     root = building.build(tmp_path, {"a.jsonl": lines}, columns={"text": text}, rows={"max_bad": 1})
 
     with pytest.raises(Error, match="1 of 4 records quarantined"):
-        check_gates(Project(root), Gates(), None)
+        check_gates(Project(root), catalog_of(Project(root), None), Gates(), None)
 
 
 def test_a_stopped_build_is_undone_until_it_is_accepted(root, caplog):

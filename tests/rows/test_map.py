@@ -31,7 +31,7 @@ def rows_of(root, split="train"):
 
 
 def summary_of(root):
-    return run_stage("reshuffle", Project(root), load_params(Project(root)))
+    return run_stage("reshuffle", Project(root), load_params(Project(root))).summary()
 
 
 def shard_bytes(root):

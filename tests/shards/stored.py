@@ -27,7 +27,7 @@ class Watching(ThreadRunner):
         return super().map(verb, step, jobs, workers)
 
     def reshuffle(self):
-        return run_stage("reshuffle", self.project, load_params(self.project), self)
+        return run_stage("reshuffle", self.project, load_params(self.project), self).summary()
 
 
 def shuffled(folder, files=None, **params):

@@ -199,7 +199,7 @@ def test_a_fresh_clone_rewrites_what_its_dry_run_says(tmp_path):
     foreseen = preview(Project(clone), Request()).changes
     outcome = publish(clone)
     assert (foreseen.rewrite_bytes, outcome.changes) == (new, foreseen)
-    assert "wrote generation 1 whole, kept 1 unchanged" in outcome.stages["reshuffle"]
+    assert "wrote generation 1 whole, kept 1 unchanged" in outcome.stages["reshuffle"].summary()
 
     set_params(clone, shuffle={"seed": 1})
     foreseen = preview(Project(clone), Request())

@@ -57,7 +57,7 @@ class Site:
         return load_params(self.project)
 
     def run(self, stage, runner=None):
-        return run_stage(stage, self.project, self.params, runner)
+        return run_stage(stage, self.project, self.params, runner).summary()
 
     def download(self, runner=None):
         """Run both stages, and return the content of each file by `split/name`."""

@@ -38,7 +38,6 @@ class Changes:
     disk_bytes: int = 0
     # The lock that these changes lead to, taking what is unchecked to be unchanged.
     pins: SourcesLock | None = field(default=None, compare=False, repr=False)
-    accepted: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def moved(self) -> bool:
@@ -76,9 +75,7 @@ class Changes:
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("pins", "accepted")
-        }
+        return {name: value for name, value in vars(self).items() if name != "pins"}
 
 
 def changes_of(pinning: Pinning) -> Changes:
@@ -118,7 +115,6 @@ def changes_of(pinning: Pinning) -> Changes:
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.
         disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
-        accepted=pinning.plan.accepted,
         pins=pinning.lock.with_pins({name: old[name] for name in unchecked}),
     )
 
