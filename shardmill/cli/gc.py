@@ -8,7 +8,7 @@ from typing import Any
 
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
-from shardmill.base.wording import first_few
+from shardmill.base.wording import counted, first_few
 from shardmill.formats.claim import Claim
 from shardmill.maintenance.garbage import Garbage, find_garbage
 from shardmill.params.parser import load_params
@@ -52,6 +52,7 @@ def _facts(garbage: Garbage, project: Project, removed: bool) -> dict[str, Any]:
     return {
         "removed": removed,
         "dropped_tags": garbage.dropped_tags,
+        "dropped_records": sum(claim.kind == "record" for claim in garbage.cache.given_up),
         "cache": dict(sorted(garbage.cache.sizes.items())),
         "store": {str(p.relative_to(project.root)): size for p, size in garbage.in_store.items()},
         "remote": dict(sorted(garbage.remote.sizes.items())) if garbage.remote else {},
@@ -82,5 +83,7 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
         names = ", ".join(tags) if len(tags) < 5 else f"{tags[0]} to {tags[-1]}"
         fate = "is lost" if facts["remote"] else "remains only where it has been pushed"
         yield f"Not kept: {names}. Data that only they use {fate}."
+    if records := facts["dropped_records"]:
+        yield f"Not kept: {counted(records, 'unpublished build')} that runs have recorded."
     freed = f"{format_size(facts['freed_bytes'])} on this machine"
     yield f"Freed {freed}." if facts["removed"] else f"Add --yes to free {freed}."

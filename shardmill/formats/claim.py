@@ -5,6 +5,8 @@ from typing import ClassVar, Literal
 
 from shardmill.formats.document import Document
 
+CLAIMS_FOLDER = "shardmill"  # in a DVC remote or cache
+
 
 class Claim(Document):
     """A project's statement that it needs a build's files, so that no `gc` removes them.

@@ -80,7 +80,10 @@ def find_garbage(
     given_up = committed - spared if keep else set()
     sweep = partial(Sweep, retention=retention, files_of=references.claimed_by, spared=spared)
     if is_shared_cache(project, cache):
-        in_cache = sweep(Remote(str(cache)), is_shared=True, unused=given_up)
+        # A lock does not say whose reader holds it, so here not even --keep overrules one.
+        place = Remote(str(cache))
+        in_use = references.open_builds(place.all_sizes())
+        in_cache = sweep(place, is_shared=True, unused=given_up - in_use, spared=spared | in_use)
     else:
         unused = (committed | references.left_in_cache(cache)) - spared
         if not keep:

@@ -66,8 +66,8 @@ class Sweep:
         self.place, claims = place, Claims(place)
         self._claims, self._retention, self._files_of = claims, retention, files_of
         self._is_shared = is_shared
-        self._given_up = [claim for claim in claims.all() if retention.gives_up(claim, is_shared)]
-        released = {address for claim in self._given_up for address in files_of(claim)}
+        self.given_up = [claim for claim in claims.all() if retention.gives_up(claim, is_shared)]
+        released = {address for claim in self.given_up for address in files_of(claim)}
         present = self.place.sizes(unused | (released - spared))
         self.keepers = [c for c in self._standing() if not files_of(c).isdisjoint(present)]
         claimed = self._claimed()
@@ -77,7 +77,7 @@ class Sweep:
         """The claims go last, so that the next `gc` finishes the work of one that is killed."""
         if self.sizes:
             self._claims.remove_unclaimed(self.sizes, self._claimed)
-        for claim in self._given_up:
+        for claim in self.given_up:
             if claim.kind == "tag":
                 self._claims.write(claim.model_copy(update={"given_up": True}))
             else:

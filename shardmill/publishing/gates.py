@@ -13,6 +13,7 @@ from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Gates
 from shardmill.project import SHARDS, SOURCES_LOCK, Project
 from shardmill.publishing.tagging import address_of
+from shardmill.revisions.ownership import former_folder
 from shardmill.revisions.resolve import open_revision, workspace_objects
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,11 @@ def check_gates(
                     f"To publish without comparing, {_HOW_TO_ACCEPT}."
                 ) from None
             found.append(f"{last_tag} cannot be read, so the build was not compared with it")
+    elif folder := former_folder(project.root):
+        found.append(
+            f"the project has moved from {folder!r}, and its earlier revisions stay with that "
+            "folder, so the build was not compared with them"
+        )
     good_records = {
         name: sum(_rows_by_source((g.sources for g in split.generations), read_new).values())
         for name, split in new.splits.items()

@@ -70,10 +70,10 @@ def keep_recorded(revision: Revision) -> None:
     try:
         claimant = Claimant.of(workspace_of_experiment(project) or project)
         Claims(Remote(str(cache))).create(claimant.claim("record", revision.outs))
+        revision.objects.listing(revision.outs[INDEX], INDEX)  # a `gc --keep` may have come first
     except (Error, OSError) as error:
         log.warning(
-            "The build %s is not published, and cannot be kept from `shardmill gc`: %s. Run "
-            "`shardmill refresh` to publish it.",
+            "The build %s is not published and cannot be kept, so its record may not open: %s.",
             revision.name,
             str(error).rstrip("."),
         )

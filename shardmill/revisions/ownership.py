@@ -13,11 +13,12 @@ from typing import NamedTuple
 from shardmill.base.git import attempt, git, read_blobs
 from shardmill.formats.dvc_files import read_addresses
 from shardmill.project import BUILD_RECORDS, DVC_LOCK, DVC_YAML, INDEX, PARAMS
-from shardmill.revisions.tags import TAG_PREFIX
+from shardmill.revisions.tags import TAG_PREFIX, tagged_commits
 
 REFRESH_SUBJECT = "Refresh the data"
 PROJECT_TRAILER = "Shardmill-Project"
 
+_ANY_LOCK = f":(top,glob)**/{DVC_LOCK}"
 _PROJECT_FILES = (PARAMS, DVC_YAML, *(name for name in BUILD_RECORDS if "/" not in name))
 
 
@@ -51,7 +52,7 @@ def declared_project(message: str) -> str | None:
 def projects_at(repository: Path, commit: str) -> list[str]:
     """The folders of the projects that have a build at `commit`."""
     search = ("grep", "--full-name", "-lzF", f"path: {INDEX}", commit)
-    paths = (attempt(repository, *search, "--", f":(top,glob)**/{DVC_LOCK}") or "").split("\0")[:-1]
+    paths = (attempt(repository, *search, "--", _ANY_LOCK) or "").split("\0")[:-1]
     return [posixpath.dirname(path.removeprefix(f"{commit}:")) or "." for path in paths]
 
 
@@ -68,6 +69,20 @@ def other_owners(repository: Path, folder: str, commits: Collection[str]) -> dic
         elif (likely := _likely_owners(repository, name, commit)) and folder not in likely:
             owners[name] = Owner(min(likely), is_declared=False)
     return owners
+
+
+def former_folder(root: Path) -> str | None:
+    """Where the project at `root` lay when it published, if its folder has been moved since."""
+    if not (commits := tagged_commits(root).values()):
+        return None
+    renames = ("log", "--follow", "--diff-filter=R", "--format=", "--name-status", "-z")
+    not_yet_committed = ("diff-index", "--diff-filter=D", "--name-only", "-z", "HEAD")
+    names = (attempt(root, *renames, "--", DVC_LOCK) or "").split("\0")[1::3]
+    names += (attempt(root, *not_yet_committed, "--", _ANY_LOCK) or "").split("\0")[:-1]
+    for folder in (posixpath.dirname(name) or "." for name in names):
+        if any(read_blobs(root, [lock_name(commit, folder) for commit in commits])):
+            return folder
+    return None
 
 
 def _likely_owners(repository: Path, name: str, commit: _Commit) -> set[str]:

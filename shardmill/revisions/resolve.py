@@ -114,19 +114,19 @@ def _working(repository: Repository, outs: dict[str, str], objects: Objects) -> 
 
 def _committed(repository: Repository, rev: str, commit: str) -> Revision:
     outs = repository.outs_at(commit, rev)
+    tag = _own_tag(repository, rev, commit, outs.get(INDEX))
     if INDEX not in outs:
         raise MissingObject(
             f"{repository.name} has no build at {rev}: no {DVC_LOCK} there records {INDEX}. "
             "`shardmill revisions` lists the revisions."
         )
-    tag = _own_tag(repository, rev, commit, outs[INDEX])
     objects = repository.objects(commit)
     content = read_manifest(objects, outs[INDEX])
     manifest = Manifest.from_bytes(content, f"{MANIFEST} at {rev}")
     return Revision(manifest, revision_of(content), outs, commit, tag, repository, objects)
 
 
-def _own_tag(repository: Repository, rev: str, commit: str, build: str) -> str | None:
+def _own_tag(repository: Repository, rev: str, commit: str, build: str | None) -> str | None:
     """The tag that `rev` names, if any. One that another project published is refused."""
     tag = rev.removeprefix("refs/").removeprefix("tags/")
     if not tag_number(tag):
@@ -138,11 +138,14 @@ def _own_tag(repository: Repository, rev: str, commit: str, build: str) -> str |
         for own, lock in reversed(repository.tagged_locks().items()):
             if read_addresses(lock, own).get(INDEX) == build:
                 return own
-    raise Error(
-        f"{tag} is a revision of the project in {owner.folder!r}, not of {repository.name}. "
-        "`shardmill revisions` lists this project's own. To open the unpublished build that it "
-        f"had then, give rev={commit[:12]!r}."
+    refusal = (
+        f"{tag} is a revision of the project in {owner.folder!r}, not of {repository.name}. Open "
+        f"it there, or at the repository's URL with #{owner.folder}. `shardmill revisions` lists "
+        "this project's own."
     )
+    if build is None:
+        raise MissingObject(refusal)
+    raise Error(f"{refusal} For the unpublished build that it had then, give rev={commit[:12]!r}.")
 
 
 def _known(repository: Repository) -> Iterator[Revision]:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from shardmill.formats.claim import Claim, Removal
+from shardmill.formats.claim import CLAIMS_FOLDER, Claim, Removal
 from shardmill.formats.dvc_files import LISTING_SUFFIX
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote import Remote
@@ -20,8 +20,8 @@ from shardmill.storage.retry import with_retries
 
 log = logging.getLogger(__name__)
 
-_CLAIMS = "shardmill/claims/"
-_REMOVALS = "shardmill/removals/"
+_CLAIMS = f"{CLAIMS_FOLDER}/claims/"
+_REMOVALS = f"{CLAIMS_FOLDER}/removals/"
 _CONNECTIONS = 8
 _REMOVED_AT_ONCE = 1000
 # An announcement that stands for this long is that of a killed `gc`: a live one renews it.

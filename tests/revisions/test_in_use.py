@@ -7,7 +7,7 @@ import pytest
 
 import shardmill
 from shardmill.base.errors import GateError
-from tests.projects import tags
+from tests.projects import run, tags
 
 
 def build(root, rows, **options):
@@ -34,7 +34,7 @@ def test_a_recorded_build_outlasts_later_builds_and_gc_until_it_is_given_up(tmp_
     with pytest.raises(shardmill.Error, match="has no revision"):
         shardmill.Dataset(root, rev=unrecorded)
     latest = shardmill.Dataset(root).record()
-    assert cli(root, "gc", "--keep", "1", "--yes", "--json")[1]["cache"]
+    assert "Not kept: 1 unpublished build" in cli(root, "gc", "--keep", "1", "--yes")[1]
     with pytest.raises(shardmill.Error, match="has no revision"):
         reopened(record)
     build(root, 6)
@@ -51,6 +51,22 @@ def test_gc_leaves_a_build_for_as_long_as_it_is_open(tmp_path, cli):
     assert values(data) == list(range(100))
     del data
     assert cli(root, "gc", "--json")[1]["cache"]
+
+
+@pytest.mark.slow
+def test_in_a_shared_cache_anothers_gc_leaves_an_open_build(tmp_path, cli):
+    mine, theirs = tmp_path / "mine", tmp_path / "theirs"
+    for root in (mine, theirs):
+        build(root, 1)
+        run(root, "dvc", "config", "cache.dir", tmp_path / "cache")
+    for rows in (100, 200):
+        build(theirs, rows, publish=True)
+    data = build(mine, 100)
+    build(mine, 7)
+
+    assert cli(theirs, "gc", "--keep", "1", "--yes")[0] == 0
+
+    assert values(data) == values(reopened(data.record())) == list(range(100))
 
 
 def test_build_publishes_through_the_gates(tmp_path):

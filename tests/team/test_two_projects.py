@@ -86,3 +86,13 @@ def test_an_old_pin_of_the_neighbours_tag_opens_if_its_build_was_published(top, 
             Dataset(top / "a", rev="data-v3")
     else:
         assert Dataset(top / "a", rev="data-v3").tag == "data-v1"
+
+
+@pytest.mark.parametrize("top", ["declared"], indirect=True)
+def test_a_project_that_has_moved_does_not_publish_unjudged(top):
+    git(top, "mv", "a", "c")
+    for _ in ("before the move is committed", "and after"):
+        with pytest.raises(GateError, match="has moved from 'a'"):
+            publish(top / "c")
+        git(top, "commit", "-qm", "Move", "--allow-empty")
+    assert len(Dataset(f"{top.as_uri()}#a")) == 200
