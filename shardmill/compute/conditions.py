@@ -24,18 +24,19 @@ _SETTINGS = {
 _BEYOND_THE_ROW = {"SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"}
 _COMPARISONS = ("COMPARE_", "OPERATOR_COALESCE")
 _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN", "contains")
+_NUMBER_TYPE = re.compile(r"U?\w*INT(EGER)?$|FLOAT$|DOUBLE$|DECIMAL")
 _CLOCK = re.compile(r"current_(date|time|timestamp|setting)|localtime(stamp)?|ago|age", re.I)
 
 
 class Judgement(NamedTuple):
-    """`failed` rows could not be judged, as when a cell is no number. They are not `chosen`."""
+    """Which rows meet a condition, and which could not be judged, as when a cell is no number."""
 
     chosen: np.ndarray
     failed: np.ndarray
 
 
 class Condition:
-    """`place` says where the user wrote `text`, such as `params.yaml: rows.where`."""
+    """A checked condition. `place` says where the user wrote `text`, such as `rows.where`."""
 
     def __init__(self, text: str, place: str) -> None:
         self.text, self.place = text, place
@@ -67,8 +68,9 @@ class Condition:
                         yield name, sql[1:-1].replace("''", "'")
 
     def judge(self, rows: pa.RecordBatch, untyped: Mapping[str, str] | None = None) -> Judgement:
-        """`untyped` gives the decimal mark of each column of cells that may be numbers.
+        """Work the condition out for each row.
 
+        `untyped` gives the decimal mark of each column of cells that may be numbers.
         As in SQL, a row for which the condition is null is not chosen.
         """
         found = self._evaluate(rows, untyped or {}, "TRY(coalesce({}, false))")
@@ -134,6 +136,7 @@ def _statements(text: str) -> Node:
 
 
 def _parse(text: str) -> Node:
+    """The syntax tree of one expression. Anything more is a ValueError."""
     parsed = _statements(text)
     if parsed["error"]:
         raise ValueError(parsed["error_message"])
@@ -148,6 +151,7 @@ def _sql(statements: Node) -> str:
 
 
 def _written(tree: Node) -> str:
+    """The SQL of an expression's tree."""
     statements = _statements("1")
     statements["statements"][0]["node"]["select_list"] = [tree]
     return _sql(statements).removeprefix("SELECT ")
@@ -178,10 +182,12 @@ def _references(tree: Node) -> Iterator[tuple[Node, Node | None]]:
 
 @cache
 def _functions(having: str) -> set[str]:
+    """The names of DuckDB's functions whose overloads together meet a HAVING clause."""
     return set(_ask(f"SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING {having}"))
 
 
 def _impurity(node: Node) -> str | None:
+    """What a node uses beyond its row's own values, if anything."""
     function, arguments = node.get("function_name", ""), len(list(_children(node)))
     if node["class"] in _BEYOND_THE_ROW or function in _functions(
         "min(function_type) = 'aggregate'"
@@ -204,55 +210,75 @@ def _bound(
 ) -> str:
     """The condition over columns c0, c1, ..., with casts where cells are used as numbers."""
     tree = _parse(text)
-    cells: dict[int, tuple[Node, Node | None, str]] = {}
-    for node, parent in list(_references(tree)):
+    # The list keeps each node alive, so that no later one can be given its id.
+    cells, mentions = {}, [node for node, _ in _references(tree)]
+    for node in mentions:
         number = names.index(node["column_names"][0])
         node["column_names"][0] = f"c{number}"
         if mark := marks[number]:
-            cells[id(node)] = (node, parent, mark)
+            cells[id(node)] = mark
     # A float cannot tell long ids apart.
-    kind = "DECIMAL(38, 15)" if re.search(r"\d{16}", text) else "DOUBLE"
-
-    def type_of(node: Node) -> str:
-        with _database().cursor() as cursor:
-            return str(cursor.from_arrow(schema.empty_table()).select(_written(node)).types[0])
-
-    def is_number(node: Node) -> bool:
-        return bool(re.match(r"U?\w*INT(EGER)?$|FLOAT$|DOUBLE$|DECIMAL", type_of(node)))
-
-    def filled(node: Node) -> str:
-        return f"nullif(trim({_written(node)}), '')"
-
-    def as_number(node: Node, cast: str = "CAST") -> str:
-        return f"{cast}(replace({filled(node)}, '{cells[id(node)][2]}', '.') AS {kind})"
-
-    def replace(node: Node, sql: str) -> None:
-        new = _parse(sql)
-        node.clear()
-        node.update(new)
-
+    casts = _CellCasts(schema, cells, "DECIMAL(38, 15)" if re.search(r"\d{16}", text) else "DOUBLE")
     # From the leaves up, so that each side of a comparison has its type before it is asked for.
-    for node, _ in reversed(list(_walk(tree))):
-        parts = list(_children(node))
-        ours, others = (
-            [p for p in parts if id(p) in cells],
-            [p for p in parts if id(p) not in cells],
-        )
-        if not ours:
-            continue
-        if node["class"] == "COMPARISON" and not others and "DISTINCT" not in node["type"]:
-            numbers = {**node, "left": _parse(as_number(ours[0], "TRY_CAST"))}
-            numbers["right"] = _parse(as_number(ours[1], "TRY_CAST"))
-            replace(node, f"coalesce({_written(numbers)}, {_written(node)})")
-        elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
-            replace(ours[0], filled(ours[0]))
-        elif (node["type"].startswith(_COMPARISONS) and any(map(is_number, others))) or node.get(
-            "function_name"
-        ) in _functions(
-            "bool_or(parameter_types[1] = 'DOUBLE') AND NOT bool_or('VARCHAR' IN parameter_types)"
-        ):
-            for part in ours:
-                replace(part, as_number(part))
-    if (found := type_of(tree)) not in ("BOOLEAN", '"NULL"'):
+    nodes = [node for node, _ in _walk(tree)]
+    for node in reversed(nodes):
+        casts.add_to(node)
+    if (found := _type_of(tree, schema)) not in ("BOOLEAN", '"NULL"'):
         raise TypeError(f"it gives {found}, not true or false. Compare it with something")
     return _written(tree)
+
+
+class _CellCasts(NamedTuple):
+    """The casts that cells of text need where a condition uses them as numbers.
+
+    `marks` has the decimal mark of each mention of such a column, by the id of its node.
+    """
+
+    schema: pa.Schema
+    marks: Mapping[int, str]
+    number_type: str
+
+    def add_to(self, node: Node) -> None:
+        """Rewrite a node in place, if any of its children are cells."""
+        cells = [child for child in _children(node) if id(child) in self.marks]
+        others = [child for child in _children(node) if id(child) not in self.marks]
+        if not cells:
+            return
+        if node["class"] == "COMPARISON" and not others and "DISTINCT" not in node["type"]:
+            # Two cells are compared as numbers if both are, and else as text.
+            left, right = (_parse(self._as_number(cell, "TRY_CAST")) for cell in cells)
+            numbers = {**node, "left": left, "right": right}
+            _replace(node, f"coalesce({_written(numbers)}, {_written(node)})")
+        elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+            _replace(cells[0], _null_if_blank(cells[0]))
+        elif self._takes_numbers(node, others):
+            for cell in cells:
+                _replace(cell, self._as_number(cell, "CAST"))
+
+    def _takes_numbers(self, node: Node, others: list[Node]) -> bool:
+        """Whether a node compares with a number, or calls a function that takes no text."""
+        types = (_type_of(other, self.schema) for other in others)
+        if node["type"].startswith(_COMPARISONS) and any(map(_NUMBER_TYPE.match, types)):
+            return True
+        return node.get("function_name") in _functions(
+            "bool_or(parameter_types[1] = 'DOUBLE') AND NOT bool_or('VARCHAR' IN parameter_types)"
+        )
+
+    def _as_number(self, cell: Node, cast: str) -> str:
+        with_point = f"replace({_null_if_blank(cell)}, '{self.marks[id(cell)]}', '.')"
+        return f"{cast}({with_point} AS {self.number_type})"
+
+
+def _type_of(node: Node, schema: pa.Schema) -> str:
+    with _database().cursor() as cursor:
+        return str(cursor.from_arrow(schema.empty_table()).select(_written(node)).types[0])
+
+
+def _null_if_blank(cell: Node) -> str:
+    return f"nullif(trim({_written(cell)}), '')"
+
+
+def _replace(node: Node, sql: str) -> None:
+    new = _parse(sql)
+    node.clear()
+    node.update(new)

@@ -32,7 +32,10 @@ class WatchedFiles:
         return cls(root, tuple(names), code_digest(root, names))
 
     def have_changed(self) -> bool:
-        return code_digest(self.root, self.names) != self.digest
+        try:
+            return code_digest(self.root, self.names) != self.digest
+        except FileNotFoundError:
+            return True
 
 
 def code_files(root: Path, function: str) -> list[str]:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.errors import Error
 from shardmill.columns.fingerprint import Settled, Signer
 from shardmill.jobs.user_code import WatchedFiles
 from shardmill.kinds.kind import ColumnKind
@@ -61,7 +62,13 @@ class Step(ABC):
 
     @cached_property
     def watched(self) -> WatchedFiles:
-        return WatchedFiles.of(self.context.root, self.files())
+        try:
+            return WatchedFiles.of(self.context.root, self.files())
+        except OSError as error:
+            raise Error(
+                f"{self.name}: {error.filename} cannot be read ({error.strerror}). Correct its "
+                "path in params.yaml, or its permissions."
+            ) from None
 
     def identity(self) -> Sequence[str]:
         """What its rows depend on beyond its params, which a generation's digest has anyway."""

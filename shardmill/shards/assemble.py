@@ -71,7 +71,7 @@ def assemble(
 def _collect(
     folder: Path, split: str, results: Sequence[tuple[GatherJob, Gathered]]
 ) -> tuple[tuple[Shard, ...], np.ndarray]:
-    """The shards, and their block table."""
+    """Bring a split's shards into `folder`, and return them with their block table."""
     shards: list[Shard] = []
     blocks = []
     for job, result in results:

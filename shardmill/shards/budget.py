@@ -11,7 +11,10 @@ _MAX_CHUNK_BYTES = 8_000_000
 
 @dataclass(frozen=True)
 class Budget:
-    """`run_bytes` is what a step holds at a time; joining it into one batch doubles that."""
+    """The number of jobs that run at once, and the memory of each.
+
+    `run_bytes` is what a job holds at a time; joining it into one batch doubles that.
+    """
 
     workers: int
     run_bytes: int
@@ -25,7 +28,7 @@ class Budget:
     def chunk_bytes(self) -> int:
         return min(self.run_bytes // 8, _MAX_CHUNK_BYTES)
 
-    def piece_bytes(self, total: int) -> int:
-        """Small enough that one piece from every run of `total` bytes is a part of a run."""
-        pieces = min(max(8 * total // self.run_bytes, 64), 512)
-        return max(self.run_bytes // pieces, 64)
+    def page_bytes(self, total: int) -> int:
+        """The size of a spill's pages, so that one from each run of `total` bytes fits in a run."""
+        pages = min(max(8 * total // self.run_bytes, 64), 512)
+        return max(self.run_bytes // pages, 64)

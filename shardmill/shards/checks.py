@@ -26,21 +26,21 @@ _MANY_FILES = 10
 
 
 def check_result(
-    parts: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, policy: Rows
+    generations: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, policy: Rows
 ) -> None:
+    """Warn of whatever in a finished build is right but may surprise."""
     sources = [
-        (part.plan.inputs.split, item, rows)
-        for part in parts
+        (generation.plan.inputs.split, item, rows)
+        for generation in generations
         for item, rows in zip(
-            part.plan.inputs.inputs, part.survey.findings.source_rows, strict=True
+            generation.plan.inputs.inputs, generation.survey.findings.source_rows, strict=True
         )
         if rows
     ]
-    _check_copies(parts, [(split, item) for split, item, _ in sources], policy)
+    _check_copies(generations, [(split, item) for split, item, _ in sources], policy)
     _check_single_rows([(split, item) for split, item, rows in sources if rows == 1])
-    for name in policy.holdout.names if policy.holdout else ():
-        if name not in splits or not splits[name].rows:
-            warn("empty split", f"rows.holdout gives {name} no rows. Check its share or condition.")
+    if policy.holdout:
+        _check_held_out(policy.holdout.names, splits)
     # Classes are kept apart on purpose where they are the groups of a holdout.
     by = fold(policy.holdout.by) if policy.holdout and policy.holdout.by else None
     for column, classes in schema.classes.items():
@@ -48,23 +48,17 @@ def check_result(
             _check_classes(column, classes, splits)
 
 
+def _check_held_out(names: Sequence[str], splits: Mapping[str, Split]) -> None:
+    for name in names:
+        if name not in splits or not splits[name].rows:
+            warn("empty split", f"rows.holdout gives {name} no rows. Check its share or condition.")
+
+
 def _check_copies(
-    parts: Sequence[Finished], sources: Sequence[tuple[str, Input]], policy: Rows
+    generations: Sequence[Finished], sources: Sequence[tuple[str, Input]], policy: Rows
 ) -> None:
-    alike, noted = defaultdict(list), defaultdict(set)
-    for split, item in sources:
-        alike[tuple(sorted(item.digests.values()))].append((split, item))
-    for part in parts:
-        for place, content in part.survey.remarks.contents.items():
-            noted[content].add(f"{part.plan.inputs.split}/{place}")
-    groups = list(noted.values())
-    for found in (found for found in alike.values() if len(found) > 1):
-        # One archive or JSON file can hold several splits, which its options then tell apart.
-        by_reading = defaultdict(set)
-        for split, item in found:
-            reading = digest(item.source.format, item.source.options)
-            by_reading[reading].add(f"{split}/{item.source.name}")
-        groups += by_reading.values()
+    """Warn of files that have the same content."""
+    groups = _same_content(generations, sources)
     said: set[str] = set()
     # Largest first, and an archive before its members, so that no file is reported twice.
     for names in sorted(map(sorted, groups), key=lambda names: (-len(names), names)):
@@ -80,14 +74,40 @@ def _check_copies(
             warn("repeated content", f"{same}, so its rows repeat. Keep one of the copies.")
 
 
+def _same_content(
+    generations: Sequence[Finished], sources: Sequence[tuple[str, Input]]
+) -> list[set[str]]:
+    """The names of files and archives' members, grouped by their content."""
+    noted, by_digests = defaultdict(set), defaultdict(list)
+    for generation in generations:
+        for place, content in generation.survey.remarks.contents.items():
+            noted[content].add(f"{generation.plan.inputs.split}/{place}")
+    for split, item in sources:
+        by_digests[tuple(sorted(item.digests.values()))].append((split, item))
+    groups = list(noted.values())
+    for alike in by_digests.values():
+        if len(alike) == 1:
+            continue
+        # One archive or JSON file can hold several splits, which its options then tell ageneration.
+        by_reading = defaultdict(set)
+        for split, item in alike:
+            reading = digest(item.source.format, item.source.options)
+            by_reading[reading].add(f"{split}/{item.source.name}")
+        groups += by_reading.values()
+    return groups
+
+
 def _check_single_rows(sources: Sequence[tuple[str, Input]]) -> None:
+    """Warn of a large file that gave one row, as one does that is read in the wrong format."""
     tables = [
         (split, item)
         for split, item in sources
         if item.source.options.unit != "file"
         and not {item.source.format, *map(kind_by_name, item.source.files)} & _SURE_OF_THEIR_ROWS
     ]
-    for split, item in tables if len(tables) < _MANY_FILES else ():
+    if len(tables) >= _MANY_FILES:
+        return
+    for split, item in tables:
         if item.size >= _LARGE_BYTES:
             warn(
                 "one row",
@@ -97,6 +117,8 @@ def _check_single_rows(sources: Sequence[tuple[str, Input]]) -> None:
 
 
 def _check_classes(column: str, classes: Sequence[str | int], splits: Mapping[str, Split]) -> None:
+    """Warn of the classes that another split has and train lacks."""
+
     def is_used(split: Split) -> np.ndarray:
         used = np.zeros(len(classes), bool)
         for generation in split.generations:

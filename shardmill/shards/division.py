@@ -31,7 +31,7 @@ _ROUNDS = 3
 def scatter_all(
     runner: Runner, groups: Sequence[Sequence[ScatterJob]], workers: int
 ) -> list[list[Scattered]]:
-    """A result for each job, group by group."""
+    """Run scatter jobs, with large files in parts. There is a result for each, group by group."""
 
     def run(step: Callable[[J], R], jobs: list[list[J]]) -> list[list[R]]:
         return map_groups(runner, "scatter", step, jobs, workers) if any(jobs) else [[]] * len(jobs)
@@ -40,14 +40,14 @@ def scatter_all(
     total = sum(item.size for job in jobs for item in job.inputs)
     part_bytes = min(max(total // (_PARTS_A_WORKER * workers), _LEAST_PART_BYTES), _MOST_PART_BYTES)
     is_alone = workers == 1 and runner.exchange.is_local
-    large = [_Division(j) for j in jobs if not is_alone and _is_divisible(j, 1.5 * part_bytes)]
+    large = [_DividedFile(j) for j in jobs if not is_alone and _is_divisible(j, 1.5 * part_bytes)]
     for file, (head,) in zip(large, run(scatter, [[file.head] for file in large]), strict=True):
         file.done[file.head.file] = head
     # A head fails if the file is compressed, for one. Whatever the cause, one job can deal with it.
     large = [file for file in large if file.done[file.head.file].failure is None]
     counting = run(_count, [file.count_jobs(part_bytes, workers) for file in large])
     for file, counts in zip(large, counting, strict=True):
-        file.cut(counts, part_bytes, workers)
+        file.plan_parts(counts, part_bytes, workers)
     for round_number in range(1, _ROUNDS + 2):
         waiting = [file.next_jobs(is_last=round_number > _ROUNDS) for file in large]
         for file, own, read in zip(large, waiting, run(scatter, waiting), strict=True):
@@ -88,9 +88,17 @@ def _count(job: ScatterJob) -> list[RecordCount]:
         return count_records(stream, mark.offset, job.excerpt.stop, mark.learned.get("quote", ""))
 
 
+def _stands(result: Scattered, guess: Bookmark, start: Bookmark) -> bool:
+    """Whether a part that was read from a guess gives what it would have from its true start."""
+    return start.confirms(guess, result.end) if result.failure is None else start == guess
+
+
 @dataclass
-class _Division:
-    """`parts` are the latest guesses, and `done` has what each reading gave, by its spill."""
+class _DividedFile:
+    """One large file that is read in parts.
+
+    `parts` are the latest guesses, and `done` has what each reading gave, by its spill.
+    """
 
     job: ScatterJob
     parts: list[ScatterJob] = field(default_factory=list)
@@ -118,22 +126,24 @@ class _Division:
         return sorted({start + max(end - start, 0) * part // count for part in range(count)})
 
     def count_jobs(self, part_bytes: int, workers: int) -> list[ScatterJob]:
+        """The jobs that count the records before each part."""
         if _kind(self.job) == "parquet":
             return []
         mark = self._after_head
         starts = self._evenly(mark.offset, self.job.inputs[0].size, part_bytes, workers)
         return [self._part(replace(mark, offset=a), b, "counted from") for a, b in pairwise(starts)]
 
-    def cut(self, counts: list[list[RecordCount]], part_bytes: int, workers: int) -> None:
+    def plan_parts(self, counts: list[list[RecordCount]], part_bytes: int, workers: int) -> None:
+        """Guess where each part starts, from the counts of records or Parquet's row groups."""
         marks = [first := self._after_head, *foresee(first, counts)]
         if _kind(self.job) == "parquet":
             from shardmill.readers.tables.parquet import row_group_bounds
 
             *bounds, rows = row_group_bounds(self.job.inputs[0].only_file(self.job.exchange))
             wanted = self._evenly(0, rows, part_bytes, workers)
-            cuts = {min(bounds, key=lambda bound: abs(bound - row), default=0) for row in wanted}
+            starts = {min(bounds, key=lambda bound: abs(bound - row), default=0) for row in wanted}
             marks += [
-                replace(first, offset=n, position=n) for n in sorted(cuts) if n > first.offset
+                replace(first, offset=n, position=n) for n in sorted(starts) if n > first.offset
             ]
         stops = [*(mark.offset for mark in marks[1:]), None]
         self.parts = [self.head, *map(self._part, marks, stops)]
@@ -146,9 +156,7 @@ class _Division:
         for number, guess in enumerate(guesses):
             result = self.done.get(before[number].file)
             is_read = result and result.failure is None
-            if result and (
-                mark.confirms(guess.mark, result.end) if is_read else mark == guess.mark
-            ):
+            if result and _stands(result, guess.mark, mark):
                 bad += len(result.survey.findings.bad)
                 if not waiting and (not is_read or bad > self.job.policy.max_bad):
                     del self.parts[number + 1 :]
@@ -159,16 +167,16 @@ class _Division:
             else:
                 self.parts[number] = self._part(mark, guess.stop)
                 waiting.append(self.parts[number])
-            for following in guesses[number + 1 : number + 2]:
-                mark = mark.moved_like(
-                    guess.mark, result.end if result and is_read else following.mark
-                )
+            if number + 1 < len(guesses):
+                end = result.end if result and is_read else guesses[number + 1].mark
+                mark = mark.moved_like(guess.mark, end)
         for file in self.done.keys() - {part.file for part in self.parts}:
             self.job.exchange.remove(file)
             del self.done[file]
         return waiting
 
     def result(self) -> Scattered:
+        """Add up the parts, and raise the error that one job would have met first."""
         job, whole, notes = self.job, Scattered(), SourceNotes()
         source, findings = f"{job.split}/{job.inputs[0].source.name}", whole.survey.findings
         with collecting(whole.survey.remarks), naming_split(job.split):

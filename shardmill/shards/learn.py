@@ -65,6 +65,7 @@ def _plain_recipe(name: str, params: Params) -> Recipe:
 
 
 def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: ColumnsLock) -> Recipe:
+    """A column's recipe with its tokenizer and chat template, which `lock` gets if they are new."""
     if column.tokenizer is None or column.tokenizer == "bytes":
         return _plain_recipe(name, train.params)
     source = Pretrained(column.tokenizer, name, train.project.root, train.params.runtime.offline)
@@ -84,7 +85,7 @@ def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: Column
 
 
 def _trained(name: str, column: ColumnKind, train: "_Train") -> str:
-    """On the column's text, and on that of its pair."""
+    """Train a tokenizer on the column's text, and on that of its pair."""
     recipe = Recipe(Text(type="text"))
     names = filter(None, (name, column.pair))
     texts = (text for own in names for text in train.values(own, recipe, _MAX_TRAINING_BYTES))
@@ -95,6 +96,7 @@ def _trained(name: str, column: ColumnKind, train: "_Train") -> str:
 
 
 def _check_tokens(name: str, recipe: Recipe) -> None:
+    """Refuse an `eos` that the tokenizer lacks, or a `max_length` with no room for a pair."""
     if not recipe.tokenizer or not (recipe.params.eos or recipe.params.pair):
         return
     column, tokenizer = recipe.params, open_tokenizer(recipe.tokenizer)
@@ -112,6 +114,8 @@ def _check_tokens(name: str, recipe: Recipe) -> None:
 
 
 class _Train:
+    """The train split, read through the row pipeline whenever something is to be learned."""
+
     def __init__(self, project: Project, params: Params, parts: list[GenerationInputs]) -> None:
         self.project, self.params = project, params
         self._inputs = [item for part in parts for item in part.inputs]

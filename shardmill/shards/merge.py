@@ -20,13 +20,15 @@ _MAX_RUNS = 256
 
 @dataclass(frozen=True)
 class MergeJob:
+    """A job that merges some runs into one, which it writes to `file` a key range at a time."""
+
     label: str
     file: str
     exchange: Exchange
     split: str
     ranges: list[KeyRange]
     order: Order
-    piece_bytes: int
+    page_bytes: int
 
 
 def merge(job: MergeJob) -> Run:
@@ -38,7 +40,7 @@ def merge(job: MergeJob) -> Run:
         for span in job.ranges:
             if found := read_range(job.exchange, span, job.order, lambda rows: rows):
                 run = run or start_run(out, job.file, job.split, found[0].schema, grain=1)
-                extend_run(out, run, *found, job.piece_bytes)
+                extend_run(out, run, *found, job.page_bytes)
             del found
     assert run is not None
     save_record(job.exchange, f"{job.file}.json", run)
@@ -48,11 +50,11 @@ def merge(job: MergeJob) -> Run:
 def plan_merges(
     runs: list[Run], order: Order, budget: Budget, exchange: Exchange
 ) -> tuple[list[Run], list[MergeJob]]:
-    """One pass over a split's runs: those that stay as they are, and jobs to merge the rest.
+    """Plan one pass over a split's runs: those that stay as they are, and jobs to merge the rest.
 
-    There are no jobs once one piece from each run fits beside a key range.
+    There are no jobs once one page from each run fits beside a key range.
     """
-    if len(runs) <= _MAX_RUNS and sum(run.piece_size for run in runs) <= budget.run_bytes // 2:
+    if len(runs) <= _MAX_RUNS and sum(run.page_size for run in runs) <= budget.run_bytes // 2:
         return runs, []
     groups = list(_groups(runs, budget.run_bytes // 4))
     jobs = [
@@ -63,7 +65,7 @@ def plan_merges(
             group[0].split,
             divide(group, 0, KEY_SPACE, budget.run_bytes),
             order,
-            budget.piece_bytes(KEY_SPACE),
+            budget.page_bytes(KEY_SPACE),
         )
         for group in groups
         if len(group) > 1
@@ -77,13 +79,14 @@ def _file_for(runs: Sequence[Run]) -> str:
 
 
 def _groups(runs: Sequence[Run], memory: int) -> Iterator[list[Run]]:
+    """Group runs of one schema, so that a page from each of a group fits in `memory`."""
     for schema in dict.fromkeys(run.schema for run in runs):
         group: list[Run] = []
         held = 0
         for run in (run for run in runs if run.schema == schema):
-            if len(group) > 1 and (held + run.piece_size > memory or len(group) == _MAX_RUNS):
+            if len(group) > 1 and (held + run.page_size > memory or len(group) == _MAX_RUNS):
                 yield group
                 group, held = [], 0
             group.append(run)
-            held += run.piece_size
+            held += run.page_size
         yield group

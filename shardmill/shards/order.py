@@ -25,7 +25,11 @@ def _mix(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Order:
-    """`salts` has a value for each source of a generation. `segments` names a column, if any."""
+    """The shuffle of one generation, which gives each row its key.
+
+    `salts` has a value for each source. `segments` names the column that numbers a long row's
+    segments, if there is one.
+    """
 
     salts: np.ndarray
     segments: str | None

@@ -45,7 +45,10 @@ _BATCH_OVERHEAD_BYTES = 2000
 
 @dataclass(frozen=True)
 class ScatterJob:
-    """`first` numbers the first input within its generation. Recipes name tokenizers by key."""
+    """A job that reads some sources, or an `excerpt` of one, and spills their rows to `file`.
+
+    `first` numbers the first input within its generation. Recipes name tokenizers by key.
+    """
 
     label: str
     file: str
@@ -58,15 +61,16 @@ class ScatterJob:
     settled: Settled
     order: Order
     budget: Budget
-    piece_bytes: int
+    page_bytes: int
     pipeline: RowPipeline | ShippedPipeline
     excerpt: Excerpt | None = None
 
 
 @dataclass
 class Scattered:
-    """`signatures` gives the kind and the checksum of each file of them, by its key.
+    """The result of a scatter job.
 
+    `signatures` gives the kind and the checksum of each file of them, by its key.
     An excerpt has `end` and `notes`. Its `failure` may be due only to where it was told to start.
     """
 
@@ -80,11 +84,12 @@ class Scattered:
 
 
 def splits_of(split: str, policy: Rows) -> list[str]:
-    """Those that a split's sources give rows to."""
+    """The splits that a split's sources give rows to."""
     return [split, *(policy.holdout.names if policy.holdout else ())]
 
 
 def scatter(job: ScatterJob) -> Scattered:
+    """Run a scatter job, unless its record shows that an interrupted build finished it."""
     exchange = job.exchange
     done = load_record(exchange, f"{job.file}.json", Scattered)
     if done and exchange.exists(job.file):
@@ -125,6 +130,7 @@ def scatter(job: ScatterJob) -> Scattered:
 
 
 def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
+    """Record the libraries and the conversions that shaped the rows."""
     note_library("shardmill", "pyarrow", "numpy")
     if job.policy.holdout:
         note_part("holdout")
@@ -186,7 +192,7 @@ class _Spiller:
             result.survey.weights[split] += sum(map(weight, rows.columns))
             keys = job.order.keys(rows)
             run = start_run(self._out, job.file, split, rows.schema, ROUGH_GRAIN)
-            extend_run(self._out, run, rows, keys, sort_roughly(keys), job.piece_bytes)
+            extend_run(self._out, run, rows, keys, sort_roughly(keys), job.page_bytes)
             del rows, keys  # before the next schema's rows are joined
             result.runs.append(run)
         for kind, records in self._signatures.items():

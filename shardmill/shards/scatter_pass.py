@@ -60,7 +60,7 @@ def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
             inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
     folder, page_bytes = (
         plan.spill_folder(unread.settled),
-        build.budget.piece_bytes(plan.inputs.size),
+        build.budget.page_bytes(plan.inputs.size),
     )
     return [
         ScatterJob(

@@ -1,4 +1,4 @@
-"""Spill files: runs of rows sorted by key, in checksummed pieces that can be read by key range."""
+"""Spill files: runs of rows sorted by key, in checksummed pages that can be read by key range."""
 
 import base64
 import struct
@@ -19,7 +19,7 @@ from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
 from shardmill.shards.order import Order
 
-_HEAD = struct.Struct("<QQ")  # a piece's size and checksum
+_HEAD = struct.Struct("<QQ")  # a page's size and checksum
 SORTING_BYTES_PER_ROW = 24
 # About what Arrow keeps for each array of a batch, beside its values.
 BYTES_PER_ARRAY = 300
@@ -32,15 +32,16 @@ SOURCE_ORIGIN = "__source_origin"
 
 
 class DamagedSpill(Error):
-    """The step that wrote the spill has been forgotten, so running it again mends this."""
+    """A spill failed its checksum. Its job has been forgotten, so running again mends this."""
 
 
 @dataclass
 class Run:
-    """Rows in the order of their keys, once those are rounded down to a multiple of `grain`.
+    """A sorted run of an external sort, stored as pages of rows.
 
-    `file` is a key in the exchange. Piece i starts at `offsets[i]`, and its rounded keys run from
-    `starts[i]` to `stops[i]`. Each piece has `arrays` arrays.
+    The rows are in the order of their keys, once those are rounded down to a multiple of `grain`.
+    `file` is a key in the exchange. Page i starts at `offsets[i]`, and its rounded keys run from
+    `starts[i]` to `stops[i]`. Each page has `arrays` arrays.
     """
 
     file: str
@@ -59,17 +60,18 @@ class Run:
 
     @property
     def memory(self) -> int:
+        """About the bytes that it takes to hold and sort the whole run."""
         overhead = len(self.starts) * self.arrays * BYTES_PER_ARRAY
         return self.size + self.rows * SORTING_BYTES_PER_ROW + overhead
 
     @property
-    def piece_size(self) -> int:
+    def page_size(self) -> int:
         return self.memory // len(self.starts)
 
 
 @dataclass(frozen=True)
 class KeyRange:
-    """Keys from `low` up to `high`, and the (file, schema, offset, size) extents that hold them."""
+    """The keys from `low` up to `high`, and the (file, schema, offset, size) extents with them."""
 
     low: int
     high: int
@@ -82,11 +84,16 @@ def start_run(out: BinaryIO, file: str, split: str, schema: pa.Schema, grain: in
 
 
 def extend_run(
-    out: BinaryIO, run: Run, rows: pa.RecordBatch, keys: np.ndarray, order: np.ndarray, piece: int
+    out: BinaryIO,
+    run: Run,
+    rows: pa.RecordBatch,
+    keys: np.ndarray,
+    order: np.ndarray,
+    page_bytes: int,
 ) -> None:
-    """Append the rows at `order`, in pieces of about `piece` bytes."""
-    take, piece = taker(rows), max(piece, run.arrays * BYTES_PER_ARRAY)
-    step = max(piece * len(keys) // (rows.nbytes + len(keys) * SORTING_BYTES_PER_ROW), 1)
+    """Append the rows at `order`, in pages of about `page_bytes`."""
+    take, page_bytes = taker(rows), max(page_bytes, run.arrays * BYTES_PER_ARRAY)
+    step = max(page_bytes * len(keys) // (rows.nbytes + len(keys) * SORTING_BYTES_PER_ROW), 1)
     for start in range(0, len(order), step):
         own = order[start : start + step]
         taken = rows.slice(own[0], 1) if len(own) == 1 else take(own)
@@ -103,7 +110,7 @@ def extend_run(
 def divide(
     runs: Sequence[Run], low: int, high: int, memory: int, row_bytes: int = 0
 ) -> list[KeyRange]:
-    """Cut the keys from `low` to `high` into ranges that each fit in `memory`.
+    """Divide the keys from `low` to `high` into ranges that each fit in `memory`.
 
     `row_bytes` is the least that a row takes once it has the columns of all the others.
     """
@@ -136,7 +143,7 @@ def read_range(
         return None
     parts, bounds = [], np.array([span.low, span.high - 1], np.uint64)
     for extents in by_schema.values():
-        rows = joined([piece for extent in extents for piece in _read_extent(exchange, *extent)])
+        rows = joined([page for extent in extents for page in _read_extent(exchange, *extent)])
         if len(by_schema) > 1:  # finishing may widen them, so first leave out the neighbours' rows
             keys = order.keys(rows)
             rows = rows.filter((keys >= bounds[0]) & (keys <= bounds[1]))
@@ -151,13 +158,13 @@ def read_range(
 
 
 def _release_beside(size: int) -> None:
-    """Arrow keeps freed memory for reuse, which beside a huge record would be a copy too many."""
+    """Give back the freed memory that Arrow keeps, which beside a huge record is too much."""
     if size > _HUGE_BYTES:
         pa.default_memory_pool().release_unused()
 
 
 def joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """One batch in place of these, which are let go."""
+    """Join batches into one, and empty the list so that their memory is freed."""
     rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
     parts.clear()
     return rows

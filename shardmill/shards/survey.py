@@ -14,7 +14,10 @@ from shardmill.formats.document import Document
 
 @dataclass
 class Survey:
-    """`rows` and `weights` are by the split that the rows go to."""
+    """What reading some sources showed: types, bad records, warnings and sizes.
+
+    `rows` and `weights`, the bytes of their values, are by the split that the rows go to.
+    """
 
     findings: Findings = field(default_factory=Findings)
     remarks: Remarks = field(default_factory=Remarks)
@@ -28,7 +31,7 @@ class Survey:
         self.weights.update(other.weights)
 
     def to_bytes(self) -> bytes:
-        """The same for any division into chunks and jobs, since the revision names these bytes."""
+        """Its stored form, which is the same for any division into chunks and jobs."""
         pa.default_memory_pool().release_unused()  # room for a million classes as text
         columns = {name: seen.essence() for name, seen in self.findings.columns.items()}
         survey = replace(self, findings=replace(self.findings, columns=columns))

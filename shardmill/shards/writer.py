@@ -12,14 +12,14 @@ import xxhash
 
 @dataclass
 class WrittenShard:
-    """`blocks` holds (rows, offset, size, decoded size, checksum) for each block."""
+    """A shard on disk. `blocks` has each block's rows, offset, size, decoded size and checksum."""
 
     md5: str
     size: int
     blocks: list[tuple[int, int, int, int, int]]
 
 
-class _Digests:
+class _HashingFile:
     """A file that hashes what passes through, while those bytes are still in the cache."""
 
     closed = False
@@ -45,7 +45,7 @@ def write_shard(
     head = 8 + schema.serialize().size
     places = []
     with path.open("wb") as out:
-        sink = _Digests(out, head)
+        sink = _HashingFile(out, head)
         with pa.ipc.new_file(sink, schema, options=options) as writer:
             start = head
             for block in blocks:

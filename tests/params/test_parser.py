@@ -38,6 +38,7 @@ def load(folder, text, encoding="utf-8"):
         ("columns: {t: text}\n", r"columns.t: expected keys and values, as in \{type"),
         ("shuffle: {shard_size: 64 megs}\n", "shard_size: '64 megs' is not a size"),
         ("index: {buckets: 0}\n", "index.buckets: found 0, but it should be greater"),
+        ("rows:\n  map:\n    functon: a:b\n", "line 6: rows.map.functon: .* mean 'function'"),
         ("rows: {dedup: no}\n", "rows.dedup: found 'no'"),
         ("rows: {holdout: {fraction: 10}}\n", "rows.holdout.fraction: found 10"),
         ("index: {}\nindex: {}\n", "line 5: the key 'index' appears twice"),

@@ -207,6 +207,7 @@ def test_only_new_files_and_edited_code_run_the_function_again(tmp_path, caplog)
         ("return None", r"rows\.map.* no rows"),
         ("return (", r"cannot be imported: SyntaxError.*prep\.py, line 3"),
         ("open('prep.py', 'a').write('#'); return row", "edited during the build"),
+        ("os.path.exists('prep.py') and os.remove('prep.py'); return row", "edited during"),
     ],
 )
 def test_a_failing_function_stops_the_build_and_is_not_quarantined(tmp_path, body, message):

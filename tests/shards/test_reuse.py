@@ -17,6 +17,7 @@ from shardmill.pipeline.steps import run_stage
 from shardmill.project import BUILT, CATALOG, SOURCES_LOCK, Project
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Request
+from shardmill.rows.dedup import Dedup
 from shardmill.shards.built import Built
 from shardmill.shards.reuse import is_outdated, to_rebuild
 from tests.building import build
@@ -148,6 +149,19 @@ def test_other_params_are_not_served_from_the_last_build(tmp_path):
     for params in ({"shuffle": {"shards": 3}}, {"columns": {"kind": {"type": "label"}}}):
         assert pending(build(root, stages=PINNING, **params)) == [0]
     assert pending(build(root, stages=PINNING, rows={"max_bad": 5})) == []
+
+
+def test_a_step_that_is_switched_off_changes_no_digest(tmp_path):
+    root = shuffled(tmp_path, {"a.csv": table(range(50))})
+    assert pending(build(root, stages=PINNING, rows={"dedup": False, "where": None})) == []
+
+
+def test_a_corrected_step_rebuilds_what_it_made(tmp_path, monkeypatch):
+    root = shuffled(tmp_path, {"a.csv": table(range(50))}, rows={"dedup": True})
+    assert pending(root) == []
+    monkeypatch.setattr(Dedup, "correction", Dedup.correction + 1)
+    assert pending(root) == [0]
+    assert pending(shuffled(root, rows={"dedup": True})) == []
 
 
 @pytest.fixture
