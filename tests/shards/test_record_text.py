@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from shardmill import Error
-from shardmill.columns import prepare, rejected
+from shardmill.columns import prepare
+from shardmill.compute import rejected
 from shardmill.formats.quoted_records import without_cells
 from shardmill.params.parser import load_params
 from shardmill.project import BUILT, INDEX, SHARDS, Project
