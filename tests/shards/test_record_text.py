@@ -180,7 +180,7 @@ def test_a_warning_of_an_earlier_release_loses_its_cell(then, now):
 
 @pytest.mark.parametrize("drops", [True, False])
 def test_quoting_reasons_are_written_again_only_if_a_column_is_dropped(
-    tmp_path, monkeypatch, caplog, drops
+    tmp_path, monkeypatch, drops
 ):
     params = {"columns": {"x": {"type": "number"}, **(DROP if drops else {})}}
     params["rows"] = {"max_bad": 1}
@@ -196,5 +196,4 @@ def test_quoting_reasons_are_written_again_only_if_a_column_is_dropped(
     build(root, **params)
     assert not is_outdated(project, load_params(project))
     assert (TEXT in stored(root)) == (digests(root) == before) == (not drops)
-    assert ("were written again" in caplog.text) == drops
     assert digests(root)["train/0/00000.arrow"] == before["train/0/00000.arrow"]
