@@ -24,14 +24,17 @@ _LONGEST_NUMBER = 1_000_000
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    """Cells without outer spaces, and null where that leaves nothing."""
+    """Strip the cells' outer spaces, and make null those that are then empty."""
     cells = pc.ascii_trim_whitespace(cells)
     empty = pc.equal(pc.binary_length(cells), 0)
     return pc.if_else(empty, pa.scalar(None, pa.string()), cells) if empty.true_count else cells
 
 
 def traits_of_columns(columns: Sequence[pa.Array], decimal: str) -> list[set[str]]:
-    """`cell_traits` of each. Ordinary numbers are judged in one go, as there may be thousands."""
+    """Find each column's `cell_traits`.
+
+    Ordinary numbers are judged in one go, as there may be thousands of columns.
+    """
     if any(column.nbytes > _BULK_BYTES for column in columns):
         return [cell_traits(column, decimal) for column in columns]
     cells = pa.concat_arrays(columns)
@@ -56,6 +59,7 @@ def traits_of_columns(columns: Sequence[pa.Array], decimal: str) -> list[set[str
 
 
 def cell_traits(cells: pa.Array, decimal: str) -> set[str]:
+    """Find what cells show of their column's type, such as INTEGER and NEGATIVE, or just TEXT."""
     if (pc.max(pc.binary_length(cells)).as_py() or 0) > _LONGEST_NUMBER:
         return {TEXT}
     if len(cells) > _PROBE_ROWS and TEXT in cell_traits(cells[:_PROBE_ROWS], decimal):
@@ -88,6 +92,7 @@ class OddCell:
     cell: str | None = None
 
     def look(self, cells: pa.Array, place: Callable[[int], str], *, has_text: bool) -> None:
+        """Look for the odd cell in the next chunk, unless it has been found."""
         if room := _PROBE_ROWS - len(self.first):
             self.first += _starts(cells[:room]).to_pylist()
         is_early = len(self.first) < _PROBE_ROWS
@@ -110,7 +115,7 @@ class OddCell:
 
 
 def _starts(cells: pa.Array) -> pa.Array:
-    """Enough to judge each by, which spares a huge cell its copies."""
+    """Take enough of each cell to judge it by, which spares a huge cell its copies."""
     return pc.utf8_slice_codeunits(cells, 0, 99)
 
 
@@ -131,6 +136,7 @@ def _integer_cell_traits(cells: pa.Array) -> set[str]:
 
 
 def integer_traits(integers: pa.Array) -> set[str]:
+    """Find the traits of integers from the least and the greatest."""
     low, high = pc.min_max(integers).as_py().values()
     if low is None:
         return set()
@@ -144,7 +150,7 @@ def integer_traits(integers: pa.Array) -> set[str]:
 
 
 def type_of_cells(traits: set[str]) -> pa.DataType:
-    """The type that holds every cell exactly: null if all were empty, and text at worst."""
+    """Choose the type that holds every cell exactly: null if all were empty, and text at worst."""
     if not traits:
         return pa.null()
     if TEXT in traits or traits == {NON_FINITE}:
@@ -157,6 +163,7 @@ def type_of_cells(traits: set[str]) -> pa.DataType:
 
 
 def parse_cells(cells: pa.Array, decimal: str, target: pa.DataType) -> pa.Array:
+    """Parse cells as the type that their traits gave."""
     if target == pa.string():
         return cells
     if target == pa.null():

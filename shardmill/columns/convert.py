@@ -17,7 +17,7 @@ from shardmill.columns.numbering import numbering_of
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type
-from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
+from shardmill.compute.rejected import Rejected, reject_where, wrong_type
 from shardmill.kinds.kind import ColumnKind
 from shardmill.kinds.table import kind_named
 from shardmill.readers.reading import TYPE, UNTYPED
@@ -45,12 +45,12 @@ class Recipe:
         return head, tail + eos if tail or params.overflow == "truncate" else 0
 
     def followers(self, name: str) -> tuple[str, ...]:
-        """The columns that have an item for each of this one's, and are cut in step with it."""
+        """Name the columns that have an item for each of this one's, and are cut in step."""
         return (follower,) if (follower := self.params.follower(name)) else ()
 
 
 def recipe_from_reader(field: pa.Field) -> Recipe | None:
-    """The recipe for an undeclared column that its reader knows to be a label, media or JSON."""
+    """Make a recipe for an undeclared column that its reader knows as a label, media or JSON."""
     name = (field.metadata or {}).get(TYPE, b"").decode()
     return Recipe(kind_named(name)(type=name)) if name else None
 
@@ -59,7 +59,7 @@ class Converter:
     """Converts a column of one source, chunk by chunk. Bad values raise one of BAD_VALUES."""
 
     def __init__(self, recipe: Recipe, field: pa.Field, shape: Sequence[int] | None = None) -> None:
-        """`shape` is what the source's earlier rows showed."""
+        """Start on a source's column. `shape` is what the source's earlier rows showed."""
         self.recipe = recipe
         self.metadata = metadata = field.metadata or {}
         self.decimal = metadata[UNTYPED].decode() or "." if UNTYPED in metadata else None
@@ -130,7 +130,7 @@ class Converter:
         if params.classes is None:
             return numbers.to_sequences(values, params.dtype, self.row_shape or ())
         if not is_listlike(values.type):
-            raise wrong_kind(values.type, "a list of classes")
+            raise wrong_type(values.type, "a list of classes")
         steps = convert_items(values, partial(self.numbering.to_steps, params=params))
         return numbers.to_sequences(steps, params.dtype, ())
 

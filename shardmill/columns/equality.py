@@ -23,7 +23,10 @@ _NAN_BITS = np.float64("nan").view("<i8")
 
 
 def plain_numbers(text: pa.Array, decimal: str, *, padded: bool = False) -> pa.Array:
-    """`text` itself, unless it has blanks or numbers such as `12.0` or, if `padded`, `007`."""
+    """Respell blanks, and numbers such as `12.0` or, if `padded`, `007`.
+
+    If there are none, the result is `text` itself.
+    """
     # Regular expressions are slow, and a column of counts or ids needs none.
     if not (padded or pc.ascii_is_decimal(text).false_count):
         return text
@@ -46,12 +49,12 @@ def plain_numbers(text: pa.Array, decimal: str, *, padded: bool = False) -> pa.A
 
 
 def plain_names(text: pa.Array) -> pa.Array:
-    """Without outer spaces, and in one Unicode form."""
+    """Respell names without outer spaces, and in one Unicode form."""
     return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
 
 
 def plain_json(text: pa.Array) -> pa.Array:
-    """With its keys in order, and one spelling of spaces, escapes and numbers."""
+    """Respell JSON with its keys in order, and one spelling of spaces, escapes and numbers."""
     values = (
         text and json.dumps(json.loads(text, parse_float=_plain_float), sort_keys=True)
         for text in text.to_pylist()
@@ -64,28 +67,35 @@ def _plain_float(text: str) -> object:
 
 
 def as_bytes(array: pa.Array) -> list[bytes | None]:
-    """Equal for equal values, whatever their width or unit. What is missing or empty is false."""
-    kind = array.type
-    if _types.is_floating(kind):
+    """Spell values as bytes that are equal for equal values, whatever their width or unit.
+
+    What is missing or empty is false.
+    """
+    arrow_type = array.type
+    if _types.is_floating(arrow_type):
         array = _float_text(array.cast(pa.float64()))
-    elif _types.is_timestamp(kind) or _types.is_time(kind) or _types.is_duration(kind):
+    elif (
+        _types.is_timestamp(arrow_type)
+        or _types.is_time(arrow_type)
+        or _types.is_duration(arrow_type)
+    ):
         array = _in_microseconds(array)
-    elif _types.is_decimal(kind):
+    elif _types.is_decimal(arrow_type):
         array = pa.array(map(_plain_value, array.to_pylist()), pa.string())
-    elif holds_numbers(kind):
+    elif holds_numbers(arrow_type):
         return _lists_as_bytes(array)
-    elif _types.is_nested(kind):
+    elif _types.is_nested(arrow_type):
         return [_nested_as_bytes(_plain_value(row)) for row in array.to_pylist()]
-    elif kind != pa.binary():
+    elif arrow_type != pa.binary():
         array = array.cast(pa.string())
     return array.cast(pa.binary()).to_pylist()
 
 
-def holds_numbers(kind: pa.DataType) -> bool:
+def holds_numbers(arrow_type: pa.DataType) -> bool:
     """Whether this is a list of numbers or of flat tensors."""
-    if not is_listlike(kind):
+    if not is_listlike(arrow_type):
         return False
-    item = kind.value_type
+    item = arrow_type.value_type
     return is_numeric(item.value_type if _types.is_fixed_size_list(item) else item)
 
 
@@ -98,7 +108,10 @@ def _float_text(floats: pa.Array) -> pa.Array:
 
 
 def _in_microseconds(times: pa.Array) -> pa.Array:
-    """As text, because a cast to a finer unit can overflow. Instants are given in UTC."""
+    """Spell times in microseconds as text, because a cast to a finer unit can overflow.
+
+    Instants are given in UTC.
+    """
     unit, zone = times.type.unit, "Z" if getattr(times.type, "tz", None) else ""
     text = (times.cast(pa.timestamp(unit)) if zone else times).cast(pa.string())
     is_count = _types.is_duration(times.type)
@@ -111,6 +124,7 @@ def _in_microseconds(times: pa.Array) -> pa.Array:
 
 
 def _lists_as_bytes(lists: pa.Array) -> list[bytes | None]:
+    """Spell lists of numbers with eight bytes a number, in which 1.0 and 1 are alike."""
     ends, items = offsets_of(lengths_of(lists)), lists.flatten()
     if is_listlike(items.type):
         ends, items = offsets_of(lengths_of(items))[ends], items.flatten()

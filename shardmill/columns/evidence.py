@@ -21,7 +21,11 @@ from shardmill.readers.tables.times import (
 
 @dataclass(frozen=True)
 class SeenForm:
-    """One way in which a column came. `cells` is text that may turn out to be numbers."""
+    """One form in which a column came from a source.
+
+    `role` names the kind that converted it, if any. `cells` is text that may turn out to be
+    numbers.
+    """
 
     arrow: str
     role: str | None
@@ -31,7 +35,10 @@ class SeenForm:
 
 @dataclass
 class Seen:
-    """`forms` and `traits` give the first source that showed each, so that errors can name it."""
+    """What some sources showed of one column.
+
+    `forms` and `traits` give the first source that showed each, so that errors can name it.
+    """
 
     forms: list[tuple[SeenForm, str]] = field(default_factory=list)
     traits: dict[str, str] = field(default_factory=dict)
@@ -41,6 +48,7 @@ class Seen:
     numberings: dict[str, str] = field(default_factory=dict)
 
     def note_form(self, form: SeenForm, source: str) -> None:
+        """Add a form unless it is known, and note whether merging it changes objects."""
         if any(form == known for known, _ in self.forms):
             return
         if CHANGED not in self.traits and (own := decode_type(form.arrow)).num_fields:
@@ -61,15 +69,15 @@ class Seen:
         self.odd_cell = self.odd_cell or other.odd_cell
 
     def essence(self) -> "Seen":
-        """What settles the column as this does, with no trace of how it was cut into chunks."""
+        """Reduce this to what settles the column, with no trace of how it was cut into chunks."""
         forms: list[tuple[SeenForm, str]] = []
         typed = [pair for pair in self.forms if decode_type(pair[0].arrow) != pa.null()]
         for form, source in typed or self.forms:
             for place, (known, first) in enumerate(forms):
-                kind = common_type(decode_type(known.arrow), decode_type(form.arrow))
-                if kind is not None and (known.role, known.cells) == (form.role, form.cells):
+                arrow_type = common_type(decode_type(known.arrow), decode_type(form.arrow))
+                if arrow_type is not None and (known.role, known.cells) == (form.role, form.cells):
                     shape = known.shape or form.shape
-                    forms[place] = replace(known, arrow=encode_type(kind), shape=shape), first
+                    forms[place] = replace(known, arrow=encode_type(arrow_type), shape=shape), first
                     break
             else:
                 forms.append((form, source))
@@ -99,10 +107,10 @@ def time_traits(array: pa.Array) -> set[str]:
 
 
 def settle_column(name: str, seen: Seen, is_text: bool | None = None) -> Column:
-    """The column that holds all that was seen.
+    """Choose the column that holds all that was seen.
 
-    For part of the data, `is_text` says whether the whole is text: cells that look like numbers
-    in one generation must stay as they are when another shows that they are not.
+    For part of the data, `is_text` says whether the whole is text: cells that look like numbers in
+    one generation must stay as they are when another shows that they are not.
     """
     role = seen.role
     is_label = stored_type(role) == "label"
@@ -129,22 +137,23 @@ def _common_form(
 ) -> tuple[pa.DataType, tuple[int, ...]]:
     """Find the Arrow type and the shape that hold every form, or name two that conflict."""
     found = [(_type_of(form, seen, is_text), form, source) for form, source in seen.forms]
-    kind, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
+    arrow_type, shape = pa.null(), next((form.shape for form, _ in seen.forms if form.shape), ())
     for index, (own, form, source) in enumerate(found):
-        kind = common_type(kind, own)
-        if kind is not None and not _shapes_differ(form.shape, shape):
+        arrow_type = common_type(arrow_type, own)
+        if arrow_type is not None and not _shapes_differ(form.shape, shape):
             continue
         for other, other_form, other_source in found[:index]:
             if _shapes_differ(form.shape, other_form.shape) or common_type(own, other) is None:
                 first = _phrase(other, other_form, other_source, seen)
                 raise _conflict(name, first, _phrase(own, form, source, seen), own.num_fields > 0)
-    return kind, shape
+    return arrow_type, shape
 
 
 def _value_column(name: str, seen: Seen, is_text: bool | None) -> Column:
+    """Settle a column that is no label."""
     role = seen.role
-    kind, shape = _common_form(name, seen, is_text)
-    _check_integers(name, seen, kind)
+    arrow_type, shape = _common_form(name, seen, is_text)
+    _check_integers(name, seen, arrow_type)
     if FAR_DATE in seen.traits:
         if FINE_TIME in seen.traits:
             raise Error(
@@ -152,18 +161,19 @@ def _value_column(name: str, seen: Seen, is_text: bool | None) -> Column:
                 f"nanoseconds in {seen.traits[FINE_TIME]}, and no type holds both. Declare it as "
                 "{type: text}."
             )
-        kind = in_microseconds(kind)
-    if kind == pa.null() and is_text is None and not role and any(f.cells for f, _ in seen.forms):
-        kind = pa.string()
+        arrow_type = in_microseconds(arrow_type)
+    has_cells = any(form.cells for form, _ in seen.forms)
+    if arrow_type == pa.null() and has_cells and is_text is None and not role:
+        arrow_type = pa.string()
     # An Arrow type cannot tell JSON from text, nor an image from bytes.
-    are_files = role and kind_named(role).HOLDS_FILES and kind == pa.binary()
+    are_files = role and kind_named(role).HOLDS_FILES and arrow_type == pa.binary()
     column_type = (
-        stored_type(role) if are_files or stored_type(role) == "json" else _type_name(kind)
+        stored_type(role) if are_files or stored_type(role) == "json" else _type_name(arrow_type)
     )
-    has_steps = column_type == "sequence" and is_listlike(kind.value_type)
+    has_steps = column_type == "sequence" and is_listlike(arrow_type.value_type)
     has_shape = column_type == "tensor" or has_steps
     return Column.model_validate(
-        {"type": column_type, "arrow": encode_type(kind), "shape": shape if has_shape else ()}
+        {"type": column_type, "arrow": encode_type(arrow_type), "shape": shape if has_shape else ()}
     )
 
 
@@ -172,41 +182,44 @@ def _shapes_differ(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
 
 
 def _type_of(form: SeenForm, seen: Seen, is_text: bool | None) -> pa.DataType:
+    """Find a form's Arrow type, which for cells follows from all that was seen."""
     if not form.cells:
         return decode_type(form.arrow)
     if is_text or any(not f.cells and decode_type(f.arrow) == pa.string() for f, _ in seen.forms):
         return pa.string()
-    kind = cells.type_of_cells(set(seen.traits))
+    arrow_type = cells.type_of_cells(set(seen.traits))
     is_number = stored_type(form.role) == "number" or is_text is False
-    return pa.float64() if kind == pa.string() and is_number else kind
+    return pa.float64() if arrow_type == pa.string() and is_number else arrow_type
 
 
-def _type_name(kind: pa.DataType) -> str:
-    if is_numeric(kind):
+def _type_name(arrow_type: pa.DataType) -> str:
+    """Name the stored type that an Arrow type stands for by itself."""
+    if is_numeric(arrow_type):
         return "number"
-    if is_listlike(kind) and is_numeric(leaf_type(kind)):
-        item = kind.value_type
-        if pa.types.is_fixed_size_list(kind):
+    if is_listlike(arrow_type) and is_numeric(leaf_type(arrow_type)):
+        item = arrow_type.value_type
+        if pa.types.is_fixed_size_list(arrow_type):
             return "tensor" if is_numeric(item) else "other"
         is_step = pa.types.is_fixed_size_list(item) and is_numeric(item.value_type)
         return "sequence" if is_numeric(item) or is_step else "other"
-    return {pa.string(): "text", pa.binary(): "bytes"}.get(kind, "other")
+    return {pa.string(): "text", pa.binary(): "bytes"}.get(arrow_type, "other")
 
 
-def _check_integers(name: str, seen: Seen, kind: pa.DataType) -> None:
+def _check_integers(name: str, seen: Seen, arrow_type: pa.DataType) -> None:
     """Refuse a type that would change the value of a 64-bit id."""
     traits = seen.traits
-    if pa.types.is_floating(kind) and cells.BEYOND_FLOAT in traits:
+    if pa.types.is_floating(arrow_type) and cells.BEYOND_FLOAT in traits:
         floats = (s for f, s in seen.forms if pa.types.is_floating(decode_type(f.arrow)))
         source = next(floats, traits.get(cells.FLOAT, "another source"))
         big = f"integers too large for a float in {traits[cells.BEYOND_FLOAT]}"
         raise _conflict(name, big, f"floats in {source}")
-    if kind == pa.uint64() and cells.NEGATIVE in traits:
-        source = next(s for f, s in seen.forms if f.cells or decode_type(f.arrow) == kind)
+    if arrow_type == pa.uint64() and cells.NEGATIVE in traits:
+        source = next(s for f, s in seen.forms if f.cells or decode_type(f.arrow) == arrow_type)
         raise _conflict(name, f"uint64 in {source}", f"negative in {traits[cells.NEGATIVE]}")
 
 
 def _check_labels(name: str, seen: Seen) -> None:
+    """Refuse labels whose sources cannot be matched, or that have too many classes."""
     if ALL_NUMBERS in seen.traits and ALL_NAMES in seen.traits:
         raise Error(
             f"Column {name!r} has numbers as labels in {seen.traits[ALL_NUMBERS]} and names in "
@@ -219,11 +232,11 @@ def _check_labels(name: str, seen: Seen) -> None:
         raise Error(f"Column {name!r} has over {MAX_CLASSES:,} classes. Declare it as text.")
 
 
-def _phrase(kind: pa.DataType, form: SeenForm, source: str, seen: Seen) -> str:
-    if form.cells and kind == pa.string():
+def _phrase(arrow_type: pa.DataType, form: SeenForm, source: str, seen: Seen) -> str:
+    if form.cells and arrow_type == pa.string():
         source = seen.traits.get(cells.TEXT, source)
     column = Column.model_validate(
-        {"type": _type_name(kind), "arrow": encode_type(kind), "shape": form.shape}
+        {"type": _type_name(arrow_type), "arrow": encode_type(arrow_type), "shape": form.shape}
     )
     return f"{column.describe()} in {source}"
 

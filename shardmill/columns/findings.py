@@ -38,7 +38,10 @@ class Findings:
 
 @contextmanager
 def naming_split(split: str) -> Iterator[None]:
-    """Readers name a file by its path below its entry, which two splits may share."""
+    """Put the split's name before an error that lacks it.
+
+    Readers name a file by its path below its entry, which two splits may share.
+    """
     try:
         yield
     except Error as error:

@@ -9,7 +9,10 @@ from shardmill.readers.json.json_records import as_json_text, parse_value
 
 
 def to_json(array: pa.Array) -> pa.Array:
-    """Text is taken to be JSON already, as in a CSV cell. Any other value is written as JSON."""
+    """Convert values to JSON text.
+
+    Text is taken to be JSON already, as in a CSV cell. Any other value is written as JSON.
+    """
     is_text = array.type in (pa.string(), pa.binary())
     if is_text:
         array = trimmed(array.cast(pa.string())).cast(pa.binary())

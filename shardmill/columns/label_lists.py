@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.columns.cells import trimmed
 from shardmill.compute.lists import is_listlike, lengths_of, lists_from
-from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
+from shardmill.compute.rejected import Rejected, reject_where, wrong_type
 from shardmill.kinds.kind import ColumnKind
 
 _SEPARATORS = "[,;|]"
@@ -20,7 +20,7 @@ _ITEM = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|(-?[\d.]+(?![^\s,])
 
 
 def convert_items(lists: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """The same lists, with their items converted. A bad item makes its row a bad one."""
+    """Convert the items of lists. A bad item makes its row a bad one."""
     try:
         items = convert(lists.flatten())
     except Rejected as error:
@@ -35,7 +35,10 @@ def convert_items(lists: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> p
 def to_label_lists(
     array: pa.Array, params: ColumnKind, convert: Callable[[pa.Array], pa.Array]
 ) -> pa.Array:
-    """Each row's distinct labels. `convert` makes labels of the items, and `missing` of a null."""
+    """Find each row's distinct labels.
+
+    `convert` makes labels of the items, and `missing` of a null.
+    """
     if array.type in (pa.string(), pa.binary()):
         array = _from_cells(array.cast(pa.string()), params.separator)
     elif not is_listlike(array.type):  # a file in which no row has more than one
@@ -51,18 +54,18 @@ def to_label_lists(
 
 
 def as_items(array: pa.Array) -> pa.Array:
-    """Words, or their tags: lists, or cells with spaces between the items."""
+    """Take words, or their tags, from lists or from cells with spaces between the items."""
     if array.type in (pa.string(), pa.null()):
         text = array.cast(pa.string())
         lists = _from_cells(text, " ")
         return lists_from(lists.flatten(), lengths_of(lists), text)
     if not is_listlike(array.type):
-        raise wrong_kind(array.type, "a list")
+        raise wrong_type(array.type, "a list")
     return array
 
 
 def _from_cells(cells: pa.Array, separator: str | None) -> pa.Array:
-    """Cells such as `a|b`, or a list as JSON or pandas writes it."""
+    """Make lists of cells such as `a|b`, or of a list as JSON or pandas writes it."""
     cells = trimmed(cells)
     lists = pc.split_pattern_regex(cells, re.escape(separator) if separator else _SEPARATORS)
     if (bracketed := pc.match_substring_regex(cells, r"(?s)^\[.*\]$")).true_count:
@@ -76,7 +79,7 @@ def _from_cells(cells: pa.Array, separator: str | None) -> pa.Array:
 
 
 def _written_list(cell: str) -> list[str]:
-    """NumPy writes no commas, so the items are found one by one."""
+    """Parse a list in brackets. NumPy writes no commas, so the items are found one by one."""
     names = []
     for quoted, bare in _ITEM.findall(cell[1:-1]):
         try:
@@ -91,6 +94,7 @@ def _unquoted(text: str) -> str:
 
 
 def _distinct(lists: pa.Array) -> pa.Array:
+    """Drop each row's repeated labels, and reject a row that looks like a flag for each class."""
     items, rows = lists.flatten(), _row_of_each_item(lists)
     codes = items.dictionary_encode()
     is_first = np.zeros(len(items), bool)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.base.errors import suggest
 from shardmill.columns.cells import INTEGER_PATTERN, trimmed
 from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from
-from shardmill.compute.rejected import reject_where, wrong_kind
+from shardmill.compute.rejected import reject_where, wrong_type
 from shardmill.formats.manifest import NO_TAG
 from shardmill.kinds.kind import Classes, ColumnKind
 
@@ -20,7 +20,10 @@ _INTEGER = re.compile(INTEGER_PATTERN)
 
 
 def class_name(name: object) -> str:
-    """Names that differ only in Unicode form, as a Mac's folders do from others, are one class."""
+    """Spell a class's name in one way.
+
+    Names that differ only in Unicode form, as a Mac's folders do from others, are one class.
+    """
     return normalize("NFC", str(name))
 
 
@@ -29,7 +32,7 @@ def is_integer_name(name: object) -> bool:
 
 
 def to_labels(array: pa.Array, params: ColumnKind, untyped: bool) -> pa.Array:
-    """Integers that are already class numbers, or names still to be numbered."""
+    """Convert labels to class numbers where those are known, and otherwise to names."""
     if untyped:
         array = trimmed(array)
         if params.classes is None and pc.ends_with(array, ".0").true_count:  # as pandas saves them
@@ -61,7 +64,7 @@ def _names_or_integers(array: pa.Array) -> pa.Array:
         return names
     if is_numeric(array.type) or array.type == pa.null():
         return array.cast(pa.int64())
-    raise wrong_kind(array.type, "a name or a whole number")
+    raise wrong_type(array.type, "a name or a whole number")
 
 
 def _outside(count: int) -> str:
@@ -74,6 +77,7 @@ def _check_range(numbers: pa.Array, count: int, remedy: str) -> None:
 
 
 def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
+    """Number labels by their places among the declared classes."""
     names = list(map(class_name, classes))
     # Where no class is called by a number, a number can only be a position in the list.
     positions = [] if any(map(is_integer_name, names)) else list(map(str, range(len(names))))
@@ -87,7 +91,7 @@ def _declared_numbers(labels: pa.Array, classes: Classes) -> pa.Array:
 
 
 def grow_classes(known: Classes, seen: Collection[str], integers: bool) -> Classes:
-    """`known`, followed by the names that are new. Integers stand at their own values."""
+    """Append the new names to the `known` classes. Integers stand at their own values."""
     if integers and known == tuple(range(len(known))):
         return tuple(range(max([len(known), *(int(name) + 1 for name in seen)])))
     taken = set(map(class_name, known))

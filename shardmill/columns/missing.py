@@ -10,14 +10,19 @@ _NO_NUMBER = r"^\s*(NA|N/A|null|NULL|None|nan|NaN|)\s*$"
 
 
 def filled(array: pa.Array, params: ColumnKind, decimal: str) -> pa.Array:
-    """Values as the source might have written them, so that the conversion checks this one too."""
-    value, kind = params.missing, array.type
-    if pa.types.is_floating(kind):
-        array = pc.if_else(pc.is_nan(array), pa.scalar(None, kind), array)
+    """Put the column's `missing` value where a row has none.
+
+    It is spelt as the source might have written it, so that the conversion checks it too.
+    """
+    value, arrow_type = params.missing, array.type
+    if pa.types.is_floating(arrow_type):
+        array = pc.if_else(pc.is_nan(array), pa.scalar(None, arrow_type), array)
     if params.STORED_AS == "text" or isinstance(value, str):
         array = array.cast(pa.string())
-    elif pa.types.is_decimal(kind) or (is_numeric(kind) and not _holds(kind, value)):
-        is_whole = isinstance(value, int) and not pa.types.is_decimal(kind)
+    elif pa.types.is_decimal(arrow_type) or (
+        is_numeric(arrow_type) and not _holds(arrow_type, value)
+    ):
+        is_whole = isinstance(value, int) and not pa.types.is_decimal(arrow_type)
         array = array.cast(pa.int64() if is_whole else pa.float64())
     if array.type == pa.null():
         return pa.repeat(value, len(array))
@@ -29,8 +34,10 @@ def filled(array: pa.Array, params: ColumnKind, decimal: str) -> pa.Array:
     return pc.if_else(absent.fill_null(True), spelt, array)
 
 
-def _holds(kind: pa.DataType, value: object) -> bool:
+def _holds(arrow_type: pa.DataType, value: object) -> bool:
     try:
-        return pa.types.is_floating(kind) or pa.scalar(value).cast(kind).as_py() == value
+        return (
+            pa.types.is_floating(arrow_type) or pa.scalar(value).cast(arrow_type).as_py() == value
+        )
     except pa.ArrowInvalid:
         return False

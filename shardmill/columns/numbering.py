@@ -46,7 +46,10 @@ class Numbering:
         return json.dumps(dict(zip(self.names, self.numbers, strict=True)))
 
     def goes_by_name(self, params: ColumnKind) -> bool:
-        """Declared classes that put no name elsewhere only rename, so the numbers stand."""
+        """Whether the file's numbers are turned into names, to be numbered again.
+
+        Declared classes that put no name elsewhere only rename, so the numbers stand.
+        """
         if params.classes is None:
             return bool(self.names) and params.STORED_AS == "label" and params.num_classes is None
         declared = {class_name(name): number for number, name in enumerate(params.classes)}
@@ -54,7 +57,7 @@ class Numbering:
         return any(declared.get(name, number) != number for name, number in pairs)
 
     def to_labels(self, numbers: pa.Array, params: ColumnKind) -> pa.Array:
-        """As `labels.to_labels` gives them, with null for a row that is marked as unlabelled."""
+        """Convert as `labels.to_labels` does, with null for a row that is marked as unlabelled."""
         numbers = numbers.cast(pa.int64())
         is_unlabelled = pc.equal(numbers, UNLABELLED).fill_null(False)
         labels = self._named(pc.if_else(is_unlabelled, None, numbers), params)
@@ -67,7 +70,10 @@ class Numbering:
         )
 
     def to_steps(self, items: pa.Array, params: ColumnKind) -> pa.Array:
-        """A sequence's items as positions in its `classes`. Marks such as -100 stay as they are."""
+        """Convert a sequence's items to positions in its `classes`.
+
+        Marks such as -100 stay as they are.
+        """
         if not is_numeric(items.type):
             return to_labels(items, params, False)
         items = items.cast(pa.int64())
@@ -87,7 +93,7 @@ class Numbering:
 
 
 def _skipping(labels: pa.Array, is_absent: pa.Array, params: ColumnKind) -> pa.Array:
-    """Converted labels, with null in these rows."""
+    """Convert labels, except in the rows that are absent, which become null."""
     if not is_absent.true_count:
         return to_labels(labels, params, False)
     labels = labels.cast(pa.string()) if params.classes else labels
@@ -97,7 +103,10 @@ def _skipping(labels: pa.Array, is_absent: pa.Array, params: ColumnKind) -> pa.A
 
 
 def check_numberings(column: str, numberings: Mapping[str, str], is_declared: bool) -> None:
-    """`numberings` has the first source to show each of those that are stored as they came."""
+    """Refuse, or warn of, sources that number a column's classes differently.
+
+    `numberings` has the first source to show each numbering that is stored as it came.
+    """
     by_source = sorted((source, json.loads(text)) for text, source in numberings.items())
     for (first, own), (second, other) in combinations(by_source[:_MOST_COMPARED], 2):
         remedy = (

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_cells
 from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
-from shardmill.compute.rejected import Rejected, reject_where, wrong_kind
+from shardmill.compute.rejected import Rejected, reject_where, wrong_type
 
 
 def is_missing(cells: pa.Array) -> pa.Array:
@@ -17,7 +17,7 @@ def is_missing(cells: pa.Array) -> pa.Array:
 
 
 def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
-    """Cells known to be numbers, spelt as inference expects: `+007` is 7, and `NA` is null."""
+    """Respell cells of numbers as inference expects them: `+007` is 7, and `NA` is null."""
     cells = trimmed(cells)
     cells = pc.if_else(is_missing(cells), pa.scalar(None, pa.string()), cells)
     reject_where(
@@ -33,7 +33,7 @@ def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
 
 
 def to_floats(cells: pa.Array) -> pa.Array:
-    """Tidy cells as float64. Only one that spells infinity may become it."""
+    """Parse tidied cells as float64. Only one that spells infinity may become it."""
     floats = cells.cast(pa.float64())
     if (infinite := pc.is_inf(floats)).true_count:
         overflowed = pc.and_(infinite, pc.match_substring_regex(cells, "[0-9]"))
@@ -42,6 +42,7 @@ def to_floats(cells: pa.Array) -> pa.Array:
 
 
 def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
+    """Convert cells or numbers to `dtype`, or without it to the type that holds them exactly."""
     target = pa.from_numpy_dtype(np.dtype(dtype)) if dtype else None
     if values.type == pa.string():
         values = tidy_cells(values, decimal)
@@ -52,7 +53,7 @@ def to_numbers(values: pa.Array, dtype: str | None, decimal: str) -> pa.Array:
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.float64())
     elif not (is_numeric(values.type) or values.type == pa.null()):
-        raise wrong_kind(values.type, "a number")
+        raise wrong_type(values.type, "a number")
     if target is None or target == values.type:
         return values
     if target == pa.bool_() and values.type != pa.null():
@@ -72,7 +73,7 @@ def _infinities(floats: pa.Array) -> int:
 
 
 def as_lists(array: pa.Array) -> pa.Array:
-    """Lists as they are, and cells such as `[1, 2]` or `1 2` cut into lists of cells."""
+    """Cut cells such as `[1, 2]` or `1 2` into lists of cells. Lists stay as they are."""
     if array.type == pa.string():
         bare = pc.utf8_trim(array, "[](), ;\t\r\n")
         items = pc.split_pattern_regex(bare, r"[\s,;\[\]()]+")
@@ -82,12 +83,12 @@ def as_lists(array: pa.Array) -> pa.Array:
     if array.type == pa.null():
         return pa.nulls(len(array), pa.list_(pa.null()))
     if not is_listlike(array.type):
-        raise wrong_kind(array.type, "a list")
+        raise wrong_type(array.type, "a list")
     return array
 
 
 def shape_of_first(lists: pa.Array) -> tuple[int, ...]:
-    """The shape of the first item at each level of nested lists."""
+    """Find the shape of the first item at each level of nested lists."""
     shape = []
     while is_listlike(lists.type) and len(lists := lists.drop_null()):
         shape.append(len(lists[0]))
@@ -96,7 +97,7 @@ def shape_of_first(lists: pa.Array) -> tuple[int, ...]:
 
 
 def _leaves(lists: pa.Array, shape: tuple[int, ...]) -> tuple[pa.Array, np.ndarray]:
-    """All the numbers of nested lists, and how many each row has. Inner lists must fit `shape`."""
+    """Flatten nested lists to their numbers, and count each row's. Inner lists must fit `shape`."""
     ends = offsets_of(lengths_of(lists))
     values = lists.flatten()
     inner = []
@@ -123,6 +124,7 @@ def _items(values: pa.Array, dtype: str | None) -> pa.Array:
 
 
 def to_tensors(array: pa.Array, dtype: str | None, shape: tuple[int, ...]) -> pa.Array:
+    """Convert lists or cells to flat tensors, each with as many numbers as `shape` takes."""
     lists, size = as_lists(array), math.prod(shape)
     reject_where(lists.is_null(), lambda _: "it is empty")
     values, counts = _leaves(lists, shape)
@@ -134,7 +136,7 @@ def to_tensors(array: pa.Array, dtype: str | None, shape: tuple[int, ...]) -> pa
 
 
 def to_sequences(array: pa.Array, dtype: str | None, step: tuple[int, ...]) -> pa.Array:
-    """Lists of numbers or, with a `step` shape, of flat tensors."""
+    """Convert lists or cells to lists of numbers or, with a `step` shape, of flat tensors."""
     lists, size = as_lists(array), math.prod(step)
     values, counts = _leaves(lists, step)
     reject_where(

@@ -19,7 +19,10 @@ from shardmill.compute.lists import lengths_of
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
-    """Sorted, since DVC ignores the order of keys."""
+    """Name the columns with `overflow: split`.
+
+    They are sorted, since DVC ignores the order of keys.
+    """
     return sorted(name for name, recipe in recipes.items() if recipe.params.overflow == "split")
 
 
@@ -30,7 +33,7 @@ def segment_column(recipes: Mapping[str, Recipe]) -> str | None:
 def out_of_step(
     arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]
 ) -> Iterator[tuple[int, str]]:
-    """The rows whose columns cannot be split in step, each with its reason."""
+    """Find the rows whose columns cannot be split in step, each with its reason."""
     if len(names := [name for name in _splitting(recipes) if name in arrays]) < 2:
         return
     lengths = np.stack([lengths_of(arrays[name]) for name in names], axis=1)
@@ -42,7 +45,10 @@ def out_of_step(
 def cut(
     arrays: dict[str, pa.Array], recipes: Mapping[str, Recipe], findings: Findings
 ) -> np.ndarray | slice:
-    """Cut `arrays` in place. Returns the row that each resulting row came from."""
+    """Cut `arrays` in place to their max_length.
+
+    Return the row that each resulting row came from.
+    """
     for name, recipe in recipes.items():
         first_lengths = arrays.pop(first_length_key(name), None)
         if name not in arrays or not recipe.max_length:
@@ -52,13 +58,7 @@ def cut(
         findings.cut_rows[name] += int(np.count_nonzero(excess))
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
-            limit, side = recipe.max_length, recipe.params.truncate_side
-            if first_lengths is None:
-                kept = truncation(lengths, limit, side, recipe.frame)
-            else:
-                kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
-            for own in (name, *recipe.followers(name)):
-                arrays[own] = kept.apply(arrays[own], nulls_of=arrays[own])
+            _truncate(arrays, name, recipe, lengths, first_lengths)
     names = [name for name in _splitting(recipes) if name in arrays and recipes[name].max_length]
     rows = _split(arrays, names, recipes, findings) if names else slice(None)
     for name, recipe in recipes.items():
@@ -67,9 +67,27 @@ def cut(
     return rows
 
 
+def _truncate(
+    arrays: dict[str, pa.Array],
+    name: str,
+    recipe: Recipe,
+    lengths: np.ndarray,
+    first_lengths: pa.Array | None,
+) -> None:
+    """Truncate a column and its followers. A pair has the `first_lengths` of its first texts."""
+    limit = recipe.max_length or 0
+    if first_lengths is None:
+        kept = truncation(lengths, limit, recipe.params.truncate_side, recipe.frame)
+    else:
+        kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
+    for own in (name, *recipe.followers(name)):
+        arrays[own] = kept.apply(arrays[own], nulls_of=arrays[own])
+
+
 def _split(
     arrays: dict[str, pa.Array], names: list[str], recipes: Mapping[str, Recipe], findings: Findings
 ) -> np.ndarray:
+    """Split the columns `names` into segments in step, and repeat the others in each segment."""
     lengths, limit = lengths_of(arrays[names[0]]), recipes[names[0]].max_length or 0
     frames = {recipes[name].frame for name in names} - {(0, 0)}
     if len(frames) > 1:

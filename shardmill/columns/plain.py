@@ -14,31 +14,35 @@ _types = pa.types
 
 
 @lru_cache(maxsize=1024)
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """`kind` without dictionaries, views, 64-bit offsets, extensions or item names."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
-    if _types.is_dictionary(kind) or _types.is_run_end_encoded(kind):
-        return plain_type(kind.value_type)
-    if _types.is_large_string(kind) or _types.is_string_view(kind):
+def plain_type(arrow_type: pa.DataType) -> pa.DataType:
+    """Strip a type of dictionaries, views, 64-bit offsets, extensions and item names."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return plain_type(arrow_type.storage_type)
+    if _types.is_dictionary(arrow_type) or _types.is_run_end_encoded(arrow_type):
+        return plain_type(arrow_type.value_type)
+    if _types.is_large_string(arrow_type) or _types.is_string_view(arrow_type):
         return pa.string()
-    if kind in (pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(kind):
+    if arrow_type in (pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(
+        arrow_type
+    ):
         return pa.binary()
-    if _types.is_map(kind):
-        return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))
-    if _types.is_fixed_size_list(kind):
-        return pa.list_(plain_type(kind.value_type), kind.list_size)
-    if hasattr(kind, "value_field"):
-        return pa.list_(plain_type(kind.value_type))
-    if _types.is_struct(kind):
-        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
-    if _types.is_union(kind):
-        raise Error(f"it has the Arrow type {kind}. Write each kind of value to its own column.")
-    return kind
+    if _types.is_map(arrow_type):
+        return pa.map_(plain_type(arrow_type.key_type), plain_type(arrow_type.item_type))
+    if _types.is_fixed_size_list(arrow_type):
+        return pa.list_(plain_type(arrow_type.value_type), arrow_type.list_size)
+    if hasattr(arrow_type, "value_field"):
+        return pa.list_(plain_type(arrow_type.value_type))
+    if _types.is_struct(arrow_type):
+        return pa.struct([(field.name, plain_type(field.type)) for field in arrow_type])
+    if _types.is_union(arrow_type):
+        raise Error(
+            f"it has the Arrow type {arrow_type}. Write each kind of value to its own column."
+        )
+    return arrow_type
 
 
 def make_plain(field: pa.Field, array: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
-    """The array in its plain type with tensors flat, and the shape of its tensors if any."""
+    """Cast an array to its plain type with tensors flat, and find its tensors' shape if any."""
     declared_shape = (field.metadata or {}).get(SHAPE)
     shape = tuple(json.loads(declared_shape)) if declared_shape else ()
     if isinstance(array.type, pa.FixedShapeTensorType):
@@ -66,6 +70,7 @@ def make_plain(field: pa.Field, array: pa.Array) -> tuple[pa.Array, tuple[int, .
 
 
 def _flat_tensors(array: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
+    """Flatten nested fixed-size lists of numbers to one level, and return their shape too."""
     shape, size, values = [], 1, array
     while _types.is_fixed_size_list(values.type):
         width = values.type.list_size

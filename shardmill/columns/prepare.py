@@ -4,7 +4,7 @@ Everything here looks at one source at a time. What depends on all of them (infe
 numbers, duplicates) waits until the rows are gathered, so each source is decoded only once.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -56,6 +56,35 @@ class Prepared:
         return np.diff(self.positions, prepend=-1) > 0
 
 
+class _GoodRows:
+    """A chunk's columns while they are converted, less the rows that have proved bad."""
+
+    def __init__(
+        self, chunk: Chunk, arrays: Mapping[str, pa.Array], quarantine: Callable[[BadRecord], None]
+    ) -> None:
+        self.arrays = dict(arrays)
+        self.kept = np.arange(chunk.rows.num_rows)  # each remaining row's place in the chunk
+        self._chunk, self._quarantine = chunk, quarantine
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def place(self, row: int) -> str:
+        return self._chunk.place(int(self.kept[row]))
+
+    def leave_out(self, bad: Iterable[tuple[int, str]], subject: str = "") -> bool:
+        """Quarantine these rows, each for its reason, and say whether there were any."""
+        is_good = np.ones(len(self), bool)
+        for row, reason in bad:
+            is_good[row] = False
+            self._quarantine(BadRecord(self.place(row), subject + reason))
+        if is_good.all():
+            return False
+        self.kept = self.kept[is_good]
+        self.arrays = {name: array.filter(is_good) for name, array in self.arrays.items()}
+        return True
+
+
 class Preparer:
     """Prepares sources one after another, and collects their findings."""
 
@@ -81,7 +110,10 @@ class Preparer:
     def prepare_part(
         self, source: str, items: Iterable[Chunk | BadRecord], mark: Bookmark, notes: SourceNotes
     ) -> Iterator[Prepared]:
-        """`items` follow `mark`, which is moved past them. `notes` are left to be concluded."""
+        """Prepare a part of a source.
+
+        `items` follow `mark`, which is moved past them. `notes` are left to be concluded.
+        """
         self._source, self._notes = source, notes
         self._converters: dict[str, Converter] = {}
         self._shapes = mark.learned.setdefault("shapes", {})
@@ -109,24 +141,16 @@ class Preparer:
             raise too_many_bad(self.findings.bad, self._policy.max_bad) from None
 
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
+        """Convert, sign, assign and cut a chunk whose first row has the position `start`."""
         fields, arrays, shapes = self._plain_columns(chunk.rows)
         for name, column in fields.items():
-            recipe = self._recipes.get(name) or recipe_from_reader(column)
-            # The members of an archive may differ in what their readers know of a column.
-            converter = self._converters.pop(name, None)
-            earlier = None if converter else self._shapes.get(name)
-            if recipe:
-                if not converter or converter.metadata != (column.metadata or {}):
-                    converter = Converter(recipe, column, earlier)
-                converter.learn_shape(arrays[name], shapes[name])
-                if converter.row_shape is not None:
-                    self._shapes[name] = list(converter.row_shape)
-                self._converters[name] = converter
+            self._update_converter(name, column, arrays[name], shapes[name])
         kept, converted = self._convert(chunk, arrays)
         if not len(kept):
             return None
+
         hashed, sides = {}, None
-        rows = np.arange(len(kept))
+        rows = np.arange(len(kept))  # for each prepared row, its place among those kept
         if self._signers or self._assigner:
             read = {
                 name: self._read_column(name, column, arrays[name], converted[name], kept)
@@ -141,6 +165,7 @@ class Preparer:
             if not len(rows := np.delete(rows, list(sides.failed))):
                 return None
             converted = {name: array.take(rows) for name, array in converted.items()}
+
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
         rows = rows[cut(converted, self._recipes, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
@@ -154,9 +179,28 @@ class Preparer:
             *(None if values is None else values.take(rows, axis=0) for values in per_row),
         )
 
+    def _update_converter(
+        self, name: str, field: pa.Field, array: pa.Array, shape: tuple[int, ...]
+    ) -> None:
+        """Set the converter for a column of this chunk, if the params or its reader type it."""
+        converter = self._converters.pop(name, None)
+        recipe = self._recipes.get(name) or recipe_from_reader(field)
+        if recipe is None:
+            return
+        if converter is None:
+            converter = Converter(recipe, field, self._shapes.get(name))
+        elif converter.metadata != (field.metadata or {}):
+            # The members of an archive may differ in what their readers know of a column.
+            converter = Converter(recipe, field)
+        converter.learn_shape(array, shape)
+        if converter.row_shape is not None:
+            self._shapes[name] = list(converter.row_shape)
+        self._converters[name] = converter
+
     def _read_column(
         self, name: str, field: pa.Field, values: pa.Array, converted: pa.Array, kept: np.ndarray
     ) -> ReadColumn:
+        """Gather what signatures and holdouts need of a column's kept rows."""
         converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
         values = values if len(values) == len(kept) else values.take(kept)
         is_chat = converter and converter.recipe.params.has_template
@@ -170,6 +214,7 @@ class Preparer:
     def _plain_columns(
         self, rows: pa.RecordBatch
     ) -> tuple[dict[str, pa.Field], dict[str, pa.Array], dict[str, tuple[int, ...]]]:
+        """Give each column's field, plain array and tensor shape, under its declared spelling."""
         names = match_declared(rows.schema.names, self._recipes)
         self.findings.twins |= twins(names)
         fields, arrays, shapes = {}, {}, {}
@@ -191,45 +236,34 @@ class Preparer:
     def _convert(
         self, chunk: Chunk, arrays: dict[str, pa.Array]
     ) -> tuple[np.ndarray, dict[str, pa.Array]]:
-        """The rows that every conversion accepts, and their converted columns."""
-        kept, arrays = np.arange(chunk.rows.num_rows), dict(arrays)
+        """Convert a chunk's columns.
 
-        def place(row: int) -> str:
-            return chunk.place(int(kept[row]))
-
-        def leave_out(bad: Iterable[tuple[int, str]], subject: str) -> bool:
-            nonlocal kept, arrays
-            good = np.ones(len(kept), bool)
-            for row, reason in bad:
-                good[row] = False
-                self._quarantine(BadRecord(place(row), subject + reason))
-            if not good.all():
-                kept, arrays = kept[good], {n: a.filter(good) for n, a in arrays.items()}
-            return not good.all()
-
+        Return the rows that every conversion accepts, and their values.
+        """
+        rows = _GoodRows(chunk, arrays, self._quarantine)
         for name in sorted(self._converters.keys() & arrays.keys()):
-            convert = self._converters[name]
-            while len(kept):
-                try:
-                    arrays[name] = convert(arrays[name])
-                    break
-                except BAD_VALUES as error:
-                    bad = find_bad_rows(convert, arrays[name], error)
-                    if not leave_out(bad, f"{convert.recipe.params.type} column {name!r}: "):
-                        raise Error(
-                            f"{self._source}: the rows of column {name!r} do not share one type "
-                            f"({reason_of(error)}). Declare its dtype and shape."
-                        ) from None
+            self._convert_column(name, rows)
         for name, recipe in sorted(self._recipes.items()):
-            while recipe.followers(name) and name in arrays and len(kept):
-                try:
-                    arrays |= FollowedEncoder(name, recipe)(arrays, place)
-                    break
-                except Rejected as error:
-                    leave_out((error.rows or {}).items(), f"{recipe.params.type} column {name!r}: ")
-        if len(kept):
-            leave_out(out_of_step(arrays, self._recipes), "")
-        return kept, arrays
+            if recipe.followers(name) and name in rows.arrays:
+                _encode_with_follower(name, recipe, rows)
+        if rows:
+            rows.leave_out(out_of_step(rows.arrays, self._recipes))
+        return rows.kept, rows.arrays
+
+    def _convert_column(self, name: str, rows: _GoodRows) -> None:
+        """Convert one column, leaving out bad rows until the rest are accepted."""
+        convert = self._converters[name]
+        while rows:
+            try:
+                rows.arrays[name] = convert(rows.arrays[name])
+                return
+            except BAD_VALUES as error:
+                bad = find_bad_rows(convert, rows.arrays[name], error)
+                if not rows.leave_out(bad, f"{convert.recipe.params.type} column {name!r}: "):
+                    raise Error(
+                        f"{self._source}: the rows of column {name!r} do not share one type "
+                        f"({reason_of(error)}). Declare its dtype and shape."
+                    ) from None
 
     def _note(
         self, name: str, read_as: pa.Field | None, array: pa.Array, shape: tuple[int, ...]
@@ -263,6 +297,7 @@ class Preparer:
         return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
 
     def _note_cells(self, schema: list[pa.Field], arrays: dict[str, pa.Array]) -> None:
+        """Record the traits of the columns of cells that may still turn out to be numbers."""
         by_mark: dict[str, list[str]] = {}
         for column in schema:
             seen = self.findings.columns[column.name]
@@ -278,6 +313,7 @@ class Preparer:
     def _note_odd_cells(
         self, chunk: Chunk, schema: list[pa.Field], arrays: dict[str, pa.Array]
     ) -> None:
+        """Look in each undeclared column for a cell that alone keeps it from being numbers."""
         for column in schema:
             seen, name = self.findings.columns[column.name], column.name
             if column.metadata and not (seen.role or seen.odd_cell):
@@ -287,8 +323,19 @@ class Preparer:
                 odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
 
 
+def _encode_with_follower(name: str, recipe: Recipe, rows: _GoodRows) -> None:
+    """Tokenize a chat, a pair or tagged words, leaving out bad rows until the rest are accepted."""
+    encode = FollowedEncoder(name, recipe)
+    while rows:
+        try:
+            rows.arrays |= encode(rows.arrays, rows.place)
+            return
+        except Rejected as error:
+            rows.leave_out((error.rows or {}).items(), f"{recipe.params.type} column {name!r}: ")
+
+
 def _stored_numbering(field: pa.Field, converter: Converter | None) -> str | None:
-    """What a column's class numbers stand for, if they are stored as its file has them."""
+    """Say what a column's class numbers stand for, if they are stored as its file has them."""
     numbering = numbering_of(field)
     is_renumbered = converter and numbering.goes_by_name(converter.recipe.params)
     return numbering.text if numbering.names and not is_renumbered else None

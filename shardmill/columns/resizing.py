@@ -9,7 +9,10 @@ from shardmill.compute.lists import lengths_of, lists_from, offsets_of, ranks_wi
 
 
 def stack_frames(lists: pa.Array, count: int) -> pa.Array:
-    """T steps of F values as ceil(T / count) steps of count * F. Zeros fill the last step."""
+    """Stack T steps of F values into ceil(T / count) steps of count * F.
+
+    Zeros fill the last step.
+    """
     lengths, steps = lengths_of(lists), lists.flatten()
     if steps.type == pa.null():
         return lists
@@ -52,7 +55,10 @@ def truncation(lengths: np.ndarray, limit: int, side: str, frame: tuple[int, int
 def segmentation(
     lengths: np.ndarray, limit: int, frame: tuple[int, int]
 ) -> tuple[Slicing, np.ndarray, np.ndarray]:
-    """Segments that each repeat the `frame`, with the row of each and its number in that row."""
+    """Split into segments that each repeat the `frame`.
+
+    Also return the row of each, and its number in that row.
+    """
     head, tail = (np.where(lengths > limit, size, 0) for size in frame)
     body, room = lengths - head - tail, limit - head - tail
     counts = np.maximum(-(-body // room), 1)
@@ -68,7 +74,7 @@ def segmentation(
 
 
 def percentile(counts: dict[int, int], percent: float) -> int:
-    """The smallest length that at least `percent` of the rows do not exceed."""
+    """Find the smallest length that at least `percent` of the rows do not exceed."""
     lengths = sorted(counts)
     covered = np.cumsum([counts[length] for length in lengths])
     return max(lengths[np.searchsorted(covered * 100, covered[-1] * percent)], 1)

@@ -28,14 +28,17 @@ from shardmill.readers.reading import UNTYPED
 
 @dataclass(frozen=True)
 class Schema:
-    """`spellings` maps each name that a source used to its column."""
+    """The settled columns of a build or a generation, with their classes.
+
+    `spellings` maps each name that a source used to its column.
+    """
 
     columns: dict[str, Column]
     classes: dict[str, Classes]
     spellings: dict[str, str]
 
     def of_part(self, findings: Findings) -> "Schema":
-        """The schema of one generation, which the arrival of other generations leaves alone."""
+        """Settle one generation's schema, which the arrival of other generations leaves alone."""
         spellings = {name: self.spellings[name] for name in findings.columns}
         seen = _by_column(findings, spellings)
         columns, classes = {}, {}
@@ -46,7 +49,7 @@ class Schema:
         return Schema(columns, classes, spellings)
 
     def finish(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Prepared rows as they are stored."""
+        """Give prepared rows their stored form, with labels numbered and cells parsed."""
         arrays = {ORIGIN: rows.column(ORIGIN)}
         for column, array in zip(rows.schema, rows.columns, strict=True):
             name = self.spellings.get(column.name, column.name)
@@ -61,7 +64,10 @@ class Schema:
 def settle_schema(
     findings: Findings, declared: Mapping[str, ColumnKind], lock: ColumnsLock
 ) -> Schema:
-    """Columns keep the spelling, order and class numbers in `lock`, which this updates."""
+    """Settle a build's columns from the findings of all its sources.
+
+    Columns keep the spelling, order and class numbers in `lock`, which this updates.
+    """
     key = digest(declared)
     spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
     seen = _by_column(findings, spellings)
@@ -88,32 +94,37 @@ def settle_schema(
             filling = "null" if value is None else repr(value)
             message = f"Column {name!r} is missing from {min(lacking)}, and {filling} in its rows."
             warn("missing column", message)
-        if seen[name].odd_cell and name not in declared:
-            warn(
-                "odd cell",
-                f"Column {name!r} looks like numbers, but stays text because of "
-                f"{seen[name].odd_cell}. Declare it as {{type: number}} or {{type: text}}.",
-            )
-        if (source := seen[name].traits.get(CHANGED)) and name not in declared:
-            warn(
-                "merged objects",
-                f"The objects in column {name!r} differ (first in {source}), and are merged into "
-                "one type. Some come back with other rows' keys as None, or with whole numbers as "
-                "floats. Declare it as {type: json} to keep each as it was written.",
-            )
-        if LIKE_SPLIT in seen[name].traits and UNLIKE_SPLIT not in seen[name].traits:
-            warn(
-                "repeated sequence",
-                f"Column {name!r} is as long as the sequence that is split, but each segment "
-                "repeats it whole. To split it in step, declare it as a sequence with the same "
-                "max_length and `overflow: split`.",
-            )
+        _warn_of_surprises(name, seen[name], is_declared=name in declared)
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)
 
 
+def _warn_of_surprises(name: str, seen: Seen, is_declared: bool) -> None:
+    """Warn of a column that is stored rightly, but perhaps not as its owner expects."""
+    if seen.odd_cell and not is_declared:
+        warn(
+            "odd cell",
+            f"Column {name!r} looks like numbers, but stays text because of "
+            f"{seen.odd_cell}. Declare it as {{type: number}} or {{type: text}}.",
+        )
+    if (source := seen.traits.get(CHANGED)) and not is_declared:
+        warn(
+            "merged objects",
+            f"The objects in column {name!r} differ (first in {source}), and are merged into "
+            "one type. Some come back with other rows' keys as None, or with whole numbers as "
+            "floats. Declare it as {type: json} to keep each as it was written.",
+        )
+    if LIKE_SPLIT in seen.traits and UNLIKE_SPLIT not in seen.traits:
+        warn(
+            "repeated sequence",
+            f"Column {name!r} is as long as the sequence that is split, but each segment "
+            "repeats it whole. To split it in step, declare it as a sequence with the same "
+            "max_length and `overflow: split`.",
+        )
+
+
 def _classes_used(classes: Classes, seen: Seen) -> Classes:
-    """The classes up to the last one seen, which appending to the list does not change."""
+    """List the classes up to the last one seen, which appending to the list does not change."""
     if _numbered_source(seen):
         return classes[: max(map(int, seen.labels), default=-1) + 1]
     counts = range(len(classes), 0, -1)
@@ -121,7 +132,7 @@ def _classes_used(classes: Classes, seen: Seen) -> Classes:
 
 
 def _numbered_source(seen: Seen) -> str | None:
-    """A source whose labels were prepared as class numbers, not as names."""
+    """Find a source whose labels were prepared as class numbers, not as names."""
     numbered = (s for form, s in seen.forms if leaf_type(decode_type(form.arrow)) == pa.int64())
     return next(numbered, None)
 
@@ -142,6 +153,7 @@ def _by_column(findings: Findings, spellings: Mapping[str, str]) -> dict[str, Se
 
 
 def _classes(name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock) -> Classes:
+    """Settle a label column's classes: the declared ones, or those in `lock` and then the new."""
     if params and params.classes is not None:
         return params.classes
     if params and params.num_classes is not None:

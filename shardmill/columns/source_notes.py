@@ -15,7 +15,10 @@ from shardmill.readers.reading import BadRecord
 
 @dataclass
 class SourceNotes:
-    """`names` are the kept rows' folded ones by archive member, and `dealt` those a holdout met."""
+    """What has been noted of a source so far.
+
+    `names` are the kept rows' folded ones by archive member, and `dealt` those a holdout met.
+    """
 
     kept: int = 0
     names: dict[str, set[str]] = field(default_factory=dict)
@@ -43,7 +46,10 @@ class SourceNotes:
     def conclude(
         self, findings: Findings, source: str, holdout: Holdout | None, bad_before: int = 0
     ) -> None:
-        """`bad_before` of the bad records in `findings` are those of earlier sources."""
+        """Add the notes of a whole source to `findings`.
+
+        `bad_before` of the bad records in `findings` are those of earlier sources.
+        """
         # Readers and conversions find bad records in an order that depends on the chunks' size.
         findings.bad[bad_before:] = sorted(findings.bad[bad_before:], key=_in_file_order)
         findings.source_rows.append(self.kept)
@@ -58,6 +64,7 @@ class SourceNotes:
 
 
 def _note_labels(seen: Seen, labels: set[str], source: str) -> None:
+    """Add a source's labels to what was seen, and note whether all are numbers or all names."""
     numeric = set(map(is_integer_name, labels))
     labels, fewer = sorted((labels, seen.labels), key=len, reverse=True)
     labels.update(fewer)

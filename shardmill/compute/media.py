@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
-from shardmill.compute.rejected import Rejected, wrong_kind
+from shardmill.compute.rejected import Rejected, wrong_type
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ def as_files(array: pa.Array) -> pa.Array:
     if pa.types.is_struct(array.type) and "bytes" in array.type.names:
         array = array.flatten()[array.type.names.index("bytes")]
     if array.type not in (pa.binary(), pa.null()):
-        raise wrong_kind(array.type, "a file's bytes. Decoded values are a tensor")
+        raise wrong_type(array.type, "a file's bytes. Decoded values are a tensor")
     return array.cast(pa.binary())
 
 

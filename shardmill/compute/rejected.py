@@ -23,12 +23,15 @@ BAD_VALUES = (Rejected, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTy
 
 
 def reason_of(error: Exception) -> str:
-    """Why one of BAD_VALUES was raised."""
+    """Say why one of BAD_VALUES was raised."""
     return str(error) if isinstance(error, Rejected) else cause_of(error)
 
 
-def wrong_kind(found: pa.DataType, expected: str) -> Rejected:
-    """Without the type's inner fields, whose names are data where an object serves as a map."""
+def wrong_type(found: pa.DataType, expected: str) -> Rejected:
+    """Reject values for their Arrow type.
+
+    Its inner fields are not named, since their names are data where an object serves as a map.
+    """
     return Rejected(f"it holds {str(found).partition('<')[0]}, not {expected}")
 
 
@@ -42,7 +45,10 @@ def reject_where(bad: pa.Array | np.ndarray, reason: Callable[[int], str]) -> No
 def find_bad_rows(
     convert: Callable[[pa.Array], object], array: pa.Array, error: Exception, start: int = 0
 ) -> Iterator[tuple[int, str]]:
-    """Rows behind `error`, in order. Arrow's casts do not say which row failed: halving does."""
+    """Find the rows behind `error`, in order.
+
+    Arrow's casts do not say which row failed: halving does.
+    """
     if isinstance(error, Rejected) and error.rows:
         yield from ((start + row, reason) for row, reason in error.rows.items())
     elif len(array) == 1:

@@ -47,8 +47,10 @@ def _as_binary(lists: pa.Array, width: int) -> pa.Array:
     )
 
 
-def _as_lists(binary: pa.Array, width: int, kind: pa.DataType) -> pa.Array:
+def _as_lists(binary: pa.Array, width: int, arrow_type: pa.DataType) -> pa.Array:
     _, byte_offsets, data = binary.buffers()
     offsets = np.frombuffer(byte_offsets, np.int32, len(binary) + 1) // np.int32(width)
-    items = pa.Array.from_buffers(kind.value_type, int(offsets[-1]), [None, data])
-    return pa.Array.from_buffers(kind, len(binary), [None, pa.py_buffer(offsets)], children=[items])
+    items = pa.Array.from_buffers(arrow_type.value_type, int(offsets[-1]), [None, data])
+    return pa.Array.from_buffers(
+        arrow_type, len(binary), [None, pa.py_buffer(offsets)], children=[items]
+    )

@@ -16,7 +16,7 @@ _types = pa.types
 
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """The narrowest type that holds both, or None when they conflict."""
+    """Find the narrowest type that holds both, or return None when they conflict."""
     if a == b or _types.is_null(b):
         return a
     if _types.is_null(a):
@@ -26,10 +26,7 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
             return pa.uint64()
         return pa.from_numpy_dtype(np.promote_types(numpy_dtype(a), numpy_dtype(b)))
     if is_listlike(a) and is_listlike(b):
-        item = common_type(a.value_type, b.value_type)
-        if item is None or _types.is_list(a) or _types.is_list(b):
-            return None if item is None else pa.list_(item)
-        return pa.list_(item, a.list_size) if a.list_size == b.list_size else None
+        return _common_list(a, b)
     if _types.is_struct(a) and _types.is_struct(b):
         fields = {field.name: field.type for field in a}
         for field in b:
@@ -44,6 +41,15 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None
 
 
+def _common_list(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    item = common_type(a.value_type, b.value_type)
+    if item is None:
+        return None
+    if _types.is_list(a) or _types.is_list(b):
+        return pa.list_(item)
+    return pa.list_(item, a.list_size) if a.list_size == b.list_size else None
+
+
 def changes_objects(own: pa.DataType, merged: pa.DataType, is_within: bool = False) -> bool:
     """Whether the wider type `merged` gives objects more keys, or makes their integers floats."""
     if _types.is_struct(own):
@@ -56,6 +62,7 @@ def changes_objects(own: pa.DataType, merged: pa.DataType, is_within: bool = Fal
 
 
 def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
+    """Cast a column to the wider type that other sources need, or explain why it does not fit."""
     try:
         return _widen(array, target)
     except pa.ArrowException as error:
@@ -67,7 +74,10 @@ def widen(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
 
 
 def _widen(array: pa.Array, target: pa.DataType) -> pa.Array:
-    """Arrow's own cast of a struct leaves wrong offsets in a field that is a list of nulls."""
+    """Cast field by field.
+
+    Arrow's own cast of a struct leaves wrong offsets in a field that is a list of nulls.
+    """
     if array.type == target:
         return array
     if _types.is_null(array.type):

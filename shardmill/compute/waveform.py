@@ -16,7 +16,7 @@ _PASSBAND = 0.95  # of the lower rate's Nyquist frequency; the filter rolls off 
 
 
 def read_waveform(content: bytes, sample_rate: int | None) -> tuple[np.ndarray, int]:
-    """Mono float32 samples and their rate, which is the file's own unless one is given."""
+    """Decode mono float32 samples and their rate, which is the file's own unless one is given."""
     soundfile = require("soundfile", "audio", "Decoding audio")
     # libsndfile reads a truncated WAV as a shorter one. Streaming writers leave the size unset.
     promised = int.from_bytes(content[4:8], "little") if content[:4] == b"RIFF" else 0
@@ -34,6 +34,7 @@ def read_waveform(content: bytes, sample_rate: int | None) -> tuple[np.ndarray, 
 
 
 def _resample(samples: np.ndarray, old_rate: int, new_rate: int) -> np.ndarray:
+    """Resample with a polyphase filter."""
     common = math.gcd(old_rate, new_rate)
     up, down = new_rate // common, old_rate // common
     filters = _filters(up, down)
@@ -48,7 +49,7 @@ def _resample(samples: np.ndarray, old_rate: int, new_rate: int) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _filters(up: int, down: int) -> np.ndarray:
-    """A Hann-windowed sinc for each place that an output sample can have between two inputs."""
+    """Make a Hann-windowed sinc for each place that an output can have between two inputs."""
     cutoff = _PASSBAND * min(1, up / down)
     reach = math.ceil(_ZERO_CROSSINGS / cutoff)
     distance = np.arange(-reach, reach + 1) - (np.arange(up) * down % up / up)[:, None]

@@ -54,6 +54,8 @@ class File(Value):
 
 
 class Shard(File):
+    """An Arrow file of shuffled rows."""
+
     rows: NonNegativeInt
 
 
@@ -150,7 +152,7 @@ class Generation(Value):
     built_from: Annotated[Provenance | None, Added(version=2)] = None
 
     def row_files(self) -> list[File]:
-        """The files that hold its rows and say where they came from."""
+        """List the files that hold its rows and say where they came from."""
         return [*self.shards, self.blocks, self.sources, *filter(None, [self.quarantine])]
 
     def files(self) -> list[File]:
@@ -159,7 +161,7 @@ class Generation(Value):
         return [*self.row_files(), *self.index.values(), *for_reuse]
 
     def moved(self, number: int, place: Callable[[str], str]) -> "Generation":
-        """Under another number, with each file at `place(path)`."""
+        """Copy it under another number, with each file at `place(path)`."""
         return _moved(self, place).model_copy(update={"number": number})
 
 
@@ -175,6 +177,8 @@ def _moved(value: Any, place: Callable[[str], str]) -> Any:
 
 
 class Split(Value):
+    """A split's rows, as the generations that hold them."""
+
     generations: tuple[Generation, ...]
 
     @property
@@ -187,7 +191,10 @@ class Split(Value):
 
 
 class Manifest(Document):
-    """The reshuffle stage writes this as its catalog; the index stage adds the index to it."""
+    """All that a revision holds.
+
+    The reshuffle stage writes this as its catalog; the index stage adds the index to it.
+    """
 
     VERSION: ClassVar[int] = 2
     REMEDY: ClassVar[str] = "Run `shardmill verify --repair`, or build again."
@@ -204,7 +211,7 @@ class Manifest(Document):
         return [generation for split in self.splits.values() for generation in split.generations]
 
     def files(self) -> list[File]:
-        """Every file that the revision names, once each."""
+        """List every file that the revision names, once each."""
         found = [c.tokenizer for c in self.columns.values() if isinstance(c.tokenizer, File)]
         found += [column.template for column in self.columns.values() if column.template]
         found += [file for generation in self.generations() for file in generation.files()]

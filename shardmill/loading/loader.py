@@ -18,7 +18,7 @@ from shardmill.formats.manifest import ORIGIN
 from shardmill.loading.agreement import Agreement
 from shardmill.loading.batches.collate import Collate
 from shardmill.loading.batches.feed import Feed
-from shardmill.loading.batches.output import ROW_ID, Form, Padding
+from shardmill.loading.batches.output import ROW_ID, BatchForm, Padding
 from shardmill.loading.batches.windows import Batch
 from shardmill.loading.epoch_position import EpochSampler, Progress
 from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_number
@@ -98,7 +98,7 @@ class Loader:
         if pack and transform:
             raise Error("transform could change lengths that pack relies on. Use batch_transform.")
         self._selection = selection = Selection(data, columns, batching)
-        self._form = Form.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
+        self._form = BatchForm.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
         if max_tokens and not pack:
             selection.batching = replace(batching, multiple=self._form.multiple(selection.measured))
         selection.check_lengths(overlong)

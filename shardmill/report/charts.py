@@ -21,11 +21,15 @@ _ORDERED = "#440154 #482878 #3e4989 #31688e #26828e #1f9e89 #35b779 #6ece58 #b5d
 
 @dataclass(frozen=True)
 class Chart:
+    """A finished chart."""
+
     title: str
     svg: str
 
 
 class _Canvas:
+    """An SVG that is being drawn."""
+
     def __init__(self, title: str, height: int) -> None:
         self.title = title
         size = {"width": "720", "height": str(height)}
@@ -52,7 +56,7 @@ class _Canvas:
         return element
 
     def columns(self, values: Sequence[int], tips: Sequence[str], top: int, bottom: int) -> None:
-        """A column for each value, over a grid."""
+        """Draw a column for each value, over a grid."""
         peak = max(1, *values)
         for tick in _ticks(peak, 4):
             y = bottom - (bottom - top) * tick / peak
@@ -69,7 +73,7 @@ class _Canvas:
 
 
 def bar_chart(title: str, bars: Sequence[tuple[str, float, str]]) -> Chart:
-    """A bar under each name, for each name, value and caption."""
+    """Draw a bar under each name, given each name, value and caption."""
     canvas = _Canvas(title, 40 + 28 * len(bars))
     peak = max(value for _, value, _ in bars) or 1
     for place, (name, value, caption) in enumerate(bars):
@@ -81,7 +85,7 @@ def bar_chart(title: str, bars: Sequence[tuple[str, float, str]]) -> Chart:
 
 
 def rank_chart(title: str, counts: Sequence[tuple[str, int]]) -> Chart:
-    """For more classes than there is room to name. They come commonest first."""
+    """Draw more classes than there is room to name. They come commonest first."""
     canvas = _Canvas(title, 226)
     tips = [f"{visible(name)}: {count:,}" for name, count in counts]
     canvas.columns([count for _, count in counts], tips, 42, 180)
@@ -91,6 +95,7 @@ def rank_chart(title: str, counts: Sequence[tuple[str, int]]) -> Chart:
 
 
 def length_chart(title: str, lengths: LengthFigures) -> Chart:
+    """Draw a histogram of lengths, with the percentiles and the bucket edges."""
     width, last = lengths.bin_width, len(lengths.bins) - 1
     span = width * (last + 1)
     has_tail = lengths.longest >= span
@@ -123,7 +128,7 @@ def length_chart(title: str, lengths: LengthFigures) -> Chart:
 
 
 def mixing_chart(title: str, mixing: Mixing) -> Chart:
-    """A stacked column for each stretch of stored rows: level bands mean well mixed."""
+    """Draw a stacked column for each stretch of stored rows: level bands mean well mixed."""
     canvas, top, bottom = _Canvas(title, 208 + 16 * math.ceil(len(mixing.groups) / 3)), 38, 178
     colours = _ORDERED if mixing.column is None else _CLASSES
     step = (_RIGHT - _LEFT) / len(mixing.stretches)

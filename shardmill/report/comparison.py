@@ -17,13 +17,15 @@ _NAMES_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Names:
+class NameChanges:
+    """The names whose values were added, changed or removed between two mappings."""
+
     added: list[str]
     changed: list[str]
     removed: list[str]
 
     @classmethod
-    def between(cls, before: Mapping[str, object], after: Mapping[str, object]) -> "Names":
+    def between(cls, before: Mapping[str, object], after: Mapping[str, object]) -> "NameChanges":
         return cls(
             [name for name in after if name not in before],
             [name for name in after if name in before and before[name] != after[name]],
@@ -38,11 +40,14 @@ class Names:
 
 @dataclass(frozen=True)
 class SplitDiff:
-    """A pair is (before, after). A split that a revision lacks counts as empty."""
+    """What changed in one split.
+
+    A pair is (before, after). A split that a revision lacks counts as empty.
+    """
 
     rows: tuple[int, int]
     quarantined: tuple[int, int]
-    sources: Names
+    sources: NameChanges
     lengths: tuple[dict[str, int] | None, dict[str, int] | None]
     class_rows: dict[str, dict[str, tuple[int, int]]]  # only the counts that changed
     shards_kept: int
@@ -74,10 +79,12 @@ class SplitDiff:
 
 @dataclass(frozen=True)
 class Diff:
+    """What changed between two revisions."""
+
     tags: tuple[str | None, str | None]
     revisions: tuple[str, str]
     schema: dict[str, tuple[str | None, str | None]]  # only the columns that changed
-    classes: dict[str, Names]  # "changed" here means renumbered
+    classes: dict[str, NameChanges]  # "changed" here means renumbered
     splits: dict[str, SplitDiff]
 
     @property
@@ -102,7 +109,7 @@ class Diff:
 
 
 def diff(a: Revision, b: Revision) -> Diff:
-    """Reads manifests, source lists and the index; never a shard."""
+    """Compare two revisions by their manifests, source lists and index. No shard is read."""
     before, after = a.manifest, b.manifest
     schema = {}
     for name in {**before.columns, **after.columns}:
@@ -110,7 +117,7 @@ def diff(a: Revision, b: Revision) -> Diff:
         if old != new:
             schema[name] = (old, new)
     classes = {
-        column: Names.between(_numbers(a, column), _numbers(b, column))
+        column: NameChanges.between(_numbers(a, column), _numbers(b, column))
         for column in {**before.classes, **after.classes}
         if before.classes.get(column) != after.classes.get(column)
     }
@@ -118,7 +125,7 @@ def diff(a: Revision, b: Revision) -> Diff:
     return Diff((a.tag, b.tag), (a.digest, b.digest), schema, classes, splits)
 
 
-class _Side:
+class _SplitSummary:
     """What is compared of one revision's split."""
 
     def __init__(self, revision: Revision, split: str) -> None:
@@ -143,7 +150,7 @@ class _Side:
 
 
 def _split_diff(a: Revision, b: Revision, split: str) -> SplitDiff:
-    before, after = _Side(a, split), _Side(b, split)
+    before, after = _SplitSummary(a, split), _SplitSummary(b, split)
     class_rows = {}
     for column in {**before.class_rows, **after.class_rows}:
         old, new = before.class_rows.get(column, {}), after.class_rows.get(column, {})
@@ -154,7 +161,7 @@ def _split_diff(a: Revision, b: Revision, split: str) -> SplitDiff:
     return SplitDiff(
         rows=(before.rows, after.rows),
         quarantined=(before.quarantined, after.quarantined),
-        sources=Names.between(before.sources, after.sources),
+        sources=NameChanges.between(before.sources, after.sources),
         lengths=(before.lengths, after.lengths),
         class_rows=class_rows,
         shards_kept=len(after.shards) - len(new_sizes),

@@ -33,7 +33,10 @@ _STRATEGIES = {
 
 @dataclass(frozen=True)
 class Section:
-    """`note` gives the gist in a line. Columns from `numbers_from` are numbers."""
+    """One section of the report.
+
+    `note` gives the gist in a line. Columns from `numbers_from` are numbers.
+    """
 
     key: str
     title: str
@@ -46,7 +49,7 @@ class Section:
 
 
 def describe_warnings(previous: Revision | None, revision: Revision) -> list[Section]:
-    """What the build found to look wrong, if anything."""
+    """List what the build found to look wrong, if anything."""
     edits = edits_under_holdout(previous, revision) if previous else []
     stored = map(without_cells, revision.manifest.warnings)
     found = [visible(message, 600) for message in (*stored, *edits)]
@@ -57,6 +60,7 @@ def describe_warnings(previous: Revision | None, revision: Revision) -> list[Sec
 
 
 def describe_changes(previous: Revision | None, revision: Revision) -> Section:
+    """Describe what changed since the previous revision."""
     if previous is None:
         return Section("changes", "What changed", "There is no earlier revision to compare with.")
     lines = [visible(line, 400) for line in diff(previous, revision).describe().split("\n")]
@@ -74,6 +78,7 @@ def describe_figures(figures: Figures) -> list[Section]:
 
 
 def _undeclared(manifest: Manifest) -> Iterator[Section]:
+    """Say which sections are absent for want of a declared column."""
     reasons = []
     if not manifest.classes:
         reasons.append("Class balance needs a column declared as {type: label}.")
@@ -85,6 +90,7 @@ def _undeclared(manifest: Manifest) -> Iterator[Section]:
 
 
 def _splits(figures: Figures) -> Iterator[Section]:
+    """Tabulate each split's size, its overlap with the others, and what the build counted."""
     header = ["Split", "Rows", "Size", "Shards", "Generations", "Quarantined", "Duplicates"]
     rows = [
         [name, f"{s.rows:,}", format_size(s.bytes)]
@@ -111,6 +117,7 @@ def _splits(figures: Figures) -> Iterator[Section]:
 
 
 def _columns(figures: Figures) -> Iterator[Section]:
+    """Tabulate each column's type, and what cutting it lost."""
     rows, columns = [], figures.manifest.columns
     for name, column in list(columns.items())[:_MAX_COLUMNS]:
         details = []
@@ -131,6 +138,7 @@ def _columns(figures: Figures) -> Iterator[Section]:
 
 
 def _quarantine(figures: Figures) -> Iterator[Section]:
+    """Tabulate the first bad records of each split."""
     rows = [
         [name, visible(place), visible(reason, 300)]
         for name, split in figures.splits.items()
@@ -144,6 +152,7 @@ def _quarantine(figures: Figures) -> Iterator[Section]:
 
 
 def _classes(figures: Figures) -> Iterator[Section]:
+    """Show the class balance of each of the first label columns."""
     labels = [item for item in figures.manifest.classes.items() if item[1]][:_MAX_LABEL_COLUMNS]
     first = next(iter(figures.splits))
     for position, (column, classes) in enumerate(labels, start=1):
@@ -175,6 +184,7 @@ def _classes(figures: Figures) -> Iterator[Section]:
 
 
 def _mixing(figures: Figures) -> Iterator[Section]:
+    """Show how well each split's stored rows are mixed."""
     rows, charts = [], []
     for position, (name, split) in enumerate(figures.splits.items()):
         for mixing in split.mixing:
@@ -192,6 +202,7 @@ def _mixing(figures: Figures) -> Iterator[Section]:
 
 
 def _lengths(figures: Figures) -> Iterator[Section]:
+    """Show how the rows' lengths are distributed in each split."""
     column = visible(" or ".join(measured_columns(figures.manifest)), 60)
     measured = {name: split.lengths for name, split in figures.splits.items() if split.lengths}
     if not measured:
@@ -210,6 +221,7 @@ def _lengths(figures: Figures) -> Iterator[Section]:
 
 
 def _padding(figures: Figures) -> Iterator[Section]:
+    """Show how much padding each way of batching would give."""
     measured = {name: s.lengths.padding for name, s in figures.splits.items() if s.lengths}
     if not measured:
         return

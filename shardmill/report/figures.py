@@ -24,6 +24,8 @@ _WITHHELD = "See quarantine.jsonl. An earlier release wrote the reason, which ma
 
 @dataclass(frozen=True)
 class SplitFigures:
+    """The figures of one split, summed over its generations."""
+
     rows: int
     bytes: int
     shards: int
@@ -40,18 +42,20 @@ class SplitFigures:
 
 @dataclass(frozen=True)
 class Figures:
+    """The figures of a revision's splits, with train first."""
+
     manifest: Manifest
     splits: dict[str, SplitFigures]
 
     def ranked_classes(self, column: str, limit: int) -> list[int]:
-        """Class numbers from commonest to rarest; past `limit`, the middle is left out."""
+        """List class numbers from commonest to rarest; past `limit`, the middle is left out."""
         totals = np.sum([split.class_counts[column] for split in self.splits.values()], axis=0)
         ranked = np.argsort(-totals, kind="stable").tolist()
         return ranked if len(ranked) <= limit else ranked[: limit // 2] + ranked[-limit // 2 :]
 
 
 def compute_figures(revision: Revision) -> Figures:
-    """Reads the index and a fixed number of blocks, however large the revision."""
+    """Compute the figures from the index and a fixed number of blocks, whatever the size."""
     manifest = revision.manifest
     names = sorted(manifest.splits, key=lambda name: name != "train")
     return Figures(manifest, {name: _split_figures(revision.split(name)) for name in names})
@@ -90,6 +94,7 @@ def _split_figures(reader: SplitReader) -> SplitFigures:
 
 
 def _quarantined(reader: SplitReader) -> Iterator[tuple[str, str]]:
+    """Read the place and the reason of each bad record, from the newest generation back."""
     for generation in reversed(reader.generations):  # the newest is the one not yet seen
         if generation.quarantine is None:
             continue

@@ -14,10 +14,11 @@ _REACH = 4  # times the 90th percentile
 
 @dataclass(frozen=True)
 class LengthFigures:
-    """`bins[i]` counts the rows whose length, divided by `bin_width`, rounds down to i.
+    """The figures of a split's row lengths.
 
-    The last bin also holds the rows that are far longer than most, which would otherwise squeeze
-    the rest into one bin.
+    `bins[i]` counts the rows whose length, divided by `bin_width`, rounds down to i. The last bin
+    also holds the rows that are far longer than most, which would otherwise squeeze the rest into
+    one bin.
     """
 
     tokens: int
@@ -32,7 +33,7 @@ class LengthFigures:
 
 
 def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray) -> LengthFigures:
-    """From ascending distinct lengths, the rows of each (one or more in all), and bucket edges."""
+    """Sum up a histogram that has rows, given its ascending lengths and the bucket edges."""
     present = counts > 0
     lengths, counts = lengths[present].astype(np.int64), counts[present].astype(np.int64)
     below = np.cumsum(counts)
@@ -62,7 +63,7 @@ def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray
 
 
 def _random_cells(lengths: np.ndarray, below: np.ndarray) -> float:
-    """The expected size of an epoch of random batches, each padded to its longest row."""
+    """Compute the expected size of an epoch of random batches, each padded to its longest row."""
     rows = int(below[-1])
 
     def expected_longest(batch: int) -> float:
@@ -76,7 +77,7 @@ def _random_cells(lengths: np.ndarray, below: np.ndarray) -> float:
 
 
 def _sorted_cells(lengths: np.ndarray, counts: np.ndarray) -> int:
-    """Rows sorted longest first and cut into batches of BATCH_TOKENS, padded to their first."""
+    """Size an epoch whose rows are sorted longest first, and cut into batches of BATCH_TOKENS."""
     cells = room = width = 0
     for length, count in zip(lengths[::-1].tolist(), counts[::-1].tolist(), strict=True):
         joining = min(room, count)
@@ -88,21 +89,24 @@ def _sorted_cells(lengths: np.ndarray, counts: np.ndarray) -> int:
 
 
 def _packed_cells(lengths: np.ndarray, counts: np.ndarray) -> int:
-    """Whole rows packed to the longest row's length, each taking the longest that still fits."""
+    """Size an epoch of whole rows in packs of the longest row's length.
+
+    A pack takes the longest row that still fits.
+    """
     capacity, packs = int(lengths[-1]), 0
     left = {n: count for n, count in zip(lengths.tolist(), counts.tolist(), strict=True) if n}
     waiting = list(left)
     while waiting:
-        recipe, room, end = {}, capacity, len(waiting)
+        pack, room, end = {}, capacity, len(waiting)
         while end := bisect_right(waiting, room, hi=end):
             end -= 1
             length = waiting[end]
-            recipe[length] = min(left[length], room // length)
-            room -= length * recipe[length]
-        # Repeating a recipe for as long as it lasts makes this independent of the row count.
-        repeats = min(left[length] // taken for length, taken in recipe.items())
+            pack[length] = min(left[length], room // length)
+            room -= length * pack[length]
+        # Repeating a pack for as long as it lasts makes this independent of the row count.
+        repeats = min(left[length] // taken for length, taken in pack.items())
         packs += repeats
-        for length, taken in recipe.items():
+        for length, taken in pack.items():
             left[length] -= repeats * taken
             if not left[length]:
                 del waiting[bisect_right(waiting, length) - 1]

@@ -57,7 +57,10 @@ def _metrics(split: SplitFigures) -> dict[str, Any]:
 
 
 def _plots(figures: Figures) -> dict[str, list[dict[str, Any]]]:
-    """Of the first split only: DVC keeps a plot's colours for comparing revisions."""
+    """List the points of each plot.
+
+    They are of the first split only, since DVC keeps a plot's colours for comparing revisions.
+    """
     plots: dict[str, list[dict[str, Any]]] = {"lengths": [], "padding": [], "classes": []}
     split = next(iter(figures.splits.values()))
     if lengths := split.lengths:

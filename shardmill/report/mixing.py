@@ -29,9 +29,10 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Mixing:
-    """Groups are tenths of the input's order or, given a `column`, runs of its classes.
+    """How evenly groups of rows are spread over the stored order.
 
-    The score is 1 when a row's place says nothing of its group, and near 0 when sorted by it.
+    Groups are tenths of the input's order or, given a `column`, runs of its classes. The score is 1
+    when a row's place says nothing of its group, and near 0 when sorted by it.
     """
 
     column: str | None
@@ -41,7 +42,7 @@ class Mixing:
 
 
 def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
-    """By input order, and by the first label column if there is one. The split has rows."""
+    """Measure a split that has rows by input order, and by its first label column if it has one."""
     lone = (n for n, c in reader.manifest.columns.items() if c.type == "label" and not c.multiple)
     labels = [name for name in lone if len(reader.manifest.classes[name]) > 1][:1]
     counts = _stretches_by_generation(reader)
@@ -74,7 +75,7 @@ def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
 
 
 def independence(table: np.ndarray) -> float:
-    """One minus Cramér's V squared, less what chance alone gives a sample of this size."""
+    """Compute one minus Cramér's V squared, less what chance alone gives a sample of this size."""
     table = table[table.sum(1) > 0][:, table.sum(0) > 0].astype(float)
     if min(table.shape) < 2:
         return 1.0
@@ -86,7 +87,7 @@ def independence(table: np.ndarray) -> float:
 
 
 def _stretches_by_generation(reader: SplitReader) -> dict[int, int]:
-    """The split's share of them, dealt over as many of its largest generations as can have two."""
+    """Deal the split's stretches over as many of its largest generations as can have two."""
     splits, allowed = reader.manifest.splits, _STRETCHES
     if sum(shard.size for shard in splits[reader.split].shards) > _SMALL_SPLIT_BYTES:
         share = splits[reader.split].rows / sum(split.rows for split in splits.values())
@@ -100,7 +101,7 @@ def _stretches_by_generation(reader: SplitReader) -> dict[int, int]:
 def _sample(
     reader: SplitReader, g: int, count: int, labels: list[str]
 ) -> dict[int, dict[str, np.ndarray]]:
-    """The origins and labels of the first rows of `count` equal parts, by where each starts."""
+    """Read the origins and labels that start each of `count` equal parts, by their first row."""
     blocks = reader.blocks(g)
     ends = np.cumsum(blocks["rows"], dtype=np.int64)
     rows, sample = int(ends[-1]), {}

@@ -13,7 +13,10 @@ from shardmill.revisions.shown_rows import sample_rows
 
 
 def render_page(name: str, revision: Revision, previous: Revision | None, samples: int) -> str:
-    """`name` is the project's, and `samples` the rows to show from each split."""
+    """Render a revision's report as HTML.
+
+    `name` is the project's, and `samples` the rows to show from each split.
+    """
     figures = compute_figures(revision)
     splits = figures.splits.values()
     totals = {

@@ -23,7 +23,10 @@ _LONGEST_CLASS_NAME = 80
 
 
 def suggest_columns(revision: Revision) -> list[str]:
-    """Lines for a build's summary, from the first rows of the shuffle. There may be none."""
+    """Suggest lines for a build's summary, from the first rows of the shuffle.
+
+    There may be none.
+    """
     manifest = revision.manifest
     split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     reader, sample = revision.split(split), []
@@ -38,13 +41,15 @@ def suggest_columns(revision: Revision) -> list[str]:
         return []
     rows = pa.Table.from_batches(sample)
     wanted = (
-        (n, _wanted(n, column, rows[n].drop_null())) for n, column in manifest.columns.items()
+        (n, _suggested_keys(n, column, rows[n].drop_null()))
+        for n, column in manifest.columns.items()
     )
     lines = list(islice((f"{_key(n)}: {{{keys}}}" for n, keys in wanted if keys), _MOST_LINES))
     return [_HEADING, *lines] if lines else []
 
 
-def _wanted(name: str, column: Column, values: pa.ChunkedArray) -> str | None:
+def _suggested_keys(name: str, column: Column, values: pa.ChunkedArray) -> str | None:
+    """Guess a column's keys from a sample of its values, none of which is null."""
     if not len(values):
         return None
     if column.type == "text":

@@ -28,6 +28,8 @@ class UnmarkableChat(Exception):
 
 
 class ChatRenderer:
+    """A compiled chat template, which turns messages into text."""
+
     def __init__(self, stored: ChatTemplate) -> None:
         self._stored = stored
         self._plain = _compile(stored.template)
@@ -35,7 +37,7 @@ class ChatRenderer:
         self._drops_calls = "tool_calls" not in (stored.tool_template or stored.template)
 
     def render(self, chat: object, tools: object) -> tuple[str, list[Span]]:
-        """The chat's text, and the characters of it that are the assistant's."""
+        """Render a chat, and find the spans of its text that are the assistant's."""
         messages = _messages(chat)
         if not (tools is None or _is_list_of_objects(tools)):
             raise Rejected("its tools are not a list of JSON objects")
@@ -54,7 +56,10 @@ class ChatRenderer:
         return text, spans or self._replies(messages, tools, text)
 
     def _replies(self, messages: list[Message], tools: object, text: str) -> list[Span]:
-        """Without marks, a reply is what it adds to the earlier turns and the prompt for it."""
+        """Find the replies of a template that does not mark them.
+
+        Without marks, a reply is what it adds to the earlier turns and the prompt for it.
+        """
         spans = []
         for turn, message in enumerate(messages):
             if message["role"] != "assistant":
@@ -72,6 +77,7 @@ class ChatRenderer:
     def _pieces(
         self, messages: list[Message], tools: object, asks_for_reply: bool = False
     ) -> list[str]:
+        """Run the template, and return what it wrote piece by piece."""
         pieces = (self._plain if tools is None else self._with_tools).generate(
             self._stored.special_tokens,
             messages=messages,
@@ -100,7 +106,10 @@ def open_renderer(definition: str) -> ChatRenderer:
 
 
 def _compile(source: str) -> jinja2.Template:
-    """In the dialect that transformers gives templates. They come from strangers, so sandboxed."""
+    """Compile a template in the dialect that transformers gives it.
+
+    Templates come from strangers, so they run in a sandbox.
+    """
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
     )
@@ -110,6 +119,7 @@ def _compile(source: str) -> jinja2.Template:
 
 
 def _messages(chat: object) -> list[Message]:
+    """Check a chat's messages, and spell their keys as templates expect."""
     if not (isinstance(chat, list) and chat and _is_list_of_objects(chat)):
         raise Rejected('expected a list of messages, as in [{"role": "user", "content": "Hi"}]')
     messages = []
@@ -135,6 +145,8 @@ class _Reply(str):
 
 
 class _GenerationTag(Extension):
+    """The {% generation %} block, with which a template marks a reply."""
+
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
@@ -147,7 +159,10 @@ class _GenerationTag(Extension):
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter sorts keys and escapes HTML, which would change a tool call."""
+    """Write JSON for a template.
+
+    Jinja's own filter sorts keys and escapes HTML, which would change a tool call.
+    """
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 

@@ -18,7 +18,7 @@ from shardmill.compute.rejected import Rejected, reject_where
 
 
 def first_length_key(name: str) -> str:
-    """Where a pair keeps the length of its first text, until it is cut. It is no column."""
+    """Name the array that holds the length of a pair's first text until it is cut."""
     return f"{name}\0first"
 
 
@@ -32,7 +32,7 @@ class FollowedEncoder:
     def __call__(
         self, arrays: Mapping[str, pa.Array], place: Callable[[int], str]
     ) -> dict[str, pa.Array]:
-        """The arrays to set. Bad rows raise Rejected."""
+        """Return the column's tokens and its follower, by name. Bad rows raise Rejected."""
         params, own = self.recipe.params, arrays[self.name]
         reject_where(own.is_null(), lambda _: "it is empty")
         partner = arrays.get(params.partner or "", pa.nulls(len(own)))
@@ -45,6 +45,7 @@ class FollowedEncoder:
         return self._pairs(own, partner) if params.pair else self._words(own, partner)
 
     def _pairs(self, first: pa.Array, second: pa.Array) -> dict[str, pa.Array]:
+        """Encode two texts as one, followed by the type id of each token."""
         tokenizer = open_tokenizer(self.recipe.tokenizer or "")
         ending = tokenizer.ending(self.recipe.params.eos)
         ids, types, first_lengths = [], [], []
@@ -59,7 +60,10 @@ class FollowedEncoder:
         return self._named(ids, pa.concat_arrays(types)) | hidden
 
     def _words(self, words: pa.Array, tags: pa.Array) -> dict[str, pa.Array]:
-        """A word's first piece takes its tag. Other pieces have a null, until tags are numbered."""
+        """Encode lists of words, followed by their tags.
+
+        A word's first piece takes its tag. Other pieces have a null, until tags are numbered.
+        """
         counts, tag_counts = lengths_of(words), lengths_of(tags)
         reject_where(
             counts != tag_counts,
@@ -88,6 +92,7 @@ class FollowedEncoder:
     def _chats(
         self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
     ) -> dict[str, pa.Array]:
+        """Encode rendered chats, followed by whether each token is part of a reply."""
         from shardmill.columns.text.chat import UnmarkableChat, open_renderer
 
         note_library("jinja2")
@@ -130,7 +135,10 @@ class FollowedEncoder:
 def truncation_of_pairs(
     lengths: np.ndarray, first: np.ndarray, limit: int, recipe: Recipe
 ) -> Slicing:
-    """The longer text gives way first, and then both do equally, as with `longest_first`."""
+    """Choose the tokens that truncated pairs keep.
+
+    The longer text gives way first, and then both do equally, as with `longest_first`.
+    """
     (head, tail), middle = recipe.frame, open_tokenizer(recipe.tokenizer or "").pair_frame[1]
     room, second = limit - head - middle - tail, lengths - head - middle - tail - first
     shorter = np.minimum(np.minimum(first, second), room // 2)
@@ -160,6 +168,7 @@ def _sizes(text: pa.Array) -> np.ndarray:
 def _overlapping(
     offsets: Sequence[tuple[int, int]], spans: Sequence[tuple[int, int]]
 ) -> np.ndarray:
+    """Mark the tokens, given by their character offsets, that overlap any of the spans."""
     starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
     marked = np.zeros(len(starts), bool)
     for start, end in spans:

@@ -29,7 +29,7 @@ _SAVE = "Load it in transformers, call save_pretrained, and name that folder"
 
 @dataclass(frozen=True)
 class Pretrained:
-    """What the `tokenizer` of `column` names."""
+    """The tokenizer that the `tokenizer` key of `column` names."""
 
     name: str
     column: str
@@ -38,14 +38,17 @@ class Pretrained:
 
     @property
     def folder(self) -> Path | None:
-        """A folder that only happens to have a Hub model's name does not count."""
+        """Its folder, if it is a saved one.
+
+        A folder that only happens to have a Hub model's name does not count.
+        """
         path = self.root / self.name
         is_saved = (path / _DEFINITION).is_file() or (path / _CONFIG).is_file()
         is_path = self.name.startswith((".", "/")) and not self.name.endswith(".json")
         return path if is_saved or is_path else None
 
     def files(self) -> list[Path]:
-        """Those on this machine that it is read from."""
+        """List the files on this machine that it is read from."""
         if folder := self.folder:
             paths = [folder / name for name in (_DEFINITION, *_CHAT_FILES)]
         else:
@@ -58,7 +61,7 @@ class Pretrained:
         return hashlib.sha256(content).hexdigest() if paths else None
 
     def definition(self) -> str:
-        """The text of its tokenizer.json."""
+        """Read the text of its tokenizer.json."""
         tokenizers, path = library(), self._definition_path
         if path is None:
             return self._fetched(lambda: tokenizers.Tokenizer.from_pretrained(self.name).to_str())
@@ -71,7 +74,7 @@ class Pretrained:
             ) from None
 
     def chat_template(self, definition: str) -> str:
-        """A stored ChatTemplate, from where transformers looks for one."""
+        """Read its chat template from where transformers looks, as a ChatTemplate's text."""
         if folder := self.folder:
             paths = {name: folder / name for name in _CHAT_FILES if (folder / name).is_file()}
         elif self._definition_path is None:
@@ -107,6 +110,7 @@ class Pretrained:
         return self.root / self.name if self.name.endswith(".json") else None
 
     def _fetched(self, fetch: Callable[[], _T]) -> _T:
+        """Call `fetch`, which asks Hugging Face, and explain a failure."""
         remedy = (
             "Use `bytes`, `bpe`, the path of a tokenizer.json or of a saved folder, or a Hugging "
             "Face name."
@@ -150,7 +154,10 @@ class Pretrained:
 
 
 def _downloads(model: str) -> Iterator[tuple[str, Path]]:
-    """The chat files that a model has. They are asked for by name, as some mirrors list none."""
+    """Download the chat files that a model has.
+
+    They are asked for by name, as some mirrors list none.
+    """
     hub = require("huggingface_hub", "tokenizers", "A chat template")
     for name in _CHAT_FILES:
         try:
@@ -167,6 +174,7 @@ def _status(error: BaseException) -> int | None:
 
 
 def _read_settings(paths: dict[str, Path]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Read a tokenizer's settings, and its chat templates by name."""
     texts = {name: path.read_text("utf-8-sig") for name, path in paths.items()}
     config = json.loads(texts.get(_SPECIAL_TOKENS, "{}")) | json.loads(texts.get(_CONFIG, "{}"))
     inline = config.get("chat_template") or []

@@ -21,7 +21,7 @@ def library() -> Any:
 
 
 def slices(sizes: np.ndarray) -> Iterator[slice]:
-    """Runs of rows, of these sizes in bytes, that are few enough to encode at once."""
+    """Divide rows of these sizes in bytes into runs that are few enough to encode at once."""
     starts = offsets_of(sizes + 16)[:-1] // _SLICE_BYTES
     cuts = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(sizes)]
     return itertools.starmap(slice, itertools.pairwise(cuts))
@@ -52,13 +52,14 @@ class Tokenizer:
         return added if len(added) == 3 else [0, 0, 0]
 
     def ending(self, eos: str | None) -> list[int]:
-        """What `eos` appends: nothing, if the tokenizer itself ends each text with that token."""
+        """List the ids that `eos` appends: none, if the tokenizer ends each text with it."""
         if eos is None:
             return []
         number = self.backend.token_to_id(eos)
         return [] if self.backend.encode("").ids[-1:] == [number] and self.frame[1] else [number]
 
     def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
+        """Encode each text as a list of ids. A null stays null."""
         parts, ending = [], self.ending(eos)
         for rows in slices(lengths_of(bytes_as_lists(text))):
             texts = text[rows].to_pylist()
@@ -70,6 +71,7 @@ class Tokenizer:
         return lists_from(joined.flatten(), lengths_of(joined), text)
 
     def _added_around(self, *texts: str) -> list[int]:
+        """Count the special tokens that the tokenizer puts before, between and after texts."""
         counts, last = [0], None
         for sequence in self.backend.encode(*texts).sequence_ids:
             if sequence is None:
@@ -86,6 +88,7 @@ def open_tokenizer(definition: str) -> Tokenizer:
 
 
 def train_bpe(texts: Iterable[list[str]], params: Bpe) -> str:
+    """Train a byte-level BPE tokenizer on batches of texts, and return its tokenizer.json."""
     tokenizers = library()
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -42,14 +42,18 @@ class Padding:
         object.__setattr__(self, "multiple", multiple)
 
     def width(self, longest: int) -> int:
-        """Never 0, which few models accept."""
+        """Round up the longest row's length. The result is never 0, which few models accept."""
         return -(-max(longest, 1) // self.multiple) * self.multiple
 
     def places(self, width: int) -> np.ndarray:
-        """A batch's row has a real step at each place where this is below its length."""
+        """Number the places of a padded row from the side that is not padded.
+
+        A batch's row has a real step at each place where this is below its length.
+        """
         return np.arange(width)[:: 1 if self.side == "right" else -1]
 
     def check(self, name: str, dtype: np.dtype) -> None:
+        """Refuse a value that the type of the column `name` cannot hold."""
         if dtype.kind == "f":
             fits = not np.isfinite(self.value) or abs(self.value) <= float(np.finfo(dtype).max)
         else:
@@ -64,9 +68,10 @@ class Padding:
 
 @dataclass(frozen=True)
 class Output:
-    """A list, without `dtype`; else a tensor. It has `padding` if its rows are sequences.
+    """The form of one column in a batch: a tensor or, without `dtype`, a list.
 
-    A sequence `is_bare` if it is in step with another, whose mask and lengths describe both.
+    It has `padding` if its rows are sequences. A sequence `is_bare` if it is in step with another,
+    whose mask and lengths describe both.
     """
 
     dtype: np.dtype | None = None
@@ -83,7 +88,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Form:
+class BatchForm:
     """What a batch holds. The columns in `bfloat16` are cast last, once they are tensors.
 
     `paddings` are the usual one and the exceptions by name, for the rows that a transform makes.
@@ -102,8 +107,11 @@ class Form:
         padding: Padding | Mapping[str, Padding] | None,
         row_ids: bool,
         adds_keys: bool,
-    ) -> "Form":
-        """With `adds_keys`, a transform may make the sequences that `padding` names."""
+    ) -> "BatchForm":
+        """Check a loader's arguments, and work out the form of its batches.
+
+        With `adds_keys`, a transform may make the sequences that `padding` names.
+        """
         columns, pack = selection.columns, selection.batching.pack
         dtypes = _dtype_names(cast, columns)
         usual, named = paddings(padding)
@@ -138,7 +146,7 @@ class Form:
         return cls(outputs, ROW_ID if row_ids else None, narrow, (usual, named))
 
     def multiple(self, names: Sequence[str]) -> int:
-        """A length that is a multiple of this needs no more padding in any of these columns."""
+        """Find the least length whose multiples need no more padding in any of these columns."""
         padded = (output.padding for name, output in self.outputs.items() if name in names)
         return math.lcm(*(padding.multiple for padding in padded if padding))
 
@@ -146,7 +154,7 @@ class Form:
 def paddings(
     padding: Padding | Mapping[str, Padding] | None,
 ) -> tuple[Padding, dict[str, Padding]]:
-    """The padding of any sequence, and the exceptions by name."""
+    """Divide `padding` into that of any sequence, and the exceptions by name."""
     if padding is None or isinstance(padding, Padding):
         return padding or Padding(), {}
     if isinstance(padding, Mapping) and all(isinstance(p, Padding) for p in padding.values()):
@@ -166,7 +174,7 @@ def _can_be_padded(column: Column) -> bool:
 def _dtype_names(
     cast: Mapping[str, object] | None, columns: Mapping[str, Column]
 ) -> dict[str, str]:
-    """`cast`, whose types may be torch's, NumPy's or names, with names only."""
+    """Check `cast`, and name each of its types, which may be torch's, NumPy's or names already."""
     if not isinstance(cast, Mapping | None):
         raise Error(f'cast is {cast!r}. Give types by column, as in {{"x": "float32"}}.')
     names = {}
@@ -191,6 +199,7 @@ def _output(
     *,
     is_bare: bool,
 ) -> Output:
+    """Work out one column's form. `classes` is their number, for a column with several labels."""
     kind = kind_of(column)
     if cast:
         dtype = np.dtype("float32" if cast == _BFLOAT16 else cast)
