@@ -23,7 +23,10 @@ _UNFINISHED = ("SCHEDULED", "PENDING", "RUNNING")
 
 @contextmanager
 def closing_a_killed_run(project: Project) -> Iterator[None]:
-    """Use while holding the project. A run leaves its id behind only if it is killed."""
+    """Close the project's last run if it was killed, and note this one's id meanwhile.
+
+    The caller holds the project. A run leaves its id behind only if it is killed.
+    """
     if flow_run.id is None:
         yield
         return

@@ -47,7 +47,7 @@ def publish_artifacts(
 
 
 def key_prefix(project: Project) -> str:
-    """The same in every clone of a project, and different for any other on the server."""
+    """The start of the artifacts' keys: the same in every clone, and in no other project."""
     place = remote_url(project.root) or f"{socket.gethostname()}:{project.root}"
     last_name = re.split("[/#:]", place.rstrip("/"))[-1].removesuffix(".git")
     name = re.sub("[^a-z0-9]+", "-", last_name.lower())[:40].strip("-") or "data"

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @step
 def check_gates(run: Refresh, sources: Sources, shards: Reproduced[Reshuffled]) -> list[str]:
-    """Returns the objections that `accept` overrode."""
+    """Stop if a gate objects. Returns the objections that `accept` overrode."""
     project, stale = run.project, sources.accepted
     if stale:
         log.warning("%s", gates.describe_accepted(stale))

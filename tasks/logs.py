@@ -26,7 +26,7 @@ class _RunHandler(APILogHandler):
 
 @contextmanager
 def forwarding_logs() -> Iterator[None]:
-    """Use within a flow run."""
+    """Send shardmill's log to the page of the flow run that this is called in."""
     context = FlowRunContext.get()
     flow_run_id = context.flow_run.id if context and context.flow_run else None
 
@@ -57,7 +57,7 @@ def forwarding_logs() -> Iterator[None]:
 
 
 def _without_repeats(record: logging.LogRecord) -> bool:
-    """Prefect logs an error's repr and traceback at each level. Those of a bug are kept."""
+    """Drop the repr and traceback that Prefect logs at each level, unless they are of a bug."""
     if str(getattr(record, "flow_run_id", "")) not in _own_runs:
         return True
     if str(record.msg).startswith("Finished in state"):

@@ -61,7 +61,10 @@ def attempt(step: Callable[[], T]) -> T:
 
 
 def _run_part(verb: str, label: str, step: Callable[[], T]) -> T:
-    """A file that shares a task gets one of its own when it fails, which counts that try too."""
+    """Run the work for one file of a task's many. If it fails, it gets a task of its own.
+
+    That task counts the first try too.
+    """
     try:
         return step()
     except TransientError as error:

@@ -1,4 +1,4 @@
-"""A stage's steps as Prefect tasks, a task for each verb."""
+"""A step's jobs as Prefect tasks, a task for each verb."""
 
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
@@ -32,7 +32,7 @@ TASKS: dict[Verb, Task] = {verb: _task(verb) for verb in get_args(Verb)}
 
 @dataclass(frozen=True)
 class PrefectRunner:
-    """Schedules as the thread runner does, so a stage's memory budget holds under Prefect."""
+    """A Runner of Prefect tasks. It schedules as threads do, so the memory budget holds."""
 
     exchange: Exchange
 

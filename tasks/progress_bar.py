@@ -12,7 +12,7 @@ _INTERVAL_SECONDS = 3
 
 
 class ProgressArtifact:
-    """Advance it within a flow run, from any thread. Quick work makes no request."""
+    """A progress bar on a flow run's page, for any thread. Quick work makes no request."""
 
     def __init__(self, title: str, total: int) -> None:
         self._title, self._total, self._done = title, total, 0

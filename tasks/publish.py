@@ -13,7 +13,7 @@ from shardmill.publishing.exposure import warn_of_pushed_sources
 from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Refresh, describe_rows
-from shardmill.publishing.tagging import is_tagged
+from shardmill.publishing.tagged_builds import is_tagged
 from shardmill.storage.remote_objects import RemoteProject
 from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.download import Sources

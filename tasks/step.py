@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def step(body: Callable[Concatenate[Refresh, P], T]) -> Callable[Concatenate[Refresh, P], T]:
-    """Either way it is tried again, under the one retry policy, after a failure that may pass."""
+    """Make `body` a step of the refresh, which is tried again after a failure that may pass."""
     name = body.__name__.replace("_", " ")
     task = retrying_task(name, _run, lambda parameters: name)
 
@@ -36,7 +36,7 @@ def step(body: Callable[Concatenate[Refresh, P], T]) -> Callable[Concatenate[Ref
 
 
 def _run(work: Callable[[], T], upstream: object) -> T:
-    """Prefect draws the run's graph from the results that it finds in `upstream`."""
+    """The task's body. Prefect draws the run's graph from the results in `upstream`."""
     return attempt(work)
 
 

@@ -17,6 +17,18 @@ class GitKilled(Error):
     """Git had no chance to remove its lock files."""
 
 
+class GitTimedOut(GitKilled):
+    """Git gave no answer in time, and was ended."""
+
+
+class GitFailed(Error):
+    """Git ended with an error. `said` is its own message."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+
+
 def redact(text: str) -> str:
     """`text` without the passwords and tokens that URLs in it may hold."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
@@ -116,13 +128,15 @@ def _run(
     except FileNotFoundError:
         raise Error("Git is not installed, and revisions are kept in it. Install git.") from None
     except subprocess.TimeoutExpired:
-        raise GitKilled(f"`git {args[0]}` gave no answer in {timeout_seconds:g} seconds.") from None
+        raise GitTimedOut(
+            f"`git {args[0]}` gave no answer in {timeout_seconds:g} seconds."
+        ) from None
     except ValueError:
         raise Error(f"`git {args[0]}` was given a name that holds a NUL character.") from None
     if done.returncode < 0:
         cause = signal.strsignal(-done.returncode)
         raise GitKilled(f"`git {args[0]}` was killed in {root} ({cause}). Run again.")
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
-        raise Error(f"`git {args[0]}` failed in {root}: {redact(said)}")
+        said = redact((done.stderr or done.stdout).decode(errors="replace").strip())
+        raise GitFailed(f"`git {args[0]}` failed in {root}: {said}", said)
     return done.stdout

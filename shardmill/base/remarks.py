@@ -23,7 +23,9 @@ _version = cache(version)  # each look-up parses a file, and every job asks
 
 @dataclass
 class Remarks:
-    """Adds up to the same in any order. `parts` names the readers and conversions that ran.
+    """The warnings, counts and notes of some work. They add up to the same in any order.
+
+    `parts` names the readers and conversions that ran.
 
     `contents` has a digest for files that the lock's digests may not show to be copies.
     """
@@ -92,13 +94,13 @@ def count(what: str, number: int = 1) -> None:
 
 
 def note_part(*names: str) -> None:
-    """Record that these parts, by their names in `stored.corrections`, shape the rows."""
+    """Record that these parts, by their names in `formats.corrections`, shape the rows."""
     if (remarks := _collected.get()) is not None:
         remarks.parts.update(names)
 
 
 def note_content(digest: str, *places: str) -> None:
-    """Files that are noted with one digest are reported as copies of each other."""
+    """Record these files' digest. Those that share one are reported as copies of each other."""
     if (remarks := _collected.get()) is not None:
         remarks.note_contents(dict.fromkeys(places, digest))
 

@@ -1,1 +1,1 @@
-"""How a stage's steps run: threads, retries, progress and the files they exchange."""
+"""How a step's jobs run: threads, retries, progress and the files they exchange."""

@@ -14,7 +14,7 @@ part_runner: ContextVar[Callable[[str, Callable[[], Any]], Any]] = ContextVar("p
 
 
 def run_part(label: str, step: Callable[[], T]) -> T:
-    """A few failures among thousands of files would use up the retries of their job."""
+    """Run one file's work with retries of its own, lest a few failures use up its job's."""
     if shown := part_runner.get(None):
         return shown(label, step)
     try:

@@ -13,7 +13,7 @@ _LOG_INTERVAL_SECONDS = 5
 
 @contextmanager
 def progress(title: str, total: int, unit: str = "steps") -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each amount done. The unit "B" is shown as a size."""
+    """Show progress, by a function to call with each amount done. The unit "B" is a size."""
     if sys.stderr.isatty():
         from tqdm import tqdm
 

@@ -1,4 +1,4 @@
-"""Running a stage's steps. A stage is written once, against `Runner`."""
+"""Running a step's jobs. A step is written once, against `Runner`."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -14,7 +14,7 @@ Verb = Literal["download", "checksum", "scatter", "merge", "fingerprint", "gathe
 
 
 class Job(Protocol):
-    """A step's argument: small, picklable and safe to run twice. Data goes by the exchange."""
+    """A unit of work: small, picklable and safe to run twice. Data goes by the exchange."""
 
     @property
     def label(self) -> str: ...
@@ -25,6 +25,8 @@ R = TypeVar("R")
 
 
 class Runner(Protocol):
+    """What runs jobs: threads, Prefect's tasks or a cluster."""
+
     @property
     def exchange(self) -> Exchange: ...
 
@@ -42,6 +44,8 @@ def map_groups(
 
 @dataclass(frozen=True)
 class ThreadRunner:
+    """A Runner on this machine's threads."""
+
     exchange: Exchange
 
     def map(self, verb: Verb, step: Callable[[J], R], jobs: Sequence[J], workers: int) -> list[R]:

@@ -21,9 +21,9 @@ from shardmill.pipeline.dvc_repo.stages import check_out
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
 from shardmill.publishing.durability import sync_files
-from shardmill.publishing.git_writes import free_own_locks
+from shardmill.publishing.git_locks import free_own_locks
 from shardmill.publishing.leftovers import CHECKPOINT
-from shardmill.publishing.tagging import stage_entries
+from shardmill.publishing.tagged_builds import stage_entries
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,7 @@
-"""Committing the project's own files, and nothing else that the user has staged or changed."""
+"""Writing a revision to Git, unattended: a commit of the project's own files, and its tag.
+
+The commit holds nothing else that the user has staged or changed.
+"""
 
 import os
 import time
@@ -11,7 +14,7 @@ from shardmill.base.git import attempt, git
 from shardmill.params.parser import load_params
 from shardmill.project import WORKING_STORE, Project, own_files
 from shardmill.publishing.as_built import changed_meanwhile
-from shardmill.publishing.git_writes import taking_locks, writing_environment
+from shardmill.publishing.git_locks import taking_locks
 from shardmill.sources.keeping.tracked import added_to_dvc
 
 _UNFINISHED = {
@@ -53,13 +56,13 @@ def has_uncommitted_dvc_files(project: Project) -> bool:
 def commit_own_files(
     project: Project, message: str, built: Mapping[str, bytes], *, allow_empty: bool = False
 ) -> str:
-    """Returns the commit that holds the files as they are, which may be HEAD if none changed.
+    """Commit the files as they are. Returns that commit, or HEAD if none of them changed.
 
     It is made only if it holds the `built` content of the files that are named there.
     """
     root, parent = project.root, head(project)
     private_index = project / WORKING_STORE / "git-index"
-    env = {"GIT_INDEX_FILE": str(private_index), **writing_environment(root)}
+    env = {"GIT_INDEX_FILE": str(private_index), **_writing_environment(root)}
     remove(private_index.with_suffix(".lock"))
     try:
         git(root, "read-tree", parent or "--empty", env=env)
@@ -83,14 +86,34 @@ def commit_own_files(
     return commit
 
 
+def create_tag(project: Project, name: str, commit: str) -> None:
+    with taking_locks(project, ref := f"refs/tags/{name}"):
+        git(project.root, "update-ref", ref, commit, "", env=_writing_environment(project.root))
+
+
+def _writing_environment(root: Path) -> dict[str, str]:
+    """Variables that have Git sync what it writes, and commit where no identity is configured."""
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    environment = {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "core.fsync",
+        f"GIT_CONFIG_VALUE_{count}": "all",
+    }
+    for role in ("AUTHOR", "COMMITTER"):
+        if attempt(root, "var", f"GIT_{role}_IDENT") is None:
+            environment[f"GIT_{role}_NAME"] = "shardmill"
+            environment[f"GIT_{role}_EMAIL"] = "shardmill@localhost"
+    return environment
+
+
 def _holds(root: Path, tree: str, name: str, content: bytes) -> bool:
-    """By Git's own hash, since Git may convert a file's line ends as it stores it."""
+    """Whether the tree has this content, by Git's own hash, since Git may convert line ends."""
     blob = git(root, "hash-object", "--stdin", "--path", name, request=os.fsdecode(content))
     return attempt(root, "rev-parse", "--quiet", "--verify", f"{tree}:./{name}") == blob
 
 
 def _files(project: Project) -> list[Path]:
-    """The project's own, the sources' .dvc files, and the row steps' code unless it is ignored."""
+    """What to commit: the project's files, the sources' .dvc files, and the row steps' code."""
     params, code = load_params(project), []
     if params.rows.in_use():
         from shardmill.rows.pipeline import RowPipeline  # imports Arrow
@@ -107,7 +130,7 @@ def align_index(project: Project) -> None:
     """Tell the user's index of our commit, lest their next one undo it."""
     paths = [f":(literal){path}" for path in _files(project)]
     deadline = time.monotonic() + _INDEX_WAIT_SECONDS
-    env = writing_environment(project.root)
+    env = _writing_environment(project.root)
     while True:
         try:
             with taking_locks(project, "index"):

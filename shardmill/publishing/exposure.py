@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def warn_of_pushed_sources(project: Project, params: Params) -> None:
+    """Warn if the remote has source files that a dropped column would now keep off it."""
     if not params.withholds_sources or params.runtime.offline:
         return
     repository = open_repository(project.root)

@@ -12,9 +12,10 @@ from shardmill.formats.manifest import Column, File, Manifest, SourceList, Split
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Gates
 from shardmill.project import SHARDS, SOURCES_LOCK, Project
-from shardmill.publishing.tagging import address_of
+from shardmill.publishing.tagged_builds import address_of
 from shardmill.revisions.ownership import former_folder
 from shardmill.revisions.resolve import open_revision, workspace_objects
+from shardmill.sources.pins.changes import gone_empty
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,10 @@ def objections(
     emptied_entries: Sequence[str] = (),
     good_records: Mapping[str, int] | None = None,
 ) -> list[str]:
-    """`good_records` by split can differ from its rows, through segments, dedup or a holdout."""
+    """What the gates have against the `new` build, in a sentence each.
+
+    `good_records` by split can differ from its rows, through segments, dedup or a holdout.
+    """
     found: list[str] = []
     if old and gates.max_row_drop is not None:
         found += _row_drops(old, new, losses, gates.max_row_drop)
@@ -162,15 +166,11 @@ def _quarantined(split: Split) -> int:
 
 
 def _emptied_entries(project: Project, last_tag: str) -> list[str]:
+    """The entries that had files at the tag, and have none now."""
     # Judged against the tag, as a `dvc repro` may have rewritten the lock on disk since.
     content = git(project.root, "cat-file", "blob", f"refs/tags/{last_tag}:./{SOURCES_LOCK}")
     old = SourcesLock.from_bytes(os.fsencode(content), f"{SOURCES_LOCK} at {last_tag}")
-    return [
-        f"{split}: {entry.source}"
-        for split, entries in SourcesLock.load(project / SOURCES_LOCK).splits.items()
-        for entry in entries
-        if not entry.files and (before := old.entry(split, entry.source)) and before.files
-    ]
+    return gone_empty(old, SourcesLock.load(project / SOURCES_LOCK))
 
 
 def _losses(
@@ -179,7 +179,7 @@ def _losses(
     new: Manifest,
     read_new: Callable[[File], bytes],
 ) -> list[Loss]:
-    """The largest first. Only the generations that changed are read."""
+    """The sources that lost rows, largest loss first. Only changed generations are read."""
     losses = []
     for name, split in old.splits.items():
         old_lists = {generation.sources for generation in split.generations}

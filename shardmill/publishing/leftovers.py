@@ -3,7 +3,7 @@
 from shardmill.base.disk import sweep
 from shardmill.formats.claim import CLAIMS_FOLDER
 from shardmill.project import RAW, WORKING_STORE, Project, dvc_root
-from shardmill.publishing.git_writes import free_own_locks
+from shardmill.publishing.git_locks import free_own_locks
 
 CHECKPOINT = f"{WORKING_STORE}/checkpoint"
 

@@ -8,7 +8,7 @@ from shardmill.pipeline.remote_only import on_remote
 from shardmill.pipeline.reproduce import is_frozen, stages_to_run, warn_of_outdated_feeders
 from shardmill.project import Project
 from shardmill.publishing.refresh import Request
-from shardmill.publishing.tagging import is_tagged, last_tag, warn_of_later_tag
+from shardmill.publishing.tagged_builds import is_tagged, last_tag, warn_of_later_tag
 from shardmill.publishing.turns import require_no_writer
 from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.fetch import forecast

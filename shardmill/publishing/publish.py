@@ -3,21 +3,20 @@
 import logging
 from collections.abc import Mapping
 
-from shardmill.base.errors import Error
 from shardmill.base.wording import first_few
 from shardmill.formats.claim import Claim
 from shardmill.project import Project
 from shardmill.publishing.commit import (
     commit_own_files,
+    create_tag,
     has_uncommitted_dvc_files,
     head_message,
     require_committable,
 )
 from shardmill.publishing.custody import Custody
 from shardmill.publishing.durability import sync_build
-from shardmill.publishing.tagging import (
-    GitRemote,
-    create_tag,
+from shardmill.publishing.git_remote import GitRemote
+from shardmill.publishing.tagged_builds import (
     is_shallow,
     is_tagged,
     last_tag,
@@ -31,27 +30,6 @@ from shardmill.revisions.tags import tagged_commits
 from shardmill.storage.retry import with_retries
 
 log = logging.getLogger(__name__)
-
-
-def git_remote(project: Project, *, push_tag: bool, offline: bool) -> GitRemote | None:
-    """The Git remote to keep in step with, if there is one."""
-    remote = None if offline else GitRemote.find(project)
-    if push_tag and remote is None:
-        cause = "runtime.offline is set" if offline else "there is no Git remote"
-        remedy = "Unset it" if offline else "Run `git remote add origin URL`"
-        raise Error(f"The tag cannot be pushed, as {cause}. {remedy}, or leave out --push-tag.")
-    return remote
-
-
-def learn_of_tags(remote: GitRemote, *, required: bool) -> None:
-    """Fetch other machines' revisions, so that their numbers are not used again."""
-    if required:
-        with_retries(remote.fetch_tags)
-        return
-    try:
-        remote.fetch_tags()
-    except Error as error:
-        log.warning("Going by this clone's tags alone. %s", error)
 
 
 def open_custody(project: Project, remote: GitRemote | None, *, offline: bool) -> Custody:
@@ -71,7 +49,7 @@ def commit_and_tag(
     remote: GitRemote | None,
     built: Mapping[str, bytes],
 ) -> str:
-    """The tag that names the build, which is the last one if the build has not changed.
+    """Commit and tag the build. Returns its tag, which is the last one if nothing changed.
 
     `built` has the content that the commit must hold, for the files that fix the revision. With
     `remote`, the tag is made there too.

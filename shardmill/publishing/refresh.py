@@ -19,8 +19,9 @@ from shardmill.publishing.checkpoint import checkpoint
 from shardmill.publishing.commit import require_committable
 from shardmill.publishing.custody import Custody
 from shardmill.publishing.durability import distrust_unsynced
-from shardmill.publishing.publish import git_remote, learn_of_tags, open_custody
-from shardmill.publishing.tagging import GitRemote, last_tag, warn_of_later_tag
+from shardmill.publishing.git_remote import GitRemote, find_git_remote, learn_of_tags
+from shardmill.publishing.publish import open_custody
+from shardmill.publishing.tagged_builds import last_tag, warn_of_later_tag
 from shardmill.publishing.turns import turn
 from shardmill.sources.generators.code_changes import warn_of_uncommitted_code
 from shardmill.sources.keeping.tracked import added_to_dvc
@@ -86,7 +87,7 @@ def refreshing(
     with turn(project, "refresh", wait=request.wait):
         params = load_params(project)
         require_committable(project)
-        remote = git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
+        remote = find_git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
         distrust_unsynced(project, params)
         if request.remote_only:  # here too, since undoing such a refresh empties data/
             require_remote_only_allowed(params)

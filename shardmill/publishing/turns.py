@@ -75,7 +75,10 @@ def require_no_writer(project: Project) -> None:
 def _turn(
     project: Project, writer: str, guard: Callable[[], AbstractContextManager[bool]], wait: bool
 ) -> Iterator[None]:
-    """`guard` takes DVC's locks, and says whether this process is part of a `dvc repro`."""
+    """Take the lock, mend what the last writer left, and hold the lock for the block.
+
+    `guard` takes DVC's locks, and says whether this process is part of a `dvc repro`.
+    """
     with ExitStack() as stack:
         told = ""
         while True:

@@ -118,7 +118,7 @@ def _sections(project: Project) -> dict[str, Any]:
 
 
 def _is_default(section: str, keys: object) -> bool:
-    """As `init` spells the defaults out, the text alone does not tell."""
+    """Whether the section has only defaults. `init` spells those out, so its text cannot tell."""
     field: Any = Params.model_fields[section]
     try:
         found = TypeAdapter(field.annotation).validate_python(keys)
@@ -128,7 +128,7 @@ def _is_default(section: str, keys: object) -> bool:
 
 
 def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
-    """Key by key, so that the comments on those that stay do too."""
+    """Set the values key by key, so that the keys that stay keep their comments."""
     old = fields.get(key)
     if old and value and isinstance(old, dict) and isinstance(value, dict):
         for gone in old.keys() - value.keys():

@@ -87,7 +87,7 @@ def completed_params(project: Project, splits: Splits) -> tuple[str, Params]:
 
 
 def sources_by_split(urls: Sequence[str]) -> Splits:
-    """A data set on the Hub says what its splits are. Any other source is for train."""
+    """Entries by split. A data set on the Hub names its splits, and any other source is train."""
     splits: Splits = {}
     for url in urls:
         found: dict[str, dict[str, Any]] = {"train": {"url": url}}

@@ -40,6 +40,8 @@ _NEW_REPOSITORY = f"{WORKING_STORE}/new-repository"
 
 @dataclass(frozen=True)
 class Scaffold:
+    """What `init` made."""
+
     project: Project
     is_new_repository: bool
     written: tuple[str, ...]

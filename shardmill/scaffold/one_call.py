@@ -98,7 +98,7 @@ def _section(name: str, keys: object) -> Any:
 
 
 def _plain(name: str, value: object) -> Any:
-    """As YAML can hold it."""
+    """The value as YAML can hold it."""
 
     def convert(item: Any) -> Any:
         return item.tolist() if hasattr(item, "tolist") else os.fspath(item)
@@ -153,7 +153,7 @@ def _entry(item: object, project: Project) -> dict[str, Any]:
 
 @contextmanager
 def _progress_shown() -> Iterator[None]:
-    """The summaries go to standard error, unless the program has set up logging itself."""
+    """Send the summaries to standard error, unless the program has set up logging itself."""
     log = logging.getLogger("shardmill")
     if log.hasHandlers() or log.level:
         yield

@@ -53,5 +53,5 @@ def _pieces(table: Any) -> tuple[pa.Schema, Iterable[pa.Table | pa.RecordBatch]]
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """Without importing the library: whoever holds such a value has done that."""
+    """`isinstance` without importing the library, as whoever holds such a value has done that."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

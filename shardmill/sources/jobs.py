@@ -27,6 +27,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class FilesJob(Generic[F, R]):
+    """A job that does `work` on each of some files."""
+
     files: tuple[F, ...]
     work: Callable[[F], R]
 
@@ -51,7 +53,7 @@ def jobs_for(files: Sequence[F], work: Callable[[F], R], least: int = 0) -> list
 def map_here(
     runner: Runner, verb: Verb, work: Callable[[F], R], files: Sequence[F], workers: int
 ) -> list[R]:
-    """`work` on each of some files that only the driving machine has."""
+    """Do `work` on each of some files that only the driving machine has."""
     here = runner if runner.exchange.is_local else ThreadRunner(runner.exchange)
     jobs = jobs_for(files, work, _LEAST_LOCAL_JOB_BYTES)
     return [result for results in here.map(verb, _each, jobs, workers) for result in results]

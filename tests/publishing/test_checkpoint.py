@@ -14,8 +14,8 @@ from shardmill import Error
 from shardmill.project import Project
 from shardmill.publishing import checkpoint
 from shardmill.publishing import publish as publishing
-from shardmill.publishing.git_writes import taking_locks
-from shardmill.publishing.tagging import GitRemote
+from shardmill.publishing.git_locks import taking_locks
+from shardmill.publishing.git_remote import GitRemote
 from shardmill.publishing.turns import turn
 from tests.projects import (
     git,

@@ -15,8 +15,8 @@ from dvc_objects.fs import system
 from shardmill import Error
 from shardmill.project import Project
 from shardmill.publishing.custody import Custody
+from shardmill.publishing.git_remote import GitRemote
 from shardmill.publishing.publish import commit_and_tag
-from shardmill.publishing.tagging import GitRemote
 from shardmill.sources.keeping.tracked import tracked_among
 from tests.projects import (
     git,

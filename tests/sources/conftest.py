@@ -12,9 +12,9 @@ def retries_without_waiting(monkeypatch):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_parts(monkeypatch):
     """Makes a file of a few hundred kB a large one."""
-    monkeypatch.setattr(partial, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(partial, "PART_BYTES", 20_000)
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def source(place, path):
 
 @in_both
 def test_sources_are_listed_pinned_and_followed(place, tmp_path, monkeypatch):
-    monkeypatch.setattr(partial, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(partial, "PART_BYTES", 20_000)
     objects = {"a #1.csv": random.Random(0).randbytes(100_000), "sub/b.csv": b"b", "c.txt": b""}
     place.put({f"data/{name}": content for name, content in objects.items()})
     place.put({"data/.hidden": b"h", "data-old/d.csv": b"d"})

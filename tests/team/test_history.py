@@ -8,7 +8,7 @@ import yaml
 from shardmill import Dataset
 from shardmill.base.errors import GateError
 from shardmill.project import Project
-from shardmill.publishing.tagging import last_tag
+from shardmill.publishing.tagged_builds import last_tag
 from tests.projects import git, publish, run, write_rows
 from tests.team.copies import clone, fetch, hand_in, share
 

@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from shardmill.base.errors import Error
+from shardmill.base.impostors import is_lfs_pointer, is_web_page
 from shardmill.formats.sources_lock import Piece
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.input_file import InputFile, damaged
@@ -103,11 +104,10 @@ def read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]
         if len(data) > 16 * _HEAD_BYTES and count_lines(data) > 2 + skipped:
             break
         data, ended = read_more(stream, data, _HEAD_BYTES)
-    start = data[:512].lstrip().lower()
-    if start.startswith((b"<!doctype html", b"<html")):
+    if is_web_page(data):
         raise damaged(place, "csv", "it is a web page, as a server sends in place of a download")
-    if start.startswith(b"version https://git-lfs"):
+    if is_lfs_pointer(data):
         raise Error(f"{place} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if b"\0" in start and (kind := kind_by_content(data[:512])):
+    if b"\0" in data[:512] and (kind := kind_by_content(data[:512])):
         raise damaged(place, "csv", f"it looks like {kind}")
     return data, ended

@@ -1,18 +1,20 @@
 """Files in object stores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 
 from shardmill.params.addresses import file_name, is_hidden, reveal, split_glob
 from shardmill.params.entry import Entry
 from shardmill.readers.layouts.kinds import is_table_log, table_logs_above
 from shardmill.sources.fetching.remote_file import Body, Stamp
+from shardmill.sources.listing import globs
 from shardmill.storage.bucket import open_bucket
 from shardmill.storage.interface import MissingObject, ObjectInfo, Storage
 
 
 class BucketFile:
+    """A RemoteFile in S3, GCS or Azure."""
+
     def __init__(self, address: str, entry: Entry) -> None:
         self.address = address
         self._bucket, self._key = _locate(reveal(address), address, entry)
@@ -62,18 +64,9 @@ def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
         is_folder = not parts[-1] or name.endswith("_$folder$")
         if is_folder or any(is_hidden(part) and part.strip(".") for part in parts):
             continue
-        if not pattern or name == pattern or _matches(parts, pattern.split("/")):
+        if not pattern or name == pattern or globs.matches(pattern.split("/"), parts):
             found.append((name, shown + name, _stamp(info)))
         elif is_table_log(name):
             passed.append((name, shown + name, _stamp(info)))
     logs = tuple(f"{log}/" for log in table_logs_above(name for name, _, _ in found if passed))
     return found + [item for item in passed if item[0].startswith(logs)]
-
-
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As for local globs, `**` spans folders, and a folder that matches gives all its files."""
-    if not pattern or pattern == [""]:
-        return bool(parts) or not pattern
-    if pattern[0] == "**":
-        return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
-    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

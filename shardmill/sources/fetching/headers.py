@@ -44,7 +44,7 @@ def stamp_of(response: Response) -> Stamp:
 
 
 def seconds_to_wait(response: Response) -> float | None:
-    """By Retry-After, or else until each used-up quota in RateLimit is renewed."""
+    """How long to wait: by Retry-After, or until each used-up quota in RateLimit is renewed."""
     header = response.headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", header):
         return float(header)

@@ -56,7 +56,10 @@ class _MountedFile:
 
 
 def from_first_that_works(file: NeededFile, root: Path, attempt: Callable[[RemoteFile], T]) -> T:
-    """The failure is worth a retry if that of any one place is."""
+    """Call `attempt` on the file's address and its mirrors in turn, until one call succeeds.
+
+    The failure is worth a retry if that of any one place is.
+    """
     failures: list[Error] = []
     for address in _addresses(file, root):
         if failures:
@@ -78,6 +81,7 @@ def local_mirrors(file: NeededFile, root: Path) -> list[Path]:
 
 
 def _addresses(file: NeededFile, root: Path) -> list[str]:
+    """The places that hold the file, in the order in which to try them."""
     entry = file.entry
     is_whole_entry = not entry.preset and file.address == entry.addresses.get(None)
     mirrors = []
@@ -93,6 +97,7 @@ def _addresses(file: NeededFile, root: Path) -> list[str]:
 
 @contextmanager
 def _connect(address: str, file: NeededFile, root: Path) -> Iterator[RemoteFile]:
+    """The file at one address, by the protocol that the address names."""
     scheme = scheme_of(reveal(address))
     if scheme in BUCKET_SCHEMES:
         from shardmill.sources.fetching.bucket_origin import BucketFile
@@ -117,6 +122,6 @@ def _connect(address: str, file: NeededFile, root: Path) -> Iterator[RemoteFile]
 
 
 def _is_entrys_server(address: str, file: NeededFile) -> bool:
-    """A token is for the server that the entry names, and not for its mirrors."""
+    """Whether this is the server that the entry names. Its mirrors do not get its token."""
     own = file.entry.addresses[file.role]
     return address == own or urlsplit(address)[:2] == urlsplit(own)[:2]

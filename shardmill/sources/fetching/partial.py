@@ -1,4 +1,4 @@
-"""An unfinished download: the file, written in pieces, and a journal of how far each got."""
+"""An unfinished download: the file, written in parts, and a journal of how far each got."""
 
 import hashlib
 import os
@@ -10,14 +10,16 @@ from pathlib import Path
 
 from shardmill.base.digests import READ_BYTES
 
-PIECE_BYTES = 4 << 20
-_LARGEST_PIECE_BYTES = 64 << 20
+PART_BYTES = 4 << 20
+_LARGEST_PART_BYTES = 64 << 20
 _MAGIC = b"shardmill partial 1\n"
-_RECORD = struct.Struct("<QI")  # a piece's bytes so far, and their CRC-32
+_RECORD = struct.Struct("<QI")  # a part's bytes so far, and their CRC-32
 
 
 @dataclass
-class WrittenRange:
+class DownloadPart:
+    """A range of the file, of which `done` bytes are written. `crc` covers those."""
+
     number: int
     start: int
     end: int
@@ -30,14 +32,14 @@ class WrittenRange:
 
 
 class PartialFile:
-    """Takes up what an earlier process left, if it was fetching the same `identity`."""
+    """An unfinished download. It goes on from an earlier one that had the same `identity`."""
 
     def __init__(self, path: Path, size: int, identity: str) -> None:
-        # The first piece is asked for before the size is known, so it has a fixed length.
-        step = min(max(size // 32, PIECE_BYTES), _LARGEST_PIECE_BYTES)
-        starts = [0, *range(PIECE_BYTES, size, step)]
+        # The first part is asked for before the size is known, so it has a fixed length.
+        step = min(max(size // 32, PART_BYTES), _LARGEST_PART_BYTES)
+        starts = [0, *range(PART_BYTES, size, step)]
         spans = zip(starts, [*starts[1:], size], strict=True)
-        self.pieces = [WrittenRange(number, *span) for number, span in enumerate(spans)]
+        self.parts = [DownloadPart(number, *span) for number, span in enumerate(spans)]
         self._header = _MAGIC + hashlib.sha256(f"{size} {identity}".encode()).digest()
         self._data = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         self._journal = os.open(journal_of(path), os.O_RDWR | os.O_CREAT, 0o666)
@@ -54,35 +56,35 @@ class PartialFile:
 
     @property
     def done(self) -> int:
-        return sum(piece.done for piece in self.pieces)
+        return sum(part.done for part in self.parts)
 
-    def append(self, piece: WrittenRange, chunk: bytes) -> None:
-        view, offset = memoryview(chunk), piece.start + piece.done
+    def append(self, part: DownloadPart, chunk: bytes) -> None:
+        view, offset = memoryview(chunk), part.start + part.done
         while view:
             written = os.pwrite(self._data, view, offset)
             view, offset = view[written:], offset + written
-        piece.crc = zlib.crc32(chunk, piece.crc)
-        piece.done += len(chunk)
-        os.pwrite(self._journal, _RECORD.pack(piece.done, piece.crc), self._place(piece))
+        part.crc = zlib.crc32(chunk, part.crc)
+        part.done += len(chunk)
+        os.pwrite(self._journal, _RECORD.pack(part.done, part.crc), self._place(part))
 
     def read(self, start: int, size: int) -> Iterator[bytes]:
         for offset in range(start, start + size, READ_BYTES):
             yield os.pread(self._data, min(READ_BYTES, start + size - offset), offset)
 
-    def _place(self, piece: WrittenRange) -> int:
-        return len(self._header) + piece.number * _RECORD.size
+    def _place(self, part: DownloadPart) -> int:
+        return len(self._header) + part.number * _RECORD.size
 
     def _recover(self) -> None:
-        """Trust only bytes that match the journal: after a power cut, some may not."""
-        for piece in self.pieces:
-            record = os.pread(self._journal, _RECORD.size, self._place(piece))
+        """Keep the parts that match the journal. After a power cut, some may not."""
+        for part in self.parts:
+            record = os.pread(self._journal, _RECORD.size, self._place(part))
             done, crc = _RECORD.unpack(record.ljust(_RECORD.size, b"\0"))
-            if done <= piece.end - piece.start:
+            if done <= part.end - part.start:
                 found = length = 0
-                for chunk in self.read(piece.start, done):
+                for chunk in self.read(part.start, done):
                     found, length = zlib.crc32(chunk, found), length + len(chunk)
                 if (length, found) == (done, crc):
-                    piece.done, piece.crc = done, crc
+                    part.done, part.crc = done, crc
 
 
 def journal_of(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Filling a partial file over several connections, hashing it as its pieces arrive."""
+"""Filling a partial file over several connections, hashing it as its parts arrive."""
 
 import threading
 from collections import deque
@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from shardmill.base.digests import Hasher
 from shardmill.base.errors import Error, TransientError
-from shardmill.sources.fetching.partial import PartialFile, WrittenRange
+from shardmill.sources.fetching.partial import DownloadPart, PartialFile
 from shardmill.sources.fetching.remote_file import CONNECTIONS, Body, RemoteFile, Stamp
 
 
@@ -17,22 +17,24 @@ class RangesUnusable(Exception):
 
 
 class RangeFiller:
+    """Downloads the missing parts of a partial file, several at a time."""
+
     def __init__(
         self, remote: RemoteFile, stamp: Stamp, file: PartialFile, advance: Callable[[int], object]
     ) -> None:
         self._remote, self._stamp, self._file, self._advance = remote, stamp, file, advance
-        self._waiting: deque[WrittenRange] = deque()
+        self._waiting: deque[DownloadPart] = deque()
         self._changed = threading.Condition()
         self._connections = 0
         self._stopping = False
 
     def fill(self, first: Body | None, hasher: Hasher) -> None:
-        """`first` is an open answer for the whole of piece 0."""
+        """Download and hash the whole file. `first` is an open answer for all of part 0."""
         while True:
             before = self._file.done
             failures = self._round(first, hasher)
             first = None
-            if all(piece.missing is None for piece in self._file.pieces):
+            if all(part.missing is None for part in self._file.parts):
                 return
             for failure in failures:
                 if not isinstance(failure, Error):
@@ -43,7 +45,8 @@ class RangeFiller:
                 raise (waits or failures)[0]
 
     def _round(self, first: Body | None, hasher: Hasher) -> list[BaseException]:
-        self._waiting = deque(piece for piece in self._file.pieces if piece.missing)
+        """Give each missing part a try, and return the failures."""
+        self._waiting = deque(part for part in self._file.parts if part.missing)
         self._connections = count = min(CONNECTIONS, len(self._waiting))
         opening = [(self._waiting.popleft(), None if n else first) for n in range(count)]
         with ThreadPoolExecutor(CONNECTIONS, "range") as pool:
@@ -56,33 +59,37 @@ class RangeFiller:
         return [failure for future in futures if (failure := future.exception())]
 
     def _hash_behind(self, hasher: Hasher) -> None:
-        for piece in self._file.pieces:
-            if piece.start >= hasher.size:
+        """Hash the parts in order, each as soon as it is whole."""
+        for part in self._file.parts:
+            if part.start >= hasher.size:
                 with self._changed:
-                    while piece.missing and self._connections:
+                    while part.missing and self._connections:
                         self._changed.wait()
-                if piece.missing:
+                if part.missing:
                     return
-                for chunk in self._file.read(piece.start, piece.done):
+                for chunk in self._file.read(part.start, part.done):
                     hasher.update(chunk)
 
-    def _connection(self, piece: WrittenRange, opened: Body | None) -> None:
-        """A connection that fails hands its piece to the others, in case there are too many."""
+    def _connection(self, part: DownloadPart, opened: Body | None) -> None:
+        """Download parts until none is left.
+
+        A connection that fails hands its part to the others, in case there are too many.
+        """
         try:
             while not self._stopping:
-                while piece.missing and not self._stopping:
-                    answer = nullcontext(opened) if opened else self._remote.open(piece.missing)
+                while part.missing and not self._stopping:
+                    answer = nullcontext(opened) if opened else self._remote.open(part.missing)
                     with answer as body:
                         opened = None
-                        self._receive(piece, body)
+                        self._receive(part, body)
                 with self._changed:
                     self._changed.notify()
                     if not self._waiting:
                         return
-                    piece = self._waiting.popleft()
+                    part = self._waiting.popleft()
         except Error:
-            if piece.missing:
-                self._waiting.appendleft(piece)
+            if part.missing:
+                self._waiting.appendleft(part)
             raise
         except BaseException:
             self._stopping = True
@@ -92,16 +99,16 @@ class RangeFiller:
                 self._connections -= 1
                 self._changed.notify()
 
-    def _receive(self, piece: WrittenRange, body: Body) -> None:
+    def _receive(self, part: DownloadPart, body: Body) -> None:
         same = (body.stamp.size, body.stamp.version) == (self._stamp.size, self._stamp.version)
         if body.start is None or not same:
             raise RangesUnusable
-        before = piece.done
+        before = part.done
         for chunk in body.chunks:
-            room = piece.end - piece.start - piece.done
-            self._file.append(piece, chunk[:room])
+            room = part.end - part.start - part.done
+            self._file.append(part, chunk[:room])
             self._advance(min(len(chunk), room))
             if len(chunk) > room or self._stopping:
                 return
-        if piece.done == before:
+        if part.done == before:
             raise TransientError(f"{self._remote.address}: the server sent an empty range.")

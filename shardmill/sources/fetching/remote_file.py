@@ -28,7 +28,10 @@ class Stamp:
 
 @dataclass(frozen=True)
 class Body:
-    """`start` is None for the whole file. Without `has_end`, a cut would look like the end."""
+    """A server's answer with a file's bytes, or with a range of them.
+
+    `start` is None for the whole file. Without `has_end`, a cut would look like the end.
+    """
 
     stamp: Stamp
     chunks: Iterator[bytes]
@@ -38,9 +41,11 @@ class Body:
 
 
 class RemoteFile(Protocol):
+    """A file on a web server, in a bucket or on a mounted disk."""
+
     @property
     def address(self) -> str:
-        """For messages: it holds no secret."""
+        """The file's address for messages, which holds no secret."""
 
     def stamp(self, known_etag: str | None = None) -> Stamp: ...
 

@@ -11,7 +11,7 @@ from shardmill.base.errors import Error, TransientError
 from shardmill.sources.fetching.partial import discard
 from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import CHUNK_BYTES, RemoteFile
-from shardmill.sources.fetching.transfer import explain, transfer
+from shardmill.sources.fetching.transfer import explain_mismatch, transfer
 from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.needed import NeededFile
 
@@ -49,7 +49,7 @@ def transfer_piece(remote: RemoteFile, file: NeededFile, path: Path) -> Content:
         discard(whole)
     if mismatch := hasher.mismatch(file.expected):
         path.unlink()
-        raise Error(f"{remote.address}: {file.name} {explain(file, mismatch)}")
+        raise Error(f"{remote.address}: {file.name} {explain_mismatch(file, mismatch)}")
     return Content(hasher.digest(), hasher.size, None, hasher.md5)
 
 

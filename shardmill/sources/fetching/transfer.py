@@ -47,7 +47,7 @@ def transfer(remote: RemoteFile, file: NeededFile, path: Path) -> Content:
         )
     if mismatch:
         partial.discard(path)
-        raise Error(f"{remote.address}: {file.name} {explain(file, mismatch)}")
+        raise Error(f"{remote.address}: {file.name} {explain_mismatch(file, mismatch)}")
     if not file.pin:
         try:
             refuse_impostor(file, path, remote.address)  # here, so that a mirror gets its turn
@@ -59,13 +59,14 @@ def transfer(remote: RemoteFile, file: NeededFile, path: Path) -> Content:
 
 
 def _is_in_doubt(remote: RemoteFile, file: NeededFile, received: _Received) -> bool:
+    """Whether the bytes may have been cut short, overwritten or damaged on the way."""
     if not file.expected:
         return not received.has_end or remote.was_overwritten(received.stamp)
     is_another_file = file.pin and received.stamp.size not in (None, file.pin.size)
     return bool(received.hasher.mismatch(file.expected)) and not is_another_file
 
 
-def explain(file: NeededFile, mismatch: str) -> str:
+def explain_mismatch(file: NeededFile, mismatch: str) -> str:
     if file.declared:
         return (
             f"does not match its checksum: {mismatch}. The download was discarded. The file has "
@@ -83,16 +84,16 @@ def explain(file: NeededFile, mismatch: str) -> str:
 def _receive(remote: RemoteFile, file: NeededFile, path: Path) -> _Received:
     # When resuming, one byte is enough to learn whether the file is still the same.
     is_resuming = partial.journal_of(path).exists()
-    with remote.open((0, 1 if is_resuming else partial.PIECE_BYTES)) as body:
+    with remote.open((0, 1 if is_resuming else partial.PART_BYTES)) as body:
         if body.start is None:
             return _receive_whole(remote, body, file, path)
         if body.stamp.is_strong or file.expected:
             with suppress(RangesUnusable):
                 return _receive_ranges(remote, body, file, path, is_resuming)
-        elif not is_resuming and (body.stamp.size or 0) <= partial.PIECE_BYTES:
+        elif not is_resuming and (body.stamp.size or 0) <= partial.PART_BYTES:
             with suppress(TransientError):
                 return _receive_whole(remote, body, file, path)
-    # Pieces of different versions could not be told apart, so it has to be one answer.
+    # Parts of different versions could not be told apart, so it has to be one answer.
     with remote.open() as body:
         return _receive_whole(remote, body, file, path)
 
@@ -135,7 +136,7 @@ def _receive_whole(remote: RemoteFile, body: Body, file: NeededFile, path: Path)
 
 
 def _is_mislabelled(file: NeededFile, encoding: str, path: Path) -> bool:
-    """Some servers call a .gz file's own compression an encoding; others compress it again."""
+    """Whether the server called a .gz file's own compression an encoding, as some do."""
     if not (encoding.endswith("gzip") and file.name.lower().endswith((".gz", ".tgz"))):
         return False
     with path.open("rb") as stream, suppress(zlib.error):
@@ -144,6 +145,7 @@ def _is_mislabelled(file: NeededFile, encoding: str, path: Path) -> bool:
 
 
 def _decode(remote: RemoteFile, encoding: str, path: Path, hasher: Hasher) -> Hasher:
+    """Undo the Content-Encoding of the file at `path`, and hash the result."""
     import pyarrow as pa
 
     if encoding not in _CODECS:

@@ -32,6 +32,8 @@ _Target = tuple[str, Any]  # a URL, and the Authorization that it may be sent
 
 
 class WebFile:
+    """A RemoteFile on an HTTP server."""
+
     def __init__(
         self, address: str, url: str, token: str | None, access_remedy: str = _ACCESS_REMEDY
     ) -> None:
@@ -94,7 +96,7 @@ class WebFile:
             yield body
 
     def _get(self, headers: dict[str, str]) -> requests.Response:
-        """Straight from where the redirects last led, since each may count against a quota."""
+        """Ask where the redirects last led, since each of them may count against a quota."""
         if self._redirected:
             response = self._request("GET", headers, self._redirected)
             if response.status_code not in _EXPIRED:
@@ -131,7 +133,7 @@ class WebFile:
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
-        """The libraries' own texts hold the URL, which may be a secret, so none is passed on."""
+        """Turn the libraries' errors into ours, less their text, whose URL may be a secret."""
         failures = requests.exceptions
         try:
             yield
@@ -160,7 +162,7 @@ class WebFile:
 
 
 def _authorize(value: str, request: requests.PreparedRequest) -> requests.PreparedRequest:
-    """As a plain header, it would give way to an entry in ~/.netrc."""
+    """Add the token. As a plain header, it would give way to an entry in ~/.netrc."""
     request.headers["Authorization"] = value
     return request
 

@@ -1,4 +1,4 @@
-"""A generator's rows stay pinned when its code changes. These say so, lest they go stale unseen."""
+"""Noticing that a generator's code has changed, though its rows stay pinned."""
 
 import logging
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ def warn_of_uncommitted_code(project: Project, params: Params) -> None:
 
 
 def _generators(project: Project, params: Params) -> Iterator[tuple[PlacedEntry, list[str]]]:
-    """Those whose code is in the project, each with its files."""
+    """The generators whose code is in the project, each with its files."""
     for placed in placed_entries(params):
         if placed.entry.generator and (names := code_files(project.root, placed.entry.generator)):
             yield placed, names

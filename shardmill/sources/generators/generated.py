@@ -20,7 +20,7 @@ _BATCH_BYTES = 16_000_000
 def to_batches(
     items: Iterator[object], declared_rows: int | None, cuts: Set[int]
 ) -> Iterator[pa.RecordBatch]:
-    """A batch ends after each number of rows in `cuts`."""
+    """The generator's rows and tables as batches. One ends at each row count in `cuts`."""
     rows: list[dict[str, Any]] = []
     count = size = 0
     for item in items:
@@ -53,7 +53,10 @@ def to_batches(
 def write_file(
     path: str, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch], most_rows: float
 ) -> tuple[int, pa.RecordBatch | None]:
-    """Its rows, and the batch that starts the next file. Differing schemas are unified later."""
+    """Write batches to one Arrow file. Returns its row count, and the batch that is next.
+
+    A batch with another schema starts a new file, and the schemas are unified later.
+    """
     rows = 0
     with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
         for batch in chain([first], rest):
@@ -75,7 +78,7 @@ def _divided(batch: pa.RecordBatch, cuts: list[int]) -> Iterator[pa.RecordBatch]
 
 
 def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """An Arrow file cannot hold a different dictionary for each batch."""
+    """The batch with its dictionaries decoded, as a file cannot hold one for each batch."""
     fields = [
         field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
         for field in batch.schema
@@ -84,13 +87,14 @@ def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _snapshot(value: Any) -> Any:
-    """A generator may fill the same list or array again for its next row."""
+    """A copy of the value, as a generator may fill the same list or array for its next row."""
     if isinstance(value, list | dict | bytearray):
         return copy.deepcopy(value)
     return as_numpy(value)
 
 
 def _weight(value: Any) -> int:
+    """An estimate of the value's size in bytes."""
     if isinstance(value, str | bytes | bytearray):
         return len(value)
     if isinstance(value, list | tuple):

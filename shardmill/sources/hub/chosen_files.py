@@ -26,7 +26,7 @@ class HubListings:
         self._lock = threading.Lock()
 
     def files(self, whole: NeededFile) -> list[NeededFile]:
-        """Each has the commit in its address, and the Hub's digest as its version."""
+        """The entry's files, with the commit in each address and the Hub's digest as version."""
         address, options = HubAddress.parse(whole.address), whole.entry.options
         snapshot = self._snapshot(address, whole.entry)
         paths = _below(address.path, snapshot)
@@ -66,7 +66,7 @@ class HubListings:
 
 
 def entries_by_split(url: str) -> dict[str, dict[str, object]]:
-    """For `init`: an entry for each split. A path that is a config's name chooses that config."""
+    """An entry for each split, for `init`. A path that is a config's name chooses that config."""
     try:
         address = HubAddress.parse(url)
     except ValueError as error:
@@ -98,7 +98,7 @@ _NO_DATA = (
 
 
 def _below(path: str, snapshot: Snapshot) -> list[str]:
-    """As for a local path: a file, or what a folder or a glob holds but for hidden files."""
+    """The file at a path, or what a folder or a glob holds but for hidden files."""
     if path in snapshot.files:
         return [path]
     found = conventions.matching(snapshot.files, [path, f"{path}/**"] if path else ["**"])

@@ -27,6 +27,8 @@ _ACCESS_REMEDY = (
 
 @dataclass(frozen=True)
 class HubFile:
+    """What the Hub says of one of a data set's files."""
+
     size: int
     digest: str
 
@@ -51,7 +53,7 @@ def token_for(entry: Entry) -> str | None:
 
 
 def open_file(address: HubAddress, token: str | None) -> WebFile:
-    """Files come through our own transfer, which resumes, verifies and keeps no second copy."""
+    """The file, for our own transfer, which resumes, verifies and keeps no second copy."""
     url = _library().hf_hub_url(
         address.repository, address.path, repo_type="dataset", revision=address.revision
     )
@@ -59,6 +61,7 @@ def open_file(address: HubAddress, token: str | None) -> WebFile:
 
 
 def take_snapshot(repository: str, revision: str | None, token: str | None) -> Snapshot:
+    """List the data set's files at the commit that its address stands for now."""
     hub = _library()
     api, files = hub.HfApi(token=token or False), {}
     with _translating(HubAddress(repository, revision)):
@@ -94,6 +97,7 @@ def _read_configs(card: HubAddress, token: str | None) -> list[CardConfig]:
 
 @contextmanager
 def _translating(address: HubAddress) -> Iterator[None]:
+    """Turn the Hub library's errors into ours."""
     errors = require("huggingface_hub.errors", "hub", "An hf:// source")
     try:
         yield

@@ -35,6 +35,8 @@ _PREFERRED = ("parquet", "arrow", "jsonl", "json", "csv", "tsv", *ARCHIVES, *MED
 
 
 class CardSplit(BaseModel):
+    """A split and its files, as the data set's README gives them."""
+
     split: str
     path: str | list[str]
 
@@ -65,7 +67,7 @@ def choose_config(configs: Sequence[CardConfig], name: str | None) -> CardConfig
 
 
 def converted_configs(paths: Iterable[str]) -> list[CardConfig]:
-    """The Hub's conversion to Parquet has no README, but a folder for each config and split."""
+    """The configs of the Hub's conversion to Parquet, which has folders in place of a README."""
     folders: dict[str, dict[str, list[str]]] = {}
     for folder in sorted({posixpath.dirname(path) for path in paths if path.count("/") == 2}):
         config, split = folder.split("/")
@@ -114,7 +116,7 @@ def _listed(items: str | list[Any]) -> list[Any]:
 
 
 def _of_the_main_kind(names: list[str]) -> list[str]:
-    """Repositories also hold scripts, figures and notes, which are not rows."""
+    """The files that hold rows. Repositories also hold scripts, figures and notes."""
     counts = Counter(kind_by_name(name) for name in names if not _MEDIA_TABLE.search(name))
     counts = counts or Counter(map(kind_by_name, names))
     order = [*_PREFERRED, *counts]
@@ -131,7 +133,7 @@ def _of_the_main_kind(names: list[str]) -> list[str]:
 
 
 def _by_name(names: list[str]) -> dict[str, list[str]]:
-    """By the first convention that any file follows."""
+    """The files of each split, by the first convention that any file's name follows."""
     numbered: dict[str, list[str]] = {}
     for shard in filter(None, map(_NUMBERED_SHARD.fullmatch, names)):
         numbered.setdefault(shard[1], []).append(shard[0])

@@ -8,7 +8,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from shardmill.params.addresses import is_hidden, is_remote, plain_path
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.readers.layouts.kinds import is_table_log
+from shardmill.sources.listing import globs
 from shardmill.sources.listing.placement import placed_entries
 
 ABSENT = ""
@@ -37,21 +38,20 @@ def named_among(project: Project, params: Params, paths: Iterable[str]) -> set[s
     """The paths that are sources, or would be if the files were there."""
     addresses = [a for placed in placed_entries(params) for a in placed.entry.addresses.values()]
     patterns = [Path(path).parts for address in addresses if (path := inside(project, address))]
-    return {path for path in paths if any(_matches(p, path.split("/")) for p in patterns)}
+    return {path for path in paths if any(_takes(p, path.split("/")) for p in patterns)}
 
 
-def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
-    """A pattern takes all that is in the folders that it matches, and a table's log beside them."""
-    if not pattern or is_table_log("/".join(names[:1]) + "/"):
-        return not any(map(is_hidden, names))
-    if not names:
+def _takes(pattern: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a source's path or glob takes the file, as a match or as a table's log beside one."""
+    while pattern and names and pattern[0] == names[0]:  # what is spelt out may be hidden
+        pattern, names = pattern[1:], names[1:]
+    if any(map(is_hidden, names)):
         return False
-    if pattern[0] == "**":
-        return _matches(pattern[1:], names) or _matches(pattern, names[1:])
-    is_match = names[0] == pattern[0] or (
-        fnmatchcase(names[0], pattern[0]) and not is_hidden(names[0])
-    )
-    return is_match and _matches(pattern[1:], names[1:])
+    for depth, name in enumerate(names):
+        if is_table_log(f"{name}/"):
+            pattern = list(takewhile(lambda part: part != "**", pattern[:depth]))
+            break
+    return globs.matches(pattern, names)
 
 
 def local_pins(project: Project, lock: bytes | None) -> Iterator[tuple[str, str, list[Any]]]:

@@ -18,6 +18,8 @@ _OWN = (*CACHED_OUTS, *BUILD_RECORDS, PARAMS, DVC_YAML)
 
 
 class LocalFile(NamedTuple):
+    """A file on this machine, as it was when its folder was listed."""
+
     name: str
     address: str
     path: str
@@ -36,7 +38,10 @@ def is_glob(project: Project, address: str) -> bool:
 
 
 def list_files(project: Project, address: str, behind: Collection[str] = ()) -> list[LocalFile]:
-    """`behind` has the absolute paths of files that are left out, and need not be here."""
+    """The files that a path, a folder or a glob names, in order.
+
+    `behind` has the absolute paths of files that are left out, and need not be here.
+    """
     base, pattern = _base_and_pattern(project, address)
     top = os.path.abspath(local_path(project.root, base))
     if not os.path.exists(top):
@@ -65,6 +70,7 @@ def _own_paths(project: Project) -> set[str]:
 def _walk(
     path: str, name: str, address: str, own: set[str], above: tuple[str, ...]
 ) -> Iterator[LocalFile]:
+    """The file at `path`, or all those below it, but for hidden ones and the `own` paths."""
     if path in own:
         return
     try:

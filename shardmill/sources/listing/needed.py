@@ -14,7 +14,9 @@ from shardmill.sources.listing.local import LocalFile
 
 @dataclass(frozen=True, eq=False)
 class NeededFile:
-    """With `pin`, only that content will do. Without, it is whatever the address holds now.
+    """A file that an entry stands for, with all that is known of it before it is read.
+
+    With `pin`, only that content will do. Without, it is whatever the address holds now.
 
     `size` and `version` are what the server has said of it, if it was asked. `published`
     is the digest that the Hub gives for it. With `piece`, it is only that part of a growing file.
@@ -36,7 +38,7 @@ class NeededFile:
 
     @property
     def grows(self) -> bool:
-        """A folder of logs may also hold files that cannot, such as those rotated and packed."""
+        """Whether it is pinned in pieces. Beside a log may lie rotated ones, which cannot grow."""
         return self.entry.grows and can_grow(self.name, self.entry.format, self.entry.options)
 
     @property
@@ -45,7 +47,7 @@ class NeededFile:
 
     @property
     def key(self) -> str:
-        """Names its address in a store, the same in every project, without giving it away."""
+        """A name for its address that is the same in every project, and does not give it away."""
         url = self.address
         with suppress(Error):  # a build that has its files needs no url_env
             url = reveal(url)

@@ -108,7 +108,7 @@ def changes_of(pinning: Pinning) -> Changes:
         changed=changed,
         removed=removed,
         unchecked=sorted(unchecked),
-        empty_entries=_gone_empty(last_lock, pinning.lock),
+        empty_entries=gone_empty(last_lock, pinning.lock),
         only_grew=_only_grew(pinning),
         merged=max(0, len(before_compaction) - len(sizes)) if moved else 0,
         download_bytes=sum(content.size for content in pinning.downloads.values()),
@@ -145,7 +145,8 @@ def _split(path: str) -> str:
     return path.partition("/")[0]
 
 
-def _gone_empty(old: SourcesLock, new: SourcesLock) -> list[str]:
+def gone_empty(old: SourcesLock, new: SourcesLock) -> list[str]:
+    """The entries that have lost all their files."""
     return [
         f"{split}: {entry.source}"
         for split, entries in new.splits.items()

@@ -14,7 +14,10 @@ _LEAST_GROWTH = 3
 
 @dataclass(frozen=True)
 class Cap:
-    """`partners` lists the names that give rows together. It is called only when it matters."""
+    """The limit on a generation's size in bytes.
+
+    `partners` lists the names that give rows together. It is called only when it matters.
+    """
 
     size: float = math.inf
     partners: Callable[[], Iterable[Sequence[str]]] = tuple
@@ -29,27 +32,42 @@ def assign(
     compaction: Compaction,
     cap: Cap = _UNBOUNDED,
 ) -> dict[str, int]:
-    """Generations by name. Known names keep theirs, and the new ones share the next, or several."""
+    """Each file's generation. Known names keep theirs, and new ones share the next, or several."""
     generations = {} if compaction == "all" else {n: before[n] for n in sizes if n in before}
     first = max(generations.values(), default=-1) + 1
     if len(generations) < len(sizes) and sum(sizes.values()) > cap.size:
-        new = []
-        for unit in _units(sizes, cap.partners()):
-            if known := [generations[name] for name in unit if name in generations]:
-                generations |= dict.fromkeys(set(unit).difference(before), min(known))
-            else:
-                new.append(unit)
-        hands = _deal([sum(sizes[name] for name in unit) for unit in new], cap.size)
-        generations |= {n: first + hand for ns, hand in zip(new, hands, strict=True) for n in ns}
+        generations = _with_new_files_under_cap(generations, sizes, first, cap)
     generations = {name: generations.get(name, first) for name in sizes}
     if compaction == "automatic":
-        totals: Counter[int] = Counter()
-        for name, generation in generations.items():
-            totals[generation] += max(sizes[name], 1)
-        while merged := _worth_merging(totals, cap.size):
-            into = min(merged)
-            totals[into] = sum(totals.pop(generation) for generation in merged)
-            generations = {name: into if g in merged else g for name, g in generations.items()}
+        generations = _compacted(generations, sizes, cap.size)
+    return generations
+
+
+def _with_new_files_under_cap(
+    known: Mapping[str, int], sizes: Mapping[str, int], first: int, cap: Cap
+) -> dict[str, int]:
+    """Put each new file with its known partners, or else in a generation from `first` on."""
+    generations, new_units = dict(known), []
+    for unit in _units(sizes, cap.partners()):
+        if joined := [known[name] for name in unit if name in known]:
+            generations |= dict.fromkeys(set(unit).difference(known), min(joined))
+        else:
+            new_units.append(unit)
+    bins = _pack([sum(sizes[name] for name in unit) for unit in new_units], cap.size)
+    for unit, number in zip(new_units, bins, strict=True):
+        generations |= dict.fromkeys(unit, first + number)
+    return generations
+
+
+def _compacted(generations: dict[str, int], sizes: Mapping[str, int], cap: float) -> dict[str, int]:
+    """Merge small generations for as long as that is worth their rewriting."""
+    totals: Counter[int] = Counter()
+    for name, generation in generations.items():
+        totals[generation] += max(sizes[name], 1)
+    while merged := _worth_merging(totals, cap):
+        into = min(merged)
+        totals[into] = sum(totals.pop(generation) for generation in merged)
+        generations = {name: into if g in merged else g for name, g in generations.items()}
     return generations
 
 
@@ -65,27 +83,30 @@ def _units(names: Iterable[str], partners: Iterable[Sequence[str]]) -> list[list
     return sorted({id(unit): unit for unit in unit_of.values()}.values(), key=min)
 
 
-def _deal(sizes: Sequence[int], cap: float) -> list[int]:
-    """A hand for each size, in turn, so that each gets a part of every class of sorted files."""
+def _pack(sizes: Sequence[int], cap: float) -> list[int]:
+    """A bin for each size, round-robin, so that each gets a part of every class of sorted files.
+
+    A size over `cap` has a bin to itself.
+    """
     fitting = [size for size in sizes if size <= cap]
-    hands = _in_turn(fitting, cap, max(1, math.ceil(sum(fitting) / cap)))
-    # A hand that was opened late holds only the last files, so deal again with it from the start.
-    hands = _in_turn(fitting, cap, max(hands, default=0) + 1)
-    dealt, alone = iter(hands), iter(range(max(hands, default=-1) + 1, len(sizes)))
-    return [next(dealt if size <= cap else alone) for size in sizes]
+    bins = _round_robin(fitting, cap, max(1, math.ceil(sum(fitting) / cap)))
+    # A bin that was opened late holds only the last files, so go again with it from the start.
+    bins = _round_robin(fitting, cap, max(bins, default=0) + 1)
+    shared, alone = iter(bins), iter(range(max(bins, default=-1) + 1, len(sizes)))
+    return [next(shared if size <= cap else alone) for size in sizes]
 
 
-def _in_turn(sizes: Sequence[int], cap: float, count: int) -> list[int]:
-    """A hand without room misses its turn. If none has room, there is a new one."""
-    totals, hands, hand = [0] * count, [], -1
+def _round_robin(sizes: Sequence[int], cap: float, count: int) -> list[int]:
+    """A bin for each size. A bin without room is passed over, and if none has any, one is added."""
+    totals, bins, last = [0] * count, [], -1
     for size in sizes:
-        turns = ((hand + step) % len(totals) for step in range(1, len(totals) + 1))
-        hand = next((turn for turn in turns if totals[turn] + size <= cap), len(totals))
-        if hand == len(totals):
+        in_turn = ((last + step) % len(totals) for step in range(1, len(totals) + 1))
+        last = next((number for number in in_turn if totals[number] + size <= cap), len(totals))
+        if last == len(totals):
             totals.append(0)
-        totals[hand] += size
-        hands.append(hand)
-    return hands
+        totals[last] += size
+        bins.append(last)
+    return bins
 
 
 def _worth_merging(totals: Mapping[int, int], cap: float) -> set[int]:

@@ -17,7 +17,7 @@ _NOWHERE = Path(os.devnull, "nowhere")
 
 
 def partners(placed: PlacedEntry, roles: Mapping[str, str | None]) -> list[tuple[str, ...]]:
-    """`roles` has every file of the entry, by its name in the lock."""
+    """The groups of names that are read together. `roles` has every file of the entry."""
     options = placed.entry.options
     files = FileSet(
         {name: stored_file(name, _NOWHERE, options, 0) for name in roles},

@@ -52,7 +52,7 @@ def test_a_prefix_is_listed_past_a_thousand_keys(site, s3):
     assert len(site.use(f"s3://{s3[1]}/p/*99.txt").download()) == 11
 
 
-def test_a_large_object_comes_in_ranges(site, bucket, small_pieces):
+def test_a_large_object_comes_in_ranges(site, bucket, small_parts):
     bucket.put({"f.bin": CONTENT})
     assert site.use(f"{bucket.url}/f.bin").download() == {"train/f.bin": CONTENT}
 

@@ -18,7 +18,7 @@ from tests.sources.sites import Site, noise, sha256
 
 CONTENT, OTHER = noise(300_000), noise(300_000, seed=1)
 
-pytestmark = pytest.mark.usefixtures("small_pieces")
+pytestmark = pytest.mark.usefixtures("small_parts")
 
 
 def fetched(site, entry):

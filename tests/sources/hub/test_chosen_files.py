@@ -163,7 +163,7 @@ def test_a_gated_set_takes_the_hubs_token_and_shows_it_to_nobody_else(
 
 
 def test_rate_limits_are_waited_for_and_a_large_file_is_resolved_once(
-    hub, site, monkeypatch, small_pieces
+    hub, site, monkeypatch, small_parts
 ):
     waits = []
     monkeypatch.setattr(retry, "wait_as_asked", lambda error: waits.append(error.retry_after))

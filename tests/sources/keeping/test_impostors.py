@@ -28,12 +28,13 @@ def offer(request, site, server):
     ("name", "content", "cause"),
     [
         ("a.txt", PAGE.encode(), "a web page"),
+        ("a.tsv", b"<head>\n<title>Sign in</title>", "a web page"),
         ("download", PAGE.encode("utf-8-sig"), "a web page"),
         ("a.csv", "<?xml version='1.0'?><!-- x -->\n<HTML>".encode("utf-16"), "a web page"),
         ("a.parquet", POINTER.encode(), "a Git LFS pointer"),
         ("a.txt", POINTER.replace("\n", "\r\n").encode(), "a Git LFS pointer"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_page_or_a_pointer_is_not_pinned_unless_it_is_declared(site, offer, name, content, cause):
     url = offer(name, content)
@@ -46,6 +47,10 @@ def test_a_page_or_a_pointer_is_not_pinned_unless_it_is_declared(site, offer, na
 def test_pages_are_pinned_where_they_are_the_data_or_one_bad_row(site):
     site.write({"a/p.html": PAGE, "a/1.jpg": PAGE, "a/q.txt": "<b>x</b>", "b/p.txt": PAGE})
     assert len(site.use("raw/a", {"url": "raw/b", "options": {"unit": "file"}}).download()) == 4
+
+
+def test_a_table_whose_first_column_is_named_head_is_no_page(site):
+    assert site.write({"a.tsv": "<head>\t<relation>\t<tail>\na\tis\tb\n"}).use("raw").download()
 
 
 def test_a_mirror_stands_in_for_a_sign_in_page(site, server):

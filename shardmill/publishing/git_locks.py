@@ -1,4 +1,4 @@
-"""Writing to Git unattended: synced, with no identity required, and no lock left by a kill."""
+"""The lock files of our own Git commands, which a kill must not leave behind."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import psutil
 
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
-from shardmill.base.git import GitKilled, attempt, git
+from shardmill.base.git import GitKilled, git
 from shardmill.formats.document import Document
 from shardmill.project import WORKING_STORE, Project
 
@@ -21,21 +21,6 @@ class LocksInUse(Document):
 
     paths: tuple[str, ...]
     seconds: float
-
-
-def writing_environment(root: Path) -> dict[str, str]:
-    """Has Git sync all that it writes, and lets it commit where no identity is configured."""
-    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    environment = {
-        "GIT_CONFIG_COUNT": str(count + 1),
-        f"GIT_CONFIG_KEY_{count}": "core.fsync",
-        f"GIT_CONFIG_VALUE_{count}": "all",
-    }
-    for role in ("AUTHOR", "COMMITTER"):
-        if attempt(root, "var", f"GIT_{role}_IDENT") is None:
-            environment[f"GIT_{role}_NAME"] = "shardmill"
-            environment[f"GIT_{role}_EMAIL"] = "shardmill@localhost"
-    return environment
 
 
 @contextmanager
