@@ -1,7 +1,8 @@
 """A number for each part of the build that shapes rows.
 
-Raise one when the same input comes to give another result. A generation records the numbers of
-the parts that it used, and the next refresh builds it again if any has moved since.
+Raise one when the same input comes to give another result. A generation records the numbers of the
+parts that it used, and the next refresh builds it again if any has moved since.
+tests/formats/test_corrections.py pins each part's results beside its number.
 """
 
 from collections.abc import Iterable, Mapping
@@ -55,7 +56,7 @@ IN_EVERY_GENERATION = ("grouping", "types", "shuffle")
 
 
 def numbers_of(parts: Iterable[str], steps: Mapping[str, int]) -> dict[str, int]:
-    """The parts' numbers. `steps` has those of the steps, and a part that has none is at 0."""
+    """Returns what a generation records: the numbers of its parts, and of those that all use."""
     current = {**CORRECTIONS, **steps}
     return {part: current.get(part, 0) for part in sorted({*parts, *IN_EVERY_GENERATION})}
 

@@ -43,7 +43,7 @@ def _name_pattern(pattern: str) -> str:
 
 
 class Options(Value):
-    """None means that the reader works it out from the file."""
+    """The `options` of a source's entry. None means that the reader works it out from the file."""
 
     config: str | None = None
     split: str | None = None

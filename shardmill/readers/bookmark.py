@@ -1,4 +1,4 @@
-"""A place between two records of a file, so that its parts can be read apart from each other."""
+"""Bookmarks, by which several workers read the parts of one large file."""
 
 import json
 from dataclasses import dataclass, field
@@ -10,23 +10,24 @@ DIVISIBLE = ("csv", "tsv", "jsonl", "parquet")
 
 @dataclass
 class Bookmark:
-    """All that the rows after a place depend on. Whoever reads on from it moves it along.
+    """A place between two records, with all that the rows after it depend on.
 
-    `offset` is in bytes, or in rows for Parquet, and `position` counts the records before it.
-    `learned` is what those records settled, as JSON values. `spent` holds the used share of each
-    allowance that a file has, and a share makes no difference until it is the whole.
+    Whoever reads on from it moves it along. `offset` is in bytes, or in rows for Parquet, and
+    `position` counts the records before it. `learned` is what those records settled, as JSON
+    values. `used_shares` holds the used share of each limit that a file has, and a share makes no
+    difference until it is the whole.
     """
 
     offset: int = 0
     line: int = 1
     position: int = 0
     learned: dict[str, Any] = field(default_factory=dict)
-    spent: dict[str, Fraction] = field(default_factory=dict)
+    used_shares: dict[str, Fraction] = field(default_factory=dict)
 
     def confirms(self, guess: "Bookmark", end: "Bookmark") -> bool:
         """Whether reading from `guess` to `end` gave what reading from here would."""
-        for name, after in end.spent.items():
-            true, guessed = self.spent.get(name, 0), guess.spent.get(name, 0)
+        for name, after in end.used_shares.items():
+            true, guessed = self.used_shares.get(name, 0), guess.used_shares.get(name, 0)
             if true != guessed and max(after, after + true - guessed) >= 1:
                 return False
         # As text, because the order of fields matters too.
@@ -34,25 +35,31 @@ class Bookmark:
         return len(texts) == 1
 
     def moved_like(self, start: "Bookmark", end: "Bookmark") -> "Bookmark":
-        """Where reading from here would end: surely if this confirms `start`, or else likely."""
-        spent = {
-            name: min(self.spent.get(name, 0) + after - start.spent.get(name, 0), Fraction(1))
-            for name, after in end.spent.items()
+        """Returns where reading from here would end, given a reading from `start` to `end`.
+
+        That is certain if this bookmark confirms `start`, and otherwise a guess.
+        """
+        used_shares = {
+            name: min(
+                self.used_shares.get(name, 0) + after - start.used_shares.get(name, 0), Fraction(1)
+            )
+            for name, after in end.used_shares.items()
         }
+        learned = end.learned
+        if not self.confirms(start, end):
+            learned = _merged(self.learned, start.learned, end.learned)
         return Bookmark(
             end.offset,
             self.line + end.line - start.line,
             self.position + end.position - start.position,
-            end.learned
-            if self.confirms(start, end)
-            else _merged(self.learned, start.learned, end.learned),
-            self.spent | spent,
+            learned,
+            self.used_shares | used_shares,
         )
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The whole records from `mark` up to the offset `stop`, or else to the end of the file."""
+    """A part of a file: the whole records from `mark` to the offset `stop`, or to the end."""
 
     mark: Bookmark = field(default_factory=Bookmark)
     stop: int | None = None

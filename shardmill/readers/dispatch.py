@@ -15,10 +15,10 @@ from shardmill.formats.sources_lock import file_of
 from shardmill.params.options import Format, Options
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.bookmark import DIVISIBLE
-from shardmill.readers.input_file import InputFile, blaming
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, Kind, kind_by_content, kind_by_name
+from shardmill.readers.input_file import InputFile, reporting_damage
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, FileKind, kind_by_content, kind_by_name
 from shardmill.readers.layouts.path_columns import with_path_columns
-from shardmill.readers.limits import Allowance
+from shardmill.readers.limits import ExpansionLimit
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import note_start
 
@@ -35,7 +35,7 @@ _CLASH_PREFIX = re.compile(r"^\(\d+\)/")
 
 
 def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
-    """A source's rows and bad records, in their order in the source."""
+    """Yields a source's rows and bad records, in their order in the source."""
     source = reading.source
     files = {
         name: stored_file(file_of(name, source.piece), reading.paths[name], source.options)
@@ -45,24 +45,27 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
 
 
 def stored_file(name: str, path: Path, options: Options, size: int | None = None) -> InputFile:
-    """A file of the lock. With its size given, it need not be on disk."""
-    allowance = Allowance(
+    """Returns a file of the lock as an `InputFile`. With `size`, it need not be on disk."""
+    expansion = ExpansionLimit(
         name, path.stat().st_size if size is None else size, options.max_expansion
     )
-    return InputFile(name, _CLASH_PREFIX.sub("", name), lambda: path.open("rb"), allowance, path)
+    return InputFile(name, _CLASH_PREFIX.sub("", name), lambda: path.open("rb"), expansion, path)
 
 
 def read_source(
     files: Mapping[str, InputFile], reading: Reading, depth: int
 ) -> Iterator[Chunk | BadRecord]:
-    """`depth` counts the archives that the files lie in."""
+    """Hands a source to the reader for its way of joining files, or else reads its one file.
+
+    `depth` counts the archives that the files lie in.
+    """
     source = reading.source
     own = [files[name] for name in dict.fromkeys([source.name, *source.files])]
     note_part(source.format or "grouping")
     if source.options.layout == "plain":
         note_part(PLAIN_LAYOUT)
     if source.join == "position":
-        return _reader("layouts.paired").read(files, reading, depth)
+        return _reader("layouts.paired_rows").read(files, reading, depth)
     if source.join == "sample":
         return _reader("media.webdataset").read([source], files, "", reading)
     if source.join == "table":
@@ -70,7 +73,7 @@ def read_source(
     if source.format == "coco":
         return _reader("media.coco").read(own, reading)
     if source.format == "cifar" and len(own) > 1 and kind_by_name(source.name) not in ARCHIVES:
-        records = _reader("arrays.cifar").read_named(own, reading)
+        records = _reader("arrays.cifar").read_with_classes(own, reading)
         return with_path_columns(records, own[0], source.options)
     return read_file(own[0], reading, depth)
 
@@ -80,8 +83,9 @@ def _reader(module: str) -> ModuleType:
 
 
 def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
-    with blaming(file.place, "a compressed file"):
-        packed = file.held_if_small()
+    """Yields the records of one file, which may be compressed or an archive."""
+    with reporting_damage(file.place, "a compressed file"):
+        packed = file.in_memory_if_small()
         file = decompressed(packed)
         head = file.head(512)
     source, options = reading.source, reading.source.options
@@ -93,25 +97,29 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
     if options.column_names and kind in ("parquet", "arrow"):
         raise Error(f"{file.place} names its own columns. Remove options.column_names.")
     note_part(kind)
-    with blaming(file.place, kind):
+    with reporting_damage(file.place, kind):
         if kind in ARCHIVES:
             yield from _reader("archives.archive_rows").read(packed, reading, depth)
             return
-        is_part = (
-            source.is_side or source.piece or (reading.excerpt and reading.excerpt.mark.offset)
-        )
+        starts_later = reading.excerpt and reading.excerpt.mark.offset
+        is_part = source.has_partner or source.piece or starts_later
         if _MODULES[kind].startswith(("text.", "json.")) and not is_part:
             note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
         if kind == "text":  # its reader applies the pattern
             options = options.model_copy(update={"name_pattern": None})
-        has_own_columns = source.is_side or kind in MEDIA
-        yield from records if has_own_columns else with_path_columns(records, file, options)
+        if source.has_partner or kind in MEDIA:  # these get the path's columns elsewhere
+            yield from records
+        else:
+            yield from with_path_columns(records, file, options)
 
 
-def kind_of(file: InputFile, head: bytes, format: Format | None) -> Kind | None:
-    """None for an empty file, unless that is a record: an image with no bytes is a bad one."""
+def kind_of(file: InputFile, head: bytes, format: Format | None) -> FileKind | None:
+    """Tells a file's kind from `format`, its name and its first bytes.
+
+    An empty file has none, unless it is a record: an image with no bytes is a bad one.
+    """
     named, found = kind_by_name(file.name), kind_by_content(head)
     kind = format or named or found
     if not head:

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
-from shardmill.readers.limits import MAX_RECORD_BYTES, Allowance, record_too_large
+from shardmill.readers.limits import MAX_RECORD_BYTES, ExpansionLimit, record_too_large
 
 # The messages of these speak of a file's structure, and never quote its records.
 _DAMAGED_PACKING = (
@@ -33,12 +33,15 @@ _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """`place` names it in messages. `name` is the path that its format and label come from."""
+    """A file that can be opened any number of times, on disk or not.
+
+    `place` names it in messages. `name` is the path that its format and label come from.
+    """
 
     place: str
     name: str
     open: Callable[[], IO[bytes]]
-    allowance: Allowance
+    expansion: ExpansionLimit
     path: Path | None = None
     is_ranged: bool = False  # it lies in a store, and its stream can seek
 
@@ -46,14 +49,17 @@ class InputFile:
         with self.open() as stream:
             return stream.read(size)
 
-    def held_if_small(self) -> "InputFile":
-        """Readers open a file many times, which for a small one takes longer than to parse it."""
+    def in_memory_if_small(self) -> "InputFile":
+        """Returns the file with its bytes held in memory, if they are few.
+
+        Readers open a file many times, which for a small one takes longer than to parse it.
+        """
         if self.is_ranged or len(head := self.head(_SMALL_BYTES)) == _SMALL_BYTES:
             return self
         return replace(self, open=lambda: io.BytesIO(head))
 
     def content(self) -> bytes:
-        """All of a file that is one record."""
+        """Returns all the bytes of a file that is one record."""
         parts, size = [], 0
         with self.open() as stream:
             while part := stream.read(1 << 20):
@@ -64,7 +70,7 @@ class InputFile:
 
     @contextmanager
     def on_disk(self, scratch: Path) -> Iterator[Path]:
-        """A path to the plain bytes, for formats that are not read from front to back."""
+        """Gives a path to the plain bytes, for formats that are not read from front to back."""
         if self.path:
             yield self.path
             return
@@ -118,6 +124,7 @@ class RangedStream(io.RawIOBase):
 
 
 def damaged(place: str, kind: str, cause: str | Exception) -> Error:
+    """Returns the error for a file that cannot be read as `kind`. It quotes no record."""
     if isinstance(cause, Exception) and _may_quote(cause):
         cause = cause_of(cause)
     detail = " ".join(str(cause).split())[:300].rstrip(".") or "it ends early"
@@ -128,13 +135,16 @@ def damaged(place: str, kind: str, cause: str | Exception) -> Error:
 
 
 def _may_quote(error: Exception) -> bool:
-    """Arrow gives a value as a number, in quotes or after a colon, and so never in a sentence."""
+    """Whether an exception's message could hold a record's text.
+
+    Arrow gives a value as a number, in quotes or after a colon, and so never in a sentence.
+    """
     is_sentence = isinstance(error, pa.ArrowException) and re.fullmatch("[A-Za-z ,.]+", str(error))
     return not (is_sentence or isinstance(error, _DAMAGED_PACKING))
 
 
 @contextmanager
-def blaming(place: str, kind: str) -> Iterator[None]:
+def reporting_damage(place: str, kind: str) -> Iterator[None]:
     """Turn what the parsing libraries raise on a damaged file into an Error that names it."""
     try:
         yield

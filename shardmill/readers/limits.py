@@ -21,18 +21,19 @@ def record_too_large(place: str, remedy: str = "Divide it, or leave the file out
 
 
 @dataclass
-class Allowance:
-    """How much one file may unpack to, over all the archives and compression within it."""
+class ExpansionLimit:
+    """The limit on what one file may unpack to, over all its archives and compression."""
 
     name: str
     packed_bytes: int
     ratio: int
-    spent_bytes: int = 0
+    unpacked_bytes: int = 0
 
-    def spend(self, size: int) -> None:
-        self.spent_bytes += size
+    def add(self, size: int) -> None:
+        """Counts more unpacked bytes, and raises an Error beyond the limit."""
+        self.unpacked_bytes += size
         limit = max(FREE_EXPANSION_BYTES, self.packed_bytes * self.ratio)
-        if self.spent_bytes > limit:
+        if self.unpacked_bytes > limit:
             raise Error(
                 f"{self.name} ({format_size(self.packed_bytes)}) unpacks to more than "
                 f"{format_size(limit)}, over {self.ratio} times its size. If you trust the file, "

@@ -12,7 +12,7 @@ NO_ONE_TYPE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def as_numpy(value: Any) -> Any:
-    """A copy of an array of any library. Other values are left as they are."""
+    """Copies an array of any library to NumPy, and leaves other values as they are."""
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value).copy()
         return array if array.ndim else array[()]
@@ -20,7 +20,7 @@ def as_numpy(value: Any) -> Any:
 
 
 def column_of(values: list[Any]) -> tuple[pa.Array, dict[bytes, str] | None]:
-    """The array and its field's metadata. Raises one of NO_ONE_TYPE.
+    """Returns the values as an Arrow array, with its field's metadata, or raises NO_ONE_TYPE.
 
     NumPy arrays of one dimension are sequences; those of more are tensors, all of one shape.
     """

@@ -24,10 +24,13 @@ NUMBERING = b"shardmill.numbering"  # a JSON object: the number that stands for 
 class Source:
     """One file, or the few files that give rows only together.
 
-    `name` is its path below its entry, and `files` holds each file's name in the lock. `join`
-    says how several belong together: row by row, as the parts of one row called `key`, or as a
-    table and the media that it names. `roles` gives each file's column. `is_side` marks rows
-    that will get their other columns from a partner. `piece` is for what was appended to a file.
+    `name` is its path below its entry, and `files` holds each file's name in the lock. `join` says
+    how several belong together: row by row, as the parts of one row called `key`, or as a table and
+    the media that it names. `roles` gives each file's column. `has_partner` marks rows that get
+    their other columns from another file.
+
+    `piece` is set for a stretch of a growing file, which is stored after a copy of the file's first
+    lines, its lead.
     """
 
     name: str
@@ -38,16 +41,17 @@ class Source:
     split: str = "train"
     join: Literal["position", "sample", "table"] | None = None
     key: str = ""
-    is_side: bool = False
+    has_partner: bool = False
     piece: Piece | None = None
 
     @property
     def whole_name(self) -> str:
+        """The name of the file itself, also for a piece of it."""
         return file_of(self.name, self.piece)
 
     @property
     def first_line(self) -> int:
-        """Lines before this one are a piece's lead, whose rows an earlier piece has given."""
+        """The first line that gives a row. An earlier piece has given those of the lead."""
         return self.piece.line if self.piece else 1
 
     @property
@@ -58,7 +62,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """A source with what reading it takes on this machine."""
+    """A reader's arguments: the source, and what reading it takes on this machine."""
 
     source: Source
     paths: Mapping[str, Path]
@@ -93,6 +97,6 @@ def batch_of(columns: Sequence[tuple[pa.Field, pa.Array]]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([values for _, values in columns], schema=schema)
 
 
-def numbered(rows: pa.RecordBatch, place: str, rows_before: int) -> Chunk:
-    """A chunk of a file that has no lines. Its rows are named from 1."""
+def numbered_chunk(rows: pa.RecordBatch, place: str, rows_before: int) -> Chunk:
+    """Returns a chunk of a file that has no lines, with its rows named by number from 1."""
     return Chunk(rows, lambda row: f"{place}, row {rows_before + row + 1}")

@@ -14,6 +14,8 @@ _OVERHEAD_BYTES = 400
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One row as Python values. `size` is about the bytes that it holds."""
+
     values: dict[str, Any]
     schema: pa.Schema
     place: str
@@ -21,8 +23,11 @@ class Record:
 
 
 def to_batch(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
-    """Arrow fills the fields of a null object with empty values here, and with nulls everywhere
-    else. Which rows come this way depends on the chunk size, and shards must not show it."""
+    """Converts rows of Python values to Arrow, with a null object's fields null too.
+
+    Arrow fills the fields of a null object with empty values here, and with nulls everywhere else.
+    Which rows come this way depends on the chunk size, and shards must not show it.
+    """
     batch = pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
     if not any(field.type.num_fields for field in schema):
         return batch
@@ -41,7 +46,10 @@ def _null_throughout(values: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(values.type, len(values), own, children=children)
 
 
-def gather(records: Iterable[Record | BadRecord], chunk_bytes: int) -> Iterator[Chunk | BadRecord]:
+def into_chunks(
+    records: Iterable[Record | BadRecord], chunk_bytes: int
+) -> Iterator[Chunk | BadRecord]:
+    """Joins neighbouring records of one schema into chunks of about `chunk_bytes`."""
     held: list[Record] = []
     size = 0
     for record in records:

@@ -18,7 +18,7 @@ from shardmill.formats.columns_lock import digest
 from shardmill.jobs.runner import J, R, Runner, map_groups
 from shardmill.readers.bookmark import DIVISIBLE, Bookmark, Excerpt
 from shardmill.readers.layouts.kinds import kind_by_name
-from shardmill.readers.text.counting import RecordCount, count_records, foresee
+from shardmill.readers.text.counting import RecordCount, count_records, predict_bookmarks
 from shardmill.shards.scatter import Scattered, ScatterJob, scatter
 
 _HEAD_BYTES, _HEAD_ROWS = 500_000, 64
@@ -135,7 +135,7 @@ class _DividedFile:
 
     def plan_parts(self, counts: list[list[RecordCount]], part_bytes: int, workers: int) -> None:
         """Guess where each part starts, from the counts of records or Parquet's row groups."""
-        marks = [first := self._after_head, *foresee(first, counts)]
+        marks = [first := self._after_head, *predict_bookmarks(first, counts)]
         if _kind(self.job) == "parquet":
             from shardmill.readers.tables.parquet import row_group_bounds
 

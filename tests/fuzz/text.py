@@ -15,7 +15,7 @@ from shardmill.params.options import Options
 from shardmill.readers.json import json_stream
 from shardmill.readers.reading import Source
 from shardmill.readers.text import delimited
-from shardmill.readers.text.record_ends import Cutter
+from shardmill.readers.text.record_ends import RecordEnds
 from tests.building import build
 from tests.fuzz.cases import comparable, damage, read_file, verdict
 
@@ -125,7 +125,7 @@ def _in_two_pieces(path, format, content, rng, **options):
     source = Source(path.name, (path.name,), format, Options(**options))
 
     def cutter(size):
-        return Cutter(source, {}, lambda offset, count: content[:size][offset:][:count], size)
+        return RecordEnds(source, {}, lambda offset, count: content[:size][offset:][:count], size)
 
     def read(piece):
         path.write_bytes(piece)

@@ -10,7 +10,7 @@ from shardmill.base.errors import Error
 from shardmill.readers.archives.archives import open_archive
 from shardmill.readers.dispatch import read_source
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.layouts.file_set import FileSet, choose
+from shardmill.readers.layouts.file_set import FileSet, chosen_members
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
@@ -19,12 +19,12 @@ from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 
 
 def read(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
-    with open_contents(file, reading, depth) as contents:
+    with open_sources(file, reading, depth) as contents:
         yield from contents.read()
 
 
 @dataclass
-class Contents:
+class ArchiveSources:
     """The sources in an open archive."""
 
     place: str
@@ -46,14 +46,15 @@ class Contents:
                 yield from media_files.read_many(files, kind, self.reading)
             else:
                 for source in run:
-                    source = replace(source, is_side=self.reading.source.is_side)
+                    source = replace(source, has_partner=self.reading.source.has_partner)
                     reading = replace(self.reading, source=source)
                     for item in read_source(self.members, reading, self.depth):
                         yield replace(item, member=source.name) if isinstance(item, Chunk) else item
 
 
 @contextmanager
-def open_contents(file: InputFile, reading: Reading, depth: int) -> Iterator[Contents]:
+def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[ArchiveSources]:
+    """Opens an archive, and groups its members into sources."""
     if depth == MAX_ARCHIVE_DEPTH:
         raise Error(
             f"{file.place}: archives are nested more than {MAX_ARCHIVE_DEPTH} deep. Unpack the "
@@ -61,9 +62,9 @@ def open_contents(file: InputFile, reading: Reading, depth: int) -> Iterator[Con
         )
     outer = reading.source
     with open_archive(file, reading.scratch) as found:
-        choose(list(found.files), outer.options.members, file.place)
+        chosen_members(list(found.files), outer.options.members, file.place)
         # A table beside the archive may name its media, and has the entry's format.
-        is_media = outer.is_side and all(kind_by_name(name) in MEDIA for name in found.files)
+        is_media = outer.has_partner and all(kind_by_name(name) in MEDIA for name in found.files)
         format = None if is_media and outer.format not in (*MEDIA, "webdataset") else outer.format
         options = outer.options.model_copy(update={"members": ()})
         files = FileSet(
@@ -82,10 +83,11 @@ def open_contents(file: InputFile, reading: Reading, depth: int) -> Iterator[Con
             for name in kept
         }
         reading = replace(reading, source=replace(outer, options=options))
-        yield Contents(file.place, members, sources, reading, depth + 1)
+        yield ArchiveSources(file.place, members, sources, reading, depth + 1)
 
 
 def _kind_of_row(source: Source) -> str | None:
+    """Returns the format of a source that is just one row, or None for any other."""
     if source.join == "sample":
         return "webdataset"
     kind = kind_by_name(source.name)

@@ -18,7 +18,7 @@ from typing import IO, NamedTuple
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import note_part
 from shardmill.readers.archives.compression import decompressed
-from shardmill.readers.input_file import InputFile, PulledStream, blaming, damaged
+from shardmill.readers.input_file import InputFile, PulledStream, damaged, reporting_damage
 from shardmill.readers.layouts.kinds import ARCHIVES, is_hidden, kind_by_content, kind_by_name
 from shardmill.readers.limits import MAX_ARCHIVE_MEMBERS
 
@@ -29,7 +29,7 @@ _NAMES_ARE_UTF8 = 0x800
 
 
 class Members(NamedTuple):
-    """Files by their path in the archive, without the hidden ones, and where its links lead."""
+    """An archive's files by their paths, without the hidden ones, and where its links lead."""
 
     files: dict[str, InputFile]
     links: dict[str, str]
@@ -37,14 +37,13 @@ class Members(NamedTuple):
 
 @contextmanager
 def open_archive(file: InputFile, scratch: Path) -> Iterator[Members]:
-    with blaming(file.place, "a compressed file"):
+    """Opens a zip or a tar. Members are unpacked only as they are read."""
+    with reporting_damage(file.place, "a compressed file"):
         file = decompressed(file)
         kind = _kind(file)
     note_part(kind)
-    with (
-        blaming(file.place, kind),
-        (zip_members if kind == "zip" else _tar_members)(file, scratch) as members,
-    ):
+    open_members = zip_members if kind == "zip" else _tar_members
+    with reporting_damage(file.place, kind), open_members(file, scratch) as members:
         yield members
 
 
@@ -56,11 +55,12 @@ def first_names(file: InputFile) -> list[str]:
     """The members that can be named without unpacking much. Damage is left for the reader."""
     names = []
     try:
-        with blaming(file.place, "an archive"):
-            file = decompressed(replace(file, allowance=replace(file.allowance)))
+        with reporting_damage(file.place, "an archive"):
+            file = decompressed(replace(file, expansion=replace(file.expansion)))
             if _kind(file) == "tar":
                 for entry in tarfile.TarFile(fileobj=io.BytesIO(file.head(_START_BYTES))):
-                    names += [entry.name] if entry.isreg() else []
+                    if entry.isreg():
+                        names.append(entry.name)
             elif file.path or file.is_ranged:
                 with file.open() as stream, zipfile.ZipFile(stream) as archive:
                     names = [entry.name for entry in _zip_entries(archive)]
@@ -86,7 +86,7 @@ def unpacked(files: Iterable[InputFile], scratch: Path, stack: ExitStack) -> lis
 def zip_members(file: InputFile, scratch: Path) -> Iterator[Members]:
     with file.on_disk(scratch) as path, zipfile.ZipFile(path) as archive:
         # zipfile gives no more than the stated size, so the stated sizes can be trusted.
-        file.allowance.spend(sum(entry.file_size for entry in archive.infolist()))
+        file.expansion.add(sum(entry.file_size for entry in archive.infolist()))
         yield _members(file, _zip_entries(archive))
 
 
@@ -97,7 +97,10 @@ def _tar_members(file: InputFile, scratch: Path) -> Iterator[Members]:
 
 
 class _Entry(NamedTuple):
-    """`link` is a path from the archive's top. `flaw` says why the member cannot be read."""
+    """A member as a zip or a tar lists it.
+
+    `link` is a path from the archive's top. `flaw` says why the member cannot be read.
+    """
 
     name: str
     size: int
@@ -108,6 +111,7 @@ class _Entry(NamedTuple):
 
 
 def _members(file: InputFile, entries: Iterable[_Entry]) -> Members:
+    """Checks an archive's entries, and puts the files that its links lead to in their places."""
     found: dict[str, _Entry] = {}
     for entry in entries:
         name = _safe_name(entry.name, file.place, len(found))
@@ -121,22 +125,25 @@ def _members(file: InputFile, entries: Iterable[_Entry]) -> Members:
     for name, entry in found.items():
         if entry.link is None:
             members.files[name] = InputFile(
-                f"{file.place}/{name}", name, entry.open, file.allowance
+                f"{file.place}/{name}", name, entry.open, file.expansion
             )
     plain = sorted(members.files)
     for name, entry in found.items():
-        for alias, target in () if entry.link is None else _linked(name, entry.link, plain, file):
-            file.allowance.spend(max(found[target].size, _BYTES_PER_LINK))
+        if entry.link is None:
+            continue
+        for alias, target in _linked(name, entry.link, plain, file):
+            file.expansion.add(max(found[target].size, _BYTES_PER_LINK))
             members.files[alias] = replace(
                 members.files[target], place=f"{file.place}/{alias}", name=alias
             )
             # A hard link is how tar stores equal files, which a folder shows as any others.
-            members.links.update({alias: target} if entry.is_symbolic else {})
+            if entry.is_symbolic:
+                members.links[alias] = target
     return members
 
 
 def _linked(name: str, link: str, plain: list[str], file: InputFile) -> list[tuple[str, str]]:
-    """A link stands for a file or a folder in the same archive, and for nothing else."""
+    """Returns each name that a link makes, with the file in the archive that it stands for."""
     target = posixpath.normpath(link)
     inside = plain[bisect_left(plain, f"{target}/") : bisect_left(plain, f"{target}0")]
     if inside or bisect_left(plain, target) < bisect_right(plain, target):
@@ -150,9 +157,8 @@ def _linked(name: str, link: str, plain: list[str], file: InputFile) -> list[tup
 def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
     for entry in archive.infolist():
         name, link = entry.filename, None
-        if (
-            not entry.flag_bits & _NAMES_ARE_UTF8
-        ):  # macOS and Info-ZIP write UTF-8 without saying so
+        # macOS and Info-ZIP write UTF-8 without saying so.
+        if not entry.flag_bits & _NAMES_ARE_UTF8:
             with suppress(UnicodeError):
                 name = name.encode("cp437").decode()
         flaw = "encrypted. Unpack it, and give the folder" if entry.flag_bits & 1 else None
@@ -177,7 +183,7 @@ def _tar_entries(handle: IO[bytes], place: str) -> Iterator[_Entry]:
 
 
 class _HeaderReader(io.BufferedReader):
-    """tarfile reads a long name whole, whatever size its header claims."""
+    """Refuses a large read, as tarfile reads a long name whole, whatever size it claims."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= _MAX_TAR_HEADER_BYTES:
@@ -186,7 +192,10 @@ class _HeaderReader(io.BufferedReader):
 
 
 def _tar_headers(handle: IO[bytes], place: str) -> Iterator[tarfile.TarInfo]:
-    with blaming(place, "tar"), _HeaderReader(io.FileIO(handle.fileno(), closefd=False)) as headers:
+    with (
+        reporting_damage(place, "tar"),
+        _HeaderReader(io.FileIO(handle.fileno(), closefd=False)) as headers,
+    ):
         try:
             archive = tarfile.TarFile(fileobj=headers)
             while entry := archive.next():
@@ -216,6 +225,7 @@ def _open_range(descriptor: int, offset: int, size: int) -> IO[bytes]:
 
 
 def _safe_name(name: str, place: str, members_so_far: int) -> str:
+    """Returns a member's path in normal form, or refuses one that points outside the archive."""
     if members_so_far >= MAX_ARCHIVE_MEMBERS:
         raise Error(f"{place} holds more than {MAX_ARCHIVE_MEMBERS:,} files. Divide it.")
     name = name.encode(errors="backslashreplace").decode() if not name.isascii() else name

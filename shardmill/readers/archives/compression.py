@@ -24,7 +24,10 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 def decompressed(file: InputFile) -> InputFile:
-    """Goes by content, since servers and browsers unpack files without renaming them."""
+    """Returns the file with any compression undone.
+
+    It goes by content, since servers and browsers unpack files without renaming them.
+    """
     head = file.head(10)
     name = without_compression(file.name)
     codec = next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)
@@ -41,7 +44,7 @@ def decompressed(file: InputFile) -> InputFile:
             data = stream.read(size)
             position += len(data)
             # Readers look at the start of a file more than once; it counts once.
-            file.allowance.spend(max(0, position - charged))
+            file.expansion.add(max(0, position - charged))
             charged = max(charged, position)
             return data
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.reading import SHAPE, Chunk, Reading, batch_of, numbered
+from shardmill.readers.reading import SHAPE, Chunk, Reading, batch_of, numbered_chunk
 
 UNNAMED = "data"
 
@@ -26,8 +26,10 @@ class ArrayRows:
     take: Callable[[int, int], np.ndarray | pa.Array]
 
 
-def streamed(name: str, stream: IO[bytes], shape: Sequence[int], dtype: np.dtype) -> ArrayRows:
-    """An array whose values are the rest of `stream`, in row-major order."""
+def streamed_array(
+    name: str, stream: IO[bytes], shape: Sequence[int], dtype: np.dtype
+) -> ArrayRows:
+    """Returns an array whose values are the rest of `stream`, in row-major order."""
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     if not shape[0] and stream.read(1):
         raise OSError("its header declares no rows, but more follows")
@@ -46,6 +48,7 @@ def streamed(name: str, stream: IO[bytes], shape: Sequence[int], dtype: np.dtype
 
 
 def column_names(found: Sequence[str], place: str, reading: Reading) -> Sequence[str]:
+    """Returns options.column_names if it has a name for each column, or else those found."""
     given = reading.source.options.column_names
     if given and len(given) != len(found):
         raise Error(
@@ -55,7 +58,8 @@ def column_names(found: Sequence[str], place: str, reading: Reading) -> Sequence
     return given or found
 
 
-def chunks(arrays: Sequence[ArrayRows], place: str, reading: Reading) -> Iterator[Chunk]:
+def array_chunks(arrays: Sequence[ArrayRows], place: str, reading: Reading) -> Iterator[Chunk]:
+    """Yields chunks with a column for each array, which must all have as many rows."""
     if len({array.count for array in arrays}) > 1:
         counts = ", ".join(f"{array.name} has {array.count:,}" for array in arrays[:8])
         raise Error(
@@ -75,10 +79,11 @@ def chunks(arrays: Sequence[ArrayRows], place: str, reading: Reading) -> Iterato
         ]
         names = column_names([name for name, _ in columns], place, reading)
         named = zip(names, (values for _, values in columns), strict=True)
-        yield numbered(batch_of([to_column(*pair, place) for pair in named]), place, start)
+        yield numbered_chunk(batch_of([to_column(*pair, place) for pair in named]), place, start)
 
 
 def _split(name: str, values: np.ndarray | pa.Array) -> list[tuple[str, np.ndarray | pa.Array]]:
+    """Returns a column for each field of a structured array, or else the array itself."""
     if isinstance(values, pa.Array) or not values.dtype.names:
         return [(name, values)]
     prefix = "" if name == UNNAMED else f"{name}_"
@@ -86,6 +91,7 @@ def _split(name: str, values: np.ndarray | pa.Array) -> list[tuple[str, np.ndarr
 
 
 def to_column(name: str, values: np.ndarray | pa.Array, place: str) -> tuple[pa.Field, pa.Array]:
+    """Converts an array's rows to numbers, text or flat tensors whose field has their shape."""
     if isinstance(values, pa.Array):
         return pa.field(name, values.type), values
     flat = flat_values(values, f"{place}: array {name!r}")
@@ -104,6 +110,7 @@ def as_steps(values: np.ndarray, place: str) -> pa.Array:
 
 
 def flat_values(values: np.ndarray, place: str) -> pa.Array:
+    """Returns an array's values in row-major order, or refuses a type that shards cannot hold."""
     kind = values.dtype.kind
     if kind not in "biufUSMm" or (kind == "f" and values.dtype.itemsize > 8):
         raise Error(

@@ -18,8 +18,8 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.arrays.array_rows import to_column
-from shardmill.readers.input_file import InputFile, blaming, damaged
-from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, numbered
+from shardmill.readers.input_file import InputFile, damaged, reporting_damage
+from shardmill.readers.reading import CLASSES, TYPE, Chunk, Reading, batch_of, numbered_chunk
 
 _SHAPE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
@@ -32,13 +32,13 @@ _LABELS = (
 )
 
 
-def read_named(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk]:
-    """A batch, followed by the files that name its classes."""
+def read_with_classes(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk]:
+    """Reads the first file as a batch, with the class names that the other files give."""
     classes: dict[str, Any] = {}
     for file in files[1:]:
-        with blaming(file.place, "cifar"):
+        with reporting_damage(file.place, "cifar"):
             classes |= _class_names(file)
-    with blaming(files[0].place, "cifar"):
+    with reporting_damage(files[0].place, "cifar"):
         yield from read(decompressed(files[0]), reading, classes)
 
 
@@ -56,7 +56,7 @@ def read(
     rows = batch_of(columns)
     step = max(1, reading.chunk_bytes // _PIXELS)
     for start in range(0, rows.num_rows, step):
-        yield numbered(rows.slice(start, step), file.place, start)
+        yield numbered_chunk(rows.slice(start, step), file.place, start)
 
 
 def _binary(file: InputFile) -> tuple[np.ndarray, dict[str, pa.Array]]:
@@ -96,7 +96,7 @@ def _text(value: object) -> str:
 
 
 class _StandIn:
-    """For an array or its type."""
+    """What a pickle gets in place of a NumPy array or type. It only keeps its arguments."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -125,6 +125,8 @@ _ALLOWED = {
 
 
 def _unpickle(file: InputFile) -> dict[str, Any]:
+    """Loads a pickled dict without running any code that it names."""
+
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             allowed = _ALLOWED.get((module.replace("._core", ".core"), name))

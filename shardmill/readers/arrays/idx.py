@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmill.readers.arrays.array_rows import chunks, streamed
+from shardmill.readers.arrays.array_rows import array_chunks, streamed_array
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.layouts.path_columns import LABEL
 from shardmill.readers.reading import TYPE, Chunk, Reading
@@ -25,8 +25,8 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
             raise damaged(file.place, "idx", "it ends within its header") from None
         dtype = np.dtype(_DTYPES[code])
         is_label = axes == 1 and dtype.kind != "f"
-        rows = streamed(LABEL if is_label else "image", stream, shape, dtype)
-        for chunk in chunks([rows], file.place, reading):
+        rows = streamed_array(LABEL if is_label else "image", stream, shape, dtype)
+        for chunk in array_chunks([rows], file.place, reading):
             if is_label:
                 field = chunk.rows.field(0).with_metadata({TYPE: "label"})
                 chunk = Chunk(chunk.rows.set_column(0, field, chunk.rows.column(0)), chunk.place)

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from shardmill.base.errors import Error
-from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, chunks, streamed
+from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, array_chunks, streamed_array
 from shardmill.readers.input_file import InputFile, damaged
 from shardmill.readers.reading import Chunk, Reading
 
@@ -29,7 +29,7 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
         rows = open_array(UNNAMED, file, reading, stack)
         if rows is None:
             raise Error(f"{file.place} holds one value, not rows. Leave the file out.")
-        yield from chunks([rows], file.place, reading)
+        yield from array_chunks([rows], file.place, reading)
 
 
 def read_header(stream: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -55,13 +55,13 @@ def read_header(stream: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, n
 
 
 def open_array(name: str, file: InputFile, reading: Reading, stack: ExitStack) -> ArrayRows | None:
-    """None for a single value, which has no rows."""
+    """Opens an array until `stack` ends. Returns None for a single value, which has no rows."""
     stream = stack.enter_context(file.open())
     shape, fortran, dtype = read_header(stream, file.place)
     if not shape:
         return None
     if not fortran or len(shape) == 1:
-        return streamed(name, stream, shape, dtype)
+        return streamed_array(name, stream, shape, dtype)
 
     # Each row is spread over the whole file, so gather it by seeking.
     handle = stack.enter_context(stack.enter_context(file.on_disk(reading.scratch)).open("rb"))

@@ -12,9 +12,9 @@ import torch
 
 from shardmill.base.errors import Error
 from shardmill.readers.archives.archives import zip_members
-from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, as_steps, chunks
+from shardmill.readers.arrays.array_rows import UNNAMED, ArrayRows, array_chunks, as_steps
 from shardmill.readers.input_file import InputFile, damaged
-from shardmill.readers.layouts.file_set import choose
+from shardmill.readers.layouts.file_set import chosen_members
 from shardmill.readers.reading import Chunk, Reading
 
 _SAFE_TORCH = "2.10"
@@ -33,15 +33,17 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
         if is_zip:
             with zip_members(replace(file, path=path), reading.scratch):
                 pass  # applies the limit on expansion
-        loaded = _Loaded(path, is_zip, file.place)
-        names = choose(list(loaded.columns), reading.source.options.members, file.place)
-        for chunk in chunks([_rows(name, loaded, file) for name in names], file.place, reading):
+        loaded = _LoadedColumns(path, is_zip, file.place)
+        names = chosen_members(list(loaded.columns), reading.source.options.members, file.place)
+        for chunk in array_chunks(
+            [_rows(name, loaded, file) for name in names], file.place, reading
+        ):
             loaded.release(chunk.rows.nbytes)
             yield chunk
 
 
-class _Loaded:
-    """The pages of a mapped file stay resident once read, so it is mapped anew now and then."""
+class _LoadedColumns:
+    """A file's columns. A mapped file is mapped anew now and then, to free the pages read."""
 
     def __init__(self, path: Path, is_mapped: bool, place: str) -> None:
         self._load = lambda: _columns(_load(path, is_mapped, place), place)
@@ -67,6 +69,7 @@ def _load(path: Path, is_zip: bool, place: str) -> Any:
 
 
 def _columns(loaded: Any, place: str) -> dict[str, Any]:
+    """Returns what a file holds as columns by name."""
     if isinstance(loaded, torch.Tensor):
         return {UNNAMED: loaded}
     if isinstance(loaded, dict):
@@ -90,7 +93,7 @@ def _has_rows(value: Any) -> bool:
 
 
 def _are_columns(loaded: Sequence[Any]) -> bool:
-    """(x, y) are columns. A list of tensors is rows, unless no column could hold them."""
+    """Whether tensors are columns, as (x, y) is. A list is rows, if one column can hold them."""
     if not loaded or not all(isinstance(item, torch.Tensor) and item.ndim for item in loaded):
         return False
     return isinstance(loaded, tuple) or len({(item.dtype, item.shape[1:]) for item in loaded}) > 1
@@ -100,14 +103,12 @@ def _positional_names(count: int) -> list[str]:
     return ["x", "y"] if count == 2 else [f"column_{number + 1}" for number in range(count)]
 
 
-def _rows(name: str, loaded: _Loaded, file: InputFile) -> ArrayRows:
+def _rows(name: str, loaded: _LoadedColumns, file: InputFile) -> ArrayRows:
     place, values = f"{file.place}: {name!r}", loaded.columns[name]
     if isinstance(values, torch.Tensor) and values.ndim and not values.is_nested:
         # A view can repeat a few stored values without end.
         size = values.numel() * values.element_size()
-        file.allowance.spend(
-            0 if values.layout == torch.strided and values.is_contiguous() else size
-        )
+        file.expansion.add(0 if values.layout == torch.strided and values.is_contiguous() else size)
         row_bytes = size // max(1, len(values))
         return ArrayRows(
             name, len(values), row_bytes, lambda a, b: _to_numpy(loaded.columns[name], place, a, b)
@@ -126,11 +127,11 @@ def _rows(name: str, loaded: _Loaded, file: InputFile) -> ArrayRows:
 
 
 def _tensor_rows(name: str, rows: Sequence[torch.Tensor], file: InputFile, place: str) -> ArrayRows:
-    """Tensors of one shape make a tensor column; of several lengths, a sequence."""
+    """Makes a tensor column of tensors of one shape, and a sequence of several lengths."""
     if len({(row.dtype, row.shape[1:]) for row in rows}) > 1:
         raise _unusable(place, "has tensors that differ in more than their length")
     sizes = [row.numel() * row.element_size() for row in rows]
-    file.allowance.spend(sum(sizes))
+    file.expansion.add(sum(sizes))
     is_ragged = len({len(row) for row in rows}) > 1
 
     def take(start: int, stop: int) -> np.ndarray | pa.Array:

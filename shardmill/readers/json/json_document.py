@@ -43,6 +43,7 @@ def _opened(file: InputFile, reading: Reading) -> Iterator[JsonStream]:
 
 
 def _items(file: InputFile, reading: Reading) -> Iterator[Spans]:
+    """Yields the items of the document's array of records, a block at a time."""
     with _opened(file, reading) as document:
         if document.peek():
             path = reading.source.options.field if document.peek() == b"{" else None
@@ -99,6 +100,7 @@ def _refuse_tables(containers: dict[str, bytes], place: str) -> None:
 
 
 def _lone_object(file: InputFile, reading: Reading) -> Iterator[Spans]:
+    """Yields the whole document as one record, unless it looks like a table."""
     with open_text(file, reading.source.options.encoding) as stream:
         if len(content := stream.read(MAX_RECORD_BYTES + 1)) > MAX_RECORD_BYTES:
             raise record_too_large(file.place)
@@ -113,7 +115,7 @@ def _lone_object(file: InputFile, reading: Reading) -> Iterator[Spans]:
 
 
 def _is_table(document: dict[str, Any]) -> bool:
-    """Equal lists, objects that share keys, or `columns` with `data`, as pandas writes them."""
+    """Whether an object holds equal lists, objects that share keys, or `columns` with `data`."""
     values = list(document.values())
     if all(isinstance(document.get(key), list) for key in ("columns", "data")):
         return True
@@ -126,13 +128,15 @@ def _is_table(document: dict[str, Any]) -> bool:
 
 
 def _containers(document: JsonStream) -> dict[str, bytes]:
-    """How each table or split starts: a bracket and an item's first byte. "" is any other key."""
+    """Returns how the value of each key that may hold a table or a split starts.
+
+    That is its bracket and its first item's first byte. The key "" stands for all other keys.
+    """
     found = {}
     for key in document.fields():
         if (start := document.peek()) in (b"[", b"{"):
-            start += bytes(
-                [some.data[some.starts[0]] for some in document.items() if len(some)][:1]
-            )
+            first_bytes = [items.data[items.starts[0]] for items in document.items() if len(items)]
+            start += bytes(first_bytes[:1])
         else:
             start = b""
             document.skip()

@@ -12,7 +12,10 @@ from shardmill.readers.text.lines import Spans
 
 
 class FieldNamer:
-    """An object names its own columns. `names` are for an array's items, or a lone value."""
+    """Turns a record into named values.
+
+    An object names its own columns. `names` are for an array's items, or a lone value.
+    """
 
     def __init__(self, place: str, reading: Reading) -> None:
         self._place, self._options, self._declared = place, reading.source.options, reading.declared
@@ -29,7 +32,7 @@ class FieldNamer:
         return self._type_of(name) == "json"
 
     def without_header(self, records: Spans) -> Spans:
-        """As in a CSV file, the first array may be the columns' names."""
+        """Takes off the file's first array if it names the columns, as a CSV header does."""
         if not (self.is_at_start and len(records)):
             return records
         self.is_at_start, first, header = False, None, self._options.header
@@ -48,7 +51,7 @@ class FieldNamer:
         return records[1:] if header or tuple(first) == self.names else records
 
     def fields(self, text: bytes | memoryview) -> dict[str, Any]:
-        """Raises ValueError for a bad record. A `json` column's value is its JSON text."""
+        """Parses a record, or raises ValueError. A `json` column's value is its JSON text."""
         value = parse_value(text)
         if not isinstance(value, dict):
             is_whole = not self._options.header and len(self.names or ()) == 1

@@ -12,7 +12,7 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse_value(text: bytes | memoryview) -> Any:
-    """Raises ValueError, with a reason that a user can act on."""
+    """Parses one JSON value, or raises ValueError with a reason that a user can act on."""
     try:
         value = _DECODER.decode(str(text, "utf-8"))
         if _SURROGATE.search(text):
@@ -47,7 +47,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def as_json_text(value: Any) -> str | None:
-    """What a `json` column stores. Raises ValueError for a value that is nested too deep."""
+    """Returns what a `json` column stores. Raises ValueError for a value nested too deep."""
     if value is None:
         return None
     text = _ENCODER.encode(value)

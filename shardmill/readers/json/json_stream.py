@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.base.errors import Error
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
-from shardmill.readers.text.lines import Spans, places_of, read_more
+from shardmill.readers.text.lines import Spans, offsets_of, read_more
 
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\w.+-]++', re.DOTALL)
@@ -20,6 +20,8 @@ _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
 
 
 class JsonStream:
+    """A position in a JSON document, which moves forward and holds one block in memory."""
+
     def __init__(self, stream: IO[bytes], place: str, block_bytes: int) -> None:
         self._stream, self._place, self._block_bytes = stream, place, max(1, block_bytes)
         self._data, self._position, self._ended, self._line = b"", 0, False, 1
@@ -48,6 +50,7 @@ class JsonStream:
         self._expect(b"}")
 
     def skip(self) -> None:
+        """Passes over the value here."""
         if self.peek() in (b"[", b"{"):
             for _ in self.items():
                 pass
@@ -84,6 +87,7 @@ class JsonStream:
             size = min(size * 16, max(self._block_bytes, _FIRST_SCAN_BYTES))
 
     def broken(self, cause: str) -> Error:
+        """Returns the error for text that is not JSON here."""
         return Error(
             f"{self._place}, line {self._line} is not JSON: {cause}. Correct the file; if it has "
             "a record on each line, set `format: jsonl`."
@@ -94,7 +98,7 @@ class JsonStream:
         octets = np.frombuffer(data, np.uint8)
         octets[ends] = ord(" ")
         items = Spans(data, np.concatenate([[0], ends[:-1] + 1]), ends, ends).stripped()
-        lines = self._line + np.searchsorted(places_of(ord("\n"), octets), items.starts)
+        lines = self._line + np.searchsorted(offsets_of(ord("\n"), octets), items.starts)
         return Spans(items.data, items.starts, items.ends, lines)
 
     def _scalar(self) -> bytes:
@@ -119,6 +123,7 @@ class JsonStream:
         self._position = position
 
     def _read(self) -> bool:
+        """Reads another block, and returns False if the file had already ended."""
         if self._ended:
             return False
         if len(self._data) - self._position > MAX_RECORD_BYTES:
@@ -129,7 +134,7 @@ class JsonStream:
 
 
 def _item_ends(window: memoryview) -> tuple[np.ndarray, bool]:
-    """The outermost commas, and the closing bracket if the window reaches it."""
+    """Returns the offsets of the outermost commas and the closing bracket, and if that is seen."""
     ends, depth, in_text, is_escaped = [], 0, False, False
     for start in range(0, len(window) + 1, _SCAN_BYTES):
         text = b"_" * is_escaped + window[start + is_escaped : start + _SCAN_BYTES]

@@ -1,8 +1,11 @@
 """The type of a file's JSON records, which widens as they are read and never guesses."""
 
+import json
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.readers.limits import MAX_JSON_FIELDS, MAX_NESTING
 
@@ -101,3 +104,31 @@ def to_arrow(kind: JsonType) -> pa.DataType:
     if isinstance(kind, list):
         return pa.list_(to_arrow(kind[0]))
     return pa.struct([(name, to_arrow(field)) for name, field in kind.items()])
+
+
+def may_be_changed(values: pa.Array, is_within: bool = False) -> np.ndarray:
+    """Marks the rows whose objects hold a null or a whole float.
+
+    A column's objects share one type, so these may stand for an absent key or an integer.
+    """
+    found = np.zeros(len(values), bool)
+    if pa.types.is_struct(values.type):
+        for field in values.flatten():
+            found |= may_be_changed(field, True) | _mask(field.is_null())
+        return found & _mask(values.is_valid())
+    if pa.types.is_list(values.type):
+        found[
+            values.value_parent_indices().to_numpy()[may_be_changed(values.flatten(), is_within)]
+        ] = 1
+    elif is_within and pa.types.is_floating(values.type):
+        return _mask(pc.equal(pc.floor(values), values).fill_null(False))
+    return found
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def is_changed(written: object, stored: pa.Scalar) -> bool:
+    """Whether an object reads back otherwise than it was written."""
+    return json.dumps(written, sort_keys=True) != json.dumps(stored.as_py(), sort_keys=True)

@@ -25,10 +25,11 @@ from shardmill.readers.json.json_types import (
     JsonType,
     count_fields,
     holds_objects,
+    is_changed,
+    may_be_changed,
     to_arrow,
     widen,
 )
-from shardmill.readers.json.merging import is_changed, suspects
 from shardmill.readers.limits import MAX_JSON_FIELDS
 from shardmill.readers.reading import MERGED, TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import to_batch
@@ -42,7 +43,7 @@ _FIELDS_BEFORE_LOOKING_AHEAD = 20_000
 _LEAST_COST_OF_A_SCHEMA = 400
 # Arrow does not tell a null from an absent key, nor 2.0 from 2. Python looks at this many of a
 # column's doubtful records, as it is too slow for them all.
-_MOST_LOOKS, _LOOKS = 1000, "looks at "
+_MOST_CHECKS, _CHECKS = 1000, "looks at "
 
 
 class RowMaker:
@@ -56,30 +57,32 @@ class RowMaker:
         self._blocks, self._place, self._chunk_bytes = blocks, place, reading.chunk_bytes
         self._namer, self._first_line = FieldNamer(place, reading), reading.source.first_line
         self._fields_so_far = 0
-        self._looks: dict[str, int] = defaultdict(lambda: _MOST_LOOKS)
-        self._adopt({})
+        self._checks_left: dict[str, int] = defaultdict(lambda: _MOST_CHECKS)
+        self._set_types({})
 
     def __iter__(self) -> Iterator[Chunk | BadRecord]:
         return self.rows_from(Bookmark(), self._blocks())
 
     def rows_from(self, mark: Bookmark, blocks: Iterator[Spans]) -> Iterator[Chunk | BadRecord]:
-        """The rows of some blocks, which follow `mark`."""
+        """Yields the rows of the blocks that follow `mark`, and moves that past them."""
         namer, most_fields = self._namer, _FIELDS_BEFORE_LOOKING_AHEAD + 1
         if saved := mark.learned.get("json"):
             namer.is_at_start, namer.names = saved["first"], tuple(saved["names"]) or None
-            self._adopt(saved["types"])
-        for name, share in mark.spent.items():
-            if name.startswith(_LOOKS):
-                self._looks[name.removeprefix(_LOOKS)] = int((1 - share) * _MOST_LOOKS)
-        self._fields_so_far = int(mark.spent.get("fields", 0) * most_fields)
+            self._set_types(saved["types"])
+        for name, share in mark.used_shares.items():
+            if name.startswith(_CHECKS):
+                self._checks_left[name.removeprefix(_CHECKS)] = int((1 - share) * _MOST_CHECKS)
+        self._fields_so_far = int(mark.used_shares.get("fields", 0) * most_fields)
         for records in map(namer.without_header, blocks):
             yield from self._rows(records[records.lines.searchsorted(self._first_line) :])
         names = list(namer.names or ())
         mark.learned["json"] = {"first": namer.is_at_start, "names": names, "types": self._known}
-        mark.spent["fields"] = Fraction(min(self._fields_so_far, most_fields), most_fields)
-        mark.spent |= {_LOOKS + n: 1 - Fraction(k, _MOST_LOOKS) for n, k in self._looks.items()}
+        mark.used_shares["fields"] = Fraction(min(self._fields_so_far, most_fields), most_fields)
+        mark.used_shares |= {
+            _CHECKS + n: 1 - Fraction(k, _MOST_CHECKS) for n, k in self._checks_left.items()
+        }
 
-    def _adopt(self, known: dict[str, JsonType]) -> None:
+    def _set_types(self, known: dict[str, JsonType]) -> None:
         self._known, self._width = known, count_fields(known)
         self._schema = pa.schema(
             pa.field(name, pa.string(), metadata={TYPE: "json"})
@@ -90,23 +93,25 @@ class RowMaker:
         self._suits_arrow = self._namer.names is None and not any(map(self._namer.is_json, known))
 
     def _rows(self, records: Spans) -> Iterator[Chunk | BadRecord]:
+        """Parses records by Arrow if it takes them, by Python if they are few, or in halves."""
         while len(records) and not self._known:
             yield from self._rows_by_python(records[:_FEW_RECORDS])
             records = records[_FEW_RECORDS:]
         if (rows := self._rows_by_arrow(records)) is not None:
             yield self._chunk(rows, records)
-        elif len(records) <= _FEW_RECORDS or (self._fit(records) and not self._suits_arrow):
+        elif len(records) <= _FEW_RECORDS or (self._fit_a_chunk(records) and not self._suits_arrow):
             yield from self._rows_by_python(records)
         else:
             yield from self._rows(records[: len(records) // 2])
             yield from self._rows(records[len(records) // 2 :])
 
-    def _fit(self, records: Spans) -> bool:
-        """Absent fields take room too, so sparse records can be far larger as columns."""
+    def _fit_a_chunk(self, records: Spans) -> bool:
+        """Whether the records fit as columns, in which absent fields take room too."""
         return len(records) * 4 * self._width <= self._chunk_bytes
 
     def _rows_by_arrow(self, records: Spans) -> pa.RecordBatch | None:
-        if not (len(records) > 1 and self._suits_arrow and self._fit(records)):
+        """Returns the records as Arrow parses them, or None unless that is surely right."""
+        if not (len(records) > 1 and self._suits_arrow and self._fit_a_chunk(records)):
             return None
         octets = np.frombuffer(records.data, np.uint8)
         if ((octets[records.starts] != ord("{")) | (octets[records.ends - 1] != ord("}"))).any():
@@ -130,6 +135,7 @@ class RowMaker:
         return rows
 
     def _rows_by_python(self, records: Spans) -> Iterator[Chunk | BadRecord]:
+        """Parses each record with Python, and widens the types as it goes."""
         values: list[dict] = []
         for position, (text, line) in enumerate(records.views()):
             try:
@@ -161,25 +167,29 @@ class RowMaker:
         return known
 
     def _widen_to(self, wider: dict[str, JsonType]) -> None:
+        """Takes on wider types. After too many steps, it looks ahead for the file's last."""
         before = self._fields_so_far
-        self._adopt(wider)
+        self._set_types(wider)
         self._fields_so_far += max(self._width, _LEAST_COST_OF_A_SCHEMA)
         if before <= _FIELDS_BEFORE_LOOKING_AHEAD < self._fields_so_far:
             # A declared column tells a null from an absent key, so it must not come early.
             last = self._last_type().items()
-            self._adopt(wider | {n: kind for n, kind in last if not self._namer.is_declared(n)})
+            self._set_types(wider | {n: kind for n, kind in last if not self._namer.is_declared(n)})
 
     def _last_type(self) -> dict[str, JsonType]:
+        """Reads the whole file to find the types that hold all its records."""
         known = self._known
         for records in self._blocks():
-            for text, line in records if self._rows_by_arrow(records) is None else ():
+            if self._rows_by_arrow(records) is not None:
+                continue  # they fit the types that are known
+            for text, line in records:
                 with suppress(ValueError):  # a bad record, which is reported in its turn
                     if (wider := widen(known, self._namer.fields(text))) != known:
                         known = self._within_limit(wider, line)
         return known
 
     def _convert(self, values: list[dict], records: Spans, end: int) -> Iterator[Chunk]:
-        """Empties `values`, which are those of the records just before `end`."""
+        """Yields a chunk of `values`, the records just before `end`, and empties that list."""
         if not values:
             return
         records = records[end - len(values) : end]
@@ -194,16 +204,17 @@ class RowMaker:
         yield self._chunk(rows, records)
 
     def _chunk(self, rows: pa.RecordBatch, records: Spans) -> Chunk:
+        """Makes a chunk, and marks a column in which an object is found to be changed."""
         lines = records.lines
         for position, (name, kind) in enumerate(self._known.items()):
-            if not (holds_objects(kind) and self._looks[name]):
+            if not (holds_objects(kind) and self._checks_left[name]):
                 continue
             values = rows.column(position)
-            doubted = np.flatnonzero(suspects(values))[: self._looks[name]]
-            self._looks[name] -= len(doubted)
+            doubted = np.flatnonzero(may_be_changed(values))[: self._checks_left[name]]
+            self._checks_left[name] -= len(doubted)
             for row, (text, _) in zip(doubted.tolist(), records[doubted], strict=True):
                 if is_changed(self._namer.fields(text)[name], values[row]):
-                    self._looks[name] = 0
+                    self._checks_left[name] = 0
                     field = rows.field(position).with_metadata({MERGED: ""})
                     rows = rows.set_column(position, field, values)
                     break

@@ -9,8 +9,8 @@ from collections import defaultdict
 from shardmill.base.remarks import warn
 from shardmill.readers.archives.archives import first_names, open_archive
 from shardmill.readers.archives.compression import decompressed
-from shardmill.readers.input_file import InputFile, blaming
-from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, composed, matching
+from shardmill.readers.input_file import InputFile, reporting_damage
+from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, matching, nfc
 from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name, without_compression
 from shardmill.readers.reading import Source
 
@@ -18,6 +18,7 @@ _FEW_ARCHIVES = 8
 
 
 def without_copies(files: FileSet, names: list[str]) -> list[str]:
+    """Leaves out, with a warning, each file whose content is also there packed."""
     for find in (_compressed_twins, _unpacked_members):
         copies = find(files, names)
         _report(files, copies, "a copy of")
@@ -26,7 +27,10 @@ def without_copies(files: FileSet, names: list[str]) -> list[str]:
 
 
 def without_links(files: FileSet, sources: list[Source]) -> list[Source]:
-    """A link may supply one part of a row, as a caption that two images share does."""
+    """Leaves out, with a warning, each source whose files all link to files that are read.
+
+    A link may supply one part of a row, as a caption that two images share does.
+    """
     if not files.links:
         return sources
     read = {name for source in sources for name in source.files}
@@ -51,12 +55,17 @@ def _report(files: FileSet, originals: dict[str, str], relation: str) -> None:
 
 
 def _compressed_twins(files: FileSet, names: list[str]) -> dict[str, str]:
-    """Files of one name but for compression or Unicode form. The shortest name is kept."""
+    """Maps each file that is a copy but for compression or Unicode form to its original.
+
+    The shortest name is the original.
+    """
     namesakes = defaultdict(list)
     for name in names:
-        namesakes[composed(without_compression(name))].append(name)
+        namesakes[nfc(without_compression(name))].append(name)
     copies = {}
-    for group in (group for group in namesakes.values() if len(group) > 1):
+    for group in namesakes.values():
+        if len(group) < 2:
+            continue
         first: dict[bytes, str] = {}
         for name in sorted(filter(files.can_open, group), key=len):
             if (original := first.setdefault(_digest(files.files[name]), name)) != name:
@@ -67,7 +76,10 @@ def _compressed_twins(files: FileSet, names: list[str]) -> dict[str, str]:
 
 
 def _unpacked_members(files: FileSet, names: list[str]) -> dict[str, str]:
-    """Files that an archive beside them holds too. The archive is kept, as it may hold more."""
+    """Maps each file that an archive beside it holds too to that member.
+
+    The archive is kept, as it may hold more.
+    """
     archives = [name for name in names if kind_by_name(name) in ARCHIVES]
     if not archives or _FEW_ARCHIVES < len(archives) == len(names):
         return {}  # a series of shards
@@ -88,17 +100,11 @@ def _unpacked_members(files: FileSet, names: list[str]) -> dict[str, str]:
 def _members_beside(
     files: FileSet, archive: str, by_ending: dict[str, list[str]]
 ) -> dict[str, str]:
+    """Maps the files that equal a member of this archive to their members."""
     copies, edited, originals = {}, {}, []
     with open_archive(files.files[archive], files.scratch) as found:
         for inner, member in found.files.items():
-            # An archive may be unpacked into a new folder, or without its top folder.
-            namesakes = next(filter(None, map(by_ending.get, _endings(inner)[:2])), [])
-            # Of a namesake in each of many folders, that of the archive's name comes first.
-            home = archive.partition(".")[0]
-            nearest = [name for name in namesakes if name.startswith(home)] or namesakes
-            if files.format != "coco":  # under another key of `files`, it is another column
-                nearest = [n for n in nearest if files.roles.get(n) == files.roles.get(archive)]
-            for name in filter(files.can_open, nearest[:_FEW_ARCHIVES]):
+            for name in _namesakes_of_member(files, archive, inner, by_ending):
                 if name != archive and _digest(files.files[name]) == _digest(member):
                     copies[name] = member.place
                     originals.append(inner)
@@ -114,6 +120,20 @@ def _members_beside(
     return copies
 
 
+def _namesakes_of_member(
+    files: FileSet, archive: str, member: str, by_ending: dict[str, list[str]]
+) -> list[str]:
+    """Returns the few files that could be this member, unpacked."""
+    # An archive may be unpacked into a new folder, or without its top folder.
+    namesakes = next(filter(None, map(by_ending.get, _endings(member)[:2])), [])
+    # Of a namesake in each of many folders, that of the archive's name comes first.
+    home = archive.partition(".")[0]
+    nearest = [name for name in namesakes if name.startswith(home)] or namesakes
+    if files.format != "coco":  # under another key of `files`, it is another column
+        nearest = [name for name in nearest if files.roles.get(name) == files.roles.get(archive)]
+    return list(filter(files.can_open, nearest[:_FEW_ARCHIVES]))
+
+
 def _warn_of_edited(one: str, other: str) -> None:
     warn(
         "namesakes",
@@ -123,10 +143,11 @@ def _warn_of_edited(one: str, other: str) -> None:
 
 
 def _endings(name: str) -> list[str]:
-    parts = composed(name).split("/")
+    """Returns a path, and then the same without one leading folder, two, and so on."""
+    parts = nfc(name).split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _digest(file: InputFile) -> bytes:
-    with blaming(file.place, "a compressed file"), decompressed(file).open() as stream:
+    with reporting_damage(file.place, "a compressed file"), decompressed(file).open() as stream:
         return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]

@@ -10,14 +10,14 @@ from urllib.parse import unquote
 import pyarrow.parquet as pq
 
 from shardmill.base.remarks import warn
-from shardmill.readers.input_file import blaming, damaged
+from shardmill.readers.input_file import damaged, reporting_damage
 from shardmill.readers.layouts.file_set import FileSet, unread_table
 
 _LOG = re.compile(r"((?:.*/)?)_delta_log/(?:(\d{20})\.(json|checkpoint(?:\.\d+\.\d+)?\.parquet)$)?")
 
 
 def not_in_table(files: FileSet, names: list[str]) -> set[str]:
-    """Of the names in a table's folder, those that its last version does not list."""
+    """Returns the names in a Delta table's folder that its last version does not list."""
     logs = defaultdict(list)
     for match in filter(None, map(_LOG.match, files.files)):
         logs[match[1]].append(match)
@@ -31,6 +31,7 @@ def not_in_table(files: FileSet, names: list[str]) -> set[str]:
 
 
 def _since_checkpoint(files: FileSet, example: str, steps: list[re.Match[str]]) -> list[str]:
+    """Returns the log's files to apply: the last checkpoint, and the commits after it."""
     start = max((int(step[2]) for step in steps if step[3] != "json"), default=-1)
     checkpoint = [step[0] for step in steps if step[3] != "json" and int(step[2]) == start]
     commits = sorted((int(step[2]), step[0]) for step in steps if int(step[2]) > start)
@@ -40,32 +41,16 @@ def _since_checkpoint(files: FileSet, example: str, steps: list[re.Match[str]]) 
 
 
 def _current(files: FileSet, top: str, steps: list[str]) -> set[str]:
-    current: dict[str, Any] = {}
-    settings: dict[str, str] = {}
-    for step in steps:
-        try:
-            actions = list(_actions(files, step))
-            # A checkpoint's removals are of files that it does not add.
-            for removed in (action["remove"] for action in actions if action.get("remove")):
-                current.pop(top + unquote(removed["path"]), None)
-            for action in actions:
-                if added := action.get("add"):
-                    current[top + unquote(added["path"])] = added
-                if described := action.get("metaData"):
-                    settings = dict(described.get("configuration") or {})
-                if action.get("sidecar"):
-                    raise unread_table(files.place(step), "a Delta table with V2 checkpoints")
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise damaged(files.place(step), "a Delta log", error) from None
+    """Returns the files of the table's last version, or refuses a table that they do not define."""
+    current, settings = _replay(files, top, steps)
     place = files.place(steps[-1])
     if settings.get("delta.columnMapping.mode", "none") != "none":
         raise unread_table(place, "a Delta table with column mapping")
     for name, added in current.items():
         if added.get("deletionVector"):
             raise unread_table(place, "a Delta table with deletion vectors")
-        if "://" in name or any(
-            f"{k}=" not in name for k in dict(added.get("partitionValues") or {})
-        ):
+        partitions = dict(added.get("partitionValues") or {})
+        if "://" in name or any(f"{key}=" not in name for key in partitions):
             raise unread_table(place, "a Delta table whose files lie outside its partitions")
     if missing := current.keys() - files.files.keys():
         warn(
@@ -76,12 +61,36 @@ def _current(files: FileSet, top: str, steps: list[str]) -> set[str]:
     return set(current)
 
 
+def _replay(files: FileSet, top: str, steps: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Applies the log in order. Returns each current file's `add` action, and the settings."""
+    current: dict[str, Any] = {}
+    settings: dict[str, str] = {}
+    for step in steps:
+        try:
+            actions = list(_actions(files, step))
+            # A checkpoint's removals are of files that it does not add.
+            for action in actions:
+                if removed := action.get("remove"):
+                    current.pop(top + unquote(removed["path"]), None)
+            for action in actions:
+                if added := action.get("add"):
+                    current[top + unquote(added["path"])] = added
+                if described := action.get("metaData"):
+                    settings = dict(described.get("configuration") or {})
+                if action.get("sidecar"):
+                    raise unread_table(files.place(step), "a Delta table with V2 checkpoints")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise damaged(files.place(step), "a Delta log", error) from None
+    return current, settings
+
+
 def _actions(files: FileSet, name: str) -> Iterator[dict[str, Any]]:
+    """Yields the actions in one commit or checkpoint."""
     file = files.files[name]
     if name.endswith(".json"):
         yield from map(json.loads, filter(bytes.strip, file.content().splitlines()))
         return
     wanted = ["add.path", "add.partitionValues", "add.deletionVector", "metaData.configuration"]
-    with blaming(file.place, "parquet"), file.on_disk(files.scratch) as path:
+    with reporting_damage(file.place, "parquet"), file.on_disk(files.scratch) as path:
         for batch in pq.ParquetFile(path).iter_batches(4096, columns=[*wanted, "sidecar"]):
             yield from batch.to_pylist()

@@ -34,13 +34,11 @@ _ABOUT_THE_DATA = re.compile(
 
 
 def group_sources(files: FileSet) -> list[Source]:
-    """The files that give rows, alone or together, in the order of their names."""
+    """Groups a set of files into the sources that give rows, in the order of their names."""
     names, notes = _chosen(files), []
     if len(names) > 1:  # a lone file was asked for by name
         notes = [name for name in names if _ABOUT_THE_DATA.search(name) and not is_hidden(name)]
-        names = [
-            n for n in names if not (is_hidden(n) or is_table_log(n) or _ABOUT_THE_DATA.search(n))
-        ]
+        names = list(filter(_may_be_data, names))
         if not files.is_plain:
             names = without_copies(files, current_data(files, names))
     sources = sorted(_sources(files, names, notes), key=lambda source: source.name)
@@ -52,8 +50,15 @@ def group_sources(files: FileSet) -> list[Source]:
     return sources
 
 
+def _may_be_data(name: str) -> bool:
+    return not (is_hidden(name) or is_table_log(name) or _ABOUT_THE_DATA.search(name))
+
+
 def _chosen(files: FileSet) -> list[str]:
-    """options.members chooses within archives and files of arrays, or else among the files."""
+    """Returns the names that options.members leaves.
+
+    Where the set holds archives or files of arrays, it chooses within those instead.
+    """
     names = sorted(files.files)
     if not files.members or files.format == "coco":
         return names
@@ -78,6 +83,7 @@ def _chosen(files: FileSet) -> list[str]:
 
 
 def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]:
+    """Tries each layout in turn. A file that fits none is a source of its own."""
     if not names:
         return []
     if files.format == "coco":
@@ -89,17 +95,26 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
     if files.roles and not files.options.table:
         return pair_by_role(files, names)
     # Samples come first, as most of their parts would pass for tables beside media.
-    together = None if files.options.table else find_samples(files, names, notes)
-    if together or (together := find_tables(files, names)):
-        return together
-    if files.format in MEDIA and {files.format, *ARCHIVES} & (
-        kinds := set(map(kind_by_name, names))
-    ):
-        wanted = {files.format, *ARCHIVES, *([] if files.format in kinds else [None])}
-        names = [name for name in names if kind_by_name(name) in wanted]
+    if not files.options.table and (samples := find_samples(files, names, notes)):
+        return samples
+    if tables := find_tables(files, names):
+        return tables
+    if files.format in MEDIA:
+        names = _of_format(names, files.format)
     if files.is_plain:
         return [files.source(name) for name in names]
     pairs = pair_by_name(files, names)
     alone = sorted(set(names).difference(*(source.files for source in pairs)))
     check_unpaired(files, alone)
     return pairs + [files.source(name) for name in alone]
+
+
+def _of_format(names: list[str], format: str) -> list[str]:
+    """Keeps the files that a format of media asks for, and the archives that may hold more."""
+    kinds = set(map(kind_by_name, names))
+    wanted: set[str | None] = {format, *ARCHIVES}
+    if wanted.isdisjoint(kinds):
+        return names
+    if format not in kinds:
+        wanted.add(None)  # the media may have no suffix
+    return [name for name in names if kind_by_name(name) in wanted]

@@ -8,9 +8,9 @@ from typing import Literal
 
 from shardmill.params.options import Format, Options
 
-Kind = Format | Literal["zip", "tar"]
+FileKind = Format | Literal["zip", "tar"]
 
-_SUFFIXES: dict[Kind, str] = {
+_SUFFIXES: dict[FileKind, str] = {
     "csv": "csv psv",
     "tsv": "tsv tab",
     "jsonl": "jsonl ndjson jsonlines",
@@ -28,7 +28,7 @@ _SUFFIXES: dict[Kind, str] = {
     "tar": "tar tgz tbz tbz2 txz tzst",
 }
 _BY_SUFFIX = {suffix: kind for kind, names in _SUFFIXES.items() for suffix in names.split()}
-_SIGNATURES: dict[Kind, bytes] = {
+_SIGNATURES: dict[FileKind, bytes] = {
     "parquet": rb"PAR1",
     "arrow": rb"ARROW1|\xff\xff\xff\xff",
     "npy": rb"\x93NUMPY",
@@ -56,6 +56,7 @@ LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
 
 
 def is_hidden(name: str) -> bool:
+    """Whether a file is a system's or an editor's, and never data."""
     return bool(_HIDDEN.search(name))
 
 
@@ -64,7 +65,7 @@ def is_table_log(name: str) -> bool:
 
 
 def table_logs_above(names: Iterable[str]) -> set[str]:
-    """Where a log could lie that says which of these files are current. A glob must bring it."""
+    """Returns the folders where a Delta log for these files could lie, for a glob to bring."""
     folders = {posixpath.dirname(name) for name in names if name.endswith(".parquet")}
     tops = {top for folder in folders for top in PurePosixPath(folder, _TABLE_LOG).parents}
     return {str(top / _TABLE_LOG) for top in tops}
@@ -74,7 +75,7 @@ def without_compression(name: str) -> str:
     return _COMPRESSED.sub("", name)
 
 
-def kind_by_name(name: str) -> Kind | None:
+def kind_by_name(name: str) -> FileKind | None:
     _, dot, suffix = name.rpartition(".")
     if dot and (kind := _BY_SUFFIX.get(suffix)):  # most names, and a set may have millions
         return kind
@@ -94,6 +95,6 @@ def names_cifar_classes(name: str) -> bool:
     return bool(_CIFAR_META.search(name))
 
 
-def kind_by_content(head: bytes) -> Kind | None:
+def kind_by_content(head: bytes) -> FileKind | None:
     found = (kind for kind, magic in _SIGNATURES.items() if re.match(magic, head, re.DOTALL))
     return next(found, None)

@@ -19,13 +19,17 @@ _ARCHIVES_LOOKED_INTO = 8
 
 
 def tables_among(names: Sequence[str], options: Options) -> list[str]:
+    """Returns the tables that may name media: options.table, or else each `metadata` file."""
     if options.table:
         return matching(names, [options.table])
     return list(filter(_METADATA.search, names))
 
 
 def media_by_table(tables: Sequence[str], media: Sequence[str]) -> dict[str, list[str]]:
-    """One table may name any file. Of several, each names those in and below its own folder."""
+    """Returns the media that each table may name.
+
+    One table may name any file. Of several, each names those in and below its own folder.
+    """
     if len(tables) == 1:
         return {tables[0]: list(media)}
     by_folder: dict[str, str] = {}
@@ -52,25 +56,21 @@ def media_by_table(tables: Sequence[str], media: Sequence[str]) -> dict[str, lis
 
 
 def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
-    """A source for each table that names media. Any other table beside media is refused."""
+    """Returns a source for each table that names media, and refuses other tables beside media."""
     options = files.options
     if not options.table and files.format in (*MEDIA, "webdataset"):
         return None
     archives = [name for name in names if kind_by_name(name) in ARCHIVES]
     loose = [name for name in names if kind_by_name(name) in MEDIA]
     media = sorted(loose + archives)
-    tables = [] if files.is_plain and not options.table else tables_among(names, options)
-    # What the archives hold: an example of media, or else files that may be tables.
-    examples, packed = loose[:1], []
-    for archive, start in _starts_of_archives(files, names, archives).items():
-        paths = [f"{archive}/{name}" for name in start]
-        own = [path for path in paths if kind_by_name(path) in MEDIA]
-        examples += own[:1]
-        packed += [] if own else [path for path in paths if kind_by_name(path) in TABLES]
+    tables = tables_among(names, options) if options.table or not files.is_plain else []
+    packed_media, packed_tables = _look_into_archives(files, names, archives)
+    examples = loose[:1] + packed_media
+
     if tables and media and (examples or options.table):
         groups = media_by_table(tables, media)
         return [files.source(table, *own, join="table") for table, own in groups.items()]
-    has_packed_table = options.table or (examples and tables_among(packed, options))
+    has_packed_table = options.table or (examples and tables_among(packed_tables, options))
     if has_packed_table and archives and len(media) > 1:
         return [files.source(archives[0], *media, join="table")]
     if options.table and not tables and not archives:
@@ -81,10 +81,11 @@ def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
             "holds both."
         )
     unrelated = [name for name in names if kind_by_name(name) not in (None, *MEDIA, *ARCHIVES)]
-    if examples and (unrelated or packed) and not files.format:
+    unrelated += packed_tables
+    if examples and unrelated and not files.format:
         kind = kind_by_name(examples[0])
         raise Error(
-            f"{examples[0]} and {[*unrelated, *packed][0]} are in one source, but would give "
+            f"{examples[0]} and {unrelated[0]} are in one source, but would give "
             "unrelated rows. If the table names the files, set options.table to it. Otherwise set "
             f"`format: {kind}` to read only the {kind} files, `format: coco` for COCO annotations "
             "or `format: webdataset` for files that share their names, or narrow `url` or "
@@ -94,9 +95,24 @@ def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
 
 
 def no_table(names: Sequence[str], options: Options) -> Error:
+    """Returns the error for an options.table that is not there."""
     others = [posixpath.basename(n) for n in names if kind_by_name(n) not in (*MEDIA, *ARCHIVES)]
     hint = suggest(options.table, others[:20])
     return Error(f"options.table ({options.table}) is not among the source's files. {hint}")
+
+
+def _look_into_archives(
+    files: FileSet, names: list[str], archives: list[str]
+) -> tuple[list[str], list[str]]:
+    """Returns an example from each archive of media, and the tables in the other archives."""
+    examples, tables = [], []
+    for archive, start in _starts_of_archives(files, names, archives).items():
+        paths = [f"{archive}/{name}" for name in start]
+        if media := [path for path in paths if kind_by_name(path) in MEDIA]:
+            examples.append(media[0])
+        else:
+            tables += [path for path in paths if kind_by_name(path) in TABLES]
+    return examples, tables
 
 
 def _starts_of_archives(

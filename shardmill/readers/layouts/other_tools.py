@@ -34,7 +34,10 @@ _NUMBERED_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})[-\w]*\.(parquet|arrow)$")
 
 
 def current_data(files: FileSet, names: list[str]) -> list[str]:
-    """The names that hold the data as it now is. `names` is what options.members left."""
+    """Leaves out other tools' working files, logs and replaced versions.
+
+    `names` is what options.members left.
+    """
     _check_versioned_tables(files, names)
     stale = delta.not_in_table(files, names) | _not_in_saved_dataset(files, names)
     stale |= _hub_cache_files(files, names) | _describing(names)
@@ -57,6 +60,7 @@ def current_data(files: FileSet, names: list[str]) -> list[str]:
 
 
 def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
+    """Refuses or warns of Iceberg, Hudi and Hive tables, whose logs are not read."""
     iceberg = next(filter(_ICEBERG_LOG.search, names), None)
     if iceberg:
         raise unread_table(files.place(iceberg), "an Iceberg table")
@@ -78,7 +82,7 @@ def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
 
 
 def _replaced_in_hive(names: list[str]) -> str | None:
-    """A folder of a transactional table that deletes rows, or whose rows a base holds again."""
+    """Returns a file of a Hive table that deletes rows, or whose rows a base holds again."""
     writes = {match[0]: match for match in map(_HIVE_WRITE.match, names) if match}
     bases = {w[1]: w for _, w in sorted(writes.items()) if w[2] == "base"}  # the latest of each
     for folder, write in sorted(writes.items()):
@@ -89,7 +93,7 @@ def _replaced_in_hive(names: list[str]) -> str | None:
 
 
 def _not_in_saved_dataset(files: FileSet, names: list[str]) -> set[str]:
-    """`save_to_disk` lists its files in state.json. Others beside them are from earlier saves."""
+    """Returns the state.json of `save_to_disk`, and the Arrow files that it does not list."""
     arrows = defaultdict(set)
     for name in files.files:
         if name.endswith(".arrow"):
@@ -114,7 +118,7 @@ def _not_in_saved_dataset(files: FileSet, names: list[str]) -> set[str]:
 
 
 def _hub_cache_files(files: FileSet, names: list[str]) -> set[str]:
-    """The Hub's cache keeps each file in blobs/, and links to it from a folder for each commit."""
+    """Returns the blobs and refs of a Hugging Face cache, whose snapshot links to them."""
     commits = defaultdict(set)
     for match in filter(None, map(_HUB_CACHE.match, names)):
         commits[match[1]].add(match[2])
@@ -129,6 +133,7 @@ def _hub_cache_files(files: FileSet, names: list[str]) -> set[str]:
 
 
 def _describing(names: list[str]) -> set[str]:
+    """Returns the files that describe the data, such as statistics and indexes."""
     kinds = set(map(kind_by_name, names))
     pattern = "|".join(pattern for kind, pattern in _DESCRIBING.items() if kind in kinds)
     if not pattern:
@@ -144,6 +149,7 @@ def _describing(names: list[str]) -> set[str]:
 
 
 def _check_shard_counts(files: FileSet, names: list[str]) -> None:
+    """Warns of shards of two saves, such as 00000-of-00002 beside 00000-of-00003."""
     first: dict[str, re.Match[str]] = {}
     for match in filter(None, map(_NUMBERED_SHARD.match, names)):
         if (other := first.setdefault(match[1], match))[2] != match[2]:

@@ -1,4 +1,4 @@
-"""Files that hold different columns of the same rows, by their keys under `files` or by name."""
+"""Finding the files that hold different columns of the same rows. `paired_rows` reads them."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from itertools import islice, product
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting, warn
 from shardmill.readers.dispatch import read_file
-from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, composed
+from shardmill.readers.layouts.file_set import KEEP_EVERY_FILE, FileSet, nfc
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name, without_compression
 from shardmill.readers.reading import Chunk, Reading, Source
 
@@ -25,15 +25,15 @@ _AS_COLUMNS = "If they hold columns of the same rows, name each under `files`"
 
 
 def pair_by_role(files: FileSet, names: list[str]) -> list[Source]:
+    """Pairs the files under each key of `files`, by the part of their names that varies."""
     by_role: dict[str, list[str]] = defaultdict(list)
     for name in names:
         by_role[files.roles[name]].append(name)
     tables = [name for name in names if kind_by_name(name) not in (*MEDIA, *ARCHIVES)]
     if len(tables) == 1 and len(names) > len(by_role) > 1 and tables in by_role.values():
         roles = {name: files.roles[name] for name in names}
-        return [
-            files.source(tables[0], *names, roles=roles, join="position")
-        ]  # it may name all the others
+        # The one table may name all the other files.
+        return [files.source(tables[0], *names, roles=roles, join="position")]
     (first_role, first), *others = sorted(by_role.items())
     for role, own in others:
         if len(own) != len(first):
@@ -58,7 +58,8 @@ def _paired(files: FileSet, roles: dict[str, str]) -> Source:
 
 
 def by_varying_part(names: list[str]) -> dict[str, str]:
-    plain = [composed(without_compression(name)) for name in names]
+    """Keys each name by what is left without the start and the end that all share."""
+    plain = [nfc(without_compression(name)) for name in names]
     plain = plain if len(set(plain)) == len(plain) else names
     start = _shared_length(plain)
     end = _shared_length([name[start:][::-1] for name in plain])
@@ -71,9 +72,9 @@ def _shared_length(names: list[str]) -> int:
 
 
 def pair_by_name(files: FileSet, names: list[str]) -> list[Source]:
-    """Arrays named like x_0.npy and y_0.npy, or as MNIST's are, are columns of the same rows."""
+    """Pairs arrays that are named like x_0.npy and y_0.npy, or as MNIST's files are."""
     names = [name for name in names if files.kind(name) in _ARRAYS]
-    arrays = {re.sub(r"idx\d", "idx", composed(without_compression(n)).lower()): n for n in names}
+    arrays = {re.sub(r"idx\d", "idx", nfc(without_compression(n)).lower()): n for n in names}
     by_partner: dict[str, dict[str, str]] = {}
     for key, name in sorted(arrays.items()):
         for other, words in _partners(key):
@@ -105,7 +106,7 @@ def _partners(key: str) -> Iterator[tuple[str, tuple[str, str]]]:
 
 
 def check_unpaired(files: FileSet, names: list[str]) -> None:
-    """Of files that are each about to give rows of their own, finds those that should not."""
+    """Refuses or warns of files that will each give rows, but seem to belong together."""
     names = [name for name in names if files.kind(name) not in (None, *MEDIA, *ARCHIVES)]
     texts = [name for name in names if files.kind(name) == "text"]
     for first, second in islice(_namesakes(names), _PAIRS_LOOKED_AT):
@@ -134,16 +135,16 @@ def check_unpaired(files: FileSet, names: list[str]) -> None:
 
 
 def _stem(name: str) -> str:
-    stem, suffix = posixpath.splitext(composed(without_compression(name)).lower())
+    stem, suffix = posixpath.splitext(nfc(without_compression(name)).lower())
     return stem + suffix if suffix[1:].isdigit() else stem  # log.1 and log.2 are a series
 
 
 def _namesakes(names: list[str]) -> Iterator[tuple[str, str]]:
-    """train.de and train.en, x.csv and y.csv, or train_labels.csv and any train_*.csv."""
+    """Yields pairs named alike: train.de and train.en, x.csv and y.csv, a.csv and a_labels.csv."""
     by_stem: dict[str, str] = {}
     for name in names:
         other = by_stem.setdefault(_stem(name), name)
-        if composed(without_compression(other)) != composed(without_compression(name)):
+        if nfc(without_compression(other)) != nfc(without_compression(name)):
             yield other, name
     for stem, name in by_stem.items():
         yield from ((name, by_stem[other]) for other, _ in _partners(stem) if other in by_stem)
@@ -158,14 +159,16 @@ def _namesakes(names: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _columns_differ(files: FileSet, *names: str) -> bool:
+    """Whether the files share so few columns that they cannot be rows of one table."""
     found = set()
     for name in filter(files.can_open, names):
-        reading = Reading(files.source(name, is_side=True), {}, {}, 1 << 16, files.scratch)
+        reading = Reading(files.source(name, has_partner=True), {}, {}, 1 << 16, files.scratch)
         with collecting():  # the build reads the file again, and says then what there is to say
             chunks = (r for r in read_file(files.files[name], reading, 0) if isinstance(r, Chunk))
             if chunk := next(chunks, None):
                 found.add(frozenset(map(str.lower, chunk.rows.schema.names)))
+    if len(found) < 2:
+        return False
     # JSON's rows may lack some fields, but the labels of other rows share no more than an id.
-    return len(found) > 1 and len(frozenset.intersection(*found)) < max(
-        2, min(map(len, found)) // 2 + 1
-    )
+    shared, fewest = len(frozenset.intersection(*found)), min(map(len, found))
+    return shared < max(2, fewest // 2 + 1)

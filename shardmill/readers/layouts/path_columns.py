@@ -13,7 +13,7 @@ from shardmill.base.remarks import warn
 from shardmill.params.options import Options
 from shardmill.readers.column_names import fold
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.layouts.file_set import composed
+from shardmill.readers.layouts.file_set import nfc
 from shardmill.readers.reading import TYPE, UNTYPED, BadRecord, Chunk
 
 LABEL = "label"
@@ -21,13 +21,16 @@ _PARTITION = re.compile(r"([^\W\d][\w .%-]*)=([^=]*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def from_name(file: InputFile, pattern: str | None) -> dict[str, str | None]:
-    """The folder is the label, unless there is a pattern. Raises ValueError if that fails."""
+def columns_from_name(file: InputFile, pattern: str | None) -> dict[str, str | None]:
+    """Returns the columns that `pattern` captures, or without one the folder as the label.
+
+    Raises ValueError if the pattern does not match.
+    """
     if pattern is None:
         folder = posixpath.dirname(file.name)
         return {LABEL: folder} if folder else {}
-    subject = composed(file.place if "/" in pattern else posixpath.basename(file.name))
-    match = re.search(composed(pattern), subject)
+    subject = nfc(file.place if "/" in pattern else posixpath.basename(file.name))
+    match = re.search(nfc(pattern), subject)
     if not match:
         raise ValueError(
             f"options.name_pattern ({pattern}) does not match {subject!r}. Correct the pattern, "
@@ -36,11 +39,14 @@ def from_name(file: InputFile, pattern: str | None) -> dict[str, str | None]:
     return match.groupdict() or {LABEL: match[1]}
 
 
-def from_path(file: InputFile, options: Options) -> dict[str, str | None]:
-    """Folders such as kind=a, and what options ask for. Raises ValueError as `from_name` does."""
+def columns_from_path(file: InputFile, options: Options) -> dict[str, str | None]:
+    """Returns the columns of folders such as kind=a, and those that options ask for.
+
+    Raises ValueError if options.name_pattern does not match.
+    """
     columns = {} if options.layout == "plain" else dict(_partitions(posixpath.dirname(file.place)))
     if options.name_pattern:
-        columns |= from_name(file, options.name_pattern)
+        columns |= columns_from_name(file, options.name_pattern)
     if options.file_column:
         columns[options.file_column] = file.name
     return columns
@@ -48,12 +54,13 @@ def from_path(file: InputFile, options: Options) -> dict[str, str | None]:
 
 @lru_cache(maxsize=256)
 def _partitions(folder: str) -> dict[str, str | None]:
-    """As Hive, Spark and pyarrow write them."""
-    matches = filter(None, map(_PARTITION.fullmatch, composed(folder).split("/")))
+    """Parses folders such as year=2024, as Hive, Spark and pyarrow write them."""
+    matches = filter(None, map(_PARTITION.fullmatch, nfc(folder).split("/")))
     return {unquote(m[1]): None if m[2] == _NULL_PARTITION else unquote(m[2]) for m in matches}
 
 
-def name_field(name: str) -> pa.Field:
+def path_field(name: str) -> pa.Field:
+    """Returns the field for a column from a path: a label, or else typed as a CSV cell is."""
     return pa.field(
         name, pa.string(), metadata={TYPE: "label"} if name == LABEL else {UNTYPED: "."}
     )
@@ -62,9 +69,12 @@ def name_field(name: str) -> pa.Field:
 def with_path_columns(
     records: Iterable[Chunk | BadRecord], file: InputFile, options: Options
 ) -> Iterator[Chunk | BadRecord]:
-    """A file's own column stands, since some tools write a partition's value there too."""
+    """Adds the columns of a file's path to its rows.
+
+    A file's own column stands, since some tools write a partition's value there too.
+    """
     try:
-        columns = from_path(file, options)
+        columns = columns_from_path(file, options)
     except ValueError as error:  # as a bad record, all the file's rows would count as one
         raise Error(f"{file.place}: {error}, or remove the pattern.") from None
     partitions = _partitions(posixpath.dirname(file.place))
@@ -75,15 +85,11 @@ def with_path_columns(
         rows, own = record.rows, set(map(fold, record.rows.schema.names))
         for name, value in columns.items():
             if fold(name) not in own:
-                is_cell = name in partitions and not options.name_pattern
-                field = (
-                    pa.field(name, pa.string(), metadata={UNTYPED: "."})
-                    if is_cell
-                    else name_field(name)
-                )
-                rows = rows.append_column(
-                    field, pa.repeat(pa.scalar(value, pa.string()), len(rows))
-                )
+                field = path_field(name)
+                if name in partitions and not options.name_pattern:
+                    field = field.with_metadata({UNTYPED: "."})  # a cell, even if named label
+                values = pa.repeat(pa.scalar(value, pa.string()), len(rows))
+                rows = rows.append_column(field, values)
             elif name not in partitions:
                 warn(
                     "columns from paths",

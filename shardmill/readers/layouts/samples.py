@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from shardmill.base.remarks import warn
-from shardmill.readers.layouts.file_set import FileSet, composed
+from shardmill.readers.layouts.file_set import FileSet, nfc
 from shardmill.readers.layouts.kinds import ARCHIVES, LABEL_SUFFIXES, MEDIA, TABLES, kind_by_name
 from shardmill.readers.reading import Source
 
@@ -69,16 +69,17 @@ def _stem(name: str) -> str:
 
 
 def _keys(name: str) -> list[str]:
-    """The name up to each of its dots, from the first on."""
+    """Returns the keys that a file could have: its name up to each dot, from the first on."""
     start = name.rfind("/") + 1
     return [name[: match.start() + start] for match in re.finditer(r"\.", name[start:])] or [name]
 
 
 def _grouped(keyed: Iterable[tuple[str, str]]) -> Samples:
+    """Makes samples of pairs of a key and a file's name."""
     samples: Samples = defaultdict(dict)
     spelling: dict[str, str] = {}
     for key, name in keyed:
-        samples[spelling.setdefault(composed(key), key)][name] = name[len(key) + 1 :]
+        samples[spelling.setdefault(nfc(key), key)][name] = name[len(key) + 1 :]
     return dict(samples)
 
 
@@ -87,7 +88,7 @@ def _by_first_dot(names: Sequence[str]) -> Samples:
 
 
 def _by_key(names: Sequence[str]) -> Samples:
-    """A key ends at the first dot, unless the files show that keys have dots of their own."""
+    """Groups files by key, which ends at the first dot unless keys show dots of their own."""
     keys = {name: _keys(name) for name in names}
     if all(len(found) == 1 for found in keys.values()):
         return _by_first_dot(names)
@@ -105,7 +106,7 @@ def _by_key(names: Sequence[str]) -> Samples:
 
 
 def _density(samples: Samples) -> float:
-    """The share of cells that would be filled."""
+    """Returns the share of cells that would be filled, with a column for each suffix."""
     suffixes = Counter(suffix for parts in samples.values() for suffix in parts.values())
     return suffixes.total() / max(1, len(samples) * len(suffixes))
 
@@ -126,13 +127,11 @@ def _are_samples(samples: Samples) -> bool:
 
 
 def _by_words(files: FileSet, names: list[str]) -> Samples | None:
-    """images/7.jpg has masks/7.png, labels/7.txt or 7_mask.png as its parts."""
-    stems = (name.rpartition(".")[0] for name in names)
-    answers = {
-        name: found[-1]
-        for name, found in zip(names, map(_ANSWER.findall, stems), strict=True)
-        if found
-    }
+    """Groups files by words in their paths: images/7.jpg has masks/7.png or 7_mask.png."""
+    answers = {}  # each file that has a word such as "mask" in its path, with the last such word
+    for name in names:
+        if words := _ANSWER.findall(name.rpartition(".")[0]):
+            answers[name] = words[-1]
     if not answers:
         return None
     inputs = defaultdict(list)
@@ -145,18 +144,10 @@ def _by_words(files: FileSet, names: list[str]) -> Samples | None:
     paired, unsure = [], 0
     for name, word in answers.items():
         partner = inputs.get(_without_words(name), [name])[0]
-        part = re.sub(r"(?<!s)s$", "", word.lower()) + f".{_suffix(name)}"
-        is_text = kind_by_name(name) == "text" and not word.lower().startswith(("label", "annot"))
-        samples.setdefault(_stem(partner), {})[name] = _suffix(name) if is_text else part
+        samples.setdefault(_stem(partner), {})[name] = _suffix_of_answer(name, word)
         if partner != name:
             paired.append((partner, name))
-            # face/7.jpg and face_mask/7.jpg may be of two classes.
-            is_shown = _INPUT.search(_stem(partner)) or _ANSWER.search(
-                _stem(posixpath.basename(name))
-            )
-            unsure += not (
-                is_shown or word.lower().endswith("s") or _suffix(name) != _suffix(partner)
-            )
+            unsure += _may_be_classes(partner, name, word)
     if 2 * len(paired) <= len(answers):
         return None
     is_doubtful = 2 * unsure > len(paired) or 10 * len(paired) < len(inputs)
@@ -171,13 +162,29 @@ def _by_words(files: FileSet, names: list[str]) -> Samples | None:
     return samples
 
 
+def _suffix_of_answer(name: str, word: str) -> str:
+    """Returns the suffix that WebDataset would give the part, as mask.png for masks/7.png."""
+    word = word.lower()
+    if kind_by_name(name) == "text" and not word.startswith(("label", "annot")):
+        return _suffix(name)
+    singular = re.sub(r"(?<!s)s$", "", word)
+    return f"{singular}.{_suffix(name)}"
+
+
+def _may_be_classes(first: str, second: str, word: str) -> bool:
+    """Whether two files could as well be rows of two classes, as face/7.jpg and face_mask/7.jpg."""
+    if _INPUT.search(_stem(first)) or _ANSWER.search(_stem(posixpath.basename(second))):
+        return False
+    return not word.lower().endswith("s") and _suffix(first) == _suffix(second)
+
+
 def _without_words(name: str) -> tuple[str, ...]:
-    rest = _INPUT.sub("", _ANSWER.sub("", composed(_stem(name))))
+    rest = _INPUT.sub("", _ANSWER.sub("", nfc(_stem(name))))
     return tuple(filter(None, re.split(r"[/_ -]", rest)))
 
 
 def _without_strays(files: FileSet, samples: Samples) -> Samples:
-    """A list of classes, or a caption whose image is gone, is no row among images."""
+    """Leaves out lone files among images, such as a list of classes, with a warning."""
     with_media = {k for k, parts in samples.items() if set(map(kind_by_name, parts)) & set(MEDIA)}
     strays = {k for k, parts in samples.items() if len(parts) == 1 and k not in with_media}
     if not strays or len(strays) >= len(with_media):
@@ -192,15 +199,18 @@ def _without_strays(files: FileSet, samples: Samples) -> Samples:
 
 
 def _column(suffix: str) -> str:
-    """Named for what precedes the last dot, as `mask` in 07.mask.png, or else for its kind."""
+    """Names a part's column for what precedes its last dot, as in 07.mask.png, or for its kind."""
     name, _, last = suffix.rpartition(".")
     kind = "label" if last.lower() in LABEL_SUFFIXES else kind_by_name(f".{last}")
     if kind in (*MEDIA, "label", "text"):
         return name or str(kind)
-    return name or last.lower() if kind in ("json", "npy") else suffix
+    if kind in ("json", "npy"):
+        return name or last.lower()
+    return suffix
 
 
 def _sources(files: FileSet, samples: Samples) -> list[Source]:
+    """Makes a source of each sample, with one choice of columns for all."""
     shapes = Counter(tuple(filter(None, parts.values())) for parts in samples.values())
     columns = {suffix: _column(suffix) for shape in shapes for suffix in shape}
     # Where parts usually share a name, as 07.jpg and 07.png do, each is named for its suffix.

@@ -21,6 +21,7 @@ class Side:
     taken: int = 0
 
     def available(self) -> int:
+        """Returns how many records `take` can give at once, which is 0 at the end."""
         while self.current is None or self.start == _count(self.current):
             self.current, self.start = next(self.records, None), 0
             if self.current is None:
@@ -40,6 +41,7 @@ class Side:
         return Chunk(rows, lambda row: current.place(start + row))
 
     def total(self) -> int:
+        """Reads to the end, and returns the number of all the file's records."""
         while count := self.available():
             self.take(count)
         return self.taken
@@ -50,7 +52,10 @@ def _count(record: Chunk | BadRecord) -> int:
 
 
 def side_by_side(sides: Sequence[Side]) -> Iterator[Chunk | BadRecord]:
-    """A bad record in one file takes its partners with it, so later rows stay aligned."""
+    """Joins the records of several files by position.
+
+    A bad record in one file takes its partners with it, so later rows stay aligned.
+    """
     while count := min(side.available() for side in sides):
         parts = [side.take(count) for side in sides]
         chunks = [part for part in parts if isinstance(part, Chunk)]
@@ -69,7 +74,10 @@ def side_by_side(sides: Sequence[Side]) -> Iterator[Chunk | BadRecord]:
 
 
 def _join(parts: list[Chunk]) -> Chunk:
-    """A column that several have, such as an id, shows whether their rows are in step."""
+    """Joins the columns of chunks of one length.
+
+    A column that several have, such as an id, shows whether their rows are in step.
+    """
     columns: dict[str, tuple[pa.Field, pa.Array]] = {}
 
     def place(row: int) -> str:

@@ -28,6 +28,7 @@ _DECLARES_SPLITS = re.compile(r"(^|/)dataset_(dict|info)\.json$")
 
 
 def check_splits(files: FileSet, sources: list[Source]) -> None:
+    """Refuses or warns of sources whose names suggest that held-out data joins another split."""
     # A pattern that spells out a held-out split shows what is meant.
     patterns = [*files.members, files.options.table or ""]
     if not sources or any(split != "train" for text in patterns for split, _ in _mentions(text)):
@@ -60,7 +61,7 @@ def check_splits(files: FileSet, sources: list[Source]) -> None:
 
 
 def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:
-    """The first source to name each split."""
+    """Returns the first source to name each split."""
     names = [source.name for source in sources]
     # The folders that all share, as in home/dev/, tell no file from another.
     shared = commonpath([names[0], names[-1]]) if len(names) > 1 else ""
@@ -85,7 +86,10 @@ def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:
 
 
 def _mentions(name: str) -> list[tuple[str, tuple[str, ...]]]:
-    """Of each part of the path that names one split, last first: that split, its other words."""
+    """Returns, for each part of a path that names one split, that split and its other words.
+
+    The last part comes first.
+    """
     return [mention for part in reversed(name.split("/")) if (mention := _mention(part))]
 
 

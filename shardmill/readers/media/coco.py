@@ -19,15 +19,15 @@ from shardmill.base.remarks import warn
 from shardmill.params.options import Options
 from shardmill.readers.archives.archives import unpacked
 from shardmill.readers.archives.compression import decompressed
-from shardmill.readers.input_file import InputFile, blaming
+from shardmill.readers.input_file import InputFile, reporting_damage
 from shardmill.readers.json.json_records import parse_value
 from shardmill.readers.json.json_stream import JsonStream
-from shardmill.readers.layouts.file_set import choose
+from shardmill.readers.layouts.file_set import chosen_members
 from shardmill.readers.layouts.kinds import kind_by_name
-from shardmill.readers.layouts.path_columns import from_path, name_field
+from shardmill.readers.layouts.path_columns import columns_from_path, path_field
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.reading import NUMBERING, TYPE, BadRecord, Chunk, Reading
-from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.record_chunks import Record, into_chunks
 from shardmill.readers.text.decoding import open_text
 
 _SECTIONS = {"images": "id", "annotations": "image_id", "categories": "id"}
@@ -62,15 +62,15 @@ def read(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk | BadRe
         database = stack.enter_context(
             closing(sqlite3.connect(f"{folder}/coco.db", check_same_thread=False))
         )
-        with blaming(annotations.place, "coco"):
+        with reporting_damage(annotations.place, "coco"):
             keys = yield from _load(decompressed(annotations), database, reading)
-            join = _Join(database, keys, found, annotations.place, reading.source.options)
-            yield from gather(join.records(), reading.chunk_bytes)
+            join = _ImageJoin(database, keys, found, annotations.place, reading.source.options)
+            yield from into_chunks(join.records(), reading.chunk_bytes)
 
 
 def _annotation_file(files: list[InputFile], reading: Reading) -> InputFile:
     documents = {file.place: file for file in files if kind_by_name(file.name) == "json"}
-    chosen = choose(list(documents), reading.source.options.members, reading.source.name)
+    chosen = chosen_members(list(documents), reading.source.options.members, reading.source.name)
     if len(chosen) != 1:
         raise Error(
             f"{reading.source.name}: `format: coco` needs one JSON file of annotations beside the "
@@ -99,19 +99,13 @@ def _load(
             sections.add(section)
             for text, line in (span for items in document.items() for span in items):
                 try:
-                    item = parse_value(text)
-                    if not isinstance(item, dict) or not _is_id(item.get(_SECTIONS[section])):
-                        raise ValueError(f"an item of {section} has no {_SECTIONS[section]}")
-                    segments = item.get(_SEGMENTS, [])
-                    if not isinstance(segments, list) or not all(type(s) is dict for s in segments):
-                        raise ValueError(f"its {_SEGMENTS} is not a list of objects")
+                    item = _parse_item(text, section)
                 except ValueError as error:
                     yield BadRecord(f"{file.place}, line {line}", str(error))
                     continue
                 if section == "annotations":
-                    keys.update(
-                        *(part.keys() & _ANNOTATION_FIELDS.keys() for part in _objects(item))
-                    )
+                    for part in _objects(item):
+                        keys.update(part.keys() & _ANNOTATION_FIELDS.keys())
                     keys.update(item.keys() & {_SEGMENTS})
                 row = section, str(item[_SECTIONS[section]]), line, text
                 database.execute("INSERT INTO item VALUES (?, ?, ?, ?)", row)
@@ -120,8 +114,19 @@ def _load(
     return keys
 
 
+def _parse_item(text: bytes, section: str) -> dict[str, Any]:
+    """Parses an image, an annotation or a category. Raises ValueError for a bad record."""
+    item = parse_value(text)
+    if not isinstance(item, dict) or not _is_id(item.get(_SECTIONS[section])):
+        raise ValueError(f"an item of {section} has no {_SECTIONS[section]}")
+    segments = item.get(_SEGMENTS, [])
+    if not isinstance(segments, list) or not all(type(s) is dict for s in segments):
+        raise ValueError(f"its {_SEGMENTS} is not a list of objects")
+    return item
+
+
 def _objects(annotation: dict[str, Any]) -> list[dict[str, Any]]:
-    """A panoptic annotation lists all of an image's segments."""
+    """Returns an annotation's objects: itself, or all the segments of a panoptic one."""
     if _SEGMENTS not in annotation:
         return [annotation]
     return [segment | {"segment_id": segment.get("id")} for segment in annotation[_SEGMENTS]]
@@ -131,7 +136,9 @@ def _is_id(value: object) -> bool:
     return type(value) is str or (type(value) is int and abs(value) < 2**63)
 
 
-class _Join:
+class _ImageJoin:
+    """Joins each image in the database to its annotations and its file."""
+
     def __init__(
         self,
         database: sqlite3.Connection,
@@ -222,8 +229,8 @@ class _Join:
                 raise ValueError(f"{file.place} cannot be both the image and its mask")
             files[_MASK.name] = mask.content()
         size = sum(map(len, [*files.values(), *bodies]))
-        named = from_path(file, self.options)
-        extra = [name_field(name) for name in named if name not in self.schema.names]
+        named = columns_from_path(file, self.options)
+        extra = [path_field(name) for name in named if name not in self.schema.names]
         return Record(named | files | values, pa.schema([*self.schema, *extra]), place, size)
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:

@@ -8,43 +8,50 @@ from functools import cached_property
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.layouts.file_set import composed
+from shardmill.readers.layouts.file_set import nfc
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
 
 
 class FileFinder:
-    """A name is a path from `table`'s folder, or else the end of one file's path.
+    """Finds the file that each name in a table stands for.
 
-    Names may start with folders of the machine that wrote them. The same number of those is
-    dropped from every name, so that a missing file never gets a namesake from another folder.
+    A name is a path from `table`'s folder, or else the end of one file's path.
+
+    Names may start with folders of the machine that wrote them. The same number of those is dropped
+    from every name, so that a missing file never gets a namesake from another folder.
     """
 
     def __init__(
         self, files: Sequence[InputFile], names: Iterable[str], table: str, options: Options
     ) -> None:
         self._table, self._is_plain = table, options.layout == "plain"
-        self._folder = composed(posixpath.dirname(table))
-        self._by_path = {composed(file.place): file for file in files}
+        self._folder = nfc(posixpath.dirname(table))
+        self._by_path = {nfc(file.place): file for file in files}
         paths = set(map(_as_path, names))
-        self._placed = {posixpath.dirname(path) for path in paths if self._beside(path)}
-        for self._dropped in range(max((path.count("/") for path in paths), default=0) + 1):
+        self._found_folders = {posixpath.dirname(path) for path in paths if self._beside(path)}
+        for self._dropped_folders in range(max((path.count("/") for path in paths), default=0) + 1):
             endings = set(map(self._ending, paths))
             self._by_ending = self._files_by_ending(endings)
-            if self._placed or not endings.isdisjoint(self._by_ending):
+            if self._found_folders or not endings.isdisjoint(self._by_ending):
                 break
-        self._claims: dict[str, list[str]] = defaultdict(list)
-        for path in sorted(paths) if self._dropped else ():
-            self._claims[self._ending(path)].append(path)
+        self._names_by_ending: dict[str, list[str]] = defaultdict(list)
+        if self._dropped_folders:
+            for path in sorted(paths):
+                self._names_by_ending[self._ending(path)].append(path)
         self._has_warned = False
 
     def find(self, name: str) -> InputFile:
-        """Raises ValueError unless exactly one file is meant."""
+        """Returns the file of this name, or raises ValueError unless exactly one is meant."""
         path = _as_path(name)
         if file := self._beside(path):
             return file
         ending = self._ending(path)
-        found = [] if posixpath.dirname(path) in self._placed else self._by_ending.get(ending, [])
-        if found and len(self._claims.get(ending, [])) > 1:
+        found = (
+            []
+            if posixpath.dirname(path) in self._found_folders
+            else self._by_ending.get(ending, [])
+        )
+        if found and len(self._names_by_ending.get(ending, [])) > 1:
             raise ValueError(
                 f"{found[0].place} could be this row's file or another's. Put the files in the "
                 "folders that their names give"
@@ -69,7 +76,8 @@ class FileFinder:
         return self._by_path.get(posixpath.normpath(posixpath.join(self._folder, path)))
 
     def _ending(self, path: str) -> str:
-        return path.split("/", self._dropped)[-1]
+        """Returns a path without the leading folders that are dropped from every name."""
+        return path.split("/", self._dropped_folders)[-1]
 
     def _files_by_ending(self, endings: set[str]) -> dict[str, list[InputFile]]:
         depths = {ending.count("/") + 1 for ending in endings}
@@ -95,4 +103,4 @@ class FileFinder:
 
 
 def _as_path(name: str) -> str:
-    return posixpath.normpath(composed(name.strip()).replace("\\", "/"))
+    return posixpath.normpath(nfc(name.strip()).replace("\\", "/"))

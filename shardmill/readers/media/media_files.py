@@ -8,10 +8,15 @@ import xxhash
 
 from shardmill.base.remarks import note_content, note_part, warn
 from shardmill.readers.arrays.array_rows import column_names
-from shardmill.readers.input_file import InputFile, blaming
-from shardmill.readers.layouts.path_columns import LABEL, from_name, from_path, name_field
+from shardmill.readers.input_file import InputFile, reporting_damage
+from shardmill.readers.layouts.path_columns import (
+    LABEL,
+    columns_from_name,
+    columns_from_path,
+    path_field,
+)
 from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading
-from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.record_chunks import Record, into_chunks
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
@@ -21,11 +26,14 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
 def read_many(
     files: Iterable[InputFile], kind: str, reading: Reading
 ) -> Iterator[Chunk | BadRecord]:
+    """Yields a row for each file, with the label and other columns that its path gives."""
     (column,) = column_names([kind], reading.source.name, reading)
     options = reading.source.options
 
     def labelled(file: InputFile) -> dict[str, str | None]:
-        named = from_path(file, options) | ({} if options.name_pattern else from_name(file, None))
+        named = columns_from_path(file, options) | (
+            {} if options.name_pattern else columns_from_name(file, None)
+        )
         if LABEL not in named and not options.name_pattern and not options.file_column:
             warn(
                 "media without labels",
@@ -37,7 +45,7 @@ def read_many(
         return named
 
     # A paired file's row takes its other columns from its partner.
-    return read_as(column, kind, files, None if reading.source.is_side else labelled, reading)
+    return read_as(column, kind, files, None if reading.source.has_partner else labelled, reading)
 
 
 def read_as(
@@ -47,7 +55,10 @@ def read_as(
     naming: Callable[[InputFile], dict[str, str | None]] | None,
     reading: Reading,
 ) -> Iterator[Chunk | BadRecord]:
-    """`naming` gives a file's other columns, or raises ValueError."""
+    """Yields each file as a row, with its bytes in `column`.
+
+    `naming` gives a file's other columns, or raises ValueError.
+    """
     note_part(kind)
     first_with: dict[bytes, str] = {}
 
@@ -58,7 +69,7 @@ def read_as(
             named = naming(file) if naming else {}
         except ValueError as error:
             return BadRecord(file.place, str(error))
-        with blaming(file.place, kind):
+        with reporting_damage(file.place, kind):
             content = file.content()
         if not content:
             return BadRecord(file.place, "the file is empty")
@@ -68,10 +79,10 @@ def read_as(
         schema = _schema(column, kind, tuple(named))
         return Record({**named, column: content}, schema, file.place, len(content))
 
-    return gather(map(record, files), reading.chunk_bytes)
+    return into_chunks(map(record, files), reading.chunk_bytes)
 
 
 @lru_cache
 def _schema(column: str, kind: str, named: tuple[str, ...]) -> pa.Schema:
     media = pa.field(column, pa.binary(), metadata={TYPE: kind})
-    return pa.schema([media, *(name_field(name) for name in named if name != column)])
+    return pa.schema([media, *(path_field(name) for name in named if name != column)])

@@ -16,10 +16,10 @@ from shardmill.params.options import Options
 from shardmill.readers.archives.archives import unpacked
 from shardmill.readers.dispatch import read_file
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.layouts.file_set import composed, matching
+from shardmill.readers.layouts.file_set import matching, nfc
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
 from shardmill.readers.layouts.media_tables import media_by_table, no_table, tables_among
-from shardmill.readers.layouts.path_columns import from_name, with_path_columns
+from shardmill.readers.layouts.path_columns import columns_from_name, with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.media.media_files import read_as
@@ -35,13 +35,13 @@ _HOLDS_CLASSES = re.compile(r"class|label|target|categor|^y$", re.IGNORECASE)
 
 
 def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
-    """The first file is the table, unless that lies in one of the archives."""
+    """Yields each table's rows with their files. The table comes first, or lies in an archive."""
     source, options = reading.source, reading.source.options
     format = None if source.format in MEDIA else source.format
     for_table = options.model_copy(update={"name_pattern": None})
-    share = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // 2))
+    side_reading = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // 2))
     as_table = replace(
-        share, source=replace(source, format=format, options=for_table, is_side=True)
+        side_reading, source=replace(source, format=format, options=for_table, has_partner=True)
     )
     with ExitStack() as stack:
         found = {file.place: file for file in unpacked(files, reading.scratch, stack)}
@@ -52,7 +52,7 @@ def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
             raise no_table(list(found), options)
         for place, own in media_by_table(sorted(tables), sorted(media)).items():
             table = MediaTable(
-                found[place], partial(read_file, found[place], as_table, depth), share
+                found[place], partial(read_file, found[place], as_table, depth), side_reading
             )
             candidates = [found[name] for name in own]
             columns = {
@@ -63,7 +63,10 @@ def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
 
 
 class MediaTable:
-    """`read` gives the table's records, and is called once for the names and again for the rest."""
+    """A table whose rows name images or recordings.
+
+    `read` gives the table's records, and is called once for the names and again for the rest.
+    """
 
     def __init__(self, file: InputFile, read: Callable[[], Records], reading: Reading) -> None:
         self._file, self._read, self._reading = file, read, reading
@@ -78,7 +81,7 @@ class MediaTable:
                     break
 
     def column_naming(self, media: Sequence[InputFile]) -> str | None:
-        """options.file_column, or the column whose values are mostly these files' names."""
+        """Returns options.file_column, or the column that mostly holds these files' names."""
         if given := self._reading.source.options.file_column:
             if self._start and given not in self._start:
                 hint = suggest(given, self._start)
@@ -86,11 +89,11 @@ class MediaTable:
                     f"{self._file.place} has no column {given!r} for options.file_column. {hint}"
                 )
             return given
-        bases = {composed(posixpath.basename(file.name)) for file in media}
+        bases = {nfc(posixpath.basename(file.name)) for file in media}
         stems = set(map(_stem, bases))
         found = []
         for column, values in self._start.items():
-            names = [re.split(r"[/\\]", composed(value.strip()))[-1] for value in values if value]
+            names = [re.split(r"[/\\]", nfc(value.strip()))[-1] for value in values if value]
             matches = [name for name in names if _stem(name) in stems]
             says_ids = bool(_HOLDS_IDS.search(column))
             if not says_ids and all(name.isdecimal() for name in matches):
@@ -124,10 +127,13 @@ class MediaTable:
     def joined(
         self, columns: Mapping[str, tuple[str, Sequence[InputFile]]], role: str | None
     ) -> Records:
-        """`columns` gives each new column's column of names, and the files to find them among."""
+        """Returns the table's records with the files that they name.
+
+        `columns` gives each new column's column of names, and the files to find them among.
+        """
         place, reading = self._file.place, self._reading
         pattern = reading.source.options.name_pattern
-        from_pattern = partial(from_name, pattern=pattern) if pattern else None
+        from_pattern = partial(columns_from_name, pattern=pattern) if pattern else None
         sides: list[Side] = []
         unnamed = {file.place for _, media in columns.values() for file in media}
         renames = {}

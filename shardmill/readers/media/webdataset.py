@@ -18,9 +18,9 @@ from shardmill.readers.input_file import InputFile
 from shardmill.readers.json.json_records import as_json_text, parse_value
 from shardmill.readers.json.json_types import JsonType, has_too_many_fields, to_arrow, widen
 from shardmill.readers.layouts.kinds import LABEL_SUFFIXES, MEDIA, kind_by_name
-from shardmill.readers.layouts.path_columns import from_path, name_field
+from shardmill.readers.layouts.path_columns import columns_from_path, path_field
 from shardmill.readers.reading import TYPE, BadRecord, Chunk, Reading, Source
-from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.record_chunks import Record, into_chunks
 from shardmill.readers.text.decoding import not_utf8
 
 KEY = "key"
@@ -29,11 +29,12 @@ KEY = "key"
 def read(
     samples: Iterable[Source], files: Mapping[str, InputFile], archive: str, reading: Reading
 ) -> Iterator[Chunk | BadRecord]:
+    """Yields a row for each sample. `archive` is where they lie, or empty for loose files."""
     note_part("webdataset")
-    decoder = _Decoder(reading)
+    decoder = _SampleDecoder(reading)
     records = (decoder.record(s, files, posixpath.join(archive, s.key)) for s in samples)
     try:
-        yield from gather(records, reading.chunk_bytes)
+        yield from into_chunks(records, reading.chunk_bytes)
     except OverflowError as error:
         raise Error(
             f"{archive or reading.source.name}: no number type holds all of a JSON field's "
@@ -41,8 +42,11 @@ def read(
         ) from None
 
 
-class _Decoder:
-    """A part that contradicts the type of its column so far makes its sample a bad record."""
+class _SampleDecoder:
+    """Decodes samples into records.
+
+    A part that contradicts the type of its column so far makes its sample a bad record.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self.declared, self.source = reading.declared, reading.source
@@ -75,17 +79,20 @@ class _Decoder:
             fields[field.name], values[field.name] = field, value
         try:
             named = (
-                {} if self.source.is_side else from_path(files[sample.name], self.source.options)
+                {}
+                if self.source.has_partner
+                else columns_from_path(files[sample.name], self.source.options)
             )
         except ValueError as error:
             return BadRecord(place, str(error))
         self.fields, self.json_types = fields, json_types
-        schema = [*fields.values(), *(name_field(name) for name in named if name not in fields)]
+        schema = [*fields.values(), *(path_field(name) for name in named if name not in fields)]
         return Record(named | values, pa.schema(schema), place, size)
 
     def _decode(
         self, name: str, suffix: str, content: bytes, json_types: dict[str, JsonType]
     ) -> tuple[pa.Field, Any]:
+        """Returns a part's field and value by its suffix, or raises ValueError."""
         kind = kind_by_name(f".{suffix}")
         if kind in MEDIA:
             return pa.field(name, pa.binary(), metadata={TYPE: kind}), content
@@ -94,15 +101,12 @@ class _Decoder:
                 raise ValueError(problem)
             if kind == "text":
                 return pa.field(name, pa.string()), content
-            is_number = re.fullmatch(rb"\s*-?\d{1,18}\s*", content)
-            stored, value = (
-                (pa.int64(), int(content)) if is_number else (pa.string(), content.strip())
-            )
-            return pa.field(name, stored, metadata={TYPE: "label"}), value
+            if re.fullmatch(rb"\s*-?\d{1,18}\s*", content):
+                return pa.field(name, pa.int64(), metadata={TYPE: "label"}), int(content)
+            return pa.field(name, pa.string(), metadata={TYPE: "label"}), content.strip()
         if kind == "json" and self.declared.get(name) == "json":
-            return pa.field(name, pa.string(), metadata={TYPE: "json"}), as_json_text(
-                parse_value(content)
-            )
+            text = as_json_text(parse_value(content))
+            return pa.field(name, pa.string(), metadata={TYPE: "json"}), text
         if kind == "json":
             value = parse_value(content)
             json_types[name] = widen(json_types.get(name, "null"), value, name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.reading import Chunk, Reading, numbered
+from shardmill.readers.reading import Chunk, Reading, numbered_chunk
 from shardmill.readers.tables.columnar import decoded_bytes, interpreter
 
 
@@ -19,10 +19,10 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
         for batch in batches:
             for rows in _copies(batch, reading.chunk_bytes):
                 mapped.madvise(mmap.MADV_DONTNEED)
-                yield numbered(interpret(rows), file.place, done)
+                yield numbered_chunk(interpret(rows), file.place, done)
                 done += rows.num_rows
         if not done:
-            yield numbered(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
+            yield numbered_chunk(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
 
 
 def _open(content: pa.Buffer) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

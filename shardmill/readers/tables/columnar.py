@@ -13,6 +13,7 @@ from shardmill.readers.reading import CLASSES, NUMBERING, SHAPE, TYPE, batch_of
 
 
 def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.DataType]:
+    """Returns the types within all lists and objects, and refuses nesting beyond the limit."""
     if depth > MAX_NESTING:
         raise Error(f"{place} nests values more than {MAX_NESTING} deep. Flatten them.")
     if not arrow_type.num_fields:
@@ -34,7 +35,10 @@ def decoded_bytes(batch: pa.RecordBatch) -> int:
 
 
 def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
-    """Keeps tensor shapes, and the class names, images and audio of Hugging Face files."""
+    """Returns a function that gives a file's batches the readers' own types and metadata.
+
+    Keeps tensor shapes, and the class names, images and audio of Hugging Face files.
+    """
     for field in schema:
         leaf_types(field.type, place)
     if len(set(schema.names)) < len(schema):
@@ -52,6 +56,7 @@ def interpreter(schema: pa.Schema, place: str) -> Callable[[pa.RecordBatch], pa.
 
 
 def _features(schema: pa.Schema) -> dict[str, dict]:
+    """Returns the features that `datasets` noted in a schema, by column."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
         return {name: v if isinstance(v, dict) else {"feature": v} for name, v in features.items()}
@@ -62,6 +67,7 @@ def _features(schema: pa.Schema) -> dict[str, dict]:
 def _column(
     field: pa.Field, values: pa.Array, feature: dict, place: str
 ) -> tuple[pa.Field, pa.Array]:
+    """Unwraps a column's Arrow type, and notes its shape, classes or kind of media."""
     kind, names, metadata = feature.get("_type"), feature.get("names"), {}
     if isinstance(field.type, pa.FixedShapeTensorType):
         metadata = {SHAPE: json.dumps(field.type.shape)}
@@ -92,16 +98,16 @@ def _column(
 
 
 def _class_lists(feature: object, path: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Each ClassLabel within lists and objects, by the keys that lead to it."""
-    if isinstance(feature, list):
-        yield from _class_lists(feature[0], path) if feature else ()
+    """Yields each ClassLabel within lists and objects, by the keys that lead to it."""
+    if isinstance(feature, list) and feature:
+        yield from _class_lists(feature[0], path)
     elif isinstance(feature, dict) and isinstance(names := feature.get("names"), list):
-        yield from [(path, list(map(str, names)))] if feature.get("_type") == "ClassLabel" else ()
+        if feature.get("_type") == "ClassLabel":
+            yield path, list(map(str, names))
     elif isinstance(feature, dict):
         for key, inner in feature.items():
-            yield from _class_lists(
-                inner, path if key == "feature" else f"{path}.{key}".lstrip(".")
-            )
+            inner_path = path if key == "feature" else f"{path}.{key}".lstrip(".")
+            yield from _class_lists(inner, inner_path)
 
 
 def _noted_shape(field: pa.Field) -> list[int] | None:
@@ -120,6 +126,7 @@ def _holds_bytes(arrow_type: pa.DataType) -> bool:
 
 
 def _in_logical_order(tensors: pa.FixedShapeTensorArray, metadata: dict) -> pa.Array:
+    """Returns tensors in row-major order, and corrects their shape in `metadata`."""
     order = tensors.type.permutation
     if not order or order == sorted(order):
         return tensors.storage

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from shardmill.base.remarks import warn
 from shardmill.readers.bookmark import Excerpt
 from shardmill.readers.input_file import InputFile, damaged
-from shardmill.readers.reading import Chunk, Reading, numbered
+from shardmill.readers.reading import Chunk, Reading, numbered_chunk
 from shardmill.readers.tables.columnar import decoded_bytes, interpreter, leaf_types
 from shardmill.readers.tables.times import is_beyond_nanoseconds, ticks, timestamps
 
@@ -54,14 +54,14 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
             batch = batch.slice(skipped, None if stop is None else stop - done)
             for position in unchecked:
                 batch.column(position).validate(full=True)
-            yield numbered(interpret(batch), file.place, done)
+            yield numbered_chunk(interpret(batch), file.place, done)
             if (done := done + batch.num_rows) == stop:
                 break
         mark.offset = done
         if done not in (stop, metadata.num_rows):
             raise damaged(file.place, "parquet", f"it has {done} of its {metadata.num_rows} rows")
         if not done:
-            yield numbered(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
+            yield numbered_chunk(interpret(pa.RecordBatch.from_pylist([], schema)), file.place, 0)
 
 
 def row_group_bounds(file: InputFile) -> list[int]:
@@ -86,7 +86,7 @@ def _seekable(file: InputFile, reading: Reading) -> Iterator[pa.NativeFile]:
 
 
 def _int96_unit(opened: Callable[..., pq.ParquetFile], place: str) -> str:
-    """Spark's INT96 holds any year, but nanoseconds wrap round after 2262."""
+    """Chooses the unit for Spark's INT96 times, as nanoseconds wrap round after 2262."""
     micro, nano = (opened(coerce_int96_timestamp_unit=unit) for unit in ("us", "ns"))
     columns = map(micro.schema.column, range(len(micro.schema)))
     if not (paths := [column.path for column in columns if column.physical_type == "INT96"]):
@@ -106,8 +106,10 @@ def _int96_unit(opened: Callable[..., pq.ParquetFile], place: str) -> str:
 
 
 def _batches(parquet: pq.ParquetFile, first: int, chunk_bytes: int) -> Iterator[pa.RecordBatch]:
-    """The footer gives encoded sizes, which can be a thousandth of the decoded ones. So batches
-    start small, and the size of each is set from the one before.
+    """Yields batches of about `chunk_bytes`, from the row group `first` on.
+
+    The footer gives encoded sizes, which can be a thousandth of the decoded ones. So batches start
+    small, and the size of each is set from the one before.
 
     A row group's `column()` would tell more, but aborts the process if the footer is damaged.
     """

@@ -9,6 +9,7 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
 
 def timestamps(values: pa.Array) -> Iterator[pa.Array]:
+    """Yields each array of timestamps within a column."""
     if pa.types.is_timestamp(values.type):
         yield values
     elif pa.types.is_struct(values.type):

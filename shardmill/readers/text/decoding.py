@@ -20,7 +20,7 @@ _MARK_BYTES = {"utf-8-sig": 3, "utf-16": 2, "utf-32": 4}
 
 
 def encoding_of(file: InputFile, given: str | None) -> tuple[str, bytes]:
-    """With the byte-order mark that the file starts with, if any."""
+    """Returns a file's encoding, and the byte-order mark that it starts with, if any."""
     # JSON's rule suits any text: a byte-order mark, or else the zeros in the first characters.
     found = json.detect_encoding(head := file.head(4))
     return (found, head[: _MARK_BYTES[found]]) if found in _MARK_BYTES else (given or found, b"")
@@ -32,7 +32,10 @@ def is_utf8(encoding: str) -> bool:
 
 @contextmanager
 def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Iterator[IO[bytes]]:
-    """UTF-8 is passed on unchecked, so that a reader can refuse just the line that is not."""
+    """Opens a file as UTF-8 bytes. `seeks` refuses an encoding that would have to be converted.
+
+    UTF-8 is passed on unchecked, so that a reader can refuse just the line that is not.
+    """
     encoding, mark = encoding_of(file, encoding)
     with file.open() as stream:
         if is_utf8(encoding):
@@ -58,7 +61,7 @@ def open_text(file: InputFile, encoding: str | None, seeks: bool = False) -> Ite
 
 
 def note_start(file: InputFile, options: Options) -> None:
-    """Texts that start with the same rows are copies, wholly or in part, however each is packed."""
+    """Notes a digest of a text's start, by which the build finds copies however they are packed."""
     start = file.head(_START_BYTES).strip()
     if b"\n" in start or start[:2] in (b"[{", b'{"'):  # more than a header
         reading = options.model_dump_json(exclude={"members"}, exclude_defaults=True)
@@ -66,7 +69,7 @@ def note_start(file: InputFile, options: Options) -> None:
 
 
 def not_utf8(data: bytes | memoryview) -> str | None:
-    """Why `data` is a bad record, if it is not UTF-8."""
+    """Returns the reason why `data` is a bad record if it is not UTF-8, or else None."""
     try:
         str(data, "utf-8")
     except UnicodeDecodeError as error:

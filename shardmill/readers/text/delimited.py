@@ -1,6 +1,6 @@
 """CSV and TSV. Every cell is read as text; the build decides which columns are numbers.
 
-The file is cut at record ends here, and Arrow parses each piece as one block. Left to cut for
+The file is cut at record ends here, and Arrow parses each region as one block. Left to cut for
 itself, it drops the LF of a quoted CRLF that straddles two blocks, and fails on long records.
 """
 
@@ -26,7 +26,7 @@ from shardmill.readers.text.lines import (
     count_lines,
     read_more,
 )
-from shardmill.readers.text.stray_marks import Doubts
+from shardmill.readers.text.stray_marks import StrayMarks
 from shardmill.readers.text.syntax import Syntax
 
 _HEAD_BYTES = 1 << 17
@@ -35,7 +35,9 @@ _UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
-    excerpt, stop = reading.excerpt, reading.excerpt.stop if reading.excerpt else None
+    """Works out the file's dialect from its start, and then yields its records."""
+    excerpt = reading.excerpt
+    stop = excerpt.stop if excerpt else None
     with open_text(file, reading.source.options.encoding, bool(excerpt)) as stream:
         data, ended = read_head(stream, file.place, reading.source.options.skip_lines or 0)
         head = data if ended else data[: after_last_line(data)]
@@ -44,9 +46,11 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
             return
         if dialect is None:
             raise damaged(file.place, "csv", "no header is near its start")
-        doubts = Doubts(dialect.syntax, len(dialect.names), reading.source.options, head)
+        strays = StrayMarks(dialect.syntax, len(dialect.names), reading.source.options, head)
         del head
-        parser, parsed = RecordParser(dialect, doubts, file.place), 0
+        parser = RecordParser(dialect, strays, file.place)
+
+        # Go to the first record that is wanted.
         start, line = dialect.body_start, count_lines(data, 0, dialect.body_start) + 1
         if (piece := reading.source.piece) and piece.offset:
             while not ended and count_lines(data) <= piece.lead_lines:
@@ -54,11 +58,15 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
             start, line = _after_lead(data, piece, dialect, file.place), piece.line
         data = data[start:]
         if excerpt:
-            line = _go_to(excerpt.mark, stream, data, doubts, dialect.syntax) or line
+            line = _go_to(excerpt.mark, stream, data, strays, dialect.syntax) or line
             data, ended = b"", False
+
+        parsed = 0
         while True:
             used = yield from parser.parse(data, line, ended and stop is None)
-            line, data, parsed = line + count_lines(data, 0, used), data[used:], parsed + used
+            line += count_lines(data, 0, used)
+            parsed += used
+            data = data[used:]
             if ended:
                 break
             if len(data) > MAX_RECORD_BYTES:
@@ -67,12 +75,13 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
             data, ended = read_more(stream, data, max(1, reading.chunk_bytes // 2), stop)
         if excerpt:
             excerpt.mark.offset, excerpt.mark.line = stream.tell() - len(data), line
-            excerpt.mark.learned["doubts"] = [doubts.has_returns, doubts.has_warned]
+            excerpt.mark.learned["strays"] = [strays.checks_returns, strays.has_warned]
         if not parsed:
             yield Chunk(pa.RecordBatch.from_pylist([], parser.schema), lambda _: file.place)
 
 
 def _after_lead(data: bytes, piece: Piece, dialect: Dialect, place: str) -> int:
+    """Returns where a growing file's piece starts, after its copy of the first lines."""
     start = 0
     for _ in range(piece.lead_lines):
         start = after_line(data, start)
@@ -84,19 +93,27 @@ def _after_lead(data: bytes, piece: Piece, dialect: Dialect, place: str) -> int:
     return start
 
 
-def _go_to(mark: Bookmark, stream: IO[bytes], body: bytes, doubts: Doubts, syntax: Syntax) -> int:
-    """Returns the line there, or 0 at the start. `body` is what has been read after the header."""
+def _go_to(
+    mark: Bookmark, stream: IO[bytes], body: bytes, strays: StrayMarks, syntax: Syntax
+) -> int:
+    """Seeks to a bookmark, and returns its line, or 0 at the start.
+
+    `body` is what has been read after the header.
+    """
     stream.seek(mark.offset or stream.tell() - len(body))
     if not mark.offset:
         # Where some quotes are plain text, counting lines foresees the records better.
         mark.learned["quote"] = "" if syntax.whole_records(body, False) is None else syntax.quote
         return 0
-    doubts.has_returns, doubts.has_warned = mark.learned["doubts"]
+    strays.checks_returns, strays.has_warned = mark.learned["strays"]
     return mark.line
 
 
 def read_head(stream: IO[bytes], place: str, skipped: int) -> tuple[bytes, bool]:
-    """The same bytes under any budget, so that the dialect is the same too."""
+    """Returns the start of a file and whether that is all, or refuses what is not a table.
+
+    The bytes are the same under any budget, so that the dialect is the same too.
+    """
     data, ended = read_more(stream, b"", _HEAD_BYTES)
     while not ended and count_lines(data) < _HEAD_LINES + skipped:
         if len(data) - after_last_line(data) > MAX_RECORD_BYTES:

@@ -20,7 +20,7 @@ from shardmill.readers.text.lines import (
     find_lines,
     stray_return,
 )
-from shardmill.readers.text.stray_marks import Doubts
+from shardmill.readers.text.stray_marks import StrayMarks
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE
 
 _ESCAPED_QUOTE = (
@@ -30,8 +30,8 @@ _ESCAPED_QUOTE = (
 
 
 @dataclass(frozen=True)
-class _Piece:
-    """Whole, well-formed records. Where each starts is found only if someone asks."""
+class _Region:
+    """A range of whole, well-formed records. Where each starts is found only if someone asks."""
 
     data: bytes
     start: int
@@ -55,9 +55,11 @@ class _Piece:
 
 
 class RecordParser:
-    def __init__(self, dialect: Dialect, doubts: Doubts, place: str) -> None:
+    """Parses one file's records, at Arrow's speed wherever they are well formed."""
+
+    def __init__(self, dialect: Dialect, strays: StrayMarks, place: str) -> None:
         self.dialect, self.syntax, self.place = dialect, dialect.syntax, place
-        self.doubts, self.escaping = doubts, replace(self.syntax, has_escapes=True)
+        self.strays, self.escaping = strays, replace(self.syntax, has_escapes=True)
         untyped = {UNTYPED: dialect.decimal}
         self.schema = pa.schema(
             [pa.field(name, pa.string(), metadata=untyped) for name in dialect.names if name]
@@ -70,7 +72,7 @@ class RecordParser:
         end = self.syntax.whole_records(data, ended)
         if end is not None and not self._may_repeat_header(data):
             try:
-                chunks = list(self._chunks(_Piece(data, 0, end, line, self.dialect)))
+                chunks = list(self._chunks(_Region(data, 0, end, line, self.dialect)))
             except pa.ArrowInvalid:
                 pass
             else:
@@ -88,6 +90,7 @@ class RecordParser:
     def _parse_around_bad_records(
         self, data: bytes, line: int, ended: bool
     ) -> Generator[Chunk | BadRecord, None, int]:
+        """Checks each record in turn, and gives Arrow the regions between the bad ones."""
         end = self.syntax.end_of_lines(data, ended)
         regular, is_utf8 = self.syntax.record_of(len(self.numbers)), not not_utf8(data[:end])
         start = position = 0
@@ -100,28 +103,28 @@ class RecordParser:
             readings = (self.syntax, self.escaping)
             if not ended and any(s.open_quote.match(data, position, end) for s in readings):
                 break
-            yield from self._chunks(_Piece(data, start, position, line, self.dialect, is_unusual))
+            yield from self._chunks(_Region(data, start, position, line, self.dialect, is_unusual))
             line += count_lines(data, start, position)
             where = f"{self.place}, line {line}"
             start, reason = self._diagnose(data, position, end, where)
             if reason:
-                self.doubts.check_return(data, start, where)
+                self.strays.check_return(data, start, where)
                 yield BadRecord(where, reason)
             line += count_lines(data, position, start)
             position = start
-        yield from self._chunks(_Piece(data, start, position, line, self.dialect, is_unusual))
+        yield from self._chunks(_Region(data, start, position, line, self.dialect, is_unusual))
         return position
 
     def _diagnose(self, data: bytes, start: int, end: int, where: str) -> tuple[int, str | None]:
-        """Where an irregular record ends, and what is wrong with it unless it is blank."""
+        """Returns where an irregular record ends, and what is wrong with it unless it is blank."""
         if blank := self.syntax.blank.match(data, start, end):
             return blank.end(), None
         escaped = self.escaping.record_of(len(self.numbers)).match(data, start, end)
         if escaped and self.syntax.quote and f"\\{self.syntax.quote}".encode() in escaped[0]:
             return escaped.end(), not_utf8(escaped[0]) or _ESCAPED_QUOTE
         if record := self.syntax.record.match(data, start, end):
-            if self.doubts.hides_rows(record[0]):
-                self.doubts.report_quotes(record[0], where)
+            if self.strays.hides_rows(record[0]):
+                self.strays.report_quotes(record[0], where)
             if self._is_header(record[0]):
                 return record.end(), "the header is repeated, as when files are joined end to end"
             return record.end(), not_utf8(record[0]) or (
@@ -132,12 +135,13 @@ class RecordParser:
             )
         return after_line(data, start), UNCLOSED_QUOTE
 
-    def _chunks(self, piece: _Piece) -> Iterator[Chunk]:
-        if piece.start == piece.end:
+    def _chunks(self, region: _Region) -> Iterator[Chunk]:
+        """Has Arrow parse a region, and leaves out its blank rows and unnamed columns."""
+        if region.start == region.end:
             return
-        content = pa.py_buffer(piece.data)[piece.start : piece.end]
+        content = pa.py_buffer(region.data)[region.start : region.end]
         quote = self.syntax.quote
-        if piece.is_unusual:
+        if region.is_unusual:
             content, quote = pa.py_buffer(self.syntax.standardised(content.to_pybytes())), '"'
         elif self.syntax.is_padded:
             content = pa.py_buffer(self.syntax.without_padding(content.to_pybytes()))
@@ -159,14 +163,14 @@ class RecordParser:
         )
         table = csv.read_csv(pa.BufferReader(content), reading, parsing, self.converting)
         (rows,) = table.combine_chunks().to_batches()
-        self._check_marks(piece, rows)
+        self._check_marks(region, rows)
         records = np.arange(rows.num_rows)
-        if blank := [row for row in _seemingly_blank(rows) if piece.is_blank(row)]:
+        if blank := [row for row in _seemingly_blank(rows) if region.is_blank(row)]:
             records = np.delete(records, blank)
             rows = rows.take(records)
 
         def place(row: int) -> str:
-            return f"{self.place}, line {piece.lines[records[row]]}"
+            return f"{self.place}, line {region.lines[records[row]]}"
 
         columns = []
         for name, cells in zip(self.dialect.names, rows.columns, strict=True):
@@ -179,15 +183,15 @@ class RecordParser:
                 )
         yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), place)
 
-    def _check_marks(self, piece: _Piece, rows: pa.RecordBatch) -> None:
-        data, doubts = piece.data, self.doubts
-        if doubts.has_quotes and data.find(b'"', piece.start, piece.end) >= 0:
-            for row in doubts.may_hide_rows(rows):
-                if doubts.hides_rows(record := data[piece.bounds[row] : piece.bounds[row + 1]]):
-                    doubts.report_quotes(record, f"{self.place}, line {piece.lines[row]}")
-        if doubts.has_returns and stray_return(data, piece.start, piece.end) is not None:
-            for end, line in zip(piece.bounds[1:], piece.lines, strict=False):
-                doubts.check_return(data, end, f"{self.place}, line {line}")
+    def _check_marks(self, region: _Region, rows: pa.RecordBatch) -> None:
+        data, strays = region.data, self.strays
+        if strays.checks_quotes and data.find(b'"', region.start, region.end) >= 0:
+            for row in strays.may_hide_rows(rows):
+                if strays.hides_rows(record := data[region.bounds[row] : region.bounds[row + 1]]):
+                    strays.report_quotes(record, f"{self.place}, line {region.lines[row]}")
+        if strays.checks_returns and stray_return(data, region.start, region.end) is not None:
+            for end, line in zip(region.bounds[1:], region.lines, strict=False):
+                strays.check_return(data, end, f"{self.place}, line {line}")
 
 
 def _is_blank(cells: pa.Array) -> pa.Array:

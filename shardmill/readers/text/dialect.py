@@ -35,7 +35,10 @@ _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 @dataclass(frozen=True)
 class Dialect:
-    """`names` has None for an empty column that a closing delimiter makes."""
+    """How a file is written, what its columns are called, and where its rows start.
+
+    `names` has None for an empty column that a closing delimiter makes.
+    """
 
     syntax: Syntax
     names: list[str | None]
@@ -45,16 +48,9 @@ class Dialect:
 
 
 def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
-    """None if there is not even a header. `head` is whole lines from the start of the file."""
-    options, start = reading.source.options, 0
-    for _ in range(min(options.skip_lines or 0, len(head))):
-        start = after_line(head, start)
-    delimiter = options.delimiter
-    if hint := re.compile(rb'"?sep=([,;\t|])"?(\r\n|\r|\n)').match(head, start):  # Excel's
-        delimiter, start = delimiter or hint[1].decode(), hint.end()
-    if delimiter is None and reading.source.format == "tsv" and b"\t" in head:
-        delimiter = "\t"
-    delimiter = delimiter or _find_delimiter(head, start, place, reading)
+    """Works out a file's dialect from `head`, its first whole lines. None means no header."""
+    options = reading.source.options
+    start, delimiter = _start_and_delimiter(head, place, reading)
     syntax = _syntax(head, start, delimiter, options)
     rows = _sample(head, start, syntax)
     if not rows:
@@ -70,17 +66,8 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     has_header = is_header(first, options, reading.declared, where)
     if has_header and (problem := not_utf8(head[first.start : first.end])):
         raise Error(f"{where}: {problem}.")
-    if title and not has_header:
-        raise Error(
-            f"{where} starts the rows, but what is above it may be a title or a bad row. Set "
-            "options.skip_lines to the number of lines to pass over, which may be 0."
-        )
     if title:
-        warn(
-            "title",
-            f"{where} is read as the header, and what is above it as a title. If that is wrong, "
-            "set options.skip_lines.",
-        )
+        _report_title(has_header, where)
     body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
     if options.header is None and options.skip_lines is None and has_header:
         refuse_second_header(rows[title:], reading.declared, where)
@@ -93,8 +80,35 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     return Dialect(syntax, names, decimal, head[first.start : first.end].rstrip(b"\r\n"), first.end)
 
 
+def _start_and_delimiter(head: bytes, place: str, reading: Reading) -> tuple[int, str]:
+    """Returns the offset after the skipped lines and any `sep=` line, and the delimiter."""
+    options, start = reading.source.options, 0
+    for _ in range(min(options.skip_lines or 0, len(head))):
+        start = after_line(head, start)
+    delimiter = options.delimiter
+    if hint := re.compile(rb'"?sep=([,;\t|])"?(\r\n|\r|\n)').match(head, start):  # Excel's
+        delimiter, start = delimiter or hint[1].decode(), hint.end()
+    if delimiter is None and reading.source.format == "tsv" and b"\t" in head:
+        delimiter = "\t"
+    return start, delimiter or _find_delimiter(head, start, place, reading)
+
+
+def _report_title(has_header: bool, where: str) -> None:
+    """Warns of rows that are taken for a title, or refuses them if no header shows that."""
+    if not has_header:
+        raise Error(
+            f"{where} starts the rows, but what is above it may be a title or a bad row. Set "
+            "options.skip_lines to the number of lines to pass over, which may be 0."
+        )
+    warn(
+        "title",
+        f"{where} is read as the header, and what is above it as a title. If that is wrong, "
+        "set options.skip_lines.",
+    )
+
+
 def _syntax(head: bytes, start: int, delimiter: str, options: Options) -> Syntax:
-    """Padded if a space precedes each unquoted cell at the top of the file, the header's too."""
+    """Returns the syntax for a delimiter. It is padded if a space follows each one at the top."""
     quote = "" if options.quote == "none" else options.quote or '"'
     top = head[start : start + _PADDING_SAMPLE_BYTES]
     if quote:
@@ -110,6 +124,7 @@ def _syntax(head: bytes, start: int, delimiter: str, options: Options) -> Syntax
 
 
 def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
+    """Returns the first rows from `position` that are not blank."""
     rows: list[Row] = []
     follows_blank = False
     while position < len(head) and len(rows) < _SAMPLE_ROWS:
@@ -130,7 +145,7 @@ def _sample(head: bytes, position: int, syntax: Syntax) -> list[Row]:
 
 
 def _find_delimiter(head: bytes, start: int, place: str, reading: Reading) -> str:
-    """The one that divides the header, and most rows into as many cells."""
+    """Returns the delimiter that divides the header, and most rows into as many cells."""
     scores = {}
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in head:
@@ -150,7 +165,9 @@ def _find_delimiter(head: bytes, start: int, place: str, reading: Reading) -> st
             f"{place}: its cells could be separated by {best[0]!r} or by {best[1]!r}. Set "
             "options.delimiter."
         )
-    return "\t" if "\t" in best else best[0] if best else ","
+    if "\t" in best:
+        return "\t"
+    return best[0] if best else ","
 
 
 def _decimal_mark(
@@ -160,7 +177,10 @@ def _decimal_mark(
     declared: Mapping[str, str],
     place: str,
 ) -> str:
-    """Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two."""
+    """Returns the decimal mark, or refuses numbers that could be read in two ways.
+
+    Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two.
+    """
     not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
     found, with_point = [], []
     for name, cells in zip(names, zip(*body, strict=True), strict=False):

@@ -19,6 +19,8 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Row:
+    """A row near the top of a file, with the offsets at which it starts and ends."""
+
     cells: list[str]
     start: int
     end: int
@@ -40,11 +42,12 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def declared_in(row: Row, declared: Mapping[str, str]) -> int:
+    """Counts the declared columns that a row names."""
     return len({fold(cell) for cell in row.cells} & set(map(fold, declared))) if declared else 0
 
 
 def title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
-    """How many rows are above the header. A row that is merely too short is not a title."""
+    """Counts the rows above the header. A row that is merely too short is not a title."""
     top = rows[: _MAX_TITLE_ROWS + 1]
     named = [declared_in(row, declared) for row in top]
     if len(top) < 2 or named[0]:
@@ -68,10 +71,13 @@ def title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
     are_titles = all(row.is_title or row.is_comment for row in top[:header])
     # Many plain lines are more likely the rows of a single column.
     plain = sum(len(row.cells) == 1 and not row.is_comment for row in top[:header])
-    return header if named[header] or is_apart or (are_titles and plain <= _MAX_PLAIN_TITLES) else 0
+    if named[header] or is_apart or (are_titles and plain <= _MAX_PLAIN_TITLES):
+        return header
+    return 0
 
 
 def is_header(first: Row, options: Options, declared: Mapping[str, str], where: str) -> bool:
+    """Whether the first row names the columns. One that looks like data is refused."""
     if options.header is not None:
         return options.header
     if options.column_names:
@@ -93,7 +99,10 @@ def is_header(first: Row, options: Options, declared: Mapping[str, str], where: 
 
 
 def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> None:
-    """A title as wide as the table differs from a header only by the blank line below it."""
+    """Refuses or warns of a header that may be a title.
+
+    A title as wide as the table differs from a header only by the blank line below it.
+    """
     gaps = [i for i, row in enumerate(rows) if i and row.follows_blank]
     is_double_spaced = len(gaps) > 1 and gaps[1] == gaps[0] + 1
     if not gaps or gaps[0] > _MAX_PLAIN_TITLES or is_double_spaced:
@@ -114,7 +123,7 @@ def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> Non
 
 
 def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: str) -> None:
-    """Names or units in the second row would turn every column of numbers into text."""
+    """Refuses names or units in the second row, which would turn numbers into text."""
     table = [row for row in rows if len(row.cells) == len(rows[0].cells)]
     if len(table) < 5 or any(map(_NUMBER.fullmatch, table[1].cells)):
         return
@@ -139,6 +148,7 @@ def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: st
 def name_columns(
     cells: list[str], has_header: bool, body: list[list[str]], options: Options, where: str
 ) -> list[str | None]:
+    """Returns each column's name, or None for an empty column that has none."""
     if given := options.column_names:
         if len(given) != len(cells):
             raise Error(

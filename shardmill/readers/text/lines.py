@@ -21,7 +21,10 @@ _USUAL_INDENT = 16  # stripped a byte at a time from all spans at once; more, sp
 
 @dataclass(frozen=True)
 class Spans:
-    """Span i is data[starts[i]:ends[i]], and begins on line lines[i] of the file."""
+    """Lines or records within one buffer, located by arrays of offsets.
+
+    Span i is data[starts[i]:ends[i]], and begins on line lines[i] of the file.
+    """
 
     data: bytes | bytearray
     starts: np.ndarray
@@ -38,13 +41,13 @@ class Spans:
         return ((bytes(text), line) for text, line in self.views())
 
     def views(self) -> Iterator[tuple[memoryview, int]]:
-        """As iterating does, but without copying the text."""
+        """Yields each span's text and line, without copying the text."""
         data = memoryview(self.data)
         for start, end, line in zip(self.starts, self.ends, self.lines.tolist(), strict=True):
             yield data[start:end], line
 
     def stripped(self) -> "Spans":
-        """Without the white space at either end of each span."""
+        """Returns the spans without the white space at either end."""
         octets = np.frombuffer(self.data, np.uint8)
         starts, ends = self.starts.copy(), self.ends.copy()
         for edges, inward, offset in ((starts, 1, 0), (ends, -1, -1)):
@@ -73,14 +76,16 @@ def read_lines(
     excerpt: Excerpt | None = None,
     line: int = 1,
 ) -> Iterator[Spans]:
-    """Every line, without its LF, CRLF or CR. With `keeps_returns`, a lone CR is part of a line."""
+    """Yields every line, without its LF, CRLF or CR. `keeps_returns` makes a lone CR text."""
     data, ended, stop = b"", False, None
     if excerpt:
         line, stop = excerpt.mark.line, excerpt.stop
         stream.seek(max(excerpt.mark.offset, stream.tell()))  # past a byte-order mark
     while not ended:
         data, ended = read_more(stream, data, max(1, block_bytes), stop)
-        if end := len(data) if ended and stop is None else after_last_line(data, keeps_returns):
+        is_file_end = ended and stop is None
+        end = len(data) if is_file_end else after_last_line(data, keeps_returns)
+        if end:
             starts, ends = find_lines(data, end, keeps_returns)
             longest = (ends - starts).argmax()
             if ends[longest] - starts[longest] > MAX_RECORD_BYTES:
@@ -94,10 +99,11 @@ def read_lines(
 
 
 def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where each line before `end` starts and ends."""
     octets = np.frombuffer(data, np.uint8, end)
-    ends = breaks = places_of(_LF, octets)
+    ends = breaks = offsets_of(_LF, octets)
     if not keeps_returns and b"\r" in data:
-        marks = np.sort(np.concatenate([ends, places_of(_CR, octets)]), kind="stable")
+        marks = np.sort(np.concatenate([ends, offsets_of(_CR, octets)]), kind="stable")
         crlf = (np.diff(marks) == 1) & (octets[marks[:-1]] == _CR) & (octets[marks[1:]] == _LF)
         pairs = np.flatnonzero(crlf)
         ends, breaks = np.delete(marks, pairs + 1), np.delete(marks, pairs)
@@ -110,17 +116,17 @@ def find_lines(data: bytes, end: int, keeps_returns: bool = False) -> tuple[np.n
 
 
 def count_lines(data: bytes, start: int = 0, end: int | None = None) -> int:
-    """Line ends of all three kinds. NumPy counts faster than Python, and lets other threads run."""
+    """Counts LF, CRLF and CR. NumPy does that faster than Python, and lets other threads run."""
     octets = np.frombuffer(data, np.uint8)[start:end]
-    count = len(places_of(_LF, octets))
+    count = len(offsets_of(_LF, octets))
     if data.find(b"\r", start, end) >= 0:
-        following = octets.take(places_of(_CR, octets) + 1, mode="clip")
+        following = octets.take(offsets_of(_CR, octets) + 1, mode="clip")
         count += int(np.count_nonzero(following != _LF))
     return count
 
 
-def places_of(byte: int, octets: np.ndarray) -> np.ndarray:
-    """A stretch at a time, since a mask would be as large as the longest record."""
+def offsets_of(byte: int, octets: np.ndarray) -> np.ndarray:
+    """Finds a byte, a stretch at a time, since a mask would be as large as the longest record."""
     starts = range(0, len(octets) + 1, _STRETCH_BYTES)
     return np.concatenate(
         [np.flatnonzero(octets[at:][:_STRETCH_BYTES] == byte) + at for at in starts]
@@ -142,7 +148,7 @@ def after_last_line(data: bytes, keeps_returns: bool = False) -> int:
 def read_more(
     stream: IO[bytes], held: bytes, size: int, stop: int | None = None
 ) -> tuple[bytes, bool]:
-    """`held` with more after it, and whether the file or its part up to `stop` has ended."""
+    """Returns `held` with more after it, and whether the file or its part up to `stop` ended."""
     size = max(size, min(len(held), 32 << 20))  # doubles for a long record
     more = stream.read(size if stop is None else min(size, max(stop - stream.tell(), 0)))
     return held + more, len(more) < size

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from shardmill.readers.arrays.array_rows import column_names
 from shardmill.readers.input_file import InputFile
-from shardmill.readers.layouts.path_columns import from_name, name_field
+from shardmill.readers.layouts.path_columns import columns_from_name, path_field
 from shardmill.readers.limits import MAX_RECORD_BYTES, record_too_large
 from shardmill.readers.reading import UNTYPED, BadRecord, Chunk, Reading
-from shardmill.readers.record_chunks import Record, gather
+from shardmill.readers.record_chunks import Record, into_chunks
 from shardmill.readers.text.decoding import not_utf8, open_text
 from shardmill.readers.text.lines import Spans, ends_lines_with_feeds, read_lines, stray_return
 from shardmill.readers.text.stray_marks import warn_of_return
@@ -25,14 +25,14 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     # Folders of lines are mostly parts of one corpus; folders of documents are mostly classes.
     is_named = not is_paired and (options.name_pattern or options.unit == "file")
     try:
-        named = from_name(file, options.name_pattern) if is_named else {}
+        named = columns_from_name(file, options.name_pattern) if is_named else {}
     except ValueError as error:
         yield BadRecord(file.place, str(error))
         return
     named.pop(column, None)
     # Beside a partner, a file of lines is often one of labels or other numbers.
     text = pa.field(column, pa.string(), metadata={UNTYPED: "."} if is_paired else None)
-    schema = pa.schema([text, *map(name_field, named)])
+    schema = pa.schema([text, *map(path_field, named)])
 
     with open_text(file, options.encoding) as stream:
         blocks = _lines(stream, file, reading)
@@ -41,7 +41,7 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
         if options.unit != "line":
             passages = _passages(blocks, options.unit == "paragraph", file.place)
             records = (_record(*passage, schema, named, file.place) for passage in passages)
-            yield from gather(records, reading.chunk_bytes)
+            yield from into_chunks(records, reading.chunk_bytes)
             return
         for lines in blocks:
             if not is_paired:  # there, a blank line still has a partner
@@ -51,7 +51,10 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
 
 
 def _lines(stream: IO[bytes], file: InputFile, reading: Reading) -> Iterator[Spans]:
-    """A stray CR ends a line, as in Python, but not beside a partner, whose rows it would shift."""
+    """Yields a file's lines, and warns of the first stray CR.
+
+    A stray CR ends a line, as in Python, but not beside a partner, whose rows it would shift.
+    """
     options = reading.source.options
     with open_text(file, options.encoding) as again:
         is_doubtful = options.line_end is None and ends_lines_with_feeds(again.read(_HEAD_BYTES))
@@ -68,6 +71,7 @@ def _lines(stream: IO[bytes], file: InputFile, reading: Reading) -> Iterator[Spa
 def _line_chunks(
     lines: Spans, schema: pa.Schema, named: dict[str, str | None], place: str
 ) -> Iterator[Chunk | BadRecord]:
+    """Yields a row for each line, and a bad record for each that is not UTF-8."""
     if not len(lines):
         return
     bounds = np.stack([lines.starts, lines.ends], axis=1).astype(np.int32)
@@ -93,7 +97,7 @@ def _line_chunks(
 def _passages(
     blocks: Iterable[Spans], end_at_blank: bool, place: str
 ) -> Iterator[tuple[bytes, int]]:
-    """Runs of lines joined by LF, without blank lines at either end, and where each starts."""
+    """Yields each paragraph, or the whole text, with its first line. Its lines end with LF."""
     held, first = bytearray(), 0
     for content, line in (span for block in blocks for span in block):
         if content.strip() or (held and not end_at_blank):

@@ -1,4 +1,4 @@
-"""Where a growing file can be cut, so that its pieces give the rows that the whole file would."""
+"""Where a growing file's records end, so that its pieces give the rows that the whole would."""
 
 import codecs
 import os
@@ -29,8 +29,8 @@ _BLOCK_BYTES = 4_000_000
 _NOWHERE = Path(os.devnull)
 
 
-class Cutter:
-    """Of one file, whose first `size` bytes `read(offset, count)` gives."""
+class RecordEnds:
+    """Finds the ends of records in a file whose first `size` bytes `read(offset, count)` gives."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Cutter:
         return count_lines(self._head, 0, self._dialect.body_start) if self._dialect else 0
 
     def records(self, offset: int, stop: int, is_end: bool = False) -> tuple[int, int]:
-        """Where the last whole record from `offset` ends, and the lines up to there.
+        """Returns where the last whole record from `offset` ends, and the lines up to there.
 
         With `is_end`, a CR just before `stop` is known not to be half of a CRLF.
         """
@@ -80,7 +80,10 @@ class Cutter:
         return end if lines else offset, lines
 
     def lead(self, offset: int, end: int) -> tuple[int, int]:
-        """The fewest first bytes after which these records are read as in the file. And lines."""
+        """Returns the bytes and lines of the lead for the records from `offset` to `end`.
+
+        The lead is the shortest start of the file after which they are read as in the whole.
+        """
         if not offset:
             return 0, 0
         text, options = self._head, self._options
@@ -105,7 +108,7 @@ class Cutter:
 
     @cached_property
     def _dialect(self) -> Dialect | None:
-        """None until the first record is whole."""
+        """The dialect of a delimited file, or None until its first record is whole."""
         try:
             return self._dialect_of(self._head)
         except Error as error:
@@ -135,7 +138,7 @@ class Cutter:
             return find_dialect(head, self._place, self._reading) if is_delimited else None
 
     def _sniff(self, file: InputFile) -> tuple[str, bytes] | None:
-        """The encoding. None if the first bytes make it another kind of file."""
+        """Returns the encoding, or None if the first bytes make it another kind of file."""
         is_plain = decompressed(file).open is file.open
         if is_plain and kind_of(file, file.head(512), self._format) == self._kind:
             return encoding_of(file, self._options.encoding)
@@ -148,6 +151,8 @@ class Cutter:
         return False
 
     def _joined(self, spans: Sequence[tuple[int, int]]) -> InputFile:
+        """Returns a file that consists of these ranges of bytes."""
+
         def fetch(offset: int, size: int) -> bytes:
             for start, stop in spans:
                 if offset < stop - start:
@@ -160,7 +165,7 @@ class Cutter:
         return replace(file, open=lambda: BufferedReader(RangedStream(fetch, total)), path=None)
 
     def _decoder(self) -> Callable[[bytes], bytes]:
-        """To UTF-8, as the readers have it. It keeps back a character that is half written."""
+        """Returns a function that converts to UTF-8, and keeps back a half-written character."""
         if is_utf8(self._encoding):
             return bytes
         decoder = codecs.getincrementaldecoder(self._encoding)()
@@ -178,7 +183,7 @@ class Cutter:
         return decode
 
     def _size_of(self, text: bytes) -> int:
-        """In the file's own encoding."""
+        """Returns the size of UTF-8 text in the file's own encoding."""
         if is_utf8(self._encoding):
             return len(text)
         return len(text.decode().encode(self._encoding)) - len("".encode(self._encoding))

@@ -17,17 +17,20 @@ _LEAST_SHARE_OF_WHOLE_ROWS = 0.8
 _PLAIN_QUOTES = "If quotes are plain text in this file, set `quote: none` in options."
 
 
-class Doubts:
-    """One file's. An option that is set, even to what it would be anyway, settles its doubt."""
+class StrayMarks:
+    """The checks for stray quotes and carriage returns in one delimited file.
+
+    An option that is set, even to what it would be anyway, turns its check off.
+    """
 
     def __init__(self, syntax: Syntax, width: int, options: Options, head: bytes) -> None:
         self._syntax, self._width = syntax, width
-        self.has_returns = options.line_end is None and ends_lines_with_feeds(head)
-        self.has_quotes = options.quote is None and width > 1
+        self.checks_returns = options.line_end is None and ends_lines_with_feeds(head)
+        self.checks_quotes = options.quote is None and width > 1
         self.has_warned = False
 
     def may_hide_rows(self, rows: pa.RecordBatch) -> list[int]:
-        """A quick first look: only these rows can be reported by `report_quotes`."""
+        """Returns the only rows for which `hides_rows` need be asked, since that is slow."""
         delimiter = self._syntax.delimiter
         tests = [pc.starts_with, pc.ends_with] if delimiter in _IN_PROSE else [pc.match_substring]
         found = (pc.indices_nonzero(test(c, delimiter)) for c in rows.columns for test in tests)
@@ -43,7 +46,7 @@ class Doubts:
         lines = [line for line in record.splitlines() if line.strip(b" " + delimiter)]
         whole = [line.count(delimiter) == self._width - 1 for line in lines]
         is_regular = sum(whole) >= _LEAST_SHARE_OF_WHOLE_ROWS * len(whole)
-        return self.has_quotes and len(whole) > 1 and whole[0] and is_regular
+        return self.checks_quotes and len(whole) > 1 and whole[0] and is_regular
 
     def report_quotes(self, record: bytes, where: str) -> None:
         """Refuses a record that `hides_rows` where no writer would have made it, or else warns."""
@@ -63,8 +66,12 @@ class Doubts:
 
     def check_return(self, data: bytes, end: int, where: str) -> None:
         """Warns if a record ends with a lone CR, in a file whose other lines do not."""
-        if self.has_returns and data[end - 1] == ord("\r") and data[end : end + 1] not in b"\r\n":
-            self.has_returns = False
+        if (
+            self.checks_returns
+            and data[end - 1] == ord("\r")
+            and data[end : end + 1] not in b"\r\n"
+        ):
+            self.checks_returns = False
             warn_of_return(where, is_kept=False)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.readers.text.lines import after_last_line, places_of
+from shardmill.readers.text.lines import after_last_line, offsets_of
 
 UNCLOSED_QUOTE = (
     "a quoted cell is not closed, or text follows its closing quote. Double each quote inside a "
@@ -19,7 +19,11 @@ _CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"N": b""}
 
 @dataclass(frozen=True)
 class Syntax:
-    """RFC 4180, except that a quote inside a cell that did not start with one is plain text."""
+    """The delimiter and quoting of a file, with regular expressions for its records.
+
+    It follows RFC 4180, except that a quote inside a cell that did not start with one is plain
+    text.
+    """
 
     delimiter: str
     quote: str
@@ -92,6 +96,7 @@ class Syntax:
         return re.compile(rf"(?:{self._cell}{self._separator})*+{self._padding}{opened}\Z".encode())
 
     def record_of(self, width: int) -> re.Pattern[bytes]:
+        """Returns a pattern for a record of exactly `width` cells."""
         more = f"(?:{self._separator}{self._cell}){{{width - 1}}}"
         return re.compile(f"{self._cell}{more}{self._end}".encode())
 
@@ -128,15 +133,18 @@ class Syntax:
         return end
 
     def whole_records(self, data: bytes, ended: bool) -> int | None:
-        """Where the last whole record ends, by counting quotes. None if that would not tell,
-        because some quote neither starts a cell, ends one nor doubles another."""
+        """Returns where the last whole record ends, by counting quotes.
+
+        None means that a count would not tell, because some quote neither starts a cell, ends one
+        nor doubles another.
+        """
         if self.is_unusual(data):
             return None
         end = self.end_of_lines(data, ended)
         if not self.quote or data.find(self.quote.encode(), 0, end) < 0:
             return end
         octets = np.frombuffer(data, np.uint8, end)
-        quotes = places_of(ord(self.quote), octets)
+        quotes = offsets_of(ord(self.quote), octets)
         opening, closing = quotes[::2], quotes[1::2]
         borders = np.zeros(256, bool)
         borders[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True

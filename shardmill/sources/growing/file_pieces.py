@@ -17,7 +17,7 @@ from shardmill.sources.keeping.store import Content, Store
 from shardmill.sources.listing.needed import NeededFile
 
 if TYPE_CHECKING:
-    from shardmill.readers.text.record_ends import Cutter
+    from shardmill.readers.text.record_ends import RecordEnds
 
 EDGE_BYTES = 65_536
 _CUTTING_OPTIONS = {
@@ -115,15 +115,15 @@ class GrowingFile:
         return piece, lead + end - offset
 
     @cached_property
-    def _cutter(self) -> "Cutter":
+    def _cutter(self) -> "RecordEnds":
         # A refresh with nothing new need not import the readers.
         from shardmill.readers.reading import Source
-        from shardmill.readers.text.record_ends import Cutter
+        from shardmill.readers.text.record_ends import RecordEnds
 
         file, entry = self.file, self.file.entry
         source = Source(file.name, (file.name,), entry.format, entry.options, split=file.split)
         declared = {name: column.read_as for name, column in self.params.columns.items()}
-        return Cutter(source, declared, self._read, self.size)
+        return RecordEnds(source, declared, self._read, self.size)
 
     def _edges(self, end: int) -> str:
         size = min(end, EDGE_BYTES)
