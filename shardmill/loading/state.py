@@ -15,11 +15,6 @@ _NAME = "The loader state"
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
-# A state always names these settings. Any later one is left out at its default.
-_FIRST_SETTINGS = {
-    "batch_size", "max_tokens", "max_rows", "quadratic_length", "pack", "multiple", "shuffle",
-    "seed", "window", "limit", "drop_last",
-}  # fmt: skip
 
 
 class Share(Value):
@@ -60,9 +55,14 @@ class State(Document):
         settings = {
             name: value
             for name, value in dataclasses.asdict(batching).items()
-            if name in _FIRST_SETTINGS or value != _DEFAULTS[name]
+            if value != _DEFAULTS[name]
         }
         return cls(data=data, settings=settings, epoch=0)
+
+    @property
+    def all_settings(self) -> dict[str, object]:
+        """The settings, with those that are left out because they have their defaults."""
+        return _DEFAULTS | self.settings
 
     def restore(self, fields: object) -> "State":
         """A saved state, provided that its position means the same here."""
@@ -79,7 +79,7 @@ class State(Document):
                 f"The loader state was saved with the setting {unknown[0]!r}, which this shardmill "
                 "does not know. Upgrade shardmill."
             )
-        theirs, ours = _DEFAULTS | saved.settings, _DEFAULTS | self.settings
+        theirs, ours = saved.all_settings, self.all_settings
         if changed := [key for key in ours if theirs[key] != ours[key]]:
             then, now = (", ".join(f"{key}={s[key]}" for key in changed) for s in (theirs, ours))
             raise Error(

@@ -14,7 +14,11 @@ _COUNTS = ("batch_size", "max_tokens", "max_rows", "quadratic_length", "pack", "
 
 @dataclass(frozen=True)
 class Batching:
-    """With the data and the epoch, these fix the plan. `multiple` is what lengths round up to."""
+    """The settings that, with the data and the epoch's number, fix the plan.
+
+    A saved state leaves out the settings that have their defaults, so these defaults are part of
+    its format and must never change. `multiple` is what padded lengths round up to.
+    """
 
     batch_size: int | None = None
     max_tokens: int | None = None
