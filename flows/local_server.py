@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.request import getproxies_environment
 
-from shardmill.pipeline.lifetime import end_with
+from shardmill.base.lifetime import end_with
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send

@@ -4,13 +4,13 @@ import os
 import time
 from argparse import ArgumentParser, Namespace
 
+from shardmill.base.lifetime import PARENT_VARIABLE, end_with
 from shardmill.cli.startup import import_quickly
 from shardmill.flows.configured import prefect_session, server_is_configured
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.experiment import borrow_untracked_files
 from shardmill.pipeline.known_md5s import known_addresses
-from shardmill.pipeline.lifetime import PARENT_VARIABLE, end_with
 from shardmill.pipeline.steps import run_stage
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import STAGES, Project

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from shardmill.base.errors import Error
-from shardmill.pipeline.lifetime import PARENT_VARIABLE, ending_new_children
+from shardmill.base.lifetime import PARENT_VARIABLE, ending_new_children
 from shardmill.project import WORKING_STORE, Project, make_working_store
 
 # Exists while the command runs. A wrapper, such as a container, may pass no variable on to it.

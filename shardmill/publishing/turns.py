@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import BusyError
+from shardmill.base.lifetime import PARENT_VARIABLE
 from shardmill.pipeline.command import LENT_TURN
-from shardmill.pipeline.lifetime import PARENT_VARIABLE
 from shardmill.pipeline.spare_lock import keep_spare_lock
 from shardmill.project import WORKING_STORE, Project, make_working_store
 from shardmill.publishing.leftovers import CHECKPOINT, clear_leftovers

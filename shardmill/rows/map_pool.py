@@ -17,7 +17,7 @@ from shardmill.rows.map_process import MapCode, MapFailure, Mapped
 log = logging.getLogger(__name__)
 
 # Not multiprocessing: it would run a user's script again, and Dask's workers may not use it.
-_START = "import sys, shardmill.rows.map_process as m; m.main(int(sys.argv[1]))"
+_START = "import sys, shardmill.rows.map_process as m; m.main(*map(int, sys.argv[1:]))"
 # A set's order must be the same in each process and build, and each process has one core.
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
 
@@ -53,10 +53,10 @@ class MapPool:
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(os.getpid())],
                 env=os.environ | _ENVIRONMENT,
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 stdout=2,  # the build's own output may have to be JSON
                 process_group=0,  # Ctrl-C is for the build, which then ends this
             )
@@ -68,7 +68,7 @@ class MapPool:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for process, _ in self._processes:
             process.kill()
-            process.communicate()
+            process.wait()
         if self._unwatched:
             log.warning(
                 "rows.map read %s. An edit there will not rebuild the rows. Name each such file "

@@ -3,7 +3,6 @@
 import os
 import random
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pyarrow as pa
 
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
+from shardmill.base.lifetime import end_with
 from shardmill.jobs.user_code import WatchedFiles, describe_failure, imported, is_in_project
 from shardmill.rows.python_rows import from_dicts, plain_rows, to_dicts
 
@@ -117,12 +117,8 @@ def _serve(connection: Connection) -> None:
             connection.send(answer)
 
 
-def main(descriptor: int) -> None:
-    def end_with_parent() -> None:
-        os.read(0, 1)  # nothing is ever written, so this returns when the parent has gone
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
+def main(descriptor: int, parent: int) -> None:
+    end_with(parent)
     try:
         _serve(Connection(descriptor))
     except (EOFError, ConnectionError):

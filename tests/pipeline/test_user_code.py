@@ -5,9 +5,9 @@ import signal
 import psutil
 import pytest
 
+from shardmill.base.lifetime import is_alive
 from shardmill.params.parser import load_params
 from shardmill.pipeline.graph import watched_paths
-from shardmill.pipeline.lifetime import is_alive
 from tests.building import write_params
 from tests.projects import (
     git,

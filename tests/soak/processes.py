@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import psutil
 
-from shardmill.pipeline.lifetime import end_with
+from shardmill.base.lifetime import end_with
 from shardmill.project import STAGES
 from tests import projects
 from tests.soak import injection

@@ -1,6 +1,7 @@
 """A worker as the training process sees it."""
 
 import multiprocessing
+import os
 import pickle
 import signal
 import socket
@@ -57,7 +58,10 @@ class Worker:
             # Spawn's own way of passing a large argument hangs if the child dies while starting.
             inherited = None if pickled_work else work
             self._process = context.Process(
-                target=serve, args=(far_end, inherited), name="shardmill worker", daemon=True
+                target=serve,
+                args=(far_end, inherited, os.getpid()),
+                name="shardmill worker",
+                daemon=True,
             )
             self._process.start()
             self._cursor = map_cursor(file.fileno())

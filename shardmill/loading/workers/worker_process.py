@@ -2,12 +2,9 @@
 
 import gc
 import mmap
-import multiprocessing
-import os
 import pickle
 import signal
 import socket
-import threading
 import time
 import traceback
 from contextlib import suppress
@@ -15,6 +12,7 @@ from typing import NamedTuple, cast
 
 import torch
 
+from shardmill.base.lifetime import end_with
 from shardmill.loading.workers import messages
 from shardmill.loading.workers.transforms import WHOLE_BATCH, Cursor, Item, Work, WorkError
 
@@ -57,13 +55,13 @@ def map_cursor(descriptor: int) -> Cursor:
     return cast(Cursor, memoryview(mmap.mmap(descriptor, CURSOR_BYTES)).cast("q"))
 
 
-def serve(channel: socket.socket, inherited: Work | None) -> None:
+def serve(channel: socket.socket, inherited: Work | None, parent: int) -> None:
     """Answer each list of items with a Reply, until the other end hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the training process's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # collecting what a fork inherited would copy its pages and run its finalisers
     torch.set_num_threads(1)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    end_with(parent)
     channel.setblocking(True)
     with suppress(EOFError, ConnectionError):
         _, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
@@ -98,9 +96,3 @@ def _pack(batch: object, item: Item, copy: bool) -> messages.Parts:
     except Exception as error:
         cause = f"The batch cannot leave its worker: {error}. Return only what pickle accepts."
         raise WorkError.at(cause, item, WHOLE_BATCH) from error
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -19,9 +19,9 @@ from dvc.rwlock import RWLOCK_FILE, RWLOCK_LOCK
 
 from shardmill.base.disk import remove, sweep, write_bytes
 from shardmill.base.errors import BusyError
+from shardmill.base.lifetime import is_alive
 from shardmill.pipeline.dvc_repo import mending
 from shardmill.pipeline.dvc_repo.repository import locks_by_hardlink
-from shardmill.pipeline.lifetime import is_alive
 from shardmill.project import CACHED_OUTS, COLUMNS_LOCK, METRICS, SOURCES_LOCK, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
 

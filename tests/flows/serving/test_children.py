@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from shardmill.pipeline.lifetime import is_alive
+from shardmill.base.lifetime import is_alive
 from tests.browser import wait_for
 
 # Starts one process in its own group and one outside it, and cleans up neither.

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from shardmill import Dataset, Loader
+from shardmill.base.lifetime import is_alive
 from shardmill.flows import local_server
-from shardmill.pipeline.lifetime import is_alive
 from tests.browser import browser, wait_for
 from tests.flows.listening import SECRET, webhook
 from tests.flows.strangers import assert_closed_to_strangers

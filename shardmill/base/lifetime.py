@@ -16,7 +16,10 @@ _CLOCK_SECONDS = 2  # a process's start is counted from the boot, whose time is 
 
 
 def is_alive(pid: int, since: float = math.inf) -> bool:
-    """A process that started after the time `since` is another one with the same number."""
+    """Returns whether the process `pid` is still running.
+
+    A process that started after the time `since` is another one with the same number.
+    """
     try:
         process = psutil.Process(pid)
         is_the_same = process.create_time() <= since + _CLOCK_SECONDS
@@ -30,7 +33,7 @@ def end_with(pid: int) -> None:
 
     def end_if_orphaned() -> None:
         if not is_alive(pid):
-            _kill(psutil.Process().children(recursive=True))
+            kill_all(psutil.Process().children(recursive=True))
             os._exit(1)
 
     def watch() -> None:
@@ -51,12 +54,13 @@ def ending_new_children() -> Iterator[None]:
     except BaseException:
         for child in set(psutil.Process().children()) - earlier:
             with suppress(psutil.Error):
-                _kill([child, *child.children(recursive=True)])
+                kill_all([child, *child.children(recursive=True)])
                 child.wait(timeout=5)
         raise
 
 
-def _kill(processes: Iterable[psutil.Process]) -> None:
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    """Kills those of these processes that are still there."""
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
