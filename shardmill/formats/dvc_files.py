@@ -7,18 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import yaml
-
 from shardmill.base.errors import Error
+from shardmill.base.yaml_reader import AllText, BadYaml, read_yaml
 
 LISTING_SUFFIX = ".dir"
 OBJECTS_FOLDER = "files/md5/"
 
 _MAX_BYTES = 64_000_000
-_MAX_DEPTH = 100
 _ADDRESS = re.compile(r"[0-9a-f]{32}(\.dir)?")
-# Every scalar stays text, as an address of only digits must.
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def object_key(address: str) -> str:
@@ -121,19 +117,9 @@ def _load(content: bytes, name: str) -> dict[str, Any]:
     if re.search(rb"^<<<<<<< ", content, re.MULTILINE):
         raise _damaged(name, "it has a merge conflict")
     try:
-        # The C loader recurses without a limit, so depth is checked on the events first.
-        depth = 0
-        for event in yaml.parse(content, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                raise _damaged(name, f"it nests deeper than the limit of {_MAX_DEPTH}")
-        document = yaml.load(content, _Loader) or {}
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise _damaged(name, f"{line}{error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise _damaged(name, "it is not YAML") from None
+        document = read_yaml(content, AllText) or {}
+    except BadYaml as error:
+        raise _damaged(name, str(error)) from None
     if not isinstance(document, dict):
         raise _damaged(name, "it is not a mapping")
     if document.get("schema", "2.0") != "2.0":

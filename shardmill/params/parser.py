@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shardmill.base.errors import Error, suggest
+from shardmill.base.yaml_reader import BadYaml, Yaml12, read_yaml
 from shardmill.params.column_keys import declared_kind
 from shardmill.params.row_keys import StepKey
 from shardmill.params.sections import Params
@@ -17,8 +18,8 @@ from shardmill.project import PARAMS, Project
 _MAX_BYTES = 16_000_000
 
 
-class _Yaml12(yaml.SafeLoader):
-    """Reads scalars as DVC does (YAML 1.2), where `no` and `010` are not False and 8."""
+class _UniqueKeys(Yaml12):
+    """A loader that refuses a repeated key, of which YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -29,18 +30,6 @@ class _Yaml12(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
-
-
-_Yaml12.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?[0-9][0-9_]*",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _Yaml12.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
-_Yaml12.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 
 def load_params(project: Project) -> Params:
@@ -54,7 +43,7 @@ def parse_params(content: bytes) -> Params:
     try:
         return Params.model_validate(ours)
     except ValidationError as error:
-        problems, tree = error.errors(), yaml.compose(content, _Yaml12)
+        problems, tree = error.errors(), yaml.compose(content, Yaml12)
         # A misspelt key explains the "missing" one beside it, and an item's fault its list's.
         problems = [p for p in problems if p["type"] == "extra_forbidden"] or problems
         lines = [f"{_place(p['loc'], tree)}: {_explain(p, ours)}" for p in problems[:10]]
@@ -70,12 +59,11 @@ def read_sections(content: bytes) -> dict[Any, Any]:
         number = content.count(b"\n", 0, pasted.end()) + 1
         raise Error(f"{PARAMS}, line {number}: there is a no-break space. Type a plain space.")
     try:
-        fields = yaml.load(content, _Yaml12)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Error(f"{PARAMS}{line}: {error.problem}. Correct the YAML there.") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise Error(f"{PARAMS} is not readable YAML. Save it as UTF-8 text.") from None
+        fields = read_yaml(content, _UniqueKeys)
+    except BadYaml as error:
+        if error.line is None:
+            raise Error(f"{PARAMS} is not readable YAML. Save it as UTF-8 text.") from None
+        raise Error(f"{PARAMS}, {error}. Correct the YAML there.") from None
     fields = {} if fields is None else fields
     if not isinstance(fields, dict):
         raise Error(f"{PARAMS} should hold keys such as `sources:`. `shardmill init` writes one.")
@@ -84,7 +72,7 @@ def read_sections(content: bytes) -> dict[Any, Any]:
     for key in fields:
         meant = get_close_matches(str(key).lower(), missing, n=1, cutoff=0.8)
         if meant and key not in Params.model_fields:
-            place = _place((key,), yaml.compose(content, _Yaml12))
+            place = _place((key,), yaml.compose(content, Yaml12))
             raise Error(f"{place}: unknown key. Did you mean {meant[0]!r}?")
     return fields
 

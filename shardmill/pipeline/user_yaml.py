@@ -61,7 +61,7 @@ class UserYaml:
 
     def plain(self) -> dict[str, Any]:
         """A copy made of ordinary dicts and lists."""
-        return YAML(typ="safe", pure=True).load(self.dumped())
+        return _plain(self.fields)
 
     def dumped(self) -> str:
         # A file of comments alone loads as nothing, so they are carried over here.
@@ -72,6 +72,12 @@ class UserYaml:
         buffer = io.StringIO()
         _yaml(self.text).dump(fields, buffer)
         return buffer.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value
 
 
 def _yaml(text: str) -> YAML:

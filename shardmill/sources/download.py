@@ -5,13 +5,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from shardmill.base.disk import link_or_copy, replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
 from shardmill.base.wording import abridged, counted
+from shardmill.base.yaml_reader import BadYaml, read_yaml
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.runner import Runner
 from shardmill.params.addresses import is_remote
@@ -107,9 +106,9 @@ def _lay_out(project: Project, lock: SourcesLock) -> None:
 
 def _warn_of_unwatched(project: Project, params: Params) -> None:
     try:
-        stage = yaml.safe_load((project / DVC_YAML).read_bytes())["stages"]["download"]
+        stage = read_yaml((project / DVC_YAML).read_bytes())["stages"]["download"]
         watched = {os.path.normpath(dep) for dep in stage["deps"]}
-    except (OSError, yaml.YAMLError, LookupError, TypeError):
+    except (OSError, BadYaml, LookupError, TypeError):
         return  # a build without DVC, which reports its own file's faults
     if unwatched := [p for p in local_paths(project, params) if not is_within(p, watched)]:
         log.warning(

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 
-import yaml
 from pydantic import TypeAdapter
 
 from shardmill.base.digests import git_blob_digest
 from shardmill.base.errors import Error, TransientError, require
+from shardmill.base.yaml_reader import read_yaml
 from shardmill.params.addresses import HubAddress, read_variable
 from shardmill.params.entry import Entry
 from shardmill.sources.fetching.headers import seconds_to_wait
@@ -87,9 +87,9 @@ def _read_configs(card: HubAddress, token: str | None) -> list[CardConfig]:
         text = b"".join(body.chunks).decode("utf-8-sig", "replace")
     head = re.match(r"(?s)\s*---\s*\n(.*?)\n---\s*(\n|$)", text)
     try:
-        configs = (head and yaml.safe_load(head[1])) or {}
+        configs = (head and read_yaml(head[1])) or {}
         return TypeAdapter(list[CardConfig]).validate_python(configs.get("configs") or [])
-    except (yaml.YAMLError, ValueError, AttributeError):
+    except (ValueError, AttributeError):
         raise Error(
             f"the `configs` in {card} cannot be read. Name another revision, after an @."
         ) from None
