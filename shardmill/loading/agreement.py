@@ -1,4 +1,4 @@
-"""Telling ranks whose loaders disagree, and so repeat some rows and miss others."""
+"""Warning of ranks whose loaders disagree, and so repeat some rows and miss others."""
 
 import json
 import os
@@ -14,7 +14,9 @@ from shardmill.loading.state import State
 
 
 class Agreement:
-    """Each rank leaves a note in the process group's store, and reads its neighbours' notes.
+    """A check that the ranks' loaders have the same data and settings.
+
+    Each rank leaves a note in the process group's store, and reads its neighbours' notes.
 
     Nobody waits for anybody, so a loader that only one rank makes cannot hang. Loaders are taken
     for each other's peers if they are made at the same place in the code and read the same splits.

@@ -31,8 +31,8 @@ class Pass:
         return self.done == len(self.steps)
 
 
-class _Ahead:
-    """Plans an epoch while the one before it ends."""
+class _Planner:
+    """A thread that plans an epoch while the one before it ends."""
 
     def __init__(
         self, epoch: int, make: Callable[[int], Plan], then: Callable[[Plan], None]
@@ -53,7 +53,9 @@ class _Ahead:
 
 
 class Progress:
-    """An epoch stays current until its loop is left, so the loop's body sees one throughout.
+    """A loader's epoch and its position there, with that epoch's plan.
+
+    An epoch stays current until its loop is left, so the loop's body sees one throughout.
 
     A training script may call `set_epoch` with the saved epoch after loading a state. That keeps
     the state's position, even at the epoch's end, where the pass is then empty.
@@ -65,7 +67,7 @@ class Progress:
         self._epoch, self._position = 0, Position()
         self._loaded: State | None = None
         self._plan: Plan | None = None
-        self._ahead: _Ahead | None = None
+        self._planner: _Planner | None = None
         self._least_batches = 0
 
     @property
@@ -74,7 +76,7 @@ class Progress:
         batching = self._selection.batching
         if batching.fixed_rows or not batching.shuffle:
             return False
-        return self._selection.moves_on or (
+        return self._selection.varies_by_epoch or (
             not batching.cut and self._plan_of(self.epoch).windows > 1
         )
 
@@ -83,9 +85,9 @@ class Progress:
         selection = self._selection
         batching = replace(selection.batching, epochs=epochs)
         if self.lengths_can_differ:
-            plans = (Plan(selection.spans(epoch), batching, epoch) for epoch in range(epochs))
+            plans = (Plan(selection.components(epoch), batching, epoch) for epoch in range(epochs))
             self._least_batches = max(plan.batches for plan in plans)
-            selection.batching, self._plan, self._ahead = batching, None, None
+            selection.batching, self._plan, self._planner = batching, None, None
 
     @property
     def epoch(self) -> int:
@@ -105,8 +107,8 @@ class Progress:
         """Make the next epoch's plan on a thread, and give it to `prepare` there."""
         plan = self._plan_of(self.epoch)
         is_large = plan.rows >= _LEAST_ROWS_AHEAD or plan.bytes >= _LEAST_BYTES_AHEAD
-        if is_large and self._ahead is None:
-            self._ahead = _Ahead(plan.epoch + 1, self._new_plan, prepare)
+        if is_large and self._planner is None:
+            self._planner = _Planner(plan.epoch + 1, self._new_plan, prepare)
 
     def end_pass(self) -> None:
         self._epoch, self._position = self._place(in_loop=False)
@@ -147,10 +149,11 @@ class Progress:
 
     def __getstate__(self) -> dict[str, Any]:
         epoch, position = self._place(in_loop=False)
-        idle = dict.fromkeys(("current", "_plan", "_ahead"))
+        idle = dict.fromkeys(("current", "_plan", "_planner"))
         return self.__dict__ | idle | {"_epoch": epoch, "_position": position}
 
     def _place(self, in_loop: bool) -> tuple[int, Position]:
+        """Returns the epoch and position. Outside the loop, a finished pass is the next's start."""
         if self.current is None:
             return self._epoch, self._position
         if self.current.is_finished and not in_loop:
@@ -159,17 +162,17 @@ class Progress:
 
     def _plan_of(self, epoch: int) -> Plan:
         if self._plan is None or self._plan.epoch != epoch:
-            ahead, self._ahead = self._ahead, None
-            self._plan = (ahead and ahead.plan_of(epoch)) or self._new_plan(epoch)
+            planner, self._planner = self._planner, None
+            self._plan = (planner and planner.plan_of(epoch)) or self._new_plan(epoch)
         return self._plan
 
     def _new_plan(self, epoch: int) -> Plan:
         selection = self._selection
-        return Plan(selection.spans(epoch), selection.batching, epoch, self._least_batches)
+        return Plan(selection.components(epoch), selection.batching, epoch, self._least_batches)
 
 
 class EpochSampler:
-    """What a trainer finds as `loader.sampler`. Lightning sets the epoch there and nowhere else."""
+    """The `loader.sampler` that trainers expect. Lightning sets the epoch only there."""
 
     def __init__(self, progress: Progress, batching: Batching) -> None:
         self._progress, self._epochs = progress, batching.epochs or 0

@@ -261,6 +261,7 @@ class Loader:
             )  # fmt: skip
 
     def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
+        """Yields the batches with their row ids and seeds, for decoding and transforms."""
         from shardmill.loading.workers.transforms import Item
 
         seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
@@ -282,6 +283,7 @@ def _window_size(window: int | str) -> int:
 def _narrowed(
     batches: Generator[Any, None, None], names: Sequence[str]
 ) -> Generator[Any, None, None]:
+    """Casts the named columns to bfloat16, which NumPy lacks."""
     with closing(batches):
         for batch in batches:
             for name in names:

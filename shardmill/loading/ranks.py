@@ -1,4 +1,4 @@
-"""Which rank this process is."""
+"""Finding this process's rank and the world size."""
 
 import os
 
@@ -29,7 +29,7 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
 def given_rank(
     rank: int | None, world_size: int | None, group: object
 ) -> tuple[int | None, int | None]:
-    """A loader's arguments, checked, with a group or a mesh as its rank and size."""
+    """Checks a loader's arguments, and returns a group or a mesh as its rank and size."""
     if group is None:
         both = rank is not None and world_size is not None
         return find_rank(rank, world_size) if both else (rank, world_size)

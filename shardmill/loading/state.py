@@ -17,8 +17,8 @@ _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
 
 
-class Share(Value):
-    """One dataset, by content, and the rows that it gives each epoch."""
+class DatasetShare(Value):
+    """One dataset of a loader, named by its content, and the rows that it gives each epoch."""
 
     revision: StrictStr
     split: StrictStr
@@ -33,11 +33,14 @@ class Share(Value):
 
 
 class State(Document):
-    """`batch` and `offset` say what comes next. `finished` says that nothing does this epoch."""
+    """A loader's place in an epoch, with the data and the settings that give it its meaning.
+
+    `batch` and `offset` say what comes next. `finished` says that nothing does this epoch.
+    """
 
     REMEDY: ClassVar[str] = "Pass what Loader.state_dict() returned, unchanged."
 
-    data: tuple[Share, ...]
+    data: tuple[DatasetShare, ...]
     settings: dict[str, StrictBool | StrictInt | StrictStr | None]
     epoch: _Count
     batch: _Count = 0
@@ -47,7 +50,7 @@ class State(Document):
     @classmethod
     def initial(cls, mix: Mix, batching: Batching) -> "State":
         data = tuple(
-            Share(
+            DatasetShare(
                 revision=data.revision, split=data.split, rows=rows, view=data.view.name, by=mix.by
             )
             for data, rows in zip(mix.datasets, mix.rows, strict=True)
@@ -65,7 +68,7 @@ class State(Document):
         return _DEFAULTS | self.settings
 
     def restore(self, fields: object) -> "State":
-        """A saved state, provided that its position means the same here."""
+        """Reads a saved state, and refuses it unless its position means the same for this one."""
         saved = State.from_fields(fields, _NAME)
         if saved.data != self.data:
             then, now = (" and ".join(map(str, state.data)) or "no data" for state in (saved, self))

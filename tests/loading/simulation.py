@@ -3,9 +3,9 @@
 import numpy as np
 
 from shardmill.compute.buckets import make_buckets
-from shardmill.loading.planning.pieces import Span
+from shardmill.loading.planning.ranges import bounds_of
 from shardmill.loading.planning.rank_steps import Position, Steps
-from shardmill.loading.planning.runs import bounds_of
+from shardmill.loading.planning.slices import Component
 
 
 def token_lengths(rows, seed=0):
@@ -14,34 +14,38 @@ def token_lengths(rows, seed=0):
     return np.clip(lengths, 4, 2048).astype(np.int64)
 
 
-def span_of(lengths, block_rows, buckets=64, **taken):
+def component_of(lengths, block_rows, buckets=64, **taken):
     """A generation whose rows take 4 bytes a token and 16 more."""
     lengths = np.asarray(lengths, np.int64)
     bounds = np.append(np.arange(0, len(lengths), block_rows), len(lengths))
     rows, sizes = np.diff(bounds), np.diff(bounds_of(4 * lengths + 16)[bounds])
-    return Span(rows, sizes, make_buckets([lengths], rows, buckets), lengths.__getitem__, **taken)
+    return Component(
+        rows, sizes, make_buckets([lengths], rows, buckets), lengths.__getitem__, **taken
+    )
 
 
 def rank_batches(plan, rank=0, world_size=1, start=Position()):  # noqa: B008
-    """Each step's rows, numbered through the spans in order. A piece is (row, start, stop)."""
-    firsts = bounds_of([span.bounds[-1] for span in plan.spans])
+    """Each step's rows, numbered through the components in order. A piece is (row, start, stop)."""
+    firsts = bounds_of([component.bounds[-1] for component in plan.components])
     ids = [lambda rows, first=first: rows + first for first in firsts]
     opened, batches = {}, []
-    for shares in Steps(plan, start, world_size).shares(rank):
-        if not len(shares.batches):
+    for coming in Steps(plan, start, world_size).of_rank(rank):
+        if not len(coming.batches):
             batches.append([])
         for window, number, begin, end in zip(
-            *plan.locate(shares.batches), shares.starts, shares.stops, strict=True
+            *plan.locate(coming.batches), coming.starts, coming.stops, strict=True
         ):
             if window not in opened:
-                cut = plan.cut(int(window))
-                opened[window] = cut, plan.pieces(window).measure(ids)[cut.order]
-            cut, rows = opened[window]
-            first = cut.starts[number]
-            begin, end = cut.places(np.array([first + begin, min(first + end, cut.stops[number])]))
+                partition = plan.partition(int(window))
+                opened[window] = partition, plan.slices(window).measure(ids)[partition.order]
+            partition, rows = opened[window]
+            first = partition.starts[number]
+            begin, end = partition.places(
+                np.array([first + begin, min(first + end, partition.stops[number])])
+            )
             found = rows[begin:end].tolist()
-            if cut.trims is not None:
-                found = list(zip(found, *cut.trims[begin:end].T.tolist(), strict=True))
+            if partition.trims is not None:
+                found = list(zip(found, *partition.trims[begin:end].T.tolist(), strict=True))
             batches.append(found)
     return batches
 

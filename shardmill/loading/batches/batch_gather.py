@@ -19,13 +19,13 @@ from shardmill.kinds.kind import ColumnKind
 from shardmill.loading.batches import numpy_columns
 from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
-from shardmill.loading.planning.cutting import trimmed
-from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.loading.planning.partitions import trimmed
+from shardmill.loading.planning.ranges import bounds_of, expand
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The rows of some batches: batch i has `rows[bounds[i]:bounds[i + 1]]`.
+class BatchRows:
+    """The rows that some batches are made of. Batch i has `rows[bounds[i]:bounds[i + 1]]`.
 
     When packing, `packs` likewise divides among the batches the number of rows in each packed row.
     Where rows are cut, `trims` holds the range of each that is wanted.
@@ -33,7 +33,7 @@ class Chosen:
 
     rows: np.ndarray
     bounds: np.ndarray
-    packs: "Chosen | None" = None
+    packs: "BatchRows | None" = None
     trims: np.ndarray | None = None
 
     @cached_property
@@ -47,27 +47,28 @@ class Chosen:
         return bool(sizes.min() == sizes.max() > 0)
 
     def split(self, values: np.ndarray | list) -> Iterable:
+        """Divides values, of which there is one for each row, among the batches."""
         if isinstance(values, np.ndarray) and self._is_even:
             return values.reshape(len(self.bounds) - 1, self.bounds[1], *values.shape[1:])
         return map(values.__getitem__, self.slices)
 
 
-class Held(ABC):
-    """A column in memory. It is given its rows a lot at a time, closed, and then gathered from."""
+class LoadedColumn(ABC):
+    """A window's column in memory. It is given its rows in lots, closed, and then gathered from."""
 
     @abstractmethod
     def add(self, column: pa.ChunkedArray, share: float) -> None:
-        """With this lot, about `share` of the window has come."""
+        """Adds the next lot of rows, with which about `share` of the window has come."""
 
     @abstractmethod
     def close(self, rows: int) -> None: ...
 
     @abstractmethod
-    def gather(self, chosen: Chosen) -> list[Iterable]: ...
+    def gather(self, wanted: BatchRows) -> list[Iterable]: ...
 
 
-class Dense(Held):
-    """Numbers, labels and tensors."""
+class Dense(LoadedColumn):
+    """A column of numbers, labels or tensors, whose rows all have one shape."""
 
     def __init__(self, name: str, output: Output, memory: Memory) -> None:
         assert output.dtype is not None
@@ -80,13 +81,13 @@ class Dense(Held):
     def close(self, rows: int) -> None:
         self._values = self._numbers.values.reshape(rows, *self._shape)
 
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        taken = self._values.take(chosen.rows, axis=0, mode="clip")
-        return [chosen.split(taken.astype(self._dtype, copy=False))]
+    def gather(self, wanted: BatchRows) -> list[Iterable]:
+        taken = self._values.take(wanted.rows, axis=0, mode="clip")
+        return [wanted.split(taken.astype(self._dtype, copy=False))]
 
 
-class PythonValues(Held):
-    """Text, files and nested values, which a batch holds as lists."""
+class PythonValues(LoadedColumn):
+    """A column of text, files or nested values, which a batch holds as a list."""
 
     def __init__(self, name: str, kind: type[ColumnKind]) -> None:
         self._name, self._kind = name, kind
@@ -98,13 +99,13 @@ class PythonValues(Held):
     def close(self, rows: int) -> None:
         self._values, self._lots = numpy_columns.joined(self._lots), []
 
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        taken = self._values.take(chosen.rows)
-        return [chosen.split(self._kind.to_python(self._name, taken))]
+    def gather(self, wanted: BatchRows) -> list[Iterable]:
+        taken = self._values.take(wanted.rows)
+        return [wanted.split(self._kind.to_python(self._name, taken))]
 
 
-class _Lists(Held):
-    """Row i has items `_bounds[i]` to `_bounds[i + 1]` of `_numbers`."""
+class _Lists(LoadedColumn):
+    """A column of lists. Row i has items `_bounds[i]` to `_bounds[i + 1]` of `_numbers`."""
 
     def __init__(self, name: str, dtype: np.dtype, memory: Memory) -> None:
         self._numbers = numpy_columns.Numbers(name, dtype, memory)
@@ -124,15 +125,15 @@ class _Lists(Held):
 
 
 class MultiHot(_Lists):
-    """Lists of labels, as a flag for each class."""
+    """A column of lists of labels, which a batch holds as a flag for each class."""
 
     def __init__(self, name: str, dtype: np.dtype, classes: int, memory: Memory) -> None:
         super().__init__(name, np.dtype(np.int64), memory)
         self._dtype, self._classes = dtype, classes
 
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        """The flags can be far larger than the lists, so each batch is made when it is wanted."""
-        return [map(self._flags, chosen.split(chosen.rows))]
+    def gather(self, wanted: BatchRows) -> list[Iterable]:
+        """Makes each batch only when it is wanted, as flags can be far larger than the lists."""
+        return [map(self._flags, wanted.split(wanted.rows))]
 
     def _flags(self, rows: np.ndarray) -> np.ndarray:
         starts, lengths = self._locate(rows)
@@ -151,7 +152,7 @@ class _Sequences(_Lists):
 
 
 class Padded(_Sequences):
-    """Sequences, one to a row of the batch."""
+    """A column of sequences, each of which is padded to fill one row of the batch."""
 
     def close(self, rows: int) -> None:
         super().close(rows)
@@ -169,21 +170,21 @@ class Padded(_Sequences):
         self._new_axes = (None,) * len(self._shape)
         self._pads_by_product = self._padding.value == 0 and self._dtype.kind != "f"
 
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        starts, lengths = self._locate(chosen.rows)
+    def gather(self, wanted: BatchRows) -> list[Iterable]:
+        starts, lengths = self._locate(wanted.rows)
         shortest = longest = [0]
         if len(lengths):
-            shortest = np.minimum.reduceat(lengths, chosen.bounds[:-1]).tolist()
-            longest = np.maximum.reduceat(lengths, chosen.bounds[:-1]).tolist()
+            shortest = np.minimum.reduceat(lengths, wanted.bounds[:-1]).tolist()
+            longest = np.maximum.reduceat(lengths, wanted.bounds[:-1]).tolist()
         widths = list(map(self._padding.width, longest))
         marks = self._widest - lengths
         if self._padding.side == "left":
-            blanks = np.repeat(widths, np.diff(chosen.bounds)) - lengths
+            blanks = np.repeat(widths, np.diff(wanted.bounds)) - lengths
             starts, marks = starts - blanks, 2 * self._widest - blanks
-        padded = map(self._pad, chosen.split(starts), chosen.split(marks), shortest, widths)
+        padded = map(self._pad, wanted.split(starts), wanted.split(marks), shortest, widths)
         if self._is_bare:
             return [(values for values, _ in padded)]
-        return [*_by_key(padded, 2), chosen.split(lengths)]
+        return [*_by_key(padded, 2), wanted.split(lengths)]
 
     def _pad(
         self, starts: np.ndarray, marks: np.ndarray, shortest: int, width: int
@@ -216,7 +217,7 @@ def _item_of(size: int) -> np.dtype:
 
 
 class Packed(_Sequences):
-    """Sequences, as many to a row of the batch as the plan put there."""
+    """A column of sequences, of which a row of the batch has as many as the plan put there."""
 
     def __init__(self, name: str, output: Output, memory: Memory, capacity: int) -> None:
         super().__init__(name, output, memory)
@@ -226,18 +227,18 @@ class Packed(_Sequences):
         super().close(rows)
         self._values = self._numbers.values.reshape(self._bounds[-1], *self._shape)
 
-    def gather(self, chosen: Chosen) -> list[Iterable]:
-        assert chosen.packs is not None
-        starts, lengths = self._locate(chosen.rows)
-        if chosen.trims is not None:
-            skipped, lengths = trimmed(lengths, chosen.trims)
+    def gather(self, wanted: BatchRows) -> list[Iterable]:
+        assert wanted.packs is not None
+        starts, lengths = self._locate(wanted.rows)
+        if wanted.trims is not None:
+            skipped, lengths = trimmed(lengths, wanted.trims)
             starts += skipped
         # All that has a value for each row is worked out for the batches together.
-        packs, before = chosen.packs, bounds_of(lengths)
-        places = before[:-1] - before[chosen.bounds[:-1]].repeat(np.diff(chosen.bounds))
+        packs, before = wanted.packs, bounds_of(lengths)
+        places = before[:-1] - before[wanted.bounds[:-1]].repeat(np.diff(wanted.bounds))
         segments = expand(np.ones_like(packs.rows), packs.rows)
         filled = np.diff(before[bounds_of(packs.rows)])
-        by_row = map(chosen.split, (starts - places, places, lengths, segments))
+        by_row = map(wanted.split, (starts - places, places, lengths, segments))
         packed = map(self._pack, *by_row, packs.split(filled))
         return _by_key(packed, 1 if self._is_bare else 6)
 
@@ -249,7 +250,7 @@ class Packed(_Sequences):
         segments: np.ndarray,
         filled: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
-        """A row starts at `places` among the batch's steps, and `shifts` later in the column."""
+        """Makes one batch. Rows start at `places` in it, and `shifts` later in the column."""
         sources = shifts.repeat(lengths)
         steps = _counting(len(sources).bit_length())[: len(sources)]
         sources += steps
@@ -291,7 +292,8 @@ def _by_key(batches: Iterable[tuple[np.ndarray, ...]], keys: int) -> list[Iterab
     return [chain.from_iterable(batches)] * keys
 
 
-def hold(name: str, output: Output, memory: Memory) -> Held:
+def loaded_column(name: str, output: Output, memory: Memory) -> LoadedColumn:
+    """Returns an empty column of the class that can give this output."""
     if output.dtype is None:
         return PythonValues(name, output.kind)
     if output.is_multi_hot:

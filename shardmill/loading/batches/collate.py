@@ -19,10 +19,10 @@ _ARRAYS = (np.ndarray, np.generic, torch.Tensor)
 
 @dataclass(frozen=True)
 class Collate:
-    """Numbers are stacked and anything else is listed.
+    """Makes a batch of rows, in which numbers are stacked and anything else is listed.
 
-    Arrays are padded, with a mask and lengths, where they stand for a sequence, a recording, a
-    text or bytes; where `named` has their key; and where their lengths differ.
+    Arrays are padded, with a mask and lengths, where they stand for a sequence, a recording, a text
+    or bytes; where `named` has their key; and where their lengths differ.
     """
 
     columns: Mapping[str, Column]
@@ -57,7 +57,7 @@ class Collate:
         return _padded(key, arrays, self.named.get(key, self.padding))
 
     def check_names(self, keys: Collection[str]) -> None:
-        """`keys` are those that a transform returned, and only now known."""
+        """Warns of a `padding` for a key that is not among those that a transform returned."""
         for name in self.named.keys() - keys - self.columns.keys():
             others = [key for key in keys if key not in self.named]
             warnings.warn(

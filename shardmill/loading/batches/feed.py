@@ -11,20 +11,22 @@ import numpy as np
 from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
 from shardmill.loading.batches.windows import Batch, Convert, Window
-from shardmill.loading.planning.cutting import Cut
-from shardmill.loading.planning.pieces import Pieces
+from shardmill.loading.planning.partitions import Partition
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.rank_steps import Shares, Steps
-from shardmill.loading.planning.runs import grouped
+from shardmill.loading.planning.ranges import grouped
+from shardmill.loading.planning.rank_steps import RankSteps, Steps
 from shardmill.loading.planning.selection import Selection
+from shardmill.loading.planning.slices import BlockSlices
 
 # A read asks for all its blocks at once, so a few threads keep a disk or a network busy.
 _THREADS = 4
 
 
 class _Loading(NamedTuple):
+    """A window that is being read, and its partition that is being worked out."""
+
     window: Future[Window]
-    cut: Future[Cut]
+    partition: Future[Partition]
 
     @property
     def has_succeeded(self) -> bool:
@@ -32,7 +34,7 @@ class _Loading(NamedTuple):
 
 
 class Feed:
-    """Holds the rank's windows of the present round and of the next.
+    """The source of a rank's batches, which holds its windows of this round and of the next.
 
     They outlive a pass, so that going on after a `break` reads nothing twice. Data that is one
     window outlives the epoch too. Near an epoch's end it also holds the next one's first window.
@@ -45,7 +47,7 @@ class Feed:
         self._plan: Plan | None = None
         self._open: dict[int, _Loading] = {}
         self._kept: Window | None = None
-        self._first_cut: Cut | None = None  # a plan keeps a cut only while another does
+        self._first_partition: Partition | None = None  # a plan holds only weak references
         self._memory = Memory()
 
     def batches(
@@ -60,11 +62,11 @@ class Feed:
         self._plan = plan
         pool = ThreadPoolExecutor(_THREADS, "shardmill-window")
         try:
-            for shares in steps.shares(rank):
-                if len(shares.batches):
-                    yield from self._serve(pool, steps, rank, shares, convert)
+            for coming in steps.of_rank(rank):
+                if len(coming.batches):
+                    yield from self._serve(pool, steps, rank, coming, convert)
                 else:
-                    yield self._read(plan, plan.pieces(0)[:0]).no_rows(convert)
+                    yield self._read(plan, plan.slices(0)[:0]).no_rows(convert)
             self._open = {}
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -73,7 +75,7 @@ class Feed:
         """Have ready all that the first batch of the coming epoch needs."""
         if rank < plan.batches:
             number = int(plan.locate(np.array([rank]))[0][0])
-            self._first_cut = plan.cut(number)
+            self._first_partition = plan.partition(number)
             self._kept = self._load(plan, number)
 
     def _serve(
@@ -81,11 +83,12 @@ class Feed:
         pool: ThreadPoolExecutor,
         steps: Steps,
         rank: int,
-        shares: Shares,
+        coming: RankSteps,
         convert: Convert | None,
     ) -> Iterator[Batch]:
+        """Returns some batches of one round, and starts to read the windows of the next."""
         plan = steps.plan
-        windows, numbers = plan.locate(shares.batches)
+        windows, numbers = plan.locate(coming.batches)
         order = windows.tolist()
         round_ = order[0] // plan.lanes
         needed = list(dict.fromkeys([*order, *steps.windows_of(rank, round_ + 1)]))
@@ -94,8 +97,8 @@ class Feed:
             number: _batches(
                 partial(self._open.__getitem__, number),
                 numbers[which],
-                shares.starts[which],
-                shares.stops[which],
+                coming.starts[which],
+                coming.stops[which],
                 convert,
             )
             for number, which in grouped(windows)
@@ -110,22 +113,23 @@ class Feed:
         for number in numbers:
             if number not in self._open:
                 self._open[number] = _Loading(
-                    pool.submit(self._load, plan, number), pool.submit(plan.cut, number)
+                    pool.submit(self._load, plan, number), pool.submit(plan.partition, number)
                 )
 
     def _load(self, plan: Plan, number: int) -> Window:
-        pieces, window = plan.pieces(number), self._kept
-        parts = self._selection.parts(plan.epoch)
-        if window is None or window.parts != parts or window.pieces != pieces:
+        """Reads a window, unless it is the one that was kept."""
+        slices, window = plan.slices(number), self._kept
+        subsets = self._selection.subsets(plan.epoch)
+        if window is None or window.subsets != subsets or window.slices != slices:
             if plan.windows > 1:
-                return self._read(plan, pieces)
+                return self._read(plan, slices)
             self._kept = window = None  # frees the old before the new is read
-            window = self._read(plan, pieces)
+            window = self._read(plan, slices)
         self._kept = window if plan.windows == 1 else None
         return window
 
-    def _read(self, plan: Plan, pieces: Pieces) -> Window:
-        return Window(self._selection, plan, pieces, self._outputs, self._id_key, self._memory)
+    def _read(self, plan: Plan, slices: BlockSlices) -> Window:
+        return Window(self._selection, plan, slices, self._outputs, self._id_key, self._memory)
 
 
 def _batches(
@@ -135,8 +139,8 @@ def _batches(
     stops: np.ndarray,
     convert: Convert | None,
 ) -> Iterator[Batch]:
-    window, cut = loading().window.result(), loading().cut.result()
-    first = cut.starts[numbers]
+    window, partition = loading().window.result(), loading().partition.result()
+    first = partition.starts[numbers]
     yield from window.batches(
-        cut, first + starts, np.minimum(first + stops, cut.stops[numbers]), convert
+        partition, first + starts, np.minimum(first + stops, partition.stops[numbers]), convert
     )

@@ -14,13 +14,13 @@ _HUGE_PAGE = 1 << 21
 
 
 class Memory:
-    """Holds no more than was once in use together. Threads share it without a lock."""
+    """A pool of mapped pages, no larger than was once in use. Threads share it without a lock."""
 
     def __init__(self) -> None:
         self._free: list[mmap.mmap] = []
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
-        """At least `count` items of any content. They come back once no array refers to them."""
+        """Returns room for at least `count` items, which comes back once no array refers to it."""
         size = count * dtype.itemsize
         if size < _LEAST_BYTES:
             return np.empty(count, dtype)

@@ -20,7 +20,7 @@ class Numbers:
         self.values = self._room = np.zeros(0, bool)  # which widens to any type
 
     def add(self, column: pa.ChunkedArray, share: float) -> None:
-        """With this lot, about `share` of the column has come."""
+        """Adds the next lot of rows, with which about `share` of the column has come."""
         column = _numeric(self._name, column, self._dtype)
         if chunks := list(map(_as_numpy, column.chunks)):
             start = len(self.values)
@@ -39,13 +39,13 @@ class Numbers:
 
 
 def lengths(column: pa.ChunkedArray) -> np.ndarray:
-    """Of each list. A null is empty."""
+    """Returns the length of each list. A null is empty."""
     found = pc.list_value_length(column)
     return _as_numpy((found.fill_null(0) if found.null_count else found).combine_chunks())
 
 
 def _as_numpy(array: pa.Array) -> np.ndarray:
-    """Where pandas is installed, `to_numpy` imports it, which delays the first batch by 0.5 s."""
+    """Views an array without `to_numpy`, whose import of pandas would cost 0.5 s."""
     if array.null_count or not len(array) or pa.types.is_boolean(array.type):
         return array.to_numpy(zero_copy_only=False)
     dtype = numpy_dtype(array.type)
@@ -53,7 +53,7 @@ def _as_numpy(array: pa.Array) -> np.ndarray:
 
 
 def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedArray:
-    """Flat, and with nulls only where NumPy makes them NaN."""
+    """Flattens a column to numbers, with nulls only where NumPy makes them NaN."""
     if pa.types.is_fixed_size_list(column.type):
         if column.null_count:
             blank = pa.scalar([None] * column.type.list_size, column.type)
@@ -74,7 +74,7 @@ def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedA
 
 
 def joined(lots: list[pa.ChunkedArray]) -> pa.Array:
-    """One array, with offsets wide enough for a window of any size."""
+    """Joins lots into one array, with offsets wide enough for a window of any size."""
     column = pa.chunked_array([chunk for lot in lots for chunk in lot.chunks], lots[0].type)
     wide = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
     return (column.cast(wide) if wide else column).combine_chunks()

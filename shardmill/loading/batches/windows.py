@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.loading.batches.batch_gather import Chosen, hold
+from shardmill.loading.batches.batch_gather import BatchRows, loaded_column
 from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
-from shardmill.loading.planning.cutting import Cut
-from shardmill.loading.planning.parts import Part
-from shardmill.loading.planning.pieces import Pieces
+from shardmill.loading.planning.partitions import Partition
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.loading.planning.ranges import bounds_of, expand
 from shardmill.loading.planning.selection import Selection
+from shardmill.loading.planning.slices import BlockSlices
+from shardmill.loading.planning.subsets import Subset
 
 Batch = dict[str, Any]
 Convert = Callable[[np.ndarray], Any]
@@ -36,38 +36,38 @@ _LOTS_AHEAD = 4
 
 
 class Window:
-    """Some pieces in memory. With an `id_key`, batches have their row ids under it."""
+    """A window's rows, read into memory. With an `id_key`, batches have their row ids under it."""
 
     def __init__(
         self,
         selection: Selection,
         plan: Plan,
-        pieces: Pieces,
+        slices: BlockSlices,
         outputs: Mapping[str, Output],
         id_key: str | None,
         memory: Memory,
     ) -> None:
-        self.pieces, self.parts = pieces, selection.parts(plan.epoch)
+        self.slices, self.subsets = slices, selection.subsets(plan.epoch)
         schema = pa.schema((name, column.arrow_type) for name, column in selection.columns.items())
         if id_key:
             outputs = {**outputs, id_key: Output(np.dtype(np.int64))}
-        self._columns = [hold(name, output, memory) for name, output in outputs.items()]
+        self._columns = [loaded_column(name, output, memory) for name, output in outputs.items()]
         self._is_array = {
             key: output.dtype is not None
             for name, output in outputs.items()
             for key in (name, *output.added_keys(name))
         }
-        filled, rows = bounds_of(pieces.sizes(plan.spans)), int(pieces.bounds[-1])
+        filled, rows = bounds_of(slices.sizes(plan.components)), int(slices.bounds[-1])
         size = max(int(filled[-1]), 1)
         marks = np.linspace(0, size, max(size // _LOT_BYTES, 1) + 1)[1:-1]
-        ends = sorted({*np.searchsorted(filled, marks).tolist(), len(pieces)})
-        lots = [pieces[start:stop] for start, stop in pairwise([0, *ends])]
-        read = partial(_read, self.parts, schema, bool(id_key))
+        ends = sorted({*np.searchsorted(filled, marks).tolist(), len(slices)})
+        lots = [slices[start:stop] for start, stop in pairwise([0, *ends])]
+        read = partial(_read, self.subsets, schema, bool(id_key))
         for end, columns in zip(ends, _ahead(read, lots), strict=True):
-            for held, column in zip(self._columns, columns, strict=True):
-                held.add(column, max(filled[end], 1) / size)
-        for held in self._columns:
-            held.close(rows)
+            for loaded, column in zip(self._columns, columns, strict=True):
+                loaded.add(column, max(filled[end], 1) / size)
+        for loaded in self._columns:
+            loaded.close(rows)
         stored = size // max(rows, 1)
         cast = sum(
             o.dtype.itemsize * prod(o.shape) for o in outputs.values() if o.dtype is not None
@@ -75,42 +75,49 @@ class Window:
         self._rows_at_once = _GATHER_BYTES // max(stored, cast, 1)
 
     def batches(
-        self, cut: Cut, starts: np.ndarray, stops: np.ndarray, convert: Convert | None
+        self, partition: Partition, starts: np.ndarray, stops: np.ndarray, convert: Convert | None
     ) -> Iterator[Batch]:
-        """A batch for each range of the cut's units, with `convert` applied to its arrays."""
+        """Gathers a batch for each range of units, and applies `convert` to its arrays."""
         return chain.from_iterable(
-            self._gather(chosen, convert) for chosen in self._choices(cut, starts, stops)
+            self._gather(wanted, convert) for wanted in self._groups(partition, starts, stops)
         )
 
     def no_rows(self, convert: Convert | None) -> Batch:
+        """Returns an empty batch, for a rank that has no rows in a step."""
         zeros = np.zeros(2, np.int64)
-        return next(self._gather(Chosen(zeros[:0], zeros, Chosen(zeros[:0], zeros)), convert))
+        return next(self._gather(BatchRows(zeros[:0], zeros, BatchRows(zeros[:0], zeros)), convert))
 
-    def _choices(self, cut: Cut, starts: np.ndarray, stops: np.ndarray) -> Iterator[Chosen]:
-        first = cut.places(starts)
-        sizes = cut.places(stops) - first
+    def _groups(
+        self, partition: Partition, starts: np.ndarray, stops: np.ndarray
+    ) -> Iterator[BatchRows]:
+        """Yields the batches' rows in groups, each of which is gathered in one go."""
+        first = partition.places(starts)
+        sizes = partition.places(stops) - first
         at_once = min(self._rows_at_once * len(sizes) // sizes.sum() + 1, _GATHER_BATCHES)
         for start in range(0, len(sizes), at_once):
             some = slice(start, start + at_once)
             packs = None
-            if cut.packs is not None:
+            if partition.packs is not None:
                 counts = stops[some] - starts[some]
                 units = expand(starts[some], counts)
-                packs = Chosen(cut.packs[units + 1] - cut.packs[units], bounds_of(counts))
+                packs = BatchRows(
+                    partition.packs[units + 1] - partition.packs[units], bounds_of(counts)
+                )
             places = expand(first[some], sizes[some])
-            trims = None if cut.trims is None else cut.trims[places]
-            yield Chosen(cut.order[places], bounds_of(sizes[some]), packs, trims)
+            trims = None if partition.trims is None else partition.trims[places]
+            yield BatchRows(partition.order[places], bounds_of(sizes[some]), packs, trims)
 
-    def _gather(self, chosen: Chosen, convert: Convert | None) -> Iterator[Batch]:
+    def _gather(self, wanted: BatchRows, convert: Convert | None) -> Iterator[Batch]:
         # Chained maps leave no Python frame to run for each batch.
-        by_key = [values for column in self._columns for values in column.gather(chosen)]
+        by_key = [values for column in self._columns for values in column.gather(wanted)]
         if convert:
             pairs = zip(by_key, self._is_array.values(), strict=True)
             by_key = [map(convert, values) if is_array else values for values, is_array in pairs]
         return map(dict, map(zip, repeat(tuple(self._is_array)), zip(*by_key, strict=True)))
 
 
-def _ahead(read: Callable[[Pieces], Lot], lots: Sequence[Pieces]) -> Iterator[Lot]:
+def _ahead(read: Callable[[BlockSlices], Lot], lots: Sequence[BlockSlices]) -> Iterator[Lot]:
+    """Yields the lots in order, while threads read the next few."""
     if len(lots) == 1:
         yield read(lots[0])
         return
@@ -123,16 +130,19 @@ def _ahead(read: Callable[[Pieces], Lot], lots: Sequence[Pieces]) -> Iterator[Lo
             yield coming.popleft().result()
 
 
-def _read(parts: Sequence[Part], schema: pa.Schema, with_ids: bool, pieces: Pieces) -> Lot:
-    blocks: list[pa.RecordBatch] = [None] * len(pieces)
-    for span, which in pieces.by_span():
-        found = parts[span].read(pieces[which], schema.names)
+def _read(subsets: Sequence[Subset], schema: pa.Schema, with_ids: bool, slices: BlockSlices) -> Lot:
+    """Reads a lot: the columns of some slices, which may belong to several subsets."""
+    blocks: list[pa.RecordBatch] = [None] * len(slices)
+    for component, which in slices.by_component():
+        found = subsets[component].read(slices[which], schema.names)
         table = _widened(pa.Table.from_batches(found).select(schema.names), schema)
-        for piece, block in zip(which.tolist(), table.to_batches(), strict=True):
-            blocks[piece] = block
+        for position, block in zip(which.tolist(), table.to_batches(), strict=True):
+            blocks[position] = block
     columns = pa.Table.from_batches(blocks, schema).columns
     if with_ids:
-        columns.append(pa.chunked_array([pieces.measure([part.ids for part in parts], np.int64)]))
+        columns.append(
+            pa.chunked_array([slices.measure([subset.ids for subset in subsets], np.int64)])
+        )
     return columns
 
 

@@ -9,43 +9,47 @@ from functools import cached_property
 import numpy as np
 
 from shardmill.loading.planning.hashing import derive, permutation
-from shardmill.loading.planning.parts import Part, Turn
-from shardmill.loading.planning.runs import bounds_of
+from shardmill.loading.planning.ranges import bounds_of
+from shardmill.loading.planning.subsets import Draw, Subset
 from shardmill.revisions.views import View
 
 
 class Balance:
-    """An endless series of rows, which goes round the classes, and in each class round its rows.
+    """A population that gives its classes in rotation, and each class's rows in rotation.
 
-    An epoch is a stretch of the series, put back in stored order. It is thus planned like any
-    view, and the rows of all the classes come from one read of their block.
+    It is thus an endless series of rows.
+
+    An epoch is a stretch of the series, put back in stored order. It is thus planned like any view,
+    and the rows of all the classes come from one read of their block.
     """
 
-    def __init__(self, parts: Sequence[Part], classes: np.ndarray, seed: int) -> None:
-        self.parts, self._classes, self._seed = parts, classes, seed
+    def __init__(self, subsets: Sequence[Subset], classes: np.ndarray, seed: int) -> None:
+        self.subsets, self._classes, self._seed = subsets, classes, seed
         counts = np.bincount(classes)
         self.class_rows = counts[counts > 0]
         self.size = len(classes)
 
-    def turns(self, first: int, rows: int) -> list[Turn]:
-        """Rows `first` to `first + rows` of the series."""
+    def draws(self, first: int, rows: int) -> list[Draw]:
+        """Draws `rows` rows of the series, from row `first` on."""
         rounds, begun = divmod(first, len(self.class_rows))
         nth, classes = np.divmod(np.arange(begun, begun + rows), len(self.class_rows))
         nth += np.array([rounds % size for size in self.class_rows.tolist()])[classes]
         nth %= self.class_rows[classes]
         taken = np.sort(self._by_class[bounds_of(self.class_rows)[classes] + nth])
-        firsts = bounds_of([part.size for part in self.parts]).tolist()
-        by_part = np.split(taken, np.searchsorted(taken, firsts[1:-1]))
+        firsts = bounds_of([subset.size for subset in self.subsets]).tolist()
+        by_subset = np.split(taken, np.searchsorted(taken, firsts[1:-1]))
         return [
-            Turn(replace(part, chosen=part.stored(some - start)), 0, len(some))
-            for part, some, start in zip(self.parts, by_part, firsts, strict=False)
+            Draw(replace(subset, chosen=subset.stored(some - start)), 0, len(some))
+            for subset, some, start in zip(self.subsets, by_subset, firsts, strict=False)
             if len(some)
         ]
 
     @cached_property
     def tokens(self) -> int:
-        """Those in `size` rows of the series, on average."""
-        lengths = np.concatenate([part.measure()(np.arange(part.size)) for part in self.parts])
+        """The tokens in `size` rows of the series, on average."""
+        lengths = np.concatenate(
+            [subset.measure()(np.arange(subset.size)) for subset in self.subsets]
+        )
         totals = np.add.reduceat(lengths[self._by_class], bounds_of(self.class_rows)[:-1])
         return round(self.size * math.fsum(totals / self.class_rows) / len(self.class_rows))
 
@@ -54,14 +58,18 @@ class Balance:
 
     @cached_property
     def _by_class(self) -> np.ndarray:
-        """The rows, class after class. Shuffled, so that a class's turn spreads over the blocks."""
+        """The rows, class after class. They are shuffled, so that a draw spreads over blocks."""
         order = permutation(derive(self._seed, "balance"), self.size)
         return order[np.argsort(self._classes[order], kind="stable")]
 
 
-def stocks_of(view: View, first_id: int = 0, seed: int = 0) -> Sequence[Part | Balance]:
-    """What the epochs take a view's rows from. Row ids count from `first_id`."""
+def populations_of(view: View, first_id: int = 0, seed: int = 0) -> Sequence[Subset | Balance]:
+    """Returns what the epochs draw a view's rows from. Row ids count from `first_id`."""
     generations = enumerate(view.first_ids[:-1])
-    parts = [Part(view.reader, g, first_id + first, view.positions(g)) for g, first in generations]
-    parts = [part for part in parts if part.size]
-    return parts if view.classes is None or not parts else [Balance(parts, view.classes, seed)]
+    subsets = [
+        Subset(view.reader, g, first_id + first, view.positions(g)) for g, first in generations
+    ]
+    subsets = [subset for subset in subsets if subset.size]
+    return (
+        subsets if view.classes is None or not subsets else [Balance(subsets, view.classes, seed)]
+    )

@@ -73,7 +73,7 @@ class Batching:
         return self.batch_size or (self.max_tokens or 1) // (self.pack or 1)
 
     def capacity(self, lengths: np.ndarray) -> np.ndarray:
-        """For each length, the rows in a batch whose longest row has it. At least one."""
+        """Returns, for each length, the rows in a batch whose longest row has it. At least one."""
         cost = round_up(np.maximum(lengths.astype(np.int64), 1), self.multiple)
         if self.quadratic_length:
             cost += -(-cost * cost // self.quadratic_length)
@@ -85,6 +85,7 @@ def round_up(lengths: np.ndarray, multiple: int) -> np.ndarray:
 
 
 def whole_number(name: str, value: object, least: int = 0, below: int = 2**53) -> int:
+    """Returns the argument `name` as an int, or refuses it if it is none or is out of range."""
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)

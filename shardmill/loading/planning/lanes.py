@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.loading.planning.batching import Batching
-from shardmill.loading.planning.pieces import Pieces, Span
-from shardmill.loading.planning.runs import bounds_of
+from shardmill.loading.planning.ranges import bounds_of
+from shardmill.loading.planning.slices import BlockSlices, Component
 
 # A rank reads only its share of the data when the world size divides the number of lanes.
 _LANES = (96, 48, 24, 12, 4, 2)
@@ -23,15 +23,15 @@ _FIRST_ROUND_DIVISOR = 8
 
 
 def lay_out(
-    stream: Pieces, places: np.ndarray, spans: Sequence[Span], batching: Batching
+    stream: BlockSlices, places: np.ndarray, components: Sequence[Component], batching: Batching
 ) -> tuple[int, np.ndarray]:
-    """The number of lanes, and the windows' bounds.
+    """Chooses the number of lanes, and returns it with the windows' bounds.
 
-    They are in the unit of `places`, which are the pieces' bounds in rows or, if cut, in tokens.
-    Window w belongs to lane w % lanes and round w // lanes. A round holds at most about
+    The bounds are in the unit of `places`, which are the slices' bounds in rows or, if cut, in
+    tokens. Window w belongs to lane w % lanes and round w // lanes. A round holds at most about
     `batching.window` bytes.
     """
-    sizes = stream.sizes(spans)
+    sizes = stream.sizes(components)
     filled = bounds_of(sizes)
     total, end, full = int(filled[-1]), int(places[-1]), batching.full_size
     window = batching.window if batching.shuffle else min(batching.window, _ORDERED_WINDOW)
@@ -45,12 +45,12 @@ def lay_out(
         least = max(_LEAST_BLOCKS * _typical(sizes), int(sizes.max()) if batching.cut else 0)
         most = min(
             (total - first) / least,
-            end / full if full else _windows_worth(stream, spans, batching),
+            end / full if full else _windows_worth(stream, components, batching),
         )
         lanes = next((lanes for lanes in _LANES if lanes * rounds <= most), 1)
 
     def places_at(start: int, count: int) -> np.ndarray:
-        """The inner bounds, to the nearest piece, of `count` equal ranges from byte `start`."""
+        """Divides the bytes from `start` on into `count` ranges, each starting at a slice."""
         marks = start + np.arange(count) * ((total - start) / count)
         return places[np.searchsorted(filled[:-1] + sizes // 2, marks)]
 
@@ -60,17 +60,19 @@ def lay_out(
 
 
 def _typical(sizes: np.ndarray) -> int:
-    """The size of piece that holds the median byte."""
+    """Returns the size of the slice that holds the median byte."""
     ascending = np.sort(sizes)
     filled = np.cumsum(ascending)
     return int(ascending[np.searchsorted(filled, filled[-1] // 2)])
 
 
-def _windows_worth(stream: Pieces, spans: Sequence[Span], batching: Batching) -> float:
-    """About how many windows the epoch has enough batches for."""
+def _windows_worth(
+    stream: BlockSlices, components: Sequence[Component], batching: Batching
+) -> float:
+    """Estimates how many windows the epoch has enough batches for."""
     batches = 0.0
-    for number, which in stream.by_span():
-        buckets = spans[number].buckets
+    for number, which in stream.by_component():
+        buckets = components[number].buckets
         assert buckets is not None
         if batching.pack:
             shares = buckets.lengths / (batching.pack * batching.packed_rows)
@@ -82,7 +84,7 @@ def _windows_worth(stream: Pieces, spans: Sequence[Span], batching: Batching) ->
 
 
 def _whole_batches(round_starts: np.ndarray, end: int, lanes: int, size: int) -> np.ndarray:
-    """Windows of whole batches, equal within a round. Only the epoch's last batch is short."""
+    """Lays out windows of whole batches, equal within a round. Only the last batch is short."""
     batches = -(-end // size)
     starts = round_starts // (size * lanes) * lanes
     each, spare = np.divmod(np.diff(np.unique(np.concatenate([[0], starts, [batches]]))), lanes)

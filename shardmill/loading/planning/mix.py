@@ -11,9 +11,9 @@ from typing import Literal
 
 from shardmill.base.errors import Error
 from shardmill.formats.index_files import measured_columns
-from shardmill.loading.planning.balance import stocks_of
+from shardmill.loading.planning.balance import populations_of
 from shardmill.loading.planning.batching import whole_number
-from shardmill.loading.planning.runs import apportion
+from shardmill.loading.planning.ranges import apportion
 from shardmill.revisions.dataset import Dataset
 from shardmill.revisions.reader import Origin
 
@@ -94,8 +94,8 @@ def _in_rows(tokens: float, data: Dataset) -> float:
     """The rows of a dataset that hold this many tokens, on average."""
     if not tokens:
         return 0
-    stocks = stocks_of(data.view) if measured_columns(data.reader.manifest) else []
-    if not (total := sum(stock.tokens for stock in stocks)):
+    populations = populations_of(data.view) if measured_columns(data.reader.manifest) else []
+    if not (total := sum(population.tokens for population in populations)):
         raise Error(
             f'by="tokens" counts tokens, and {data!r} has none. Give a text column a tokenizer in '
             "params.yaml, or mix by rows."

@@ -8,13 +8,14 @@ import numpy as np
 
 from shardmill.formats.index_files import damaged
 from shardmill.loading.planning.hashing import derive, longest_first, permutation
-from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.loading.planning.ranges import bounds_of, expand
 
 # How many rows of which length one packed row holds.
 _Pattern = dict[int, int]
 
 
 def pack_in_order(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fills each packed row with the next rows that fit."""
     tokens = bounds_of(_sizes(lengths, capacity))
     following = np.searchsorted(tokens, tokens + capacity, "right") - 1
     bounds = [0]
@@ -24,6 +25,7 @@ def pack_in_order(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, np.nd
 
 
 def pack_tightly(lengths: np.ndarray, capacity: int, key: int) -> tuple[np.ndarray, np.ndarray]:
+    """Packs rows so that little is left over, and shuffles the packed rows."""
     sizes = _sizes(lengths, capacity)
     patterns, uses = _patterns(sizes, capacity)
     members = np.repeat(
@@ -57,28 +59,31 @@ def _patterns(sizes: np.ndarray, capacity: int) -> tuple[list[_Pattern], list[in
     The work follows the distinct lengths rather than the rows: a pattern is used as often as the
     rows allow.
     """
-    stock = _Stock(sizes)
+    unpacked = _Unpacked(sizes)
     patterns, uses = [], []
-    while stock.present:
+    while unpacked.present:
         pattern: _Pattern = {}
         room = capacity
-        while size := stock.best_for(room, is_first=not pattern):
-            rows = max(1, min(stock.left[size], room // size - 2))
+        while size := unpacked.best_for(room, is_first=not pattern):
+            rows = max(1, min(unpacked.left[size], room // size - 2))
             pattern[size] = pattern.get(size, 0) + rows
-            stock.take(size, rows)
+            unpacked.take(size, rows)
             room -= size * rows
-        again = min(stock.left[size] // rows for size, rows in pattern.items())
+        again = min(unpacked.left[size] // rows for size, rows in pattern.items())
         if again:
             for size, rows in pattern.items():
-                stock.take(size, rows * again)
+                unpacked.take(size, rows * again)
         patterns.append(pattern)
         uses.append(1 + again)
     return patterns, uses
 
 
-class _Stock:
-    """The rows left to pack. Bit n of `present`, and bit `top` - n of `mirror`, says that some
-    of length n are left, so one AND finds all the pairs with a given sum."""
+class _Unpacked:
+    """The rows that are left to pack, counted by length.
+
+    Bit n of `present`, and bit `top` - n of `mirror`, says that some of length n are left, so one
+    AND finds all the pairs with a given sum.
+    """
 
     def __init__(self, sizes: np.ndarray) -> None:
         distinct, counts = np.unique(sizes, return_counts=True)

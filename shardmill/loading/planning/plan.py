@@ -8,44 +8,50 @@ import numpy as np
 
 from shardmill.base.errors import Error
 from shardmill.compute.buckets import bucket_of
-from shardmill.loading.planning import cutting, packing
+from shardmill.loading.planning import packing, partitions
 from shardmill.loading.planning.batching import Batching
-from shardmill.loading.planning.cutting import Cut
-from shardmill.loading.planning.end_to_end import TokenStream
 from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.lanes import lay_out
-from shardmill.loading.planning.pieces import Measure, Pieces, Span, dealt, in_stored_order
-from shardmill.loading.planning.runs import bounds_of, grouped
+from shardmill.loading.planning.partitions import Partition
+from shardmill.loading.planning.ranges import bounds_of, grouped
+from shardmill.loading.planning.slices import (
+    BlockSlices,
+    Component,
+    Measure,
+    in_stored_order,
+    interleaved,
+)
+from shardmill.loading.planning.token_stream import TokenStream
 
 _WINDOWS_AT_ONCE = 2048
 
 
 class Plan:
-    """Batches are numbered round by round, and within a round the lanes take turns.
+    """The batches of one epoch, numbered round by round and, within a round, lane by lane.
 
-    Making a plan counts every window's batches. Their rows are chosen only when `cut` is asked.
-    `size` is the epoch's rows or, with `batching.cut`, its tokens. An epoch of fewer than `least`
-    batches has some divided.
+    Making a plan counts every window's batches. Their rows are chosen only when `partition` is
+    called. `size` is the epoch's rows or, with `batching.cut`, its tokens. An epoch of fewer than
+    `least` batches has some divided.
     """
 
     def __init__(
-        self, spans: Sequence[Span], batching: Batching, epoch: int, least: int = 0
+        self, components: Sequence[Component], batching: Batching, epoch: int, least: int = 0
     ) -> None:
         self.full_size = None if least else batching.full_size
-        self.spans, self.batching, self.epoch = spans, batching, epoch
-        self._buckets = [span.buckets for span in spans if span.buckets]
-        self._measures = [span.lengths for span in spans if span.lengths]
+        self.components, self.batching, self.epoch = components, batching, epoch
+        self._buckets = [component.buckets for component in components if component.buckets]
+        self._measures = [component.lengths for component in components if component.lengths]
         self._key = derive(batching.seed, epoch)
-        self._cuts: WeakValueDictionary[int, Cut] = WeakValueDictionary()
-        self._stream = in_stored_order(spans)
+        self._partitions: WeakValueDictionary[int, Partition] = WeakValueDictionary()
+        self._stream = in_stored_order(components)
         self.rows = int(self._stream.bounds[-1])
-        self.bytes = int(self._stream.sizes(spans).sum())
+        self.bytes = int(self._stream.sizes(components).sum())
         if batching.shuffle and self.bytes > batching.window:
-            self._stream = dealt(self._stream, spans, self._key)
+            self._stream = interleaved(self._stream, components, self._key)
         self._tokens = TokenStream(self._stream, self._measures) if batching.cut else None
         places = (self._tokens or self._stream).bounds
         self.size = int(places[-1])
-        self.lanes, self._windows = lay_out(self._stream, places, spans, batching)
+        self.lanes, self._windows = lay_out(self._stream, places, components, batching)
         self._counts = self._count_batches()
         self._add_batches(least - int(self._counts.sum()))
         self._shortest = self._counts.min(axis=1)
@@ -57,7 +63,7 @@ class Plan:
         return self._counts.size
 
     def locate(self, batches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of some batches, its window and its number in that window's cut."""
+        """Returns the window of each batch, and the batch's number in that window's partition."""
         rounds = np.searchsorted(self.rounds, batches, "right") - 1
         turns = batches - self.rounds[rounds]
         numbers, lanes = np.divmod(turns, self.lanes)
@@ -71,26 +77,29 @@ class Plan:
             numbers[which], lanes[which] = shortest + number[turn], lane[turn]
         return rounds * self.lanes + lanes, numbers
 
-    def pieces(self, window: int) -> Pieces:
-        """The rows of a window. A cut refers to them by their position here."""
+    def slices(self, window: int) -> BlockSlices:
+        """Returns the rows of a window. Its partition refers to them by their position here."""
         start, stop = self._windows[window : window + 2].tolist()
         return (self._tokens or self._stream).between(start, stop)
 
-    def cut(self, window: int) -> Cut:
-        cut = self._cuts.get(window)
-        if cut is None:
-            cut = self._cuts[window] = self._cut(window).divided(self._counts.flat[window])
-        return cut
+    def partition(self, window: int) -> Partition:
+        """Returns a window's batches. They are worked out again once nobody holds them."""
+        partition = self._partitions.get(window)
+        if partition is None:
+            partition = self._partitions[window] = self._partition(window).divided(
+                self._counts.flat[window]
+            )
+        return partition
 
     def units(self, batches: np.ndarray) -> np.ndarray:
-        """The rows in each of some batches or, when packing, the packed rows."""
+        """Returns the rows in each of some batches or, when packing, the packed rows."""
         if full := self.full_size:
             return -(-np.minimum(full, self.size - batches * full) // (self.batching.pack or 1))
         windows, numbers = self.locate(batches)
         units = np.zeros(len(batches), np.int64)
         for window, which in grouped(windows):
-            cut = self.cut(window)
-            units[which] = (cut.stops - cut.starts)[numbers[which]]
+            partition = self.partition(window)
+            units[which] = (partition.stops - partition.starts)[numbers[which]]
         return units
 
     def total(
@@ -100,50 +109,51 @@ class Plan:
         stops: np.ndarray | None = None,
         is_cut: bool = True,
     ) -> np.ndarray:
-        """A measure's sum over each of some batches, or over their first `stops` units.
+        """Sums a measure over each of some batches, or over their first `stops` units.
 
         Unless what it measures `is_cut` with the rows, each piece of a row counts it in full.
         """
         windows, numbers = self.locate(batches)
         totals = np.zeros(len(batches), np.int64)
         for window, which in grouped(windows):
-            cut = self.cut(window)
-            counts = self.pieces(window).measure(measures)[cut.order]
-            if is_cut and cut.trims is not None:
-                counts = cutting.trimmed(counts, cut.trims)[1]
+            partition = self.partition(window)
+            counts = self.slices(window).measure(measures)[partition.order]
+            if is_cut and partition.trims is not None:
+                counts = partitions.trimmed(counts, partition.trims)[1]
             before = bounds_of(counts)
-            first = cut.starts[numbers[which]]
-            last = cut.stops[numbers[which]] if stops is None else first + stops[which]
-            totals[which] = before[cut.places(last)] - before[cut.places(first)]
+            first = partition.starts[numbers[which]]
+            last = partition.stops[numbers[which]] if stops is None else first + stops[which]
+            totals[which] = before[partition.places(last)] - before[partition.places(first)]
         return totals
 
-    def _cut(self, window: int) -> Cut:
+    def _partition(self, window: int) -> Partition:
+        """Divides a window into batches, in the way that the settings ask for."""
         batching, key = self.batching, derive(self._key, "window", window)
         start, stop = self._windows[window : window + 2].tolist()
         count = int(self._counts.flat[window])
         if self._tokens and batching.pack:
             shuffle = key if batching.shuffle else None
-            return self._tokens.cut(start, stop, batching.pack, batching.packed_rows, shuffle)
+            return self._tokens.partition(start, stop, batching.pack, batching.packed_rows, shuffle)
         if batching.fixed_rows:
             order = permutation(key, stop - start) if batching.shuffle else np.arange(stop - start)
-            return cutting.cut_evenly(order, batching.fixed_rows)
+            return partitions.partition_evenly(order, batching.fixed_rows)
         lengths = self._lengths(window)
         if batching.pack:
             if batching.shuffle:
                 order, packs = packing.pack_tightly(lengths, batching.pack, key)
             else:
                 order, packs = packing.pack_in_order(lengths, batching.pack)
-            return cutting.cut_evenly(order, batching.packed_rows, packs)
+            return partitions.partition_evenly(order, batching.packed_rows, packs)
         if not batching.shuffle:
-            return cutting.cut_in_order(lengths, batching)
+            return partitions.partition_in_order(lengths, batching)
         histogram = self._histograms(window, window + 1)[0]
         capacities = batching.capacity(self._edges)
-        return cutting.cut_by_length(
+        return partitions.partition_by_length(
             lengths, self._edges, histogram, capacities, count, key, blur=self.windows == 1
         )
 
     def _count_batches(self) -> np.ndarray:
-        """The batches of each window, by round and lane."""
+        """Returns the number of batches in each window, by round and lane."""
         batching, units = self.batching, np.diff(self._windows)
         filled = np.flatnonzero(units).tolist()
         if batching.full_size:
@@ -153,20 +163,24 @@ class Plan:
             units[filled] = [self._count_packs(window, batching.pack) for window in filled]
             counts = -(-units // batching.packed_rows)
         elif not batching.shuffle:
-            cuts = (cutting.cut_in_order(self._lengths(window), batching) for window in filled)
-            counts[filled] = [len(cut.starts) for cut in cuts]
+            in_order = (
+                partitions.partition_in_order(self._lengths(window), batching) for window in filled
+            )
+            counts[filled] = [len(partition.starts) for partition in in_order]
         elif filled:
             capacities = batching.capacity(self._edges)
             for first in range(0, len(units), _WINDOWS_AT_ONCE):
                 last = min(first + _WINDOWS_AT_ONCE, len(units))
                 histograms = self._histograms(first, last)
-                counts[first:last] = cutting.batches_by_bucket(histograms, capacities).sum(axis=1)
+                counts[first:last] = partitions.batches_by_bucket(histograms, capacities).sum(
+                    axis=1
+                )
         # Lanes of equal length keep each rank on the same lanes, so shorter ones divide batches.
         longest = counts.reshape(-1, self.lanes).max(axis=1, keepdims=True)
         return np.minimum(longest, units.reshape(-1, self.lanes))
 
     def _add_batches(self, extra: int) -> None:
-        """Spread them over the windows from the last, so that earlier rounds keep their lanes."""
+        """Adds batches to the windows from the last, so that earlier rounds keep their lanes."""
         counts, roomy = self._counts.flat, list(range(self.windows))
         while extra > 0:
             if not roomy:
@@ -177,7 +191,7 @@ class Plan:
             share = max(extra // len(roomy), 1)
             for window in roomy[::-1][:extra]:
                 rows = int(self._windows[window + 1] - self._windows[window])
-                most = len(self._cut(window).order) if self._tokens and rows else rows
+                most = len(self._partition(window).order) if self._tokens and rows else rows
                 added = min(share, most - counts[window])
                 counts[window] += added
                 extra -= added
@@ -190,27 +204,29 @@ class Plan:
         return len(packing.pack_in_order(self._lengths(window), capacity)[1]) - 1
 
     def _histograms(self, first: int, last: int) -> np.ndarray:
-        """The rows of each of some windows under each of `_edges`."""
+        """Counts the rows of each of some windows under each of `_edges`."""
         bounds = self._windows[first : last + 1]
-        pieces = self._stream.between(bounds[0], bounds[-1])
-        windows = np.searchsorted(bounds - bounds[0], pieces.bounds[:-1], "right") - 1
+        slices = self._stream.between(bounds[0], bounds[-1])
+        windows = np.searchsorted(bounds - bounds[0], slices.bounds[:-1], "right") - 1
         histograms = np.zeros((last - first, len(self._edges)), np.int64)
-        for span, which in pieces.by_span():
-            buckets, blocks = self._buckets[span], pieces.block[which]
+        for component, which in slices.by_component():
+            buckets, blocks = self._buckets[component], slices.block[which]
             found = buckets.histograms[blocks]
-            for piece in np.flatnonzero(pieces.rows[which] < self.spans[span].block_rows[blocks]):
-                lengths = pieces[which[piece : piece + 1]].measure(self._measures)
+            for position in np.flatnonzero(
+                slices.rows[which] < self.components[component].block_rows[blocks]
+            ):
+                lengths = slices[which[position : position + 1]].measure(self._measures)
                 counts = np.bincount(bucket_of(buckets.edges[:-1], lengths))
-                found[piece] = np.pad(counts, (0, len(buckets.edges) - len(counts)))
+                found[position] = np.pad(counts, (0, len(buckets.edges) - len(counts)))
             used, starts = np.unique(windows[which], return_index=True)
             columns = np.searchsorted(-self._edges, -buckets.edges)
             histograms[np.ix_(used, columns)] += np.add.reduceat(found, starts, dtype=np.int64)
         return histograms
 
     def _lengths(self, window: int) -> np.ndarray:
-        return self.pieces(window).measure(self._measures)
+        return self.slices(window).measure(self._measures)
 
     @cached_property
     def _edges(self) -> np.ndarray:
-        """The edges of all the spans, longest first."""
+        """The bucket edges of all the components, longest first."""
         return np.unique(np.concatenate([buckets.edges for buckets in self._buckets]))[::-1]

@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.loading.planning.pieces import Measure
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.runs import bounds_of, divide
+from shardmill.loading.planning.ranges import bounds_of, divide
+from shardmill.loading.planning.slices import Measure
 
 _WHOLE = 2**62
 _STEPS_AT_ONCE = 1 << 16
 
 
 class Position(NamedTuple):
-    """What comes next in an epoch: a batch, less its first `offset` units."""
+    """A place in an epoch. What comes next is batch `batch`, less its first `offset` units."""
 
     batch: int = 0
     offset: int = 0
 
 
-class Shares(NamedTuple):
+class RankSteps(NamedTuple):
     """Some steps of one rank: for each, units `starts` to `stops` of one of `batches`.
 
     A stop may lie beyond the batch's end. No batches stand for one step without rows.
@@ -35,7 +35,7 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
-    """In each step the ranks take the next batches in turn.
+    """The steps of an epoch from `start` on. In each, the ranks take the next batches in order.
 
     Where the batches do not come out even, those of the last two steps are divided. Each step
     depends only on the position that it starts from, so resuming there repeats it exactly.
@@ -57,32 +57,35 @@ class Steps:
         return max(len(self) - last_round // (2 * self.world_size), 1)
 
     def after(self, steps: int) -> Position:
+        """Returns the position after this many steps."""
         if steps == 0:
             return self.start
         if steps <= self._whole:
             return Position(self.start.batch + steps * self.world_size)
         return self._divided[steps - self._whole - 1][-1]
 
-    def shares(self, rank: int) -> Iterator[Shares]:
-        """One rank's steps in order, many at a time but never from more than one round."""
+    def of_rank(self, rank: int) -> Iterator[RankSteps]:
+        """Yields one rank's steps in order, many at a time but never from more than one round."""
         batch, end = self.start.batch + rank, self.start.batch + self._whole * self.world_size
         while batch < end:
             round_end = self.plan.rounds[np.searchsorted(self.plan.rounds, batch, "right")]
             stop = min(end, round_end, batch + _STEPS_AT_ONCE * self.world_size)
             batches = np.arange(batch, stop, self.world_size)
             starts = np.where(batches == self.start.batch, self.start.offset, 0)
-            yield Shares(batches, starts, np.full(len(batches), _WHOLE))
+            yield RankSteps(batches, starts, np.full(len(batches), _WHOLE))
             batch += len(batches) * self.world_size
         for bounds in self._divided:
             if rank + 1 < len(bounds):
                 start, after = bounds[rank : rank + 2]
-                yield Shares(*np.array([[start.batch], [start.offset], [after.offset or _WHOLE]]))
+                yield RankSteps(
+                    *np.array([[start.batch], [start.offset], [after.offset or _WHOLE]])
+                )
             else:
-                yield Shares(*np.zeros((3, 0), np.int64))
+                yield RankSteps(*np.zeros((3, 0), np.int64))
 
     def places(self, rank: int) -> Iterator[Position]:
-        """Where each of one rank's steps starts. One without rows has the epoch's end."""
-        for batches, starts, _ in self.shares(rank):
+        """Yields where each of one rank's steps starts. One without rows has the epoch's end."""
+        for batches, starts, _ in self.of_rank(rank):
             yield from map(
                 Position, batches.tolist() or [self.plan.batches], starts.tolist() or [0]
             )
@@ -101,14 +104,14 @@ class Steps:
         return self.plan.locate(np.arange(first, stop, self.world_size))[0].tolist()
 
     def totals(self, measures: Sequence[Measure], every: int, is_cut: bool = True) -> list[int]:
-        """A measure's sum over all the ranks, for each run of `every` steps."""
+        """Sums a measure over all the ranks, for each group of `every` steps."""
         steps = len(self)
         marks = np.array([self.after(step) for step in (*range(0, steps, every), steps)])
         return self._totals_between(measures, marks, is_cut).tolist()
 
     def rows_dropped(self) -> int:
         marks = np.array([self.after(len(self)), Position(self.plan.batches)])
-        ones = [np.ones_like] * len(self.plan.spans)
+        ones = [np.ones_like] * len(self.plan.components)
         return int(self._totals_between(ones, marks, is_cut=False)[0])
 
     def _totals_between(

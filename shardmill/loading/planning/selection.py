@@ -13,11 +13,11 @@ from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.mix import Mix
-from shardmill.loading.planning.parts import Part, Turn
-from shardmill.loading.planning.pieces import Span
-from shardmill.loading.planning.portions import portions_of, turns_of
+from shardmill.loading.planning.quotas import draws_of, quotas_of
 from shardmill.loading.planning.rank_steps import Steps
 from shardmill.loading.planning.shared_columns import shared_columns
+from shardmill.loading.planning.slices import Component
+from shardmill.loading.planning.subsets import Draw, Subset
 from shardmill.revisions.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,8 @@ _ALONE = 'pass overlong="alone" to give each its own batch'
 
 
 class Selection:
+    """The rows and columns that a loader reads, and the components that they give each epoch."""
+
     def __init__(
         self, data: Dataset | Mix, columns: Sequence[str] | None, batching: Batching
     ) -> None:
@@ -37,9 +39,9 @@ class Selection:
         self.mix = data if isinstance(data, Mix) else Mix([data])
         self.batching = batching
         self.columns = shared_columns(self.mix, columns)
-        self._portions = portions_of(self.mix, batching.limit, batching.seed)
+        self._quotas = quotas_of(self.mix, batching.limit, batching.seed)
         self._by_tokens = self.mix.by == "tokens" and batching.limit is None
-        self._last_turns: dict[int, list[Turn]] = {}
+        self._last_draws: dict[int, list[Draw]] = {}
 
     @cached_property
     def measured(self) -> list[str]:
@@ -65,23 +67,25 @@ class Selection:
     @property
     def repeats(self) -> bool:
         """Whether an epoch can have some row more than once."""
-        return self._is_uneven or any(rows > stock.size for stock, rows in self._portions)
+        return self._is_uneven or any(rows > population.size for population, rows in self._quotas)
 
     @property
-    def moves_on(self) -> bool:
-        """Whether the epochs differ in their rows, as where a part is not taken whole."""
-        is_whole = not self._is_uneven and all(rows % s.size == 0 for s, rows in self._portions)
+    def varies_by_epoch(self) -> bool:
+        """Whether the epochs differ in their rows, as where a subset is not taken whole."""
+        is_whole = not self._is_uneven and all(
+            rows % population.size == 0 for population, rows in self._quotas
+        )
         return self.batching.shuffle and self.batching.limit is None and not is_whole
 
     def leader(self, name: str) -> str:
-        """The sequence that a column is in step with, which for most is the column itself."""
+        """Returns the sequence that a column is in step with, which for most is itself."""
         return self.mix.datasets[0].columns[name].follows or name
 
     def step_tokens(self, steps: Steps, columns: Sequence[str], every: int) -> list[int]:
-        """The tokens of these columns, over all ranks, in each run of `every` steps."""
+        """Counts the tokens of these columns, over all ranks, in each group of `every` steps."""
         by_column = (
             steps.totals(
-                [part.measure([name]) for part in self.parts(steps.plan.epoch)],
+                [subset.measure([name]) for subset in self.subsets(steps.plan.epoch)],
                 every,
                 is_cut=name in self.measured,
             )
@@ -89,16 +93,20 @@ class Selection:
         )
         return list(map(sum, zip(*by_column, strict=True)))
 
-    def spans(self, epoch: int) -> list[Span]:
-        """The plan's input."""
+    def components(self, epoch: int) -> list[Component]:
+        """Returns the input of an epoch's plan."""
         return [
-            replace(self._spans.get(part) or part.span(self.batching), start=start, rows=rows)
-            for part, start, rows in self._turns(epoch)
+            replace(
+                self._components.get(subset) or subset.component(self.batching),
+                start=start,
+                rows=rows,
+            )
+            for subset, start, rows in self._draws(epoch)
         ]
 
-    def parts(self, epoch: int) -> list[Part]:
-        """The part behind each of those spans."""
-        return [turn.part for turn in self._turns(epoch)]
+    def subsets(self, epoch: int) -> list[Subset]:
+        """Returns the subset behind each of those components."""
+        return [draw.subset for draw in self._draws(epoch)]
 
     def check_lengths(self, overlong: str) -> None:
         """Refuse rows that no batch can hold, unless they may each have a batch to themselves."""
@@ -109,7 +117,7 @@ class Selection:
         if room is None or batching.cut:
             return
         columns, count, longest = " or ".join(map(repr, self.measured)), 0, 0
-        for buckets in filter(None, (span.buckets for span in self._spans.values())):
+        for buckets in filter(None, (component.buckets for component in self._components.values())):
             padded = round_up(np.maximum(buckets.lengths, 1), batching.multiple)
             count += int(buckets.counts[padded > room].sum())
             longest = max(longest, int(buckets.lengths[-1]))
@@ -134,14 +142,14 @@ class Selection:
         """Say which rows are repeated or left out."""
         if len(self.mix.datasets) > 1:
             log.info("Each epoch reads %r.", self.mix)
-        for stock, rows in self._portions:
-            if isinstance(stock, Balance):
-                each = rows / len(stock.class_rows)
+        for population, rows in self._quotas:
+            if isinstance(population, Balance):
+                each = rows / len(population.class_rows)
                 log.info(
                     "Each epoch takes %.0f rows of each of %d classes, which is %.3g times over "
                     "the smallest class and %.3g times over the largest.",
-                    each, len(stock.class_rows),
-                    each / stock.class_rows.min(), each / stock.class_rows.max(),
+                    each, len(population.class_rows),
+                    each / population.class_rows.min(), each / population.class_rows.max(),
                 )  # fmt: skip
         if (limit := self.batching.limit) is not None:
             warnings.warn(
@@ -154,23 +162,27 @@ class Selection:
         return f"row {row_id} ({self.mix.trace(row_id)})"
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if name != "_spans"}
+        return {name: value for name, value in self.__dict__.items() if name != "_components"}
 
     @property
     def _is_uneven(self) -> bool:
-        return self._by_tokens or any(isinstance(stock, Balance) for stock, _ in self._portions)
+        return self._by_tokens or any(
+            isinstance(population, Balance) for population, _ in self._quotas
+        )
 
-    def _turns(self, epoch: int) -> list[Turn]:
-        """Those of the epoch before are kept too, as that may still be running."""
-        epoch, last = epoch if self.moves_on else 0, self._last_turns
+    def _draws(self, epoch: int) -> list[Draw]:
+        """Returns an epoch's draws. Those of the epoch before are kept, as it may still run."""
+        epoch, last = epoch if self.varies_by_epoch else 0, self._last_draws
         if epoch not in last:
-            last = {number: turns for number, turns in last.items() if number == epoch - 1}
-            last[epoch] = turns_of(self._portions, epoch, self._by_tokens)
-            self._last_turns = last
+            last = {number: draws for number, draws in last.items() if number == epoch - 1}
+            last[epoch] = draws_of(self._quotas, epoch, self._by_tokens)
+            self._last_draws = last
         return last[epoch]
 
     @cached_property
-    def _spans(self) -> dict[Part, Span]:
-        """All the rows that any epoch can take."""
-        by_stock = (s.parts if isinstance(s, Balance) else [s] for s, _ in self._portions)
-        return {part: part.span(self.batching) for parts in by_stock for part in parts}
+    def _components(self) -> dict[Subset, Component]:
+        """The component of each subset that an epoch can draw from."""
+        subsets: list[Subset] = []
+        for population, _ in self._quotas:
+            subsets += population.subsets if isinstance(population, Balance) else [population]
+        return {subset: subset.component(self.batching) for subset in subsets}

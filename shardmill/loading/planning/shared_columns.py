@@ -10,6 +10,7 @@ from shardmill.loading.planning.mix import Mix
 
 
 def shared_columns(mix: Mix, names: Sequence[str] | None) -> dict[str, Column]:
+    """Returns the named columns, or all, and refuses those that the datasets disagree on."""
     if names is None:
         names = [name for data in mix.datasets for name in data.columns]
     elif not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):

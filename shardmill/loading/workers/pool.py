@@ -22,6 +22,8 @@ _WATCH_SECONDS = 0.2
 
 
 class Pool:
+    """A set of worker processes, which gives batches back in the order that they were sent."""
+
     def __init__(self, work: Work, count: int, prefetch: int, start_method: str | None) -> None:
         if multiprocessing.current_process().daemon:
             raise Error(
@@ -80,6 +82,7 @@ class Pool:
             raise end
 
     def _wait(self, worker: Worker, request: WorkRequest) -> WorkRequest:
+        """Waits for a request, and learns from it how many batches the next message should take."""
         while not request.done.wait(_WATCH_SECONDS):
             self._check_open()
             if not worker.is_alive:

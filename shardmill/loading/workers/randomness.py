@@ -11,6 +11,8 @@ from xxhash import xxh3_64_intdigest
 
 
 class Generator(NamedTuple):
+    """One of the global random generators, as the calls that seed it and draw from it."""
+
     seed: Callable[[int], object]
     draw: Callable[[], object]
 

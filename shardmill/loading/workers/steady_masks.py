@@ -12,7 +12,10 @@ _ROWS_SEEN, _BATCHES_SEEN = 32, 4
 
 
 class SteadyMasks:
-    """A key whose length was ever seen to vary is a sequence from then on."""
+    """A filter that gives a transform's sequence its mask in every batch.
+
+    A key whose length was ever seen to vary is a sequence from then on.
+    """
 
     def __init__(self, collate: Collate) -> None:
         self._collate = collate
@@ -52,7 +55,10 @@ class SteadyMasks:
 
 
 class MasksOnDemand(dict[str, Any]):
-    """What `batch_transform` gets after `transform`: it runs too early to know other batches."""
+    """A batch that makes a missing mask when it is asked for.
+
+    `batch_transform` gets this after `transform`, as it runs too early to know other batches.
+    """
 
     def __missing__(self, wanted: str) -> Any:
         key, _, part = str(wanted).rpartition("_")

@@ -53,6 +53,8 @@ class TuningSample:
 
 @dataclass(frozen=True)
 class Speed:
+    """The measured speed of one number of workers."""
+
     workers: int
     repeats: tuple[float, ...]  # batches a second
 

@@ -1,4 +1,4 @@
-"""What runs inside a worker."""
+"""The loop that runs inside a worker process."""
 
 import gc
 import mmap
@@ -45,6 +45,8 @@ class Failure(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A worker's answer: the batches that it finished, its time, and what stopped it, if anything."""
+
     batches: list[messages.Parts]
     seconds: float
     failure: Failure | None

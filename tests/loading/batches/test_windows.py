@@ -47,7 +47,7 @@ def test_no_more_than_two_rounds_of_windows_are_held(data, monkeypatch):
     class Watched(feed.Window):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self.size = self.pieces.sizes(arguments[1].spans).sum()
+            self.size = self.slices.sizes(arguments[1].components).sum()
             alive.add(self)
 
     monkeypatch.setattr(feed, "Window", Watched)
@@ -127,7 +127,11 @@ def test_an_epochs_first_batch_is_made_ready_during_the_epoch_before(
     loader = Loader(Mix([data], rows=rows), 8, window=window)
     list(loader)
     len(loader)
-    for owner, name in ((data.reader, "read_blocks"), (feed.Plan, "__init__"), (feed.Plan, "_cut")):
+    for owner, name in (
+        (data.reader, "read_blocks"),
+        (feed.Plan, "__init__"),
+        (feed.Plan, "_partition"),
+    ):
         monkeypatch.setattr(owner, name, None)
     assert ids([next(iter(loader))]) == first
 

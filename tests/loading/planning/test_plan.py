@@ -11,10 +11,10 @@ from scipy import stats
 
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.hashing import derive, hashes, permutation
-from shardmill.loading.planning.pieces import Span
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.rank_steps import Position, Steps
-from tests.loading.simulation import all_steps, flat, rank_batches, span_of, token_lengths
+from shardmill.loading.planning.slices import Component
+from tests.loading.simulation import all_steps, component_of, flat, rank_batches, token_lengths
 
 LONGEST = 40
 
@@ -25,7 +25,9 @@ def plans(draw, most_rows=120, cut=False):
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     sizes = draw(st.lists(st.integers(1, most_rows), min_size=1, max_size=3))
     lengths = [random.integers(0, draw(st.integers(1, LONGEST)) + 1, size) for size in sizes]
-    spans = [span_of(some, draw(st.integers(1, 9)), draw(st.integers(1, 6))) for some in lengths]
+    components = [
+        component_of(some, draw(st.integers(1, 9)), draw(st.integers(1, 6))) for some in lengths
+    ]
     budget = st.integers(LONGEST, 4 * LONGEST)
     sizing = st.one_of(
         st.fixed_dictionaries({"batch_size": st.integers(1, 17)}),
@@ -49,7 +51,7 @@ def plans(draw, most_rows=120, cut=False):
         seed=draw(st.integers(0, 9)),
         window=draw(st.sampled_from([1, 300, 3000, 30_000, 10**9])),
     )
-    return Plan(spans, batching, draw(st.integers(0, 3))), np.concatenate(lengths)
+    return Plan(components, batching, draw(st.integers(0, 3))), np.concatenate(lengths)
 
 
 @settings(max_examples=70)
@@ -91,10 +93,12 @@ def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, w
     for (row, _, stop), end in zip(pieces, ends, strict=True):
         assert stop == lengths[row] or end % block == 0
 
-    plan = Plan(plan.spans, replace(plan.batching, drop_last=drop), plan.epoch)
+    plan = Plan(plan.components, replace(plan.batching, drop_last=drop), plan.epoch)
     steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
     sizes = [[sum(stop - start for _, start, stop in batch) for batch in step] for step in steps]
-    assert ahead.totals([span.lengths for span in plan.spans], 1) == list(map(sum, sizes))
+    assert ahead.totals([component.lengths for component in plan.components], 1) == list(
+        map(sum, sizes)
+    )
     assert flat(steps) == pieces[: len(pieces) - ahead.rows_dropped()]
     if drop:
         assert sizes == [[full] * world_size] * (len(stored) // (full * world_size))
@@ -103,15 +107,15 @@ def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, w
 
 
 def test_one_huge_row_is_not_held_by_many_windows():
-    span = span_of(np.append(np.full(50_000, 20), 200_000), 10)
-    plan = Plan([span], Batching(2, pack=64, cut=True, window=3_000_000), 0)
-    held = sum(plan.pieces(window).sizes([span]).sum() for window in range(plan.windows))
+    component = component_of(np.append(np.full(50_000, 20), 200_000), 10)
+    plan = Plan([component], Batching(2, pack=64, cut=True, window=3_000_000), 0)
+    held = sum(plan.slices(window).sizes([component]).sum() for window in range(plan.windows))
     assert plan.lanes > 1
-    assert held < 1.5 * span.block_bytes.sum()
+    assert held < 1.5 * component.block_bytes.sum()
 
 
 def test_rows_that_are_all_empty_are_cut_into_one_block_of_padding():
-    plan = Plan([span_of(np.zeros(5), 2)], Batching(2, pack=8, cut=True, shuffle=False), 0)
+    plan = Plan([component_of(np.zeros(5), 2)], Batching(2, pack=8, cut=True, shuffle=False), 0)
     assert rank_batches(plan) == [[(row, 0, 0) for row in range(5)]]
 
 
@@ -129,10 +133,10 @@ def test_resuming_from_every_step_on_any_world_size_gives_the_rest(planned, befo
 @given(plans(), st.integers(1, 5), st.integers(1, 4), st.booleans())
 def test_step_totals_and_dropped_rows_are_known_ahead(planned, world_size, every, drop_last):
     plan, lengths = planned
-    plan = Plan(plan.spans, replace(plan.batching, drop_last=drop_last), plan.epoch)
+    plan = Plan(plan.components, replace(plan.batching, drop_last=drop_last), plan.epoch)
     steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
     assert len(ahead) == len(steps)
-    assert ahead.totals([span.lengths for span in plan.spans], every) == [
+    assert ahead.totals([component.lengths for component in plan.components], every) == [
         lengths[flat(steps[first : first + every])].sum() for first in range(0, len(steps), every)
     ]
     assert ahead.rows_dropped() == len(lengths) - len(flat(steps))
@@ -144,21 +148,21 @@ def test_step_totals_and_dropped_rows_are_known_ahead(planned, world_size, every
 
 @given(st.integers(1, 5000), st.integers(1, 40), st.sampled_from([500, 5000, 50_000]))
 def test_only_the_last_fixed_batch_is_short(rows, size, window):
-    plan = Plan([span_of(np.ones(rows), 2)], Batching(batch_size=size, window=window), 0)
+    plan = Plan([component_of(np.ones(rows), 2)], Batching(batch_size=size, window=window), 0)
     expected = [size] * (rows // size) + [rows % size] * bool(rows % size)
     assert list(map(len, rank_batches(plan))) == expected
 
 
 @given(st.integers(1, 60), st.integers(1, 200), st.integers(0, 59), st.sampled_from([200, 10**9]))
 def test_a_span_can_take_part_of_a_generation_or_go_round_it(size, rows, start, window):
-    span = span_of(np.arange(size) % 9, 4, rows=rows, start=start % size)
-    taken = flat(all_steps(Plan([span], Batching(max_tokens=20, window=window), 0), 2))
+    component = component_of(np.arange(size) % 9, 4, rows=rows, start=start % size)
+    taken = flat(all_steps(Plan([component], Batching(max_tokens=20, window=window), 0), 2))
     assert Counter(taken) == Counter((start + row) % size for row in range(rows))
 
 
 def test_lanes_of_rows_that_cannot_share_a_batch_may_differ_in_length():
     lengths = np.random.default_rng(0).integers(51, 100, 3000)
-    plan = Plan([span_of(lengths, 3)], Batching(max_tokens=100, window=400_000), 0)
+    plan = Plan([component_of(lengths, 3)], Batching(max_tokens=100, window=400_000), 0)
     assert plan.lanes > 1
     assert sorted(rank_batches(plan)) == [[row] for row in range(3000)]
 
@@ -202,14 +206,16 @@ def test_the_hash_is_splitmix64():
 )
 def test_epoch_orders_never_change(rows, batching, expected):
     """Saved states mean a place in these orders. Changing them needs a new state version."""
-    spans = [span_of(np.arange(rows) * 5 % 13, 4, buckets=4)]
-    batches = rank_batches(Plan(spans, replace(batching, seed=7), 2))
+    components = [component_of(np.arange(rows) * 5 % 13, 4, buckets=4)]
+    batches = rank_batches(Plan(components, replace(batching, seed=7), 2))
     assert (batches if rows < 20 else batches[:2] + batches[-2:]) == expected
 
 
 def test_seed_and_epoch_do_not_stand_in_for_each_other():
-    spans = [span_of(np.ones(50), 5)]
-    plans = [Plan(spans, Batching(50, seed=seed), epoch) for seed in range(4) for epoch in range(4)]
+    components = [component_of(np.ones(50), 5)]
+    plans = [
+        Plan(components, Batching(50, seed=seed), epoch) for seed in range(4) for epoch in range(4)
+    ]
     assert len({tuple(rank_batches(plan)[0]) for plan in plans}) == 16
 
 
@@ -224,9 +230,9 @@ def test_permutations_are_uniform():
 
 
 def test_batches_change_members_each_epoch_even_when_no_lengths_tie():
-    spans = [span_of(np.arange(500, 2500), 10)]
+    components = [component_of(np.arange(500, 2500), 10)]
     first, second = (
-        set(map(frozenset, rank_batches(Plan(spans, Batching(max_tokens=16_384), epoch))))
+        set(map(frozenset, rank_batches(Plan(components, Batching(max_tokens=16_384), epoch))))
         for epoch in (0, 1)
     )
     assert len(first & second) < 0.1 * len(first)
@@ -235,13 +241,13 @@ def test_batches_change_members_each_epoch_even_when_no_lengths_tie():
 @pytest.fixture(scope="module")
 def tokens():
     lengths = token_lengths(1_000_000)
-    return lengths, span_of(lengths, 250)
+    return lengths, component_of(lengths, 250)
 
 
 @pytest.mark.parametrize("window", [64_000_000, 768_000_000, 2_000_000_000])
 def test_batches_are_at_most_3_percent_padding_and_90_percent_full(tokens, window):
-    lengths, span = tokens
-    batches = rank_batches(Plan([span], Batching(max_tokens=16_384, window=window), 0))
+    lengths, component = tokens
+    batches = rank_batches(Plan([component], Batching(max_tokens=16_384, window=window), 0))
     padded = sum(len(batch) * lengths[batch].max() for batch in batches)
     assert lengths.sum() / padded > 0.97
     assert padded / (16_384 * len(batches)) > 0.9
@@ -251,15 +257,15 @@ def test_batches_are_at_most_3_percent_padding_and_90_percent_full(tokens, windo
 @pytest.mark.parametrize("window", [20_000_000, 10**9])
 def test_packed_rows_are_under_1_percent_padding(tokens, pack, window):
     lengths = tokens[0][:50_000]
-    plan = Plan([span_of(lengths, 50)], Batching(batch_size=2, pack=pack, window=window), 0)
-    packs = sum(len(plan.cut(window).packs) - 1 for window in range(plan.windows))
+    plan = Plan([component_of(lengths, 50)], Batching(batch_size=2, pack=pack, window=window), 0)
+    packs = sum(len(plan.partition(window).packs) - 1 for window in range(plan.windows))
     assert lengths.sum() / (packs * pack) > 0.99
 
 
 @pytest.mark.parametrize("sizing", [{"batch_size": 64}, {"max_tokens": 16_384}])
 def test_a_small_generation_spreads_over_the_whole_epoch(tokens, sizing):
-    spans = [tokens[1], span_of(token_lengths(10_000, seed=1), 10)]
-    plan = Plan(spans, Batching(**sizing, window=200_000_000), 0)
+    components = [tokens[1], component_of(token_lengths(10_000, seed=1), 10)]
+    plan = Plan(components, Batching(**sizing, window=200_000_000), 0)
     is_new = np.array(flat([rank_batches(plan)])) >= 1_000_000
     assert all(0.85 < tenth.mean() / is_new.mean() < 1.15 for tenth in np.array_split(is_new, 10))
 
@@ -272,19 +278,19 @@ def test_a_small_generation_spreads_over_the_whole_epoch(tokens, sizing):
     ("nodes", "ranks", "window"), [(4, 1, 10**8), (3, 1, 10**8), (4, 1, 768e6), (4, 8, 768e6)]
 )
 def test_a_node_reads_little_more_than_its_share(tokens, sizing, nodes, ranks, window):
-    span = tokens[1]
-    plan = Plan([span], Batching(**sizing, window=int(window)), 0)
+    component = tokens[1]
+    plan = Plan([component], Batching(**sizing, window=int(window)), 0)
     steps = Steps(plan, Position(), nodes * ranks)
     for first, last in pairwise(range(0, nodes * ranks + 1, ranks)):
-        batches = [share.batches for rank in range(first, last) for share in steps.shares(rank)]
+        batches = [share.batches for rank in range(first, last) for share in steps.of_rank(rank)]
         windows = np.unique(plan.locate(np.concatenate(batches))[0])
-        blocks = np.unique(np.concatenate([plan.pieces(window).block for window in windows]))
-        assert span.block_bytes[blocks].sum() < 1.3 * span.block_bytes.sum() / nodes
+        blocks = np.unique(np.concatenate([plan.slices(window).block for window in windows]))
+        assert component.block_bytes[blocks].sum() < 1.3 * component.block_bytes.sum() / nodes
 
 
 def test_a_billion_rows_are_planned_from_block_histograms_in_little_memory(tokens):
     lengths, measured = tokens[0], []
-    small = span_of(lengths, 1000)
+    small = component_of(lengths, 1000)
 
     def lengths_of(rows):
         measured.append(len(rows))
@@ -292,12 +298,12 @@ def test_a_billion_rows_are_planned_from_block_histograms_in_little_memory(token
 
     histograms = np.tile(small.buckets.histograms, (1000, 1))
     buckets = replace(small.buckets, histograms=histograms, counts=small.buckets.counts * 1000)
-    span = Span(
+    component = Component(
         np.tile(small.block_rows, 1000), np.tile(small.block_bytes, 1000), buckets, lengths_of
     )
     tracemalloc.start()
     try:
-        plan = Plan([span], Batching(max_tokens=16_384), 0)
+        plan = Plan([component], Batching(max_tokens=16_384), 0)
         assert plan.units(np.array([0, plan.batches * 9 // 10])).all()
         assert tracemalloc.get_traced_memory()[1] < 400_000_000
     finally:
@@ -314,7 +320,7 @@ def test_an_epoch_made_longer_keeps_its_rows_and_only_divides_batches(planned, w
     before = [batch for [batch] in all_steps(plan, 1)]
     least = plan.batches + int(share * (sum(map(len, before)) - plan.batches))
 
-    longer = Plan(plan.spans, plan.batching, plan.epoch, least)
+    longer = Plan(plan.components, plan.batching, plan.epoch, least)
 
     after = [batch for [batch] in all_steps(longer, 1)]
     assert len(after) == least and all(after)

@@ -1,4 +1,4 @@
-"""Arithmetic on runs of consecutive positions."""
+"""Arithmetic on ranges of consecutive positions, held as arrays of starts and sizes."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,14 @@ import numpy as np
 
 
 def bounds_of(sizes: np.ndarray | Sequence[int]) -> np.ndarray:
-    """Where runs of these sizes start when laid end to end, then where the last one stops."""
+    """Returns where ranges of these sizes start when laid end to end, and where the last stops."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
     bounds[1:] = sizes
     return np.cumsum(bounds, out=bounds)
 
 
 def expand(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Every position of every run."""
+    """Returns every position of every range."""
     bounds = bounds_of(sizes)
     positions = np.repeat(starts - bounds[:-1], sizes)
     positions += np.arange(bounds[-1])
@@ -24,33 +24,35 @@ def expand(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, ascending, with the positions that hold it."""
+    """Yields each distinct key, ascending, with the positions that hold it."""
+    if not len(keys):
+        return
     order = np.argsort(keys, kind="stable")
     changes = np.flatnonzero(np.diff(keys[order])) + 1
-    for positions in np.split(order, changes) if len(keys) else ():
+    for positions in np.split(order, changes):
         yield int(keys[positions[0]]), positions
 
 
 def divide(sizes: np.ndarray, count: int) -> np.ndarray:
-    """Cut runs, largest first, until there are `count` of them or each has one position."""
+    """Divides ranges, largest first, until there are `count` of them or each has one position."""
     extra = min(count, int(sizes.sum())) - len(sizes)
     if extra <= 0:
         return sizes
     whole = sizes.tolist()
-    parts = [1] * len(whole)
-    largest = [(-size, run) for run, size in enumerate(whole)]
+    counts = [1] * len(whole)
+    largest = [(-size, position) for position, size in enumerate(whole)]
     heapq.heapify(largest)
     for _ in range(extra):
-        run = largest[0][1]
-        parts[run] += 1
-        heapq.heapreplace(largest, (-whole[run] // parts[run], run))
-    each, spare = np.divmod(sizes, parts)
-    nth = expand(np.zeros(len(parts), np.int64), np.array(parts))
-    return np.repeat(each, parts) + (nth < np.repeat(spare, parts))
+        position = largest[0][1]
+        counts[position] += 1
+        heapq.heapreplace(largest, (-whole[position] // counts[position], position))
+    each, spare = np.divmod(sizes, counts)
+    nth = expand(np.zeros(len(counts), np.int64), np.array(counts))
+    return np.repeat(each, counts) + (nth < np.repeat(spare, counts))
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:
-    """Whole shares of `total` in proportion to `weights`, each within one of its exact share."""
+    """Splits `total` into whole shares in proportion to `weights`, each within one of exact."""
     exact = [Fraction(weight) for weight in weights]
     whole = sum(exact) or 1
     bounds = [0, *(round(total * upto / whole) for upto in accumulate(exact))]

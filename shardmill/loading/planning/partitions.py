@@ -1,4 +1,4 @@
-"""Cutting one window's rows into batches."""
+"""Partitions: the ways to divide one window's rows into batches."""
 
 from dataclasses import dataclass, replace
 
@@ -7,15 +7,16 @@ import numpy as np
 from shardmill.formats.index_files import damaged
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.hashing import derive, hashes, longest_first, permutation
-from shardmill.loading.planning.runs import bounds_of, divide, expand
+from shardmill.loading.planning.ranges import bounds_of, divide, expand
 
 
 @dataclass(frozen=True)
-class Cut:
-    """Batch i is units `starts[i]` to `stops[i]`. `order` lists the window's rows unit by unit.
+class Partition:
+    """A window's rows, divided into batches.
 
-    A unit is a row; or, where there are `packs`, a packed row: `order[packs[u]:packs[u + 1]]`.
-    Where rows are cut, `order` names a row for each of its pieces, and `trims` has their ranges.
+    Batch i is units `starts[i]` to `stops[i]`, and `order` lists the window's rows unit by unit. A
+    unit is a row or, where there are `packs`, the packed row `order[packs[u]:packs[u + 1]]`. Where
+    rows are cut, `order` names a row for each of its pieces, and `trims` has their ranges.
     """
 
     order: np.ndarray
@@ -25,11 +26,11 @@ class Cut:
     trims: np.ndarray | None = None
 
     def places(self, units: np.ndarray) -> np.ndarray:
-        """Where these units start in `order`."""
+        """Returns where these units start in `order`."""
         return units if self.packs is None else self.packs[units]
 
-    def divided(self, count: int) -> "Cut":
-        """The same rows in `count` batches, by dividing the largest or even packed rows."""
+    def divided(self, count: int) -> "Partition":
+        """Returns the same rows in `count` batches, by dividing batches or even packed rows."""
         sizes = self.stops - self.starts
         if count == len(sizes):
             return self
@@ -42,35 +43,35 @@ class Cut:
 
 
 def trimmed(lengths: np.ndarray, trims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each piece's start and length, in a column that may be shorter than its row's longest."""
+    """Returns each piece's start and length, in a column that may be shorter than the row."""
     starts, stops = np.minimum(trims.T, lengths)
     return starts, stops - starts
 
 
-def cut_evenly(
+def partition_evenly(
     order: np.ndarray,
     size: int,
     packs: np.ndarray | None = None,
     trims: np.ndarray | None = None,
-) -> Cut:
-    """Batches of `size` units, and one of the rest."""
+) -> Partition:
+    """Makes batches of `size` units, and one of the rest."""
     units = len(order) if packs is None else len(packs) - 1
     bounds = np.append(np.arange(0, units, size), units)
-    return Cut(order, bounds[:-1], bounds[1:], packs, trims)
+    return Partition(order, bounds[:-1], bounds[1:], packs, trims)
 
 
-def cut_in_order(lengths: np.ndarray, batching: Batching) -> Cut:
-    """Batches under a token budget that keep the rows' order."""
+def partition_in_order(lengths: np.ndarray, batching: Batching) -> Partition:
+    """Makes batches under a token budget that keep the rows' order."""
     capacities = batching.capacity(lengths)
     bounds = [0]
     while (start := bounds[-1]) < len(lengths):
         allowed = np.minimum.accumulate(capacities[start : start + capacities[start]])
         bounds.append(start + int(np.count_nonzero(allowed > np.arange(len(allowed)))))
-    return Cut(np.arange(len(lengths)), np.array(bounds[:-1]), np.array(bounds[1:]))
+    return Partition(np.arange(len(lengths)), np.array(bounds[:-1]), np.array(bounds[1:]))
 
 
 def batches_by_bucket(histograms: np.ndarray, capacities: np.ndarray) -> np.ndarray:
-    """For each window and bucket, how many batches start there. Buckets come longest first.
+    """Counts the batches that start in each bucket of each window. Buckets come longest first.
 
     A batch is sized by the bucket of its first and longest row, and takes rows from the buckets
     after it until it is full. So a window's histogram is enough to count its batches.
@@ -85,7 +86,7 @@ def batches_by_bucket(histograms: np.ndarray, capacities: np.ndarray) -> np.ndar
     return np.array(batches, np.int64).reshape(histograms.shape[::-1]).T
 
 
-def cut_by_length(
+def partition_by_length(
     lengths: np.ndarray,
     edges: np.ndarray,
     histogram: np.ndarray,
@@ -94,11 +95,11 @@ def cut_by_length(
     key: int,
     *,
     blur: bool,
-) -> Cut:
-    """`count` batches of like lengths, in random order. The arrays by bucket go longest first.
+) -> Partition:
+    """Makes `count` batches of like lengths, in random order. Buckets come longest first.
 
-    Generations have edges of their own, yet the rows can be sorted by length alone: the nth
-    longest row never exceeds the nth highest of the rows' edges.
+    Generations have edges of their own, yet the rows can be sorted by length alone: the nth longest
+    row never exceeds the nth highest of the rows' edges.
     """
     order = longest_first(derive(key, "rows"), lengths)
     ordered = np.sort(lengths.astype(np.min_scalar_type(lengths.max())), kind="stable")[::-1]
@@ -112,7 +113,7 @@ def cut_by_length(
     sizes[-1] -= sizes.sum() - len(order)
     bounds = bounds_of(divide(sizes, count))
     shuffled = permutation(derive(key, "batches"), count)
-    return Cut(order, bounds[:-1][shuffled], bounds[1:][shuffled])
+    return Partition(order, bounds[:-1][shuffled], bounds[1:][shuffled])
 
 
 def _blur(

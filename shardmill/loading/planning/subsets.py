@@ -1,4 +1,4 @@
-"""A generation's rows, or those of them that a view has, as a plan and a window see them."""
+"""Subsets: the rows that a view has in one generation, for planning and for reading."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from shardmill.compute.buckets import make_buckets
 from shardmill.compute.take import taker
 from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.batching import Batching
-from shardmill.loading.planning.pieces import Measure, Pieces, Span, in_stored_order
-from shardmill.loading.planning.runs import bounds_of, expand
+from shardmill.loading.planning.ranges import bounds_of, expand
+from shardmill.loading.planning.slices import BlockSlices, Component, Measure, in_stored_order
 from shardmill.revisions.chosen_rows import read_runs
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.split_index import Lengths, generation_buckets
@@ -29,10 +29,11 @@ _MOST_MARKS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """Row i of a part is row `chosen[i]` of its generation or, without `chosen`, row i.
+class Subset:
+    """The rows that a view has in one generation.
 
-    `chosen` ascends, and may repeat a row. The generation's first row has the id `first_id`.
+    Row i is row `chosen[i]` of the generation or, without `chosen`, row i. `chosen` ascends, and
+    may repeat a row. The generation's first row has the id `first_id`.
     """
 
     reader: SplitReader
@@ -46,59 +47,59 @@ class Part:
         return stored if self.chosen is None else len(self.chosen)
 
     def stored(self, rows: np.ndarray) -> np.ndarray:
-        """These rows' positions in the generation."""
+        """Returns these rows' positions in the generation."""
         return rows if self.chosen is None else self.chosen[rows]
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         return self.stored(rows) + np.int64(self.first_id)
 
     def measure(self, columns: Sequence[str] | None = None) -> Measure:
-        """Each row's longest sequence among `columns`; by default, among those indexed."""
+        """Returns the measure of a row's longest sequence in `columns`, or in those indexed."""
         names = columns or measured_columns(self.reader.manifest)
         mapped = [Lengths(self.reader, self.generation, name) for name in names]
         return lambda rows: reduce(
             np.maximum, (lengths[self.stored(rows)].astype(np.int64) for lengths in mapped)
         )
 
-    def read(self, pieces: Pieces, columns: Sequence[str]) -> list[pa.RecordBatch]:
-        """The rows of each of some of its pieces."""
+    def read(self, slices: BlockSlices, columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """Reads the rows of some of its slices, as one record batch for each slice."""
         if self.chosen is None:
-            ids, places = np.unique(pieces.block, return_inverse=True)
+            ids, places = np.unique(slices.block, return_inverse=True)
             found = self.reader.read_blocks(self.generation, ids.tolist(), columns)
-            skips = pieces.start - self._bounds[pieces.block]
+            skips = slices.start - self._bounds[slices.block]
             return [
                 found[place] if rows == found[place].num_rows else found[place].slice(skip, rows)
-                for place, skip, rows in np.array([places, skips, pieces.rows]).T.tolist()
+                for place, skip, rows in np.array([places, skips, slices.rows]).T.tolist()
             ]
-        ranges = zip(pieces.start.tolist(), pieces.rows.tolist(), strict=True)
+        ranges = zip(slices.start.tolist(), slices.rows.tolist(), strict=True)
         runs = [self.chosen[start : start + rows] for start, rows in ranges]
         taken: list[pa.RecordBatch] = []
         for blocks, places, sizes in read_runs(self.reader, self.generation, runs, columns):
             taken += map(taker(blocks)(places).slice, accumulate(sizes, initial=0), sizes)
         return taken
 
-    def span(self, batching: Batching) -> Span:
-        """All its rows, with as much of the index as these settings need."""
+    def component(self, batching: Batching) -> Component:
+        """Describes all its rows to a plan, with as much of the index as these settings need."""
         if batching.fixed_rows:
-            return Span(*self._blocks)
+            return Component(*self._blocks)
         lengths, buckets = self.measure(), None
         if not batching.cut:
             buckets = generation_buckets(self.reader, self.generation)
             if self.chosen is not None:
                 chosen = [lengths(np.arange(self.size))]
                 buckets = make_buckets(chosen, self._blocks[0], len(buckets.edges))
-        return Span(*self._blocks, buckets, lengths)
+        return Component(*self._blocks, buckets, lengths)
 
-    def turns(self, first: int, rows: int) -> list["Turn"]:
-        """Rows `first` to `first + rows`, counted round and round."""
-        return [Turn(self, first % self.size, rows)]
+    def draws(self, first: int, rows: int) -> list["Draw"]:
+        """Draws `rows` rows from row `first` on, starting again after the last."""
+        return [Draw(self, first % self.size, rows)]
 
     @property
     def tokens(self) -> int:
         return self._marks[1][-1]
 
     def rows_after(self, laps: Fraction) -> int:
-        """The rows that it has given when it has given its tokens `laps` times over."""
+        """Returns the rows that it has given when it has given its tokens `laps` times over."""
         if not self.tokens:
             return floor(laps * self.size)
         whole, rest = divmod(floor(laps * self.tokens), self.tokens)
@@ -109,11 +110,11 @@ class Part:
 
     @cached_property
     def _marks(self) -> tuple[list[int], list[int]]:
-        """Evenly spaced rows, and the tokens before each. A small part has a mark at every row."""
+        """Evenly spaced rows, and the tokens before each. A small subset marks every row."""
         rows = np.append(np.arange(0, self.size, -(-self.size // _MOST_MARKS)), self.size)
         sizes = np.diff(rows)
-        pieces = in_stored_order([Span(sizes, sizes)])
-        return rows.tolist(), bounds_of(pieces.totals([self.measure()])).tolist()
+        slices = in_stored_order([Component(sizes, sizes)])
+        return rows.tolist(), bounds_of(slices.totals([self.measure()])).tolist()
 
     @cached_property
     def _bounds(self) -> np.ndarray:
@@ -141,9 +142,9 @@ class Part:
         return rows, sizes
 
 
-class Turn(NamedTuple):
-    """What an epoch takes of a part: `rows` rows from `start` on, going round if need be."""
+class Draw(NamedTuple):
+    """What one epoch takes of a subset: `rows` rows from `start` on, going round if need be."""
 
-    part: Part
+    subset: Subset
     start: int
     rows: int
