@@ -1,12 +1,10 @@
-"""Using a Prefect server without depending on it: the data matters more than its record."""
+"""Connecting to a Prefect server, logging in to it, and sending it this process's records."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
@@ -17,33 +15,19 @@ from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import get_current_settings
+from prefect.settings import get_current_settings, temporary_settings
 
-from shardmill.flows.login import logged_in, using_server
-from shardmill.flows.password import new_password
-from shardmill.flows.temporary import temporary_server
-from shardmill.tasks.logs import forwarding_logs
+from shardmill.flows.local_server import api_url, bypass_proxy, local_port, temporary_server
+from shardmill.flows.password import is_served, kept_password, new_password
 from shardmill.tasks.policy import latest_task_run_id
 
 P = ParamSpec("P")
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_ANSWER_SECONDS = 10
-_START_SECONDS = 300
+ANSWER_SECONDS = 10
+START_SECONDS = 300
 _RECORD_SECONDS = 120
-
-
-@dataclass
-class _Witness:
-    """What a flow's body did, which Prefect loses if it cannot record the run's end."""
-
-    flow_run_id: UUID | None = None
-    result: Any = None
-    error: BaseException | None = None
-
-
-_witness: ContextVar[_Witness | None] = ContextVar("witness", default=None)
 
 
 @contextmanager
@@ -57,12 +41,45 @@ def connected() -> Iterator[None]:
     else:
         password, earlier_task = new_password(), latest_task_run_id()
         with temporary_server(password) as url, using_server(url, password):
-            server_answers(_START_SECONDS)
+            server_answers(START_SECONDS)
             try:
                 yield
             finally:
                 if send_records():
-                    _wait_until_recorded(earlier_task)
+                    wait_until_recorded(earlier_task)
+
+
+@contextmanager
+def logged_in() -> Iterator[None]:
+    """Give Prefect's clients the password, if the configured server is this user's own."""
+    settings = get_current_settings()
+    port = local_port(settings.api.url)
+    if port is None or not is_served(settings.home, port):
+        yield
+        return
+    chosen = settings.api.auth_string or settings.server.api.auth_string
+    password = chosen.get_secret_value() if chosen else kept_password(settings.home)
+    bypass_proxy(port)
+    # By number, since `localhost` also names an IPv6 port, which anyone may take.
+    with using_server(api_url(port), password):
+        yield
+
+
+@contextmanager
+def using_server(url: str, password: str) -> Iterator[None]:
+    """Point Prefect's clients at a server of ours."""
+    updates: dict[Any, Any] = {"api.url": url, "api.auth_string": password}
+    with temporary_settings(updates):
+        yield
+
+
+def client_variables() -> dict[str, str]:
+    """The server in use and its password, for the environment of a child process."""
+    api = get_current_settings().api
+    variables = {"PREFECT_API_URL": api.url or ""}
+    if api.auth_string:
+        variables["PREFECT_API_AUTH_STRING"] = api.auth_string.get_secret_value()
+    return variables
 
 
 class ConnectingFlow(Flow[P, T]):
@@ -83,47 +100,8 @@ def connecting_flow(function: Callable[P, T]) -> Flow[P, T]:
     return ConnectingFlow(function, name=function.__name__, persist_result=False)
 
 
-def current_flow_run_id() -> UUID:
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    return context.flow_run.id
-
-
-def witnessed(work: Callable[[], T]) -> T:
-    """Run a flow's body, so that `run_flow` learns how it went."""
-    witness = _witness.get() or _Witness()
-    witness.flow_run_id = current_flow_run_id()
-    try:
-        with forwarding_logs():
-            witness.result = work()
-    except BaseException as error:
-        witness.error = error
-        raise
-    return witness.result
-
-
-@connected()
-def run_flow(flow: Callable[[], object], unreported: Callable[[], T], *, is_temporary: bool) -> T:
-    """The result of the flow's witnessed body, or of `unreported` if no run could be started."""
-    if not server_answers(_START_SECONDS if is_temporary else _ANSWER_SECONDS):
-        return unreported()
-    witness = _Witness()
-    token = _witness.set(witness)
-    try:
-        flow()
-    except Exception as error:
-        if witness.error is None:
-            log.warning("Prefect could not record this run (%s).", type(error).__name__)
-    finally:
-        _witness.reset(token)
-        if send_records() and is_temporary:
-            _wait_until_recorded()
-    if witness.error:
-        raise witness.error
-    return witness.result if witness.flow_run_id else unreported()
-
-
-def server_answers(timeout_seconds: float = _ANSWER_SECONDS) -> bool:
+def server_answers(timeout_seconds: float = ANSWER_SECONDS) -> bool:
+    """Returns whether the server is up and takes the login. If not, it warns once."""
     with get_client({"timeout": timeout_seconds}, sync_client=True) as client:
         try:
             client.hello()  # which, unlike the health check, needs the password
@@ -149,16 +127,16 @@ def send_records() -> bool:
     worker = EventsWorker.instance()
     _, unsent = cast(Any, EventsWorker.drain_all(timeout=1))
     while unsent and server_answers():
-        _, unsent = wait(unsent, timeout=_ANSWER_SECONDS)
+        _, unsent = wait(unsent, timeout=ANSWER_SECONDS)
     if unsent and worker._done_event:
         # At exit Prefect would try each record for some seconds, and it has no setting for that.
         worker._done_event.set()
     return not unsent
 
 
-def _wait_until_recorded(earlier_task: UUID | None = None) -> None:
-    """A server that is stopped loses the task records that it has yet to write."""
-    APILogWorker.drain_all(timeout=_ANSWER_SECONDS)
+def wait_until_recorded(earlier_task: UUID | None = None) -> None:
+    """Waits for the server to write the task records, which it would lose if stopped now."""
+    APILogWorker.drain_all(timeout=ANSWER_SECONDS)
     if (task_run_id := latest_task_run_id()) is None or task_run_id == earlier_task:
         return
     deadline = time.monotonic() + _RECORD_SECONDS

@@ -6,8 +6,10 @@ Run as a program, this serves on a socket that its parent opened, and ends with 
 import os
 import re
 import socket
+import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.request import getproxies_environment
 
@@ -22,6 +24,12 @@ HOST = "127.0.0.1"
 _HOST_NAMES = (HOST, "localhost", "[::1]")
 # The pages that `serve` and its webhook link to.
 _LINKED_PAGE = re.compile(r"/v2(/(?:deployments/deployment|runs/flow-run)/[0-9a-f-]+)")
+_TEMPORARY_SETTINGS = {
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT__SERVER_FINAL": "1",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
 
 
 def api_url(port: int) -> str:
@@ -35,7 +43,7 @@ def local_port(url: str | None) -> int | None:
 
 
 def server_command(listener: socket.socket) -> list[str]:
-    """The module and its arguments. The process must inherit `listener`."""
+    """Returns the server's module and arguments. The process must inherit `listener`."""
     return [__name__, str(os.getpid()), str(listener.fileno())]
 
 
@@ -49,11 +57,42 @@ def server_variables(port: int, password: str | None) -> dict[str, str]:
 
 
 def bypass_proxy(port: int) -> None:
-    """Prefect's clients would hand an HTTP proxy the requests for loopback, and their password."""
+    """Keeps requests for this port, and their password, away from any HTTP proxy."""
     proxies, address = getproxies_environment(), f"{HOST}:{port}"
     exempt = proxies.pop("no", "").split(",")
     if proxies and not {"*", address}.intersection(exempt):
         os.environ["no_proxy"] = ",".join(filter(None, [*exempt, address]))
+
+
+@contextmanager
+def temporary_server(password: str | None = None) -> Iterator[str]:
+    """Runs a server for the length of the block, and yields its API's address at once.
+
+    Requests wait at the socket until the server is up. Prefect's own temporary server is open to
+    all, outlives a killed command, and gives up on a slow first start. This one uses the same
+    database, so its runs are in the UI of a later server.
+    """
+    with socket.create_server((HOST, 0)) as listener:
+        port = listener.getsockname()[1]
+        bypass_proxy(port)
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", *server_command(listener)],
+            env={**os.environ, **_TEMPORARY_SETTINGS, **server_variables(port, password)},
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # so that it is still there to record a Ctrl-C
+        )
+    try:
+        yield api_url(port)
+    finally:
+        server.terminate()
+        try:
+            server.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            server.kill()
+            server.wait()
 
 
 def _entering_by_login(application: "ASGIApp") -> "ASGIApp":

@@ -16,7 +16,7 @@ from shardmill.base.errors import Error
 
 
 def new_password() -> str:
-    """In the form of Prefect's settings and of its login page, which is `user:password`."""
+    """Makes a random login in the form that Prefect takes, which is `user:password`."""
     return f"shardmill:{secrets.token_urlsafe(24)}"
 
 
@@ -76,7 +76,7 @@ def is_served(home: Path, port: int) -> bool:
 
 
 def _lock_file(home: Path, port: int) -> Path:
-    """Named for the host too, since machines may share a home folder."""
+    """Returns a port's lock. It is named for the host too, as machines may share a home folder."""
     return password_file(home).with_name(f"{socket.gethostname()}-{port}.lock")
 
 

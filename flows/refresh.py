@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shardmill.flows.connection import connecting_flow
-from shardmill.flows.verdict import with_verdict
+from shardmill.flows.recording import run_refresh_body
 from shardmill.project import Project
 from shardmill.publishing.refresh import Outcome, Request, refreshing
 from shardmill.tasks.abandoned import closing_a_killed_run
@@ -49,4 +49,4 @@ def refresh(
         remote_only: Keep the data on the DVC remote, and no copy of it here.
     """
     request = Request(compact, force, accept, push_tag, wait, remote_only)
-    return with_verdict(lambda: chain(Project.find(Path(project)), request)).tag
+    return run_refresh_body(lambda: chain(Project.find(Path(project)), request)).tag

@@ -4,7 +4,7 @@ from functools import partial
 
 from prefect import flow
 
-from shardmill.flows.connection import run_flow, witnessed
+from shardmill.flows.recording import run_body, run_flow
 from shardmill.params.sections import Params
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import Project
@@ -23,6 +23,6 @@ def run_stage_flow(name: str, project: Project, params: Params, *, is_temporary:
     @flow(name="stage", flow_run_name=lambda: run_name)
     def stage(project: str, dvc_stage: str) -> str:
         """The parameters are for the record: `serve` knows a project's old runs by them."""
-        return witnessed(build)
+        return run_body(build)
 
     return run_flow(partial(stage, str(project.root), name), build, is_temporary=is_temporary)

@@ -99,7 +99,7 @@ def texts(root, rev=None, split="train"):
 
 @functools.cache
 def _shared_server(config):
-    from shardmill.flows.temporary import temporary_server
+    from shardmill.flows.local_server import temporary_server
 
     stack = ExitStack()
     config.add_cleanup(stack.close)

@@ -28,7 +28,7 @@ _STOP = signal.SIGUSR1
 
 
 class Child:
-    """A Python module run as a program. The guard holds `descriptors` until all is gone."""
+    """A Python module run as a program, under a guard that holds `descriptors` until all is gone."""
 
     def __init__(
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *descriptors: int
@@ -63,6 +63,7 @@ class Child:
 
 
 def _guard(parent: int, command: Sequence[str]) -> None:
+    """Runs the command, and ends it with all that it started when it is told to or orphaned."""
     # systemd and the like signal every process. The parent hears it too, and sets the order.
     signal.signal(signal.SIGTERM, lambda *_: None)
     stops: list[int] = []

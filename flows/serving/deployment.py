@@ -15,6 +15,8 @@ _POLL_SECONDS = 5
 
 
 class Service(Value):
+    """What `shardmill serve` serves: a project's refresh, with its schedule and flags."""
+
     name: str
     project: str
     schedule: CronSchedule | IntervalSchedule | None

@@ -18,6 +18,7 @@ _SHORTEST, _LONGEST = timedelta(seconds=10), timedelta(days=90)
 def make_schedule(
     cron: str | None, interval: str | None, timezone: str | None
 ) -> CronSchedule | IntervalSchedule | None:
+    """Turns the flags of `shardmill serve` into a Prefect schedule, or into None without any."""
     zone = _zone(timezone or "UTC")
     if cron is not None:
         return _cron(cron, zone)
@@ -31,7 +32,7 @@ def make_schedule(
 
 
 def next_time(schedule: CronSchedule | IntervalSchedule) -> datetime:
-    """As the server will work it out."""
+    """Returns when the next run is due, as the server will work it out."""
     twin = getattr(server_schedules, type(schedule).__name__)(**schedule.model_dump())
     return asyncio.run(twin.get_dates(n=1))[0]
 

@@ -12,6 +12,7 @@ import httpx
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill.base.errors import Error
+from shardmill.flows.connection import client_variables, using_server
 from shardmill.flows.local_server import (
     HOST,
     api_url,
@@ -20,7 +21,6 @@ from shardmill.flows.local_server import (
     server_command,
     server_variables,
 )
-from shardmill.flows.login import client_variables, using_server
 from shardmill.flows.password import kept_password, marked_as_served, password_file
 from shardmill.flows.serving.children import Child
 

@@ -26,12 +26,12 @@ from prefect.settings import get_current_settings, temporary_settings
 from shardmill.base.errors import Error
 from shardmill.base.git import redact
 from shardmill.base.text import visible
-from shardmill.flows.login import client_variables, logged_in
+from shardmill.flows.connection import client_variables, logged_in
 from shardmill.flows.serving import server
 from shardmill.flows.serving.children import Child
 from shardmill.flows.serving.deployment import Service
+from shardmill.flows.serving.deployment_runs import DeploymentRuns
 from shardmill.flows.serving.pruning import Pruner
-from shardmill.flows.serving.run_keeping import Runs
 from shardmill.flows.serving.schedule import next_time
 from shardmill.flows.serving.webhook import Webhook, failure_notice
 from shardmill.project import WORKING_STORE, Project, make_working_store
@@ -83,13 +83,13 @@ def serve(
 
 
 def _supervise(
-    runs: Runs,
+    runs: DeploymentRuns,
     pruner: Pruner | None,
     runner: Child,
     own_server: Child | None,
     stopping: threading.Event,
 ) -> Iterator[FlowRun]:
-    """Yields each run as it ends."""
+    """Restarts what has stopped, looks after the runs, and yields each run as it ends."""
     is_reachable = True
     while not stopping.is_set():
         if own_server and not own_server.is_running:
@@ -113,7 +113,7 @@ def _supervise(
 
 
 def deployment_name(project: Project, *, is_shared: bool) -> str:
-    """On a shared server, two copies of a project must not take each other's runs."""
+    """Returns the default name. On a shared server, two copies of a project get different ones."""
     name = re.sub(r"[^\w.-]+", "-", project.root.name).strip("-") or "data"
     place = os.fsencode(f"{socket.gethostname()}:{project.root}")
     return f"{name}-{hashlib.sha256(place).hexdigest()[:6]}" if is_shared else name
@@ -121,7 +121,10 @@ def deployment_name(project: Project, *, is_shared: bool) -> str:
 
 @contextmanager
 def _only_service(project: Project) -> Iterator[int]:
-    """Children inherit the descriptor, so a restart waits for a killed service's to go."""
+    """Holds the lock that lets only one `serve` run for a project, and yields its descriptor.
+
+    Children inherit the descriptor, so a restart waits for those of a killed service to go.
+    """
     make_working_store(project)
     with (project / WORKING_STORE / "serve.lock").open("w") as lock:
         for _ in range(30):
@@ -152,8 +155,8 @@ def _stop_signals() -> Iterator[threading.Event]:
 
 def _register(
     client: SyncPrefectClient, service: Service, own_server: Child | None, stopping: threading.Event
-) -> Runs | None:
-    """Tries until the server is up and not too busy. None if told to stop first."""
+) -> DeploymentRuns | None:
+    """Registers the deployment once the server is up. Returns None if told to stop first."""
     deadline = time.monotonic() + (_START_SECONDS if own_server else _JOIN_SECONDS)
     while not stopping.is_set():
         try:
@@ -164,7 +167,7 @@ def _register(
             if service.schedule is None:  # Prefect would keep that of an earlier start
                 for schedule in client.read_deployment_schedules(deployment):
                     client.delete_deployment_schedule(deployment, schedule.id)
-            return Runs(client, deployment)
+            return DeploymentRuns(client, deployment)
         except _SERVER_FAULTS as fault:
             if own_server and not own_server.is_running:
                 raise Error("The Prefect server stopped while starting. See above.") from None
@@ -198,7 +201,7 @@ def _ui_url() -> str:
 
 
 def _unusable(fault: Exception) -> str:
-    """Names no more of the fault than its kind, since its message may quote credentials."""
+    """Describes a fault by its kind alone, since its message may quote credentials."""
     address = redact(get_current_settings().api.url or "")
     cause = (
         f"status {fault.response.status_code}"

@@ -20,11 +20,13 @@ _MAX_MESSAGE = 2000
 
 @dataclass(frozen=True)
 class Webhook:
+    """An address that is sent a notice of each failed refresh."""
+
     address: str = field(repr=False)
 
     @classmethod
     def take_from_environment(cls, variable: str) -> "Webhook":
-        """Also removes the variable, so that no refresh or generator inherits it."""
+        """Reads the address and removes the variable, so that no refresh or generator gets it."""
         if not variable.isidentifier():
             raise Error(
                 "--webhook-env takes the name of an environment variable that holds the address, "

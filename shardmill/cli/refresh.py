@@ -9,7 +9,7 @@ from dataclasses import asdict
 from functools import partial
 
 from shardmill.cli.startup import import_quickly
-from shardmill.flows.configured import prefect_session
+from shardmill.flows.session import prefect_session
 from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.publishing.commit import require_committable
@@ -51,7 +51,7 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_session() as is_temporary:
         import_quickly("shardmill.flows.refresh")
-        from shardmill.flows.connection import run_flow
+        from shardmill.flows.recording import run_flow
         from shardmill.flows.refresh import chain, refresh
 
         return run_flow(

@@ -6,7 +6,7 @@ import re
 from datetime import timedelta
 
 from shardmill.base.errors import Error
-from shardmill.flows.configured import server_is_configured
+from shardmill.flows.session import server_is_configured
 from shardmill.params.parser import load_params
 from shardmill.pipeline.remote_only import require_remote_only_allowed
 from shardmill.project import Project

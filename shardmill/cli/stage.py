@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from shardmill.base.lifetime import PARENT_VARIABLE, end_with
 from shardmill.cli.startup import import_quickly
-from shardmill.flows.configured import prefect_session, server_is_configured
+from shardmill.flows.session import prefect_session, server_is_configured
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.experiment import borrow_untracked_files

@@ -11,8 +11,7 @@ import pytest
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill import Error
-from shardmill.flows.connection import server_answers
-from shardmill.flows.login import client_variables, logged_in
+from shardmill.flows.connection import client_variables, logged_in, server_answers
 from shardmill.flows.password import kept_password, marked_as_served, password_file
 from shardmill.flows.serving import server
 from tests.projects import git

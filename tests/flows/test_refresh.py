@@ -17,7 +17,7 @@ import pytest
 from shardmill import Error
 from shardmill.base.lifetime import is_alive
 from shardmill.flows import local_server
-from shardmill.flows.temporary import temporary_server
+from shardmill.flows.local_server import temporary_server
 from tests.flows.strangers import assert_closed_to_strangers
 from tests.projects import (
     make_project,

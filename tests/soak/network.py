@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from moto.server import ThreadedMotoServer
 
-from shardmill.flows.temporary import temporary_server
+from shardmill.flows.local_server import temporary_server
 
 
 class _Proxy(BaseHTTPRequestHandler):

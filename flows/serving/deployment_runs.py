@@ -1,4 +1,4 @@
-"""Keeping a deployment's runs in order: the dead, the overtaken and the ended."""
+"""Looking after a deployment's runs: those that died, those overtaken, and those that ended."""
 
 import logging
 from datetime import UTC, datetime
@@ -15,14 +15,16 @@ from shardmill.tasks.abandoned import INTERRUPTED, KILLED, close_run, close_task
 log = logging.getLogger(__name__)
 
 
-class Runs:
+class DeploymentRuns:
+    """The runs of one deployment, as its supervisor watches them."""
+
     def __init__(self, client: SyncPrefectClient, deployment: UUID) -> None:
         self._client, self.deployment = client, deployment
         self._seen: set[UUID | None] = set()
         self.newly_ended()  # those before this start are not news
 
     def close_abandoned(self) -> None:
-        """Only while no runner lives."""
+        """Ends the runs whose process has gone. Call it only while no runner lives."""
         for run in self._read("PENDING", "RUNNING"):
             log.warning("The run %s died with its process. Marking it crashed.", run.name)
             close_run(self._client, run.id)
@@ -30,14 +32,14 @@ class Runs:
             self._client.set_flow_run_state(run.id, Cancelled(), force=True)
 
     def skip_overtaken(self) -> None:
-        """One refresh takes in all that changed, so of several overdue only the last need run."""
+        """Skips all overdue runs but the last, since one refresh takes in all that changed."""
         due = self._read("SCHEDULED", expected_start_time={"before_": datetime.now(UTC)})
         for run in [run for run in due if run.auto_scheduled][1:]:
             state: State = Cancelled(name="Skipped", message="A later refresh was already due.")
             self._client.set_flow_run_state(run.id, state)
 
     def newly_ended(self) -> list[FlowRun]:
-        """Keyed by state, so that a run retried from the UI is news again."""
+        """Returns the runs that ended since the last call. One retried from the UI counts again."""
         runs = self._read("COMPLETED", "FAILED", "CRASHED") + self._read("CANCELLED")
         new = [run for run in reversed(runs) if run.state_id not in self._seen]
         for run in new:
@@ -49,7 +51,7 @@ class Runs:
         return [run for run in new if run.state_type != StateType.CANCELLED]
 
     def _read(self, *states: str, **conditions: object) -> list[FlowRun]:
-        """The latest first."""
+        """Returns the latest runs in these states, newest first."""
         ours = {"deployment_id": {"any_": [self.deployment]}, "state": {"type": {"any_": states}}}
         return self._client.read_flow_runs(
             flow_run_filter=FlowRunFilter.model_validate({**ours, **conditions}),

@@ -1,8 +1,10 @@
 import pytest
+from prefect.settings import Settings
 
-from shardmill.flows.configured import server_is_configured
+from shardmill.flows.session import server_is_configured
 
 URL = "http://127.0.0.1:9/api"
+UNREADABLE = ("[api", "tool = 1")
 PROFILES = f'active = "{{}}"\n[profiles.quiet]\n[profiles.team]\nPREFECT_API_URL = "{URL}"\n'
 
 
@@ -30,6 +32,8 @@ def test_a_server_is_found_wherever_prefect_looks(tmp_path, name, text, expected
     (tmp_path / name).write_text(text)
 
     assert server_is_configured() is expected
+    if text not in UNREADABLE:
+        assert bool(Settings().api.url) is expected
 
 
 def test_the_environment_overrides_the_profiles(tmp_path, monkeypatch):

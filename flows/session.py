@@ -1,4 +1,9 @@
-"""Which Prefect server to use, decided without the two seconds that importing Prefect takes."""
+"""Choosing a command's Prefect server before Prefect is imported.
+
+Even `prefect.settings` takes over a second to import. A stage that reports to no server must not
+pay that, and a temporary server should be starting meanwhile. So the one setting that decides this
+is looked up here, and the tests compare the answer with Prefect's own.
+"""
 
 import logging
 import os
@@ -9,14 +14,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shardmill.flows.local_server import temporary_server
 from shardmill.flows.password import new_password
-from shardmill.flows.temporary import temporary_server
 
 _API_URL = "PREFECT_API_URL"
 
 
 def server_is_configured() -> bool:
-    """Whether a place that Prefect takes settings from names a server."""
+    """Returns whether a place that Prefect takes its settings from names a server."""
     if _API_URL in os.environ:
         return bool(os.environ[_API_URL])
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
@@ -32,7 +37,10 @@ def server_is_configured() -> bool:
 
 @contextmanager
 def prefect_session() -> Iterator[bool]:
-    """Enter before importing Prefect. Yields whether the server is a temporary one."""
+    """Provides a server for a command, and yields whether it is a temporary one.
+
+    Enter it before importing Prefect, which reads the environment only once.
+    """
     # Tracebacks belong on the run's page. The terminal gets shardmill's message.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
