@@ -28,7 +28,7 @@ _STOP = signal.SIGUSR1
 
 
 class Child:
-    """A Python module run as a program, under a guard that holds `descriptors` until all is gone."""
+    """A Python module run as a program, under a guard that holds `descriptors` to the end."""
 
     def __init__(
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *descriptors: int

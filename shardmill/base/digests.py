@@ -31,7 +31,7 @@ def algorithm_of(digest: str) -> str:
 
 
 def git_blob_digest(size: int, blob_id: str) -> str:
-    """Git hashes a file's size ahead of its bytes, so the size is part of the algorithm."""
+    """Writes a Git blob's id as a digest. Git hashes the size too, so the algorithm names it."""
     return f"{_GIT_BLOB}{size}:{blob_id}"
 
 
@@ -43,7 +43,7 @@ def _start(algorithm: str) -> Any:
 
 
 class Hasher:
-    """SHA-256 and the algorithms of the `expected` digests, in one pass."""
+    """Hashes bytes with SHA-256 and the algorithms of the `expected` digests, in one pass."""
 
     def __init__(self, expected: Iterable[str] = (), *, with_md5: bool = False) -> None:
         names = {"sha256", *map(algorithm_of, expected), *(["md5"] if with_md5 else [])}
@@ -64,7 +64,7 @@ class Hasher:
         return self._hashes["md5"].hexdigest() if "md5" in self._hashes else None
 
     def mismatch(self, expected: Iterable[str]) -> str | None:
-        """Both digests, for the first of `expected` that the bytes do not have."""
+        """Describes the first of the `expected` digests that the bytes do not have, if any."""
         for digest in expected:
             if (found := self.digest(algorithm_of(digest))) not in digest.split(EITHER):
                 return f"expected {digest}, found {found}"

@@ -23,7 +23,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def temporary_beside(path: Path) -> Iterator[Path]:
-    """An unused name in the folder of `path`. What it names is removed after the block."""
+    """Yields an unused name in the folder of `path`, and removes what it names afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{TEMPORARY_SUFFIX}")
     try:
@@ -34,7 +34,7 @@ def temporary_beside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    """Yields a temporary name for a file or folder, which becomes `path` if the block succeeds."""
     with temporary_beside(path) as temporary:
         yield temporary
         if temporary.is_dir():
@@ -60,7 +60,7 @@ def sweep(folder: Path, deep: bool = False) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Only for write-once files of our own: a link shares every later change."""
+    """Links a file, or else copies it. Use it only for our own write-once files."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)

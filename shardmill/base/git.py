@@ -14,7 +14,7 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMM
 
 
 class GitKilled(Error):
-    """Git had no chance to remove its lock files."""
+    """Git was killed or timed out, and so had no chance to remove its lock files."""
 
 
 class GitTimedOut(GitKilled):
@@ -30,12 +30,12 @@ class GitFailed(Error):
 
 
 def redact(text: str) -> str:
-    """`text` without the passwords and tokens that URLs in it may hold."""
+    """Removes the passwords and tokens that URLs in `text` may hold."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def without_secrets(url: str) -> str:
-    """A Git URL that still works. SSH needs its user's name, which is no secret."""
+    """Removes a Git URL's credentials. SSH keeps its user's name, which is no secret."""
     if url.startswith("ssh://"):
         return re.sub(r"(?<=://)([^:/@]*):[^/]*@", r"\1@", url)
     return redact(url)
@@ -48,13 +48,13 @@ def git(
     timeout_seconds: float | None = None,
     request: str = "",
 ) -> str:
-    """What the command prints, less its last line end. `env` adds to the environment."""
+    """Runs Git, and returns its output less the last line end. `env` adds to the environment."""
     output = _run(root, args, env, timeout_seconds, os.fsencode(request))
     return os.fsdecode(output).removesuffix("\n")
 
 
 def attempt(root: Path, *args: str, env: Mapping[str, str] | None = None) -> str | None:
-    """Git's answer, or None where it answers by failing. One that is killed has not answered."""
+    """Runs Git, and returns None where it answers by failing. One that is killed raises."""
     try:
         return git(root, *args, env=env)
     except GitKilled:

@@ -10,7 +10,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
-    """On one line, whatever the names hold."""
+    """Lists the first names on one line, whatever they hold, and counts the others."""
     return abridged([*map(visible, names[:most]), *names[most:]], most, ", ")
 
 

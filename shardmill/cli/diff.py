@@ -1,4 +1,4 @@
-"""`shardmill diff`"""
+"""`shardmill diff` compares two revisions."""
 
 import argparse
 import json

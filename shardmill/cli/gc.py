@@ -1,4 +1,4 @@
-"""`shardmill gc`"""
+"""`shardmill gc` removes the files that no revision needs."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`shardmill init`."""
+"""`shardmill init` writes a data project."""
 
 import shlex
 from argparse import ArgumentParser, Namespace

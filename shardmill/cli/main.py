@@ -36,6 +36,7 @@ _REMEDIES = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Runs the command that `argv` names, and returns its exit status."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("shardmill", description="Files to versioned shards.")
     parser.add_argument("--version", action="store_true", help="print the version")

@@ -1,4 +1,4 @@
-"""`shardmill pull`."""
+"""`shardmill pull` brings local sources to what sources.lock pins."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""`shardmill refresh`."""
+"""`shardmill refresh` looks at the sources again, builds, and publishes a revision."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""`shardmill revisions`"""
+"""`shardmill revisions` lists a project's revisions."""
 
 import argparse
 import json

@@ -7,8 +7,11 @@ from types import ModuleType
 
 
 def import_quickly(name: str) -> ModuleType:
-    """A library's objects are never garbage, yet the collector would search them again and again,
-    and once more on exit. With Prefect and DVC, that takes about a second."""
+    """Imports a module with the garbage collector off, and freezes what it made.
+
+    A library's objects are never garbage, yet the collector would search them again and again, and
+    once more on exit. With Prefect and DVC, that takes about a second.
+    """
     if name not in sys.modules and gc.isenabled():
         gc.disable()
         try:

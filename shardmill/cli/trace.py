@@ -1,4 +1,4 @@
-"""`shardmill trace`"""
+"""`shardmill trace` finds the source and position of a row."""
 
 import argparse
 import json

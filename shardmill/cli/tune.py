@@ -1,4 +1,4 @@
-"""`shardmill tune`."""
+"""`shardmill tune` measures the best number of loader workers."""
 
 import json
 import multiprocessing

@@ -1,4 +1,4 @@
-"""`shardmill verify`"""
+"""`shardmill verify` hashes a revision's files, and repairs them."""
 
 import argparse
 import json

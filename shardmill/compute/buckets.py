@@ -30,16 +30,16 @@ def merge_counts(
 
 
 def make_buckets(columns: Sequence[np.ndarray], block_rows: np.ndarray, buckets: int) -> Buckets:
-    """Buckets for rows of these lengths, which may be mapped files of any size."""
+    """Makes the buckets for rows of these lengths, which may be mapped files of any size."""
     starts = np.append(0, np.cumsum(block_rows, dtype=np.int64))
     lengths, counts = merge_counts([])
-    for first, last in _runs(starts):
+    for first, last in _block_ranges(starts):
         some = np.unique(longest(columns, starts[first], starts[last]), return_counts=True)
         lengths, counts = merge_counts([(lengths, counts), some])
     edges = choose_edges(lengths, counts, buckets)
     dtype = np.min_scalar_type(int(block_rows.max(initial=0)))
     histograms = np.zeros((len(block_rows), len(edges)), dtype)
-    for first, last in _runs(starts):
+    for first, last in _block_ranges(starts):
         cells = np.repeat(np.arange(last - first) * len(edges), block_rows[first:last])
         cells += bucket_of(edges, longest(columns, starts[first], starts[last]))
         found = np.bincount(cells, minlength=(last - first) * len(edges))
@@ -55,7 +55,8 @@ def bucket_of(edges: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, lengths)
 
 
-def _runs(starts: np.ndarray) -> Iterator[tuple[int, int]]:
+def _block_ranges(starts: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Divides the blocks into ranges whose lengths take little memory."""
     first, blocks = 0, len(starts) - 1
     while first < blocks:
         last = int(np.searchsorted(starts, starts[first] + _ROWS_AT_ONCE))

@@ -9,7 +9,10 @@ from shardmill.formats.manifest import Manifest
 
 
 class ChatTemplate(Document):
-    """`day` stands in for the clock. `tool_template` is for chats with tools, where they differ."""
+    """A chat column's Jinja template, with the values that it is rendered with.
+
+    `day` stands in for the clock. `tool_template` is for chats with tools, where they differ.
+    """
 
     REMEDY: ClassVar[str] = Manifest.REMEDY
 

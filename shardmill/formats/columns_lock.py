@@ -17,13 +17,15 @@ def digest(*parts: object) -> str:
         assert isinstance(value, Value)
         return value.model_dump(mode="json", exclude_defaults=True)
 
-    return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(parts, default=plain, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class ColumnsLock(Lock):
-    """Each entry is keyed by the params that made it, so other params leave it alone."""
+    """The types, classes, length limits and tokenizers that earlier builds settled.
+
+    Each entry is keyed by the params that made it, so other params leave it alone.
+    """
 
     REMEDY: ClassVar[str] = "Restore it from Git; deleting it would renumber the classes."
 

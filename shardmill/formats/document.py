@@ -30,7 +30,7 @@ class Added:
 
 
 class Document(Value):
-    """A stored value. Subclasses set the newest version they read and what to do if damaged."""
+    """A stored JSON value. Subclasses set the newest version they read, and a remedy for damage."""
 
     VERSION: ClassVar[int] = 1
     REMEDY: ClassVar[str] = "Restore it from Git."
@@ -93,6 +93,7 @@ class Lock(Document):
 
 
 def require_version(name: str, version: int, newest: int) -> None:
+    """Refuses a stored file that is newer than this release can read."""
     if version > newest:
         raise Error(
             f"{name} has format version {version}, and this shardmill reads up to version "

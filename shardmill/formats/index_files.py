@@ -25,7 +25,9 @@ _BUCKETS_KIND = b"shardmill bucket"
 
 @dataclass(frozen=True)
 class Buckets:
-    """`histograms[b, e]` counts block b's rows that are longer than edge e - 1 and fit edge e.
+    """A generation's rows, counted by block and by length.
+
+    `histograms[b, e]` counts block b's rows that are longer than edge e - 1 and fit edge e.
 
     `lengths` are the distinct lengths, ascending, and `counts` says how many rows have each.
     """
@@ -42,7 +44,7 @@ def lengths_key(column: str) -> str:
 
 
 def sequence_columns(manifest: Manifest) -> list[str]:
-    """Those with lengths of their own."""
+    """Returns the sequence columns that have lengths of their own."""
     return [n for n, c in manifest.columns.items() if c.type == "sequence" and not c.follows]
 
 
@@ -52,6 +54,7 @@ def measured_columns(manifest: Manifest) -> list[str]:
 
 
 def write_lengths(path: Path, pieces: Iterable[np.ndarray], longest: int, seed: int) -> None:
+    """Writes a column's lengths, followed by a checksum for each page of them."""
     dtype = np.min_scalar_type(longest).newbyteorder("<")
     checksums, page = [], np.zeros(0, dtype)
     with path.open("wb") as file:
@@ -76,7 +79,7 @@ def read_lengths(path: Path, name: str, rows: int) -> tuple[np.ndarray, np.ndarr
 
 
 def lengths_seed(generation: Generation, column: str) -> int:
-    """Ties checksums to these rows, so that another revision's lengths fail them."""
+    """Returns the seed of the pages' checksums, which another revision's lengths then fail."""
     return xxhash.xxh3_64_intdigest(f"{generation.blocks.md5} {column}".encode())
 
 
@@ -95,6 +98,7 @@ def write_buckets(path: Path, buckets: Buckets) -> None:
 
 
 def read_buckets(path: Path, name: str, block_rows: np.ndarray) -> Buckets:
+    """Reads a generation's buckets, and refuses them unless they agree with its blocks."""
     content, dtype = _open(path, name, _BUCKETS_KIND)
     if len(content) < 16:
         raise damaged(name)

@@ -21,7 +21,7 @@ def may_quote_records(generation: Generation) -> bool:
 
 
 def without_cells(warning: str) -> str:
-    """A stored warning, as this release would word it."""
+    """Rewords a stored warning as this release would, without the text of any cell."""
     for pattern, words in _QUOTING.items():
         warning = re.sub(pattern, words, warning)
     return warning

@@ -13,6 +13,8 @@ from shardmill.jobs.exchange import Exchange
 
 @dataclass(frozen=True)
 class SharedShard:
+    """A shard that a job reads from the exchange under `key`, with its part of the block table."""
+
     path: str
     key: str
     blocks: np.ndarray
@@ -20,7 +22,10 @@ class SharedShard:
 
 @dataclass(frozen=True)
 class Measuring:
-    """Leaves each column's lengths, in the `type_for` their greatest, under `key(position)`."""
+    """A job that reads the lengths of some shards' sequences.
+
+    It leaves each column's lengths under `key(position)`, in the `type_for` their greatest.
+    """
 
     exchange: Exchange
     shards: tuple[SharedShard, ...]
@@ -37,14 +42,14 @@ class Measuring:
 
 
 def measure(job: Measuring) -> list[int]:
-    """Returns each column's greatest length."""
-    pieces: list[list[np.ndarray]] = [[] for _ in job.columns]
+    """Runs the job, and returns each column's greatest length."""
+    by_column: list[list[np.ndarray]] = [[] for _ in job.columns]
     for shard in job.shards:
         table = _read(job, shard)
-        for name, found in zip(job.columns, pieces, strict=True):
+        for name, found in zip(job.columns, by_column, strict=True):
             found.append(_lengths(table, name))
     longest = []
-    for position, found in enumerate(pieces):
+    for position, found in enumerate(by_column):
         lengths = np.concatenate(found)
         longest.append(int(lengths.max(initial=0)))
         with job.exchange.writing(job.key(position)) as path:
@@ -53,7 +58,7 @@ def measure(job: Measuring) -> list[int]:
 
 
 def type_for(longest: int) -> np.dtype:
-    """The narrowest, as on a cluster every row's length goes to the driving machine."""
+    """Returns the narrowest type, as a cluster sends every row's length to the driving machine."""
     return np.min_scalar_type(longest).newbyteorder("<")
 
 

@@ -72,6 +72,8 @@ Role = Annotated[str, AfterValidator(_role)]
 
 
 class Entry(Value):
+    """One source of a split: where its files come from, and how they are fetched and read."""
+
     url: Address | None = None
     url_env: Variable | None = None
     files: Annotated[dict[Role, Address], Field(min_length=1)] | None = None

@@ -38,6 +38,7 @@ def load_params(project: Project) -> Params:
 
 
 def parse_params(content: bytes) -> Params:
+    """Checks the content of params.yaml. An error names the line and the key of each fault."""
     fields = read_sections(content)
     ours = {k: v for k, v in fields.items() if k in Params.model_fields and v is not None}
     try:
@@ -51,7 +52,7 @@ def parse_params(content: bytes) -> Params:
 
 
 def read_sections(content: bytes) -> dict[Any, Any]:
-    """The top-level keys, with values that are not checked yet."""
+    """Returns the top-level keys, with values that are not checked yet."""
     if len(content) > _MAX_BYTES:
         raise Error(f"{PARAMS} is over the limit of 16 MB. Name folders or globs, not each file.")
     # Text copied from a web page has these, and YAML takes them for part of a key or a value.
@@ -78,6 +79,7 @@ def read_sections(content: bytes) -> dict[Any, Any]:
 
 
 def _place(location: tuple[Any, ...], node: yaml.Node | None) -> str:
+    """Names the file, the line and the key at `location`."""
     line = None
     for part in location:
         if isinstance(node, yaml.MappingNode):
@@ -91,6 +93,7 @@ def _place(location: tuple[Any, ...], node: yaml.Node | None) -> str:
 
 
 def _explain(problem: ErrorDetails, sections: dict[str, Any]) -> str:
+    """Rewords one of pydantic's errors for someone who is editing params.yaml."""
     kind, context = problem["type"], problem.get("ctx", {})
     if kind == "extra_forbidden":
         keys = _keys_at(problem["loc"][:-1], sections)

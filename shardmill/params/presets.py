@@ -9,7 +9,10 @@ from shardmill.base.digests import EITHER
 
 @dataclass(frozen=True)
 class Preset:
-    """`parts` holds the keys of an ordinary entry, with file names in place of addresses."""
+    """A public data set: its address, the MD5s of its files, and how to read each part.
+
+    `parts` holds the keys of an ordinary entry, with file names in place of addresses.
+    """
 
     base: str
     md5: Mapping[str, str]

@@ -17,6 +17,8 @@ WITHHELD = (
 
 
 class Shuffle(Value):
+    """The `shuffle` section: how rows are ordered and divided into shards."""
+
     seed: Count = 0
     shard_size: Size = 64_000_000
     shards: Annotated[int, Field(strict=True, ge=1, le=1_000_000)] | None = None
@@ -25,11 +27,15 @@ class Shuffle(Value):
 
 
 class Index(Value):
+    """The `index` section: which lengths are indexed, and in how many buckets."""
+
     length: str | None = None
     buckets: Annotated[int, Field(strict=True, ge=1, le=1024)] = 64
 
 
 class Gates(Value):
+    """The `gates` section: what stops a build from being published."""
+
     max_row_drop: Fraction | None = 0.1
     allow_schema_change: StrictBool = False
     max_quarantined: Fraction | None = 0.01
@@ -39,11 +45,15 @@ class Gates(Value):
 
 
 class Cluster(Value):
+    """The `runtime.cluster` section: a Dask scheduler, and where its workers exchange files."""
+
     address: str
     exchange: str
 
 
 class Runtime(Value):
+    """The `runtime` section: settings that never change the shards' bytes."""
+
     memory: Size = 1_000_000_000
     workers: Annotated[int, Field(strict=True, ge=1, le=1024)] = 2
     offline: StrictBool = False
@@ -52,6 +62,8 @@ class Runtime(Value):
 
 
 class Params(Value):
+    """The checked content of params.yaml."""
+
     sources: Annotated[dict[SplitName, tuple[Entry, ...]], Field(min_length=1)]
     columns: Columns = Field(default_factory=dict)
     rows: Rows = Rows()

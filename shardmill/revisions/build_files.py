@@ -13,7 +13,7 @@ from shardmill.storage.interface import MissingObject
 
 
 def files_of_out(objects: Objects, path: str, address: str) -> Iterator[tuple[str, str]]:
-    """The path and address of an out, then of all that it leads to. Raises where that is lost."""
+    """Yields the path and address of an out, then of all that it leads to. Raises at a loss."""
     yield path, address
     if address.endswith(LISTING_SUFFIX):
         for name, member in objects.listing(address, path).items():
@@ -25,10 +25,12 @@ def files_of_out(objects: Objects, path: str, address: str) -> Iterator[tuple[st
 
 
 def files_of_build(objects: Objects, outs: Mapping[str, str]) -> set[tuple[str, str]]:
-    """As far as they can be found. A listing that is lost is itself among them."""
+    """Returns a build's files, as far as they can be found. A lost listing is itself among them."""
     found = set()
     for path in CACHED_OUTS:
+        if path not in outs:
+            continue
         with suppress(MissingObject, CorruptObject):
-            for file in files_of_out(objects, path, outs[path]) if path in outs else ():
+            for file in files_of_out(objects, path, outs[path]):
                 found.add(file)
     return found

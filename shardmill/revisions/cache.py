@@ -25,7 +25,7 @@ DEFAULT_CACHE_SIZE = 20_000_000_000
 # Eviction frees a tenth at once, so that its scan of the folder is paid for rarely.
 _FILL_AFTER_EVICTION = 0.9
 _ABANDONED_SECONDS = 3600
-_CLAIM_SLOTS = 1024
+_FETCH_LOCKS = 1024
 _PATIENCE_SECONDS = 30.0
 
 
@@ -69,6 +69,8 @@ def _note_name(path: str) -> str:
 
 @dataclass
 class Cache:
+    """A folder of entries that evicts the least recently used when it exceeds `limit` bytes."""
+
     folder: Path
     limit: int = DEFAULT_CACHE_SIZE
 
@@ -120,7 +122,7 @@ class Cache:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[str]:
-        """A path to write, which becomes the entry if the block succeeds."""
+        """Yields a path to write, which becomes the entry if the block succeeds."""
         path = self.path(name)
         temporary = f"{path}.{os.urandom(4).hex()}{TEMPORARY_SUFFIX}"
         if not os.path.isdir(folder := os.path.dirname(path)):
@@ -137,9 +139,9 @@ class Cache:
         if len(self._uncounted) >= 256 or sum(self._uncounted) > self.limit // 20:
             self.settle()
 
-    def claim(self, name: str) -> AbstractContextManager[None]:
-        """Held while fetching something large, so that ranks on a node fetch it once."""
-        return locked(Path(self._root, "claims", str(zlib.crc32(name.encode()) % _CLAIM_SLOTS)))
+    def fetch_lock(self, name: str) -> AbstractContextManager[None]:
+        """Returns the lock to hold for a large fetch, so that a node's ranks make it once."""
+        return locked(Path(self._root, "claims", str(zlib.crc32(name.encode()) % _FETCH_LOCKS)))
 
     def settle(self) -> None:
         """Add what was written to the shared count, and evict if that is over the limit."""
@@ -158,7 +160,9 @@ class Cache:
         """Remove the entries unused for longest, and return the bytes that are left."""
         entries = []
         for folder in list(os.scandir(f"{self._root}/objects")):
-            for entry in list(os.scandir(folder)) if folder.is_dir() else ():
+            if not folder.is_dir():
+                continue
+            for entry in list(os.scandir(folder)):
                 with suppress(OSError):
                     status = entry.stat()
                     if not entry.name.endswith(TEMPORARY_SUFFIX):

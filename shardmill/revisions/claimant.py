@@ -71,7 +71,10 @@ def new_id() -> str:
 
 
 def declared_repository(project: Project) -> str | None:
-    """The id in the newest commit that gives one. It outlasts a shallow clone and a rebase."""
+    """Returns the repository's id, from the newest commit that gives one.
+
+    A commit's message outlasts a shallow clone and a rebase.
+    """
     search = ("log", "-1", "--format=%B", f"--grep=^{REPOSITORY_TRAILER}: ", "--ignore-missing")
     message = attempt(project.root, *search, f"--tags={TAG_PREFIX}*", "HEAD", "--") or ""
     found = re.findall(rf"^{REPOSITORY_TRAILER}: ([0-9a-f]{{32}})$", message, re.MULTILINE)
@@ -79,14 +82,14 @@ def declared_repository(project: Project) -> str | None:
 
 
 def _first_commit(project: Project) -> str | None:
-    """What the clones of a repository agree on before any commit gives its id."""
+    """Returns the id that a repository's clones agree on before any commit gives one."""
     if attempt(project.root, "rev-parse", "--quiet", "--verify", "HEAD") is None:
         return None
     return git(project.root, "rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")[:32]
 
 
 def _clone_id(project: Project) -> str:
-    """The mark's inode tells the project from a copy that was made with `cp`."""
+    """Returns this copy's id. The mark's inode tells it from a copy that was made with `cp`."""
     mark = project / _CLONE_MARK
     if not mark.exists():
         make_working_store(project)

@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ListedRevision:
-    """`tag` is None for a working build that is not published. `revision` is None if unreadable."""
+    """One line of `shardmill revisions`.
+
+    `tag` is None for a working build that is not published. `revision` is None if unreadable.
+    """
 
     tag: str | None
     commit: str | None
@@ -26,7 +29,7 @@ class ListedRevision:
 
 
 def history(repository: Repository) -> list[ListedRevision]:
-    """Oldest first, ending with the working build if no tag names it."""
+    """Lists the revisions, oldest first, ending with the working build if no tag names it."""
     entries = []
     tags = repository.tagged_locks()
     stamps = _stamps(repository) if tags else {}

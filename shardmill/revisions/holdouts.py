@@ -8,7 +8,7 @@ from shardmill.revisions.revision import Revision
 
 
 def edits_under_holdout(before: Revision, after: Revision) -> list[str]:
-    """A warning, if a file has changed whose rows are held out by their content."""
+    """Returns a warning if a file has changed whose rows are held out by their content."""
     old, new = _train(before.manifest), _train(after.manifest)
     by_content = [g for g in new if g.built_from and g.built_from.holds_out_by_content]
     if not (by_content and (held := _held_out(before.manifest))):

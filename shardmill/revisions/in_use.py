@@ -40,6 +40,7 @@ class ReadLock:
 
 
 def lock_build(revision: Revision) -> ReadLock | None:
+    """Keeps a build from `gc` for as long as the result is held."""
     cache = revision.objects.dvc_cache
     if cache is None or INDEX not in revision.outs:
         return None
@@ -47,7 +48,7 @@ def lock_build(revision: Revision) -> ReadLock | None:
 
 
 def _lock_on(path: Path) -> ReadLock:
-    """One descriptor serves all the splits and views of a build."""
+    """Returns this process's lock on a listing, which all the splits and views of a build share."""
     return _locks.get(path) or _locks.setdefault(path, ReadLock(path))
 
 

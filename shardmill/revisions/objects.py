@@ -74,7 +74,7 @@ class Objects:
             return found
         with self._asking_remote(file.md5, file.path, damage) as remote:
             self.require_room(file.size, file.path)
-            with self.cache.claim(file.md5):
+            with self.cache.fetch_lock(file.md5):
                 if found := self._whole_copy(file)[0]:
                     return found
                 try:

@@ -30,6 +30,8 @@ class Owner(NamedTuple):
 
 
 class _Commit(NamedTuple):
+    """A commit's message, and the folders of the projects whose files it changed."""
+
     message: str
     changed_projects: set[str]
 
@@ -45,6 +47,7 @@ def lock_name(commit: str, folder: str) -> str:
 
 
 def declared_project(message: str) -> str | None:
+    """Returns the project that a commit's message names, if it names one."""
     found = re.findall(rf"^{PROJECT_TRAILER}: (.+)$", message, re.MULTILINE)
     return found[-1] if found else None
 
@@ -57,7 +60,7 @@ def projects_at(repository: Path, commit: str) -> list[str]:
 
 
 def other_owners(repository: Path, folder: str, commits: Collection[str]) -> dict[str, Owner]:
-    """Those of these tagged commits that a project other than the one in `folder` published."""
+    """Finds those of these tagged commits that a project other than the one in `folder` made."""
     owners = {}
     for name, commit in _read_commits(repository, commits).items():
         declared = declared_project(commit.message)

@@ -35,7 +35,10 @@ class Origin:
 
 
 class SplitReader:
-    """Internal. `g` is a position in `generations`. Picklable, thread-safe and fork-safe."""
+    """Reads and checks the blocks of one split. It is picklable, thread-safe and fork-safe.
+
+    In every method, `g` is a position in `generations`.
+    """
 
     def __init__(self, manifest: Manifest, split: str, objects: Objects) -> None:
         self.manifest = manifest
@@ -51,23 +54,24 @@ class SplitReader:
         return not all(map(self._objects.is_local, self.manifest.splits[self.split].shards))
 
     def path(self, file: File) -> Path:
-        """Open it soon: a fetched file stays only until the cache needs its room."""
+        """Returns a checked file's path. Open it soon, as the cache may evict a fetched file."""
         return self._objects.path(file)
 
     def unchecked_path(self, file: File) -> Path:
-        """The same, but it may be damaged or another revision's. For files that hold checksums."""
+        """Returns the path of a file that holds its own checksums, without hashing it."""
         return self._objects.unchecked_path(file)
 
     def read(self, file: File) -> bytes:
         return self._objects.read(file.md5, file.path)
 
     def blocks(self, g: int) -> np.ndarray:
+        """Returns a generation's block table."""
         return self._table(g)[0]
 
     def read_blocks(
         self, g: int, ids: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None
     ) -> list[pa.RecordBatch]:
-        """Verified blocks in the order asked, with the revision's types and ORIGIN last."""
+        """Reads checked blocks in the order asked, with the revision's types and ORIGIN last."""
         known = self.manifest.columns
         if unknown := [name for name in columns or () if name not in known]:
             raise Error(f"The data has no column {unknown[0]!r}. {suggest(unknown[0], known)}")
@@ -108,6 +112,7 @@ class SplitReader:
         return self._sources[g]
 
     def origin(self, g: int, origin_value: int) -> Origin:
+        """Returns the source and position that a value of the ORIGIN column stands for."""
         number, position = divmod(int(origin_value), 1 << POSITION_BITS)
         if number >= len(self.sources(g)):
             raise _inconsistent(self.generations[g].sources, f"it has no source {number}")

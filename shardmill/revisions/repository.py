@@ -28,7 +28,10 @@ from shardmill.storage.remote import Remote
 
 @dataclass(frozen=True)
 class Repository:
-    """`folder` is where Git runs: the project itself, or the mirror of `url`."""
+    """A data project's Git history, and the way to its stored files.
+
+    `folder` is where Git runs: the project itself, or the mirror of `url`.
+    """
 
     folder: Path
     cache: Cache
@@ -56,7 +59,7 @@ class Repository:
         return f"{self.url}#{self.subfolder}" if self.subfolder else self.url
 
     def lasting_addresses(self) -> tuple[str, str | None]:
-        """Where to open it later on this machine, and on any other."""
+        """Returns where to open the project later on this machine, and on any other."""
         if self.url:
             return self.name, self.name
         here = Project(self.folder)
@@ -106,7 +109,7 @@ class Repository:
         return read_addresses(path.read_bytes(), str(path))
 
     def objects(self, commit: str | None = None) -> Objects:
-        """Where to find files. A URL's remote is the one recorded at `commit`."""
+        """Returns where the files are found. A URL's remote is the one recorded at `commit`."""
         if self.url:
             return self._objects_of_url(self.url, commit or "HEAD")
         if root := dvc_root(Project(self.folder)):

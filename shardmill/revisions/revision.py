@@ -16,7 +16,10 @@ from shardmill.storage.retry import OUTAGE_SECONDS
 
 @dataclass(frozen=True)
 class Revision:
-    """`outs` holds dvc.lock's addresses by path. `commit` is None for the working build."""
+    """One build of the data: its manifest, and the objects that hold its files.
+
+    `outs` holds dvc.lock's addresses by path. `commit` is None for the working build.
+    """
 
     manifest: Manifest
     digest: str

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ByteEncoding:
+    """What `ByteTokenizer.encode` returns, in the form of `tokenizers.Encoding`."""
+
     ids: list[int]
 
 
@@ -39,7 +41,7 @@ def load_chat_template(reader: SplitReader, column: str | None) -> str:
 
 
 def _chosen(found: dict[str, T], column: str | None, kind: str) -> T:
-    """No name is needed where all the columns have the same."""
+    """Returns the value for `column`. No name is needed where all the columns have the same."""
     first, *others = found.values()
     if column is None and all(other == first for other in others):
         return first

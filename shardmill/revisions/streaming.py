@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # A block is about 256 kB, so at 30 ms a request this many can fetch 400 MB/s.
 _CONNECTIONS = 48
 _REQUEST_BYTES = 8_000_000
-_CLAIM_BYTES = 1_000_000
+_LOCKED_BYTES = 1_000_000
 _FETCHES_BEFORE_REFUSING = 3
 
 
@@ -54,15 +54,15 @@ def cached_span(cache: Cache, span: BlockSpan) -> bytes | None:
 def fetch_spans(
     remote: Remote, cache: Cache, spans: Sequence[BlockSpan]
 ) -> list[bytes | memoryview]:
-    """The spans' bytes, in their order. Neighbours share a request; requests run in parallel."""
+    """Fetches the spans' bytes, in their order. Neighbours share a request."""
     remote.storage.connect()
-    runs = list(_runs(spans))
-    results = _pool(os.getpid()).map(partial(_fetch_run, remote, cache), runs)
+    requests = list(_requests(spans))
+    results = _pool(os.getpid()).map(partial(_fetch, remote, cache), requests)
     try:
         fetched = {
             span.cache_name: content
-            for run, contents in zip(runs, results, strict=True)
-            for span, content in zip(run, contents, strict=True)
+            for request, contents in zip(requests, results, strict=True)
+            for span, content in zip(request, contents, strict=True)
         }
     finally:
         cache.settle()
@@ -70,7 +70,7 @@ def fetch_spans(
 
 
 def fetch_object(remote: Remote, address: str, name: str, file: BinaryIO) -> None:
-    """A whole object of any size. If this fails, what `file` holds must be discarded."""
+    """Fetches a whole object of any size. If this fails, what `file` holds must be discarded."""
 
     def attempt() -> None:
         file.truncate(file.seek(0))
@@ -81,7 +81,7 @@ def fetch_object(remote: Remote, address: str, name: str, file: BinaryIO) -> Non
 
 
 def hash_object(remote: Remote, address: str, copy: BinaryIO | None = None) -> tuple[str, int]:
-    """An object's MD5 and size. A failed request costs only its own piece."""
+    """Returns an object's MD5 and size. A failed request repeats only its own range."""
     digest, size = hashlib.md5(usedforsecurity=False), 0
     while True:
         piece = remote.read(address, size, _REQUEST_BYTES)
@@ -95,53 +95,54 @@ def hash_object(remote: Remote, address: str, copy: BinaryIO | None = None) -> t
 
 @functools.cache
 def _pool(pid: int) -> ThreadPoolExecutor:
-    """One a process, which bounds its sockets and serves the earliest reads first."""
+    """Returns this process's threads, which bound its sockets and serve reads in order."""
     return ThreadPoolExecutor(_CONNECTIONS, "stream")
 
 
-def _runs(spans: Sequence[BlockSpan]) -> Iterator[list[BlockSpan]]:
-    """Spans that touch, in runs small enough to keep the connections busy."""
-    most = min(_REQUEST_BYTES, max(_CLAIM_BYTES, sum(s.size for s in spans) // _CONNECTIONS))
-    run: list[BlockSpan] = []
+def _requests(spans: Sequence[BlockSpan]) -> Iterator[list[BlockSpan]]:
+    """Groups spans that touch into requests, small enough to keep the connections busy."""
+    most = min(_REQUEST_BYTES, max(_LOCKED_BYTES, sum(s.size for s in spans) // _CONNECTIONS))
+    request: list[BlockSpan] = []
     for span in sorted(spans, key=lambda span: (span.file.md5, span.offset)):
-        if run and (
-            span.file.md5 != run[0].file.md5
-            or span.offset > run[-1].offset + run[-1].size
-            or span.offset - run[0].offset >= most
+        if request and (
+            span.file.md5 != request[0].file.md5
+            or span.offset > request[-1].offset + request[-1].size
+            or span.offset - request[0].offset >= most
         ):
-            yield run
-            run = []
-        run.append(span)
-    if run:
-        yield run
+            yield request
+            request = []
+        request.append(span)
+    if request:
+        yield request
 
 
-def _fetch_run(remote: Remote, cache: Cache, run: list[BlockSpan]) -> Sequence[bytes | memoryview]:
-    file, start = run[0].file, run[0].offset
-    size = run[-1].offset + run[-1].size - start
+def _fetch(remote: Remote, cache: Cache, request: list[BlockSpan]) -> Sequence[bytes | memoryview]:
+    file, start = request[0].file, request[0].offset
+    size = request[-1].offset + request[-1].size - start
 
     def attempt() -> list[memoryview]:
         whole = memoryview(remote.read(file.md5, start, size))
-        contents = [whole[span.offset - start :][: span.size] for span in run]
-        for span, content in zip(run, contents, strict=True):
+        contents = [whole[span.offset - start :][: span.size] for span in request]
+        for span, content in zip(request, contents, strict=True):
             if not span.matches(content):
                 raise CorruptObject(f"the block at byte {span.offset:,} fails its checksum")
         return contents
 
-    is_large = size >= _CLAIM_BYTES
-    with cache.claim(run[0].cache_name) if is_large else nullcontext():
-        if is_large and (last := cached_span(cache, run[-1])):
-            # Another process fetched this run while we waited for the claim.
-            found = [kept for span in run[:-1] if (kept := cached_span(cache, span))]
-            if len(found) == len(run) - 1:
+    is_large = size >= _LOCKED_BYTES
+    with cache.fetch_lock(request[0].cache_name) if is_large else nullcontext():
+        if is_large and (last := cached_span(cache, request[-1])):
+            # Another process fetched these blocks while we waited for the lock.
+            found = [kept for span in request[:-1] if (kept := cached_span(cache, span))]
+            if len(found) == len(request) - 1:
                 return [*found, last]
         contents = _until_sound(attempt, remote, file.md5, file.path)
-        for span, content in zip(run, contents, strict=True):
+        for span, content in zip(request, contents, strict=True):
             cache.put(span.cache_name, content)
     return contents
 
 
 def _until_sound(attempt: Callable[[], T], remote: Remote, address: str, name: str) -> T:
+    """Repeats a fetch whose bytes arrive damaged, a few times."""
     for _ in range(_FETCHES_BEFORE_REFUSING - 1):
         try:
             return attempt()

@@ -29,7 +29,9 @@ _Scan = Callable[[int, pa.RecordBatch], pa.Array]
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`ids` are the chosen rows, ascending, or None for all. `steps` say how they were chosen.
+    """Some of a split's rows, as `where`, `select` and `balanced` chose them.
+
+    `ids` are the chosen rows, ascending, or None for all. `steps` say how they were chosen.
 
     If it is `balanced_by` a column, `classes` has a number for each chosen row's class.
     """
@@ -150,7 +152,7 @@ class View:
         )
 
     def _scanned(self, columns: Sequence[str], scan: _Scan, recipe: list[Any]) -> list[pa.Array]:
-        """What `scan` gives for the chosen rows. `recipe` holds all else that it depends on.
+        """Returns what `scan` gives for the chosen rows. `recipe` is all else that it depends on.
 
         It is cached by generation, so a later revision reads only the rows that are new.
         """
@@ -162,31 +164,33 @@ class View:
             key = xxhash.xxh3_128(json.dumps([generation.blocks.md5, types, recipe]).encode())
             key.update(b"" if positions is None else positions.astype("<i8").data)
             name = f"{key.hexdigest()}.view"
-            if (values := _recalled(self.cache, name)) is None:
+            if (values := _read_cached(self.cache, name)) is None:
                 lots = read_rows(self.reader, g, positions, columns)
                 values = pa.chunked_array([scan(g, pa.concat_batches(lot)) for lot in lots])
-                _remember(self.cache, name, values)
+                _write_cached(self.cache, name, values)
             found += values.chunks
         return found
 
 
-def _remember(cache: Cache, name: str, values: pa.ChunkedArray) -> None:
+def _write_cached(cache: Cache, name: str, values: pa.ChunkedArray) -> None:
     table, sink = pa.table({"values": values}), pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd")
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write(table)
     content = sink.getvalue().to_pybytes()
-    cache.put(name, _seal(name, content) + content)
+    cache.put(name, _checksum(name, content) + content)
     cache.settle()
 
 
-def _recalled(cache: Cache, name: str) -> pa.ChunkedArray | None:
+def _read_cached(cache: Cache, name: str) -> pa.ChunkedArray | None:
     entry = cache.get(name) or b""
-    seal, content = entry[:8], entry[8:]
-    return pa.ipc.open_stream(content).read_all()[0] if seal == _seal(name, content) else None
+    checksum, content = entry[:8], entry[8:]
+    return (
+        pa.ipc.open_stream(content).read_all()[0] if checksum == _checksum(name, content) else None
+    )
 
 
-def _seal(name: str, content: bytes) -> bytes:
+def _checksum(name: str, content: bytes) -> bytes:
     return xxhash.xxh3_64_digest(name.encode() + content)
 
 
@@ -206,7 +210,7 @@ def _named(numbers: pa.Array, names: pa.Array | None) -> pa.Array:
 
 
 def _checked_ids(row_ids: Any, count: int) -> np.ndarray:
-    """The ids, ascending."""
+    """Returns the ids in ascending order, and refuses any that are repeated or out of range."""
     advice = "Give row ids as whole numbers, in a list, a range, an array or a tensor."
     try:
         given = row_ids.cpu() if hasattr(row_ids, "cpu") else row_ids

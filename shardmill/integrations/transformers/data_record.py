@@ -12,7 +12,10 @@ KEY = "shardmill"
 
 
 class DataRecord(TrainerCallback):
-    """Trainer resumes by counting steps, which is right only if a step means what it did."""
+    """A callback that records the data in each checkpoint, and checks it on resuming.
+
+    Trainer resumes by counting steps, which is right only if a step means what it did.
+    """
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any

@@ -17,7 +17,10 @@ class StandIn(dict[str, Any]):
 
 
 class ModelInputs(DataLoaderStateMixin):
-    """Every pass starts at the start of the epoch that was set, less `skipped` steps."""
+    """A Loader's batches as a model's arguments, for Trainer to iterate over.
+
+    Every pass starts at the start of the epoch that was set, less `skipped` steps.
+    """
 
     def __init__(self, loader: Loader, model: Any, skipped: int = 0) -> None:
         self.loader, self._model, self._skipped = loader, model, skipped

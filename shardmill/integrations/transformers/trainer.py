@@ -18,7 +18,7 @@ from shardmill.loading.loader import Loader
 
 
 class Trainer(transformers.Trainer):
-    """Takes Loaders as `train_dataset` and `eval_dataset`, and in `evaluate` and `predict`.
+    """A Trainer that takes Loaders as its data sets, and in `evaluate` and `predict`.
 
     The Loader decides the batches. A causal language model gets `causal_lm` of the one token
     column; for any other model, the Loader's `batch_transform` makes the arguments.

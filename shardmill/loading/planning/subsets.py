@@ -18,7 +18,7 @@ from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.ranges import bounds_of, expand
 from shardmill.loading.planning.slices import BlockSlices, Component, Measure, in_stored_order
-from shardmill.revisions.chosen_rows import read_runs
+from shardmill.revisions.chosen_rows import read_groups
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.split_index import Lengths, generation_buckets
 
@@ -72,9 +72,9 @@ class Subset:
                 for place, skip, rows in np.array([places, skips, slices.rows]).T.tolist()
             ]
         ranges = zip(slices.start.tolist(), slices.rows.tolist(), strict=True)
-        runs = [self.chosen[start : start + rows] for start, rows in ranges]
+        groups = [self.chosen[start : start + rows] for start, rows in ranges]
         taken: list[pa.RecordBatch] = []
-        for blocks, places, sizes in read_runs(self.reader, self.generation, runs, columns):
+        for blocks, places, sizes in read_groups(self.reader, self.generation, groups, columns):
             taken += map(taker(blocks)(places).slice, accumulate(sizes, initial=0), sizes)
         return taken
 

@@ -45,7 +45,7 @@ class Failure(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A worker's answer: the batches that it finished, its time, and what stopped it, if anything."""
+    """A worker's answer: the finished batches, its time, and what stopped it, if anything."""
 
     batches: list[messages.Parts]
     seconds: float
