@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from textwrap import shorten
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 import httpx
@@ -23,9 +23,11 @@ from shardmill.flows.connection import (
     server_answers,
     wait_until_recorded,
 )
-from shardmill.publishing.refresh import Outcome
 from shardmill.tasks.abandoned import INTERRUPTED
 from shardmill.tasks.logs import forwarding_logs
+
+if TYPE_CHECKING:  # a stage has no need to import publishing
+    from shardmill.publishing.refresh import Outcome
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class _BodyResult:
     error: BaseException | None = None
 
 
-_body_result: ContextVar[_BodyResult | None] = ContextVar("body", default=None)
+_body_result: ContextVar[_BodyResult | None] = ContextVar("body_result", default=None)
 
 
 def _current_run_id() -> UUID:
@@ -88,7 +90,7 @@ def run_flow(flow: Callable[[], object], unrecorded: Callable[[], T], *, is_temp
     return body.result if body.flow_run_id else unrecorded()
 
 
-def run_refresh_body(chain: Callable[[], Outcome]) -> Outcome:
+def run_refresh_body(chain: Callable[[], "Outcome"]) -> "Outcome":
     """Runs a refresh's body, and names the run for how it ended, as Prefect's list shows names."""
     try:
         outcome = run_body(chain)
