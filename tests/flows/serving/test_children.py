@@ -17,7 +17,8 @@ time.sleep(300)
 PARENT = """
 import os, sys
 from shardmill.flows.serving.children import Child
-child = Child(["careless"], os.getcwd(), {**os.environ, "PYTHONPATH": os.getcwd()}, 2)
+path = os.pathsep.join([os.getcwd(), *sys.path])
+child = Child(["careless"], os.getcwd(), {**os.environ, "PYTHONPATH": path}, 2)
 child.start()
 sys.stdin.read()
 child.stop()
