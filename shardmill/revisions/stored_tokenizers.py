@@ -19,7 +19,7 @@ class ByteEncoding:
 
 
 class ByteTokenizer:
-    """`tokenizer: bytes`, with the methods of `tokenizers.Tokenizer` that training code uses."""
+    """The tokenizer `bytes`, with the methods of `tokenizers.Tokenizer` that training uses."""
 
     def encode(self, text: str) -> ByteEncoding:
         return ByteEncoding(list(text.encode()))

@@ -144,6 +144,8 @@ class MultiHot(_Lists):
 
 
 class _Sequences(_Lists):
+    """A column of lists that a batch holds as one padded array."""
+
     def __init__(self, name: str, output: Output, memory: Memory) -> None:
         assert output.dtype is not None and output.padding is not None
         super().__init__(name, output.dtype, memory)

@@ -20,6 +20,8 @@ Parts = Sequence[Any]  # a pickle, then the buffers that it refers to
 
 
 class _Pickler(pickle.Pickler):
+    """A pickler that sends arrays and tensors as their bare buffers."""
+
     def reducer_override(self, value: Any) -> Any:
         # The standard reductions of arrays and tensors cost more than gathering a batch does.
         if type(value) is np.ndarray and value.dtype.kind in "biuf":

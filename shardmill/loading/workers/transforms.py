@@ -27,6 +27,8 @@ WHOLE_BATCH = -1
 
 
 class Item(NamedTuple):
+    """A gathered batch on its way to being worked on, with its row ids and the epoch's seed."""
+
     batch: Batch
     row_ids: np.ndarray
     seed: int
@@ -52,6 +54,8 @@ class WorkError(Exception):
 
 @dataclass(frozen=True)
 class Work:
+    """What is done to each gathered batch: decoding, the user's transforms, and pinning."""
+
     decode: Mapping[str, Decoder]
     transform: Callable[[Row], Mapping[str, Any]] | None
     batch_transform: Callable[[Batch], Any] | None
@@ -63,7 +67,7 @@ class Work:
         return self.transform is not None or self.batch_transform is not None
 
     def apply(self, item: Item, cursor: Cursor) -> Any:
-        """The part that a worker can do."""
+        """Decodes and transforms a batch, which a worker can do."""
         batch, step = dict(item.batch), ""
         try:
             for name, decoder in self.decode.items():
@@ -92,7 +96,7 @@ class Work:
             raise WorkError.at(f"{step} failed: {kind}{error}", item, cursor[1]) from error
 
     def finish(self, batch: Any) -> Any:
-        """The part that is done in the training process."""
+        """Does the rest, which must be done in the training process."""
         if not self.runs_user_code:
             self._finish_decoding(batch)
         if self.batch_transform is None:

@@ -27,6 +27,8 @@ _ROWS_NAMED = 3
 
 
 class Pipeline:
+    """Runs a loader's `Work` on each batch, in a pool of workers or in this process."""
+
     def __init__(
         self,
         columns: Mapping[str, Column],
