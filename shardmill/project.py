@@ -22,12 +22,12 @@ MANIFEST = "data/index/manifest.json"
 METRICS = "data/metrics.json"
 PLOTS_FOLDER = "data/plots"
 
-# The working store. Git ignores it, and all that it holds can be made again.
+# Git ignores this folder, and all that it holds can be made again.
 WORKING_STORE = ".shardmill"
-DOWNLOAD_STORE = ".shardmill/store"
-BUILT = ".shardmill/built"
-INDEXED = ".shardmill/indexed"
-WORK = ".shardmill/work"
+STORE = ".shardmill/store"  # every file that a build keeps, by MD5
+BUILT = ".shardmill/built"  # a record for each finished generation
+INDEXED = ".shardmill/indexed"  # a record for each set of index files
+WORK = ".shardmill/work"  # what the jobs of a running step pass to each other
 
 RAW = "raw"
 RAW_KEEPER = "raw/.gitkeep"  # DVC refuses a missing dependency, also in a clone
@@ -41,6 +41,8 @@ BUILD_RECORDS = (SOURCES_LOCK, COLUMNS_LOCK, METRICS, DVC_LOCK)
 
 @dataclass(frozen=True)
 class Project:
+    """A data project's folder. `project / name` is a path in it."""
+
     root: Path
 
     @classmethod
@@ -54,11 +56,6 @@ class Project:
             f"{start} is not in a data project: there is no {PARAMS} here or above. "
             "Change to the project's folder, or make one with `shardmill init`."
         )
-
-    @property
-    def remote_only(self) -> bool:
-        """Whether its data is kept on the DVC remote, and not here."""
-        return False
 
     def __truediv__(self, name: str) -> Path:
         return self.root / name

@@ -15,6 +15,7 @@ from prefect.context import TaskRunContext, serialize_context
 from prefect.task_engine import run_task_sync
 
 from shardmill.base.errors import Error, require
+from shardmill.content.store import store_of
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.progress import progress
 from shardmill.jobs.runner import J, R, Verb
@@ -22,7 +23,6 @@ from shardmill.params.addresses import is_bucket
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.storage.bucket import open_bucket
-from shardmill.storage.remote_objects import remote_objects
 from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
@@ -104,7 +104,7 @@ def cluster_runner(project: Project, params: Params) -> Iterator[ClusterRunner]:
                 "Start `dask scheduler` and `dask worker`, or set runtime.cluster to null."
             ) from None
         _require_same_versions(dask.client)
-        exchange = replace(_exchange(project, cluster.exchange), remote=remote_objects(project))
+        exchange = replace(_exchange(project, cluster.exchange), remote=store_of(project).remote)
         yield ClusterRunner(exchange, dask.client)
 
 

@@ -4,8 +4,7 @@ from prefect.context import FlowRunContext
 
 from shardmill.formats.manifest import Manifest, revision_of
 from shardmill.index.summary import Indexed
-from shardmill.pipeline.dvc_repo import pushing
-from shardmill.pipeline.remote_only import finish_sending
+from shardmill.pipeline.push import push_build
 from shardmill.pipeline.reproduce import Reproduced
 from shardmill.project import DOWNLOADS, MANIFEST
 from shardmill.publishing.added import update_added
@@ -14,7 +13,6 @@ from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Refresh, describe_rows
 from shardmill.publishing.tagged_builds import is_tagged
-from shardmill.storage.remote_objects import RemoteProject
 from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.download import Sources
 from shardmill.tasks.step import step
@@ -46,17 +44,10 @@ def push(run: Refresh) -> int | None:
     added = update_added(project, params)
     if params.withholds_sources:
         outs.pop(DOWNLOADS, None)
-    is_new = not is_tagged(project, run.previous)
-    if is_new:
+    if not is_tagged(project, run.previous):
         run.custody.claim_files(outs)
-    pushed: int | None
-    if isinstance(project, RemoteProject):
-        pushed = finish_sending(project, added)
-    else:
-        pushed = pushing.push(project, offline=params.runtime.offline, added=added)
-        warn_of_pushed_sources(project, params)
-    if is_new:
-        run.custody.require_files(outs, all_outs=project.remote_only)
+    pushed = push_build(project, offline=params.runtime.offline, added=added)
+    warn_of_pushed_sources(project, params)
     return pushed
 
 

@@ -59,9 +59,9 @@ class Hasher:
         return f"{algorithm}:{self._hashes[algorithm].hexdigest()}"
 
     @property
-    def md5(self) -> str | None:
-        """As DVC writes it, if it was asked for."""
-        return self._hashes["md5"].hexdigest() if "md5" in self._hashes else None
+    def md5(self) -> str:
+        """The MD5 as DVC writes it, from a hasher that was made `with_md5`."""
+        return self._hashes["md5"].hexdigest()
 
     def mismatch(self, expected: Iterable[str]) -> str | None:
         """Describes the first of the `expected` digests that the bytes do not have, if any."""

@@ -8,9 +8,8 @@ from shardmill.base.lifetime import PARENT_VARIABLE, end_with
 from shardmill.cli.startup import import_quickly
 from shardmill.flows.session import prefect_session, server_is_configured
 from shardmill.params.parser import load_params
-from shardmill.params.sections import Params
 from shardmill.pipeline.experiment import borrow_untracked_files
-from shardmill.pipeline.known_md5s import known_addresses
+from shardmill.pipeline.outs import hashed_files
 from shardmill.pipeline.steps import run_stage
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import STAGES, Project
@@ -44,13 +43,13 @@ def run(args: Namespace) -> None:
 
                 print(run_stage_flow(args.name, project, params, is_temporary=is_temporary))
         if is_under_dvc:
-            _tell_dvc(args.name, project, params, started)
+            _tell_dvc(args.name, project, started)
 
 
-def _tell_dvc(stage: str, project: Project, params: Params, started: float) -> None:
+def _tell_dvc(stage: str, project: Project, started: float) -> None:
     """It already knows the files that earlier builds made. The store backdates files a little."""
-    addresses = known_addresses(stage, project, params)
-    new = (address.status for address in addresses if address.status.st_mtime > started - 2)
+    files = hashed_files(stage, project)
+    new = (file.status for file in files if file.status.st_mtime > started - 2)
     if sum(status.st_size for status in new) > _WORTH_TELLING_BYTES:
         stages = import_quickly("shardmill.pipeline.dvc_repo.stages")
-        stages.remember_addresses(project, addresses)
+        stages.remember_hashes(project, files)

@@ -10,6 +10,7 @@ from shardmill.base.values import Count, SplitName, Value, check_name
 from shardmill.formats.document import Lock
 
 Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
+Md5 = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates
 
 
@@ -50,6 +51,7 @@ class Pin(Value):
     address: Text
     size: Count
     digest: Digest
+    md5: Md5 | None = None  # its address in the store; releases up to 0.2.0 wrote none
     generation: Annotated[int, Field(strict=True, ge=0, lt=2**31)]
     pinned: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")]
     checksum: Text | None = None  # what the entry declared when the file was pinned
@@ -103,6 +105,10 @@ class SourcesLock(Lock):
     def by_path(self) -> dict[str, Pin]:
         """Every file by `split/name`, which is also its path below data/downloads."""
         return {f"{split}/{pin.name}": pin for split in self.splits for pin in self.pins(split)}
+
+    def md5s(self) -> dict[str, str]:
+        """The MD5 of each pinned content that has one, by its digest."""
+        return {pin.digest: pin.md5 for split in self.splits for pin in self.pins(split) if pin.md5}
 
     def with_pins(self, pins: Mapping[str, Pin]) -> Self:
         """With these in place of the files at the same `split/name`."""

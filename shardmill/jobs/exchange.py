@@ -1,6 +1,7 @@
 """Where steps leave files for each other and for the driving machine."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -8,20 +9,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
+from shardmill.base.errors import Error
+from shardmill.content.store import store_of
+from shardmill.content.tier import REMOTE_KEY, Tier
 from shardmill.project import WORK, Project
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, Storage
-from shardmill.storage.remote_objects import RemoteObjects, remote_objects
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 SCRATCH = "scratch"
-_ON_REMOTE = "md5:"
-
-
-def remote_key(md5: str) -> str:
-    return _ON_REMOTE + md5
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Exchange:
 
     storage: Storage
     is_local: bool = False
-    remote: RemoteObjects | None = None
+    remote: Tier | None = None
 
     @classmethod
     def in_folder(cls, folder: Path, is_local: bool = True) -> Self:
@@ -41,7 +39,7 @@ class Exchange:
 
     @classmethod
     def of_project(cls, project: Project) -> Self:
-        return replace(cls.in_folder(project / WORK), remote=remote_objects(project))
+        return replace(cls.in_folder(project / WORK), remote=store_of(project).remote)
 
     def exists(self, key: str) -> bool:
         try:
@@ -61,23 +59,23 @@ class Exchange:
             return file.read_buffer(size)
 
     def read_bytes(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
-        if self.remote and key.startswith(_ON_REMOTE):
-            return self.remote.remote.read(key.removeprefix(_ON_REMOTE), offset, size)
+        if self.remote and key.startswith(REMOTE_KEY):
+            return self.remote.place.read(key.removeprefix(REMOTE_KEY), offset, size)
         return self.storage.read(key, offset, size)
 
     def verify(self, key: str) -> None:
         """Check a file on the remote that is about to be read in ranges."""
-        if self.remote and key.startswith(_ON_REMOTE):
-            self.remote.verify(key.removeprefix(_ON_REMOTE))
+        if self.remote and key.startswith(REMOTE_KEY):
+            self.remote.verify(key.removeprefix(REMOTE_KEY))
 
     def writing(self, key: str) -> AbstractContextManager[Path]:
         return self.storage.writing(key)
 
     @contextmanager
     def reading(self, key: str) -> Iterator[Path]:
-        if self.remote and key.startswith(_ON_REMOTE):
+        if self.remote and key.startswith(REMOTE_KEY):
             with self.scratch_file() as path:
-                self.remote.fetch(key.removeprefix(_ON_REMOTE), path)
+                self.remote.fetch(key.removeprefix(REMOTE_KEY), path)
                 yield path
         else:
             with self.storage.reading(key) as path:
@@ -99,6 +97,63 @@ class Exchange:
         if not self.exists(key):
             self.storage.write(key, path)
         return key
+
+    def share_stored(self, place: str, md5: str | None, key: str) -> str:
+        """Let steps read a file that `Store.locate` has found. Returns the key to read it by."""
+        if self.remote and md5 and not (self.is_local and os.path.isabs(place)):
+            return REMOTE_KEY + md5
+        return self.share(Path(place), key)
+
+    def send(self, path: Path, md5: str) -> None:
+        """Pass a step's finished file on to the remote at once, if the data is kept there."""
+        if self.remote:
+            self.remote.send(md5, path)
+
+    def has_sent(self, md5: str) -> bool:
+        return bool(self.remote and self.remote.holds([md5]))
+
+    def hand_over(self, path: Path, md5: str, key: str) -> None:
+        """Give up a worker's file, to the remote if the data is kept there, or else as `key`."""
+        if self.remote:
+            self.remote.send(md5, path)
+        else:
+            with self.writing(key) as shared:
+                shutil.move(path, shared)
+
+    def was_handed_over(self, md5: str, key: str) -> bool:
+        return bool(md5) and (self.has_sent(md5) if self.remote else self.exists(key))
+
+    def take_over(self, key: str, path: Path) -> None:
+        """Bring to `path` a file that a worker has handed over, and that the store lacks."""
+        if self.remote:
+            raise Error(
+                f"The workers have sent files to {self.remote.place.url}, but this machine does "
+                "not find them there. Give every machine the same endpoint or mount."
+            )
+        self.collect(key, path)
+
+    @property
+    def bypasses_driver(self) -> bool:
+        """Whether the workers' results go to the remote without passing the driving machine."""
+        return self.remote is not None and not self.is_local
+
+    @property
+    def saves_disk(self) -> bool:
+        """Whether the jobs run here, and this disk is to hold as little as it can at a time."""
+        return self.remote is not None and self.is_local
+
+    def space_for(self, passing: int, lasting: int) -> int:
+        """The driving machine's disk for this many bytes of jobs' own files, and of results."""
+        if self.remote is None:
+            return passing + lasting
+        return passing if self.is_local else 0
+
+    def may_keep(self, size: int) -> bool:
+        """Whether files of this size may stay on the driving machine until the build ends."""
+        if self.remote is None:
+            return True
+        folder = Path(self.storage.url)
+        return self.is_local and self.remote.has_room(folder.parent, size)
 
     def collect(self, key: str, path: Path) -> None:
         """Bring a step's file to `path` on the driving machine."""

@@ -12,8 +12,11 @@ from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
-from shardmill.formats.dvc_files import drops_a_column, md5_of_file
+from shardmill.content.migration import noted_md5s
+from shardmill.content.store import store_of
+from shardmill.formats.dvc_files import drops_a_column
 from shardmill.formats.sources_lock import SourcesLock
+from shardmill.index.finished import recorded_files
 from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
 from shardmill.maintenance.sweep import Retention, Sweep
@@ -24,7 +27,7 @@ from shardmill.revisions.claimant import Claimant
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.tags import tag_number
 from shardmill.shards.built import Built
-from shardmill.sources.keeping.store import prunable
+from shardmill.sources.keeping.downloads import Downloads
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.storage.remote import Remote
 
@@ -85,7 +88,8 @@ def find_garbage(
         in_use = references.open_builds(place.all_sizes())
         in_cache = sweep(place, is_shared=True, unused=given_up - in_use, spared=spared | in_use)
     else:
-        unused = (committed | references.left_in_cache(cache)) - spared
+        uncommitted = references.left_in_cache(cache) | store_of(project).addresses()
+        unused = (committed | uncommitted) - spared
         if not keep:
             unused -= references.open_builds(unused)
         in_cache = sweep(Remote(str(cache)), is_shared=False, unused=unused)
@@ -116,16 +120,27 @@ def _retention(
 def _unused_in_store(
     project: Project, references: References, kept_commits: set[str], needed: set[str]
 ) -> dict[Path, int]:
-    pins = {
-        pin.digest
-        for content in references.files_at(kept_commits, SOURCES_LOCK)
-        for pin in SourcesLock.from_bytes(content, SOURCES_LOCK).by_path().values()
-    }
-    paths = [
-        *prunable(project, load_params(project), pins),
-        *_unused_folders(project, needed),
-        *(path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))),
+    """The store's files, the records of finished work and the leftovers that nothing needs."""
+    store, paths = store_of(project), []
+    locks = references.files_at(kept_commits, SOURCES_LOCK)
+    pins = [
+        p for lock in locks for p in SourcesLock.from_bytes(lock, SOURCES_LOCK).by_path().values()
     ]
+    noted = noted_md5s(store)
+    kept = needed | {md5 for pin in pins if (md5 := pin.md5 or noted.get(pin.digest))}
+    for record in sorted((project / BUILT).glob("*.json")):
+        # Only the rows count: the notes on their making differ where an older catalog was kept.
+        built = Built.open(record, store)
+        if built and _is_needed(built.row_addresses(), needed):
+            kept |= {file.md5 for file in built.files()}
+        else:
+            paths.append(record)
+    for record in sorted((project / INDEXED).glob("*.json")):
+        if not _is_needed(recorded_files(record).values(), needed):
+            paths.append(record)
+    paths += [Path(store.path(address)) for address in sorted(store.addresses() - kept)]
+    paths += Downloads.own(project).unused({pin.digest for pin in pins})
+    paths += [path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))]
     files = {path: list(files_below(path)) for path in paths}
     return {path: sum(f.lstat().st_size for f in found) for path, found in files.items() if found}
 
@@ -140,21 +155,6 @@ def _withheld_sources(
         return set()
     ours, users = references.ever_used(targets, added_to_dvc(project, params))
     return ours - users - references.needed_at(kept_targets, but=DOWNLOADS)
-
-
-def _unused_folders(project: Project, needed: set[str]) -> list[Path]:
-    built = sorted((project / BUILT).glob("*"))
-    indexed = sorted((project / INDEXED).glob("*"))
-    return [
-        *(folder for folder in built if not _is_needed(_rows_in(folder), needed)),
-        *(f for f in indexed if not _is_needed(map(md5_of_file, f.glob("*.bin")), needed)),
-    ]
-
-
-def _rows_in(folder: Path) -> list[str]:
-    """Not the notes on how they were built, which differ where an older catalog was kept."""
-    built = Built.open(folder)
-    return [f.md5 for g in built.generations.values() for f in g.row_files()] if built else []
 
 
 def _is_needed(addresses: Iterable[str], needed: set[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Hashing this machine's copies of objects: in DVC's cache, the workspace and the working store."""
+"""Hashing this machine's copies of objects: in DVC's cache, the workspace and the store."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -7,28 +7,29 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from shardmill.base.digests import hash_file
 from shardmill.base.errors import Error
+from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import LISTING_SUFFIX, md5_of_file, object_key
-from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.progress import progress
-from shardmill.maintenance.inventory import built_files, built_folders, files_below, inode_of
+from shardmill.maintenance.inventory import files_below, inode_of
 from shardmill.params.parser import load_params
-from shardmill.project import DOWNLOAD_STORE, DOWNLOADS, INDEXED, SOURCES_LOCK, Project
+from shardmill.project import Project
 from shardmill.revisions.objects import Objects
-from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import local_paths
 
 _THREADS = 4
 
 
 class Copies:
-    """`workspace` holds the path and address of each file that the working build names."""
+    """This machine's copies of each object.
+
+    `workspace` holds the path and address of each file that the working build names.
+    """
 
     def __init__(
         self, project: Project, objects: Objects, workspace: Collection[tuple[str, str]]
     ) -> None:
-        self._project, self._objects = project, objects
+        self._project, self._objects, self._store = project, objects, store_of(project)
         self._md5s: dict[tuple[int, int], str] = {}  # hard links are hashed once
         self._in_workspace = {
             project / path: address
@@ -38,9 +39,6 @@ class Copies:
         self._others: dict[str, list[Path]] = defaultdict(list)
         for path, address in self._in_workspace.items():
             self._others[address].append(path)
-        for folder in built_folders(project):
-            for path, address in built_files(folder).items():
-                self._others[address].append(path)
 
     def home(self, address: str) -> Path:
         """The one copy that has to exist."""
@@ -50,7 +48,7 @@ class Copies:
     def present(self, address: str) -> list[Path]:
         home = self.home(address)
         others = [p for p in self._others.get(address, ()) if p != home and not p.is_symlink()]
-        return [path for path in (home, *others) if path.is_file()]
+        return [p for p in (home, *others, Path(self._store.path(address))) if p.is_file()]
 
     def hash_all(self, addresses: Collection[str]) -> int:
         """Hash every copy of these objects. Returns the bytes read."""
@@ -62,15 +60,12 @@ class Copies:
         return sum(sizes)
 
     def damaged(self, address: str) -> list[Path]:
-        """The copies whose bytes are wrong, with every hard link of theirs in the working store."""
-        paths = [
+        """The copies whose bytes are wrong."""
+        return [
             path
             for path in self.present(address)
             if self._md5(path) != address[:32] and not self._is_another_build(path)
         ]
-        if self._objects.dvc_cache and (home := self.home(address)) in paths:
-            paths += self._unrecorded_links.get(inode_of(home), ())
-        return list(dict.fromkeys(paths + self._damaged_downloads.get(address, [])))
 
     def sound(self, address: str, name: str) -> Path | None:
         """A file with the right bytes, anywhere on this machine."""
@@ -85,8 +80,6 @@ class Copies:
         yield from self.present(address)
         yield Path(self._objects.cache.path(address))
         yield from self._by_name.get(name.rpartition("/")[2], ())
-        if digest := self._pins.get(address):
-            yield self._stored_download(digest)
 
     def _has(self, path: Path, address: str) -> bool:
         return path.is_file() and self._md5(path) == address[:32]
@@ -108,45 +101,10 @@ class Copies:
             return False
         return self.home(self._md5(path)).is_file()
 
-    def _stored_download(self, digest: str) -> Path:
-        return Path(own_store(self._project).path(digest))
-
-    @cached_property
-    def _unrecorded_links(self) -> dict[tuple[int, int], list[Path]]:
-        links = defaultdict(list)
-        for store in (DOWNLOAD_STORE, INDEXED):
-            for path in files_below(self._project / store):
-                links[inode_of(path)].append(path)
-        return links
-
-    @cached_property
-    def _pins(self) -> dict[str, str]:
-        """The digest that sources.lock gives each download of the working build, by address."""
-        pins = {}
-        with suppress(Error):
-            for name, pin in SourcesLock.load(self._project / SOURCES_LOCK).by_path().items():
-                if address := self._in_workspace.get(self._project / DOWNLOADS / name):
-                    pins[address] = pin.digest
-        return pins
-
-    @cached_property
-    def _damaged_downloads(self) -> dict[str, list[Path]]:
-        """Files of the download store that are damaged apart from DVC's copy."""
-        damaged = {}
-        for address, digest in self._pins.items():
-            stored = self._stored_download(digest)
-            if not stored.is_file() or self._has(stored, address):
-                continue
-            # After a failed build the two locks disagree, so only this proves the pairing.
-            sound = next((p for p in self.present(address) if self._has(p, address)), None)
-            if sound and hash_file(sound).digest() == digest:
-                damaged[address] = [stored]
-        return damaged
-
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        """The user's own source files and the stored index files, by their last name."""
-        folders = [INDEXED]
+        """The user's own source files, by their last name."""
+        folders = []
         with suppress(Error):
             folders += local_paths(self._project, load_params(self._project))
         found = defaultdict(list)

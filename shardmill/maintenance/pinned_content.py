@@ -1,9 +1,10 @@
 """Finding the bytes of pinned local files: in the stores, in DVC's cache or on its remote."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -11,28 +12,32 @@ from typing import BinaryIO
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, read_blobs
+from shardmill.content.migration import find_md5s
+from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import (
     LISTING_SUFFIX,
-    md5_of,
+    encode_listing,
     md5_of_file,
     object_key,
     read_addresses,
 )
 from shardmill.params.sections import WITHHELD, Params
-from shardmill.project import DOWNLOADS, DVC_LOCK, SOURCES_LOCK, Project
+from shardmill.project import DOWNLOADS, SOURCES_LOCK, Project
 from shardmill.revisions.resolve import open_repository
 from shardmill.revisions.streaming import hash_object
+from shardmill.sources.keeping.downloads import Downloads
 from shardmill.sources.keeping.stale import StaleFile
-from shardmill.sources.keeping.store import own_store, shared_store
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.sources.keeping.versions import holds, local_pins, named_among, pieces_of
 from shardmill.storage.interface import MissingObject
 
 
 class PinnedContent:
+    """Writes out the pinned versions of local files, once `locate` has looked them up."""
+
     def __init__(self, project: Project, params: Params) -> None:
-        self._project, self._params = project, params
-        self._stores = [s for s in (own_store(project), shared_store(project, params)) if s]
+        self._project, self._params, self._store = project, params, store_of(project)
+        self._shared = Downloads.shared(project, params)
         self._objects = open_repository(project.root).objects()
         if params.runtime.offline and "://" in getattr(self._objects.remote, "url", ""):
             self._objects = replace(self._objects, remote=None)
@@ -40,24 +45,24 @@ class PinnedContent:
         self._links: dict[tuple[str, str], str] = {}  # by path and SHA-256
 
     def locate(self, files: Sequence[StaleFile]) -> None:
-        """DVC knows a file by its MD5, which the downloads of a build that pinned it give."""
-        left = {digest for file in files for *_, digest in pieces_of(file.version)}
-        for lock, stages in self._builds() if left else ():
+        """Find the pins of these versions, in the latest lock that has each."""
+        wanted = {digest for file in files for *_, digest in pieces_of(file.version)}
+        left, locks = set(wanted), self._locks()
+        while left and (lock := next(locks, None)) is not None:
             pins = {
-                f"{split}/{pin['name']}": (path, split, pin)
+                (split, pin["name"]): (path, pin)
                 for path, split, pieces in local_pins(self._project, lock)
                 for pin in pieces
             }
-            names = {name: pin for name, (_, _, pin) in pins.items() if pin["digest"] in left}
-            for path, split, pin in map(pins.__getitem__, names):
+            found = {name: pair for name, pair in pins.items() if pair[1]["digest"] in left}
+            for (split, _), (path, pin) in found.items():
                 if link := pin.get("link"):
-                    self._links[path, pin["digest"]] = pins[f"{split}/{link}"][0]
-            left -= {d for pin in names.values() if self._stored(d := pin["digest"])}
-            if names and left:
-                md5s = self._downloads(stages, lock or b"")
-                self._md5s |= {pin["digest"]: md5s[n] for n, pin in names.items() if n in md5s}
-            if not (left := left - self._md5s.keys()):
-                return
+                    self._links[path, pin["digest"]] = pins[split, link][0]
+                if md5 := pin.get("md5"):
+                    self._md5s[pin["digest"]] = md5
+                left.discard(pin["digest"])
+        if unknown := wanted - self._md5s.keys():
+            self._md5s |= find_md5s(self._project, unknown, self._read_listing)
 
     def link_of(self, file: StaleFile) -> str | None:
         """The path of the other source that the file was a link to."""
@@ -69,7 +74,7 @@ class PinnedContent:
             with target.open("wb") as out:
                 for _, lead, digest in pieces_of(file.version):
                     with _without_lead(out, lead, target.parent) as piece:
-                        if stored := self._stored(digest):
+                        if is_local_trusted and (stored := self._stored(digest)):
                             _append(stored, piece)
                         else:
                             self._fetch(self._md5s.get(digest), file.path, piece, is_local_trusted)
@@ -101,25 +106,17 @@ class PinnedContent:
             if md5_of_file(temporary) != md5:
                 raise Error(f"DVC's copy of {path} is damaged. Put the file there yourself.")
 
-    def _builds(self) -> Iterator[tuple[bytes | None, bytes | None]]:
-        """Each sources.lock with its dvc.lock: those on disk, and then the committed ones."""
-        root, names = self._project.root, (SOURCES_LOCK, DVC_LOCK)
-        lock, stages = (p.read_bytes() if (p := root / n).exists() else None for n in names)
-        yield lock, stages
-        commits = attempt(root, "rev-list", "--full-history", "HEAD", "--", *names) or ""
+    def _locks(self) -> Iterator[bytes]:
+        """sources.lock as it is on disk, and then as it was committed."""
+        root = self._project.root
+        if (root / SOURCES_LOCK).exists():
+            yield (root / SOURCES_LOCK).read_bytes()
+        commits = attempt(root, "rev-list", "--full-history", "HEAD", "--", SOURCES_LOCK) or ""
         for commit in commits.split():
-            lock, stages = read_blobs(root, [f"{commit}:./{name}" for name in names])
-            yield lock, stages
+            yield read_blobs(root, [f"{commit}:./{SOURCES_LOCK}"])[0] or b""
 
-    def _downloads(self, stages: bytes | None, lock: bytes) -> dict[str, str]:
-        """Nothing, unless the downloads were made from that very lock."""
-        outs: dict[str, str] = {}
-        with suppress(Error):
-            outs = read_addresses(stages or b"", DVC_LOCK)
-        # Git may have checked the lock out with other line ends.
-        forms = {md5_of(form) for form in (lock, lock.replace(b"\r\n", b"\n"))}
-        is_made_from_it = outs.get(SOURCES_LOCK) in forms and DOWNLOADS in outs
-        return self._listing(outs[DOWNLOADS], DOWNLOADS) if is_made_from_it else {}
+    def _read_listing(self, address: str) -> bytes:
+        return encode_listing(self._listing(address, DOWNLOADS))
 
     def _listing(self, address: str, name: str) -> dict[str, str]:
         try:
@@ -130,7 +127,10 @@ class PinnedContent:
             return {}
 
     def _stored(self, digest: str) -> str | None:
-        return next((store.path(digest) for store in self._stores if store.has(digest)), None)
+        if (md5 := self._md5s.get(digest)) and self._store.is_here(md5):
+            return self._store.path(md5)
+        shared = self._shared and self._shared.path(digest)
+        return shared if shared and os.path.isfile(shared) else None
 
     def _fetch(self, md5: str | None, name: str, out: BinaryIO, is_local_trusted: bool) -> None:
         cache, remote = self._objects.dvc_cache, self._objects.remote

@@ -19,7 +19,8 @@ from shardmill.jobs.progress import progress
 from shardmill.maintenance.inventory import DAMAGED, inode_of
 from shardmill.maintenance.local_objects import Copies
 from shardmill.params.parser import load_params
-from shardmill.pipeline.withholding import is_withheld, working_lock
+from shardmill.pipeline.outs import working_lock
+from shardmill.pipeline.withholding import is_withheld
 from shardmill.project import DOWNLOADS, INDEX, WORKING_STORE, Project
 from shardmill.revisions.build_files import files_of_build
 from shardmill.revisions.repository import Repository

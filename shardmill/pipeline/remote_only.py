@@ -1,35 +1,47 @@
-"""A project during `refresh --remote-only`: data/ holds only a part of it, and for a while."""
+"""`refresh --remote-only`: the rule that the data is kept on the DVC remote, and not here."""
 
-import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from shardmill.base.disk import remove, write_bytes
 from shardmill.base.errors import Error
-from shardmill.base.git import read_blobs
-from shardmill.formats import dvc_files
-from shardmill.formats.dvc_files import md5_of
+from shardmill.base.wording import first_few
+from shardmill.content.migration import load_pins
+from shardmill.content.store import OpenProject, Store, store_of
+from shardmill.content.tier import Tier
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.exchange import SCRATCH
-from shardmill.params.parser import load_params
+from shardmill.params.addresses import is_remote, local_path
 from shardmill.params.sections import WITHHELD, Params
-from shardmill.pipeline.remote_outs import DOCUMENTS, is_on_remote, listing_of, recorded_outs
-from shardmill.pipeline.withholding import is_withheld, working_lock
+from shardmill.pipeline.dvc_repo.pushing import pushed_outs
+from shardmill.pipeline.dvc_repo.stages import DvcStage
+from shardmill.pipeline.outs import DOCUMENTS, listing_of, recorded_outs, working_lock
+from shardmill.pipeline.push import IncompleteOut, make_folder, send_out
+from shardmill.pipeline.withholding import is_withheld
 from shardmill.project import (
-    BUILT,
     CACHED_OUTS,
     DOWNLOADS,
-    DVC_LOCK,
-    INDEXED,
+    DVC_YAML,
     SOURCES_LOCK,
     VERIFIED,
     WORK,
     Project,
 )
-from shardmill.revisions.resolve import open_repository, workspace_objects
-from shardmill.sources.keeping.store import own_store
-from shardmill.storage.remote_objects import RemoteObjects, RemoteProject
+from shardmill.revisions.resolve import workspace_objects
+from shardmill.storage.remote import Remote
+
+
+def open_project(project: Project, params: Params, *, remote_only: bool) -> OpenProject:
+    """The project with the store for one refresh. This changes nothing yet."""
+    store = store_of(project)
+    if not remote_only:
+        return OpenProject(project.root, store)
+    require_remote_only_allowed(params)
+    _require_pushed_outs(project, params)
+    remote = Tier(_default_remote(project), has_only_copy=True)
+    opened = OpenProject(project.root, Store(store.folder, remote=remote))
+    remote.sizes(load_pins(opened).md5s().values())  # in one request, not one for each file
+    return opened
 
 
 def require_remote_only_allowed(params: Params) -> None:
@@ -42,11 +54,20 @@ def require_remote_only_allowed(params: Params) -> None:
         )
 
 
-def on_remote(project: Project, params: Params) -> RemoteProject:
-    """The same project, for a refresh that keeps no data here. This changes nothing yet."""
-    require_remote_only_allowed(params)
-    repository = open_repository(project.root)
-    remote = repository.objects().remote
+def _require_pushed_outs(project: Project, params: Params) -> None:
+    sent = {out.path for out in pushed_outs(project) if out.remote is None}
+    if is_withheld(params, working_lock(project)):
+        sent.add(DOWNLOADS)  # that mark is for the last build's sources, and goes with them
+    if kept_off := sorted({*CACHED_OUTS} - sent):
+        raise Error(
+            f"--remote-only keeps all the data on DVC's default remote, but {DVC_YAML} has "
+            f"`push: false`, `cache: false` or another `remote` for {first_few(kept_off)}. Remove "
+            "that, or leave out --remote-only."
+        )
+
+
+def _default_remote(project: Project) -> Remote:
+    remote = workspace_objects(project).remote
     if remote is None or remote.problem:
         cause = "DVC's default remote is of another kind" if remote else "DVC has no default remote"
         raise Error(
@@ -55,76 +76,43 @@ def on_remote(project: Project, params: Params) -> RemoteProject:
         )
     if refusal := remote.refusal():
         raise refusal
-    away = RemoteProject(project.root, RemoteObjects(remote))
-    away.objects.md5s |= own_store(project).journal.read_all() | _published_md5s(away)
-    away.objects.sizes(away.objects.md5s.values())  # in one request, and not one for each file
-    return away
-
-
-def _published_md5s(project: RemoteProject) -> dict[str, str]:
-    """The address of each pinned file, from builds whose dvc.lock vouches for their pins."""
-    wanted = {pin.digest for pin in SourcesLock.load(project / SOURCES_LOCK).by_path().values()}
-    md5s: dict[str, str] = {}
-    for dvc_lock, pins in _builds(project):
-        outs = dvc_files.read_addresses(dvc_lock, DVC_LOCK)
-        if DOWNLOADS in outs and outs.get(SOURCES_LOCK) == md5_of(pins):
-            listing = listing_of(project, DOWNLOADS, outs[DOWNLOADS]) or {}
-            named = SourcesLock.from_bytes(pins, SOURCES_LOCK).by_path().items()
-            md5s |= {pin.digest: listing[name] for name, pin in named if name in listing}
-        if wanted <= md5s.keys():
-            break
-    return md5s
-
-
-def _builds(project: Project) -> Iterator[tuple[bytes, bytes]]:
-    """The two locks as they are here, and then at earlier revisions, which a merge draws on."""
-    names = DVC_LOCK, SOURCES_LOCK
-    if all((project / name).is_file() for name in names):
-        yield (project / DVC_LOCK).read_bytes(), (project / SOURCES_LOCK).read_bytes()
-    for rev in ("HEAD", *reversed(open_repository(project.root).tags())):
-        dvc_lock, pins = read_blobs(project.root, [f"{rev}:./{name}" for name in names])
-        if dvc_lock and pins:
-            yield dvc_lock, pins
+    return remote
 
 
 @contextmanager
-def keeping_no_copy(project: RemoteProject) -> Iterator[RemoteProject]:
-    """For the block, data/ has the documents that steps read. After it, no data is left here.
+def applying_retention(project: OpenProject) -> Iterator[None]:
+    """If the data is kept on the remote, data/ has only its documents, and after the block nothing.
 
-    After a failure the working store stays, as it holds finished work that is not sent yet.
+    After a failure the store stays, as it holds finished work that is not sent yet.
     """
+    if (remote := project.store.remote) is None:
+        yield
+        return
     outs = {name: out.address for name, out in recorded_outs(project).items()}
-    if not outs and "://" not in (url := project.objects.remote.url):
-        Path(url).mkdir(parents=True, exist_ok=True)  # as the first `dvc push` would
-    whole = {out for out, address in outs.items() if is_on_remote(project, out, address)}
-    if is_withheld(load_params(project), working_lock(project)):
-        outs.pop(DOWNLOADS, None)  # those of the last build, which dropped a column
-    project.objects.begin()
+    if not outs:
+        make_folder(remote.place)
+    remote.place.storage.connect()
+    whole = {out for out, address in outs.items() if _is_on(remote, project, out, address)}
+    remote.start_counting()
     try:
         _clear_workspace(project)
-        for out, address in outs.items():
-            if out not in whole:
-                _send_from_cache(project, out, address)
-            if out in (VERIFIED, *DOCUMENTS) and is_on_remote(project, out, address):
-                document = DOCUMENTS.get(out, out)
-                members = listing_of(project, out, address) or {}
-                md5 = members.get(document.removeprefix(f"{out}/"), address)
-                write_bytes(project / document, workspace_objects(project).read(md5, document))
-        yield project
+        for pushed in pushed_outs(project):
+            if pushed.path in outs.keys() - whole:  # a build that was made here, and not pushed
+                with suppress(IncompleteOut):
+                    send_out(project, pushed, remote)
+                    whole.add(pushed.path)
+        for out in whole & {VERIFIED, *DOCUMENTS}:
+            _fetch_document(project, out, outs[out])
+        yield
     finally:
         _clear_workspace(project)
-    remove(own_store(project).folder / "sha256")
-    remove(project / INDEXED)
-    for folder in (project / BUILT).glob("*/*/"):  # the records stay: see reuse.doubted_in
-        remove(folder)
+    project.store.clear()
 
 
-def finish_sending(project: RemoteProject, dvc_names: Iterable[str]) -> int:
-    """Send the data of these .dvc files. Returns how many files the whole refresh has sent."""
-    for name in dvc_names:
-        for out, address in dvc_files.read_addresses((project / name).read_bytes(), name).items():
-            _send_from_cache(project, posixpath.join(posixpath.dirname(name), out), address)
-    return len(project.objects.added)
+def _fetch_document(project: Project, out: str, address: str) -> None:
+    document, members = DOCUMENTS.get(out, out), listing_of(project, out, address) or {}
+    md5 = members.get(document.removeprefix(f"{out}/"), address)
+    write_bytes(project / document, workspace_objects(project).read(md5, document))
 
 
 def _clear_workspace(project: Project) -> None:
@@ -132,13 +120,40 @@ def _clear_workspace(project: Project) -> None:
         remove(project / name)
 
 
-def _send_from_cache(project: RemoteProject, out: str, address: str) -> None:
-    """A build that was made here in the usual way may not have been pushed."""
-    cache, listing = open_repository(project.root).objects().dvc_cache, None
-    if cache and (listing := listing_of(project, out, address)) is not None:
-        for addresses in (set(listing.values()), {address}):
-            new = addresses - project.objects.sizes(addresses).keys()
-            project.objects.send_all({a: cache / dvc_files.object_key(a) for a in addresses})
-            if not project.objects.holds(addresses):
-                break
-            project.objects.note_added(new)
+def _is_on(remote: Tier, project: Project, out: str, address: str) -> bool:
+    listing = listing_of(project, out, address)
+    return listing is not None and remote.holds({address, *listing.values()})
+
+
+def absent_paths(stage: DvcStage, project: Project) -> set[str]:
+    """The stage's deps and outs that are meant not to be here, so that DVC cannot judge them."""
+    if store_of(project).remote is None:
+        return set()
+    if stage.name != "download":
+        return {*CACHED_OUTS}
+    # The refresh has just pinned the local sources, so a change in them shows in sources.lock.
+    pins = SourcesLock.load(project / SOURCES_LOCK).by_path().values()
+    paths = (local_path(project.root, pin.address) for pin in pins if not is_remote(pin.address))
+    absent = [path for path in paths if not path.exists()]
+    partial = (dep for dep in stage.deps if any(p.is_relative_to(project / dep) for p in absent))
+    return {*CACHED_OUTS, *partial}
+
+
+def lacks_on_remote(stage: DvcStage, project: Project) -> bool:
+    """Whether the data is kept on the remote, and a file of the stage's outs is not there."""
+    if (remote := store_of(project).remote) is None:
+        return False
+    outs = stage.outs
+    return not all(
+        out in outs and _is_on(remote, project, out, outs[out]) for out in stage.cached_outs
+    )
+
+
+def run_by_dvc(stage: DvcStage, project: Project) -> str:
+    """Have DVC run a stage's command and record its outs, which takes the data to be here."""
+    if store_of(project).remote:
+        raise Error(
+            f"The {stage.name} stage's command or outs in {DVC_YAML} have been edited, so DVC "
+            "must run it, with the data here. Restore them, or leave out --remote-only."
+        )
+    return stage.run_command()

@@ -8,15 +8,14 @@ from shardmill.base.errors import Error
 from shardmill.base.step_result import StepResult
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
-from shardmill.pipeline import remote_outs
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.stages import DvcStage, open_stage, outdated_feeders
-from shardmill.pipeline.known_md5s import Address, known_addresses
+from shardmill.pipeline.recording import has_changed, record_frozen, run_and_record
+from shardmill.pipeline.remote_only import run_by_dvc
 from shardmill.pipeline.steps import STEPS, local_runner
 from shardmill.pipeline.withholding import withhold_sources
-from shardmill.project import DVC_YAML, STAGES, Project
+from shardmill.project import STAGES, Project
 from shardmill.shards import reuse
-from shardmill.storage.remote_objects import RemoteProject
 
 log = logging.getLogger(__name__)
 
@@ -67,16 +66,10 @@ def reproduce(
         work: StepResult | None = None
         if stage.is_frozen:
             log.warning("The %s stage is frozen. `dvc unfreeze %s` lets it run.", name, name)
-            if not project.remote_only and stage.has_changed():
-                stage.run_command()  # DVC records its outs as they are, or misses them
+            record_frozen(stage, project)
         elif force or _is_outdated(stage, project, params):
-            if stage.is_edited and project.remote_only:
-                raise Error(
-                    f"The {name} stage's command or outs in {DVC_YAML} have been edited, so DVC "
-                    "must run it, with the data here. Restore them, or leave out --remote-only."
-                )
             if stage.is_edited:
-                work = Printed(stage.run_command())
+                work = Printed(run_by_dvc(stage, project))
             else:
                 runner = runner or local_runner(project)
                 work = _run_step(stage, project, params, runner, given)
@@ -113,30 +106,16 @@ def stages_to_run(
 
 def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
     """DVC cannot see that a reader has been corrected since the shards were built."""
-    if isinstance(project, RemoteProject):
-        has_changed = remote_outs.has_changed(stage, project)
-    else:
-        has_changed = stage.has_changed()
-    return has_changed or (stage.name == "reshuffle" and reuse.is_outdated(project, params))
+    if has_changed(stage, project):
+        return True
+    return stage.name == "reshuffle" and reuse.is_outdated(project, params)
 
 
 def _run_step(
     stage: DvcStage, project: Project, params: Params, runner: Runner, given: object
 ) -> StepResult:
-    def run() -> tuple[StepResult, list[Address]]:
-        try:
-            result = STEPS[stage.name](project, params, runner, given)
-        except MemoryError:
-            raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None
-        return result, known_addresses(stage.name, project, params)
-
-    with stage.running():
-        result, addresses = run()
-        if isinstance(project, RemoteProject):
-            stage.record_sent(addresses, remote_outs.send_outs(stage, project))
-            return result
-        with stage.locked() as is_disturbed:
-            if is_disturbed:  # finished work is kept, so this only puts the outs in place again
-                _, addresses = run()
-            stage.record(addresses)
-    return result
+    step = STEPS[stage.name]
+    try:
+        return run_and_record(stage, project, lambda: step(project, params, runner, given))
+    except MemoryError:
+        raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None

@@ -16,7 +16,7 @@ from shardmill.base.step_result import StepResult
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner, ThreadRunner
 from shardmill.params.sections import Params
-from shardmill.project import CATALOG, SOURCES_LOCK, Project
+from shardmill.project import CATALOG, Project
 
 if TYPE_CHECKING:
     from shardmill.formats.manifest import Manifest
@@ -78,9 +78,9 @@ STEPS: dict[str, Step] = {
 
 
 def lock_of(project: Project, result: Downloaded | Checksummed | None) -> SourcesLock:
-    from shardmill.formats.sources_lock import SourcesLock
+    from shardmill.content.migration import load_pins
 
-    return result.lock if result else SourcesLock.load(project / SOURCES_LOCK)
+    return result.lock if result else load_pins(project)
 
 
 def catalog_of(project: Project, result: Reshuffled | None) -> Manifest:

@@ -19,8 +19,9 @@ from shardmill.base.wording import first_few
 from shardmill.formats.dvc_files import drops_a_column
 from shardmill.params.addresses import is_bucket, is_remote, local_path
 from shardmill.params.sections import WITHHELD, Params
+from shardmill.pipeline.outs import working_lock
 from shardmill.pipeline.user_yaml import UserYaml
-from shardmill.project import DOWNLOADS, DVC_LOCK, DVC_YAML, PARAMS, Project, dvc_root
+from shardmill.project import DOWNLOADS, DVC_YAML, PARAMS, Project, dvc_root
 from shardmill.sources.listing.placement import placed_entries
 from shardmill.storage.dvc_config import DvcConfig
 
@@ -40,10 +41,6 @@ def is_withheld(params: Params, dvc_lock: bytes) -> bool:
         return params.withholds_sources or drops_a_column(dvc_lock)
     except Error:
         return True  # a damaged lock is for others to restore or report
-
-
-def working_lock(project: Project) -> bytes:
-    return (project / DVC_LOCK).read_bytes() if (project / DVC_LOCK).is_file() else b""
 
 
 def withhold_sources(project: Project, params: Params) -> None:

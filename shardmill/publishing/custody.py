@@ -12,9 +12,8 @@ from pathlib import Path
 
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt
-from shardmill.base.wording import first_few
 from shardmill.formats.claim import Claim
-from shardmill.formats.dvc_files import object_key, read_addresses
+from shardmill.formats.dvc_files import read_addresses
 from shardmill.project import INDEX, Project
 from shardmill.revisions.build_files import files_of_build
 from shardmill.revisions.claimant import Claimant
@@ -23,7 +22,6 @@ from shardmill.revisions.tags import TAG_PREFIX, tag_number, tagged_commits
 from shardmill.storage.claims import Claims
 from shardmill.storage.interface import NoWayToRemote
 from shardmill.storage.remote import Remote
-from shardmill.storage.remote_objects import RemoteObjects
 
 log = logging.getLogger(__name__)
 
@@ -94,27 +92,6 @@ class Custody:
             with _writing_to(place):
                 place.write(self.claimant.claim("push", outs, files=files))
                 place.wait_for_removals(files)
-
-    def require_files(self, outs: Mapping[str, str], *, all_outs: bool) -> None:
-        """See that no `gc` took a file from the place that readers use before it was claimed.
-
-        DVC's push takes a listing on the remote as proof of its files. An out that is not there
-        at all is not meant to be pushed, unless `all_outs` says so.
-        """
-        if not self._places:
-            return
-        place, cache = RemoteObjects(self._places[0].place), self._objects.dvc_cache
-        if place.remote.name and not all_outs:
-            there = place.sizes(outs.values())
-            outs = {path: address for path, address in outs.items() if address in there}
-        names = {address: name for name, address in files_of_build(self._objects, outs)}
-        absent = names.keys() - place.sizes(names).keys()
-        place.send_all({address: cache / object_key(address) for address in absent if cache})
-        if lost := sorted(names[address] for address in absent - place.sizes(absent).keys()):
-            raise Error(
-                f"{first_few(lost)} went missing from {place.remote.url} during the refresh, so "
-                "nothing was tagged. Refresh again."
-            )
 
     def release_files(self, outs: Mapping[str, str]) -> None:
         """Withdraw this copy's claims on pushes of these outs, which a tag's claim now covers."""

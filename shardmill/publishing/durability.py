@@ -9,11 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from shardmill.formats.dvc_files import LISTING_SUFFIX, md5_of_file, read_listing
-from shardmill.params.sections import Params
-from shardmill.pipeline.dvc_repo.pushing import object_folders
+from shardmill.formats.dvc_files import LISTING_SUFFIX, OBJECTS_FOLDER, md5_of_file, read_listing
 from shardmill.project import WORKING_STORE, Project
-from shardmill.sources.keeping.store import shared_store
+from shardmill.revisions.resolve import workspace_objects
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +31,19 @@ def sync_files(paths: Iterable[Path]) -> None:
 def sync_build(project: Project) -> None:
     """Put the project, DVC's cache and a remote that is a folder on disk."""
     started = time.time() - _CLOCK_SECONDS
-    for folder in {f.stat().st_dev: f for f in (project.root, *object_folders(project))}.values():
+    for folder in {f.stat().st_dev: f for f in (project.root, *_object_folders(project))}.values():
         _sync_file_system(folder)
     (project / _SYNCED).touch()
     os.utime(project / _SYNCED, (started, started))
+
+
+def _object_folders(project: Project) -> list[Path]:
+    """Where this machine's disks hold DVC's objects: its cache, and a remote that is a folder."""
+    objects = workspace_objects(project)
+    places = [objects.dvc_cache] if objects.dvc_cache else []
+    if objects.remote and os.path.isabs(objects.remote.url):
+        places.append(Path(objects.remote.url))
+    return [place / OBJECTS_FOLDER for place in places if (place / OBJECTS_FOLDER).is_dir()]
 
 
 def _sync_file_system(folder: Path) -> None:
@@ -52,19 +59,18 @@ def _sync_file_system(folder: Path) -> None:
         os.close(descriptor)
 
 
-def distrust_unsynced(project: Project, params: Params) -> None:
+def distrust_unsynced(project: Project) -> None:
     """If the machine has started again since the last sync, doubt what was written after it."""
     marker = project / _SYNCED
     if not marker.exists():
         marker.touch()
     if (synced := marker.stat().st_mtime) >= psutil.boot_time():
         return
-    for folder in object_folders(project):
+    for folder in _object_folders(project):
         _remove_damaged_objects(folder, synced)
-    shared = shared_store(project, params)
-    for folder in (project / WORKING_STORE, project / "data", *([shared.folder] if shared else [])):
+    for folder in (project / WORKING_STORE, project / "data"):
         for path in _written_since(folder, synced):
-            os.utime(path)  # the stores, and DVC in data/, hash a file whose time has changed
+            os.utime(path)  # the store, and DVC in data/, hash a file whose time has changed
     sync_build(project)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.params.parser import load_params
-from shardmill.pipeline.remote_only import on_remote
+from shardmill.pipeline.remote_only import open_project
 from shardmill.pipeline.reproduce import is_frozen, stages_to_run, warn_of_outdated_feeders
 from shardmill.project import Project
 from shardmill.publishing.refresh import Request
@@ -41,8 +41,7 @@ def preview(project: Project, request: Request) -> Preview:
     require_no_writer(project)
     warn_of_outdated_feeders(project)
     warn_of_later_tag(project)
-    if request.remote_only:
-        project = on_remote(project, params)
+    project = open_project(project, params, remote_only=request.remote_only)
     changes = Changes()
     if not is_frozen("download", project):
         changes = changes_of(forecast(plan_sources(project, params, request.update)))

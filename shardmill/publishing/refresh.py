@@ -10,7 +10,7 @@ from shardmill.jobs.runner import Runner
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.graph import watch_local_files
-from shardmill.pipeline.remote_only import keeping_no_copy, on_remote, require_remote_only_allowed
+from shardmill.pipeline.remote_only import applying_retention, open_project
 from shardmill.pipeline.reproduce import Reproduced, reproduce, warn_of_outdated_feeders
 from shardmill.pipeline.withholding import withhold_sources
 from shardmill.project import Project
@@ -67,7 +67,7 @@ class Refresh:
         """Run the stage's step on `given`, if it is out of date or forced, and record it in DVC."""
         self.as_built()
         done = reproduce(stage, self.project, self.params, self.runner, force, given)
-        if self.project.remote_only and done.work:
+        if self.request.remote_only and done.work:
             self.custody.claim_files(done.outs)  # which have gone to the remote already
         self.stages[stage] = done
         return done
@@ -88,14 +88,13 @@ def refreshing(
         params = load_params(project)
         require_committable(project)
         remote = find_git_remote(project, push_tag=request.push_tag, offline=params.runtime.offline)
-        distrust_unsynced(project, params)
-        if request.remote_only:  # here too, since undoing such a refresh empties data/
-            require_remote_only_allowed(params)
+        distrust_unsynced(project)
         withhold_sources(project, params)  # before the checkpoint, so that a failure leaves it so
+        # Also before it, since undoing a refresh that keeps no data empties data/.
+        project = open_project(project, params, remote_only=request.remote_only)
         added = added_to_dvc(project, params)
         with checkpoint(project, added, request.remote_only), ExitStack() as stack:
-            if request.remote_only:
-                project = stack.enter_context(keeping_no_copy(on_remote(project, params)))
+            stack.enter_context(applying_retention(project))
             runner = stack.enter_context(open_runner(project, params))
             watch_local_files(project, params)
             warn_of_uncommitted_code(project, params)

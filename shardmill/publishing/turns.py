@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from shardmill.base.disk import remove
 from shardmill.base.errors import BusyError
 from shardmill.base.lifetime import PARENT_VARIABLE
+from shardmill.content.migration import migrate_store
 from shardmill.pipeline.command import LENT_TURN
 from shardmill.pipeline.spare_lock import keep_spare_lock
 from shardmill.project import WORKING_STORE, Project, make_working_store
@@ -101,6 +102,7 @@ def _turn(
             (project / _WRITER).write_text(f"{os.getpid()} {writer}")
             make_working_store(project)
         _mend(project, unfinished is not None, is_under_dvc)
+        migrate_store(project)
         keep_spare_lock(project)
         yield
         keep_spare_lock(project)

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,7 +24,7 @@ from shardmill.formats.dvc_files import (
     read_listing,
 )
 from shardmill.formats.manifest import File
-from shardmill.project import BUILT, INDEXED
+from shardmill.project import STORE
 from shardmill.revisions import streaming
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.streaming import BlockSpan, CorruptObject
@@ -193,24 +192,14 @@ class Objects:
             yield in_dvc_cache
         if self.workspace:
             yield f"{self.workspace}/{name}"
+            yield f"{self.workspace}/{STORE}/{object_key(address)}"
         yield self.cache.path(address)
-        yield from self._working_store.get(name.rpartition("/")[2], ())
 
     def _copies(self, file: File) -> Iterator[str]:
         for path in self._by_name(file.md5, file.path):
             with suppress(OSError, ValueError):
                 if os.stat(path).st_size == file.size:
                     yield path
-
-    @cached_property
-    def _working_store(self) -> dict[str, list[str]]:
-        """Its files by name. Without DVC, only they outlive a rebuild of the workspace."""
-        found = defaultdict(list)
-        for store in (BUILT, INDEXED) if self.workspace and not self.dvc_cache else ():
-            for folder, _, names in os.walk(f"{self.workspace}/{store}"):
-                for name in names:
-                    found[name].append(f"{folder}/{name}")
-        return found
 
     def _remake(self, address: str, name: str) -> bytes | None:
         """A listing that DVC's cache lacks, from the folder itself."""

@@ -51,15 +51,12 @@ def open_revision(path_or_url: str | os.PathLike[str], rev: str | None = None) -
 def open_workspace(project: Project) -> Revision:
     """The build that is in data/ now, which dvc.lock does not name until its stage has ended."""
     repository = open_repository(project.root)
-    return _working(repository, {}, workspace_objects(project))
+    return _working(repository, {}, repository.objects())
 
 
 def workspace_objects(project: Project) -> Objects:
-    """The files in data/, and those that a remote-only project has left on the remote."""
-    repository = open_repository(project.root)
-    if project.remote_only:
-        return repository.objects()
-    return Objects(repository.folder, None, None, repository.cache)
+    """The places where the files of the project's builds may be."""
+    return open_repository(project.root).objects()
 
 
 def resolve(repository: Repository, rev: str | None) -> Revision:

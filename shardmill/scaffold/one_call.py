@@ -69,7 +69,7 @@ def build(
 
 
 def _run_stages(project: Project, params: Params) -> None:
-    distrust_unsynced(project, params)
+    distrust_unsynced(project)
     pinning, runner = None, local_runner(project)
     if (project / SOURCES_LOCK).exists() and not is_frozen("download", project):
         pinning = update_sources(project, params, Update(), runner)

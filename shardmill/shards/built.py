@@ -1,18 +1,14 @@
-"""Finished generations, kept in the working store so that later builds only link them.
+"""Finished generations, each a record that names its files in the store.
 
-A folder holds the splits that one generation's sources gave, and is named for their provenance.
+A record covers the splits that one generation's sources gave, and is named for their provenance.
 """
 
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.base.disk import link_or_copy, replacing
-from shardmill.base.errors import Error
+from shardmill.content.store import Store, store_of
 from shardmill.formats.corrections import corrected_since
-from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import File, Generation, Provenance
 from shardmill.formats.quoted_records import may_quote_records
 from shardmill.jobs.exchange import Exchange
@@ -21,46 +17,41 @@ from shardmill.project import BUILT, SHARDS, Project
 from shardmill.revisions.revision import Revision
 from shardmill.shards.records import load_record, save_record
 from shardmill.shards.survey import Survey
-from shardmill.storage.remote_objects import RemoteObjects, remote_objects
-
-_RECORD = "built.json"
 
 
 @dataclass
 class _Record:
-    """`times` holds the st_mtime_ns at which a file was known to be whole."""
-
     generations: dict[str, Generation]
-    times: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Built:
-    """`generations` is by split. Their files' paths are `<split>/<name>`, below `folder`.
+    """A finished generation of each split. Their files' paths are `<split>/<name>`."""
 
-    With `remote`, a file may be there and not in the folder.
-    """
-
-    folder: Path
     generations: Mapping[str, Generation]
-    times: Mapping[str, int]
-    remote: RemoteObjects | None = None
+    store: Store
 
     @classmethod
-    def open(cls, folder: Path, remote: RemoteObjects | None = None) -> "Built | None":
-        record = load_record(Exchange.in_folder(folder), _RECORD, _Record)
-        return cls(folder, record.generations, record.times, remote) if record else None
+    def open(cls, path: Path, store: Store) -> "Built | None":
+        """The record at `path`, or None if it is damaged."""
+        record = load_record(Exchange.in_folder(path.parent), path.name, _Record)
+        return cls(record.generations, store) if record else None
 
     @classmethod
-    def seal(cls, folder: Path, generations: Mapping[str, Generation]) -> None:
-        """Record a folder whose files are known to be whole."""
-        now, times = time.time_ns(), {}
-        for file in cls(folder, generations, {}).files_here():
-            written = (folder / file.path).stat().st_mtime_ns
-            # Another write within the same tick of the disk's clock would leave the time as it is.
-            if now - written > (20_000_000 if written % 10**9 else 2 * 10**9):
-                times[file.path] = written
-        save_record(Exchange.in_folder(folder), _RECORD, _Record(dict(generations), times))
+    def from_folder(
+        cls, project: Project, folder: Path, generations: Mapping[str, Generation]
+    ) -> "Built":
+        """Store and record what was just written to `folder`. Shards may have left already."""
+        built = cls(generations, store_of(project))
+        for file in built.files():
+            if (folder / file.path).is_file():
+                built.store.keep(folder / file.path, file.md5)
+        built.save(project)
+        return built
+
+    def save(self, project: Project) -> None:
+        record = _Record(dict(self.generations))
+        save_record(Exchange.in_folder(project / BUILT), f"{self.provenance.name}.json", record)
 
     @property
     def provenance(self) -> Provenance:
@@ -71,36 +62,19 @@ class Built:
     def files(self) -> set[File]:
         return {file for generation in self.generations.values() for file in generation.files()}
 
-    def files_here(self) -> set[File]:
-        return {file for file in self.files() if (self.folder / file.path).is_file()}
+    def addresses(self) -> set[str]:
+        return {file.md5 for file in self.files()}
+
+    def row_addresses(self) -> set[str]:
+        """Those of the files that hold its rows, without the notes on how they were made."""
+        return {file.md5 for found in self.generations.values() for file in found.row_files()}
 
     def path(self, file: File) -> Path:
-        if self.remote and not (self.folder / file.path).is_file():
-            self.remote.fetch(file.md5, self.folder / file.path)
-        return self.folder / file.path
+        return self.store.local_path(file.md5)
 
     def survey(self) -> Survey:
         path = self.path(self.provenance.survey)
         return Survey.from_bytes(path.read_bytes(), str(path))
-
-    def is_whole(self) -> bool:
-        here = self.files_here()
-        absent = [file.md5 for file in self.files() - here]
-        if absent and not (self.remote and self.remote.holds(absent)):
-            return False
-        try:
-            unsure = [
-                file
-                for file in here
-                if (self.folder / file.path).stat().st_mtime_ns != self.times.get(file.path)
-            ]
-            if any(md5_of_file(self.folder / file.path) != file.md5 for file in unsure):
-                return False
-        except FileNotFoundError:
-            return False
-        if unsure:
-            self.seal(self.folder, self.generations)
-        return True
 
     def placed(self, number: int) -> dict[str, Generation]:
         """The generations under their number, with the paths that they have in the project."""
@@ -124,17 +98,19 @@ def is_reusable(generation: Generation, params: Params) -> bool:
     return is_current(generation, params) and not (drops and may_quote_records(generation))
 
 
-def current_folders(project: Project, params: Params, pattern: str) -> Iterator[Built]:
-    """Those whose names match `pattern`. Their files have not been checked."""
-    for folder in sorted((project / BUILT).glob(pattern)):
-        built = Built.open(folder, remote_objects(project))
+def current_records(project: Project, params: Params, pattern: str) -> Iterator[Built]:
+    """The reusable records whose names match `pattern`. The store may have lost their files."""
+    store = store_of(project)
+    for path in sorted((project / BUILT).glob(f"{pattern}.json")):
+        built = Built.open(path, store)
         if built and all(is_reusable(g, params) for g in built.generations.values()):
             yield built
 
 
 def find_built(project: Project, params: Params, pattern: str) -> Built | None:
-    folders = current_folders(project, params, pattern)
-    return next((built for built in folders if built.is_whole()), None)
+    """The first of those records of which the store has every file, whole."""
+    records = current_records(project, params, pattern)
+    return next((built for built in records if not built.store.lacking(built.addresses())), None)
 
 
 def reusable_in(
@@ -149,28 +125,27 @@ def reusable_in(
         for generation in split.generations
         if generation.built_from and generation.built_from.inputs == inputs
     }
-    files = [file for generation in found.values() for file in generation.files()]
-    if remote := remote_objects(project):
-        is_whole = remote.holds([file.md5 for file in files])
-    else:
-        is_whole = all(map(previous.objects.is_local, files))
+    files = (file for generation in found.values() for file in generation.files())
+    elsewhere = [file.md5 for file in files if not _is_checked_out(project, file)]
+    is_whole = store_of(project).seems_to_have(elsewhere)
     return found if is_whole and all(is_reusable(g, params) for g in found.values()) else {}
 
 
+def _is_checked_out(project: Project, file: File) -> bool:
+    return (path := project / file.path).is_file() and path.stat().st_size == file.size
+
+
 def adopt(project: Project, params: Params, previous: Revision | None, inputs: str) -> None:
-    """Take into the working store a generation that another copy built, and this one can read."""
-    if not (previous and (pulled := reusable_in(project, params, previous, inputs))):
+    """Record a generation of the previous build, which another copy may have made."""
+    if not (pulled := reusable_in(project, params, previous, inputs)):
         return
-    generations = {split: generation.moved(0, _in_folder) for split, generation in pulled.items()}
-    name = Built(Path(), generations, {}).provenance.name
-    if find_built(project, params, name):
+    store = store_of(project)
+    built = Built({split: found.moved(0, _in_folder) for split, found in pulled.items()}, store)
+    if find_built(project, params, built.provenance.name):
         return
-    objects = replace(previous.objects, remote=None)
-    with suppress(Error), replacing(project / BUILT / name) as folder:
-        files = {file for generation in pulled.values() for file in generation.files()}
-        for file in () if project.remote_only else files:
-            link_or_copy(objects.path(file), folder / _in_folder(file.path))
-        Built.seal(folder, generations)  # `objects.path` has checked each file
+    files = {file for generation in pulled.values() for file in generation.files()}
+    if all(store.has_or_adopts(file.md5, project / file.path) for file in files):
+        built.save(project)
 
 
 def _in_folder(path: str) -> str:

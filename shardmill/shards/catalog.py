@@ -5,16 +5,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shardmill.base.disk import link_or_copy, replacing, sweep
+from shardmill.base.disk import replacing, sweep
 from shardmill.base.errors import Error
 from shardmill.columns.schema import Schema
+from shardmill.content.store import Store, store_of
 from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Build, Finished
-from shardmill.storage.remote_objects import remote_objects
 
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {
@@ -35,18 +35,13 @@ def placed_splits(build: Build, parts: Sequence[Finished]) -> dict[str, Split]:
 
 def write_catalog(
     build: Build,
-    parts: Sequence[Finished],
     splits: dict[str, Split],
     schema: Schema,
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
 ) -> tuple[Manifest, Manifest]:
     """Returns this build's catalog, and the stored one, which may be the previous in its place."""
-    sources = {
-        file.md5: part.built.folder / file.path
-        for part in parts
-        for file in part.built.files_here()
-    }
+    store = store_of(build.project)
     sweep((build.project / SHARDS).parent)
     with replacing(build.project / SHARDS) as folder:
         folder.mkdir()
@@ -58,14 +53,13 @@ def write_catalog(
             overlap=overlap,
             warnings=tuple(warnings),
         )
-        sources |= {md5_of_file(path): path for path in folder.iterdir()}
+        for path in list(folder.iterdir()):  # the tokenizers and templates
+            store.admit(path, md5_of_file(path))
         stored, content = catalog, catalog.to_bytes()
-        if build.previous and _can_stand_for(build, build.previous, catalog, sources):
+        if build.previous and _can_stand_for(store, build.previous, catalog):
             stored, content = build.previous.manifest, build.previous.content
-        for file in stored.files():
-            path = folder / file.path.removeprefix(f"{SHARDS}/")
-            if not path.exists() and (file.md5 in sources or not build.project.remote_only):
-                link_or_copy(sources[file.md5], path)
+        md5s = {file.path.removeprefix(f"{SHARDS}/"): file.md5 for file in stored.files()}
+        store.check_out(folder, md5s)
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), content)
     return catalog, stored
 
@@ -98,18 +92,15 @@ def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> 
     return columns
 
 
-def _can_stand_for(
-    build: Build, previous: Revision, catalog: Manifest, sources: dict[str, Path]
-) -> bool:
-    """Whether it holds the same, so that an upgrade alone makes no revision. Adds to `sources`."""
+def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:
+    """Whether the previous catalog holds the same, so that an upgrade alone makes no revision."""
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
-    if remote := remote_objects(build.project):
-        absent = {file.md5 for file in previous.manifest.files()} - sources.keys()
-        return old == new and remote.holds(absent)
+    if old != new:
+        return False
     try:
-        for file in previous.manifest.files() if old == new else ():
-            if file.md5 not in sources:
-                sources[file.md5] = previous.path(file)
+        for file in previous.manifest.files():
+            if not store.has(file.md5):
+                store.take(previous.path(file))
     except Error:
         return False
-    return old == new
+    return True

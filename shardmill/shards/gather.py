@@ -89,14 +89,13 @@ def _write(job: GatherJob, number: int, blocks: Iterator[pa.RecordBatch]) -> Wri
     exchange, key = job.exchange, job.key_of(number)
     with exchange.writing(key) if job.is_collected else exchange.scratch_file() as path:
         shard = write_shard(path, job.arrow_schema, blocks, job.layout.compression)
-        if exchange.remote:
-            exchange.remote.send(shard.md5, path)
+        exchange.send(path, shard.md5)
     return shard
 
 
 def _is_whole(job: GatherJob, number: int, shard: WrittenShard) -> bool:
-    if job.exchange.remote and not job.is_collected:
-        return job.exchange.remote.holds([shard.md5])
+    if not job.is_collected:
+        return job.exchange.has_sent(shard.md5)
     if not job.exchange.exists(job.key_of(number)):
         return False
     with job.exchange.reading(job.key_of(number)) as path:

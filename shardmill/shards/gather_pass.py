@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shardmill.base.disk import replacing, require_space
+from shardmill.base.disk import require_space, temporary_beside
 from shardmill.columns.schema import Schema
 from shardmill.compute.lists import array_count, least_row_bytes
 from shardmill.formats.corrections import numbers_of
@@ -35,9 +35,10 @@ def gather_generations(build: Build, generations: Sequence[Selected]) -> list[Fi
     """Write the shards of generations whose rows are spilled."""
     if not generations:
         return []
-    if not build.project.remote_only:
-        size = sum(map(_shard_bytes, generations))
-        require_space(build.project / BUILT, size, "writing the shards")
+    size = sum(map(_shard_bytes, generations))
+    require_space(
+        build.project / BUILT, build.runner.exchange.space_for(0, size), "writing the shards"
+    )
     merged = _merged_runs(build, generations)
     jobs = [list(_jobs(build, *pair)) for pair in zip(generations, merged, strict=True)]
     results = _run_jobs(build, "gather", gather, jobs)
@@ -150,16 +151,14 @@ def _seal(
     """Put a generation's shards, and the files that describe them, among the finished ones."""
     plan, survey = selected.plan, selected.surveyed.survey
     target, schema = build.project / BUILT / selected.name, _arrow_schema(selected.columns.schema)
-    with replacing(target) as folder:
+    with temporary_beside(target) as folder:
         provenance, generations = _write_provenance(build, selected, folder), {}
         for split in plan.splits:
             own = [pair for pair in results if pair[0].folder.endswith(f"/{split}")]
             generations[split] = assemble(
                 folder, split, plan.inputs, survey, own, schema, provenance
             )
-        Built.seal(folder, generations)
-    built = Built.open(target, build.runner.exchange.remote)
-    assert built
+        built = Built.from_folder(build.project, folder, generations)
     return Finished(plan, survey, built, is_new=True)
 
 

@@ -58,14 +58,11 @@ class Build:
     @property
     def is_one_at_a_time(self) -> bool:
         """Whether this machine's disk is to hold one generation at a time."""
-        return self.project.remote_only and self.runner.exchange.is_local
+        return self.runner.exchange.saves_disk
 
     def may_keep(self, size: int) -> bool:
         """Whether files of this size may stay on this machine while other generations are built."""
-        exchange = self.runner.exchange
-        if exchange.remote is None:
-            return True
-        return exchange.is_local and exchange.remote.has_room(self.project.root, size)
+        return self.runner.exchange.may_keep(size)
 
     def share(self, content: bytes) -> str:
         """Put a small file where steps can read it, and return its key."""

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
+from shardmill.content.store import store_of
 from shardmill.formats.sources_lock import SourcesLock, file_of
-from shardmill.jobs.exchange import Exchange, remote_key
+from shardmill.jobs.exchange import Exchange
 from shardmill.params.options import Options
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
@@ -21,7 +22,6 @@ from shardmill.readers.input_file import InputFile, RangedStream
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
-from shardmill.sources.keeping.store import own_store
 from shardmill.sources.listing.placement import LockedEntry, LockedFile, locked_entries
 
 
@@ -31,6 +31,7 @@ class Input:
 
     source: Source
     digests: dict[str, str]
+    md5s: dict[str, str | None]
     places: dict[str, str]
     size: int
 
@@ -41,12 +42,11 @@ class Input:
         return (*known, source.lead_line) if source.piece else known
 
     def shared(self, exchange: Exchange, prefix: str) -> "Input":
-        if remote := exchange.remote:
-            keys = {name: remote_key(remote.md5s[digest]) for name, digest in self.digests.items()}
-            return replace(self, places=keys)
         places = {
-            name: exchange.share(Path(path), f"{prefix}/{self.digests[name].replace(':', '-')}")
-            for name, path in self.places.items()
+            name: exchange.share_stored(
+                place, self.md5s[name], f"{prefix}/{self.digests[name].replace(':', '-')}"
+            )
+            for name, place in self.places.items()
         }
         return replace(self, places=places)
 
@@ -140,18 +140,16 @@ def generation_inputs(
 ) -> list[GenerationInputs]:
     """In the order of splits and then of generations, each with its sources sorted by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
-    store = own_store(project)
+    store = store_of(project)
     for entry in locked_entries(project, params, lock):
-        places = {
-            file.name: store.place(file.digest) if project.remote_only else str(file.path)
-            for file in entry.files
-        }
+        places = {file.name: store.locate(file.md5, str(file.path)) for file in entry.files}
         files = {file.name: file for file in entry.files}
         for source in _sources(entry, places, project):
             own = [files[name] for name in source.files]
             item = Input(
                 source,
                 {file.name: file.digest for file in own},
+                {file.name: file.md5 for file in own},
                 {file.name: places[file.name] for file in own},
                 sum(file.size for file in own),
             )

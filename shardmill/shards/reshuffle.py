@@ -102,7 +102,7 @@ def _build(
     with collecting(said):
         check_result(finished, splits, schema, build.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog, stored = write_catalog(build, finished, splits, schema, overlap, warnings)
+    catalog, stored = write_catalog(build, splits, schema, overlap, warnings)
     warnings += _edits_under_holdout(build, catalog)
     return Reshuffled(stored, catalog, _written_by_split(finished), warnings=warnings)
 

@@ -6,16 +6,17 @@ from dataclasses import fields, replace
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.columns.convert import Recipe
+from shardmill.content.migration import load_pins
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.corrections import PLAIN_LAYOUT
 from shardmill.formats.manifest import Generation, Manifest
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
-from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
+from shardmill.project import CATALOG, COLUMNS_LOCK, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.rows.pipeline import RowPipeline
-from shardmill.shards.built import current_folders, is_reusable, reusable_in
+from shardmill.shards.built import current_records, is_reusable, reusable_in
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.sources.pins.changes import Changes
@@ -53,7 +54,9 @@ def is_outdated(project: Project, params: Params) -> bool:
     if previous is None:
         return False
     catalog = previous.manifest
-    return bool(doubted_in(project, params, catalog)) or _lacks_plain(project, params, catalog)
+    return bool(outdated_generations(project, params, catalog)) or _lacks_plain(
+        project, params, catalog
+    )
 
 
 def _lacks_plain(project: Project, params: Params, catalog: Manifest) -> bool:
@@ -62,22 +65,22 @@ def _lacks_plain(project: Project, params: Params, catalog: Manifest) -> bool:
     if not any(entry.options.layout == "plain" for entry in entries):
         return False
     generations = catalog.generations()
-    for built in current_folders(project, params, "[!.]*"):
+    for built in current_records(project, params, "[!.]*"):
         generations += built.generations.values()
     return not any(g.built_from and PLAIN_LAYOUT in g.built_from.corrections for g in generations)
 
 
-def doubted_in(project: Project, params: Params, catalog: Manifest) -> list[Generation]:
+def outdated_generations(project: Project, params: Params, catalog: Manifest) -> list[Generation]:
     """The generations that this release is not known to build alike.
 
-    Where building one again gave the same rows, the catalog stayed as it was. The working store
-    then remembers that it was checked.
+    Where building one again gave the same rows, the catalog stayed as it was. Its record then
+    shows that it was checked.
     """
     if not (doubted := [g for g in catalog.generations() if not is_reusable(g, params)]):
         return []
     checked = {
         _content_of(generation)
-        for built in current_folders(project, params, "[!.]*")
+        for built in current_records(project, params, "[!.]*")
         for generation in built.generations.values()
     }
     return [generation for generation in doubted if _content_of(generation) not in checked]
@@ -90,7 +93,7 @@ def _content_of(generation: Generation) -> tuple[str, ...]:
 def with_true_cost(project: Project, params: Params, changes: Changes) -> Changes:
     """`changes` goes by the sources alone. This adds what else cannot be reused here."""
     try:
-        pins = changes.pins or SourcesLock.load(project / SOURCES_LOCK)
+        pins = changes.pins or load_pins(project)
         size = sum(generation.size for generation in to_rebuild(project, params, pins))
     except Error:
         return changes  # the build will say what is wrong
@@ -107,12 +110,17 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
         recipes = learn_recipes(project, offline, [], ColumnsLock.load(project / COLUMNS_LOCK))
     except Error:
         return generations  # a tokenizer or a length is still to be learned
-    previous = previous_build(project, CATALOG, offline=not project.remote_only)
+    previous = previous_build(project, CATALOG, offline=params.runtime.offline)
     pipeline = RowPipeline.of(project, params)
     keys = (inputs_key(params, recipes, generation, pipeline) for generation in generations)
     return [
         generation
         for generation, key in zip(generations, keys, strict=True)
-        if not any(built.files_here() for built in current_folders(project, params, f"{key}-*"))
+        if not _seems_built(project, params, key)
         and not reusable_in(project, params, previous, key)
     ]
+
+
+def _seems_built(project: Project, params: Params, key: str) -> bool:
+    records = current_records(project, params, f"{key}-*")
+    return any(built.store.seems_to_have(built.addresses()) for built in records)

@@ -42,8 +42,7 @@ def _require_space(build: Build, size: int) -> None:
     """Compressed input needs more, which the check before gathering knows exactly."""
     work = build.project / WORK / PREFIX
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
-    copies = int(build.is_one_at_a_time) if build.project.remote_only else 2  # spills, and shards
-    require_space(work, copies * size - spilled, "the shuffle")
+    require_space(work, build.runner.exchange.space_for(size, size) - spilled, "the shuffle")
 
 
 def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:

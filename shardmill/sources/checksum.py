@@ -16,22 +16,22 @@ from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
 from shardmill.base.values import Value
 from shardmill.base.wording import abridged, counted
+from shardmill.content.store import store_of
 from shardmill.formats.document import Document
 from shardmill.formats.sources_lock import PinnedEntry, SourcesLock
+from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.sources.jobs import map_here
-from shardmill.sources.keeping.cached import CachedDownloads
-from shardmill.sources.keeping.checked import to_read
-from shardmill.sources.keeping.store import Store, own_store
+from shardmill.sources.keeping.checked import Check, to_read
 from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
 
 _MOST_LISTED = 20
 
 
 class VerifiedSplit(Value):
-    """`digest` covers each file's entry, name, role, digest and generation."""
+    """A split in data/verified.json. `digest` covers each file's pin and generation."""
 
     files: int
     size: int
@@ -40,14 +40,6 @@ class VerifiedSplit(Value):
 
 class Verified(Document):
     splits: dict[str, VerifiedSplit]
-
-
-class Check(NamedTuple):
-    name: str  # below data/downloads
-    size: int
-    pinned: str
-    declared: str | None
-    generation: str  # stands for its generation's files and the settings that they are read by
 
 
 class FailedCheck(NamedTuple):
@@ -69,34 +61,61 @@ class Checksummed(StepResult):
 
 
 def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock) -> Checksummed:
-    checks, unproven, entries = [], [], list(pinned_entries(project, params, lock))
-    generations = _generation_keys(params, entries)
-    splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
-    for placed, pinned in entries:
-        splits[placed.split].append(pinned)
-        starts = {r: pinned.prefix + placed.folder_of(r) for r in {p.role for p in pinned.files}}
-        for pin in pinned.files:
-            declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
-            name, key = f"{placed.split}/{pin.name}", generations[placed.split, pin.generation]
-            checks.append(Check(name, pin.size, pin.digest, declared, key))
-            if declared not in (None, pin.digest, pin.checksum):
-                unproven.append(checks[-1])
-    if project.remote_only:  # a file is hashed as it is pinned, and whenever it is fetched
-        unsure, checked, check = unproven, None, partial(_check_stored, own_store(project))
-    else:
-        unsure, checked = to_read(project, checks)
-        check = partial(_check_laid_out, os.path.abspath(project / DOWNLOADS))
-    results = map_here(runner, "checksum", check, unsure, params.runtime.workers)
+    entries = pinned_entries(project, params, lock)
+    checks = _checks(project, params, entries)
+    # A file that is not kept here was hashed as it was pinned, and is whenever it is fetched.
+    unsure, checked = to_read(project, [check for check in checks if os.path.isabs(check.place)])
+    unsure += [check for check in checks if not (os.path.isabs(check.place) or check.is_proven)]
+    work = partial(_check, Exchange.of_project(project))
+    results = map_here(runner, "checksum", work, unsure, params.runtime.workers)
     if failures := list(filter(None, results)):
         (project / VERIFIED).unlink(missing_ok=True)
         _remove_damaged(project, [failure.check for failure in failures if failure.is_damage])
         raise Error(abridged([failure.message for failure in failures], _MOST_LISTED, "\n"))
+    splits: dict[str, list[PinnedEntry]] = {split: [] for split in params.sources}
+    for placed, pinned in entries:
+        splits[placed.split].append(pinned)
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
-    if checked:
-        checked.save(project)
+    checked.save(project)
     return Checksummed(lock, len(checks), sum(check.size for check in checks))
+
+
+def _checks(
+    project: Project, params: Params, entries: list[tuple[PlacedEntry, PinnedEntry]]
+) -> list[Check]:
+    store, folder = store_of(project), os.path.abspath(project / DOWNLOADS)
+    checks, generations = [], _generation_keys(params, entries)
+    for placed, pinned in entries:
+        starts = {r: pinned.prefix + placed.folder_of(r) for r in {p.role for p in pinned.files}}
+        for pin in pinned.files:
+            name = f"{placed.split}/{pin.name}"
+            declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
+            checks.append(
+                Check(
+                    name,
+                    pin.size,
+                    pin.digest,
+                    pin.md5 or "",
+                    declared,
+                    declared in (None, pin.digest, pin.checksum),
+                    generations[placed.split, pin.generation],
+                    store.locate(pin.md5, f"{folder}/{name}"),
+                )
+            )
+    _require_distinct_md5s(checks)
+    return checks
+
+
+def _require_distinct_md5s(checks: list[Check]) -> None:
+    first: dict[str, Check] = {}
+    for check in checks:
+        if check.md5 and (other := first.setdefault(check.md5, check)).pinned != check.pinned:
+            raise Error(
+                f"{other.name} and {check.name} differ, but have the same MD5, so DVC cannot keep "
+                "both. Put one of them in an archive, or leave it out."
+            )
 
 
 def _generation_keys(
@@ -113,19 +132,11 @@ def _generation_keys(
     return {key: xxhash.xxh3_64_hexdigest(repr(lines).encode()) for key, lines in parts.items()}
 
 
-def _check_laid_out(folder: str, check: Check) -> FailedCheck | None:
-    return _check(f"{folder}/{check.name}", check)
-
-
-def _check_stored(store: Store, check: Check) -> FailedCheck | None:
-    with store.reading(check.pinned) as path:
-        return _check(path, check)
-
-
-def _check(path: str, check: Check) -> FailedCheck | None:
+def _check(exchange: Exchange, check: Check) -> FailedCheck | None:
     shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
     try:
-        hasher = hash_file(path, declared)
+        with exchange.reading(check.place) as path:
+            hasher = hash_file(path, declared)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return FailedCheck(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
     if mismatch := hasher.mismatch([check.pinned]):
@@ -145,13 +156,11 @@ def _check(path: str, check: Check) -> FailedCheck | None:
 
 def _remove_damaged(project: Project, checks: list[Check]) -> None:
     """The store and DVC's cache share the file by links, and would hand the damage back."""
-    store, cached = own_store(project), CachedDownloads(project)
+    store = store_of(project)
     for check in checks:
         (project / DOWNLOADS / check.name).unlink(missing_ok=True)
-        copy = store.path(check.pinned)
-        if os.path.exists(copy) and hash_file(copy).digest() != check.pinned:
-            store.discard(check.pinned)
-        cached.discard_if_damaged(check.name)
+        if check.md5:
+            store.discard_if_damaged(check.md5)
 
 
 def _summarise(entries: list[PinnedEntry]) -> VerifiedSplit:

@@ -3,22 +3,23 @@
 import logging
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
-from shardmill.base.disk import link_or_copy, replacing
+from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
 from shardmill.base.wording import abridged, counted
 from shardmill.base.yaml_reader import BadYaml, read_yaml
+from shardmill.content.migration import save_pins
+from shardmill.content.store import store_of
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.jobs.runner import Runner
 from shardmill.params.addresses import is_remote
 from shardmill.params.sections import Params
-from shardmill.project import DOWNLOADS, DVC_YAML, SOURCES_LOCK, Project
+from shardmill.project import DOWNLOADS, DVC_YAML, Project
 from shardmill.sources.fetch import fetch
 from shardmill.sources.generators.code_changes import warn_of_changed_code
-from shardmill.sources.keeping.store import Content, own_store
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing import local
 from shardmill.sources.listing.placement import is_within, local_paths
 from shardmill.sources.pins.next_lock import confusable_names
@@ -64,9 +65,8 @@ def download(
         pinning = None
     else:
         log.warning("Local sources are still changing. Run `shardmill refresh` when they settle.")
-    lock.save(project / SOURCES_LOCK)
-    if not project.remote_only:
-        _lay_out(project, lock)
+    save_pins(project, lock)
+    _check_out(project, lock)
     warn_of_changed_code(project, params, lock)
     return Downloaded(lock, len(fetched), sum(content.size for content in fetched))
 
@@ -89,19 +89,16 @@ def _local_files_are_as_listed(pinning: Pinning) -> bool:
     return True
 
 
-def _lay_out(project: Project, lock: SourcesLock) -> None:
-    store, confusable = own_store(project), abridged(confusable_names(lock), 3, "; ")
-    if confusable:
+def _check_out(project: Project, lock: SourcesLock) -> None:
+    if confusable := abridged(confusable_names(lock), 3, "; "):
         log.warning("macOS and Windows cannot hold both %s. Rename one.", confusable)
+    md5s = {name: pin.md5 for name, pin in lock.by_path().items() if pin.md5}
     with replacing(project / DOWNLOADS) as folder:
         folder.mkdir()
-        for name, pin in lock.by_path().items():
-            try:
-                os.link(store.path(pin.digest), f"{folder}/{name}")
-            except FileExistsError:
-                raise Error(f"This disk cannot hold both {confusable}. Rename one.") from None
-            except OSError:  # the first file of a folder, or no links on this file system
-                link_or_copy(Path(store.path(pin.digest)), folder / name)
+        try:
+            store_of(project).check_out(folder, md5s)
+        except FileExistsError:
+            raise Error(f"This disk cannot hold both {confusable}. Rename one.") from None
 
 
 def _warn_of_unwatched(project: Project, params: Params) -> None:

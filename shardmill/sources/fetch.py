@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from shardmill.base.disk import remove, sweep
+from shardmill.base.disk import sweep
 from shardmill.base.errors import Error
+from shardmill.content.migration import save_pins
+from shardmill.content.store import store_of
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner, ThreadRunner
 from shardmill.params.sections import Params
@@ -13,9 +15,9 @@ from shardmill.project import SOURCES_LOCK, WORK, Project
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.generator import forecast_generated, generate
 from shardmill.sources.growing.growth import Growth
+from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST, Content, Downloads
 from shardmill.sources.keeping.impostors import refuse_impostor
 from shardmill.sources.keeping.local_copies import copy_changed
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, own_store
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.pins.pinning import Pinning, pin
@@ -27,7 +29,7 @@ Contents = dict[NeededFile, Content]
 def update_sources(project: Project, params: Params, update: Update, runner: Runner) -> Pinning:
     """Fetch what the sources hold now, and pin it in sources.lock."""
     pinning = fetch(plan_sources(project, params, update), runner)
-    pinning.lock.save(project / SOURCES_LOCK)
+    save_pins(project, pinning.lock)
     return pinning
 
 
@@ -35,7 +37,6 @@ def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
     """Bring each of the plan's files into the store, and make the lock that pins them."""
     _prepare_store(plan.project)
     obtainer = Obtainer(plan, runner)
-    obtainer.discard_damaged()
     growth = Growth(plan, obtainer)
     listing = growth.in_pieces()
     growth.save_marks()
@@ -80,10 +81,10 @@ def forecast(plan: SourcePlan) -> Pinning:
 
 def _prepare_store(project: Project) -> None:
     """Clear what a killed run left, and learn before any transfer that we can write."""
-    store = own_store(project)
+    store = store_of(project)
     try:
-        remove(store.folder / "incoming")
-        store.prepare()
+        store.clear_incoming()
+        Downloads.own(project).prepare()
     except OSError as error:
         raise Error(
             f"{store.folder} cannot be written ({error.strerror}). Check its permissions."
@@ -96,18 +97,19 @@ def _local_contents(
     plan: SourcePlan, files: Sequence[NeededFile], runner: Runner, *, dry_run: bool
 ) -> Contents:
     """The content of the files that have a local address: read here, or else taken as pinned."""
-    store, workers = own_store(plan.project), plan.params.runtime.workers
+    store, workers = store_of(plan.project), plan.params.runtime.workers
     local = [file.local for file in files if file.local]
-    by_path = copy_changed(local, store, runner, workers, force=plan.force, dry_run=dry_run)
+    sizes = {pin.size for pin in plan.last_lock.by_path().values()}
+    by_path = copy_changed(local, store, runner, workers, sizes, force=plan.force, dry_run=dry_run)
     contents = {file: by_path[file.local.path] for file in files if file.local}
     for file in files:
         if file.is_behind and file.pin:
-            if not store.has(file.pin.digest):
+            if not store.has(file.pin.md5):
                 raise Error(
                     f"{file.address} is pinned in {SOURCES_LOCK}, but that content is neither here "
                     "nor on the DVC remote. Run `dvc push` in the copy that pinned it."
                 )
-            contents[file] = Content(file.pin.digest, file.pin.size)
+            contents[file] = Content.pinned(file.pin)
     return contents
 
 
@@ -115,12 +117,12 @@ def _refuse_impostors(
     plan: SourcePlan, contents: Contents, downloads: Mapping[NeededFile, Content]
 ) -> None:
     """Look into each new file. A download was looked into as it arrived."""
-    store = own_store(plan.project)
+    store = store_of(plan.project)
     checked = {pin.digest for pin in plan.last_lock.by_path().values()}
     checked |= {content.digest for content in downloads.values()}
     for file, content in contents.items():
         if content.digest not in checked and not file.is_appended:
-            reading = nullcontext(file.local.path) if file.local else store.reading(content.digest)
+            reading = nullcontext(file.local.path) if file.local else store.reading(content.md5)
             with reading as path:
                 refuse_impostor(file, path, file.address)
 

@@ -4,11 +4,12 @@ import os
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
+from shardmill.content.migration import load_pins
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Params
-from shardmill.project import SOURCES_LOCK, Project
+from shardmill.project import Project
+from shardmill.sources.keeping.downloads import Downloads
 from shardmill.sources.keeping.stale import LocalSources, StaleFile
-from shardmill.sources.keeping.store import own_store, shared_store
 from shardmill.sources.listing.lister import Lister
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry, placed_entries
@@ -62,17 +63,17 @@ class SourcePlan:
 
 def plan_sources(project: Project, params: Params, update: Update | None = None) -> SourcePlan:
     """List every entry's files, and match them with their pins. No file's content is read."""
-    lock, entries = SourcesLock.load(project / SOURCES_LOCK), placed_entries(params)
+    lock, entries = load_pins(project), placed_entries(params)
     force, offline = bool(update and update.force), params.runtime.offline
     if force and offline:
         raise Error("A fresh download needs the network. Turn runtime.offline off first.")
     here = LocalSources(project, params)
-    as_pinned = [f for f in here.stale if f.can_be_taken_as_pinned] if project.remote_only else []
+    as_pinned = here.taken_as_pinned
     accepted = here.check(accept=bool(update and update.accept), but=as_pinned)
     lister = Lister(
         project,
         lock,
-        stores=tuple(filter(None, (own_store(project), shared_store(project, params)))),
+        downloads=Downloads.all_of(project, params),
         is_update=update is not None,
         is_offline=offline,
         force=force,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shardmill.base.disk import link_or_copy, remove, replacing, temporary_beside
+from shardmill.base.disk import remove, replacing, temporary_beside
 from shardmill.base.errors import Error
 from shardmill.storage.interface import MissingObject, NoWayToRemote, ObjectInfo, Storage
 
@@ -79,20 +79,24 @@ class FolderStorage(Storage):
 
     def _with_folder(self, key: str) -> Path:
         """The key's path. New folders on it get the top one's mode, as a team may share that."""
+        if (path := self.folder / key).parent.is_dir():
+            return path
         if not self.folder.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
         for name in reversed(Path(key).parents[:-1]):
             with suppress(FileExistsError, PermissionError):
                 (self.folder / name).mkdir()
                 shutil.copymode(self.folder, self.folder / name)
-        return self.folder / key
+        return path
 
     def _copy(self, source: Path, target: Path) -> None:
         if self._links:
-            link_or_copy(source, target)
-        else:
-            with replacing(target) as temporary:
-                shutil.copyfile(source, temporary).chmod(0o444)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # another disk, or a name that is taken
+                os.link(source, target)
+                return
+        with replacing(target) as temporary:
+            shutil.copyfile(source, temporary).chmod(0o444)
 
     @contextmanager
     def _finding(self, key: str) -> Iterator[str]:

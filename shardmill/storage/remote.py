@@ -29,6 +29,7 @@ class Remote:
     problem: str | None = None
     name: str | None = None  # in DVC's config
     patience_seconds: float = 0  # how long a read waits for the remote to come back
+    links: bool = False  # whether a folder takes our write-once files as hard links
 
     @cached_property
     def storage(self) -> Storage:
@@ -36,7 +37,7 @@ class Remote:
             raise NoWayToRemote(self.problem)
         if is_bucket(self.url):
             return open_bucket(self.url, self.settings)
-        return FolderStorage(Path(self.url))
+        return FolderStorage(Path(self.url), links=self.links)
 
     def place(self, address: str) -> str:
         return os.path.join(self.url, object_key(address))

@@ -34,7 +34,15 @@ _FILES = {
     "credentialpath": ("credentials_file", "AWS_SHARED_CREDENTIALS_FILE"),
     "configpath": ("config_file", "AWS_CONFIG_FILE"),
 }
-_ON_UPLOAD = {"sse": "ServerSideEncryption", "sse_kms_key_id": "SSEKMSKeyId", "acl": "ACL"}
+_ON_UPLOAD = {
+    "sse": "ServerSideEncryption",
+    "sse_kms_key_id": "SSEKMSKeyId",
+    "acl": "ACL",
+    "grant_read": "GrantRead",
+    "grant_read_acp": "GrantReadACP",
+    "grant_write_acp": "GrantWriteACP",
+    "grant_full_control": "GrantFullControl",
+}
 
 
 class _Client(NamedTuple):

@@ -98,7 +98,8 @@ def test_a_cluster_writes_the_same_bytes_and_leaves_nothing(tmp_path, monkeypatc
 
 def test_a_damaged_index_file_is_made_again(tmp_path):
     before = index_files(build(tmp_path, FILES))
-    for path in (tmp_path / ".shardmill/indexed").glob("*/*.bin"):
+    for path in (tmp_path / "data/index").rglob("*.bin"):  # which are links to the store's files
+        path.chmod(0o644)
         path.write_bytes(path.read_bytes()[:-1] + b"\xff")
     index_again(tmp_path)
     assert index_files(tmp_path) == before
@@ -114,7 +115,7 @@ def test_damaged_lengths_are_read_around_or_refused(tmp_path, place):
     path.unlink()
     path.write_bytes(content)
     assert Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)].tolist() == stored
-    shutil.rmtree(tmp_path / ".shardmill/indexed")
+    shutil.rmtree(tmp_path / ".shardmill/store")
     with pytest.raises(Error, match="lengths-0.bin is corrupt"):
         Lengths(Dataset(tmp_path).reader, 0, "ids")[np.arange(70_000)]
 
@@ -143,7 +144,7 @@ def test_another_revisions_lengths_are_not_taken_for_this_ones(tmp_path):
 
 
 def test_a_damaged_shard_is_named_and_the_last_index_stays(tmp_path):
-    shutil.rmtree(build(tmp_path, FILES) / ".shardmill/indexed")
+    shutil.rmtree(build(tmp_path, FILES) / ".shardmill/store")
     next(tmp_path.glob("data/index/train/*/lengths-0.bin")).unlink()
     before = index_files(tmp_path)
     data = Dataset(tmp_path)

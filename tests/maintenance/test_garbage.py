@@ -33,7 +33,8 @@ def littered(experimented, tmp_path):
 
 
 def stored(root):
-    names = (".dvc/cache/files", ".shardmill/built", ".shardmill/indexed", "../remote/files")
+    names = (".dvc/cache/files", ".shardmill/built", ".shardmill/indexed")
+    names += (".shardmill/store/files", "../remote/files")
     return [set(contents(root / name)) for name in names]
 
 

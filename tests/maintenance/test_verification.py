@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from shardmill.formats.dvc_files import read_addresses
+from shardmill.formats.dvc_files import md5_of_file, read_addresses
 from shardmill.revisions.dataset import Dataset
 from tests.building import build
 from tests.projects import git, others_turn, run, texts
@@ -14,7 +14,7 @@ DOWNLOAD = "data/downloads/train/a.csv"
 
 def data_of(root):
     names = ("data", ".dvc/cache/files", ".shardmill/built", ".shardmill/indexed")
-    return [contents(root / name) for name in (*names, ".shardmill/store/sha256")]
+    return [contents(root / name) for name in (*names, ".shardmill/store/files")]
 
 
 def problems(verdict):
@@ -64,8 +64,8 @@ def test_store_files_that_are_copies_and_not_links_are_checked_too(project_witho
     shutil.copytree(root / ".shardmill", root / "copied")
     shutil.rmtree(root / ".shardmill")
     (root / "copied").rename(root / ".shardmill")
-    flip(next(root.glob(".shardmill/built/*/train/00001.arrow")))
-    flip(next(root.glob(".shardmill/store/sha256/*/*")))
+    for name in (SHARD, DOWNLOAD):
+        flip(object_in(root / ".shardmill/store", md5_of_file(root / name)))
     status, verdict = cli(root, "verify", "--repair", "--json")
     assert (status, len(verdict["problems"]), data_of(root)) == (0, 2, before)
 

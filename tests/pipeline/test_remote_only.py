@@ -14,13 +14,13 @@ import boto3
 import pytest
 
 from shardmill import Error
+from shardmill.content.tier import Tier
 from shardmill.project import Project
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Request
 from shardmill.shards import gather
 from shardmill.shards.writer import write_shard
 from shardmill.storage import retry
-from shardmill.storage.remote_objects import RemoteObjects
 from tests.projects import (
     COLUMNS,
     git,
@@ -107,9 +107,8 @@ def assert_sound(remote):
 
 
 def data_left_in(root):
-    folders = ["data", ".dvc/cache", ".shardmill/store/sha256", ".shardmill/work"]
+    folders = ["data", ".dvc/cache", ".shardmill/store/files", ".shardmill/work"]
     found = [p for folder in folders for p in (root / folder).rglob("*") if p.is_file()]
-    found += root.glob(".shardmill/built/*/*/*")
     return {path.name for path in found} - {".gitignore", "metrics.json"}
 
 
@@ -270,7 +269,7 @@ def test_data_that_finds_no_room_is_read_again_from_the_remote_and_checked(tmp_p
     for root in (full, small):
         set_params(root, shuffle={"generation_size": "8KB"}, rows={"dedup": True})
         write_rows(root / "raw/b.csv", range(150, 350))
-    monkeypatch.setattr(RemoteObjects, "has_room", lambda *_: False)
+    monkeypatch.setattr(Tier, "has_room", lambda *_: False)
     assert publish(small, remote_only=True).revision == publish(full).revision
 
     md5 = hashlib.md5((small / "raw/b.csv").read_bytes()).hexdigest()

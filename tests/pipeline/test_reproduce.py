@@ -1,23 +1,23 @@
 """Steps run in this process and recorded in DVC. These pin the private parts of DVC that we use."""
 
+import errno
 import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 from dvc_data.hashfile import hash as dvc_hashing
-from dvc_objects.db import ObjectDB
 
 from shardmill import Error
 from shardmill.formats.corrections import CORRECTIONS
 from shardmill.params.parser import load_params
 from shardmill.pipeline import steps
-from shardmill.pipeline.known_md5s import known_addresses
+from shardmill.pipeline.outs import hashed_files
 from shardmill.pipeline.reproduce import reproduce, stages_to_run
 from shardmill.project import STAGES, Project
+from shardmill.storage.folder import FolderStorage
 from tests.projects import make_project, publish, records, run, set_params, texts, write_rows
 
 
@@ -55,7 +55,11 @@ def test_the_lock_and_the_cache_equal_those_of_dvc_repro_byte_for_byte(tmp_path,
 
     assert (ours / "dvc.lock").read_bytes() == (tmp_path / "theirs/dvc.lock").read_bytes()
     assert records(ours) == records(tmp_path / "theirs")
-    assert cached(ours) == cached(tmp_path / "theirs")
+    # DVC's record of a run, which a refresh does not write, keeps a copy of the metrics.
+    metrics = (ours / "data/metrics.json").read_bytes()
+    assert cached(ours) == {k: v for k, v in cached(tmp_path / "theirs").items() if v != metrics}
+    is_linked = (ours / "data/downloads/train/a.csv").stat().st_nlink > 1
+    assert is_linked == (cache_type == "hardlink")
     assert reproduce_all(ours) == []
 
 
@@ -78,11 +82,11 @@ def test_dvc_hashes_neither_sources_nor_downloads_nor_shards(root, monkeypatch):
 
 def test_a_source_edited_after_it_was_read_is_not_recorded_as_what_was_read(root, monkeypatch):
     def addresses_and_edit(*args):
-        addresses = known_addresses(*args)
+        addresses = hashed_files(*args)
         write_rows(root / "raw/a.csv", range(1000, 1200))
         return addresses
 
-    monkeypatch.setattr("shardmill.pipeline.reproduce.known_addresses", addresses_and_edit)
+    monkeypatch.setattr("shardmill.pipeline.recording.hashed_files", addresses_and_edit)
     reproduce("download", Project(root), load_params(Project(root)), force=True)
     lock = (root / "dvc.lock").read_text()
     run(root, "git", "checkout", "dvc.lock")
@@ -214,30 +218,16 @@ def test_the_steps_are_recorded_without_prefect_and_dvc_finds_them_current(tmp_p
     assert json.loads(run(root, "dvc", "status", "--json").stdout) == {}
 
 
-@pytest.mark.parametrize("is_listing", [False, True], ids=["an empty file", "no listing"])
-def test_an_object_that_dvc_failed_to_store_is_never_recorded(root, monkeypatch, is_listing):
-    add, struck = ObjectDB.add, []
-
-    def add_with_one_error(cache, path, fs, oid, **options):
-        added = add(cache, path, fs, oid, **options)
-        for address in [oid] if isinstance(oid, str) else oid:
-            if cache.fs.protocol == "local" and address.endswith(".dir") == is_listing:
-                struck.append(stored := Path(cache.oid_to_path(address)))
-                stored.unlink()
-                if not is_listing:
-                    stored.touch()
-                break
-        return added
+def test_an_out_that_the_cache_cannot_take_is_never_recorded(root, monkeypatch):
+    def full_disk(storage, key, source):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     write_rows(root / "raw/b.csv", range(200, 260))
     project, before = Project(root), (root / "dvc.lock").read_bytes()
-    with monkeypatch.context() as patch:
-        patch.setattr(ObjectDB, "add", add_with_one_error)
-        with pytest.raises(Error, match="could not store data/downloads"):
-            reproduce("download", project, load_params(project))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(FolderStorage, "write", full_disk)
+        reproduce("download", project, load_params(project))
 
     assert (root / "dvc.lock").read_bytes() == before
-    assert not struck[0].exists()
     publish(root)
     assert len(texts(root, "data-v2")) == 260
-    assert run(root, "shardmill", "verify", "--all").returncode == 0

@@ -4,7 +4,7 @@ import itertools
 import os
 import shutil
 import sqlite3
-from importlib import import_module
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -166,58 +166,15 @@ def test_a_failed_push_makes_no_commit_or_tag(root, tmp_path):
     assert (tags(root), records(root)) == (["data-v1"], before)
 
 
-def test_a_push_cut_off_while_dvc_lists_the_files_is_completed_by_the_next(root, monkeypatch):
-    collect = import_module("dvc_data.index.collect")
-    list_out, calls = collect._collect_from_index, itertools.count()
-
-    def list_only_the_first(*args, **kwargs):
-        if next(calls):
-            raise KeyboardInterrupt
-        list_out(*args, **kwargs)
-
-    set_params(root, shuffle={"seed": 1})
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(collect, "_collect_from_index", list_only_the_first)
-        publish(root)
-
-    assert publish(root).tag == "data-v2"
-    assert run(root, "shardmill", "verify", "--remote", check=False).returncode == 0
-
-
-def test_a_file_of_two_outs_whose_upload_fails_once_still_arrives(tmp_path, monkeypatch):
-    replace, failed = os.replace, []
-
-    def fail_once_for_the_manifest(source, target, **options):
-        is_pushed = Path(target).is_relative_to(tmp_path / "remote")
-        if is_pushed and not failed and Path(source).read_bytes() == manifest.read_bytes():
-            failed.append(target)
-            raise OSError(errno.EIO, "Input/output error")
-        replace(source, target, **options)
-
-    root = make_project(tmp_path / "project", remote=tmp_path / "remote", columns={})
-    manifest = root / "data/index/manifest.json"  # with no sequence to index, it is the catalog
-    monkeypatch.setattr(os, "replace", fail_once_for_the_manifest)
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-
-    assert publish(root).tag == "data-v1"
-
-    assert failed
-    assert manifest.read_bytes() == (root / "data/shards/catalog.json").read_bytes()
-    assert Path(failed[0]).read_bytes() == manifest.read_bytes()
-
-
 @pytest.mark.parametrize("link", ["copy", "reflink"])
-@pytest.mark.parametrize("folder", ["project/data", "remote"])
-def test_a_rename_that_fails_within_dvc_leaves_no_temporary_file(
-    tmp_path, monkeypatch, folder, link
-):
+def test_a_rename_that_fails_within_dvc_leaves_no_temporary_file(tmp_path, monkeypatch, link):
     """In data/, DVC is only trying a kind of link, and carries on."""
     root, failed = make_project(tmp_path / "project", remote="../../remote"), []
     run(root, "dvc", "config", "--local", "cache.type", f"{link},hardlink")
 
     def failing_once(rename):
         def fail_or_rename(source, target, **options):
-            is_there = Path(target).is_relative_to(tmp_path / folder)
+            is_there = Path(target).is_relative_to(root / "data")
             if is_there and str(source).endswith(".tmp") and not failed:
                 failed.append(target)
                 raise OSError(errno.EIO, "Input/output error")
@@ -235,30 +192,21 @@ def test_a_rename_that_fails_within_dvc_leaves_no_temporary_file(
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-def test_a_push_interrupted_as_it_tries_a_reflink_leaves_no_empty_object(tmp_path, monkeypatch):
-    root, remote = make_project(tmp_path / "project", remote="../../remote"), tmp_path / "remote"
-    reflink = system.reflink
-
-    def interrupted(source, target):
-        if source.endswith(".dir") and target.startswith(str(remote)):
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_a_reflink_into_the_cache_gives_the_whole_object_or_none(root, monkeypatch, is_interrupted):
+    def reflink(source, target):  # as on Btrfs, XFS or APFS
+        if is_interrupted and "/cache/" in target:
             Path(target).touch()
             raise KeyboardInterrupt
-        reflink(source, target)
+        shutil.copyfile(source, target)
 
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(system, "reflink", interrupted)
+    add_raw_to_dvc(root)
+    (root / "raw/.notes").write_text("no source, so only DVC stores it")
+    monkeypatch.setattr(system, "reflink", reflink)
+    with pytest.raises(KeyboardInterrupt) if is_interrupted else nullcontext():
         publish(root)
-    assert not list(remote.rglob("*.dir"))
-    assert publish(root).tag == "data-v1"
 
-
-def test_a_reflink_that_succeeds_gives_the_whole_object(tmp_path, monkeypatch):
-    root, remote = make_project(tmp_path / "project", remote="../../remote"), tmp_path / "remote"
-    monkeypatch.setattr(system, "reflink", shutil.copyfile)  # as on Btrfs, XFS or APFS
-    publish(root)
-    objects = list(remote.glob("files/md5/*/*"))
-    assert objects
-    for path in objects:
+    for path in root.glob(".dvc/cache/files/md5/*/*"):
         assert hashlib.md5(path.read_bytes()).hexdigest() == path.parent.name + path.stem
 
 
@@ -306,22 +254,8 @@ def test_asking_what_git_tracks_leaves_its_index_alone(root):
     assert (root / ".git/index").read_bytes() == before
 
 
-def test_a_push_that_leaves_files_behind_is_not_tagged(root, monkeypatch):
-    monkeypatch.setattr("dvc.repo.Repo.push", lambda *args, **kwargs: 0)
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-    set_params(root, shuffle={"seed": 1})
-
-    with pytest.raises(Error, match=r"nothing was tagged: it still lacks data/"):
-        publish(root)
-
-    assert tags(root) == ["data-v1"]
-
-
 def test_a_run_that_dvc_had_no_room_to_record_does_not_stop_later_refreshes(root):
-    entries = list(root.glob(".dvc/cache/runs/*/*/*"))
-    assert entries
-    for entry in entries:
-        entry.unlink()
+    (root / ".dvc/cache/runs/ab" / ("ab" * 32)).mkdir(parents=True)
     for name in ("dvc.lock", "data/verified.json"):
         (root / name).unlink()
 

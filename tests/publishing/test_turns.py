@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill import Error
 from shardmill.pipeline import steps
-from shardmill.pipeline.dvc_repo import pushing
 from shardmill.pipeline.dvc_repo.repository import open_repo
 from shardmill.project import Project
 from shardmill.publishing import gates
 from shardmill.publishing import publish as publishing
 from shardmill.publishing.turns import turn
 from shardmill.scaffold import authorship, new_project
+from shardmill.tasks import publish as publish_task
 from tests.projects import (
     git,
     others_turn,
@@ -106,7 +106,7 @@ def test_a_wrapped_stage_shares_the_refreshs_turn_though_it_gets_no_variable(roo
     ("module", "function", "name"),
     [
         (gates, "check_gates", "dvc.lock"),
-        (pushing, "push", "sources.lock"),
+        (publish_task, "push_build", "sources.lock"),
         (publishing, "sync_build", "dvc.lock"),
     ],
 )

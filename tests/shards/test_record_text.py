@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import traceback
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from shardmill.columns import prepare
 from shardmill.compute import rejected
 from shardmill.formats.quoted_records import without_cells
 from shardmill.params.parser import load_params
-from shardmill.project import BUILT, INDEX, SHARDS, Project
+from shardmill.project import INDEX, SHARDS, Project
 from shardmill.report.page import render_page
 from shardmill.revisions.resolve import open_revision
 from shardmill.shards.reuse import is_outdated
@@ -188,7 +187,6 @@ def test_quoting_reasons_are_written_again_only_if_a_column_is_dropped(
         earlier_release.setattr(prepare, "note_part", lambda _: None)
         earlier_release.setattr(rejected, "cause_of", str)
         root = build(tmp_path, csv(1, TEXT), **params)
-    shutil.copytree(root / SHARDS, root / BUILT / "in place of DVC's cache")
     before, project = digests(root), Project(root)
     assert TEXT in stored(root)
     assert is_outdated(project, load_params(project)) == drops

@@ -14,15 +14,15 @@ from shardmill.formats.corrections import CORRECTIONS
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import load_params
 from shardmill.pipeline.steps import run_stage
-from shardmill.project import BUILT, CATALOG, SOURCES_LOCK, Project
+from shardmill.project import CATALOG, SOURCES_LOCK, Project
 from shardmill.publishing.preview import preview
 from shardmill.publishing.refresh import Request
 from shardmill.rows.dedup import Dedup
-from shardmill.shards.built import Built
 from shardmill.shards.reuse import is_outdated, to_rebuild
 from tests.building import build
 from tests.projects import git, make_project, publish, run, set_params, write_rows
 from tests.shards.stored import Watching, catalog, column, digests, shuffled
+from tests.sources.sites import flip_a_byte
 
 PINNING = ["download", "checksum"]
 ROWS = {"rows": {"dedup": True, "holdout": {"fraction": 0.2}}}
@@ -126,21 +126,12 @@ def test_a_pulled_shard_that_is_damaged_is_built_again(tmp_path):
     assert digests(shuffled(root)) == before
 
 
-def test_a_write_within_the_tick_of_a_coarse_disk_is_noticed(tmp_path, monkeypatch):
-    def coarsen(folder):
-        for path in folder.rglob("*.arrow"):
-            os.utime(path, (second, second))
-
+def test_a_write_within_the_tick_of_a_coarse_disk_is_noticed(tmp_path):
     root = shuffled(tmp_path, {"a.csv": table(range(50))})
-    before, (folder,) = digests(root), (root / BUILT).iterdir()
-    second = int(folder.stat().st_mtime)
-    coarsen(folder)
-    with monkeypatch.context() as patch:
-        patch.setattr("time.time_ns", lambda: second * 10**9 + 600_000_000)
-        Built.seal(folder, Built.open(folder).generations)
-    with next(folder.rglob("*.arrow")).open("r+b") as shard:
-        shard.write(b"X")
-    coarsen(folder)
+    before, shard = digests(root), next((root / "data/shards").rglob("*.arrow"))
+    second = int(shard.stat().st_mtime)
+    flip_a_byte(shard)
+    os.utime(shard, (second, second))
     assert digests(shuffled(root)) == before
 
 

@@ -100,7 +100,7 @@ class Scene:
             (root / name).write_bytes(content)
         else:
             self.s3.put_object(Bucket=self.bucket, Key=name, Body=content, ACL="public-read")
-            self.downloads[f"/{self.bucket}/{name}"] = hashlib.sha256(content).hexdigest()
+            self.downloads[f"/{self.bucket}/{name}"] = hashlib.md5(content).hexdigest()
 
     def publish(self, root, **request):
         Refresh(root, partial(refresh, **request)).succeed()

@@ -9,9 +9,10 @@ from dvc.exceptions import DvcException
 from dvc.schema import COMPILED_LOCKFILE_SCHEMA
 from dvc.utils import strictyaml
 
-from shardmill.base.disk import remove, write_bytes
+from shardmill.base.disk import remove, temporaries, write_bytes
 from shardmill.base.errors import Error
 from shardmill.formats.dvc_files import read_addresses
+from shardmill.pipeline.dvc_repo.patches import corrected_dvc
 from shardmill.pipeline.spare_lock import earlier_locks
 from shardmill.project import CACHED_OUTS, DVC_LOCK, WORKING_STORE, Project
 
@@ -47,7 +48,8 @@ def _is_cut(path: Path) -> bool:
     if not _LOCK_START.startswith(content[: len(_LOCK_START)]) or b"\n<<<<<<< " in content:
         return False
     try:
-        strictyaml.load(str(path), schema=COMPILED_LOCKFILE_SCHEMA)
+        with corrected_dvc():  # which remembers the parsing for the refresh that follows
+            strictyaml.load(str(path), schema=COMPILED_LOCKFILE_SCHEMA)
         read_addresses(content, DVC_LOCK)
     except (DvcException, Error):
         return True
@@ -73,5 +75,6 @@ def clear_temporary_files(project: Project, dvc_folder: Path) -> None:
         found += folder.glob(DVC_TEMPORARY)
     for folder in (dvc_folder / "cache", *(project / out for out in CACHED_OUTS)):
         found += folder.rglob(DVC_TEMPORARY)
+    found += temporaries(dvc_folder / "cache", deep=True)
     for path in found:
         remove(path)

@@ -1,19 +1,19 @@
-"""Corrections to DVC's own code, which hold in every process that imports this package."""
+"""Corrections to DVC's own code, which hold only while shardmill has DVC's repository open."""
 
 import os
-import shutil
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import lru_cache
-from pathlib import Path
 from typing import IO, Any
 
 import diskcache
 from dvc import rwlock
+from dvc.exceptions import UploadError
 from dvc.utils import strictyaml
 from dvc.utils.serialize import _common, _yaml
+from dvc_data.hashfile import transfer
 from dvc_data.hashfile.cache import Cache
 from dvc_objects.fs import system
 from dvc_objects.fs.local import FsspecLocalFileSystem
@@ -38,9 +38,6 @@ def _validate_once(data: Any, schema: Any, text: str | None = None, **place: Any
         _valid.append((schema, text))
     return data  # the one caller that gives the text ignores the result
 
-
-_yaml.parse_yaml = strictyaml.parse_yaml = _parse_yaml_once
-strictyaml.validate = _validate_once
 
 # DVC writes dvc.lock and its rwlock, and tries a reflink, under the file's own name, where a reader
 # or a kill would find it empty or cut short. And a failed copy leaves its temporary file behind.
@@ -92,34 +89,56 @@ def _put_whole(self: Any, lpath: str, rpath: str, callback: Any = None, **_: Any
         copyfile(lpath, temporary, callback)
 
 
-_common._dump_data = _yaml._dump_data = _dump_whole
-rwlock._edit_rwlock = _edit_whole_rwlock
-FsspecLocalFileSystem.reflink = _reflink_whole  # type: ignore[method-assign]
-FsspecLocalFileSystem.put_file = _put_whole  # type: ignore[method-assign]
-
-
-@contextmanager
-def writing_whole_runs(repo: Any) -> Iterator[None]:
-    """DVC makes a run's folder before its file, and `dvc repro` fails on one that is empty."""
-    runs = Path(repo.stage_cache.cache_dir)
-    repo.stage_cache.cache_dir = str(staged := runs.with_name(tmp_fname()))
-    try:
-        yield
-        for entry in list(staged.glob("*/*/*")):
-            target = runs / entry.relative_to(staged)
-            if target.parent.is_dir():
-                entry.replace(target)
-            else:
-                repo.cache.legacy.makedirs(str(target.parent.parent))
-                entry.parent.rename(target.parent)
-    finally:
-        repo.stage_cache.cache_dir = str(runs)
-        shutil.rmtree(staged, ignore_errors=True)
-
-
 def _transact_once(self: Any, retry: bool = False, filename: str | None = None) -> Any:
     """On a full disk, DVC's database would retry for ever. One try waits a minute for a lock."""
     return diskcache.Cache._transact(self, False, filename)
 
 
-Cache._transact = _transact_once
+_CORRECTIONS = (
+    (_yaml, "parse_yaml", _parse_yaml_once),
+    (strictyaml, "parse_yaml", _parse_yaml_once),
+    (strictyaml, "validate", _validate_once),
+    (_common, "_dump_data", _dump_whole),
+    (_yaml, "_dump_data", _dump_whole),
+    (rwlock, "_edit_rwlock", _edit_whole_rwlock),
+    (FsspecLocalFileSystem, "reflink", _reflink_whole),
+    (FsspecLocalFileSystem, "put_file", _put_whole),
+    (Cache, "_transact", _transact_once),
+)
+
+
+@contextmanager
+def corrected_dvc() -> Iterator[None]:
+    """Apply the corrections for the length of the block. Blocks may be nested."""
+    with ExitStack() as stack:
+        for owner, name, correction in _CORRECTIONS:
+            stack.enter_context(_replaced(owner, name, correction))
+        yield
+
+
+@contextmanager
+def stopping_at_a_failure() -> Iterator[None]:
+    """End a push at the first folder of which a file fails.
+
+    DVC would go on to send the listing of another folder that has that file, and its later pushes
+    would take the listing as proof of the file.
+    """
+    add = transfer._add
+
+    def add_or_stop(*args: Any, **options: Any) -> set[Any]:
+        if failed := add(*args, **options):
+            raise UploadError(len(failed))
+        return failed
+
+    with _replaced(transfer, "_add", add_or_stop):
+        yield
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -1,63 +1,62 @@
-"""Sending a build to DVC's remote, and making sure that all of it came."""
+"""Which outs DVC would push, and its own push, for the remotes that shardmill cannot reach."""
 
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dvc.exceptions import DvcException, UploadError
-from dvc_data.hashfile import transfer
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
-from shardmill.pipeline.dvc_repo.repository import explain, open_repo, targets_of
-from shardmill.project import STAGES, Project
-from shardmill.storage.dvc_config import DvcConfig
-
-log = logging.getLogger(__name__)
+from shardmill.pipeline.dvc_repo.patches import stopping_at_a_failure
+from shardmill.pipeline.dvc_repo.repository import explain, open_repo
+from shardmill.project import DVC_YAML, STAGES, Project
 
 
-def object_folders(project: Project) -> list[Path]:
-    """Where this machine's disks hold DVC's objects: its cache, and a remote that is a folder."""
+class PushedOut(NamedTuple):
+    """An out that `dvc push` would send. It has no address until its stage has run."""
+
+    path: str  # in the project
+    address: str | None
+    remote: str | None  # the name of its own, if that is not the default one
+    is_by_md5: bool  # DVC 2 named files by another hash
+
+
+def pushed_outs(project: Project, added: Sequence[str] = ()) -> list[PushedOut]:
+    """Those of the four stages, and of the .dvc files in `added`."""
     with open_repo(project) as repo:
-        url = _remote_url(repo)
-        remote = [Path(url, "files", "md5")] if url and "://" not in url else []
-        return [folder for folder in (Path(repo.cache.local.path), *remote) if folder.is_dir()]
+        stages = [repo.stage.load_one(DVC_YAML, name) for name in STAGES]
+        stages += [stage for name in added for stage in repo.stage.load_file(name)]
+        default = repo.config["core"].get("remote")
+        return [
+            PushedOut(
+                os.path.relpath(out.fs_path),
+                out.hash_info.value,
+                None if out.remote == default else out.remote,
+                out.hash_name == "md5" or not out.hash_info,
+            )
+            for stage in stages
+            for out in stage.outs
+            if out.use_cache and out.can_push
+        ]
 
 
-def push(project: Project, *, offline: bool, added: Sequence[str] = ()) -> int | None:
-    """The number of files sent to the default remote, or None if there is none to use.
-
-    `added` are .dvc files, whose data goes with that of the stages.
-    """
+def push_by_dvc(project: Project, outs: Sequence[PushedOut]) -> int:
+    """Have DVC send outs to a remote that only it can reach. Returns the number of files."""
+    if not outs:
+        return 0
     # Some S3-compatible stores refuse the checksums that botocore adds unasked.
     for name in ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"):
         os.environ.setdefault(name, "when_required")
     with open_repo(project) as repo, _collected_errors() as causes:
-        if not (remote := repo.config["core"].get("remote")):
-            return None
-        if offline and "://" in _remote_url(repo):
-            log.warning(
-                "Not pushing to %s, as runtime.offline is set. Run `dvc push` later.", remote
-            )
-            return None
         try:
-            return _push_all(repo, [*targets_of(STAGES), *added])
+            return _push_all(repo, [out.path for out in outs])
         except Exception as error:  # each kind of remote raises its own library's errors
-            failed = f"Pushing to the DVC remote {remote!r} failed, so nothing was tagged"
-            ours = DvcConfig.of_repository(Path(repo.dvc_dir)).remote()
-            if ours and (refusal := ours.refusal()):
-                raise Error(f"{failed}: {refusal}") from None
             cause = causes[0] if causes else explain(error)
             kind = TransientError if _may_pass(error, cause) else Error
-            advice = "Check the remote with `dvc push`, and refresh again."
-            raise kind(f"{failed}: {cause}. {advice}") from None
-
-
-def _remote_url(repo: Any) -> str:
-    return repo.config["remote"].get(repo.config["core"].get("remote"), {}).get("url", "")
+            raise kind(f"{cause}. Check the remote with `dvc push`, and refresh again.") from None
 
 
 def _push_all(repo: Any, targets: list[str]) -> int:
@@ -65,30 +64,12 @@ def _push_all(repo: Any, targets: list[str]) -> int:
     of files that a killed push left half made."""
     with suppress(KeyError):  # there is no list yet
         repo.drop_data_index()
-    with _stopping_at_a_failure():
+    with stopping_at_a_failure():
         pushed = repo.push(targets, run_cache=False)
     states = repo.status(targets, cloud=True)
     if left := sorted(name for name, state in states.items() if state != "deleted"):
         raise TransientError(f"it still lacks {left[0]} ({len(left):,} files in all)")
     return pushed
-
-
-@contextmanager
-def _stopping_at_a_failure() -> Iterator[None]:
-    """DVC would go on to send the listing of another folder that has the file which failed, and
-    every later push would take that listing as proof of the file."""
-    add = transfer._add
-
-    def add_or_stop(*args: Any, **options: Any) -> set[Any]:
-        if failed := add(*args, **options):
-            raise UploadError(len(failed))
-        return failed
-
-    transfer._add = add_or_stop
-    try:
-        yield
-    finally:
-        transfer._add = add
 
 
 def _may_pass(error: Exception, cause: str) -> bool:

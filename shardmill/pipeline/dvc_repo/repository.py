@@ -15,12 +15,14 @@ from dvc.rwlock import RWLockFileCorruptedError, RWLockFileFormatError
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.git import redact
+from shardmill.pipeline.dvc_repo.patches import corrected_dvc
 from shardmill.project import DVC_LOCK, DVC_YAML, Project, dvc_root
 from shardmill.storage.dvc_config import DvcConfig
 
 
 @contextmanager
 def open_repo(project: Project) -> Iterator[Any]:
+    """DVC's repository, with the project as the working directory."""
     if (root := dvc_root(project)) is None:
         raise Error(f"{project.root} is not in a DVC repository. Run `shardmill init .`")
     logging.getLogger("dvc").setLevel(logging.ERROR)
@@ -29,8 +31,11 @@ def open_repo(project: Project) -> Iterator[Any]:
     # Whoever holds DVC's lock lets go of it before running any command of ours, or as it dies.
     can_wait = not locks_by_hardlink(DvcConfig.of_repository(root / ".dvc"))
     try:
-        repo = Repo(os.path.abspath(root), config=config, _wait_for_lock=can_wait)
-        with repo, chdir(project.root):
+        with (
+            corrected_dvc(),
+            Repo(os.path.abspath(root), config=config, _wait_for_lock=can_wait) as repo,
+            chdir(project.root),
+        ):
             yield repo
     except DvcException as error:
         raise Error(f"DVC stopped: {explain(error)}. {_remedy(error)}".strip()) from None

@@ -15,10 +15,9 @@ from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
 
 from shardmill.pipeline.command import command_failure, running_command
-from shardmill.pipeline.dvc_repo.patches import writing_whole_runs
-from shardmill.pipeline.dvc_repo.repository import explain, open_repo, require_cached, targets_of
+from shardmill.pipeline.dvc_repo.repository import explain, open_repo, targets_of
 from shardmill.pipeline.graph import is_as_written
-from shardmill.pipeline.known_md5s import Address, SentOut
+from shardmill.pipeline.outs import HashedFile, StoredOut
 from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project
 
 log = logging.getLogger(__name__)
@@ -44,26 +43,31 @@ class DvcStage:
 
     @property
     def outs(self) -> dict[str, str]:
+        """The address of each out in dvc.lock, by its path."""
         return {out.def_path: out.hash_info.value for out in self._stage.outs if out.hash_info}
 
     @property
     def cached_outs(self) -> list[str]:
-        return [out.def_path for out in self._stage.outs if out.def_path in CACHED_OUTS]
+        return [
+            out.def_path
+            for out in self._stage.outs
+            if out.def_path in CACHED_OUTS and out.use_cache
+        ]
 
     @property
     def deps(self) -> dict[str, str | None]:
+        """The address that each dep had when the stage last ran, by its path."""
         files = (dep for dep in self._stage.deps if dep not in self._stage.params)
         return {dep.def_path: dep.hash_info.value for dep in files}
 
-    def has_changed(self) -> bool:
-        with lock_repo(self._repo):
-            return self._stage.changed()
-
-    def has_changed_apart_from(self, paths: Container[str]) -> bool:
+    def has_changed(self, apart_from: Container[str] = ()) -> bool:
+        """Whether DVC would run it again, if it did not look at the paths in `apart_from`."""
         stage = self._stage
         with lock_repo(self._repo):
-            files = (file for file in (*stage.deps, *stage.outs) if file.def_path not in paths)
-            return stage.always_changed or stage.changed_stage() or any(f.status() for f in files)
+            if stage.changed_stage() or (stage.always_changed and not stage.frozen):
+                return True
+            files = stage.outs if stage.frozen else (*stage.deps, *stage.outs)
+            return any(file.status() for file in files if file.def_path not in apart_from)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -94,32 +98,32 @@ class DvcStage:
             return Path(self._repo.lock.lockfile).read_bytes()
         return None
 
-    def record(self, addresses: Iterable[Address]) -> None:
-        """Fill DVC's cache and write dvc.lock. DVC hashes only the files without an address."""
-        stage = self._stage
-        with self._recording(addresses):
-            with writing_whole_runs(self._repo):
-                stage.save()
-            stage.commit()
-            require_cached(stage.outs)
+    def record(self, stored: Mapping[str, StoredOut], hashed: Iterable[HashedFile]) -> None:
+        """Write the stage's entry in dvc.lock, where `stored` has the outs of all the stages.
 
-    def record_sent(self, addresses: Iterable[Address], sent: Mapping[str, SentOut]) -> None:
-        """Write dvc.lock alone. A dep that is neither `sent` nor here keeps its entry."""
-        with self._recording(addresses):
-            for file in (*self._stage.deps, *self._stage.outs):
-                if out := sent.get(file.def_path):
+        DVC hashes its other deps and outs, but for the `hashed` files among them. A dep that is
+        not here keeps its entry.
+        """
+        stage = self._stage
+        with lock_repo(self._repo), self._repo.scm_context(quiet=True):
+            _remember(self._repo, hashed)
+            for file in (*stage.deps, *stage.outs):
+                if out := stored.get(file.def_path):
                     file.ignore()
                     file.hash_name, file.hash_info = "md5", HashInfo("md5", out.address)
                     file.meta = Meta(size=out.size, nfiles=out.files)
+                    file.obj = file.files = None
                 elif file.exists or not file.hash_info:
                     file.save()
+                    if file in stage.outs:
+                        file.commit()  # which matters only if the user has had DVC cache a lock
+            stage.dump(update_pipeline=False)
 
-    @contextmanager
-    def _recording(self, addresses: Iterable[Address]) -> Iterator[None]:
-        with lock_repo(self._repo), self._repo.scm_context(quiet=True):
-            _remember(self._repo, addresses)
-            yield
-            self._stage.dump(update_pipeline=False)
+    def relink(self) -> None:
+        """Make the outs the copies or links that `cache.type` asks for, if not hard links."""
+        for out in self._stage.outs:
+            if out.use_cache and out.cache.cache_types[0] != "hardlink":
+                out.checkout(force=True, relink=True)
 
     def run_command(self) -> str:
         """Have DVC run and record the stage. Returns what the command printed."""
@@ -142,16 +146,16 @@ def open_stage(project: Project, name: str) -> Iterator[DvcStage]:
         yield DvcStage(project, repo, name)
 
 
-def remember_addresses(project: Project, addresses: Iterable[Address]) -> None:
+def remember_hashes(project: Project, files: Iterable[HashedFile]) -> None:
     """Spare the hashing to the DVC command that is running this stage."""
     with open_repo(project) as repo:
-        _remember(repo, addresses)
+        _remember(repo, files)
 
 
-def _remember(repo: Any, addresses: Iterable[Address]) -> None:
+def _remember(repo: Any, files: Iterable[HashedFile]) -> None:
     known = [
         (path, HashInfo("md5", md5), {"ino": s.st_ino, "mtime": s.st_mtime, "size": s.st_size})
-        for path, md5, s in addresses
+        for path, md5, s in files
     ]
     repo.state.save_many(known, repo.fs)
 

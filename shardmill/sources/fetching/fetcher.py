@@ -1,13 +1,11 @@
 """The job that downloads remote files, on this machine or on a cluster's worker."""
 
 import hashlib
-import shutil
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shardmill.base.digests import hash_file
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.job_parts import run_part
 from shardmill.sources.fetching.mirrors import from_first_that_works
@@ -15,7 +13,7 @@ from shardmill.sources.fetching.partial import discard, journal_of
 from shardmill.sources.fetching.spans import transfer_piece
 from shardmill.sources.fetching.transfer import transfer
 from shardmill.sources.jobs import FilesJob
-from shardmill.sources.keeping.store import Content, LastDownload, Store
+from shardmill.sources.keeping.downloads import Content, Downloads, LastDownload
 from shardmill.sources.listing.needed import NeededFile
 
 EXCHANGE_FOLDER = "downloads"
@@ -31,14 +29,6 @@ def exchange_key(digest: str) -> str:
     return f"{EXCHANGE_FOLDER}/{digest.removeprefix('sha256:')}"
 
 
-def _if_still_there(exchange: Exchange, last: Content) -> Content | None:
-    key = exchange_key(last.digest)
-    if exchange.remote is None:
-        return last if exchange.exists(key) else None
-    md5 = exchange.read_bytes(f"{key}.md5").decode() if exchange.exists(f"{key}.md5") else None
-    return replace(last, md5=md5) if md5 and exchange.remote.holds([md5]) else None
-
-
 @dataclass(frozen=True)
 class Fetcher:
     """Downloads one file at a time. In an update, an earlier download must prove to be current."""
@@ -47,19 +37,23 @@ class Fetcher:
     is_update: bool
     force: bool
 
-    def into_store(self, store: Store, file: NeededFile) -> Content:
+    def into_store(self, downloads: Downloads, file: NeededFile) -> Content:
         key = file.key
-        path = store.partial(key)
-        with store.locked(key):  # another process may have just fetched it
-            last = store.recall(key)
+        path = downloads.partial(key)
+        with downloads.locked(key):  # another process may have just fetched it
+            last = downloads.recall(key)
             if self.force:
                 discard(path)
-            elif last and store.has(last.digest) and self._will_do(file, last, store):
-                return last
+            elif (
+                last
+                and self._may_do(file, last)
+                and (kept := downloads.recover(last, file.expected))
+            ):
+                return kept
             content = self.download(file, path)
-            store.remember(key, content)
+            downloads.remember(key, content)
             journal_of(path).unlink(missing_ok=True)
-            store.admit(path, content.digest, content.md5)
+            downloads.finish(key, content)
             return content
 
     def into_exchange(self, exchange: Exchange, file: NeededFile) -> Content:
@@ -68,18 +62,12 @@ class Fetcher:
         note = f"{EXCHANGE_FOLDER}/{asked}.json"
         if not self.force and exchange.exists(note):
             last = LastDownload.decode(partial(exchange.read_bytes, note))
-            last = last and _if_still_there(exchange, last)
-            if last and (file.expected or self._is_current(file, last)):
+            is_there = last and exchange.was_handed_over(last.md5, exchange_key(last.digest))
+            if last and is_there and (file.expected or self._is_current(file, last)):
                 return last
         with tempfile.TemporaryDirectory(prefix="shardmill-download-") as folder:
             content = self.download(file, Path(folder, "file"))
-            if exchange.remote and content.md5:
-                exchange.remote.send(content.md5, Path(folder, "file"))
-                with exchange.writing(f"{exchange_key(content.digest)}.md5") as shared:
-                    shared.write_text(content.md5)
-            else:
-                with exchange.writing(exchange_key(content.digest)) as shared:
-                    shutil.move(Path(folder, "file"), shared)
+            exchange.hand_over(Path(folder, "file"), content.md5, exchange_key(content.digest))
         with exchange.writing(note) as shared:
             shared.write_bytes(LastDownload.encode(content))
         return content
@@ -88,13 +76,11 @@ class Fetcher:
         bring = partial(transfer_piece if file.piece else transfer, file=file, path=path)
         return from_first_that_works(file, self.root, bring)
 
-    def _will_do(self, file: NeededFile, last: Content, store: Store) -> bool:
+    def _may_do(self, file: NeededFile, last: Content) -> bool:
+        """Whether an earlier download will do, if it has the digests that are expected."""
         if file.digest:
             return last.digest == file.digest
-        if file.expected:
-            with store.reading(last.digest) as path:
-                return not hash_file(path, file.expected).mismatch(file.expected)
-        return self._is_current(file, last)
+        return bool(file.expected) or self._is_current(file, last)
 
     def _is_current(self, file: NeededFile, last: Content) -> bool:
         size, version = file.size, file.version

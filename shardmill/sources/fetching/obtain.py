@@ -2,15 +2,16 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.wording import abridged
+from shardmill.content.store import Store, store_of
+from shardmill.formats.sources_lock import Pin
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, Project
@@ -18,9 +19,7 @@ from shardmill.sources.fetching.fetcher import EXCHANGE_FOLDER, Fetcher, exchang
 from shardmill.sources.fetching.mirrors import local_mirrors
 from shardmill.sources.fetching.partial import bytes_present
 from shardmill.sources.jobs import jobs_for
-from shardmill.sources.keeping.cached import CachedDownloads
-from shardmill.sources.keeping.remote_store import RemoteStore
-from shardmill.sources.keeping.store import Content, Store, own_store, shared_store
+from shardmill.sources.keeping.downloads import Content, Downloads
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.plan import SourcePlan
 from shardmill.storage.retry import spent, with_retries
@@ -52,63 +51,63 @@ class Obtainer:
 
     @cached_property
     def store(self) -> Store:
-        return own_store(self.project)
+        return store_of(self.project)
 
     @cached_property
-    def shared(self) -> Store | None:
-        return shared_store(self.project, self.params)
+    def downloads(self) -> Downloads:
+        return Downloads.own(self.project)
 
     @cached_property
-    def cached(self) -> CachedDownloads:
-        return CachedDownloads(self.project)
+    def shared(self) -> Downloads | None:
+        return Downloads.shared(self.project, self.params)
+
+    @cached_property
+    def _pins(self) -> dict[str, Pin]:
+        return self.plan.last_lock.by_path()
+
+    @cached_property
+    def _md5s(self) -> dict[str, str]:
+        return self.plan.last_lock.md5s()
 
     @cached_property
     def _paths_by_address(self) -> dict[str, str]:
-        return {pin.address: path for path, pin in self.plan.last_lock.by_path().items()}
-
-    def discard_damaged(self) -> None:
-        """An edit in data/downloads reaches the store and DVC's cache too, by their links."""
-        pins = self.plan.last_lock.by_path()
-        digests = {pin.digest for pin in pins.values()}
-        damaged = {d for d in digests if not self.store.has(d) and self.store.discard(d)}
-        for name, pin in pins.items():
-            if pin.digest in damaged:
-                self.cached.discard_if_damaged(name)
+        return {pin.address: path for path, pin in self._pins.items()}
 
     def nearby(self, file: NeededFile, unclear: Container[str] = ()) -> Content | None:
         """The file from anywhere that takes no request, but not under an `unclear` name."""
-        if file.digest and self.store.has(file.digest):
-            return Content(file.digest, self.store.size(file.digest))
+        if file.digest and self.store.has(md5 := self._md5s.get(file.digest, ""), file.digest):
+            return Content(file.digest, self.store.size(md5), md5=md5)
         if not (file.expected or self.params.runtime.offline):
             return None
-        for path, is_write_once in self._candidates(file, unclear):
-            if os.path.isfile(path):
-                hasher = self.store.take(path, file.expected, link=is_write_once)
-                if not (mismatch := hasher.mismatch(file.expected)):
-                    return Content(hasher.digest(), hasher.size)
-                log.warning("%s is not the %s that is needed: %s.", path, file.name, mismatch)
-        if name := self._last_path(file):
-            self.cached.discard_if_damaged(name)
-        return None
+        return next(filter(None, self._tries(file, unclear)), None)
 
-    def _candidates(
-        self, file: NeededFile, unclear: Container[str]
-    ) -> Iterator[tuple[Path | str, bool]]:
-        stores = [store for store in (self.store, self.shared) if store]
+    def _tries(self, file: NeededFile, unclear: Container[str]) -> Iterator[Content | None]:
+        """What each place on this machine gives for the file, in the order of preference."""
         if file.digest and self.shared:
-            yield self.shared.path(file.digest), True
-        for store in stores:
+            yield self._take(file, self.shared.path(file.digest), is_write_once=True)
+        for downloads in filter(None, (self.downloads, self.shared)):
             for placed in _placed_names(file):
                 if file.expected or placed not in unclear:
-                    yield store.folder / placed, False
-            if not file.digest and (seen := store.recall(file.key)) and store.has(seen.digest):
-                yield store.path(seen.digest), True
+                    yield self._take(file, downloads.folder / placed)
+            if (seen := downloads.recall(file.key)) and file.digest in (None, seen.digest):
+                yield downloads.recover(replace(seen, version=None), file.expected)
         if name := self._last_path(file):
-            yield self.project / DOWNLOADS / name, False
-            if path := self.cached.path(name):
-                yield path, True
+            yield self._take(file, self.project / DOWNLOADS / name)
+            if not file.digest and (pin := self._pins.get(name)):
+                yield self.downloads.recover(Content.pinned(pin), file.expected)
         if self.params.runtime.offline:
-            yield from ((path, False) for path in local_mirrors(file, self.project.root))
+            yield from (self._take(file, path) for path in local_mirrors(file, self.project.root))
+
+    def _take(
+        self, file: NeededFile, path: Path | str, is_write_once: bool = False
+    ) -> Content | None:
+        if not os.path.isfile(path):
+            return None
+        hasher = self.store.take(path, file.expected, link=is_write_once)
+        if mismatch := hasher.mismatch(file.expected):
+            log.warning("%s is not the %s that is needed: %s.", path, file.name, mismatch)
+            return None
+        return Content.hashed(hasher)
 
     def _last_path(self, file: NeededFile) -> str | None:
         if file.pin:
@@ -136,21 +135,23 @@ class Obtainer:
         for file in distinct:
             # Without a version, nothing could show later that this download is still current.
             if not file.expected and contents[file].version is None:
-                self.store.forget(file.key)
+                self.downloads.forget(file.key)
         return contents, distinct
 
     def _download(self, files: list[NeededFile]) -> list[Content]:
         runner, fetcher = self.runner, self.fetcher
-        store = self._writable_shared() or self.store
-        if self.shared and store is not self.shared and not fetcher.force:
+        downloads = self._writable_shared() or self.downloads
+        if self.shared and downloads is not self.shared and not fetcher.force:
             self._borrow(self.shared, files)
         exchange, workers = runner.exchange, max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
-        if exchange.is_local or not exchange.remote:
-            needed = store.space_for([file.size or 0 for file in files], workers)
-            begun = sum(bytes_present(store.partial(file.key)) for file in files)
-            require_space(store.folder, needed - begun, "downloading the sources")
-        here, there = partial(fetcher.into_store, store), partial(fetcher.into_exchange, exchange)
-        jobs = jobs_for(files, here if exchange.is_local else there)
+        if not exchange.bypasses_driver:
+            needed = downloads.space_for([file.size or 0 for file in files], workers)
+            begun = sum(bytes_present(downloads.partial(file.key)) for file in files)
+            require_space(downloads.folder, needed - begun, "downloading the sources")
+        here = partial(fetcher.into_store, downloads)
+        jobs = jobs_for(
+            files, here if exchange.is_local else partial(fetcher.into_exchange, exchange)
+        )
 
         def attempt() -> list[Content]:
             try:
@@ -158,17 +159,12 @@ class Obtainer:
             except TransientError as error:
                 raise spent(error) from None
             contents = [content for result in results for content in result]
-            if isinstance(self.store, RemoteStore) and not exchange.is_local:
-                self.store.note_sent(zip((file.key for file in files), contents, strict=True))
-                return contents
-            for file, content in zip(files, contents, strict=True):
-                if not exchange.is_local:
-                    self._collect(runner, store, file, content)
-                if not self.store.has(content.digest) and (
-                    mismatch := self.store.adopt(store.path(content.digest), content.digest)
-                ):
-                    store.discard(content.digest)
-                    raise TransientError(f"{file.name} was damaged in {store.folder}: {mismatch}.")
+            if not exchange.is_local:
+                lacking = self.store.lacking([content.md5 for content in contents])
+                for file, content in zip(files, contents, strict=True):
+                    if content.md5 in lacking:
+                        self._collect(file, content)
+                    downloads.note_arrival(file.key, content)
             return contents
 
         contents = with_retries(attempt)
@@ -176,29 +172,24 @@ class Obtainer:
             exchange.remove(EXCHANGE_FOLDER)
         return contents
 
-    def _collect(self, runner: Runner, store: Store, file: NeededFile, content: Content) -> None:
-        key, name = exchange_key(content.digest), file.key
+    def _collect(self, file: NeededFile, content: Content) -> None:
+        """Bring a worker's download into the store."""
+        exchange, key = self.runner.exchange, exchange_key(content.digest)
         with self.store.incoming() as temporary:
-            runner.exchange.collect(key, Path(temporary))
-            mismatch = self.store.adopt(temporary, content.digest)
-        if mismatch:
-            runner.exchange.remove(key)
+            exchange.take_over(key, Path(temporary))
+            hasher = self.store.take(temporary, [content.digest], link=True)
+        if mismatch := hasher.mismatch([content.digest]):
+            exchange.remove(key)
             raise TransientError(f"{file.name} was damaged in the cluster's exchange: {mismatch}.")
-        with store.locked(name):
-            store.remember(name, content)
-            if not store.has(content.digest):
-                shutil.copyfile(self.store.path(content.digest), store.partial(name))
-                store.admit(store.partial(name), content.digest)
 
-    def _borrow(self, shared: Store, files: list[NeededFile]) -> None:
-        """Take a read-only store's last downloads, for the step to check against the server."""
+    def _borrow(self, shared: Downloads, files: list[NeededFile]) -> None:
+        """Take a read-only folder's last downloads, for the step to check against the server."""
         for file in files:
             seen = shared.recall(file.key)
-            if seen and not file.expected and shared.has(seen.digest):
-                self.store.adopt(shared.path(seen.digest), seen.digest)
-                self.store.remember(file.key, seen)
+            if seen and not file.expected and (kept := shared.recover(seen)):
+                self.downloads.remember(file.key, kept)
 
-    def _writable_shared(self) -> Store | None:
+    def _writable_shared(self) -> Downloads | None:
         if self.shared is None:
             return None
         try:

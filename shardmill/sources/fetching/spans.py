@@ -12,7 +12,7 @@ from shardmill.sources.fetching.partial import discard
 from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import CHUNK_BYTES, RemoteFile
 from shardmill.sources.fetching.transfer import explain_mismatch, transfer
-from shardmill.sources.keeping.store import Content
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.needed import NeededFile
 
 

@@ -13,8 +13,8 @@ from shardmill.jobs.progress import progress
 from shardmill.sources.fetching import partial
 from shardmill.sources.fetching.ranges import RangeFiller, RangesUnusable
 from shardmill.sources.fetching.remote_file import Body, RemoteFile, Stamp
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.keeping.impostors import refuse_impostor
-from shardmill.sources.keeping.store import Content
 from shardmill.sources.listing.needed import NeededFile
 
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}

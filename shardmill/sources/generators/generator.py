@@ -10,9 +10,10 @@ from typing import Any
 
 from shardmill.base.digests import hash_file
 from shardmill.base.errors import Error
+from shardmill.content.store import Store
 from shardmill.jobs.user_code import describe_failure, imported
 from shardmill.sources.fetching.obtain import Obtainer
-from shardmill.sources.keeping.store import Content, Store
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.plan import SourcePlan
@@ -21,8 +22,10 @@ from shardmill.sources.plan import SourcePlan
 def generate(obtainer: Obtainer, placed: PlacedEntry) -> dict[NeededFile, Content]:
     """The generator's files, in the store. It runs in an update, or if they are not at hand."""
     pinned = _pinned_files(obtainer.plan, placed)
-    if pinned is not None and all(map(obtainer.nearby, pinned)):
-        return pinned
+    if pinned is not None:
+        found = {file: content for file in pinned if (content := obtainer.nearby(file))}
+        if len(found) == len(pinned):
+            return found
     made = _make_files(obtainer.plan, placed, obtainer.store)
     if pinned is not None and [*made.values()] != [*pinned.values()]:
         raise Error(
@@ -38,9 +41,7 @@ def forecast_generated(plan: SourcePlan, placed: PlacedEntry) -> dict[NeededFile
     if (pinned := _pinned_files(plan, placed)) is not None:
         return pinned
     with tempfile.TemporaryDirectory() as folder:
-        store = Store(Path(folder))
-        store.prepare()
-        return _make_files(plan, placed, store)
+        return _make_files(plan, placed, Store(Path(folder)))
 
 
 def _address(placed: PlacedEntry) -> str:
@@ -56,7 +57,7 @@ def _pinned_files(plan: SourcePlan, placed: PlacedEntry) -> dict[NeededFile, Con
     files = {}
     for pin in pinned.files:
         file = needed(pin.name.removeprefix(pinned.prefix), pin=pin, rows=pin.rows)
-        files[file] = Content(pin.digest, pin.size)
+        files[file] = Content.pinned(pin)
     return files
 
 
@@ -92,9 +93,8 @@ def _run(
                 room = min((cut - count for cut in cuts if cut > count), default=math.inf)
                 rows, first = write_file(path, first, batches, room)
                 hasher = hash_file(path, with_md5=True)
-                if not store.has(hasher.digest()):
-                    store.admit(path, hasher.digest(), hasher.md5)
-            made.append((Content(hasher.digest(), hasher.size), rows))
+                store.admit(path, hasher.md5)
+            made.append((Content.hashed(hasher), rows))
             count += rows
         return made
 

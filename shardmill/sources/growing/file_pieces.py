@@ -10,10 +10,11 @@ import xxhash
 from shardmill.base.digests import READ_BYTES, Hasher
 from shardmill.base.disk import require_space
 from shardmill.base.errors import TransientError
+from shardmill.content.store import Store
 from shardmill.formats.sources_lock import Piece, Pin
 from shardmill.params.entry import Entry
 from shardmill.params.sections import Params
-from shardmill.sources.keeping.store import Content, Store
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.needed import NeededFile
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class CutPiece(NamedTuple):
     @classmethod
     def of(cls, pin: Pin) -> "CutPiece":
         assert pin.piece
-        return cls(pin.piece, Content(pin.digest, pin.size))
+        return cls(pin.piece, Content.pinned(pin))
 
     @property
     def end(self) -> int:
@@ -84,9 +85,12 @@ class GrowingFile:
             piece, size = self._next(before, pin.end, is_end=True)
             if size != pin.size:
                 return None
-        content = Content(pin.digest, pin.size)
-        is_missing = bool(self.store and not self.store.has(pin.digest))
-        is_same = self._take(piece, pin.size, keep=is_missing, only=pin.digest) == content
+        is_missing = bool(self.store and not self.store.has(pin.md5, pin.digest))
+        taken = self._take(piece, pin.size, keep=is_missing, only=pin.digest)
+        is_same, content = (
+            taken == Content.pinned(pin),
+            taken if is_missing else Content.pinned(pin),
+        )
         return CutPiece(piece, content) if is_same and self._holds_header(piece) else None
 
     def _holds_header(self, piece: Piece) -> bool:
@@ -143,9 +147,9 @@ class GrowingFile:
                 for chunk in self._chunks(piece, size):
                     hasher.update(chunk)
                     copy.write(chunk)
-            if only in (None, hasher.digest()) and not self.store.has(hasher.digest()):
-                self.store.admit(path, hasher.digest(), hasher.md5)
-        return Content(hasher.digest(), size)
+            if only in (None, hasher.digest()):
+                self.store.admit(path, hasher.md5)
+        return Content.hashed(hasher)
 
     def _chunks(self, piece: Piece, size: int) -> Iterator[bytes]:
         for start, stop in piece.spans(size):

@@ -18,6 +18,7 @@ from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
 from shardmill.base.values import check_name
 from shardmill.base.wording import first_few
+from shardmill.content.store import Store, store_of
 from shardmill.formats.document import Document
 from shardmill.formats.sources_lock import Piece, Pin
 from shardmill.sources.fetching.mirrors import from_first_that_works
@@ -27,7 +28,7 @@ from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import RemoteFile
 from shardmill.sources.fetching.spans import BothEnds
 from shardmill.sources.growing.file_pieces import EDGE_BYTES, CutPiece, GrowingFile, rules_of
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, Content, Store, own_store
+from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST, Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.plan import Listing, SourcePlan
@@ -67,7 +68,7 @@ class Growth:
 
     @property
     def _marks_path(self) -> Path:
-        return own_store(self.plan.project).folder / ".grown.json"
+        return store_of(self.plan.project).folder / ".grown.json"
 
     @property
     def _store(self) -> Store | None:
@@ -146,7 +147,7 @@ class Growth:
         state = file.local.state if file.local else file.version
         is_known = old and state and self._last_marks.get(key) == _mark(state, old)
         if file.local:
-            if is_known and (store is None or all(store.has(pin.digest) for pin in pins)):
+            if is_known and (store is None or all(store.has(pin.md5, pin.digest) for pin in pins)):
                 cuts = old
             else:
                 cuts, state = self._read_local(file, file.local.path, pins)
@@ -212,10 +213,10 @@ class Growth:
         store = obtainer.store
         if obtainer.params.runtime.offline:
             contents, _ = obtainer.obtain([file])
-            with store.reading(contents[file].digest) as placed:
+            with store.reading(contents[file].md5) as placed:
                 yield placed, None
             return
-        path = store.partial(file.key)
+        path = obtainer.downloads.partial(file.key)
         self.downloads[file] = with_retries(partial(obtainer.fetcher.download, file, path))
         yield str(path), self.downloads[file].version
         discard(path)

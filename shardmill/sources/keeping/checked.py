@@ -1,4 +1,4 @@
-"""Which downloads the checksum stage need not read, so that its time follows the change.
+"""Telling which downloads the checksum stage must read, so that its time follows the change.
 
 A file's status shows every write, but not what a failing disk does. So a file is also read
 whenever the reshuffle is about to use it again, unless it was hashed just now, as it arrived.
@@ -7,32 +7,31 @@ whenever the reshuffle is about to use it again, unless it was hashed just now, 
 import os
 import time
 from collections.abc import Sequence
-from typing import Protocol, Self, TypeVar
+from typing import NamedTuple, Self
 
 import xxhash
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.base.file_state import is_sealed, is_settled
 from shardmill.formats.document import Document
-from shardmill.project import DOWNLOAD_STORE, DOWNLOADS, Project
-from shardmill.sources.keeping.store import is_sealed
+from shardmill.project import STORE, Project
 
-_RECORD = f"{DOWNLOAD_STORE}/.checked.json"
+_RECORD = f"{STORE}/.checked.json"
 _DAY_NS = 86_400 * 10**9
 
 
-class _Download(Protocol):
-    """Its repr changes whenever the file's generation has to be built again."""
+class Check(NamedTuple):
+    """A download, and what it must match."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def pinned(self) -> str: ...
-    @property
-    def declared(self) -> str | None: ...
-
-
-D = TypeVar("D", bound=_Download)
+    name: str  # below data/downloads
+    size: int
+    pinned: str
+    md5: str
+    declared: str | None
+    is_proven: bool  # whether `declared` was met when the file was pinned
+    generation: str  # stands for its generation's files and the settings that they are read by
+    place: str  # as `Store.locate` gives it
 
 
 class Checked(Document):
@@ -53,27 +52,27 @@ class Checked(Document):
 
 
 def doubt_all(project: Project) -> None:
+    """Have the checksum stage read every file next time."""
     Checked(time_ns=time.time_ns()).save(project)
 
 
-def to_read(project: Project, downloads: Sequence[D]) -> tuple[list[D], Checked]:
+def to_read(project: Project, downloads: Sequence[Check]) -> tuple[list[Check], Checked]:
     """Those that must be hashed, and the record to save once they have passed."""
-    last, now, folder = Checked.load(project), time.time_ns(), project / DOWNLOADS
+    last, now = Checked.load(project), time.time_ns()
     unsure, marks = [], set()
     for file in downloads:
         try:
-            status = os.stat(f"{folder}/{file.name}")
+            status = os.stat(file.place)
         except OSError:
             unsure.append(file)
             continue
-        written, sealed = status.st_mtime_ns, is_sealed(status, file.pinned)
-        state = f"{file!r} {status.st_ino} {status.st_size} {written}"
+        written, sealed = status.st_mtime_ns, bool(file.md5) and is_sealed(status, file.md5)
+        state = f"{file[:-1]!r} {status.st_ino} {status.st_size} {written}"
         mark = xxhash.xxh3_64_intdigest(state.encode())
         is_new = sealed and written > last.time_ns and file.declared in (None, file.pinned)
         if not (is_new or mark in last.marks):
             unsure.append(file)
-        # Another write within the same tick of the disk's clock would leave the time as it is.
-        if sealed or now - written > (20_000_000 if written % 10**9 else 2 * 10**9):
+        if sealed or is_settled(written, now):
             marks.add(mark)
     # Where nothing has changed, the stage runs only because someone wants the bytes checked.
     is_asked = marks == last.marks

@@ -9,18 +9,20 @@ from pydantic import Field
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.content.migration import load_pins, was_stored
+from shardmill.content.store import store_of
 from shardmill.formats.document import Document
 from shardmill.project import WORKING_STORE, Project
 from shardmill.sources.keeping.lock_history import LockHistory
-from shardmill.sources.keeping.store import own_store
 from shardmill.sources.keeping.versions import ABSENT, Versions, pieces_of
 
 _RECORD = f"{WORKING_STORE}/holdings.json"
 
 
 class Holdings(Document):
-    """As of `commit`. `overruled` are the heads of merged branches whose changes were declined.
+    """The version of each local file that this copy `had`, as of `commit`.
 
+    `overruled` are the heads of merged branches whose changes were declined.
     `tried` has the versions that were pinned here but not yet committed, oldest first. A failed
     refresh or a `git checkout` takes those back, and they are then edits again.
     """
@@ -32,15 +34,11 @@ class Holdings(Document):
 
     @classmethod
     def load(cls, project: Project, history: LockHistory, pinned: Versions) -> Self:
-        """With what has been committed since then settled."""
+        """Read the record, and settle the versions that have been committed since."""
         try:
             holdings = cls.from_bytes((project / _RECORD).read_bytes(), _RECORD)
         except (OSError, Error):
-            # Every file that was pinned here is in the store, also under earlier releases.
-            has = own_store(Project(project.root)).has  # never what only the remote has
-            return cls(
-                had={p: v for p, v in pinned.items() if all(has(d) for *_, d in pieces_of(v))}
-            )
+            return cls(had=_in_store(project, pinned))
         # Tags do not count: a commit that a reset or a rebase dropped was not taken by the team.
         tips = ("HEAD", "--branches", "--remotes")
         for lock in history.since(holdings.commit, *tips) if holdings.tried else ():
@@ -68,3 +66,13 @@ class Holdings(Document):
         content = self.model_copy(update={"had": had, "tried": tried}).to_bytes()
         if not (record := project / _RECORD).exists() or record.read_bytes() != content:
             write_bytes(record, content)
+
+
+def _in_store(project: Project, pinned: Versions) -> Versions:
+    """Without a record, the versions that were pinned here are those that the store itself has."""
+    store, md5s = store_of(project), load_pins(project).md5s() if pinned else {}
+
+    def is_stored(digest: str) -> bool:
+        return was_stored(project, digest) or (digest in md5s and store.is_here(md5s[digest]))
+
+    return {p: v for p, v in pinned.items() if all(is_stored(d) for *_, d in pieces_of(v))}

@@ -9,6 +9,7 @@ from typing import Literal
 
 from shardmill.base.errors import GateError
 from shardmill.base.wording import first_few
+from shardmill.content.store import store_of
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import SOURCES_LOCK, Project, workspace_of_experiment
@@ -75,6 +76,13 @@ class LocalSources:
     @property
     def stale(self) -> list[StaleFile]:
         return [file for file in self._differing if file.state != "replaced"]
+
+    @property
+    def taken_as_pinned(self) -> list[StaleFile]:
+        """The stale files that need no pull, because their pinned bytes are read on the remote."""
+        if store_of(self._project).remote is None:
+            return []
+        return [file for file in self.stale if file.can_be_taken_as_pinned]
 
     @property
     def replaced(self) -> list[StaleFile]:

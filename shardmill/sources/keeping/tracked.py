@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, git, read_blobs
-from shardmill.formats.dvc_files import OBJECTS_FOLDER, object_key, read_addresses
+from shardmill.formats.dvc_files import object_key, read_addresses
 from shardmill.params.sections import Params
 from shardmill.project import DVC_LOCK, Project, dvc_root
 from shardmill.sources.keeping.versions import inside
@@ -68,9 +68,7 @@ def ahead_of_lock(project: Project, params: Params, since: str | None) -> dict[s
         for out, address in read_addresses((project / name).read_bytes(), name).items():
             path = os.path.normpath(Path(name).parent / out)
             if address not in (built_from.get(path), recorded.get(out)):
-                # DVC 2 kept its objects without the two leading folders.
-                keys = (key := object_key(address), key.removeprefix(OBJECTS_FOLDER))
-                ahead[path] = any((cache / key).exists() for key in keys)
+                ahead[path] = (cache / object_key(address)).exists()
     return ahead
 
 

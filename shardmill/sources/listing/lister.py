@@ -25,7 +25,7 @@ from shardmill.project import Project
 from shardmill.readers.layouts.kinds import is_table_log
 from shardmill.sources.fetching.mirrors import from_first_that_works
 from shardmill.sources.fetching.remote_file import CONNECTIONS
-from shardmill.sources.keeping.store import Store
+from shardmill.sources.keeping.downloads import Downloads
 from shardmill.sources.listing import local
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
@@ -45,7 +45,7 @@ class Lister:
 
     project: Project
     lock: SourcesLock
-    stores: tuple[Store, ...]
+    downloads: tuple[Downloads, ...]
     is_update: bool
     is_offline: bool
     force: bool
@@ -173,7 +173,7 @@ class Lister:
         if pin is None or self.force or file.version is None or file.size not in (None, pin.size):
             return file
         # A file that was only touched keeps its line in the lock; the store has its new version.
-        earlier = (store.recall(file.key) for store in self.stores)
+        earlier = (folder.recall(file.key) for folder in self.downloads)
         is_same = file.version == pin.etag or any(
             seen and (seen.version, seen.digest) == (file.version, pin.digest) for seen in earlier
         )

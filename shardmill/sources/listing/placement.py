@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.base.errors import Error
+from shardmill.content.migration import load_pins
 from shardmill.formats.sources_lock import Piece, PinnedEntry, SourcesLock
 from shardmill.params.addresses import is_remote
 from shardmill.params.entry import Entry
@@ -44,6 +45,7 @@ class LockedFile:
     path: Path
     size: int
     digest: str
+    md5: str | None
     generation: int
     link: str | None
     piece: Piece | None
@@ -101,7 +103,7 @@ def _spelt_out(entry: Entry, split: str) -> Entry:
 def pinned_entries(
     project: Project, params: Params, lock: SourcesLock | None = None
 ) -> list[tuple[PlacedEntry, PinnedEntry]]:
-    lock = lock or SourcesLock.load(project / SOURCES_LOCK)
+    lock = lock or load_pins(project)
     pairs = []
     for placed in placed_entries(params):
         pinned = lock.entry(placed.split, placed.source)
@@ -123,7 +125,15 @@ def locked_entries(
         folder = (project / DOWNLOADS / placed.split).absolute()
         files = [
             LockedFile(
-                p.name, p.role, folder / p.name, p.size, p.digest, p.generation, p.link, p.piece
+                p.name,
+                p.role,
+                folder / p.name,
+                p.size,
+                p.digest,
+                p.md5,
+                p.generation,
+                p.link,
+                p.piece,
             )
             for p in sorted(pinned.files, key=lambda pin: pin.name)
         ]

@@ -8,9 +8,10 @@ from typing import Any
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import abridged, first_few
+from shardmill.content.store import store_of
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.readers.layouts.kinds import can_grow
-from shardmill.sources.keeping.store import UNKNOWN_DIGEST, own_store
+from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST
 from shardmill.sources.pins.pinning import Pinning
 
 _MOST_LISTED = 10
@@ -121,7 +122,7 @@ def changes_of(pinning: Pinning) -> Changes:
 
 def _only_grew(pinning: Pinning) -> list[str]:
     """A few of the changed files that still begin with all that was pinned."""
-    last_lock, store = pinning.plan.last_lock, own_store(pinning.plan.project)
+    last_lock, store = pinning.plan.last_lock, store_of(pinning.plan.project)
     longer, found = [], []
     for placed, files in pinning.listing:
         entry, locks = placed.entry, (last_lock, pinning.lock)
@@ -130,7 +131,11 @@ def _only_grew(pinning: Pinning) -> list[str]:
             before = {pin.address: pin for pin in old.files}
             paths = {file.address: file.local.path for file in files if file.local}
             longer += [
-                (f"{placed.split}/{pin.name}", paths.get(pin.address, store.path(pin.digest)), was)
+                (
+                    f"{placed.split}/{pin.name}",
+                    paths.get(pin.address) or store.path(pin.md5 or ""),
+                    was,
+                )
                 for pin in new.files
                 if (was := before.get(pin.address)) and not was.piece and was.size < pin.size
                 if can_grow(pin.name, entry.format, entry.options)

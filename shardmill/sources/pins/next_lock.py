@@ -9,7 +9,7 @@ from itertools import count
 from shardmill.base.errors import Error
 from shardmill.formats.sources_lock import Pin, PinnedEntry, SourcesLock
 from shardmill.sources.fetching.remote_file import DATE_VERSION
-from shardmill.sources.keeping.store import Content
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
@@ -28,7 +28,7 @@ def next_lock(
 ) -> SourcesLock:
     today = datetime.now(UTC).date().isoformat()
     dates = {pin.digest: pin.pinned for pin in old.by_path().values()}
-    splits = {}
+    splits, md5s = {}, old.md5s()
     for split in dict.fromkeys(placed.split for placed, _ in found):
         before = {pin.name: pin for pin in old.pins(split)}
         entries = _named(old, [pair for pair in found if pair[0].split == split])
@@ -57,6 +57,7 @@ def next_lock(
                         address=file.address,
                         size=content.size,
                         digest=content.digest,
+                        md5=content.md5 or md5s.get(content.digest),
                         generation=generations[name],
                         pinned=dates.get(content.digest, today),
                         checksum=_other_checksum(file),

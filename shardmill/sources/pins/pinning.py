@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardmill.base.errors import Error
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.sources.generators.code_changes import with_code
-from shardmill.sources.keeping.store import Content
+from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.pins.generations import Compaction
 from shardmill.sources.pins.next_lock import next_lock

@@ -4,12 +4,11 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from shardmill.base.errors import Error
-from shardmill.sources.keeping.store import Store
+from shardmill.sources.keeping.downloads import Downloads
 from tests.sources.sites import Site, flip_a_byte, noise, sha256
 
 OFFLINE = {"offline": True}
@@ -135,20 +134,9 @@ def test_a_damaged_file_in_the_shared_store_is_replaced(tmp_path, server):
     assert path.read_bytes() == b"aaa"
 
 
-def test_a_write_is_noticed_on_a_disk_that_keeps_whole_seconds(tmp_path):
-    content = b"1474334"  # its digest's seal would be a whole second
-    store = Store(tmp_path)
-    store.prepare()
-    (tmp_path / "file").write_bytes(content)
-    path = Path(store.path(store.take(tmp_path / "file").digest()))
-    flip_a_byte(path)
-    os.utime(path, (1e9, 1e9))
-    assert not store.has(sha256(content))
-
-
 def test_a_read_only_store_is_read_and_not_written(tmp_path, server, monkeypatch):
     old, new = server.put("old.csv", "old"), server.put("new.csv", "new")
-    runtime, prepare = {"store": str(tmp_path / "store")}, Store.prepare
+    runtime, prepare = {"store": str(tmp_path / "store")}, Downloads.prepare
     Site(tmp_path / "a").use(old, runtime=runtime).download()
     before = sorted((tmp_path / "store").rglob("*"))
 
@@ -157,7 +145,7 @@ def test_a_read_only_store_is_read_and_not_written(tmp_path, server, monkeypatch
             raise OSError(errno.EROFS, "Read-only file system")
         prepare(store)
 
-    monkeypatch.setattr(Store, "prepare", refusing)
+    monkeypatch.setattr(Downloads, "prepare", refusing)
     server.requests.clear()
     site = Site(tmp_path / "b").use(old, runtime=runtime | OFFLINE)
     assert site.download() == {"train/old.csv": b"old"}

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import shutil
@@ -6,10 +7,9 @@ import time
 import pytest
 
 from shardmill.base.errors import Error
+from shardmill.content import store
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import ThreadRunner
-from shardmill.sources.keeping import store
-from shardmill.sources.keeping.store import prunable
 from shardmill.sources.listing.placement import local_paths, locked_entries
 from tests.sources.sites import Site, flip_a_byte, sha256
 
@@ -65,6 +65,7 @@ def test_the_lock_is_an_inventory_with_a_line_for_each_file(site):
         "address": "raw/a.csv",
         "size": 3,
         "digest": sha256(b"one"),
+        "md5": hashlib.md5(b"one").hexdigest(),
         "generation": 0,
         "pinned": time.strftime("%Y-%m-%d", time.gmtime()),
     }
@@ -259,13 +260,6 @@ def test_sources_outside_the_deps_are_built_with_a_warning(site, tmp_path, caplo
     assert len(site.download()) == 2
     assert local_paths(site.project, site.params) == ["raw", "../more"]
     assert "will not notice changes in ../more." in caplog.text
-
-
-def test_only_files_that_no_kept_revision_needs_are_prunable(site):
-    for content in ("v1", "v2", "v3"):
-        site.write({"a.csv": content}).download()
-    unused = prunable(site.project, site.params, {sha256(b"v1")})
-    assert [path.read_bytes() for path in unused] == [b"v2"]
 
 
 def test_checksum_before_download_says_what_to_run(site):
