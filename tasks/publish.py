@@ -22,6 +22,7 @@ from shardmill.tasks.step import step
 def publish(
     run: Refresh, sources: Sources, indexed: Reproduced[Indexed], accepted: list[str]
 ) -> Outcome:
+    """Push, commit and tag the build, and put its figures on the run's page."""
     content = (run.project / MANIFEST).read_bytes()  # a revision is named for the bytes on disk
     manifest = indexed.result.manifest if indexed.result else Manifest.from_bytes(content, MANIFEST)
     revision, splits = revision_of(content), manifest.splits
@@ -40,6 +41,7 @@ def publish(
 
 @step
 def push(run: Refresh) -> int | None:
+    """Claim and push the build. Returns how many files were sent, if any could be."""
     project, params, outs = run.project, run.params, run.outs
     added = update_added(project, params)
     if params.withholds_sources:

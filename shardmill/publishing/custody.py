@@ -56,7 +56,9 @@ class Custody:
         One that was given up stays so, unless its tag is among `restored`.
         """
         locks = self._repository.tagged_locks() if self._places else {}
-        for place in self._places if locks else ():
+        if not locks:
+            return
+        for place in self._places:
             try:
                 place.place.storage.connect()
                 self._claim_tags_in(place, locks, restored)
@@ -128,7 +130,7 @@ class Custody:
         return claim
 
     def holds(self, claim: Claim) -> bool:
-        """On a store without create-only writes, another's claim may have replaced it."""
+        """Whether the claim still stands. Without create-only writes, another may replace it."""
         return all(place.holds(claim) for place in self._places)
 
     def withdraw(self, claim: Claim) -> None:
@@ -144,7 +146,7 @@ class Custody:
         return all(_is_same_revision(c, claim) for c in self._tag_claims() if c.name == tag)
 
     def unseen_tags(self, before: Claim) -> list[str]:
-        """Those that other copies of the project have taken since the last one that is here."""
+        """The tags that other copies have taken since the last one that is here."""
         tags = tagged_commits(self._repository.folder)
         highest_here = max((tag_number(t) or 0 for t in tags if t != before.tag), default=0)
         numbers = {_number(c) for c in self._tag_claims() if self.claimant.shares_project(c)}

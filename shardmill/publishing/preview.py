@@ -18,6 +18,8 @@ from shardmill.sources.plan import plan_sources
 
 @dataclass(frozen=True)
 class Preview:
+    """The answer of a dry run: what has changed, and which stages would run."""
+
     changes: Changes
     stages: tuple[str, ...]
     tag: str | None
@@ -37,6 +39,7 @@ class Preview:
 
 
 def preview(project: Project, request: Request) -> Preview:
+    """Forecast a refresh, without downloading or writing anything."""
     params = load_params(project)
     require_no_writer(project)
     warn_of_outdated_feeders(project)

@@ -38,6 +38,7 @@ class Fetcher:
     force: bool
 
     def into_store(self, downloads: Downloads, file: NeededFile) -> Content:
+        """Download on this machine, unless an earlier download will do."""
         key = file.key
         path = downloads.partial(key)
         with downloads.locked(key):  # another process may have just fetched it
@@ -57,6 +58,7 @@ class Fetcher:
             return content
 
     def into_exchange(self, exchange: Exchange, file: NeededFile) -> Content:
+        """Download on a cluster's worker, and hand the file to the driving machine."""
         # The note lets a retry or a later run skip the files that were finished.
         asked = hashlib.sha256(f"{file.key} {file.expected} {file.version}".encode()).hexdigest()
         note = f"{EXCHANGE_FOLDER}/{asked}.json"

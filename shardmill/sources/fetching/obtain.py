@@ -117,7 +117,7 @@ class Obtainer:
     def obtain(
         self, files: Sequence[NeededFile]
     ) -> tuple[dict[NeededFile, Content], list[NeededFile]]:
-        """Each file's content, and the files that were not at hand."""
+        """Bring the files into the store. Returns their contents, and those downloaded."""
         unclear = _shared_names(files) if self.params.runtime.offline else set()
         contents = {}
         if not self.plan.force:
@@ -139,6 +139,7 @@ class Obtainer:
         return contents, distinct
 
     def _download(self, files: list[NeededFile]) -> list[Content]:
+        """Download the files into the store, on this machine or on the cluster."""
         runner, fetcher = self.runner, self.fetcher
         downloads = self._writable_shared() or self.downloads
         if self.shared and downloads is not self.shared and not fetcher.force:

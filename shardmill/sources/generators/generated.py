@@ -18,20 +18,20 @@ _BATCH_BYTES = 16_000_000
 
 
 def to_batches(
-    items: Iterator[object], declared_rows: int | None, cuts: Set[int]
+    items: Iterator[object], declared_rows: int | None, ends: Set[int]
 ) -> Iterator[pa.RecordBatch]:
-    """The generator's rows and tables as batches. One ends at each row count in `cuts`."""
+    """The generator's rows and tables as batches. One ends at each row count in `ends`."""
     rows: list[dict[str, Any]] = []
     count = size = 0
     for item in items:
         is_table = isinstance(item, pa.Table | pa.RecordBatch)
-        is_full = len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES or count in cuts
+        is_full = len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES or count in ends
         if rows and (is_table or is_full):
             yield _batch(rows, count)
             rows, size = [], 0
         if isinstance(item, pa.Table | pa.RecordBatch):
             for batch in map(_without_dictionaries, pa.table(item).to_batches()):
-                yield from _divided(batch, sorted(cut - count for cut in cuts))
+                yield from _divided(batch, sorted(end - count for end in ends))
                 count += batch.num_rows
         elif isinstance(item, Mapping) and item and all(isinstance(key, str) for key in item):
             count += 1
@@ -68,8 +68,8 @@ def write_file(
     return rows, None
 
 
-def _divided(batch: pa.RecordBatch, cuts: list[int]) -> Iterator[pa.RecordBatch]:
-    if not (inner := [cut for cut in cuts if 0 < cut < batch.num_rows]):
+def _divided(batch: pa.RecordBatch, ends: list[int]) -> Iterator[pa.RecordBatch]:
+    if not (inner := [end for end in ends if 0 < end < batch.num_rows]):
         yield batch
         return
     for start, stop in pairwise([0, *inner, batch.num_rows]):

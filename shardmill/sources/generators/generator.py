@@ -62,11 +62,12 @@ def _pinned_files(plan: SourcePlan, placed: PlacedEntry) -> dict[NeededFile, Con
 
 
 def _make_files(plan: SourcePlan, placed: PlacedEntry, store: Store) -> dict[NeededFile, Content]:
+    """Run the generator, and name the files that it fills."""
     address, last = _address(placed), plan.last_lock.entry(placed.split, placed.source)
     # Files end where they ended before, so that those whose rows are the same keep their bytes.
-    cuts = set(accumulate(pin.rows or 0 for pin in last.files)) if last else set()
+    ends = set(accumulate(pin.rows or 0 for pin in last.files)) if last else set()
     try:
-        made = _run(placed, plan.project.root.absolute(), store, cuts)
+        made = _run(placed, plan.project.root.absolute(), store, ends)
     except Error as error:
         raise Error(f"{placed.place}: {address} {error}") from None
     needed = partial(NeededFile, placed.split, placed.entry, None, address=address)
@@ -78,19 +79,19 @@ def _make_files(plan: SourcePlan, placed: PlacedEntry, store: Store) -> dict[Nee
 
 
 def _run(
-    placed: PlacedEntry, root: Path, store: Store, cuts: set[int]
+    placed: PlacedEntry, root: Path, store: Store, ends: set[int]
 ) -> list[tuple[Content, int]]:
     """Run the generator into the store. Returns each file, and its number of rows."""
     from shardmill.sources.generators.generated import to_batches, write_file
 
     entry = placed.entry
     with imported(root, entry.generator or "") as function:
-        batches = to_batches(_guarded(lambda: function(**entry.args)), entry.rows, cuts)
+        batches = to_batches(_guarded(lambda: function(**entry.args)), entry.rows, ends)
         made, count = [], 0
         first = next(batches, None)
         while first is not None:
             with store.incoming() as path:
-                room = min((cut - count for cut in cuts if cut > count), default=math.inf)
+                room = min((end - count for end in ends if end > count), default=math.inf)
                 rows, first = write_file(path, first, batches, room)
                 hasher = hash_file(path, with_md5=True)
                 store.admit(path, hasher.md5)

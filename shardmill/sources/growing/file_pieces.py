@@ -27,12 +27,14 @@ _CUTTING_OPTIONS = {
 }  # fmt: skip
 
 
-class CutPiece(NamedTuple):
+class HashedPiece(NamedTuple):
+    """A piece of a growing file, with the digest and size of what is stored for it."""
+
     piece: Piece
     content: Content
 
     @classmethod
-    def of(cls, pin: Pin) -> "CutPiece":
+    def of(cls, pin: Pin) -> "HashedPiece":
         assert pin.piece
         return cls(pin.piece, Content.pinned(pin))
 
@@ -42,13 +44,17 @@ class CutPiece(NamedTuple):
 
 
 def rules_of(entry: Entry) -> str:
+    """A digest of the format and options that decide where the entry's records end."""
     options = entry.options.model_dump_json(include=_CUTTING_OPTIONS, exclude_defaults=True)
     return xxhash.xxh32_hexdigest(f"{entry.format} {options}".encode())
 
 
 @dataclass(frozen=True)
 class GrowingFile:
-    """The first `size` bytes, which `fetch(offset, count)` gives. A dry run has no `store`."""
+    """The first `size` bytes of a file that grows, which `fetch(offset, count)` gives.
+
+    A forecast has no `store`, and keeps no piece.
+    """
 
     file: NeededFile
     params: Params
@@ -56,28 +62,30 @@ class GrowingFile:
     fetch: Callable[[int, int], bytes]
     size: int
 
-    def pieces(self, pins: Sequence[Pin]) -> list[CutPiece]:
-        """Holds every byte against its pin."""
-        kept: list[CutPiece] = []
+    def pieces(self, pins: Sequence[Pin]) -> list[HashedPiece]:
+        """The pieces that still match their pins in every byte, and one for all that follows."""
+        kept: list[HashedPiece] = []
         for pin in pins:
-            if not (cut := self._as_pinned(pin, kept)):
+            if not (hashed := self._as_pinned(pin, kept)):
                 break
-            kept.append(cut)
+            kept.append(hashed)
         return self._with_new(kept)
 
-    def pieces_by_edges(self, pins: Sequence[Pin]) -> list[CutPiece] | None:
-        """Reads only the first and last of the pinned bytes. None if those have changed."""
-        kept = list(map(CutPiece.of, pins))
+    def pieces_by_edges(self, pins: Sequence[Pin]) -> list[HashedPiece] | None:
+        """The same, trusting the first and last of the pinned bytes. None if those changed."""
+        kept = list(map(HashedPiece.of, pins))
         is_same = self._edges(kept[-1].end) == kept[-1].piece.edges
         return self._with_new(kept) if is_same and self._holds_header(kept[0].piece) else None
 
-    def still_holds(self, cuts: Sequence[CutPiece]) -> bool:
+    def still_holds(self, pieces: Sequence[HashedPiece]) -> bool:
         """Whether a writer has done nothing but append since these were read."""
-        last, size = cuts[-1].piece, cuts[-1].content.size
-        is_same = self._take(last, size, keep=False) == cuts[-1].content
-        return is_same and all(self._edges(cut.end) == cut.piece.edges for cut in cuts[-2:])
+        last, size = pieces[-1].piece, pieces[-1].content.size
+        is_same = self._take(last, size, keep=False) == pieces[-1].content
+        return is_same and all(
+            self._edges(hashed.end) == hashed.piece.edges for hashed in pieces[-2:]
+        )
 
-    def _as_pinned(self, pin: Pin, before: list[CutPiece]) -> CutPiece | None:
+    def _as_pinned(self, pin: Pin, before: list[HashedPiece]) -> HashedPiece | None:
         piece = pin.piece
         if pin.end > self.size:
             return None
@@ -87,21 +95,21 @@ class GrowingFile:
                 return None
         is_missing = bool(self.store and not self.store.has(pin.md5, pin.digest))
         taken = self._take(piece, pin.size, keep=is_missing, only=pin.digest)
-        is_same, content = (
-            taken == Content.pinned(pin),
-            taken if is_missing else Content.pinned(pin),
-        )
-        return CutPiece(piece, content) if is_same and self._holds_header(piece) else None
+        if taken != Content.pinned(pin) or not self._holds_header(piece):
+            return None
+        return HashedPiece(piece, taken if is_missing else Content.pinned(pin))
 
     def _holds_header(self, piece: Piece) -> bool:
-        """A title may have been taken for the header, while nothing was written below it."""
+        """Whether the first piece has the whole header, and not only a title taken for one."""
         return piece.offset > 0 or not 0 < piece.lines < self._cutter.header_lines
 
-    def _with_new(self, kept: list[CutPiece]) -> list[CutPiece]:
+    def _with_new(self, kept: list[HashedPiece]) -> list[HashedPiece]:
         piece, size = self._next(kept, self.size)
-        return kept if kept and not size else [*kept, CutPiece(piece, self._take(piece, size))]
+        return kept if kept and not size else [*kept, HashedPiece(piece, self._take(piece, size))]
 
-    def _next(self, before: list[CutPiece], stop: int, is_end: bool = False) -> tuple[Piece, int]:
+    def _next(
+        self, before: list[HashedPiece], stop: int, is_end: bool = False
+    ) -> tuple[Piece, int]:
         """The piece of the whole records up to `stop`, and its size."""
         offset = before[-1].end if before else 0
         end, lines = self._cutter.records(offset, stop, is_end)
@@ -109,7 +117,7 @@ class GrowingFile:
         piece = Piece(
             number=len(before),
             offset=offset,
-            line=1 + sum(cut.piece.lines for cut in before),
+            line=1 + sum(hashed.piece.lines for hashed in before),
             lines=lines,
             lead=lead,
             lead_lines=lead_lines,

@@ -27,7 +27,7 @@ from shardmill.sources.fetching.partial import discard
 from shardmill.sources.fetching.ranges import RangesUnusable
 from shardmill.sources.fetching.remote_file import RemoteFile
 from shardmill.sources.fetching.spans import BothEnds
-from shardmill.sources.growing.file_pieces import EDGE_BYTES, CutPiece, GrowingFile, rules_of
+from shardmill.sources.growing.file_pieces import EDGE_BYTES, GrowingFile, HashedPiece, rules_of
 from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST, Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 _SMALL_BYTES = 1_000_000
 
 
-class Followed(Document):
+class Marks(Document):
     """For each growing file, a mark of its state and its pieces when it was last read."""
 
     marks: dict[str, str]
@@ -64,7 +64,7 @@ class Growth:
     def save_marks(self) -> None:
         """Record what has been read, so that the next run reads only the files that change."""
         if self._marks and self._marks != self._last_marks:
-            write_bytes(self._marks_path, Followed(marks=self._marks).to_bytes())
+            write_bytes(self._marks_path, Marks(marks=self._marks).to_bytes())
 
     @property
     def _marks_path(self) -> Path:
@@ -78,31 +78,14 @@ class Growth:
     def _last_marks(self) -> dict[str, str]:
         path = self._marks_path
         with suppress(OSError, Error):  # it only saves reading
-            return Followed.from_bytes(path.read_bytes(), path.name).marks
+            return Marks.from_bytes(path.read_bytes(), path.name).marks
         return {}
 
     def _entry_in_pieces(self, placed: PlacedEntry, files: list[NeededFile]) -> list[NeededFile]:
-        entry = placed.entry
-        if any(
-            file.is_appended and file.piece and file.piece.rules != rules_of(entry)
-            for file in files
-        ):
-            raise Error(
-                f"{placed.place}: its pieces were pinned under another `format` or other "
-                "`options`. Run `shardmill refresh`, which needs the network to cut them anew."
-            )
-        if not (entry.grows and files):
+        _require_same_rules(placed, files)
+        if not (placed.entry.grows and files):
             return files
-        if not any(file.piece or file.grows for file in files):
-            cause = (
-                "`unit: file` makes one row of a whole file. Remove one of the two"
-                if entry.options.unit == "file"
-                else f"by its name {files[0].name} is not. Set `format`, or remove `grows`"
-            )
-            raise Error(
-                f"{placed.place}: `grows` is for uncompressed CSV, TSV, JSON Lines, and text by "
-                f"the line or paragraph, and {cause}."
-            )
+        _require_one_that_can_grow(placed, files)
         pinned = self.plan.last_lock.entry(placed.split, placed.source)
         pins_of, prefix = (pinned.whole_files(), pinned.prefix) if pinned else ({}, "")
         found, waiting = [], []
@@ -111,9 +94,9 @@ class Growth:
                 found.append(file)
                 continue
             pins = pins_of.get(prefix + file.name, [])
-            cuts = self._follow(f"{placed.split} {placed.source} {file.name}", file, pins)
-            found += [self._needed(file, cut, pins) for cut in cuts]
-            if rest := max((file.size or 0) - cuts[-1].end, 0):
+            pieces = self._pieces_of(f"{placed.split} {placed.source} {file.name}", file, pins)
+            found += [self._needed(file, hashed, pins) for hashed in pieces]
+            if rest := max((file.size or 0) - pieces[-1].end, 0):
                 waiting.append(f"{file.address} ({format_size(rest)})")
         if waiting and (self.plan.is_update or not self._marks.items() <= self._last_marks.items()):
             log.warning(
@@ -122,8 +105,9 @@ class Growth:
             )
         return found
 
-    def _needed(self, whole: NeededFile, cut: CutPiece, pins: list[Pin]) -> NeededFile:
-        piece, content = cut
+    def _needed(self, whole: NeededFile, hashed: HashedPiece, pins: list[Pin]) -> NeededFile:
+        """A piece as a file of its own, which is noted as at hand unless it must be obtained."""
+        piece, content = hashed
         try:
             name = check_name(piece.name_in(whole.name))
         except ValueError:
@@ -140,37 +124,34 @@ class Growth:
         self.contents[file] = content
         return file
 
-    def _follow(self, key: str, file: NeededFile, pins: list[Pin]) -> list[CutPiece]:
+    def _pieces_of(self, key: str, file: NeededFile, pins: list[Pin]) -> list[HashedPiece]:
+        """One file's pieces. It is read only if it has changed since the last mark."""
         rules, store = rules_of(file.entry), self._store
-        is_cut = bool(pins) and all(pin.piece and pin.piece.rules == rules for pin in pins)
-        old = list(map(CutPiece.of, pins)) if is_cut and not self.plan.force else []
+        has_same_rules = bool(pins) and all(pin.piece and pin.piece.rules == rules for pin in pins)
+        old = list(map(HashedPiece.of, pins)) if has_same_rules and not self.plan.force else []
         state = file.local.state if file.local else file.version
         is_known = old and state and self._last_marks.get(key) == _mark(state, old)
         if file.local:
             if is_known and (store is None or all(store.has(pin.md5, pin.digest) for pin in pins)):
-                cuts = old
+                pieces = old
             else:
-                cuts, state = self._read_local(file, file.local.path, pins)
+                pieces, state = self._read_local(file, file.local.path, pins)
         elif is_known or (old and state and state == pins[-1].etag):
-            cuts = old
+            pieces = old
         elif self.obtainer is None:
-            return _foreseen(file, old, rules)
+            return _forecast(file, old, rules)
         else:
-            cuts, state = self._read_remote(self.obtainer, file, pins, by_edges=bool(old))
-            cuts[-1] = CutPiece(cuts[-1].piece, replace(cuts[-1].content, version=state))
-        held = {(cut.piece.number, cut.content.digest) for cut in cuts}
-        lost = (p.piece for p in pins if p.piece and (p.piece.number, p.digest) not in held)
-        if is_cut and (piece := next(lost, None)):
-            log.warning(
-                "%s was not only appended to, so it is read again from line %s.",
-                file.address, f"{piece.line:,}",
-            )  # fmt: skip
-        self._marks[key] = _mark(state or "", cuts)
-        return cuts
+            pieces, state = self._read_remote(self.obtainer, file, pins, by_edges=bool(old))
+            pieces[-1] = HashedPiece(pieces[-1].piece, replace(pieces[-1].content, version=state))
+        if has_same_rules:
+            _warn_if_rewritten(file, pins, pieces)
+        self._marks[key] = _mark(state or "", pieces)
+        return pieces
 
     def _read_local(
         self, file: NeededFile, path: str, pins: list[Pin]
-    ) -> tuple[list[CutPiece], str]:
+    ) -> tuple[list[HashedPiece], str]:
+        """The pieces of the file at `path`, and the state in which it was read."""
         store, started = self._store, time.time_ns()
         try:
             descriptor = os.open(path, os.O_RDONLY)
@@ -185,25 +166,29 @@ class Growth:
                 lambda offset, size: os.pread(descriptor, size, offset),
                 status.st_size,
             )
-            cuts = growing.pieces(pins)
-            if state_of(os.fstat(descriptor)) != state_of(status) and not growing.still_holds(cuts):
+            pieces = growing.pieces(pins)
+            was_written = state_of(os.fstat(descriptor)) != state_of(status)
+            if was_written and not growing.still_holds(pieces):
                 raise TransientError(f"{file.address} was rewritten while it was being read.")
         finally:
             os.close(descriptor)
-        return cuts, settled_state(status, started)
+        return pieces, settled_state(status, started)
 
     def _read_remote(
         self, obtainer: Obtainer, file: NeededFile, pins: list[Pin], by_edges: bool
-    ) -> tuple[list[CutPiece], str | None]:
-        """With the version that was read. Only a file that is longer can pass by its edges."""
+    ) -> tuple[list[HashedPiece], str | None]:
+        """The pieces of a remote file, and the version that was read.
+
+        Only a file that has become longer can pass by its edges.
+        """
         if by_edges and _SMALL_BYTES < pins[-1].end < (file.size or 0):
             read = partial(self._read_both_ends, obtainer.store, file, pins)
             with suppress(RangesUnusable):
-                if cuts := with_retries(
+                if pieces := with_retries(
                     partial(from_first_that_works, file, obtainer.project.root, read)
                 ):
                     self.downloads[file] = Content(UNKNOWN_DIGEST, (file.size or 0) - pins[-1].end)
-                    return cuts, file.version
+                    return pieces, file.version
         with self._downloaded(obtainer, file) as (path, version):
             return self._read_local(file, path, pins)[0], version
 
@@ -223,7 +208,7 @@ class Growth:
 
     def _read_both_ends(
         self, store: Store, file: NeededFile, pins: list[Pin], remote: RemoteFile
-    ) -> list[CutPiece] | None:
+    ) -> list[HashedPiece] | None:
         size, start = file.size or 0, pins[-1].end - EDGE_BYTES
         require_space(store.folder, 2 * (size - start), f"downloading {file.address}")
         with tempfile.TemporaryFile(dir=store.folder / "incoming") as sparse:
@@ -232,17 +217,49 @@ class Growth:
             return growing.pieces_by_edges(pins)
 
 
-def _mark(state: str, cuts: Sequence[CutPiece]) -> str:
-    pieces = [(cut.content.digest, cut.piece.rules) for cut in cuts]
-    return xxhash.xxh3_128_hexdigest(repr((state, pieces)).encode())
+def _require_same_rules(placed: PlacedEntry, files: list[NeededFile]) -> None:
+    rules = (file.piece.rules for file in files if file.is_appended and file.piece)
+    if any(pinned != rules_of(placed.entry) for pinned in rules):
+        raise Error(
+            f"{placed.place}: its pieces were pinned under another `format` or other "
+            "`options`. Run `shardmill refresh`, which needs the network to cut them anew."
+        )
 
 
-def _foreseen(file: NeededFile, old: list[CutPiece], rules: str) -> list[CutPiece]:
-    """What a dry run expects of a remote file, by its size."""
+def _require_one_that_can_grow(placed: PlacedEntry, files: list[NeededFile]) -> None:
+    if any(file.piece or file.grows for file in files):
+        return
+    if placed.entry.options.unit == "file":
+        cause = "`unit: file` makes one row of a whole file. Remove one of the two"
+    else:
+        cause = f"by its name {files[0].name} is not. Set `format`, or remove `grows`"
+    raise Error(
+        f"{placed.place}: `grows` is for uncompressed CSV, TSV, JSON Lines, and text by "
+        f"the line or paragraph, and {cause}."
+    )
+
+
+def _warn_if_rewritten(file: NeededFile, pins: list[Pin], pieces: list[HashedPiece]) -> None:
+    held = {(hashed.piece.number, hashed.content.digest) for hashed in pieces}
+    lost = (p.piece for p in pins if p.piece and (p.piece.number, p.digest) not in held)
+    if piece := next(lost, None):
+        log.warning(
+            "%s was not only appended to, so it is read again from line %s.",
+            file.address, f"{piece.line:,}",
+        )  # fmt: skip
+
+
+def _mark(state: str, pieces: Sequence[HashedPiece]) -> str:
+    stored = [(hashed.content.digest, hashed.piece.rules) for hashed in pieces]
+    return xxhash.xxh3_128_hexdigest(repr((state, stored)).encode())
+
+
+def _forecast(file: NeededFile, old: list[HashedPiece], rules: str) -> list[HashedPiece]:
+    """The pieces that a remote file is expected to have, by its size alone."""
     if not old or (file.size is not None and file.size < old[-1].end):
-        return [CutPiece(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, file.size or 0))]
+        return [HashedPiece(Piece(rules=rules, edges=""), Content(UNKNOWN_DIGEST, file.size or 0))]
     (last, content), end = old[-1], old[-1].end
     if file.size in (None, end):
-        return [*old[:-1], CutPiece(last, replace(content, digest=UNKNOWN_DIGEST))]
+        return [*old[:-1], HashedPiece(last, replace(content, digest=UNKNOWN_DIGEST))]
     piece = Piece(number=len(old), offset=end, line=last.line + last.lines, rules=rules, edges="")
-    return [*old, CutPiece(piece, Content(UNKNOWN_DIGEST, (file.size or 0) - end))]
+    return [*old, HashedPiece(piece, Content(UNKNOWN_DIGEST, (file.size or 0) - end))]

@@ -64,6 +64,7 @@ class Lister:
         return found
 
     def _entry_files(self, placed: PlacedEntry) -> list[NeededFile]:
+        """One entry's files, in all of its roles."""
         is_pinned = self.lock.entry(placed.split, placed.source) is not None
         files = []
         try:
@@ -98,6 +99,7 @@ class Lister:
         return files
 
     def _remote(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
+        """The files at a remote address: as they are pinned, or as the server lists them now."""
         new = partial(NeededFile, placed.split, placed.entry, role)
         pinned = self.lock.entry(placed.split, placed.source)
         own = [pin for pin in pinned.files if pin.role == role] if pinned else []
@@ -118,14 +120,14 @@ class Lister:
             files = self._in_bucket(new(file_name(url), address))
         else:
             files = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
-        return [self._unless_changed(file, pins.get(file.address)) for file in files]
+        return [self._pinned_if_unchanged(file, pins.get(file.address)) for file in files]
 
     def _on_the_hub(self, whole: NeededFile, pins: dict[str, Pin]) -> list[NeededFile]:
         if self.is_offline:
             raise Error(f"{whole.address} is not pinned yet. Turn runtime.offline off once.")
         by_path = {HubAddress.parse(address).path: pin for address, pin in pins.items()}
         files = [
-            self._unless_changed(file, by_path.get(HubAddress.parse(file.address).path))
+            self._pinned_if_unchanged(file, by_path.get(HubAddress.parse(file.address).path))
             for file in self._hub.files(whole)
         ]
         # A commit that changes none of these files leaves the lock at the one that it has.
@@ -148,7 +150,10 @@ class Lister:
         ]
 
     def _on_the_web(self, file: NeededFile, pin: Pin | None, start: str) -> NeededFile:
-        """An address such as /download?id=3 takes the name that it was pinned or is served by."""
+        """The file with the size and version that its server gives, where those are needed.
+
+        An address such as /download?id=3 takes the name that it was pinned or is served by.
+        """
         is_named = _FILE_NAME.search(file.name) or _has_own_checksum(file)
         if pin and not is_named:
             file, is_named = replace(file, name=pin.name.removeprefix(start)), True
@@ -167,7 +172,8 @@ class Lister:
         name = file.name if is_named else stamp.name or file.name
         return replace(file, name=name, size=stamp.size, version=stamp.lasting_version)
 
-    def _unless_changed(self, file: NeededFile, pin: Pin | None) -> NeededFile:
+    def _pinned_if_unchanged(self, file: NeededFile, pin: Pin | None) -> NeededFile:
+        """The file with its pin, if the server shows that it has not changed."""
         if file.grows or (pin and pin.piece):
             return file  # its pieces are compared later
         if pin is None or self.force or file.version is None or file.size not in (None, pin.size):
@@ -185,7 +191,7 @@ def _has_own_checksum(file: NeededFile) -> bool:
 
 
 def _as_pinned(file: NeededFile, pin: Pin) -> NeededFile:
-    """Declaring another checksum asks for other content."""
+    """The file with its pin, unless another checksum is declared, which asks for other content."""
     if file.declared in (None, pin.digest, pin.checksum):
         return replace(file, pin=pin, size=pin.size, piece=pin.piece)
     return replace(file, size=None)
@@ -210,7 +216,7 @@ def _check_names(placed: PlacedEntry, files: list[NeededFile]) -> None:
 
 
 def _check_overlap(entries: list[PlacedEntry], found: list[list[NeededFile]]) -> None:
-    """A file named twice would repeat its rows, unless each entry reads another part of it."""
+    """Refuse a file that is named twice, unless each entry reads another part of it."""
     readers: dict[str, list[tuple[PlacedEntry, str | None]]] = {}
     for placed, files in zip(entries, found, strict=True):
         for file in (file for file in files if not (is_table_log(file.name) or file.is_appended)):

@@ -32,7 +32,7 @@ class PlacedEntry:
         return f"{PARAMS}: sources.{self.split}[{self.position}]"
 
     def folder_of(self, role: str | None) -> str:
-        """Paired files from different folders may share names, so their roles set them apart."""
+        """The folder for a role's files, where paired files from two folders may share names."""
         folders = {address.rpartition("/")[0] for address in self.entry.addresses.values()}
         are_files = all("." in a.rpartition("/")[2] for a in self.entry.addresses.values())
         return "" if role is None or (len(folders) == 1 and are_files) else f"{role}/"
@@ -40,6 +40,8 @@ class PlacedEntry:
 
 @dataclass(frozen=True)
 class LockedFile:
+    """A pinned file, with its path in data/downloads."""
+
     name: str
     role: str | None
     path: Path
@@ -57,6 +59,8 @@ class LockedFile:
 
 @dataclass(frozen=True)
 class LockedEntry:
+    """An entry's pinned files, and how to read them."""
+
     split: str
     format: Format | None
     options: Options
@@ -119,7 +123,7 @@ def pinned_entries(
 def locked_entries(
     project: Project, params: Params, lock: SourcesLock | None = None
 ) -> list[LockedEntry]:
-    """What the reshuffle stage reads."""
+    """Each entry with its pinned files, which is what the reshuffle stage reads."""
     entries = []
     for placed, pinned in pinned_entries(project, params, lock):
         folder = (project / DOWNLOADS / placed.split).absolute()

@@ -1,15 +1,17 @@
 """What changed in the sources between one lock and the next."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
 from shardmill.base.wording import abridged, first_few
 from shardmill.content.store import store_of
-from shardmill.formats.sources_lock import SourcesLock
+from shardmill.formats.sources_lock import Pin, SourcesLock
 from shardmill.readers.layouts.kinds import can_grow
 from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST
 from shardmill.sources.pins.pinning import Pinning
@@ -122,28 +124,34 @@ def changes_of(pinning: Pinning) -> Changes:
 
 def _only_grew(pinning: Pinning) -> list[str]:
     """A few of the changed files that still begin with all that was pinned."""
-    last_lock, store = pinning.plan.last_lock, store_of(pinning.plan.project)
-    longer, found = [], []
-    for placed, files in pinning.listing:
-        entry, locks = placed.entry, (last_lock, pinning.lock)
-        old, new = (lock.entry(placed.split, placed.source) for lock in locks)
-        if old and new and not (entry.grows or entry.checksum) and None in entry.addresses:
-            before = {pin.address: pin for pin in old.files}
-            paths = {file.address: file.local.path for file in files if file.local}
-            longer += [
-                (
-                    f"{placed.split}/{pin.name}",
-                    paths.get(pin.address) or store.path(pin.md5 or ""),
-                    was,
-                )
-                for pin in new.files
-                if (was := before.get(pin.address)) and not was.piece and was.size < pin.size
-                if can_grow(pin.name, entry.format, entry.options)
-            ]
-    for name, path, was in longer[:_MOST_COMPARED]:
+    found = []
+    for name, path, before in islice(_longer_files(pinning), _MOST_COMPARED):
         with suppress(OSError):  # a dry run has not downloaded it
-            found += [name] * starts_with(path, was.size, was.digest)
+            if starts_with(path, before.size, before.digest):
+                found.append(name)
     return found
+
+
+def _longer_files(pinning: Pinning) -> Iterator[tuple[str, str, Pin]]:
+    """The name, path and last pin of each file that is longer now, and could have `grows`."""
+    store = store_of(pinning.plan.project)
+    for placed, files in pinning.listing:
+        entry = placed.entry
+        old = pinning.plan.last_lock.entry(placed.split, placed.source)
+        new = pinning.lock.entry(placed.split, placed.source)
+        if not (old and new) or entry.grows or entry.checksum or None not in entry.addresses:
+            continue
+        last_pins = {pin.address: pin for pin in old.files if not pin.piece}
+        paths = {file.address: file.local.path for file in files if file.local}
+        for pin in new.files:
+            before = last_pins.get(pin.address)
+            if (
+                before
+                and before.size < pin.size
+                and can_grow(pin.name, entry.format, entry.options)
+            ):
+                path = paths.get(pin.address) or store.path(pin.md5 or "")
+                yield f"{placed.split}/{pin.name}", path, before
 
 
 def _split(path: str) -> str:

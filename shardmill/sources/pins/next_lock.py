@@ -26,6 +26,7 @@ def next_lock(
     compaction: Compaction,
     generation_size: int | None = None,
 ) -> SourcesLock:
+    """The lock that pins each found file at its content. What is unchanged keeps its line."""
     today = datetime.now(UTC).date().isoformat()
     dates = {pin.digest: pin.pinned for pin in old.by_path().values()}
     splits, md5s = {}, old.md5s()
@@ -83,11 +84,12 @@ def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:
 
 
 def _other_checksum(file: NeededFile) -> str | None:
+    """A remote file's declared checksum, if that is of another kind than the pin's digest."""
     return None if file.local or (file.declared or "").startswith("sha256:") else file.declared
 
 
 def _etag(file: NeededFile, content: Content, before: Pin | None) -> str | None:
-    """The lock changes only with the content, and holds no date but our own."""
+    """The ETag to pin. The lock changes only with the content, and holds no date but our own."""
     if before and (before.digest, before.address) == (content.digest, file.address):
         return before.etag
     if file.published:
@@ -134,7 +136,7 @@ def _named(old: SourcesLock, found: Found) -> _Named:
 
 
 def _as_on_any_disk(name: str) -> str:
-    """macOS and Windows ignore case, and macOS also how an accent is encoded."""
+    """The name as macOS and Windows compare it: ignoring case, and how an accent is encoded."""
     return unicodedata.normalize("NFD", name).casefold()
 
 
