@@ -81,12 +81,15 @@ def workspace_of_experiment(project: Project) -> Project | None:
 
 
 def can_keep_raw(project: Project) -> bool:
-    """Git cannot hold a file behind a link, and must not hold one in a folder that DVC tracks."""
+    """Whether Git may hold raw/.gitkeep.
+
+    Git cannot hold a file behind a link, and must not hold one in a folder that DVC tracks.
+    """
     return not ((project / RAW).is_symlink() or (project / f"{RAW}.dvc").exists())
 
 
 def own_files(project: Project) -> list[Path]:
-    """All that a refresh commits."""
+    """The files that a refresh commits."""
     names: tuple[str, ...] = (PARAMS, DVC_YAML, *BUILD_RECORDS, ".dvcignore", "data/.gitignore")
     names += (RAW_KEEPER,) if can_keep_raw(project) else ()
     dvc = (dvc_root(project) or project.root) / ".dvc"
@@ -95,6 +98,6 @@ def own_files(project: Project) -> list[Path]:
 
 
 def make_working_store(project: Project) -> None:
-    """The store ignores itself, so the user's .gitignore need not be edited or committed."""
+    """Make .shardmill/, which ignores itself, so that the user's .gitignore need not change."""
     if not (ignore := project / WORKING_STORE / ".gitignore").exists():
         write_bytes(ignore, b"*\n")

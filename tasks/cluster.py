@@ -57,7 +57,7 @@ def _run_task(verb: Verb, job: _Parcel, context: bytes) -> object:
 
 @dataclass(frozen=True)
 class ClusterRunner:
-    """Each worker runs as many steps at a time as it has threads."""
+    """Runs jobs on a Dask cluster, on each worker as many at a time as it has threads."""
 
     exchange: Exchange
     client: Any
@@ -88,7 +88,7 @@ class ClusterRunner:
 
 @contextmanager
 def cluster_runner(project: Project, params: Params) -> Iterator[ClusterRunner]:
-    """Use within a flow run."""
+    """Connect to the cluster that `runtime.cluster` names. This needs a flow run."""
     cluster = params.runtime.cluster
     assert cluster
     prefect_dask = require("prefect_dask", "dask", "runtime.cluster")

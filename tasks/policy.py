@@ -52,7 +52,7 @@ def attempt(step: Callable[[], T]) -> T:
         return variables.run(step)
     except TransientError as error:
         if context.task_run.run_count > retry.retry_count():
-            raise retry.spent(error) from None
+            raise retry.out_of_retries(error) from None
         log.warning("%s Trying again.", error)
         retry.wait_as_asked(error)
         raise

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from shardmill.base.sizes import format_size
-from shardmill.maintenance.inventory import DAMAGED
+from shardmill.maintenance.local_objects import DAMAGED
 from shardmill.maintenance.verification import Problem, Verdict, Verifier
 from shardmill.params.parser import load_params
 from shardmill.params.sections import WITHHELD

@@ -16,7 +16,7 @@ from shardmill.formats.dvc_files import OBJECTS_FOLDER, md5_of_chunks, md5_of_fi
 from shardmill.params.addresses import is_bucket
 from shardmill.storage.interface import MissingObject
 from shardmill.storage.remote import Remote
-from shardmill.storage.retry import spent, with_retries
+from shardmill.storage.retry import out_of_retries, with_retries
 
 REMOTE_KEY = "md5:"  # starts the key by which a job reads a file that lies on the remote
 
@@ -115,7 +115,7 @@ class Tier:
         except TransientError as error:
             if md5_of_file(path) != address[:32]:
                 raise Error(f"{path} is damaged. Remove it, and refresh again.") from None
-            raise spent(error) from None
+            raise out_of_retries(error) from None
         self._sizes[address] = os.path.getsize(path)
         self.added.add(address)
 
@@ -156,7 +156,7 @@ class Tier:
         try:
             with_retries(attempt)
         except TransientError as error:
-            raise spent(error) from None
+            raise out_of_retries(error) from None
 
     def has_room(self, folder: Path, size: int) -> bool:
         """Whether a copy of this size may stay in `folder` for now. If so, it is counted."""

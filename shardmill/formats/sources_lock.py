@@ -44,7 +44,7 @@ def file_of(name: str, piece: Piece | None) -> str:
 
 
 class Pin(Value):
-    """One file, or one piece of it. `pinned` is the day (UTC) when this content was first seen."""
+    """The record of one source file, or of one piece of it, as it was on the day `pinned` (UTC)."""
 
     name: Annotated[str, AfterValidator(check_name)]
     role: Text | None = None
@@ -71,7 +71,10 @@ class Pin(Value):
 
 
 class PinnedEntry(Value):
-    """`prefix` starts every name of an entry whose names would clash with another's."""
+    """The pins of one entry of params.yaml.
+
+    `prefix` starts every name of an entry whose names would clash with another's.
+    """
 
     source: Text
     prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
@@ -87,6 +90,8 @@ class PinnedEntry(Value):
 
 
 class SourcesLock(Lock):
+    """The content of sources.lock: each split's entries, in the order of params.yaml."""
+
     VERSION: ClassVar[int] = 2  # only with a second piece, which version 1 would take for a file
     REMEDY: ClassVar[str] = "Restore it from Git, or delete it to pin every source afresh."
 
@@ -111,7 +116,7 @@ class SourcesLock(Lock):
         return {pin.digest: pin.md5 for split in self.splits for pin in self.pins(split) if pin.md5}
 
     def with_pins(self, pins: Mapping[str, Pin]) -> Self:
-        """With these in place of the files at the same `split/name`."""
+        """The lock with these pins in place of those at the same `split/name`."""
 
         def changed(split: str, entry: PinnedEntry) -> PinnedEntry:
             files = tuple(pins.get(f"{split}/{pin.name}", pin) for pin in entry.files)

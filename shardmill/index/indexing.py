@@ -29,6 +29,7 @@ _BYTES_PER_JOB = 256_000_000
 
 
 def index(project: Project, params: Params, runner: Runner, catalog: Manifest) -> Indexed:
+    """Give each generation its lengths and buckets, and write data/index with the manifest."""
     catalog = catalog.model_copy(update={"length": _length_column(catalog, params)})
     for folder in (project / INDEXED, (project / INDEX).parent):
         sweep(folder)

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from shardmill.base.errors import TransientError
-from shardmill.storage.retry import spent, with_retries
+from shardmill.storage.retry import out_of_retries, with_retries
 
 T = TypeVar("T")
 
@@ -20,4 +20,4 @@ def run_part(label: str, step: Callable[[], T]) -> T:
     try:
         return with_retries(step)
     except TransientError as error:
-        raise spent(error) from None
+        raise out_of_retries(error) from None

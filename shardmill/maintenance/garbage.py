@@ -17,7 +17,7 @@ from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import drops_a_column
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.index.finished import recorded_files
-from shardmill.maintenance.inventory import DAMAGED, files_below, inode_of
+from shardmill.maintenance.local_objects import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
 from shardmill.maintenance.sweep import Retention, Sweep
 from shardmill.params.parser import load_params
@@ -65,7 +65,10 @@ class Garbage:
 def find_garbage(
     repository: Repository, *, keep: int | None = None, fetch: bool = True, remote: bool = False
 ) -> Garbage:
-    """`keep` is how many of the newest tags to keep, by default all of them."""
+    """Find what `gc` would remove.
+
+    `keep` is how many of the newest tags to keep, by default all of them.
+    """
     project, objects = Project(repository.folder), repository.objects()
     if (cache := objects.dvc_cache) is None:
         raise Error(f"{project.root} is not in a DVC repository. Run `shardmill init .` there.")
@@ -158,6 +161,9 @@ def _withheld_sources(
 
 
 def _is_needed(addresses: Iterable[str], needed: set[str]) -> bool:
-    """All, not any: builds with different seeds share their list of sources."""
+    """Whether all of a record's files are needed.
+
+    Some would not do, since builds with different seeds share their list of sources.
+    """
     found = set(addresses)
     return bool(found) and found <= needed

@@ -1,5 +1,6 @@
 """Hashing this machine's copies of objects: in DVC's cache, the workspace and the store."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,13 @@ from shardmill.base.errors import Error
 from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import LISTING_SUFFIX, md5_of_file, object_key
 from shardmill.jobs.progress import progress
-from shardmill.maintenance.inventory import files_below, inode_of
 from shardmill.params.parser import load_params
 from shardmill.project import Project
 from shardmill.revisions.objects import Objects
 from shardmill.sources.listing.placement import local_paths
+
+# Where `verify --repair` puts what it cannot mend, as most of such a file is usually sound.
+DAMAGED = ".shardmill/damaged"
 
 _THREADS = 4
 
@@ -72,7 +75,7 @@ class Copies:
         return next((p for p in self._candidates(address, name) if self._has(p, address)), None)
 
     def forget(self, paths: Collection[Path]) -> None:
-        """Call before replacing files, since the system hands their inodes out again."""
+        """Drop the MD5s of files that are about to be replaced, as inodes are used again."""
         for path in paths:
             self._md5s.pop(inode_of(path), None)
 
@@ -112,3 +115,16 @@ class Copies:
             for path in files_below((self._project / folder).resolve()):
                 found[path.name].append(path)
         return found
+
+
+def files_below(path: Path) -> Iterator[Path]:
+    """A file, or the files in a folder, without following links."""
+    if path.is_symlink() or path.is_file():
+        yield path
+    else:
+        yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+
+
+def inode_of(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_dev, status.st_ino

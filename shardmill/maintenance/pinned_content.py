@@ -92,8 +92,9 @@ class PinnedContent:
             outs = read_addresses((self._project / added).read_bytes(), added)
             for name, address in outs.items():
                 folder = Path(added).parent / name
-                is_folder = address.endswith(LISTING_SUFFIX)
-                for below, md5 in self._listing(address, name).items() if is_folder else ():
+                if not address.endswith(LISTING_SUFFIX):
+                    continue
+                for below, md5 in self._listing(address, name).items():
                     if not (self._project / (path := f"{folder}/{below}")).exists():
                         absent[path] = md5
         for path in absent.keys() - named_among(self._project, self._params, absent):

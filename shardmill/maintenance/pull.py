@@ -29,6 +29,7 @@ class Pulled:
 
 
 def pull(project: Project) -> Pulled:
+    """Bring the local sources to their pins, and leave alone those that were edited here."""
     params = load_params(project)
     with turn(project, "pull"):
         SourcesLock.load(project / SOURCES_LOCK)  # a damaged one must not pass for an empty one

@@ -30,6 +30,8 @@ Ref = tuple[str, str]  # a name, such as refs/tags/data-v1, and its commit
 
 
 class References:
+    """What Git's history and the working tree say about the objects in DVC."""
+
     def __init__(self, project: Project, objects: Objects) -> None:
         self._project, self._objects = project, objects
         self._top = Path(git(project.root, "rev-parse", "--show-toplevel"))
@@ -43,8 +45,9 @@ class References:
             if line.startswith("HEAD ") and line[5:].strip("0"):
                 lines.append(f"{line[5:]} HEAD")
         stashes = git(self._top, "stash", "list", "--format=%H refs/stash").splitlines()
-        for remote in git(self._top, "remote").split() if fetch else ():
-            lines += self._fetch_refs(remote)
+        if fetch:
+            for remote in git(self._top, "remote").split():
+                lines += self._fetch_refs(remote)
         named = [line.split() for line in lines + stashes]
         peel = ("cat-file", "--batch-check=%(objectname)")  # an annotated tag to its commit
         targets = git(self._top, *peel, request="".join(f"{t}^{{}}\n" for t, _ in named))

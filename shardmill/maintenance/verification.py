@@ -16,8 +16,7 @@ from shardmill.base.errors import Error
 from shardmill.base.git import commit_of
 from shardmill.formats.dvc_files import LISTING_SUFFIX
 from shardmill.jobs.progress import progress
-from shardmill.maintenance.inventory import DAMAGED, inode_of
-from shardmill.maintenance.local_objects import Copies
+from shardmill.maintenance.local_objects import DAMAGED, Copies, inode_of
 from shardmill.params.parser import load_params
 from shardmill.pipeline.outs import working_lock
 from shardmill.pipeline.withholding import is_withheld
@@ -34,6 +33,8 @@ _CONNECTIONS = 8
 
 @dataclass
 class Problem:
+    """A file that is missing or corrupt, and the places where it is so."""
+
     file: str
     md5: str
     state: Literal["missing", "corrupt"]
@@ -43,6 +44,8 @@ class Problem:
 
 @dataclass
 class Verdict:
+    """How much was checked, and the problems that were found."""
+
     files: int
     bytes: int = 0
     problems: list[Problem] = field(default_factory=list)
@@ -54,7 +57,7 @@ class Verdict:
 
 
 class Verifier:
-    """Covers all that DVC stores for these revisions, where None is the latest build."""
+    """Checks all that DVC stores for some revisions, where None is the latest build."""
 
     def __init__(self, repository: Repository, revs: Sequence[str | None]) -> None:
         self._project = Project(repository.folder)
@@ -71,6 +74,7 @@ class Verifier:
         self._copies = Copies(self._project, self._objects, working)
 
     def check_local(self, repair: bool) -> Verdict:
+        """Hash every copy on this machine and, with `repair`, mend it from a good one."""
         # Without the listing of withheld sources, this is not the copy that built from them.
         listings = (address for address in self._withheld if address.endswith(LISTING_SUFFIX))
         absent = {address for address in listings if not self._copies.home(address).is_file()}
@@ -88,6 +92,7 @@ class Verifier:
         return verdict
 
     def check_remote(self, repair: bool) -> Verdict:
+        """Hash every object on the remote and, with `repair`, send a good copy."""
         remote = self._objects.require_remote()
         remote.storage.connect()
         names = {a: name for a, name in self._names.items() if a not in self._withheld}
@@ -154,7 +159,10 @@ class Verifier:
 
 
 def _files(repository: Repository, rev: str | None) -> set[tuple[str, str]]:
-    """Goes by dvc.lock where it can, since the manifest may be the damaged file."""
+    """The path and address of each file of a revision.
+
+    Goes by dvc.lock where it can, since the manifest may be the damaged file.
+    """
     outs = {}
     if rev is None:
         outs = repository.working_outs()

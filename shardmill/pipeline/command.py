@@ -19,7 +19,10 @@ MEMORY_ADVICE = "If memory ran out, lower runtime.memory. Finished work is kept.
 
 @contextmanager
 def running_command(project: Project) -> Iterator[tuple[dict[str, str], Callable[[], str]]]:
-    """Yields the command's environment, and a function that reads what it has printed."""
+    """Set up the surroundings in which DVC runs an edited command.
+
+    Yields the command's environment, and a function that reads what it has printed.
+    """
     with ExitStack() as stack:
         make_working_store(project)
         (project / LENT_TURN).touch()

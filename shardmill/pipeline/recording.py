@@ -23,6 +23,7 @@ def has_changed(stage: DvcStage, project: Project) -> bool:
 def run_and_record(stage: DvcStage, project: Project, step: Callable[[], T]) -> T:
     """Run the stage's step, store its outs, and write them in dvc.lock as `dvc repro` would."""
     with stage.running():
+        stage.prepare_cache()
         result = step()
         with stage.locked() as is_disturbed:
             if is_disturbed:  # finished work is kept, so this only puts the outs in place again

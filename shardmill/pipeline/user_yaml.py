@@ -14,6 +14,8 @@ from shardmill.base.errors import Error
 
 @dataclass(frozen=True)
 class UserYaml:
+    """A YAML file of the user's: its text, and its fields, which can be edited in place."""
+
     name: str
     text: str
     fields: dict[str, Any]

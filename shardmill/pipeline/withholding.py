@@ -122,7 +122,9 @@ def _outs(document: UserYaml, folder: Path) -> Iterator[tuple[Path, dict[str, An
         if isinstance(flags, dict):
             yield _path_of(flags.get("path"), document.fields, folder), flags
     stages = document.fields.get("stages")
-    for stage in stages.values() if isinstance(stages, dict) else ():
+    if not isinstance(stages, dict):
+        return
+    for stage in stages.values():
         if isinstance(stage, dict):
             yield from _outs_of_stage(stage.get("do", stage), folder)
 

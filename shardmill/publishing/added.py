@@ -11,7 +11,7 @@ from shardmill.storage.interface import MissingObject
 
 
 def update_added(project: Project, params: Params) -> list[str]:
-    """Returns the .dvc files whose data is to be pushed."""
+    """Record the sources that `dvc add` tracks. Returns the .dvc files to push."""
     if not (names := added_to_dvc(project, params)):
         return []
     # A refresh that keeps no data takes these as pinned, whatever lies here under their names.

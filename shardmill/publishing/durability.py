@@ -47,7 +47,10 @@ def _object_folders(project: Project) -> list[Path]:
 
 
 def _sync_file_system(folder: Path) -> None:
-    """One call, where syncing each of 100,000 files would take minutes. Only Linux has it."""
+    """Put on disk all that was written to the file system of `folder`.
+
+    One call, where syncing each of 100,000 files would take minutes. Only Linux has it.
+    """
     if not (syncfs := getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)):
         os.sync()
         return
@@ -75,7 +78,10 @@ def distrust_unsynced(project: Project) -> None:
 
 
 def _remove_damaged_objects(folder: Path, synced: float) -> None:
-    """DVC trusts an object by its name, and takes a listing as proof of the files in it."""
+    """Remove the objects that a crash has damaged, and the listings that name them.
+
+    DVC trusts an object by its name, and takes a listing as proof of the files in it.
+    """
     objects = {path.parent.name + path.name: path for path in _written_since(folder, synced)}
     damaged = {a for a, p in objects.items() if md5_of_file(p) != a.removesuffix(LISTING_SUFFIX)}
     listings = [a for a in objects.keys() - damaged if damaged and a.endswith(LISTING_SUFFIX)]

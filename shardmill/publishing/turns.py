@@ -102,7 +102,8 @@ def _turn(
             (project / _WRITER).write_text(f"{os.getpid()} {writer}")
             make_working_store(project)
         _mend(project, unfinished is not None, is_under_dvc)
-        migrate_store(project)
+        with suppress(OSError):  # as above; the next turn tries again
+            migrate_store(project)
         keep_spare_lock(project)
         yield
         keep_spare_lock(project)

@@ -12,6 +12,8 @@ from shardmill.revisions.revision import Revision
 
 @dataclass(frozen=True)
 class Previous(Revision):
+    """The build that a stage is about to replace."""
+
     content: bytes  # of `manifest`, which may be a catalog
 
 

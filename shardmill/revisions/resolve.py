@@ -31,6 +31,7 @@ def open_repository(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str = DEFAULT_CACHE_SIZE,
 ) -> Repository:
+    """Open a project's history, in a folder or behind a Git URL."""
     if not isinstance(path_or_url, str | os.PathLike):
         raise Error(
             f"Dataset opens a project's folder or Git URL, not {type(path_or_url).__name__}. To "
@@ -60,7 +61,10 @@ def workspace_objects(project: Project) -> Objects:
 
 
 def resolve(repository: Repository, rev: str | None) -> Revision:
-    """`rev` is a tag, any other Git revision, a manifest's digest, or None for the latest."""
+    """Open one revision of a repository.
+
+    `rev` is a tag, any other Git revision, a manifest's digest, or None for the latest.
+    """
     if rev is None:
         if repository.url is None:
             return _working(repository, repository.working_outs(), repository.objects())

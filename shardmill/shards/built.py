@@ -12,10 +12,10 @@ from shardmill.formats.corrections import corrected_since
 from shardmill.formats.manifest import File, Generation, Provenance
 from shardmill.formats.quoted_records import may_quote_records
 from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.records import load_record, save_record
 from shardmill.params.sections import Params
 from shardmill.project import BUILT, SHARDS, Project
 from shardmill.revisions.revision import Revision
-from shardmill.shards.records import load_record, save_record
 from shardmill.shards.survey import Survey
 
 

@@ -40,7 +40,10 @@ def write_catalog(
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
 ) -> tuple[Manifest, Manifest]:
-    """Returns this build's catalog, and the stored one, which may be the previous in its place."""
+    """Check the generations out into data/shards, and write their catalog.
+
+    Returns this build's catalog, and the stored one, which may be the previous in its place.
+    """
     store = store_of(build.project)
     sweep((build.project / SHARDS).parent)
     with replacing(build.project / SHARDS) as folder:

@@ -16,8 +16,8 @@ from shardmill.compute.take import taker
 from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.records import load_record, save_record
 from shardmill.shards.order import Order
-from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import SOURCE_ORIGIN, KeyRange, joined, read_range
 from shardmill.shards.writer import WrittenShard, write_shard
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from shardmill.compute.sorting import KEY_SPACE
 from shardmill.formats.columns_lock import digest
 from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.records import load_record, save_record
 from shardmill.shards.budget import Budget
 from shardmill.shards.order import Order
-from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import KeyRange, Run, divide, extend_run, read_range, start_run
 
 _MAX_RUNS = 256

@@ -91,7 +91,7 @@ def _content_of(generation: Generation) -> tuple[str, ...]:
 
 
 def with_true_cost(project: Project, params: Params, changes: Changes) -> Changes:
-    """`changes` goes by the sources alone. This adds what else cannot be reused here."""
+    """Add to the cost of `changes`, which goes by the sources alone, what else must be built."""
     try:
         pins = changes.pins or load_pins(project)
         size = sum(generation.size for generation in to_rebuild(project, params, pins))

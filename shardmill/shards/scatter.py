@@ -20,6 +20,7 @@ from shardmill.compute.lists import array_count, weight
 from shardmill.compute.sorting import ROUGH_GRAIN, sort_roughly
 from shardmill.formats.manifest import ORIGIN, POSITION_BITS
 from shardmill.jobs.exchange import Exchange
+from shardmill.jobs.records import load_record, save_record
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
 from shardmill.rows.pipeline import PipelineRun, RowPipeline, ShippedPipeline
@@ -27,7 +28,6 @@ from shardmill.rows.signatures import GROUPS, write_signatures
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import Order
-from shardmill.shards.records import load_record, save_record
 from shardmill.shards.spill import (
     BYTES_PER_ARRAY,
     SORTING_BYTES_PER_ROW,

@@ -39,10 +39,14 @@ class VerifiedSplit(Value):
 
 
 class Verified(Document):
+    """The content of data/verified.json."""
+
     splits: dict[str, VerifiedSplit]
 
 
 class FailedCheck(NamedTuple):
+    """A download that is missing, damaged, or not what params.yaml declares."""
+
     check: Check
     message: str
     is_damage: bool
@@ -61,6 +65,7 @@ class Checksummed(StepResult):
 
 
 def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock) -> Checksummed:
+    """Check the downloads that may have changed, and write data/verified.json."""
     entries = pinned_entries(project, params, lock)
     checks = _checks(project, params, entries)
     # A file that is not kept here was hashed as it was pinned, and is whenever it is fetched.
@@ -155,7 +160,7 @@ def _check(exchange: Exchange, check: Check) -> FailedCheck | None:
 
 
 def _remove_damaged(project: Project, checks: list[Check]) -> None:
-    """The store and DVC's cache share the file by links, and would hand the damage back."""
+    """Remove damaged downloads, also from the store and DVC's cache, which link to them."""
     store = store_of(project)
     for check in checks:
         (project / DOWNLOADS / check.name).unlink(missing_ok=True)

@@ -54,6 +54,8 @@ class _Blobs(AzureBlobFileSystem):
 
 
 class AzureBucket(FsspecBucket):
+    """A container of Azure Blob Storage."""
+
     SERVICE = "Azure"
     ACCESS_REMEDY = (
         "The credentials are missing or lack a permission. Set AZURE_STORAGE_CONNECTION_STRING, "

@@ -27,7 +27,10 @@ _making_client: dict[int, threading.Lock] = {}  # by process, as a fork may find
 
 
 def open_bucket(url: str, settings: Mapping[str, str], shown: str | None = None) -> "Bucket":
-    """`settings` are named as in a DVC remote. Errors name `shown` in place of a secret `url`."""
+    """Open the object store at `url`.
+
+    `settings` are named as in a DVC remote. Errors name `shown` in place of a secret `url`.
+    """
     scheme = url.partition("://")[0].lower()
     place, library, extra = STORES[scheme]
     if extra:
@@ -41,7 +44,7 @@ def may_pass(status: int) -> bool:
 
 
 class Bucket(Storage):
-    """A store adds `make_client` and `explain` to the methods of Storage.
+    """Storage in an object store. Each kind adds `make_client` and `explain`.
 
     Its scheme goes in STORES, and in the BUCKET_SCHEMES that params.yaml accepts.
     """
@@ -58,7 +61,7 @@ class Bucket(Storage):
 
     @abstractmethod
     def make_client(self) -> Any:
-        """One that threads can share."""
+        """Make a client that threads can share."""
 
     @abstractmethod
     def explain(self, error: Exception) -> Error | None:

@@ -16,7 +16,10 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class FolderStorage(Storage):
-    """With `links`, files go in and out as hard links, which suits only write-once files."""
+    """Storage in a folder of this machine.
+
+    With `links`, files go in and out as hard links, which suits only write-once files.
+    """
 
     def __init__(self, folder: Path, *, links: bool = False) -> None:
         self.folder, self.url, self._links = folder, str(folder), links
@@ -78,7 +81,7 @@ class FolderStorage(Storage):
             yield path
 
     def _with_folder(self, key: str) -> Path:
-        """The key's path. New folders on it get the top one's mode, as a team may share that."""
+        """The key's path. New folders on it get their parent's mode, as a team may share that."""
         if (path := self.folder / key).parent.is_dir():
             return path
         if not self.folder.exists():
@@ -86,7 +89,7 @@ class FolderStorage(Storage):
         for name in reversed(Path(key).parents[:-1]):
             with suppress(FileExistsError, PermissionError):
                 (self.folder / name).mkdir()
-                shutil.copymode(self.folder, self.folder / name)
+                shutil.copymode(self.folder / name.parent, self.folder / name)
         return path
 
     def _copy(self, source: Path, target: Path) -> None:

@@ -22,6 +22,8 @@ class _OneTry(GCSFileSystem):
 
 
 class GcsBucket(FsspecBucket):
+    """A bucket of Google Cloud Storage."""
+
     SERVICE = "GCS"
     ACCESS_REMEDY = (
         "The credentials are missing or lack a permission. Set GOOGLE_APPLICATION_CREDENTIALS, or "

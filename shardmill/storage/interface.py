@@ -22,7 +22,7 @@ class NoWayToRemote(MissingObject):
 
 
 class ObjectInfo(NamedTuple):
-    """The version changes whenever the object is replaced."""
+    """An object's size, and a version that changes whenever it is replaced."""
 
     size: int
     version: str | None
@@ -58,7 +58,7 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
-        """Fewer than `size` bytes where the object ends early."""
+        """Read an object or a range of it, which is under `size` if the object ends early."""
 
     @abstractmethod
     def write(self, key: str, source: Path) -> None:
@@ -74,7 +74,7 @@ class Storage(ABC):
         if this server or file system has no such write."""
 
     def place(self, key: str) -> str:
-        """For messages."""
+        """An object's address, as messages show it."""
         return f"{self.url}/{key}" if key else self.url
 
     @contextmanager
@@ -94,7 +94,7 @@ class Storage(ABC):
         yield Answer(info, pieces(), offset)
 
     def write_known(self, key: str, source: Path, md5: str) -> None:
-        """As `write`. A store that can will refuse bytes that arrive without this MD5."""
+        """Write an object. A store that can will refuse bytes that arrive without this MD5."""
         self.write(key, source)
 
     def write_bytes(self, key: str, content: bytes) -> None:

@@ -22,7 +22,10 @@ _LOGIN = {
 
 @dataclass
 class Remote:
-    """One that has a `problem` fails only when it is asked, so local data can still be read."""
+    """A DVC remote or cache, whose objects are named by their addresses.
+
+    One that has a `problem` fails only when it is asked, so local data can still be read.
+    """
 
     url: str
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -43,7 +46,7 @@ class Remote:
         return os.path.join(self.url, object_key(address))
 
     def without_login(self) -> "Remote":
-        """For another machine, which has its own."""
+        """The same remote without its credentials, for another machine, which has its own."""
         settings = {key: value for key, value in self.settings.items() if key not in _LOGIN}
         return replace(self, settings=settings)
 
@@ -57,7 +60,7 @@ class Remote:
         return None
 
     def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
-        """Fewer than `size` bytes where the object ends early."""
+        """Read an object or a range of it, which is under `size` if the object ends early."""
         attempt = partial(self.storage.read, object_key(address), offset, size)
         try:
             return with_retries(attempt, self.patience_seconds)

@@ -56,12 +56,13 @@ def wait_as_asked(error: TransientError) -> None:
     time.sleep(min(error.retry_after or 0, MAX_RETRY_AFTER_SECONDS))
 
 
-def spent(error: TransientError) -> Error:
-    """What to raise after the last try, so that no step around this one tries again."""
+def out_of_retries(error: TransientError) -> Error:
+    """The error to raise after the last try, so that no step around this one tries again."""
     return Error(f"{error} The retries are used up; a new run resumes.")
 
 
 def with_retries(attempt: Callable[[], T], patience_seconds: float = 0) -> T:
+    """Call `attempt` until it succeeds, fails for good, or has had all its tries."""
     patience_seconds, failures, first_failure = patience(patience_seconds), 0, math.inf
     while True:
         try:

@@ -52,6 +52,8 @@ class _Client(NamedTuple):
 
 
 class S3Bucket(Bucket):
+    """A bucket on S3, or on a server that speaks its protocol."""
+
     def make_client(self) -> _Client:
         settings, core = self.settings, botocore.session.Session()
         for key, (name, variable) in _FILES.items():

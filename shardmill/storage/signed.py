@@ -27,6 +27,8 @@ class _Signed(NamedTuple):
 
 
 class SignedRanges:
+    """A quick way to read ranges of S3 objects, by signed URLs."""
+
     def __init__(self, client: Any, bucket: str, authorities: str | None, timeout: float) -> None:
         self._client, self._bucket = client, bucket
         self._signed: dict[str, _Signed] = {}
@@ -41,7 +43,10 @@ class SignedRanges:
         )
 
     def get(self, key: str, offset: int, size: int) -> bytes | None:
-        """None for anything but a whole, plain answer. Such errors would hold the signature."""
+        """Read a range.
+
+        None for anything but a whole, plain answer. Such errors would hold the signature.
+        """
         if self._refusals >= _REFUSALS_BEFORE_GIVING_UP:
             return None
         try:

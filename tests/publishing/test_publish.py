@@ -233,7 +233,7 @@ def test_a_disk_too_full_for_dvcs_database_stops_the_refresh(tmp_path, monkeypat
 
     def sql_of(cache):
         def execute(statement, *values):
-            if statement.startswith("BEGIN") and cache.directory.endswith("links"):
+            if statement.startswith("BEGIN") and "hashes" in cache.directory:
                 assert next(tries) < 1000, "it would never give up"
                 raise sqlite3.OperationalError("disk I/O error")
             return cache._con.execute(statement, *values)

@@ -117,7 +117,7 @@ def _without_the_dead(
 
 
 def _read(folder: Path) -> list[_Entry] | None:
-    """None if the file is damaged."""
+    """The entries of DVC's rwlock, or None if the file is damaged."""
     try:
         lock = json.loads((folder / "tmp" / RWLOCK_FILE).read_bytes())
         holders = [("write", path, holder) for path, holder in lock.get("write", {}).items()]

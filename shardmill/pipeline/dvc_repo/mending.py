@@ -24,7 +24,10 @@ _CUT_LOCK = f"{WORKING_STORE}/cut-lock.yaml"
 
 
 def restore_cut_lock(project: Project) -> None:
-    """Any earlier dvc.lock is true of what it records, so DVC builds again what has changed."""
+    """Put an earlier dvc.lock in place of one that a kill cut short.
+
+    Any earlier dvc.lock is true of what it records, so DVC builds again what has changed.
+    """
     path = project / DVC_LOCK
     if not path.is_file() or not _is_cut(path):
         return
@@ -57,7 +60,10 @@ def _is_cut(path: Path) -> bool:
 
 
 def clear_run_cache(cache: Path) -> None:
-    """`dvc repro` fails on a run's folder that is empty, or whose newest file is not whole."""
+    """Remove the half-written entries of DVC's run cache.
+
+    `dvc repro` fails on a run's folder that is empty, or whose newest file is not whole.
+    """
     for folder in (cache / "runs").glob("*/*"):
         with suppress(OSError):  # a shared cache holds other users' runs
             for path in folder.iterdir():
@@ -69,7 +75,10 @@ def clear_run_cache(cache: Path) -> None:
 
 
 def clear_temporary_files(project: Project, dvc_folder: Path) -> None:
-    """Not those of a cache that lies elsewhere, which another repository may be writing."""
+    """Remove the temporary files in the project and in its own DVC cache.
+
+    Not those of a cache that lies elsewhere, which another repository may be writing.
+    """
     found = [*(dvc_folder / "tmp").glob(DVC_TEMPORARY)]
     for folder in (project.root, project / "data"):
         found += folder.glob(DVC_TEMPORARY)

@@ -60,8 +60,11 @@ def push_by_dvc(project: Project, outs: Sequence[PushedOut]) -> int:
 
 
 def _push_all(repo: Any, targets: list[str]) -> int:
-    """DVC can report success for a part: it skips files that its cache lacks, and trusts the list
-    of files that a killed push left half made."""
+    """Push the targets, and check that the remote then has them.
+
+    DVC can report success for a part: it skips files that its cache lacks, and trusts the list of
+    files that a killed push left half made.
+    """
     with suppress(KeyError):  # there is no list yet
         repo.drop_data_index()
     with stopping_at_a_failure():
@@ -88,7 +91,10 @@ def _may_pass(error: Exception, cause: str) -> bool:
 
 @contextmanager
 def _collected_errors() -> Iterator[list[str]]:
-    """DVC logs why each transfer failed, and then raises only a count."""
+    """Collect the errors that DVC logs.
+
+    DVC logs why each transfer failed, and then raises only a count.
+    """
     causes: list[str] = []
 
     class Collector(logging.Handler):

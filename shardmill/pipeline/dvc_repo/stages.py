@@ -1,6 +1,7 @@
 """Asking whether a stage is out of date, and recording what it made."""
 
 import logging
+import os
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -97,6 +98,12 @@ class DvcStage:
         with suppress(FileNotFoundError):
             return Path(self._repo.lock.lockfile).read_bytes()
         return None
+
+    def prepare_cache(self) -> None:
+        """Have DVC make its cache's folder, with the mode that `cache.shared` asks for."""
+        cache = self._repo.cache.local
+        if not os.path.isdir(cache.path):
+            cache.makedirs(cache.path)
 
     def record(self, stored: Mapping[str, StoredOut], hashed: Iterable[HashedFile]) -> None:
         """Write the stage's entry in dvc.lock, where `stored` has the outs of all the stages.

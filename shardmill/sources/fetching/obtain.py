@@ -22,7 +22,7 @@ from shardmill.sources.jobs import jobs_for
 from shardmill.sources.keeping.downloads import Content, Downloads
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.plan import SourcePlan
-from shardmill.storage.retry import spent, with_retries
+from shardmill.storage.retry import out_of_retries, with_retries
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ class Obtainer:
             try:
                 results = runner.map("download", fetch_files, jobs, workers)
             except TransientError as error:
-                raise spent(error) from None
+                raise out_of_retries(error) from None
             contents = [content for result in results for content in result]
             if not exchange.is_local:
                 lacking = self.store.lacking([content.md5 for content in contents])

@@ -39,9 +39,11 @@ class Holdings(Document):
             holdings = cls.from_bytes((project / _RECORD).read_bytes(), _RECORD)
         except (OSError, Error):
             return cls(had=_in_store(project, pinned))
+        if not holdings.tried:
+            return holdings
         # Tags do not count: a commit that a reset or a rebase dropped was not taken by the team.
         tips = ("HEAD", "--branches", "--remotes")
-        for lock in history.since(holdings.commit, *tips) if holdings.tried else ():
+        for lock in history.since(holdings.commit, *tips):
             for path, tried in holdings.tried.items():
                 if (version := lock.get(path, ABSENT)) in tried:
                     holdings.had[path] = version
@@ -69,7 +71,7 @@ class Holdings(Document):
 
 
 def _in_store(project: Project, pinned: Versions) -> Versions:
-    """Without a record, the versions that were pinned here are those that the store itself has."""
+    """The pinned versions that the store itself has, which were therefore pinned here."""
     store, md5s = store_of(project), load_pins(project).md5s() if pinned else {}
 
     def is_stored(digest: str) -> bool:

@@ -23,7 +23,7 @@ class MergedIn:
 
 @dataclass(frozen=True)
 class LockHistory:
-    """Outside Git, or before the lock's first commit, there is none."""
+    """The committed versions of sources.lock. Outside Git, there are none."""
 
     project: Project
 

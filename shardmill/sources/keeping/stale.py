@@ -42,7 +42,9 @@ _UNSHARED = "0:"  # stands for a version that was never pinned
 
 @dataclass(frozen=True)
 class StaleFile:
-    """`path` is in the project. `version` is the one that it should have, and `held` what it had.
+    """A local source that is not the version which the lock pins.
+
+    `path` is in the project. `version` is the one that it should have, and `held` what it had.
 
     With `is_merged`, that version comes from a merged branch, and the lock does not have it yet.
     """
@@ -91,7 +93,7 @@ class LocalSources:
 
     @cached_property
     def _differing(self) -> list[StaleFile]:
-        """Only the files whose pin has moved since this copy had them are looked at."""
+        """The files that differ from their pins, among those whose pin has moved."""
         if workspace_of_experiment(self._project):
             return []  # it borrows the workspace's files, and publishes nothing
         found = [*self._behind()]
@@ -185,7 +187,10 @@ class LocalSources:
     def _judge(
         self, path: str, version: str, last: str | None, earlier: set[str]
     ) -> tuple[State, str] | None:
-        """`earlier` has the versions that were pinned since this copy last looked."""
+        """Tell how a file differs from `version`, if it does, and which version it holds.
+
+        `earlier` has the versions that were pinned since this copy last looked.
+        """
         file = self._project / path
         if holds(file, version):
             return None

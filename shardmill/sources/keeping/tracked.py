@@ -19,7 +19,10 @@ from shardmill.storage.dvc_config import DvcConfig
 
 
 def tracked_among(project: Project, paths: Collection[str], since: str | None) -> set[str]:
-    """`since` is the commit of the lock. For what `dvc add` tracks, see `ahead_of_lock`."""
+    """Those of `paths` that Git or a DVC stage keeps up to date.
+
+    `since` is the commit of the lock. For what `dvc add` tracks, see `ahead_of_lock`.
+    """
     root = project.root
     in_git, changed = _names(root, "ls-files", "-z"), _changed(root, since)
     held = in_git | _outs_of_stages(project, paths)
@@ -73,7 +76,10 @@ def ahead_of_lock(project: Project, params: Params, since: str | None) -> dict[s
 
 
 def _changed(root: Path, since: str | None) -> set[str]:
-    """`git diff` locks and rewrites the index, so it is given a copy of the user's."""
+    """The files that differ from a commit.
+
+    `git diff` locks and rewrites the index, so it is given a copy of the user's.
+    """
     command = ("diff", "-z", "--name-only", "--no-renames", "--relative", since or "HEAD")
     index = attempt(root, "rev-parse", "--git-path", "index")
     if not (index and (root / index).exists()):

@@ -1,4 +1,4 @@
-"""Notes of finished work, kept so that it is not done again. A damaged note counts as none."""
+"""Records of finished work, kept so that it is not done again. A damaged one counts as none."""
 
 from collections.abc import Callable
 from functools import cache
