@@ -5,26 +5,8 @@ from pathlib import Path
 from shardmill.flows.connection import connecting_flow
 from shardmill.flows.recording import run_refresh_body
 from shardmill.project import Project
-from shardmill.publishing.refresh import Outcome, Request, refreshing
-from shardmill.tasks.abandoned import closing_a_killed_run
-from shardmill.tasks.checksum import checksum
-from shardmill.tasks.download import download
-from shardmill.tasks.gates import check_gates
-from shardmill.tasks.index import index
-from shardmill.tasks.publish import publish
-from shardmill.tasks.reshuffle import reshuffle
-from shardmill.tasks.step import task_runner
-
-
-def chain(project: Project, request: Request) -> Outcome:
-    """Outside a flow run, as when the server is down, the steps are plain calls."""
-    with refreshing(project, request, task_runner) as run, closing_a_killed_run(project):
-        sources = download(run)
-        verified = checksum(run, sources)
-        shards = reshuffle(run, verified)
-        accepted = check_gates(run, sources, shards)
-        indexed = index(run, shards)
-        return publish(run, sources, indexed, accepted)
+from shardmill.publishing.refresh import Request
+from shardmill.tasks.chain import chain
 
 
 @connecting_flow

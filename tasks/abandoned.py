@@ -27,9 +27,6 @@ def closing_a_killed_run(project: Project) -> Iterator[None]:
 
     The caller holds the project. A run leaves its id behind only if it is killed.
     """
-    if flow_run.id is None:
-        yield
-        return
     note = project / WORKING_STORE / "flow-run"
     with suppress(OSError, ValueError, httpx.HTTPError, PrefectException):
         killed = UUID(note.read_text())

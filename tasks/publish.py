@@ -1,7 +1,5 @@
 """Publish: push the build, commit and tag it, and show its figures on the run's page."""
 
-from prefect.context import FlowRunContext
-
 from shardmill.formats.manifest import Manifest, revision_of
 from shardmill.index.summary import Indexed
 from shardmill.pipeline.push import push_build
@@ -13,9 +11,8 @@ from shardmill.publishing.gates import describe_accepted
 from shardmill.publishing.publish import commit_and_tag
 from shardmill.publishing.refresh import Outcome, Refresh, describe_rows
 from shardmill.publishing.tagged_builds import is_tagged
-from shardmill.tasks.artifacts import publish_artifacts
 from shardmill.tasks.download import Sources
-from shardmill.tasks.step import step
+from shardmill.tasks.step import is_in_flow_run, step
 
 
 @step
@@ -32,7 +29,9 @@ def publish(
     paragraphs = (f"{describe_rows(rows)}.", f"Revision: {revision}", describe_accepted(accepted))
     name = tag(run, "\n\n".join(paragraphs).strip())
     run.custody.release_files(run.outs)
-    if FlowRunContext.get():
+    if is_in_flow_run():
+        from shardmill.tasks.artifacts import publish_artifacts
+
         publish_artifacts(run.project, name, run.previous, accepted)
     changes = sources.changes
     stages = {name: stage.work for name, stage in run.stages.items() if stage.work}

@@ -1,11 +1,13 @@
-"""What makes a step of the refresh a task: in a flow run it is one, and elsewhere a plain call."""
+"""What makes a step of the refresh a task: in a flow run it is one, and elsewhere a plain call.
 
+Only a flow run imports Prefect here, because that import takes over the logging of its process.
+"""
+
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Concatenate, ParamSpec, TypeVar
-
-from prefect.context import FlowRunContext
 
 from shardmill.jobs.job_parts import run_part
 from shardmill.jobs.runner import Runner
@@ -14,42 +16,55 @@ from shardmill.pipeline.steps import local_runner
 from shardmill.project import Project
 from shardmill.publishing.checkpoint import note_step
 from shardmill.publishing.refresh import Refresh
-from shardmill.tasks.policy import attempt, retrying_task
-from shardmill.tasks.prefect_runner import PrefectRunner
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def is_in_flow_run() -> bool:
+    prefect_context = sys.modules.get("prefect.context")
+    return bool(prefect_context and prefect_context.FlowRunContext.get())
+
+
 def step(body: Callable[Concatenate[Refresh, P], T]) -> Callable[Concatenate[Refresh, P], T]:
     """Make `body` a step of the refresh, which is tried again after a failure that may pass."""
     name = body.__name__.replace("_", " ")
-    task = retrying_task(name, _run, lambda parameters: name)
 
     @wraps(body)
     def call(run: Refresh, /, *args: P.args, **kwargs: P.kwargs) -> T:
         note_step(run.project, name)
         work = partial(body, run, *args, **kwargs)
-        return task(work, args) if FlowRunContext.get() else run_part(name, work)
+        return _as_task(name, work, args) if is_in_flow_run() else run_part(name, work)
 
     return call
 
 
-def _run(work: Callable[[], T], upstream: object) -> T:
-    """The task's body. Prefect draws the run's graph from the results in `upstream`."""
-    return attempt(work)
+def _as_task(name: str, work: Callable[[], T], upstream: object) -> T:
+    """Prefect draws the run's graph from the results that it finds in `upstream`."""
+    from shardmill.tasks.policy import attempt, retrying_task
+
+    def body(work: Callable[[], T], upstream: object) -> T:
+        return attempt(work)
+
+    return retrying_task(name, body, lambda parameters: name)(work, upstream)
 
 
 @contextmanager
 def task_runner(project: Project, params: Params) -> Iterator[Runner]:
     """What runs the jobs within a step: tasks here or on the cluster, or else plain threads."""
     threads = local_runner(project)
-    if not FlowRunContext.get():
+    if not is_in_flow_run():
         yield threads
-    elif params.runtime.cluster is None:
-        yield PrefectRunner(threads.exchange)
-    else:
-        from shardmill.tasks.cluster import cluster_runner
+        return
 
-        with cluster_runner(project, params) as runner:
-            yield runner
+    from shardmill.tasks.abandoned import closing_a_killed_run
+    from shardmill.tasks.prefect_runner import PrefectRunner
+
+    with closing_a_killed_run(project):
+        if params.runtime.cluster is None:
+            yield PrefectRunner(threads.exchange)
+        else:
+            from shardmill.tasks.cluster import cluster_runner
+
+            with cluster_runner(project, params) as runner:
+                yield runner

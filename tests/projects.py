@@ -55,8 +55,8 @@ def make_project(root, rows=200, remote=None, **sections):
 
 def publish(root, **request):
     """All that `shardmill refresh` does, without a Prefect server."""
-    from shardmill.flows.refresh import chain
     from shardmill.publishing.refresh import Request
+    from shardmill.tasks.chain import chain
 
     return chain(Project(root), Request(**request))
 

@@ -52,7 +52,8 @@ def _run_flow(project: Project, request: Request) -> Outcome:
     with prefect_session() as is_temporary:
         import_quickly("shardmill.flows.refresh")
         from shardmill.flows.recording import run_flow
-        from shardmill.flows.refresh import chain, refresh
+        from shardmill.flows.refresh import refresh
+        from shardmill.tasks.chain import chain
 
         return run_flow(
             partial(refresh, str(project.root), **asdict(request)),

@@ -1,4 +1,4 @@
-"""A refresh's request, what its steps share, and its outcome. flows/refresh.py has the steps."""
+"""A refresh's request, what its steps share, and its outcome. tasks/chain.py has the steps."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager

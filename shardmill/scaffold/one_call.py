@@ -80,8 +80,8 @@ def _run_stages(project: Project, params: Params) -> None:
 
 
 def _publish(project: Project) -> str:
-    """The refresh's own steps as plain calls, which need no Prefect server. Returns the tag."""
-    from shardmill.flows.refresh import chain
+    """The refresh's own steps as plain calls, without Prefect. Returns the tag."""
+    from shardmill.tasks.chain import chain
 
     outcome = chain(project, Request(wait=True))
     logging.getLogger(__name__).info("%s", outcome.describe())

@@ -77,3 +77,14 @@ def test_build_publishes_through_the_gates(tmp_path):
     with pytest.raises(GateError, match="110 to 5 rows"):
         build(root, 5, publish=True)
     assert (tags(root), len(shardmill.Dataset(root))) == (["data-v1", "data-v2"], 110)
+
+
+@pytest.mark.slow
+def test_publishing_from_python_leaves_prefect_and_the_programs_logging_alone(tmp_path):
+    code = (
+        "import logging, sys, pyarrow, shardmill\n"
+        "shardmill.build(pyarrow.table({'x': [1]}), 'project', publish=True)\n"
+        "print('prefect' in sys.modules, logging.getLogger().handlers)"
+    )
+    done = run(tmp_path, "python", "-c", code)
+    assert (done.stdout, done.stderr.count("Published data-v1")) == ("False []\n", 1)
