@@ -55,16 +55,12 @@ def task_runner(project: Project, params: Params) -> Iterator[Runner]:
     threads = local_runner(project)
     if not is_in_flow_run():
         yield threads
-        return
+    elif params.runtime.cluster is None:
+        from shardmill.tasks.prefect_runner import PrefectRunner
 
-    from shardmill.tasks.abandoned import closing_a_killed_run
-    from shardmill.tasks.prefect_runner import PrefectRunner
+        yield PrefectRunner(threads.exchange)
+    else:
+        from shardmill.tasks.cluster import cluster_runner
 
-    with closing_a_killed_run(project):
-        if params.runtime.cluster is None:
-            yield PrefectRunner(threads.exchange)
-        else:
-            from shardmill.tasks.cluster import cluster_runner
-
-            with cluster_runner(project, params) as runner:
-                yield runner
+        with cluster_runner(project, params) as runner:
+            yield runner
