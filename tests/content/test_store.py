@@ -96,6 +96,6 @@ def test_a_cache_on_another_disk_gets_whole_copies(tmp_path, monkeypatch):
     shutil.rmtree(root / ".shardmill")
     shutil.rmtree(root / "data/shards")
 
-    assert "kept 1 unchanged" in publish(root).stages["reshuffle"]
+    assert "kept 1 unchanged" in publish(root).stages["reshuffle"].describe()
     assert json.loads(run(root, "dvc", "status", "--json").stdout) == {}
     assert len(texts(root, "data-v1")) == 200
