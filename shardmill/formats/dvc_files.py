@@ -46,7 +46,21 @@ def read_stages(content: bytes, name: str) -> dict[str, dict[str, Any]]:
     stages = document.get("stages") or {"": document}
     if not isinstance(stages, dict) or not all(isinstance(s, dict) for s in stages.values()):
         raise _damaged(name, "stages is not a mapping of stages")
+    if b"files:" in content.replace(b"nfiles:", b""):
+        for entry in _entries(stages, ("deps", "outs"), name):
+            if "files" in entry and "md5" not in entry:
+                entry |= _as_listed(entry["files"], name)
     return stages
+
+
+def _as_listed(files: Any, name: str) -> dict[str, str]:
+    """The usual keys of a folder whose files DVC spells out, as for a `version_aware` remote."""
+    try:
+        listing = encode_listing({file["relpath"]: file["md5"] for file in files})
+        size = sum(int(file.get("size", 0)) for file in files)
+    except (TypeError, KeyError, ValueError, AttributeError):
+        raise _damaged(name, "an out's files have no valid relpath and md5") from None
+    return {"md5": md5_of(listing) + LISTING_SUFFIX, "size": str(size), "nfiles": str(len(files))}
 
 
 def read_addresses(content: bytes, name: str, kinds: tuple[str, ...] = ("outs",)) -> dict[str, str]:

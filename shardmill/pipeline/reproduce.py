@@ -114,8 +114,10 @@ def _is_outdated(stage: DvcStage, project: Project, params: Params) -> bool:
 def _run_step(
     stage: DvcStage, project: Project, params: Params, runner: Runner, given: object
 ) -> StepResult:
-    step = STEPS[stage.name]
+    def step() -> StepResult:
+        return STEPS[stage.name](project, params, runner, given)
+
     try:
-        return run_and_record(stage, project, lambda: step(project, params, runner, given))
+        return run_and_record(stage, project, step)
     except MemoryError:
         raise Error(f"The {stage.name} stage was refused memory. {MEMORY_ADVICE}") from None

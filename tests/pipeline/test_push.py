@@ -6,6 +6,7 @@ import inspect
 import itertools
 import json
 import os
+import shutil
 import sys
 import threading
 from functools import partial
@@ -18,7 +19,7 @@ import yaml
 
 from shardmill import Error
 from shardmill.formats.dvc_files import read_addresses
-from tests.projects import make_project, publish, set_params, tags
+from tests.projects import git, make_project, publish, run, set_params, tags, texts, write_rows
 from tests.revisions.files import object_in
 
 
@@ -162,3 +163,22 @@ def test_dvc_is_as_it_was_in_a_process_that_has_refreshed(root):
     values = (value for owner in owners for value in list(vars(owner).values()))
     functions = (value for value in values if inspect.isfunction(value))
     assert not [function for function in functions if function.__module__.startswith("shardmill")]
+
+
+@pytest.mark.slow
+def test_a_version_aware_remote_gets_each_revision_by_its_paths(tmp_path, s3):
+    client, bucket = s3
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    root = make_project(tmp_path / "project", remote=f"s3://{bucket}/data")
+    (root / ".dvc/config.local").write_text("['remote \"store\"']\nversion_aware = true\n")
+    assert publish(root).tag == "data-v1"
+    assert (publish(root).stages, git(root, "status", "--porcelain", "--", ":!raw")) == ({}, "")
+
+    write_rows(root / "raw/b.csv", range(200, 210))
+    assert publish(root).tag == "data-v2"
+
+    git(tmp_path, "clone", "-q", "project", clone := tmp_path / "clone")
+    shutil.copy(root / ".dvc/config.local", clone / ".dvc")
+    run(clone, "dvc", "pull")
+    assert texts(clone) == texts(root, "data-v2")
+    assert len(texts(root, "data-v1")) == 200

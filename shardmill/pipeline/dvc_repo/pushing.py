@@ -69,6 +69,8 @@ def _push_all(repo: Any, targets: list[str]) -> int:
         repo.drop_data_index()
     with stopping_at_a_failure():
         pushed = repo.push(targets, run_cache=False)
+    if repo.cloud.get_remote().fs.version_aware:
+        return pushed  # DVC has looked up each file's version there, and has no status for it
     states = repo.status(targets, cloud=True)
     if left := sorted(name for name, state in states.items() if state != "deleted"):
         raise TransientError(f"it still lacks {left[0]} ({len(left):,} files in all)")

@@ -68,6 +68,10 @@ class DvcStage:
             if stage.changed_stage() or (stage.always_changed and not stage.frozen):
                 return True
             files = stage.outs if stage.frozen else (*stage.deps, *stage.outs)
+            if self.name == "download" and any(out.files for out in stage.outs):
+                # A push to a `version_aware` remote drops the hash of each dep that is a folder.
+                # Those hold local sources, whose changes the refresh has just pinned.
+                files = [f for f in files if f.hash_info or f in stage.params or not f.isdir()]
             return any(file.status() for file in files if file.def_path not in apart_from)
 
     @contextmanager
