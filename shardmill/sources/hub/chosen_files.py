@@ -1,21 +1,36 @@
 """The files that an hf:// entry stands for."""
 
+import json
 import logging
 import posixpath
 import threading
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.wording import first_few
 from shardmill.params.addresses import HubAddress, is_hidden, split_glob
 from shardmill.params.entry import Entry
+from shardmill.params.options import Options
 from shardmill.sources.hub import conventions
-from shardmill.sources.hub.client import Snapshot, take_snapshot, token_for
+from shardmill.sources.hub.client import Snapshot, token_for
 from shardmill.sources.listing.needed import NeededFile
-from shardmill.storage.retry import with_retries
 
 log = logging.getLogger(__name__)
+
+# Keys of a README's config that change which rows a file gives, each with our option for it.
+_READING_KEYS = {
+    "column_names": "column_names",
+    "decimal": "decimal",
+    "escapechar": "escape",
+    "field": "field",
+    "header": "header",
+    "names": "column_names",
+    "quotechar": "quote",
+    "quoting": "quote",
+    "sample_by": "unit",
+    "skiprows": "skip_lines",
+}
 
 
 class HubListings:
@@ -28,41 +43,36 @@ class HubListings:
     def files(self, whole: NeededFile) -> list[NeededFile]:
         """The entry's files, with the commit in each address and the Hub's digest as version."""
         address, options = HubAddress.parse(whole.address), whole.entry.options
-        snapshot = self._snapshot(address, whole.entry)
-        paths = _below(address.path, snapshot)
-        if address.path and not (options.config or options.split):
-            is_file = address.path in snapshot.files
+        is_by_path = address.path and not (options.config or options.split)
+        with self._lock:
+            snapshot = self._snapshot(address, whole.entry)
+            files = snapshot.files(address.path if is_by_path else "")
+            configs = [] if is_by_path else snapshot.configs
+        if is_by_path:
+            paths = _below(address.path, files)
             folder = split_glob(f"{address.path}/")[0]
-            top = posixpath.dirname(address.path) if is_file else folder.rstrip("/")
+            top = posixpath.dirname(address.path) if address.path in files else folder.rstrip("/")
         else:
-            config = conventions.choose_config(snapshot.configs, options.config)
-            split = options.split or whole.split
-            chosen = _files_of(split, conventions.files_by_split(snapshot.files, config))
-            top = conventions.top_folder(chosen, split, config)
-            paths = sorted(set(chosen).intersection(paths))
-            if config.model_extra:
-                log.warning(
-                    "The README of %s sets %s, which shardmill does not apply. Check the rows, and "
-                    "set `options` if they need it.", address, ", ".join(config.model_extra),
-                )  # fmt: skip
+            config = conventions.choose_config(configs, options.config)
+            paths, top = _in_split(address, files, config, options.split or whole.split)
+            _check_reading_keys(address, config, options)
         return [
             replace(
                 whole,
                 name=path.removeprefix(top and f"{top}/"),
                 address=str(HubAddress(address.repository, snapshot.commit, path)),
-                size=snapshot.files[path].size,
-                version=snapshot.files[path].digest,
-                published=snapshot.files[path].digest,
+                size=files[path].size,
+                version=files[path].digest,
+                published=files[path].digest,
             )
             for path in paths
         ]
 
     def _snapshot(self, address: HubAddress, entry: Entry) -> Snapshot:
         key = address.repository, address.revision, token_for(entry)
-        with self._lock:
-            if key not in self._snapshots:
-                self._snapshots[key] = with_retries(partial(take_snapshot, *key))
-            return self._snapshots[key]
+        if key not in self._snapshots:
+            self._snapshots[key] = Snapshot(*key)
+        return self._snapshots[key]
 
 
 def entries_by_split(url: str) -> dict[str, dict[str, object]]:
@@ -71,8 +81,7 @@ def entries_by_split(url: str) -> dict[str, dict[str, object]]:
         address = HubAddress.parse(url)
     except ValueError as error:
         raise Error(f"--source {url}: {error}") from None
-    key = address.repository, address.revision, token_for(Entry(url=url))
-    snapshot = with_retries(partial(take_snapshot, *key))
+    snapshot = Snapshot(address.repository, address.revision, token_for(Entry(url=url)))
     names = [config.config_name for config in snapshot.configs]
     if address.path and address.path not in names:
         return {"train": {"url": url}}
@@ -83,7 +92,7 @@ def entries_by_split(url: str) -> dict[str, dict[str, object]]:
             f"{url} has several configs: {first_few(names, 50)}. Choose one, as in "
             f"--source {url.rstrip('/')}/{names[0]}."
         ) from None
-    splits = conventions.files_by_split(snapshot.files, config)
+    splits = conventions.files_by_split(snapshot.files(), config)
     if not splits:
         raise Error(f"{url}: {_NO_DATA}")
     whole = url.rstrip("/").removesuffix(f"/{address.path}")
@@ -97,12 +106,51 @@ _NO_DATA = (
 )
 
 
-def _below(path: str, snapshot: Snapshot) -> list[str]:
+def _below(path: str, files: Collection[str]) -> list[str]:
     """The file at a path, or what a folder or a glob holds but for hidden files."""
-    if path in snapshot.files:
+    if path in files:
         return [path]
-    found = conventions.matching(snapshot.files, [path, f"{path}/**"] if path else ["**"])
+    found = conventions.matching(files, [path, f"{path}/**"])
     return sorted(name for name in found if not any(map(is_hidden, name.split("/"))))
+
+
+def _in_split(
+    address: HubAddress, files: Collection[str], config: conventions.CardConfig, split: str
+) -> tuple[list[str], str]:
+    """The split's files at the address's path, and the folder that their names start from."""
+    chosen = _files_of(split, conventions.files_by_split(files, config))
+    paths = sorted(_below(address.path, chosen) if address.path else chosen)
+    if missing := [path for path in paths if path not in files]:
+        raise Error(
+            f"its README names {first_few(missing, 3)} for {split}, but it has no such file. Name "
+            "another revision, after an @, or add the path of the files that it has to the address."
+        )
+    if config.data_files is None and (kinds := conventions.rival_kinds(paths)):
+        whole = HubAddress(address.repository, address.revision)
+        raise Error(
+            f"{split} has files of several kinds, such as {' and '.join(kinds)}, and no README "
+            f"says which hold its rows. Choose a kind, as with `url: {whole}/**/*"
+            f"{conventions.suffix_of(kinds[0])}` and `options: {{split: {split}}}`. A path "
+            "without options.split and options.config takes all that it matches."
+        )
+    return paths, conventions.top_folder(chosen, split, config)
+
+
+def _check_reading_keys(
+    address: HubAddress, config: conventions.CardConfig, options: Options
+) -> None:
+    """Refuse a config that says how to read its files, until the entry says so too."""
+    keys = config.model_extra or {}
+    for key, option in _READING_KEYS.items():
+        if key in keys and option not in options.model_fields_set:
+            raise Error(
+                f"its README sets `{key}: {json.dumps(keys[key], default=str)}`, which changes how "
+                f"its files are read. Set options.{option} to match."
+            )
+    if others := [key for key in keys if key not in _READING_KEYS]:
+        log.warning(
+            "The README of %s sets %s, which shardmill does not apply.", address, ", ".join(others)
+        )
 
 
 def _files_of(split: str, splits: dict[str, list[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import PurePosixPath
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 NAME = "org/set"
 URL = f"hf://datasets/{NAME}"
 _PAGE = 3
+_NO_ENTRY = (404, {"X-Error-Code": "EntryNotFound"})
 
 
 def parquet(metadata=None, **columns):
@@ -34,17 +36,24 @@ class StandInHub:
         for revision in (branch, sha):
             info = json.dumps({"id": NAME, "sha": sha})
             self.api.put(f"api/datasets/{NAME}/revision/{revision}", info)
-        folders = {path.rpartition("/")[0] for path in files} - {""}
+        folders = {str(folder) for path in files for folder in PurePosixPath(path).parents[:-1]}
         tree = [{"type": "directory", "path": folder, "oid": "0" * 40} for folder in folders]
         tree += [self._serve(sha, path, content, token) for path, content in files.items()]
-        for start in range(0, len(tree), _PAGE):
-            later = f'<{self.api.url}/page/{sha}/{start + _PAGE}>; rel="next"'
-            self.api.put(
-                f"page/{sha}/{start}" if start else f"api/datasets/{NAME}/tree/{sha}",
-                json.dumps(tree[start : start + _PAGE]),
-                headers={"Link": later} if tree[start + _PAGE :] else {},
-            )
+        self._list(f"api/datasets/{NAME}/tree/{sha}", tree)
+        for folder in folders:
+            below = [item for item in tree if item["path"].startswith(f"{folder}/")]
+            self._list(f"api/datasets/{NAME}/tree/{sha}/{folder}", below)
+        self.api.put(f"api/datasets/{NAME}/tree/{sha}/absent", "", script=[_NO_ENTRY])
         return sha
+
+    def _list(self, place, items):
+        for start in range(0, len(items), _PAGE):
+            later = f'<{self.api.url}/page/{start + _PAGE}/{quote(place)}>; rel="next"'
+            self.api.put(
+                f"page/{start}/{place}" if start else place,
+                json.dumps(items[start : start + _PAGE]),
+                headers={"Link": later} if items[start + _PAGE :] else {},
+            )
 
     def _serve(self, sha, path, content, token):
         blob = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()

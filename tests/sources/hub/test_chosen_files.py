@@ -10,6 +10,7 @@ import shardmill
 from shardmill import Error
 from shardmill.params.parser import load_params
 from shardmill.scaffold.new_project import init
+from shardmill.sources.hub import client
 from shardmill.storage import retry
 from tests.building import build
 from tests.sources.hub.stand_in import NAME, URL, StandInHub, card, parquet
@@ -126,6 +127,8 @@ def test_a_config_a_split_a_path_or_a_revision_chooses_the_files(hub, site, entr
         ({"options": {"config": "frr"}}, "no config 'frr'. Did you mean 'fr'"),
         ({"options": {"config": "en", "split": "test"}}, "no split 'test'.*train, hard"),
         ({"url": f"{URL}/de"}, "no file matches"),
+        ({"url": f"{URL}/absent/*.csv"}, "no file matches"),
+        ({"url": f"{URL}@lost"}, "README names b.csv for train, but it has no such file"),
         ({"url": f"{URL}x"}, "answered 404. Check its name"),
         ({"url": f"hf://{NAME}"}, "hf://datasets/ORG/NAME"),
         ({"url": "raw", "options": {"split": "test"}}, "options.split applies only to hf://"),
@@ -135,10 +138,67 @@ def test_a_config_a_split_a_path_or_a_revision_chooses_the_files(hub, site, entr
 )
 def test_an_address_that_chooses_nothing_is_refused_with_the_remedy(hub, site, entry, message):
     hub.commit(LANGUAGES)
+    hub.commit({"README.md": card({"data_files": ["a.csv", "b.csv"]}), "a.csv": "a"}, "lost")
     hub.commit({"set.py": "import datasets"}, branch="script")
     hub.commit({"default/partial-train/0000.parquet": b"x"}, branch="refs/convert/parquet")
     with pytest.raises(Error, match=message):
         site.use({"url": URL} | entry).download()
+
+
+def test_a_split_of_several_kinds_is_refused_and_each_remedy_works(hub, site):
+    hub.commit({"a.csv": "a", "x/b.csv": "b", "c.jsonl": "c"})
+    with pytest.raises(Error, match=rf"a.csv and c.jsonl.*`url: {URL}/\*\*/\*.csv`"):
+        site.use(URL).download()
+    one_kind = {"url": f"{URL}/**/*.csv", "options": {"split": "train"}}
+    assert set(site.use(one_kind).download()) == {"train/a.csv", "train/x/b.csv"}
+    assert len(site.use(f"{URL}/**").download()) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [("configs: [{config_name: default, data_files: b.csv}]", b"b"), ("viewer: false", b"a")],
+)
+def test_configs_in_the_yaml_file_override_the_readmes(hub, site, settings, expected):
+    readme = card({"data_files": "a.csv"})
+    hub.commit({"README.md": readme, ".huggingface.yaml": settings, "a.csv": "a", "b.csv": "b"})
+    assert list(site.use(URL).download().values()) == [expected]
+
+
+def test_a_readme_that_says_how_to_read_is_refused_until_the_entry_does(hub, tmp_path):
+    hub.commit({"README.md": card({"sample_by": "paragraph"}), "a.txt": "a\nb\n"})
+    with pytest.raises(Error, match='`sample_by: "paragraph"`.*Set options.unit'):
+        build(tmp_path, sources={"train": [{"url": URL}]})
+    for unit, rows in (("paragraph", 1), ("line", 2)):
+        root = build(tmp_path, sources={"train": [{"url": URL, "options": {"unit": unit}}]})
+        assert len(shardmill.Dataset(root)) == rows
+
+
+def test_a_path_lists_only_its_own_folder(hub, site):
+    sha = hub.commit(LANGUAGES)
+    for path, listing in (("fr/hard.csv", "fr?recursive=false"), ("en/*", "en?recursive=true")):
+        hub.api.requests.clear()
+        site.use(f"{URL}/{path}").download()
+        asked = [request.target for request in hub.api.requests if "/tree/" in request.target]
+        assert asked == [f"/api/datasets/{NAME}/tree/{sha}/{listing}"]
+
+
+def test_a_page_of_a_listing_that_stalls_is_asked_for_again(hub, site, monkeypatch, caplog):
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.5)
+    sha = hub.commit({f"{name}.csv": name for name in "abcd"})
+    page = hub.api.files[f"page/3/api/datasets/{NAME}/tree/{sha}"]
+    page.script, page.cut = ["stall"], 10
+    assert len(site.use(URL).download()) == 4
+    assert "ReadTimeout" in caplog.text
+
+
+def test_no_token_is_sent_unasked_if_the_user_forbids_that(hub, site, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    hub.commit({TRAIN: b"rows"}, token="hf_secret")
+    with pytest.raises(Error, match="401.*token_env"):
+        site.use(URL).download()
+    assert "hf_secret" not in str(hub.api.requests)
+    assert list(site.use({"url": URL, "token_env": "HF_TOKEN"}).download().values()) == [b"rows"]
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
