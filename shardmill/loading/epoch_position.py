@@ -69,6 +69,8 @@ class Progress:
         self._plan: Plan | None = None
         self._planner: _Planner | None = None
         self._least_batches = 0
+        self._even_epochs, self._drops_surplus = 0, False
+        self._lengths_by_world_size: dict[int, list[int]] = {}
 
     @property
     def lengths_can_differ(self) -> bool:
@@ -81,13 +83,15 @@ class Progress:
         )
 
     def even_out(self, epochs: int) -> None:
-        """Give the first epochs the length of the longest. States say so only if it can matter."""
+        """Give the first epochs one length. States say so only if it can matter."""
         selection = self._selection
         batching = replace(selection.batching, epochs=epochs)
         if self.lengths_can_differ:
             plans = (Plan(selection.components(epoch), batching, epoch) for epoch in range(epochs))
             self._least_batches = max(plan.batches for plan in plans)
             selection.batching, self._plan, self._planner = batching, None, None
+        self._even_epochs, self._lengths_by_world_size = epochs, {}
+        self._drops_surplus = batching.drop_last and batching.shuffle and not batching.fixed_rows
 
     @property
     def epoch(self) -> int:
@@ -96,7 +100,9 @@ class Progress:
     def steps(self, world_size: int, position: Position | None = None) -> Steps:
         """The steps of this epoch from `position` on; by default, those still to come."""
         epoch, coming = self._place(in_loop=self.current is not None and self.current.is_open)
-        return Steps(self._plan_of(epoch), position or coming, world_size)
+        return Steps(
+            self._plan_of(epoch), position or coming, world_size, self._surplus(epoch, world_size)
+        )
 
     def begin(self, world_size: int) -> Pass:
         self.end_pass()
@@ -132,6 +138,7 @@ class Progress:
         epoch, (batch, offset) = self._place(in_loop=True)
         finished = self.current is not None and self.current.is_finished
         place = {"epoch": epoch, "batch": batch, "offset": offset, "finished": finished}
+        place["drops_surplus"] = self._drops_surplus
         return self.initial().model_copy(update=place).to_fields()
 
     def initial(self) -> State:
@@ -144,7 +151,7 @@ class Progress:
             units = plan.units(np.array([saved.batch]))[0]
         if saved.batch > plan.batches or saved.offset >= units:
             raise State.damaged(f"the epoch has no batch {saved.batch} at offset {saved.offset}")
-        self._loaded = saved
+        self._loaded, self._drops_surplus = saved, saved.drops_surplus
         self.set_epoch(saved.epoch + saved.finished)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -159,6 +166,21 @@ class Progress:
         if self.current.is_finished and not in_loop:
             return self._epoch + 1, Position()
         return self._epoch, self.current.steps.after(self.current.done)
+
+    def _surplus(self, epoch: int, world_size: int) -> int:
+        """Returns the steps that an epoch has beyond the shortest of those that were evened out.
+
+        They have equally many batches, but `drop_last` keeps a last step only where the batches
+        that are left can be divided among all the ranks.
+        """
+        if not self._drops_surplus or epoch >= self._even_epochs or world_size == 1:
+            return 0
+        if world_size not in self._lengths_by_world_size:
+            plans = map(self._new_plan, range(self._even_epochs))
+            lengths = [len(Steps(plan, Position(), world_size)) for plan in plans]
+            self._lengths_by_world_size[world_size] = lengths
+        lengths = self._lengths_by_world_size[world_size]
+        return lengths[epoch] - min(lengths)
 
     def _plan_of(self, epoch: int) -> Plan:
         if self._plan is None or self._plan.epoch != epoch:

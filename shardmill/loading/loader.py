@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 import torch
@@ -129,6 +129,8 @@ class Loader:
                 start_method=start_method,
                 describe_row=selection.describe_row,
             )
+        if decode and max_tokens and not max_rows:
+            _refuse_unmeasured_audio(decode, selection)
 
     @property
     def rank(self) -> int:
@@ -178,6 +180,14 @@ class Loader:
         """The steps of this epoch, from its start."""
         return len(self._progress.steps(self.world_size, Position()))
 
+    def __getitem__(self, index: object) -> NoReturn:
+        """Refuses to be indexed, which is how a DataLoader would read it."""
+        raise Error(
+            "A Loader makes whole batches and has no rows to index, so it cannot be wrapped in a "
+            "DataLoader. Loop over the Loader itself, with its own num_workers. For transformers, "
+            "use the Trainer of shardmill.integrations.transformers."
+        )
+
     def __iter__(self) -> Iterator[Any]:
         progress = self._progress
         rank, world_size = find_rank(*self._given_rank)
@@ -216,7 +226,10 @@ class Loader:
         self._progress.load(dict(state) if isinstance(state, Mapping) else state)
 
     def step_tokens(self, accumulate: int = 1, column: str | None = None) -> list[int]:
-        """Real tokens, over all ranks, in each coming optimiser step of `accumulate` batches."""
+        """Real tokens, over all ranks, in each coming optimiser step of `accumulate` batches.
+
+        For a loss or tag `column`, these are the tokens that are learnt.
+        """
         selection = self._selection
         sequences = [name for name, c in selection.columns.items() if c.type == "sequence"]
         if column is not None and column not in sequences:
@@ -271,6 +284,19 @@ class Loader:
             # A row that comes twice is told apart by its place in the plan, which no rank changes.
             keys = hashes(place.batch, place.offset + np.arange(len(ids))) if repeats else None
             yield Item(batch, ids, seed, keys)
+
+
+def _refuse_unmeasured_audio(decode: "Mapping[str, Decoder]", selection: Selection) -> None:
+    """Refuses a token budget that would not count the recordings, which are most of a batch."""
+    for name, decoder in decode.items():
+        if decoder.KIND == "audio":
+            cap = "" if selection.batching.pack else ", or add max_rows,"
+            raise Error(
+                f"max_tokens measures {' and '.join(map(repr, selection.measured))} and not the "
+                f"audio decoded from {name!r}, so a batch of short texts could hold any amount of "
+                f"it. Use batch_size{cap} to bound the recordings in a batch. To count their "
+                f"frames, give {name!r} log_mel in params.yaml and remove it from decode."
+            )
 
 
 def _window_size(window: int | str) -> int:

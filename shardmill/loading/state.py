@@ -36,6 +36,7 @@ class State(Document):
     """A loader's place in an epoch, with the data and the settings that give it its meaning.
 
     `batch` and `offset` say what comes next. `finished` says that nothing does this epoch.
+    `drops_surplus` says that `drop_last` also leaves out the steps that other epochs lack.
     """
 
     REMEDY: ClassVar[str] = "Pass what Loader.state_dict() returned, unchanged."
@@ -46,6 +47,7 @@ class State(Document):
     batch: _Count = 0
     offset: _Count = 0
     finished: StrictBool = False
+    drops_surplus: Annotated[StrictBool, Added()] = False
 
     @classmethod
     def initial(cls, mix: Mix, batching: Batching) -> "State":

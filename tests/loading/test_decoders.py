@@ -165,6 +165,16 @@ def test_recordings_become_padded_mono_sequences_at_one_rate(tmp_path, how):
         list(Loader(data, batch_size=2, decode={"audio": Audio()}))
 
 
+def test_a_token_budget_that_would_not_count_the_recordings_is_refused(tmp_path):
+    table = {"file": [recording(tone(440, 8000), 8000)] * 3, "words": [[1, 2]] * 3}
+    data = shardmill.Dataset(build(tmp_path, {"a.parquet": table}))
+    how = {"max_tokens": 99, "decode": {"file": Audio()}}
+
+    with pytest.raises(shardmill.Error, match="measures 'words' and not the audio.*max_rows"):
+        Loader(data, **how)
+    assert sorted(len(batch["file"]) for batch in Loader(data, max_rows=2, **how)) == [1, 2]
+
+
 def test_recordings_of_one_length_still_have_a_mask_and_can_be_normalised(tmp_path):
     data = dataset(tmp_path, [recording(tone(440, 8000) / 9 + 0.2, 8000)] * 2)
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from torch.utils.data import DataLoader
 
 from shardmill import Dataset, Error, Loader, Mix
 from tests.loading.datasets import dataset, ids, numbered, plain
@@ -39,6 +40,38 @@ def test_cut_epochs_of_a_mix_get_one_length(data, drop_last):
     assert len(set(lengths(Loader(mix, **sizing), 4))) > 1
     loader = Loader(mix, epochs=4, **sizing)
     assert len({len(list(loader)) for _ in range(4)}) == 1
+
+
+@pytest.mark.parametrize("rows", [23, 24], ids=["other rows each epoch", "the same rows"])
+def test_epochs_keep_one_length_where_drop_last_cannot_always_divide_the_last_batches(data, rows):
+    mix, uneven = Mix([data.select(range(24))], rows=rows), 0
+    for world_size in (3, 4, 5):
+        settings = {"max_tokens": 45, "drop_last": True, "epochs": 4, "world_size": world_size}
+        ranks = [Loader(mix, rank=rank, **settings) for rank in range(world_size)]
+        # The state of a release that kept each epoch's last step wherever it could.
+        earlier = Loader(mix, rank=0, **settings)
+        earlier.load_state_dict(earlier.state_dict() | {"drops_surplus": False})
+        natural = lengths(earlier, 4)
+        uneven += len(set(natural)) > 1
+        for _ in range(4):
+            dropped, seen, states = ranks[0].rows_dropped, [], []
+            for step in zip(*ranks, strict=True):
+                assert all(len(batch["id"]) for batch in step)
+                seen.append(step)
+                states.append(ranks[0].state_dict())
+            assert len(seen) == min(natural)
+            assert len({row for step in seen for row in ids(step)}) + dropped == rows
+            for left in range(1, min(len(seen), 3)):
+                resumed = Loader(mix, rank=0, **settings)
+                resumed.load_state_dict(states[-left - 1])
+                assert plain(resumed) == plain(step[0] for step in seen[-left:])
+    assert uneven
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_loader_in_a_dataloader_is_refused(data, batch_size):
+    with pytest.raises(Error, match="Loop over the Loader itself"):
+        next(iter(DataLoader(Loader(data, 8), batch_size)))
 
 
 def test_a_state_names_epochs_only_where_they_change_the_batches(data):

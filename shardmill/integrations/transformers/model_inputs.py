@@ -1,11 +1,12 @@
 """A Loader in the form that Trainer expects of a DataLoader."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
+from transformers import PreTrainedConfig
 
 from shardmill.base.errors import Error
 from shardmill.loading.batches.language_model import IGNORED, causal_lm, token_columns
@@ -19,11 +20,15 @@ class StandIn(dict[str, Any]):
 class ModelInputs(DataLoaderStateMixin):
     """A Loader's batches as a model's arguments, for Trainer to iterate over.
 
-    Every pass starts at the start of the epoch that was set, less `skipped` steps.
+    Every pass starts at the start of the epoch that was set, less `skipped` steps. Before a packed
+    batch is handed out, `check_packing` is given the number of packed rows that a batch can have.
     """
 
-    def __init__(self, loader: Loader, model: Any, skipped: int = 0) -> None:
+    def __init__(
+        self, loader: Loader, model: Any, check_packing: Callable[[int], None], skipped: int = 0
+    ) -> None:
         self.loader, self._model, self._skipped = loader, model, skipped
+        self._check_packing = check_packing
         self.dataset = range(len(loader._selection.mix))  # Trainer asks only for its length
         self.gradient_state = GradientState()
         self.has_rows = True
@@ -44,6 +49,8 @@ class ModelInputs(DataLoaderStateMixin):
                 self.has_rows = place.batch < steps.plan.batches
                 self.end_of_dataloader = step == len(steps)
                 inputs = self._arguments(batch)
+                if steps.plan.batching.pack and "cu_seq_lens_q" in inputs:
+                    self._check_packing(steps.plan.batching.packed_rows)
                 yield inputs if self.has_rows else StandIn(map(_with_a_row, inputs.items()))
         finally:
             self.end()
@@ -60,7 +67,19 @@ class ModelInputs(DataLoaderStateMixin):
                 "batch_transform that returns the model's arguments, such as "
                 "functools.partial(shardmill.causal_lm, column=...)."
             )
-        return batch
+        return _with_pad_id_of(self._model, batch)
+
+
+def _with_pad_id_of(model: Any, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Pads as the model expects, since a decoder's classifier finds a row's end by its pad id."""
+    if not isinstance(config := getattr(model, "config", None), PreTrainedConfig):
+        return inputs
+    pad_id = getattr(config.get_text_config(), "pad_token_id", None)
+    ids, mask = inputs.get("input_ids"), inputs.get("attention_mask")
+    is_padded = torch.is_tensor(ids) and torch.is_tensor(mask) and ids.shape == mask.shape
+    if pad_id is None or pad_id < 0 or not is_padded or _is_causal(model):
+        return inputs
+    return {**inputs, "input_ids": inputs["input_ids"].masked_fill(mask == 0, pad_id)}
 
 
 def _is_causal(model: Any) -> bool:

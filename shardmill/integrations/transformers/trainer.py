@@ -4,6 +4,7 @@ import inspect
 import math
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import transformers
@@ -13,6 +14,7 @@ from torch import Tensor
 from shardmill.base.errors import Error
 from shardmill.integrations.transformers.data_record import DataRecord
 from shardmill.integrations.transformers.model_inputs import ModelInputs, StandIn
+from shardmill.integrations.transformers.packing import PackingTrial
 from shardmill.loading.batches.language_model import IGNORED
 from shardmill.loading.loader import Loader
 
@@ -32,7 +34,15 @@ class Trainer(transformers.Trainer):
                 "data_collator has no effect, as a Loader makes whole batches. Remove it, or do "
                 "its work in Loader(batch_transform=...)."
             )
+        if getattr(self.args, "predict_with_generate", False) and not isinstance(
+            self, transformers.Seq2SeqTrainer
+        ):
+            raise Error(
+                "Trainer generates nothing, so predict_with_generate would have no effect. Use "
+                "Seq2SeqTrainer, from shardmill.integrations.transformers."
+            )
         self._loss_and_weight: Tensor | None = None
+        self._packing_tried: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self.add_callback(DataRecord())
 
     def get_train_dataloader(self) -> Any:
@@ -48,7 +58,7 @@ class Trainer(transformers.Trainer):
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, ModelInputs):
-            return ModelInputs(dataloader.loader, self.model, skipped=num_batches)
+            return self._inputs(dataloader.loader, skipped=num_batches)
         return super().get_resumed_dataloader(dataloader, num_batches)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -79,8 +89,7 @@ class Trainer(transformers.Trainer):
             else:  # Trainer has scaled the loss by the count over the ranks, where it sums it
                 ranks = self.args.world_size if self.args.average_tokens_across_devices else 1
                 weight = num_items_in_batch.float().mean() / ranks
-            if weight > 0:
-                self._loss_and_weight += torch.stack([loss.detach().mean() * weight, weight])
+            self._add_to_eval_loss(loss, weight)
         return (loss, outputs) if return_outputs else loss
 
     def evaluation_loop(
@@ -101,15 +110,42 @@ class Trainer(transformers.Trainer):
             output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
         return output
 
-    def _inputs(self, loader: Loader) -> ModelInputs:
-        peers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+    def _add_to_eval_loss(self, loss: Tensor, weight: Tensor) -> None:
+        if self._loss_and_weight is not None and weight > 0:
+            self._loss_and_weight += torch.stack([loss.detach().mean() * weight, weight])
+
+    def _inputs(self, loader: Loader, skipped: int = 0) -> ModelInputs:
+        if self.get_sp_size() > 1:
+            raise Error(
+                "A Loader cannot feed DeepSpeed's sequence parallelism, whose adapter hides the "
+                "epoch and the place to resume at. Set sp_size=1; for long rows, use cp_size."
+            )
+        if self.get_cp_size() > 1 and loader._selection.batching.pack:
+            raise Error(
+                "Context parallelism drops the attention mask, so packed rows would see each "
+                "other. Leave out pack and cut and use max_tokens, or set cp_size=1."
+            )
+        peers = self.get_tp_size() * self.get_cp_size()
         if loader.world_size * peers != self.args.world_size:
             raise Error(
                 f"The Loader divides the data among {loader.world_size} ranks, but Trainer has "
                 f"{self.args.world_size // peers} that need different data. Leave out rank and "
                 "world_size, or pass the data-parallel group as Loader(group=...)."
             )
-        return ModelInputs(loader, self.model)
+        return ModelInputs(loader, self.model, self._check_packing, skipped)
+
+    def _check_packing(self, packed_rows: int) -> None:
+        """Tries packing on the model once. It is on its devices by the time of the first batch."""
+        model: Any = self.model
+        if self._packing_tried.get(model, 0) >= packed_rows:
+            return
+        # A sharded model gathers its weights in hooks. Any other's hooks should see only data.
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        forward: Any = self.model_wrapped if is_sharded else model.forward
+        mixed = torch.bfloat16 if self.args.bf16 else torch.float16 if self.args.fp16 else None
+        trial = PackingTrial(model, forward, self.args.device, mixed or model.dtype)
+        trial.require_rows_apart(packed_rows)
+        self._packing_tried[model] = packed_rows
 
     def _gather(self, inputs: ModelInputs, values: Tensor) -> Tensor:
         """The rows of all ranks, in their order, though each may have another number."""
@@ -119,3 +155,28 @@ class Trainer(transformers.Trainer):
         padded = accelerator.gather(accelerator.pad_across_processes(values)).chunk(len(counts))
         by_rank = {rank: part[:count] for (rank, count), part in zip(counts, padded, strict=True)}
         return torch.cat([by_rank[rank] for rank in sorted(by_rank)])
+
+
+class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):
+    """A Trainer that takes Loaders, and generates its predictions with `predict_with_generate`."""
+
+    def prediction_step(
+        self, model: Any, inputs: Any, prediction_loss_only: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        settings: Any = self.args
+        is_from_loader = self._loss_and_weight is not None
+        generates = is_from_loader and settings.predict_with_generate and not prediction_loss_only
+        if generates and inputs.get("use_cache") is False:  # as in `causal_lm`
+            raise Error(
+                "predict_with_generate would continue whole rows, answers included. Give the "
+                "Loader a batch_transform that returns the prompts' input_ids and attention_mask, "
+                'and Padding(side="left").'
+            )
+        loss: Any
+        loss, *others = super().prediction_step(
+            model, inputs, prediction_loss_only, *args, **kwargs
+        )
+        if generates and loss is not None and not isinstance(inputs, StandIn):
+            # This loss did not come through `compute_loss`.
+            self._add_to_eval_loss(loss, (inputs["labels"] != IGNORED).sum().to(loss.device))
+        return loss, *others

@@ -10,6 +10,7 @@ from shardmill.base.errors import Error
 from shardmill.compute.buckets import bucket_of
 from shardmill.loading.planning import packing, partitions
 from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.counts import Count
 from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.lanes import lay_out
 from shardmill.loading.planning.partitions import Partition
@@ -17,7 +18,6 @@ from shardmill.loading.planning.ranges import bounds_of, grouped
 from shardmill.loading.planning.slices import (
     BlockSlices,
     Component,
-    Measure,
     in_stored_order,
     interleaved,
 )
@@ -103,24 +103,14 @@ class Plan:
         return units
 
     def total(
-        self,
-        measures: Sequence[Measure],
-        batches: np.ndarray,
-        stops: np.ndarray | None = None,
-        is_cut: bool = True,
+        self, count: Count, batches: np.ndarray, stops: np.ndarray | None = None
     ) -> np.ndarray:
-        """Sums a measure over each of some batches, or over their first `stops` units.
-
-        Unless what it measures `is_cut` with the rows, each piece of a row counts it in full.
-        """
+        """Sums a count over each of some batches, or over their first `stops` units."""
         windows, numbers = self.locate(batches)
         totals = np.zeros(len(batches), np.int64)
         for window, which in grouped(windows):
             partition = self.partition(window)
-            counts = self.slices(window).measure(measures)[partition.order]
-            if is_cut and partition.trims is not None:
-                counts = partitions.trimmed(counts, partition.trims)[1]
-            before = bounds_of(counts)
+            before = bounds_of(count(self.slices(window), partition))
             first = partition.starts[numbers[which]]
             last = partition.stops[numbers[which]] if stops is None else first + stops[which]
             totals[which] = before[partition.places(last)] - before[partition.places(first)]

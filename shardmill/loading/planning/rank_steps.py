@@ -1,15 +1,15 @@
 """Dealing a plan's batches to the ranks, from any position on."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.loading.planning.counts import Count, count_rows
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.ranges import bounds_of, divide
-from shardmill.loading.planning.slices import Measure
 
 _WHOLE = 2**62
 _STEPS_AT_ONCE = 1 << 16
@@ -38,12 +38,14 @@ class Steps:
     """The steps of an epoch from `start` on. In each, the ranks take the next batches in order.
 
     Where the batches do not come out even, those of the last two steps are divided. Each step
-    depends only on the position that it starts from, so resuming there repeats it exactly.
+    depends only on the position that it starts from, so resuming there repeats it exactly. The
+    last `surplus` steps are left out.
     """
 
     plan: Plan
     start: Position
     world_size: int
+    surplus: int = 0
 
     def __len__(self) -> int:
         if self.plan.batching.drop_last:
@@ -103,25 +105,22 @@ class Steps:
         )
         return self.plan.locate(np.arange(first, stop, self.world_size))[0].tolist()
 
-    def totals(self, measures: Sequence[Measure], every: int, is_cut: bool = True) -> list[int]:
-        """Sums a measure over all the ranks, for each group of `every` steps."""
+    def totals(self, count: Count, every: int) -> list[int]:
+        """Sums a count over all the ranks, for each group of `every` steps."""
         steps = len(self)
         marks = np.array([self.after(step) for step in (*range(0, steps, every), steps)])
-        return self._totals_between(measures, marks, is_cut).tolist()
+        return self._totals_between(count, marks).tolist()
 
     def rows_dropped(self) -> int:
         marks = np.array([self.after(len(self)), Position(self.plan.batches)])
-        ones = [np.ones_like] * len(self.plan.components)
-        return int(self._totals_between(ones, marks, is_cut=False)[0])
+        return int(self._totals_between(count_rows, marks)[0])
 
-    def _totals_between(
-        self, measures: Sequence[Measure], marks: np.ndarray, is_cut: bool
-    ) -> np.ndarray:
+    def _totals_between(self, count: Count, marks: np.ndarray) -> np.ndarray:
         batches, offsets = marks.T
-        whole = self.plan.total(measures, np.arange(batches[0], batches[-1]), is_cut=is_cut)
+        whole = self.plan.total(count, np.arange(batches[0], batches[-1]))
         before = bounds_of(whole)[batches - batches[0]]
         inside = offsets > 0
-        before[inside] += self.plan.total(measures, batches[inside], offsets[inside], is_cut)
+        before[inside] += self.plan.total(count, batches[inside], offsets[inside])
         return np.diff(before)
 
     @cached_property
@@ -135,12 +134,17 @@ class Steps:
     @cached_property
     def _whole(self) -> int:
         """The steps that come before the divided ones."""
+        if self.surplus:
+            all_steps = self._with_surplus
+            return min(all_steps._whole, max(len(all_steps) - self.surplus, 0))
         steps, spare = divmod(self._left, self.world_size)
         return max(steps - 1, 0) if spare else steps
 
     @cached_property
     def _divided(self) -> list[list[Position]]:
         """For each divided step, the bounds of its shares. Later ranks may have none."""
+        if self.surplus:
+            return self._with_surplus._divided[: -self.surplus]
         position, steps = self.after(self._whole), []
         for count in range(-(-self._left // self.world_size) - self._whole, 0, -1):
             steps.append(self._divide(position, count * self.world_size)[: self.world_size + 1])
@@ -148,6 +152,10 @@ class Steps:
         if self.plan.batching.drop_last:
             return [bounds for bounds in steps if len(bounds) > self.world_size]
         return steps
+
+    @cached_property
+    def _with_surplus(self) -> "Steps":
+        return replace(self, surplus=0)
 
     def _divide(self, start: Position, count: int) -> list[Position]:
         """The bounds of up to `count` shares of the rest of the epoch."""

@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from shardmill.base.errors import Error
 from shardmill.formats.index_files import measured_columns
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
+from shardmill.loading.planning.counts import Count, count_learnt, count_tokens
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.quotas import draws_of, quotas_of
 from shardmill.loading.planning.rank_steps import Steps
@@ -83,14 +84,8 @@ class Selection:
 
     def step_tokens(self, steps: Steps, columns: Sequence[str], every: int) -> list[int]:
         """Counts the tokens of these columns, over all ranks, in each group of `every` steps."""
-        by_column = (
-            steps.totals(
-                [subset.measure([name]) for subset in self.subsets(steps.plan.epoch)],
-                every,
-                is_cut=name in self.measured,
-            )
-            for name in map(self.leader, columns)
-        )
+        subsets = self.subsets(steps.plan.epoch)
+        by_column = (steps.totals(self._count_of(name, subsets), every) for name in columns)
         return list(map(sum, zip(*by_column, strict=True)))
 
     def components(self, epoch: int) -> list[Component]:
@@ -169,6 +164,18 @@ class Selection:
         return self._by_tokens or any(
             isinstance(population, Balance) for population, _ in self._quotas
         )
+
+    def _count_of(self, name: str, subsets: Sequence[Subset]) -> Count:
+        """Returns the count of a column's tokens, which for a loss or tags are those learnt."""
+        column, leader = self.columns.get(name), self.leader(name)
+        is_cut = leader in self.measured
+        if (
+            column
+            and column.follows
+            and (column.number_dtype == np.bool_ or name in self.mix.classes)
+        ):
+            return partial(count_learnt, subsets, name, is_cut)
+        return partial(count_tokens, [subset.measure([leader]) for subset in subsets], is_cut)
 
     def _draws(self, epoch: int) -> list[Draw]:
         """Returns an epoch's draws. Those of the epoch before are kept, as it may still run."""

@@ -12,7 +12,7 @@ from shardmill.loading.planning.mix import Mix
 def shared_columns(mix: Mix, names: Sequence[str] | None) -> dict[str, Column]:
     """Returns the named columns, or all, and refuses those that the datasets disagree on."""
     if names is None:
-        names = [name for data in mix.datasets for name in data.columns]
+        names = list(dict.fromkeys(name for data in mix.datasets for name in data.columns))
     elif not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
         raise Error(f'columns is {names!r}. Give a list of names, as in ["text", "label"].')
     for data in mix.datasets:
@@ -26,7 +26,7 @@ def shared_columns(mix: Mix, names: Sequence[str] | None) -> dict[str, Column]:
 
 def _shared_column(mix: Mix, name: str) -> Column:
     """One column that holds each dataset's values, provided that they mean the same."""
-    shared = mix.datasets[0].columns[name]
+    shared, all_classes = mix.datasets[0].columns[name], mix.classes.get(name, [])
     for data in mix.datasets:
         column, classes = data.columns[name], data.classes.get(name, [])
         arrow_type = _wider(shared.arrow_type, column.arrow_type)
@@ -36,7 +36,7 @@ def _shared_column(mix: Mix, name: str) -> Column:
             cause = "has another tokenizer. Name the same tokenizer.json"
         elif column.follows != shared.follows:
             cause = "belongs to another sequence. Declare it alike"
-        elif classes != mix.classes.get(name, [])[: len(classes)]:
+        elif classes != all_classes[: len(classes)]:
             cause = "numbers its classes differently. Declare the same classes"
         else:
             if arrow_type != shared.arrow_type:

@@ -1,9 +1,9 @@
-"""Columns in step with a sequence: here, a tag that is named for the word that it belongs to."""
+"""Columns in step with a sequence: a chat's loss, and a tag that is named for its word."""
 
 import pytest
 import torch
 
-from shardmill import Loader, Padding
+from shardmill import Loader, Mix, Padding
 from tests import real_tokenizers
 from tests.loading.datasets import dataset
 
@@ -18,6 +18,20 @@ def data(tmp_path_factory):
     columns = {"words": {"type": "text", "tokenizer": real_tokenizers.BERT, "tags": "tags"}}
     table = {"words": words, "tags": words}
     return dataset(tmp_path_factory.mktemp("tagged"), table, columns=columns)
+
+
+@pytest.fixture(scope="module")
+def chats(tmp_path_factory):
+    real_tokenizers.fetch()
+    rows = [
+        [
+            {"role": "user", "content": "why " * (1 + row % 7)},
+            {"role": "assistant", "content": "so " * (1 + row % 5)},
+        ]
+        for row in range(30)
+    ]
+    columns = {"chat": {"type": "chat", "tokenizer": real_tokenizers.SMOL}}
+    return dataset(tmp_path_factory.mktemp("chats"), {"chat": rows}, columns=columns)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +51,7 @@ def test_each_tag_stays_on_its_word_and_padding_has_none(data, settings):
         tag_of[tokenizer.token_to_id(word)] = number
     loader = Loader(data, **settings)
     totals, batches = loader.step_tokens(column="tags"), list(loader)
-    assert totals == [batch["words_mask"].sum() for batch in batches]
+    assert totals == [(batch["tags"] != -100).sum() for batch in batches]
     for batch in batches:
         assert batch["tags"].dtype == torch.int64
         assert torch.equal(batch["tags"], tag_of[batch["words"]])
@@ -58,3 +72,16 @@ def test_a_condition_sees_tags_by_name(data):
     expected = [row for row in data if data.classes["tags"].index("sun") in row["tags"]]
     assert 0 < len(expected) < len(data)
     assert list(data.where("'sun' IN tags")) == expected
+
+
+@pytest.mark.parametrize(
+    "sizing", [{"max_tokens": 400}, {"pack": 16, "cut": True, "batch_size": 3}]
+)
+def test_step_tokens_of_a_loss_column_are_the_replies_on_all_ranks(chats, sizing):
+    mix = Mix([chats, chats.select(range(3, 20))], [1, 2])
+    ranks = [Loader(mix, window="4kB", rank=rank, world_size=3, **sizing) for rank in range(3)]
+    for loader in ranks:
+        next(iter(loader))
+    totals = ranks[0].step_tokens(2, "chat_loss")
+    steps = [sum(int(b["chat_loss"].sum()) for b in step) for step in zip(*ranks, strict=True)]
+    assert totals == [sum(steps[first : first + 2]) for first in range(0, len(steps), 2)]

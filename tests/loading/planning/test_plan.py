@@ -1,6 +1,7 @@
 import tracemalloc
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardmill.loading.planning.batching import Batching
+from shardmill.loading.planning.counts import count_tokens
 from shardmill.loading.planning.hashing import derive, hashes, permutation
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.rank_steps import Position, Steps
@@ -17,6 +19,10 @@ from shardmill.loading.planning.slices import Component
 from tests.loading.simulation import all_steps, component_of, flat, rank_batches, token_lengths
 
 LONGEST = 40
+
+
+def tokens_in(plan):
+    return partial(count_tokens, [component.lengths for component in plan.components], True)
 
 
 @st.composite
@@ -96,9 +102,7 @@ def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, w
     plan = Plan(plan.components, replace(plan.batching, drop_last=drop), plan.epoch)
     steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
     sizes = [[sum(stop - start for _, start, stop in batch) for batch in step] for step in steps]
-    assert ahead.totals([component.lengths for component in plan.components], 1) == list(
-        map(sum, sizes)
-    )
+    assert ahead.totals(tokens_in(plan), 1) == list(map(sum, sizes))
     assert flat(steps) == pieces[: len(pieces) - ahead.rows_dropped()]
     if drop:
         assert sizes == [[full] * world_size] * (len(stored) // (full * world_size))
@@ -136,7 +140,7 @@ def test_step_totals_and_dropped_rows_are_known_ahead(planned, world_size, every
     plan = Plan(plan.components, replace(plan.batching, drop_last=drop_last), plan.epoch)
     steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
     assert len(ahead) == len(steps)
-    assert ahead.totals([component.lengths for component in plan.components], every) == [
+    assert ahead.totals(tokens_in(plan), every) == [
         lengths[flat(steps[first : first + every])].sum() for first in range(0, len(steps), every)
     ]
     assert ahead.rows_dropped() == len(lengths) - len(flat(steps))
