@@ -116,6 +116,7 @@ class _GetObject(BaseHTTPRequestHandler):
         path = self.server.folder / urlsplit(self.path).path.removeprefix("/bucket/dvc/")
         fault = self.server.fault(self)
         refusals = {"busy": (503, "SlowDown"), "denied": (403, "AccessDenied")}
+        refusals["expired"] = (400, "ExpiredToken")
         if fault == "stall":
             self.server.stopping.wait(30)
         if fault in refusals or not path.is_file():
@@ -133,12 +134,15 @@ class _GetObject(BaseHTTPRequestHandler):
         self.server.sent.append(len(body))
         return self.answer(status, body, headers, cut=fault == "cut")
 
+    do_HEAD = do_GET
+
     def answer(self, status, body, headers=None, cut=False):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if cut else body)
+        if self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if cut else body)
         self.close_connection = cut
 
     def log_message(self, *args):

@@ -12,7 +12,10 @@ from shardmill.params.addresses import check_address, is_remote, scheme_of
 from shardmill.params.options import Format, Options
 from shardmill.params.presets import PRESETS
 
-_FETCH_KEYS = {"checksum", "mirrors", "token_env", "endpoint_url", "anonymous", "format", "options"}
+_FETCH_KEYS = {
+    "checksum", "mirrors", "token_env", "endpoint_url", "anonymous", "requester_pays", "format",
+    "options",
+}  # fmt: skip
 _LOCAL_KEYS = {"checksum", "format", "options", "grows"}
 _KEYS_BY_KIND = {
     "url": {*_FETCH_KEYS, "grows"},
@@ -86,6 +89,7 @@ class Entry(Value):
     token_env: Variable | None = None
     endpoint_url: Annotated[Address, AfterValidator(_endpoint)] | None = None
     anonymous: StrictBool = False
+    requester_pays: StrictBool | Annotated[str, Field(min_length=1)] = False
     grows: StrictBool = False
     format: Format | None = None
     options: Options = Field(default_factory=Options)

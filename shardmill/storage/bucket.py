@@ -24,6 +24,15 @@ ABSENT_FOLDER = ".shardmill-absent/"  # listing it tries the address and the log
 _VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
 _clients: dict[object, Any] = {}
 _making_client: dict[int, threading.Lock] = {}  # by process, as a fork may find one held
+_have_answered: set[object] = set()  # the buckets, with their settings, where a login has worked
+
+
+class LoginError(Error):
+    """The login failed. If it has worked before, a renewal failed, and that may pass."""
+
+
+class ExpiredLogin(TransientError):
+    """The client's credentials have expired. A new client may find renewed ones."""
 
 
 def open_bucket(url: str, settings: Mapping[str, str], shown: str | None = None) -> "Bucket":
@@ -54,6 +63,7 @@ class Bucket(Storage):
         self.name, _, prefix = url.partition("://")[2].partition("/")
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")
         self.is_anonymous = settings.get("allow_anonymous_login", "").lower() == "true"
+        self._identity = (type(self), self.name, frozenset(self.settings.items()))
         self._connected: tuple[int, Any] = (0, None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,22 +85,39 @@ class Bucket(Storage):
 
     def connect(self) -> Any:
         """This process's client for these settings: a forked child must not share sockets."""
-        if self._connected[0] != (pid := os.getpid()):
+        owner, client = self._connected
+        if owner != (pid := os.getpid()):
             variables = frozenset(v for v in os.environ.items() if v[0].startswith(_VARIABLES))
-            key = (pid, type(self), self.name, frozenset(self.settings.items()), variables)
-            with _making_client.setdefault(pid, threading.Lock()), self.translating(""):
-                self._connected = pid, _clients.get(key) or self.make_client()
-                _clients[key] = self._connected[1]
-        return self._connected[1]
+            key = (pid, self._identity, variables)
+            with _making_client.setdefault(pid, threading.Lock()):
+                try:
+                    client = _clients[key] = _clients.get(key) or self.make_client()
+                except Exception as error:
+                    raise self._translated(error, "") from None
+            self._connected = pid, client
+        return client
 
     @contextmanager
     def translating(self, key: str) -> Iterator[None]:
-        """Turn the library's errors into ours, naming the object."""
+        """Turn a request's errors into ours, naming the object."""
         try:
             yield
         except Exception as error:
-            if (ours := self.explain(error)) is None:
-                raise
-            if not isinstance(ours, TransientError | MissingObject):
-                _clients.clear()  # so that a notebook takes up credentials once they are mended
-            raise type(ours)(f"{self.place(key)}: {ours}") from None
+            raise self._translated(error, key) from None
+        self.note_answer()
+
+    def note_answer(self) -> None:
+        """Remember that the login has worked, so that a later failure of it is tried again."""
+        _have_answered.add(self._identity)
+
+    def _translated(self, error: Exception, key: str) -> Exception:
+        if (ours := self.explain(error)) is None:
+            return error
+        if isinstance(ours, LoginError):
+            kind = TransientError if self._identity in _have_answered else Error
+            ours = kind(str(ours))
+        if isinstance(ours, ExpiredLogin) or not isinstance(ours, TransientError | MissingObject):
+            # The next try then takes up credentials that were mended or renewed meanwhile.
+            _clients.clear()
+            self._connected = (0, None)
+        return type(ours)(f"{self.place(key)}: {ours}")

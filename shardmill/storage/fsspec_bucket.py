@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shardmill.base.errors import Error, TransientError
-from shardmill.storage.bucket import ABSENT_FOLDER, Bucket, may_pass
+from shardmill.storage.bucket import ABSENT_FOLDER, Bucket, LoginError, may_pass
 from shardmill.storage.interface import MissingObject, ObjectInfo
 
 Details = dict[str, Any]
@@ -32,6 +32,10 @@ class FsspecBucket(Bucket):
     @abstractmethod
     def encoding_of(self, details: Details) -> str | None: ...
 
+    def describe(self, key: str) -> Details:
+        """One object's details. Raises FileNotFoundError if it is absent."""
+        return self.connect().info(self._path(key))
+
     def find(self, folder: str) -> dict[str, Details]:
         """By whole path. Raises FileNotFoundError only if the bucket is absent."""
         return self.connect().find(self._path(folder), detail=True)
@@ -54,13 +58,14 @@ class FsspecBucket(Bucket):
                 "Check the network and the endpoint."
             )
         if status in (401, 403):
-            return Error(f"there is no access to {self.SERVICE} ({status}). {self.ACCESS_REMEDY}")
+            kind = LoginError if status == 401 else Error
+            return kind(f"there is no access to {self.SERVICE} ({status}). {self.ACCESS_REMEDY}")
         answer = f"{self.SERVICE} answered {status}."
         return TransientError(answer) if may_pass(status) else Error(f"{answer} Check the address.")
 
     def stat(self, key: str) -> ObjectInfo:
         with self.translating(key):
-            details = self.connect().info(self._path(key))
+            details = self.describe(key)
             if details["type"] != "file":
                 raise FileNotFoundError
         if (encoding := self.encoding_of(details)) in ("gzip", "deflate", "br", "zstd"):

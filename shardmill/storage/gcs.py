@@ -5,6 +5,7 @@ from typing import Any
 
 import aiohttp
 import requests
+from fsspec.asyn import sync
 from gcsfs.core import GCSFileSystem
 from gcsfs.retry import HttpError, NonRetryableError
 from google.auth.exceptions import GoogleAuthError, TransportError
@@ -37,11 +38,14 @@ class GcsBucket(FsspecBucket):
         unusable = Error(f"{named} is not a Google key file. Check the path and the content.")
         if named and not self.is_anonymous and not os.path.isfile(named):
             raise unusable
+        if (payer := self.settings.get("requester_pays", False)) == "true":
+            raise Error("On GCS, set requester_pays to the ID of the project that pays.")
         try:
             return _OneTry(
                 project=self.settings.get("projectname", ""),
                 token="anon" if self.is_anonymous else key_file,
                 endpoint_url=self.settings.get("endpointurl"),
+                requester_pays=payer,
                 requests_timeout=aiohttp.ClientTimeout(sock_connect=15, sock_read=30),
                 session_kwargs={"trust_env": True},
                 use_listings_cache=False,
@@ -49,6 +53,19 @@ class GcsBucket(FsspecBucket):
             )
         except (ValueError, KeyError):
             raise unusable from None
+
+    def describe(self, key: str) -> Details:
+        """gcsfs's `info` also lists the key as a folder, which costs many times as much."""
+        files = self.connect()
+        return sync(files.loop, files._get_object, self._path(key))
+
+    def explain(self, error: Exception) -> Error | None:
+        if self.status_of(error) == 400 and "requester pays" in str(error).lower():
+            return Error(
+                "GCS bills this bucket's readers. To pay for a source, set its requester_pays to "
+                "the ID of your project."
+            )
+        return super().explain(error)
 
     def status_of(self, error: Exception) -> int | None:
         if isinstance(error, HttpError):

@@ -15,19 +15,22 @@ from botocore import UNSIGNED
 from botocore import exceptions as boto
 from botocore.config import Config
 from botocore.utils import get_environ_proxies
+from s3transfer.exceptions import RetriesExceededError
 
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
-from shardmill.storage.bucket import Bucket, may_pass
+from shardmill.storage.bucket import Bucket, ExpiredLogin, LoginError, may_pass
 from shardmill.storage.interface import Answer, MissingObject, ObjectInfo
 from shardmill.storage.signed import SignedRanges
 
 _CHUNK_BYTES = 1 << 18
 _MAX_PUT_BYTES = 1_000_000_000  # a larger file goes in parts, and then its MD5 is not checked
 _PASSING_CODES = {
-    "BadDigest", "ConditionalRequestConflict", "RequestTimeout", "SlowDown", "Throttling",
-    "ThrottlingException",
+    "BadDigest", "ConditionalRequestConflict", "InternalError", "OperationAborted",
+    "RequestTimeout", "ServiceUnavailable", "SlowDown", "Throttling", "ThrottlingException",
 }  # fmt: skip
+_EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"}
+_LOGIN_CALLS = ("AssumeRole", "GetRoleCredentials", "CreateToken")
 _BROKEN = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _FILES = {
@@ -52,6 +55,13 @@ class _Client(NamedTuple):
 
 
 class S3Bucket(Bucket):
+    _had_credentials = False
+
+    @property
+    def _is_directory_bucket(self) -> bool:
+        """Those of S3 Express are signed with a session, and take no MD5."""
+        return self.name.endswith("--x-s3")
+
     """A bucket on S3, or on a server that speaks its protocol."""
 
     def make_client(self) -> _Client:
@@ -66,9 +76,12 @@ class S3Bucket(Bucket):
             **{f"aws_{key}": settings[key] for key in _KEYS if settings.get(key)},
         )
         lacks_credentials = not self.is_anonymous and session.get_credentials() is None
+        if lacks_credentials and self._had_credentials:  # they are being renewed
+            raise boto.CredentialRetrievalError(provider="any source", error_msg="there are none")
+        signature = None if self._is_directory_bucket else "s3v4"
         timeout = self.seconds("read_timeout", 30)
         config = Config(
-            signature_version=UNSIGNED if self.is_anonymous or lacks_credentials else "s3v4",
+            signature_version=UNSIGNED if self.is_anonymous or lacks_credentials else signature,
             connect_timeout=self.seconds("connect_timeout", 15),
             read_timeout=timeout,
             max_pool_connections=64,
@@ -90,32 +103,43 @@ class S3Bucket(Bucket):
             )
         except ValueError:
             raise Error("The S3 endpoint is not a URL. Write it as https://host:port.") from None
-        api.meta.events.register("before-sign.s3.DeleteObjects", _use_content_md5)
+        if not self._is_directory_bucket:
+            api.meta.events.register("before-sign.s3.DeleteObjects", _use_content_md5)
         ranges = None
         is_proxied = get_environ_proxies(api.meta.endpoint_url).keys() - {"no"}
-        if not ("sse_customer_key" in settings or is_proxied or verify is False):
+        needs_headers = "sse_customer_key" in settings or self._payer() or self._is_directory_bucket
+        if not (needs_headers or is_proxied or verify is False):
             with suppress(OSError):  # boto3 will say what is wrong with the authorities' file
                 ranges = SignedRanges(api, self.name, verify, timeout)
         return _Client(api, ranges, lacks_credentials)
 
+    def connect(self) -> _Client:
+        client = super().connect()
+        self._had_credentials = not client.lacks_credentials
+        return client
+
     def explain(self, error: Exception) -> Error | None:
         if isinstance(error, boto.ClientError):
-            return _refusal(error.response)
+            return _refusal(error)
         if isinstance(error, boto.SSLError) and (
             "CERTIFICATE_VERIFY_FAILED" in str(error) or "[Errno 2]" in str(error)
         ):
             return Error(
                 "the server's certificate is not trusted. Set AWS_CA_BUNDLE to its CA's file."
             )
-        if isinstance(error, (*_BROKEN, urllib3.exceptions.HTTPError)):
+        if isinstance(error, (*_BROKEN, urllib3.exceptions.HTTPError, RetriesExceededError)):
             return TransientError(
                 f"the connection to S3 failed ({type(error).__name__}). "
                 "Check the network and the endpoint."
             )
+        if isinstance(error, RuntimeError) and "credentials are still expired" in str(error):
+            return LoginError("the AWS credentials have expired, and so have the renewed ones.")
         if isinstance(error, boto.ParamValidationError):
             return Error("this is not a valid S3 address. Write it as s3://bucket/key.")
         if isinstance(error, boto.BotoCoreError):
-            return Error(f"{error}. Check the AWS settings in the environment.")
+            # The rest come from finding or renewing credentials.
+            kind = Error if isinstance(error, boto.NoCredentialsError) else LoginError
+            return kind(f"{error}. Check the AWS settings in the environment.")
         return None
 
     def stat(self, key: str) -> ObjectInfo:
@@ -125,16 +149,19 @@ class S3Bucket(Bucket):
 
     def list(self, folder: str) -> dict[str, ObjectInfo]:
         with self._asking(folder) as api:
-            pages = api.get_paginator("list_objects_v2")
+            pages = api.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=self.prefix + folder, **self._payer()
+            )
             return {
                 item["Key"].removeprefix(self.prefix): ObjectInfo(item["Size"], item.get("ETag"))
-                for page in pages.paginate(Bucket=self.name, Prefix=self.prefix + folder)
+                for page in pages
                 for item in page.get("Contents", ())
             }
 
     def read(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
         ranges = self.connect().ranges
         if size and ranges and (content := ranges.get(self.prefix + key, offset, size)):
+            self.note_answer()
             return content
         # boto3 deals with a redirect, an error or a bucket that allows no signed URLs.
         with self.open(key, offset, size) as answer:
@@ -149,7 +176,7 @@ class S3Bucket(Bucket):
             try:
                 answer = api.get_object(**self._object(key), **wanted)
             except boto.ClientError as error:
-                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+                if _status(error) != 416:
                     raise
                 # The object ends before the range. Only an empty one is worth asking for whole.
                 answer = None if offset else api.get_object(**self._object(key))
@@ -181,9 +208,11 @@ class S3Bucket(Bucket):
         if source.stat().st_size > _MAX_PUT_BYTES:
             self.write(key, source)
             return
-        digest = base64.b64encode(bytes.fromhex(md5)).decode()
+        check = {"ContentMD5": base64.b64encode(bytes.fromhex(md5)).decode()}
+        if self._is_directory_bucket:
+            check = {"ChecksumAlgorithm": "CRC32"}
         with source.open("rb") as file, self._asking(key, to_change=True) as api:
-            api.put_object(Body=file, ContentMD5=digest, **self._object(key), **self._on_upload())
+            api.put_object(Body=file, **check, **self._object(key), **self._on_upload())
 
     def write_new(self, key: str, content: bytes) -> None:
         with self._asking(key, to_change=True) as api:
@@ -191,7 +220,7 @@ class S3Bucket(Bucket):
                 wanted = self._object(key) | self._on_upload()
                 api.put_object(Body=content, IfNoneMatch="*", **wanted)
             except boto.ClientError as error:
-                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                status = _status(error)
                 if status == 412:
                     raise FileExistsError(key) from None
                 if status in (400, 501):  # the plain write will tell of any other cause
@@ -208,10 +237,11 @@ class S3Bucket(Bucket):
                 some = {"Objects": objects[start : start + 1000]}
                 failures = api.delete_objects(Bucket=self.name, Delete=some).get("Errors", ())
             for failure in failures:
-                raise Error(
-                    f"s3://{self.name}/{failure['Key']} cannot be removed ({failure['Code']}). "
-                    "Use credentials that may delete objects."
-                )
+                code = failure["Code"]
+                refused = f"s3://{self.name}/{failure['Key']} cannot be removed ({code})."
+                if code in _PASSING_CODES:
+                    raise TransientError(refused)
+                raise Error(f"{refused} Use credentials that may delete objects.")
 
     @contextmanager
     def _asking(self, key: str, to_change: bool = False) -> Iterator[Any]:
@@ -220,10 +250,26 @@ class S3Bucket(Bucket):
         with self.translating(key):
             if to_change and client.lacks_credentials:
                 raise boto.NoCredentialsError
-            yield client.api
+            try:
+                yield client.api
+            except boto.ClientError as error:
+                if error.operation_name == "HeadObject" and _status(error) == 400:
+                    # That answer has no body. One to a GET names the cause, such as an expiry.
+                    client.api.get_object(**self._object(key), Range="bytes=0-0")["Body"].close()
+                raise
 
     def _object(self, key: str) -> dict[str, Any]:
-        return {"Bucket": self.name, "Key": self.prefix + key, **self._customer_key()}
+        return {
+            "Bucket": self.name,
+            "Key": self.prefix + key,
+            **self._customer_key(),
+            **self._payer(),
+        }
+
+    def _payer(self) -> dict[str, str]:
+        return (
+            {"RequestPayer": "requester"} if self.settings.get("requester_pays") == "true" else {}
+        )
 
     def _customer_key(self) -> dict[str, Any]:
         if "sse_customer_key" not in self.settings:
@@ -245,12 +291,19 @@ def _use_content_md5(request: Any, **_: object) -> None:
     request.headers["Content-MD5"] = base64.b64encode(digest).decode()
 
 
-def _refusal(response: dict[str, Any]) -> Error:
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    code = response.get("Error", {}).get("Code", "")
+def _status(error: boto.ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def _refusal(error: boto.ClientError) -> Error:
+    status, code = _status(error), error.response.get("Error", {}).get("Code", "")
+    if code in _EXPIRED_CODES:
+        return ExpiredLogin(f"the AWS credentials have expired ({code}). Renew them.")
     answer = f"S3 answered {status}" + (f" {code}." if code != str(status) else ".")
     if may_pass(status) or code in _PASSING_CODES:
         return TransientError(answer)
+    if error.operation_name.startswith(_LOGIN_CALLS):
+        return LoginError(f"AWS refused the login ({code}). Check the profile and its role.")
     if code == "NoSuchBucket":
         return Error(f"{answer} Check the bucket's name and the endpoint.")
     if status == 404:
@@ -259,6 +312,7 @@ def _refusal(response: dict[str, Any]) -> Error:
         return Error(
             f"{answer} Either the AWS credentials are missing or lack access, or the object does "
             "not exist: without s3:ListBucket, S3 gives the same answer to both. For a public "
-            "bucket, ask for anonymous access."
+            "bucket, ask for anonymous access. For a source in a Requester Pays bucket, set "
+            "`requester_pays: true`."
         )
     return Error(f"{answer} Check the address, the region and the endpoint.")

@@ -71,8 +71,8 @@ class SignedRanges:
                 response.close()
             finally:
                 response.release_conn()
-        except (BotoCoreError, ClientError, urllib3.exceptions.HTTPError, OSError):
-            pass
+        except (BotoCoreError, ClientError, urllib3.exceptions.HTTPError, OSError, RuntimeError):
+            pass  # the last is botocore's error for a renewal that gave expired credentials
         self._signed.pop(key, None)
         return None
 

@@ -1,6 +1,7 @@
 """GCS and Azure as sources and as the DVC remote, and what users are told when they fail."""
 
 import gzip
+import json
 import random
 import socket
 import sys
@@ -18,6 +19,7 @@ from shardmill.sources.fetching import partial
 from shardmill.storage.bucket import STORES, open_bucket
 from tests.clouds import AZURE, AZURE_ACCOUNT, AZURE_KEY, GCS, connection_string
 from tests.projects import git, publish, texts, write_rows
+from tests.sources.server import serving
 from tests.sources.sites import Site
 
 in_both = pytest.mark.parametrize("place", [GCS, AZURE], indirect=True)
@@ -168,13 +170,13 @@ def refusing():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests += 1
-            self.send_error(server.status)
+            self.send_error(server.status, explain=server.cause)
 
         def log_message(self, *args):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = 0
+        server.requests, server.cause = 0, None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -197,6 +199,41 @@ def test_each_failure_costs_one_request_and_is_left_to_the_retry_policy(scheme, 
     with socket.socket() as closed, pytest.raises(TransientError, match="Check the network"):
         closed.bind(("127.0.0.1", 0))
         anonymous(scheme, closed.getsockname()[1]).read("key")
+
+
+@pytest.fixture
+def google():
+    """A server with one object, as GCS's interface gives it."""
+    with serving() as server:
+        details = {"name": "key", "size": "7", "generation": "1"}
+        server.put("a/storage/v1/b/bucket/o/key", json.dumps(details))
+        server.put("a/download/storage/v1/b/bucket/o/key", b"content")
+        yield server
+
+
+@pytest.mark.slow
+def test_gcs_is_read_without_a_listing_and_a_lapsed_login_may_pass(google):
+    bucket = anonymous("gs", google.server_port)
+    with bucket.open("key") as answer:
+        assert b"".join(answer.chunks) == b"content"
+    assert [request.target.partition("?")[0][-6:] for request in google.requests] == ["/o/key"] * 3
+    google.files["a/download/storage/v1/b/bucket/o/key"].script = [401, 403]
+    for kind in (TransientError, Error):
+        with pytest.raises(Error, match="no access to GCS") as raised:
+            bucket.read("key")
+        assert type(raised.value) is kind
+
+
+@pytest.mark.slow
+def test_a_gcs_bucket_that_bills_its_readers_names_the_key_that_pays(refusing, google, tmp_path):
+    refusing.status, refusing.cause = 400, "Bucket is a requester pays bucket but no user project"
+    with pytest.raises(Error, match="set its requester_pays to the ID of your project"):
+        anonymous("gs", refusing.server_port).read("key")
+    entry = {"url": "gs://bucket/key", "endpoint_url": f"{google.url}/a", "anonymous": True}
+    with pytest.raises(Error, match="the ID of the project that pays"):
+        Site(tmp_path).use(entry | {"requester_pays": True}).download()
+    assert Site(tmp_path).use(entry | {"requester_pays": "mine"}).download()
+    assert all("userProject=mine" in request.target for request in google.requests)
 
 
 @pytest.mark.parametrize(("scheme", "extra"), [("gs", "gcs"), ("az", "azure")])

@@ -37,6 +37,8 @@ def _locate(url: str, shown: str, entry: Entry) -> tuple[Storage, str]:
     settings = {"allow_anonymous_login": str(entry.anonymous)}
     if entry.endpoint_url:
         settings["endpointurl"] = entry.endpoint_url
+    if entry.requester_pays:
+        settings["requester_pays"] = str(entry.requester_pays).lower()
     scheme, _, name, key = (*url.split("/", 3), "")[:4]
     return open_bucket(f"{scheme}//{name}", settings, shown), key
 
