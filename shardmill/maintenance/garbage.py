@@ -85,6 +85,7 @@ def find_garbage(
     spared = users | needed
     given_up = committed - spared if keep else set()
     sweep = partial(Sweep, retention=retention, files_of=references.claimed_by, spared=spared)
+    in_use: set[str] = set()
     if is_shared_cache(project, cache):
         # A lock does not say whose reader holds it, so here not even --keep overrules one.
         place = Remote(str(cache))
@@ -94,7 +95,8 @@ def find_garbage(
         uncommitted = references.left_in_cache(cache) | store_of(project).addresses()
         unused = (committed | uncommitted) - spared
         if not keep:
-            unused -= references.open_builds(unused)
+            in_use = references.open_builds(unused)
+            unused -= in_use
         in_cache = sweep(Remote(str(cache)), is_shared=False, unused=unused)
     if far and keep:
         withheld = _withheld_sources(project, references, {c for _, c in refs}, kept_commits)
@@ -103,7 +105,8 @@ def find_garbage(
     on_remote = sweep(far, is_shared=True, unused=given_up) if far else None
 
     dropped = sorted({name for name, _ in retention.dropped_tags}, key=lambda t: tag_number(t) or 0)
-    in_store = _unused_in_store(project, references, kept_commits, needed)
+    # An open build stays in the store too, which is how a later `gc` knows it for this project's.
+    in_store = _unused_in_store(project, references, kept_commits, needed | in_use)
     return Garbage(retention.claimant, dropped, in_cache, in_store, on_remote)
 
 

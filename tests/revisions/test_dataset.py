@@ -80,6 +80,9 @@ def test_only_the_index_entry_of_a_half_new_lock_counts(project):
 
 def test_a_project_copied_without_dvcs_cache_reads_from_its_workspace(project_without_remote):
     shutil.rmtree(project_without_remote / ".dvc" / "cache")
+    assert numbers(Dataset(project_without_remote, rev="data-v1")) == list(range(3000))
+    shutil.rmtree(project_without_remote / ".shardmill")
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"], ignore_errors=True)
     assert numbers(Dataset(project_without_remote)) == list(range(3200))
     with pytest.raises(Error, match="is missing.*dvc push"):
         Dataset(project_without_remote, rev="data-v1")

@@ -50,7 +50,7 @@ def test_a_cached_revision_is_read_with_no_request(clone, store, rows):
 
 
 def test_ranks_that_start_together_fetch_a_range_once(clone, store, rows, monkeypatch):
-    monkeypatch.setattr(streaming, "_CLAIM_BYTES", 1)
+    monkeypatch.setattr(streaming, "_LOCKED_BYTES", 1)
     ranks = [Dataset(clone) for _ in range(4)]
     size = sum(int(ranks[0].reader.blocks(g)["size"].sum()) for g in (0, 1))
     store.sent.clear()
