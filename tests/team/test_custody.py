@@ -244,6 +244,7 @@ def test_clones_take_different_numbers_in_each_cloud(root, second, place, cli):
             f"['remote \"store\"']\nurl = {place.url}/dvc\n{settings}"
         )
         write_rows(copy / "raw/b.csv", range(200, rows))
+    assert cli(root, "verify", "--all", "--remote", "--repair")[0] == 0
 
     assert (publish(root).tag, publish(second).tag) == ("data-v2", "data-v3")
 
