@@ -34,7 +34,7 @@ def _log_mel(
     """Take the log of Hann-windowed power in HTK mel bands, as [1 + samples // hop, mels]."""
     window = max(round(sample_rate * window_ms / 1000), 2)
     hop = max(round(sample_rate * hop_ms / 1000), 1)
-    size = 1 << (window - 1).bit_length()
+    size = _fft_size(sample_rate, window, mels)
     padded = np.pad(samples, (window // 2, window - window // 2))
     frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop]
     hann = np.hanning(window + 1)[:-1]
@@ -46,6 +46,15 @@ def _log_mel(
         energy = np.einsum("tf,mf->tm", power, bands)
         parts.append(np.log(np.maximum(energy, _FLOOR)).astype(np.float32))
     return np.concatenate(parts)
+
+
+@lru_cache(maxsize=8)
+def _fft_size(rate: int, window: int, mels: int) -> int:
+    """Find the least power of two that holds the window and gives every band a frequency."""
+    size = 1 << (window - 1).bit_length()
+    while not _bands(rate, size, mels).any(axis=1).all():
+        size *= 2
+    return size
 
 
 @lru_cache(maxsize=8)

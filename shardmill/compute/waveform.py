@@ -9,24 +9,57 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from shardmill.base.causes import BadValue
 from shardmill.base.errors import require
+from shardmill.compute.audio_headers import whole_streams
 
 _MAX_SAMPLES = 2**27
+_FIT_16_BITS = ("PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW")
 _ZERO_CROSSINGS = 16
 _PASSBAND = 0.95  # of the lower rate's Nyquist frequency; the filter rolls off above it
 
 
+class Recording:
+    """An open audio file, which is as long as its sound, whatever its header claims."""
+
+    def __init__(self, content: bytes) -> None:
+        soundfile = require("soundfile", "audio", "Decoding audio")
+        streams = whole_streams(content, lambda stream: soundfile.SoundFile(stream).frames)
+        self._streams = [soundfile.SoundFile(io.BytesIO(stream)) for stream in streams]
+        if len({(stream.samplerate, stream.channels) for stream in self._streams}) > 1:
+            raise BadValue("it joins recordings that differ in their rates or channels")
+        self.rate: int = self._streams[0].samplerate
+        self.channels: int = self._streams[0].channels
+        self.length: int = sum(stream.frames for stream in self._streams)
+        self.has_16_bits = all(stream.subtype in _FIT_16_BITS for stream in self._streams)
+
+    def read(self, start: int, stop: int, dtype: str = "float32") -> np.ndarray:
+        """Decode the samples from `start` up to `stop`, as `[samples, channels]`."""
+        _check_size((stop - start) * self.channels)
+        parts = []
+        for stream in self._streams:
+            first, last = max(start, 0), min(stop, stream.frames)
+            if first < last:
+                # After a seek, a lossy codec needs some sound to settle on.
+                lead = 0 if self.has_16_bits else min(first, self.rate)
+                if stream.tell() != first - lead:
+                    stream.seek(first - lead)
+                parts.append(stream.read(last - first + lead, dtype, always_2d=True)[lead:])
+            start, stop = start - stream.frames, stop - stream.frames
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([np.empty((0, self.channels), dtype), *parts])
+
+
+def _check_size(samples: float) -> None:
+    if samples > _MAX_SAMPLES:
+        raise BadValue(f"it has more than {_MAX_SAMPLES:,} samples")
+
+
 def read_waveform(content: bytes, sample_rate: int | None) -> tuple[np.ndarray, int]:
     """Decode mono float32 samples and their rate, which is the file's own unless one is given."""
-    soundfile = require("soundfile", "audio", "Decoding audio")
-    # libsndfile reads a truncated WAV as a shorter one. Streaming writers leave the size unset.
-    promised = int.from_bytes(content[4:8], "little") if content[:4] == b"RIFF" else 0
-    if len(content) < promised < 0x7FFF0000:
-        raise BadValue(f"it is truncated: {len(content)} of {promised + 8} bytes")
-    with soundfile.SoundFile(io.BytesIO(content)) as file:
-        rate = file.samplerate
-        if file.frames * max(file.channels, (sample_rate or rate) / rate) > _MAX_SAMPLES:
-            raise BadValue(f"it has more than {_MAX_SAMPLES:,} samples")
-        channels = file.read(dtype="float32", always_2d=True)
+    recording = Recording(content)
+    rate = recording.rate
+    _check_size(recording.length * (sample_rate or rate) / rate)
+    channels = recording.read(0, recording.length)
     samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
     if sample_rate in (None, rate) or not len(samples):
         return samples, sample_rate or rate

@@ -63,6 +63,7 @@ class Options(Value):
     layout: Literal["auto", "plain"] = "auto"
     table: Annotated[str, Field(min_length=1)] | None = None
     file_column: Annotated[str, Field(min_length=1)] | None = None
+    segments: Literal["seconds", "milliseconds", "samples", "none"] | None = None
     max_expansion: Annotated[int, Field(strict=True, ge=1)] = 200
 
     @model_validator(mode="after")

@@ -19,6 +19,7 @@ from shardmill.readers.input_file import InputFile, reporting_damage
 from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, FileKind, kind_by_content, kind_by_name
 from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import ExpansionLimit
+from shardmill.readers.media.photo_frames import with_masks_in_step
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import note_start
 
@@ -41,7 +42,7 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
         name: stored_file(file_of(name, source.piece), reading.paths[name], source.options)
         for name in source.files
     }
-    return read_source(files, reading, depth=0)
+    return with_masks_in_step(read_source(files, reading, depth=0), reading.declared)
 
 
 def stored_file(name: str, path: Path, options: Options, size: int | None = None) -> InputFile:

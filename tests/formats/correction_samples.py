@@ -153,6 +153,10 @@ MEMBERS = {
     "top/train/._a.csv": "\0\5",
     "top/other/c.csv": "id,text\n4,four\n",
 }
+TWO_PNGS = [
+    {"id": id, "file_name": name, "width": 2, "height": 1}
+    for id, name in ((9, "a.png"), (4, "b.png"))
+]
 CLASS_FOLDERS = {"top/cat/1.png": png(1), "top/dog/wild/1.png": png(2), "top/README": "About"}
 MAP = """\
 import numpy as np
@@ -213,7 +217,10 @@ SAMPLES = {
     "arrow": [
         read({"a.arrow": arrow(typed_table()), "b.arrow": arrow(typed_table(), pa.ipc.new_stream)}),
     ],
-    "audio": [read({"yes/1.wav": wav([1, -2]), "no/near/1.wav": wav([3])})],
+    "audio": [
+        read({"yes/1.wav": wav([1, -2]), "no/near/1.wav": wav([3])}),
+        read({"a.wav": wav(range(16)), "metadata.csv": "file_name,start,end\na.wav,0.001,0.0015"}),
+    ],
     "cifar": [
         read({
             "data_batch_1": cifar(PIXELS, labels=[0, 2]),
@@ -223,9 +230,12 @@ SAMPLES = {
         read({"train": cifar(PIXELS, fine_labels=[5, 1], coarse_labels=[0, 1])}, "cifar"),
     ],
     "coco": [
-        read({"a.json": coco(), "val/a.png": png(1), "val/b.png": png(2)}, "coco"),
+        read({"a.json": coco(images=TWO_PNGS), "val/a.png": png(1), "val/b.png": png(2)}, "coco"),
         read({
-            "a.json": coco(annotations=[{"image_id": 4, "caption": "B", "keypoints": [1, 2, 0]}]),
+            "a.json": coco(
+                images=TWO_PNGS,
+                annotations=[{"image_id": 4, "caption": "B", "keypoints": [1, 2, 0]}],
+            ),
             "a.png": png(1), "b.png": png(2),
         }, "coco"),
     ],
@@ -252,6 +262,7 @@ SAMPLES = {
     "image": [
         read({"cat/1.png": png(1), "dog/wild/1.PNG": png(2), "dog/Thumbs.db": "?"}),
         read({"3_ann.png": png(1)}, name_pattern=r"(?P<label>\d)_(?P<by>\w+)", file_column="file"),
+        read({"cat/ann.png": png(1)}, name_pattern=r"(?P<by>\w+)"),
     ],
     "json": [
         read({
@@ -297,6 +308,7 @@ SAMPLES = {
         read({"a.txt": "\ufeffone\r\n\r\n two \rthree\n \nfour", "b.md": "é\n".encode("utf-16")}),
         read({"a.txt": "title\na\rb\nc\n\n\nd\n"}, unit="paragraph", skip_lines=1, line_end="lf"),
         read({"good/a.txt": "a\r\n\nb\n", "bad/a.txt": "c"}, unit="file"),
+        read({"good/ann.txt": "a"}, unit="file", name_pattern=r"(?P<by>\w+)"),
     ],
     "tsv": [
         read({"a.tsv": 'id\ttext\n1\ta "b", c\n2\t\n', "b.tsv": 'id\ttext\n3\t"a\tb"\n'}),
@@ -323,6 +335,10 @@ SAMPLES = {
             file={"type": "audio"},
             frames={"type": "audio", "log_mel": {"mels": 4}, "max_length": 3},
             stacked={"type": "audio", "log_mel": {"mels": 2, "sample_rate": 8000}, "stack": 2},
+        ),
+        converted(
+            {"a.parquet": {"open": [wav([]) + wav(noise(100))[44:]]}},
+            open={"type": "audio", "log_mel": {"mels": 8, "sample_rate": 8000, "window_ms": 1}},
         ),
     ],
     "type: bytes": [

@@ -1,7 +1,10 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 import soundfile
 import torch
@@ -276,3 +279,72 @@ def test_a_decoder_gets_a_seed_that_only_the_row_and_the_epoch_decide(tmp_path):
     resumed.load_state_dict(stopped.state_dict())
     assert before | seeds(resumed) == first
     resumed.close()
+
+
+def photo(pixels, orientation, format):
+    (exif := PIL.Image.Exif())[274] = orientation
+    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), format, exif=exif)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_photo_is_turned_as_its_exif_says(format, orientation):
+    content = photo(gradient(40, 96), orientation, format)
+    upright = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(content)))
+
+    np.testing.assert_array_equal(Image().decode(content, 0).transpose(1, 2, 0), upright)
+    small = Image((24, 10)).decode(content, 0).transpose(1, 2, 0)
+    np.testing.assert_allclose(small, np.array(upright.resize((10, 24), 2), float), atol=6)
+
+
+def test_masks_are_turned_too_and_nothing_is_if_asked():
+    numbers = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    content = photo(numbers, 6, "PNG")
+
+    assert Image(mode="P").decode(content, 0).tolist() == np.rot90(numbers, -1).tolist()
+    assert Image(mode="L", upright=False).decode(content, 0).tolist() == [numbers.tolist()]
+
+
+@pytest.mark.parametrize("stored", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_transparency_is_laid_on_white(stored, mode):
+    ink = np.zeros((1, 3, 4), np.uint8)
+    ink[..., 3] = 0, 102, 255
+
+    assert Image(mode=mode).decode(encode(ink, mode=stored), 0)[0].tolist() == [[255, 153, 0]]
+    assert Image(mode="RGBA").decode(encode(ink, mode=stored), 0)[3].tolist() == [[0, 102, 255]]
+
+
+def deep_png(values):
+    """Pillow writes 16 bits only for grey."""
+    height, width, channels = values.shape
+    chunks = [
+        b"IHDR" + struct.pack(">IIBB3x", width, height, 16, (0, 4, 2, 6)[channels - 1]),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_16_bit_images_keep_their_shades(channels):
+    values = np.random.default_rng(0).integers(0, 65536, (6, 4, channels))
+    shades = values.transpose(2, 0, 1) / 65535
+    colours, alpha = (shades, 1) if channels % 2 else (shades[:-1], shades[-1])
+    expected = np.broadcast_to(colours * alpha + 1 - alpha, (3, 6, 4))
+
+    for decoder, rows in ((Image(), slice(None)), (Image(4, crop=True), slice(1, 5))):
+        [image] = decoder.finish(decoder.decode(deep_png(values), 0)[None])
+        np.testing.assert_allclose(image, expected[:, rows], atol=1e-6)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_a_scan_of_12_bits_is_resized_with_all_its_shades(format):
+    scan = np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)
+
+    [found] = Image(8, mode="L").decode(encode(scan, format), 0)
+
+    expected = PIL.Image.fromarray(scan.astype("f4")).resize((8, 8), PIL.Image.BILINEAR)
+    np.testing.assert_allclose(found * 257, expected, atol=0.01)

@@ -39,6 +39,8 @@ class Image(Decoder):
     `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
     `crop` cut to its proportions around the centre. Mode "P" is for masks: it gives each pixel's
     class number as int64 `[height, width]`, and resizes without blending.
+
+    A photo is turned as its EXIF says, unless `upright` is false. Transparency is laid on white.
     """
 
     KIND = "image"
@@ -49,6 +51,7 @@ class Image(Decoder):
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     mode: Literal["RGB", "L", "RGBA", "P"] = "RGB"
+    upright: bool = True
 
     def __post_init__(self) -> None:
         require("PIL.Image", "image", "Decoding images")
@@ -83,27 +86,44 @@ class Image(Decoder):
         return tuple(self.size) if isinstance(self.size, Sequence) else (self.size, self.size)
 
     def decode(self, content: bytes, seed: int) -> np.ndarray:
-        """Return the pixels as uint8, a quarter of the bytes to send between processes."""
+        """Return the pixels as uint8, a quarter of the bytes to send between processes.
+
+        Those of a 16-bit image are float32 on the same scale, so that one batch can hold both.
+        """
         from PIL import Image as pillow
 
+        from shardmill.compute import pixels
+
         image: pillow.Image = pillow.open(io.BytesIO(content))
+        has_16_bits = pixels.has_16_bits(image)
+        orientation = pixels.orientation_of(image) if self.upright else 1
         if self.mode == "P":
-            return self._class_numbers(image)
+            return self._class_numbers(pixels.turned(image, orientation))
+        if has_16_bits:
+            return self._fitted(pixels.deep_pixels(content, self.mode, orientation))
+        if image.mode in ("I", "F"):
+            raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
         if self._shape:
             # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
-            image.draft(self.mode, (self._shape[1], self._shape[0]))
-        if image.mode.startswith("I;16"):  # convert() would clip these at 255
-            image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
-        if image.mode != self.mode:
-            image = image.convert(self.mode)
+            height, width = self._shape[::-1] if orientation in pixels.SIDEWAYS else self._shape
+            image.draft(self.mode, (width, height))
+        image = pixels.turned(pixels.in_mode(image, self.mode), orientation)
         if self._shape and self.crop:
             image = image.crop(_centre_box(image.height, image.width, *self._shape))
         # PyTorch's resize is vectorised and Pillow's is not. It is fastest on four bytes a pixel.
         packed = bytearray(image.tobytes("raw", "RGBX" if self.mode == "RGB" else self.mode))
-        pixels = np.frombuffer(packed, np.uint8).reshape(1, image.height, image.width, -1)
-        pixels = pixels.transpose(0, 3, 1, 2)
+        return self._resized(np.frombuffer(packed, np.uint8).reshape(image.height, image.width, -1))
+
+    def _fitted(self, pixels: np.ndarray) -> np.ndarray:
+        """Crop and resize `[height, width, channels]`."""
+        if self._shape and self.crop:
+            left, top, right, bottom = _centre_box(len(pixels), pixels.shape[1], *self._shape)
+            pixels = pixels[top:bottom, left:right]
+        return self._resized(pixels)
+
+    def _resized(self, pixels: np.ndarray) -> np.ndarray:
+        """Resize `[height, width, channels]`, and put the channels first."""
+        pixels = pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
         if self._shape not in (None, pixels.shape[2:]):
             tensor = torch.from_numpy(pixels)
             pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()

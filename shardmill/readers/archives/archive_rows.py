@@ -13,6 +13,7 @@ from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet, chosen_members
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
+from shardmill.readers.layouts.lone_parts import check_documents
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
 from shardmill.readers.media import media_files, webdataset
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
@@ -73,6 +74,8 @@ def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[Arch
         )  # fmt: skip
         try:
             sources = group_sources(files)
+            if not outer.has_partner:
+                check_documents(files, sources, file.name)
         except Error as error:
             is_placed = file.place in str(error)
             raise error if is_placed else Error(f"{file.place}: {error}") from None

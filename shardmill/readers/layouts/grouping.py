@@ -17,6 +17,7 @@ from shardmill.readers.layouts.kinds import (
     kind_by_name,
     names_cifar_classes,
 )
+from shardmill.readers.layouts.lone_parts import check_masks
 from shardmill.readers.layouts.media_tables import find_tables
 from shardmill.readers.layouts.other_tools import current_data
 from shardmill.readers.layouts.pairing import check_unpaired, pair_by_name, pair_by_role
@@ -42,6 +43,7 @@ def group_sources(files: FileSet) -> list[Source]:
         if not files.is_plain:
             names = without_copies(files, current_data(files, names))
     sources = sorted(_sources(files, names, notes), key=lambda source: source.name)
+    check_masks(files, sources)
     if unread := {*notes, *names}.difference(*(source.files for source in sources)):
         log.info("Not read as data: %s.", files.listed(unread))
     if not files.is_plain:

@@ -106,7 +106,7 @@ def _look_into_archives(
 ) -> tuple[list[str], list[str]]:
     """Returns an example from each archive of media, and the tables in the other archives."""
     examples, tables = [], []
-    for archive, start in _starts_of_archives(files, names, archives).items():
+    for archive, start in starts_of_archives(files, names, archives).items():
         paths = [f"{archive}/{name}" for name in start]
         if media := [path for path in paths if kind_by_name(path) in MEDIA]:
             examples.append(media[0])
@@ -115,7 +115,7 @@ def _look_into_archives(
     return examples, tables
 
 
-def _starts_of_archives(
+def starts_of_archives(
     files: FileSet, names: list[str], archives: list[str]
 ) -> dict[str, list[str]]:
     """The first members of an archive of each series, unless the set is a single series."""

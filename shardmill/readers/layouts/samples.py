@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.readers.layouts.file_set import FileSet, nfc
 from shardmill.readers.layouts.kinds import ARCHIVES, LABEL_SUFFIXES, MEDIA, TABLES, kind_by_name
@@ -153,12 +154,10 @@ def _by_words(files: FileSet, names: list[str]) -> Samples | None:
     is_doubtful = 2 * unsure > len(paired) or 10 * len(paired) < len(inputs)
     if is_doubtful and files.format != "webdataset":
         first, second = map(files.place, paired[0])
-        warn(
-            "parts of a row",
-            f"{first} and {second} look like parts of one row, but each is read as a row. If they "
-            "are parts, set `format: webdataset`; if not, set `format` to their kind.",
+        raise Error(
+            f"{first} and {second} could be parts of one row, or a row each. If they are parts, "
+            "set `format: webdataset`; if not, set `format` to their kind, such as image."
         )
-        return None
     return samples
 
 
@@ -184,10 +183,16 @@ def _without_words(name: str) -> tuple[str, ...]:
 
 
 def _without_strays(files: FileSet, samples: Samples) -> Samples:
-    """Leaves out lone files among images, such as a list of classes, with a warning."""
+    """Leaves out files among images that go with none, such as lists of names, with a warning."""
     with_media = {k for k, parts in samples.items() if set(map(kind_by_name, parts)) & set(MEDIA)}
-    strays = {k for k, parts in samples.items() if len(parts) == 1 and k not in with_media}
-    if not strays or len(strays) >= len(with_media):
+    folders = {posixpath.dirname(name) for key in with_media for name in samples[key]}
+    strays = {
+        key
+        for key, parts in samples.items()
+        if key not in with_media
+        and (len(parts) == 1 or folders.isdisjoint(map(posixpath.dirname, parts)))
+    }
+    if not strays or not with_media:
         return samples
     warn(
         "strays",

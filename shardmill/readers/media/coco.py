@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -26,12 +26,14 @@ from shardmill.readers.layouts.file_set import chosen_members
 from shardmill.readers.layouts.kinds import kind_by_name
 from shardmill.readers.layouts.path_columns import columns_from_path, path_field
 from shardmill.readers.media.file_finder import FileFinder
+from shardmill.readers.media.photo_frames import as_annotated
 from shardmill.readers.reading import NUMBERING, TYPE, BadRecord, Chunk, Reading
 from shardmill.readers.record_chunks import Record, into_chunks
 from shardmill.readers.text.decoding import open_text
 
 _SECTIONS = {"images": "id", "annotations": "image_id", "categories": "id"}
 _SEGMENTS = "segments_info"
+_IN_PIXELS = {"bbox", "segmentation", "keypoints"}
 _MASK = pa.field("mask", pa.binary(), metadata={TYPE: "image"})
 _IMAGE_FIELDS = [
     pa.field("image", pa.binary(), metadata={TYPE: "image"}),
@@ -224,6 +226,10 @@ class _ImageJoin:
             raise ValueError(f"it or an annotation does not follow COCO's form ({cause})") from None
         file = self.images.find(values["file_name"] or "")
         files = {"image": file.content()}
+        stated = values["width"], values["height"]
+        has_shapes = any(annotation.keys() & _IN_PIXELS for annotation in annotations)
+        if has_shapes and all(stated) and self.options.layout != "plain":
+            files["image"] = as_annotated(files["image"], cast(tuple[int, int], stated))
         if self.masks and loaded:
             if (mask := self.masks.find(str(loaded[0].get("file_name")))) is file:
                 raise ValueError(f"{file.place} cannot be both the image and its mask")

@@ -31,9 +31,9 @@ def read_many(
     options = reading.source.options
 
     def labelled(file: InputFile) -> dict[str, str | None]:
-        named = columns_from_path(file, options) | (
-            {} if options.name_pattern else columns_from_name(file, None)
-        )
+        named = columns_from_path(file, options)
+        if not (options.name_pattern and LABEL in named):
+            named |= columns_from_name(file, None)
         if LABEL not in named and not options.name_pattern and not options.file_column:
             warn(
                 "media without labels",

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -23,6 +23,7 @@ from shardmill.readers.layouts.path_columns import columns_from_name, with_path_
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.media.media_files import read_as
+from shardmill.readers.media.segments import Segments
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 
 Records = Iterator[Chunk | BadRecord]
@@ -71,6 +72,7 @@ class MediaTable:
     def __init__(self, file: InputFile, read: Callable[[], Records], reading: Reading) -> None:
         self._file, self._read, self._reading = file, read, reading
         self._start: dict[str, list[str | None]] = {}
+        self._names: dict[str, None] = {}  # all its columns, once `_named_files` has read it
         with collecting(), closing(read()) as records:  # type: ignore[type-var]
             rows = 0
             for chunk in (record for record in records if isinstance(record, Chunk)):
@@ -150,11 +152,23 @@ class MediaTable:
                     f"{place} has a column {name!r}, which is what the files that its {naming} "
                     "names would be called. Rename it."
                 )
-            records = read_as(name, kind, files, None if sides else from_pattern, reading)
+            contents = self._segments_of(files) if kind == "audio" else files
+            records = read_as(name, kind, contents, None if sides else from_pattern, reading)
             sides.append(Side(name, place, records))
         sides.append(Side(role, place, (_renamed(record, renames) for record in self._read())))
         count("files that no row of their table names, which are not read", len(unnamed))
         return side_by_side(sorted(sides, key=lambda side: side.role or "") if role else sides)
+
+    def _segments_of(self, files: list[InputFile | BadRecord]) -> Iterable[InputFile | BadRecord]:
+        """Returns each row's recording, or the segment of it that the row gives."""
+        segments = Segments(self._names, self._reading.source.options.segments, self._file.place)
+        if not segments.names:
+            return files
+        rows: list[dict[str, object]] = []
+        with collecting():  # the next reading says the same
+            for record in self._read():
+                rows += [{}] if isinstance(record, BadRecord) else segments.times_in(record.rows)
+        return segments.cut(files, rows)
 
     def _named_files(self, column: str, media: Sequence[InputFile]) -> list[InputFile | BadRecord]:
         """What each of the table's records names. A bad record without a place takes its row's."""
@@ -163,7 +177,9 @@ class MediaTable:
             for record in self._read():
                 if isinstance(record, BadRecord):
                     names.append(None)
-                elif column in record.rows.schema.names:
+                    continue
+                self._names |= dict.fromkeys(record.rows.schema.names)
+                if column in record.rows.schema.names:
                     names += _as_names(record.rows[column])
                 else:
                     names += [None] * record.rows.num_rows

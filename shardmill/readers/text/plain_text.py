@@ -29,6 +29,8 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     except ValueError as error:
         yield BadRecord(file.place, str(error))
         return
+    if is_named and options.unit == "file":
+        named = columns_from_name(file, None) | named
     named.pop(column, None)
     # Beside a partner, a file of lines is often one of labels or other numbers.
     text = pa.field(column, pa.string(), metadata={UNTYPED: "."} if is_paired else None)

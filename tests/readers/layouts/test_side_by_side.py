@@ -58,6 +58,8 @@ def test_keys_may_have_dots(tmp_path, keys):
         ("cat/{}.png", "dog/{}.png"),
         ("cat/{}.png", "dog/{}.jpg"),
         ("mask/{}.png", "no_mask/{}.png"),
+        ("gas_mask/{}.jpg", "cat/{}.jpg"),
+        ("labels/a{}.png", "bottles/b7{}.png"),
         ("a/cat.{}.jpg", "b/dog.{}.jpg"),
         ("a/{0}_jpg.rf.x{0}.jpg", "a/{0}_jpg.rf.y{0}.jpg"),
     ],
@@ -68,8 +70,8 @@ def test_images_of_classes_stay_a_row_each(read_set, caplog, patterns):
 
 def test_folders_that_may_be_classes_or_masks_are_settled_by_format(read_set, caplog):
     files = own_names("face/{}.png", "face_mask/{}.png")
-    assert len(read_set(files).rows) == 6 and "format: webdataset" in caplog.text
-    caplog.clear()
+    with pytest.raises(Error, match="or a row each.*format: webdataset"):
+        read_set(files)
     assert read_set(files, format="webdataset").column("mask")[0] == b"face_mask/1.png"
     assert len(read_set(files, format="image").rows) == 6 and not caplog.text
 
@@ -178,3 +180,63 @@ def test_an_archive_of_images_beside_a_table_is_refused_as_a_folder_is(tmp_path,
     with pytest.raises(Error, match="i.zip/1.png and sizes.*unrelated rows"):
         read_all(tmp_path, files)
     assert len(read_all(tmp_path, files, layout="plain").rows) == 4
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        (
+            "leftImg8bit/ulm/ulm_0000{}_19_leftImg8bit.png",
+            "gtFine/ulm/ulm_0000{}_19_gtFine_ids.png",
+        ),
+        ("a/{}.png", "a_annot/{}_L.png"),
+        ("images/0{}_training.tif", "1st_manual/0{}_manual1.gif"),
+        ("img_dir/{}.jpg", "ann_dir/{}.png"),
+        ("Input/ISIC_{}.jpg", "Task1_GroundTruth/ISIC_{}_Segmentation.png"),
+        ("scans/{}_sat.jpg", "scans/{}_mask.png"),
+    ],
+)
+def test_masks_that_no_layout_pairs_are_not_more_photos(tmp_path, photo, mask):
+    files = own_names(photo, mask)
+    with pytest.raises(Error, match="looks like the mask.*`files`.*format: image"):
+        read_all(tmp_path, files)
+    assert len(read_all(tmp_path, files, format="image").rows) == 6
+    roles = dict.fromkeys(own_names(photo), "image") | dict.fromkeys(own_names(mask), "mask")
+    assert {(r["image"], r["mask"]) for r in read_all(tmp_path, files, roles=roles).rows} == {
+        (photo.format(key).encode(), mask.format(key).encode()) for key in ("1", "10", "2")
+    }
+
+
+def test_an_archive_of_masks_is_not_more_photos(tmp_path):
+    files = {"photos.zip": zip_of(own_names("{}.jpg")), "masks.zip": zip_of(own_names("{}.png"))}
+    with pytest.raises(Error, match="masks.zip/1.png looks like the mask"):
+        read_all(tmp_path, files)
+
+
+def test_lists_of_names_are_no_samples_however_many(read_set, caplog):
+    files = own_names("JPEGImages/{}.jpg", "Annotations/{}.xml")
+    files |= own_names("ImageSets/Main/{}.txt", keys=("cat", "dog", "cow", "ant"))
+    assert len(read_set(files).rows) == 3 and "ImageSets/Main/ant.txt" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "key"), [("s-000000.tar", "doc{}"), ("s.tar", "{:032x}")])
+def test_a_shard_of_documents_is_not_cut_into_lines_unasked(tmp_path, name, key):
+    def read(text, **options):
+        files = {name: tar_of({f"{key.format(n)}.txt": text for n in range(3)})}
+        return read_all(tmp_path, files, **options).column("text")
+
+    with pytest.raises(Error, match="several lines.*`unit: file`.*`layout: plain`"):
+        read("a\n\nb")
+    assert read("a\n\nb", unit="file") == read("a\n\nb", format="webdataset") == ["a\n\nb"] * 3
+    assert read("a\n\nb", layout="plain") == ["a", "b"] * 3
+    assert read("a\n") == ["a"] * 3
+
+
+def test_a_name_pattern_leaves_the_folder_as_the_label_unless_it_gives_one(read_set):
+    images, texts = (
+        own_names(f"a/v{{}}_x.{s}", f"b/v{{}}_y.{s}", keys="1") for s in ("png", "txt")
+    )
+    for files, options in ((images, {}), (texts, {"unit": "file"})):
+        result = read_set(files, name_pattern=r"(?P<video>v\d)", **options)
+        assert (result.column("label"), result.column("video")) == (["a", "b"], ["v1", "v1"])
+        assert read_set(files, name_pattern="_(.)", **options).column("label") == ["x", "y"]
