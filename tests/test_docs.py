@@ -9,13 +9,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
+from pydantic import BaseModel
 
 from shardmill.cli.main import COMMANDS
 from shardmill.kinds.table import KINDS, kind_named
 from shardmill.params.parser import parse_params
+from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
 from tests.projects import make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
 
@@ -91,13 +94,23 @@ def test_params_are_valid_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def keys_in(annotation):
+    """The keys of every model within a type."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield field.alias or name
+            yield from keys_in(field.annotation)
+    for argument in get_args(annotation):
+        yield from keys_in(argument)
+
+
 def test_the_reference_names_every_key_command_and_export():
     import shardmill
 
     reference = (CHECKOUT / "docs" / "reference.md").read_text()
-    schemas = [model.model_json_schema() for model in (Params, *map(kind_named, KINDS))]
-    models = [model for schema in schemas for model in (schema, *schema["$defs"].values())]
-    keys = [key for model in models for key in model.get("properties", ())]
+    steps = [mark.step_class().Params for mark in Rows.step_keys().values()]
+    keys = [key for model in (Params, *map(kind_named, KINDS), *steps) for key in keys_in(model)]
+    assert {"url", "holdout", "args", "vocab_size"} <= set(keys)
     missing = [
         n for n in (*keys, *COMMANDS, *shardmill.__all__) if not re.search(rf"\b{n}\b", reference)
     ]

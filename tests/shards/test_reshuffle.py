@@ -176,7 +176,9 @@ def test_a_flipped_byte_in_the_spill_is_written_again(tmp_path, place):
 def test_a_changed_shard_in_the_working_store_is_built_again(tmp_path):
     root = shuffled(tmp_path, {"a.parquet": pairs(0, 500)})
     before = digests(root)
-    with next((root / ".shardmill" / "built").rglob("*.arrow")).open("r+b") as shard:
+    path = next((root / "data" / "shards").rglob("*.arrow"))  # a link to the store's file
+    path.chmod(0o644)
+    with path.open("r+b") as shard:
         shard.write(b"X")
     assert digests(shuffled(root)) == before
 
