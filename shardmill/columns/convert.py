@@ -145,7 +145,8 @@ class Converter:
         if self.recipe.tokenizer:
             return open_tokenizer(self.recipe.tokenizer).encode(text, params.eos)
         if params.eos:
-            text = pc.binary_join_element_wise(text, params.eos, "")
+            ended = pc.binary_join_element_wise(text, params.eos, "")
+            text = pc.if_else(pc.ends_with(text, params.eos), text, ended)
         return bytes_as_lists(text)
 
     def to_labels(self, values: pa.Array) -> pa.Array:

@@ -245,7 +245,8 @@ class Preparer:
             self._convert_column(name, rows)
         for name, recipe in sorted(self._recipes.items()):
             if recipe.followers(name) and name in rows.arrays:
-                _encode_with_follower(name, recipe, rows)
+                nested = [own for own, array in arrays.items() if pa.types.is_nested(array.type)]
+                _encode_with_follower(FollowedEncoder(name, recipe, nested), rows)
         if rows:
             rows.leave_out(out_of_step(rows.arrays, self._recipes))
         return rows.kept, rows.arrays
@@ -323,9 +324,9 @@ class Preparer:
                 odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
 
 
-def _encode_with_follower(name: str, recipe: Recipe, rows: _GoodRows) -> None:
+def _encode_with_follower(encode: FollowedEncoder, rows: _GoodRows) -> None:
     """Tokenize a chat, a pair or tagged words, leaving out bad rows until the rest are accepted."""
-    encode = FollowedEncoder(name, recipe)
+    name, recipe = encode.name, encode.recipe
     while rows:
         try:
             rows.arrays |= encode(rows.arrays, rows.place)

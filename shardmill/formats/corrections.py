@@ -39,14 +39,14 @@ CORRECTIONS = {
     # Conversions, by the column's type.
     "type: audio": 1,
     "type: bytes": 0,
-    "type: chat": 0,
+    "type: chat": 1,
     "type: image": 1,
     "type: json": 0,
     "type: label": 1,
     "type: number": 0,
     "type: sequence": 0,
     "type: tensor": 0,
-    "type: text": 1,
+    "type: text": 2,
     # Under `rows`. Each step there has its number in its own class.
     "holdout": 1,
     # In a generation that has bad records: the wording of its quarantine.jsonl.

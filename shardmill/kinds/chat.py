@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from pydantic import model_validator
+from pydantic import StrictBool, model_validator
 
 from shardmill.kinds.kind import LENGTH_KEYS, ColumnKind, Conversions, Name
 
@@ -18,6 +18,9 @@ class Chat(ColumnKind):
     SHARED_KEYS = ("tokenizer", *LENGTH_KEYS)
 
     tools: Name | None = None
+    template: Name | None = None
+    control_tokens: StrictBool = False
+    drop_reasoning: StrictBool = False
 
     @model_validator(mode="after")
     def _tokenizer_has_a_template(self) -> Self:
@@ -36,6 +39,10 @@ class Chat(ColumnKind):
     @property
     def has_template(self) -> bool:
         return True
+
+    @property
+    def template_file(self) -> str | None:
+        return self.template
 
     @property
     def partner(self) -> str | None:

@@ -185,6 +185,16 @@ class ColumnKind(Value):
         return False
 
     @property
+    def template_file(self) -> str | None:
+        """The path of a chat template that takes the place of its tokenizer's."""
+        return None
+
+    @property
+    def language(self) -> tuple[str, str] | None:
+        """The key and the code of the language with which its tokenizer marks each text."""
+        return None
+
+    @property
     def partner(self) -> str | None:
         """The other column that goes into this one's tokens, or is aligned with them."""
         return None

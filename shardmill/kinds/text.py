@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from shardmill.kinds.kind import LENGTH_KEYS, ColumnKind, Conversions
+from shardmill.kinds.kind import LENGTH_KEYS, ColumnKind, Conversions, Name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,6 +17,17 @@ class Text(ColumnKind):
 
     STORED_AS = "text"
     SHARED_KEYS = ("tokenizer", "bpe", "eos", "pair", "tags", "missing", *LENGTH_KEYS)
+
+    src_lang: Name | None = None
+    tgt_lang: Name | None = None
+
+    @model_validator(mode="after")
+    def _language_suits_the_keys(self) -> Self:
+        if self.src_lang and self.tgt_lang:
+            raise ValueError("a column has one language. Give src_lang or tgt_lang, not both.")
+        if self.language and self.tokenizer in (None, "bytes", "bpe"):
+            raise ValueError(f"{self.language[0]} needs a translation model's tokenizer. Name one.")
+        return self
 
     @model_validator(mode="after")
     def _tokenizer_suits_the_keys(self) -> Self:
@@ -45,6 +56,12 @@ class Text(ColumnKind):
     def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
         # A dropped column that was given no type has this one, whatever its values are.
         return values if self.drop else conversions.to_text(values)
+
+    @property
+    def language(self) -> tuple[str, str] | None:
+        if self.tgt_lang:
+            return "tgt_lang", self.tgt_lang
+        return ("src_lang", self.src_lang) if self.src_lang else None
 
     @property
     def partner(self) -> str | None:

@@ -98,8 +98,8 @@ def watched_paths(project: Project, params: Params, stage: str) -> list[str]:
     code = _code_run_by(stage, project, params)
     if stage == "download":
         return [*local_paths(project, params), *code]
-    named = {c.tokenizer: n for n, c in params.columns.items() if stage == "reshuffle"}
-    tokenizers = (Pretrained(name, column, project.root) for name, column in named.items() if name)
+    columns = params.columns if stage == "reshuffle" else {}
+    tokenizers = (Pretrained(c, name, project.root) for name, c in columns.items() if c.tokenizer)
     paths = {str(p).removeprefix(f"{project.root}/") for t in tokenizers for p in t.files()}
     return [*sorted(paths), *code]
 

@@ -1,18 +1,22 @@
 """A build's checks of its own result, from facts that it has anyway."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
 
+from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.base.wording import first_few
 from shardmill.columns.schema import Schema
+from shardmill.columns.text.followed import without_end, without_replies
 from shardmill.formats.columns_lock import digest
 from shardmill.formats.manifest import Split
+from shardmill.kinds.kind import ColumnKind
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold
 from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
@@ -46,6 +50,35 @@ def check_result(
     for column, classes in schema.classes.items():
         if "train" in splits and fold(column) != by:
             _check_classes(column, classes, splits)
+
+
+def require_something_to_learn(
+    generations: Sequence[Finished], columns: Mapping[str, ColumnKind]
+) -> None:
+    """Refuse a split in which no chat has a reply to learn, or no reply an end token."""
+    rows: Counter[str] = Counter()
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for finished in generations:
+        # The counts are of a split's sources, before a holdout or dedup takes rows from it.
+        split = finished.plan.inputs.split
+        for generation in finished.built.generations.values():
+            rows[split] += generation.rows + generation.duplicates
+            counts[split].update(generation.counts)
+    chats = [name for name, column in columns.items() if column.has_template and not column.drop]
+    for name, split in itertools.product(chats, +rows):
+        untaught = counts[split][without_replies(name)]
+        if untaught >= rows[split]:
+            raise Error(
+                f"columns.{name}: the {split} split has no token to learn. No chat has a message "
+                "of the role assistant, with a weight other than 0, within max_length. Raise "
+                "max_length, or correct the roles with rows.map."
+            )
+        if counts[split][without_end(name)] >= rows[split]:
+            raise Error(
+                f"columns.{name}: no reply in the {split} split is followed by an end token, so "
+                "the model would never learn to stop. In a copy of the chat template, write that "
+                "token after the last reply too, and name the copy with `template`."
+            )
 
 
 def _check_held_out(names: Sequence[str], splits: Mapping[str, Split]) -> None:

@@ -68,20 +68,32 @@ def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: Column
     """A column's recipe with its tokenizer and chat template, which `lock` gets if they are new."""
     if column.tokenizer is None or column.tokenizer == "bytes":
         return _plain_recipe(name, train.params)
-    source = Pretrained(column.tokenizer, name, train.project.root, train.params.runtime.offline)
-    is_trained = column.tokenizer == "bpe"
-    key = digest(column.tokenizer, column.bpe or Bpe(), None if is_trained else source.digest())
-    # Columns share a tokenizer, unless it is trained on one or an older lock has one for each.
-    key = f"{name}@{key}" if is_trained or f"{name}@{key}" in lock.tokenizers else key
-    if key not in lock.tokenizers:
-        lock.tokenizers[key] = _trained(name, column, train) if is_trained else source.definition()
-    recipe = Recipe(column, lock.tokenizers[key])
+    if column.tokenizer == "bpe":
+        key = f"{name}@{digest(column.tokenizer, column.bpe or Bpe(), None)}"
+        if key not in lock.tokenizers:
+            lock.tokenizers[key] = _trained(name, column, train)
+        return Recipe(column, lock.tokenizers[key])
+    source = Pretrained(column, name, train.project.root, train.params.runtime.offline)
+    recipe = Recipe(column, _pinned(source, lock))
     if not column.has_template:
         return recipe
-    template_key = digest(column.tokenizer, source.digest(of_template=True))
-    if template_key not in lock.templates:
-        lock.templates[template_key] = source.chat_template(lock.tokenizers[key])
-    return replace(recipe, template=lock.templates[template_key])
+    own_file = [column.template_file] if column.template_file else []
+    key = digest(column.tokenizer, source.template_digest(), *own_file)
+    if key not in lock.templates:
+        lock.templates[key] = source.chat_template()
+    return replace(recipe, template=lock.templates[key])
+
+
+def _pinned(source: Pretrained, lock: ColumnsLock) -> str:
+    """Give a pretrained tokenizer's definition, which `lock` gets if it is new."""
+    key = digest(source.name, source.digest(), source.params.language)
+    if key not in lock.tokenizers:
+        lock.tokenizers[key] = source.definition()
+        # Earlier releases pinned the tokenizer.json as it was published, under these keys.
+        published = digest(source.name, Bpe(), source.definition_digest())
+        for outdated in (published, f"{source.column}@{published}"):
+            lock.tokenizers.pop(outdated, None)
+    return lock.tokenizers[key]
 
 
 def _trained(name: str, column: ColumnKind, train: "_Train") -> str:

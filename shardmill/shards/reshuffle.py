@@ -24,7 +24,7 @@ from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.signatures import GROUPS, find_parted_group
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
-from shardmill.shards.checks import check_result
+from shardmill.shards.checks import check_result, require_something_to_learn
 from shardmill.shards.gather_pass import gather_generations
 from shardmill.shards.generation import (
     PREFIX,
@@ -96,6 +96,7 @@ def _build(
     signatures = [(g.plan.inputs.split, g.signatures) for g in surveyed]
     dropped, overlap = build.pipeline.rows_to_drop(signatures, build.params.runtime.memory)
     finished = _finish(build, list(map(Selected, surveyed, columns, dropped)))
+    require_something_to_learn(finished, build.params.columns)
 
     lock.save(build.project / COLUMNS_LOCK)
     splits = placed_splits(build, finished)

@@ -351,6 +351,11 @@ SAMPLES = {
         converted(
             word_tokenizer() | {"a.jsonl": jsonl(
                 {"talk": chat("a b", "c")},
+                {"talk": [
+                    {"from": "human", "value": "a <end>"},
+                    {"from": "gpt", "value": "b", "weight": 0},
+                    *chat([{"type": "text", "text": "c"}], "d"),
+                ]},
                 {"talk": [{"role": "system", "content": "d"}, *chat("a", "b", "c", "d a b c d")]},
             )},
             talk={"type": "chat", "tokenizer": "./raw/.words", "max_length": 23},
@@ -424,7 +429,7 @@ SAMPLES = {
             word_tokenizer() | {"a.jsonl": jsonl(
                 {"number": 12, "raw": "é b c", "one": "a b", "two": "c d a b", "long": "a b c d ?",
                  "words": ["a b", "c"], "tags": ["X", "Y"]},
-                {"number": 0.5, "raw": "", "one": "d", "two": "a", "long": "a", "gaps": "here",
+                {"number": 0.5, "raw": "", "one": "d", "two": "a", "long": "[CLS]", "gaps": "here",
                  "words": ["d"], "tags": ["Y"]},
             )},
             number={"type": "text"},

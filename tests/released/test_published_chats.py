@@ -48,17 +48,25 @@ def test_a_rebuild_in_a_clean_clone_gives_the_same_shard_bytes(clone, expected):
 @pytest.mark.slow
 @pytest.mark.usefixtures("server")
 @pytest.mark.parametrize("place", ["upgraded", "clone"])
-def test_a_refresh_does_nothing_until_the_log_grows(request, expected, place):
+def test_a_refresh_keeps_the_rows_and_then_does_nothing_until_the_log_grows(
+    request, expected, place
+):
     root = request.getfixturevalue(place)
     if place == "clone":
         run(root, "dvc", "pull")
-    revision = expected["contents"]["data-v3"]["train"]["revision"]
     lock = (root / "sources.lock").read_text()
     assert json.loads(lock)["format_version"] == 2
 
-    idle = printed(root, "refresh")
-    assert (idle["tag"], idle["published"], idle["revision"]) == ("data-v3", False, revision)
-    assert run(root, "git", "tag").split() == list(TAGS)
+    # Chats are read again, since their conversion was corrected. The rows come out the same, but
+    # the reason for the bad record no longer quotes it, which makes a revision.
+    checked = printed(root, "refresh")
+    assert (checked["tag"], checked["changes"]["download_bytes"]) == ("data-v4", 0)
+    assert shard_digests(root) == expected["shards"]
+    assert BAD_CELL not in (root / "data/shards/train/0/quarantine.jsonl").read_text()
+
+    idle, revision = printed(root, "refresh"), checked["revision"]
+    assert (idle["tag"], idle["published"], idle["revision"]) == ("data-v4", False, revision)
+    assert run(root, "git", "tag").split() == [*TAGS, "data-v4"]
     assert (idle["changes"]["download_bytes"], idle["changes"]["rewrite_bytes"]) == (0, 0)
     assert (idle["stages"], idle["pushed_files"]) == ({}, 0)
     assert (root / "sources.lock").read_text() == lock
@@ -66,7 +74,7 @@ def test_a_refresh_does_nothing_until_the_log_grows(request, expected, place):
     observing_chats.append_again(root)
     outcome = printed(root, "refresh")
     assert set(expected["keys"]["refresh"]) <= key_paths(outcome)
-    assert (outcome["tag"], outcome["published"]) == ("data-v4", True)
+    assert (outcome["tag"], outcome["published"]) == ("data-v5", True)
     assert outcome["changes"]["rewrite_bytes"] < (root / LOG).stat().st_size / 4
     assert shard_digests(root) == expected["shards_after_append"]
     for rev, before in expected["contents"].items():

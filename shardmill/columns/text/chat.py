@@ -1,170 +1,202 @@
-"""A chat as its model reads it: rendered by the tokenizer's template, with the replies marked."""
+"""A chat as its model reads it: rendered by a template, checked, and with the replies found."""
 
 import json
-from collections.abc import Callable
-from datetime import datetime
-from functools import cached_property, lru_cache
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
-import jinja2
-from jinja2 import nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from shardmill.base.causes import cause_of
-from shardmill.base.remarks import warn
+from shardmill.columns.text.messages import (
+    Message,
+    changed_call,
+    forms,
+    function_of,
+    has_parts,
+    is_list_of_objects,
+    is_text_part,
+    read_messages,
+)
+from shardmill.columns.text.replies import Replies
+from shardmill.columns.text.template import Generated, Template
+from shardmill.columns.text.tokenizer import open_tokenizer
+from shardmill.columns.text.tracing import (
+    MARK_START,
+    NAME,
+    REASONING,
+    Rendering,
+    Span,
+    Traced,
+    any_of,
+    cues_among,
+    mark_typed,
+)
 from shardmill.compute.rejected import Rejected
 from shardmill.formats.chat_template import ChatTemplate
+from shardmill.kinds.chat import Chat
 
-Message = dict[str, Any]
-Span = tuple[int, int]
-
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_REMEDY = "Name another template with `template`, or change the chat with rows.map"
 
 
-class UnmarkableChat(Exception):
-    """The template gives no way to tell where a reply lies. That is no fault of the row's."""
+@dataclass(frozen=True)
+class RenderedChat:
+    """A chat's text, and the spans of it that are learnt.
+
+    `control_tokens` has the special tokens that are meant as such, if any other is only text.
+    """
+
+    text: str
+    replies: list[Span]
+    control_tokens: list[Span] | None
+    teaches_to_stop: bool
 
 
 class ChatRenderer:
-    """A compiled chat template, which turns messages into text."""
+    """Renders chats, and rejects one unless all that it says is in the text, once and as text."""
 
-    def __init__(self, stored: ChatTemplate) -> None:
-        self._stored = stored
-        self._plain = _compile(stored.template)
-        self._with_tools = _compile(stored.tool_template) if stored.tool_template else self._plain
-        self._drops_calls = "tool_calls" not in (stored.tool_template or stored.template)
+    def __init__(self, stored: ChatTemplate, special_tokens: list[str], params: Chat) -> None:
+        self._template, self._params = Template(stored), params
+        self._cues = cues_among(self._template.literals)
+        self._special_tokens = any_of(special_tokens)
 
-    def render(self, chat: object, tools: object) -> tuple[str, list[Span]]:
-        """Render a chat, and find the spans of its text that are the assistant's."""
-        messages = _messages(chat)
-        if not (tools is None or _is_list_of_objects(tools)):
+    def render(self, chat: object, tools: object) -> RenderedChat:
+        """Render a chat in the first of its forms that the template writes whole."""
+        if not (tools is None or is_list_of_objects(tools)):
             raise Rejected("its tools are not a list of JSON objects")
-        if self._drops_calls and any(message.get("tool_calls") for message in messages):
-            warn(
-                "tool calls",
-                "Some chats have tool_calls, which the chat template leaves out. Use a tokenizer "
-                "whose template writes them, or leave those chats out with rows.map.",
-            )
-        spans, end, pieces = [], 0, self._pieces(messages, tools)
-        for piece in pieces:
-            end += len(piece)
-            if isinstance(piece, _Reply):
-                spans.append((end - len(piece), end))
-        text = "".join(pieces)
-        return text, spans or self._replies(messages, tools, text)
+        if MARK_START in str([chat, tools]):
+            raise Rejected(f"it holds {MARK_START}, which shardmill uses to find replies")
+        faults = []
+        for messages in forms(read_messages(chat)):
+            try:
+                return self._render(self._guarded(messages), self._guarded(tools))
+            except Rejected as fault:
+                faults.append(fault)
+        # The form of which the template wrote most shows best what it cannot write.
+        raise max(faults, key=lambda fault: fault.marks if isinstance(fault, _Unsaid) else -1)
 
-    def _replies(self, messages: list[Message], tools: object, text: str) -> list[Span]:
-        """Find the replies of a template that does not mark them.
+    def _guarded(self, value: Any) -> Any:
+        return value if self._params.control_tokens else mark_typed(value, self._special_tokens)
 
-        Without marks, a reply is what it adds to the earlier turns and the prompt for it.
-        """
-        spans = []
-        for turn, message in enumerate(messages):
-            if message["role"] != "assistant":
-                continue
-            if not turn:
-                raise Rejected("it starts with a reply. Put a system or user message first")
-            before = "".join(self._pieces(messages[:turn], tools, asks_for_reply=True))
-            is_last = turn + 1 == len(messages)
-            through = text if is_last else "".join(self._pieces(messages[: turn + 1], tools))
-            if not (text.startswith(through) and through.startswith(before)):
-                raise UnmarkableChat
-            spans.append((len(before), len(through)))
-        return spans
+    def _text(self, messages: list[Message], tools: object, asks_for_reply: bool = False) -> str:
+        return "".join(self._template.run(messages, tools, asks_for_reply))
 
-    def _pieces(
-        self, messages: list[Message], tools: object, asks_for_reply: bool = False
-    ) -> list[str]:
-        """Run the template, and return what it wrote piece by piece."""
-        pieces = (self._plain if tools is None else self._with_tools).generate(
-            self._stored.special_tokens,
-            messages=messages,
-            tools=tools,
-            documents=None,
-            add_generation_prompt=asks_for_reply,
-            strftime_now=lambda form: datetime.fromisoformat(self._stored.day or "").strftime(form),
+    def _render(self, messages: list[Message], tools: object) -> RenderedChat:
+        pieces = self._template.run(messages, tools)
+        written = "".join(pieces)
+        chat = Traced(messages, self._cues)
+        marked = self._text(chat.messages, tools)
+        whole = Rendering(marked)
+        _check_quoting(chat.messages, marked)
+        fault = self._passage_fault(chat, whole) or self._wordless_fault(messages, tools, written)
+        if fault:
+            raise _Unsaid(f"the chat template {fault}", marks=len(whole.places))
+        if whole.text != Rendering(written).text:
+            raise Rejected(f"the chat template rewrites what its messages say. {_REMEDY}")
+
+        def render_first(count: int, asks_for_reply: bool) -> Rendering:
+            return Rendering(self._text(chat.messages[:count], tools, asks_for_reply))
+
+        replies = Replies(chat, whole, render_first, self._special_tokens)
+        spans = replies.spans(list(_generation_blocks(pieces)))
+        return RenderedChat(
+            whole.text, spans, self._control_tokens(whole), replies.has_an_end(spans)
         )
-        try:
-            return list(pieces)
-        except Exception as error:  # a template is a program, and can fail as any can
-            cause = cause_of(error, self._literals)
-            raise Rejected(f"the chat template cannot render it ({cause})") from None
 
-    @cached_property
-    def _literals(self) -> list[str]:
-        """The texts in the templates, of which their own objections are made."""
-        sources = filter(None, [self._stored.template, self._stored.tool_template])
-        trees = map(self._plain.environment.parse, sources)
-        return [str(node.value) for tree in trees for node in tree.find_all(nodes.Const)]
+    def _control_tokens(self, whole: Rendering) -> list[Span] | None:
+        if not (typed := whole.typed):
+            return None
+        tokens = self._special_tokens.finditer(whole.text)
+        return [token.span() for token in tokens if token.start() not in typed]
+
+    def _passage_fault(self, chat: Traced, whole: Rendering) -> str | None:
+        """Name a passage that was not written once. A tool's name may head its result too."""
+        for number, passage in enumerate(chat.passages):
+            times, what = whole.times(number), f"the {passage.kind} of message {passage.turn + 1}"
+            if times > 1 and passage.kind != NAME:
+                return f"writes {what} {times} times. {_REMEDY}"
+            if not times and passage.kind != REASONING:
+                return f"leaves out {what}. {_REMEDY}"
+            if not times and not self._params.drop_reasoning:
+                return (
+                    f"leaves out {what}. Name one that keeps it with `template`, or set "
+                    "`drop_reasoning: true` to train without it"
+                )
+        return None
+
+    def _wordless_fault(self, messages: list[Message], tools: object, written: str) -> str | None:
+        """Name what has no text to mark, such as an image, if the text is the same without it."""
+        for turn, message in enumerate(messages):
+            for key, what, less in _wordless(message):
+                others = [*messages[:turn], message | {key: less}, *messages[turn + 1 :]]
+                if self._gives(written, others, tools):
+                    return f"leaves out {what} of message {turn + 1}. {_REMEDY}"
+        if tools and self._gives(written, messages, None):
+            return (
+                "leaves out its tools. Name another template with `template`, or remove the key "
+                "`tools`"
+            )
+        return None
+
+    def _gives(self, written: str, messages: list[Message], tools: object) -> bool:
+        try:
+            return self._text(messages, tools) == written
+        except Rejected:
+            return False
+
+
+class _Unsaid(Rejected):
+    """The template rendered a chat, but not all that it says or not just once."""
+
+    def __init__(self, reason: str, marks: int) -> None:
+        super().__init__(reason)
+        self.marks = marks
 
 
 @lru_cache(maxsize=8)
-def open_renderer(definition: str) -> ChatRenderer:
-    return ChatRenderer(ChatTemplate.from_bytes(definition.encode(), "The chat template"))
+def open_renderer(template: str, tokenizer: str, params: Chat) -> ChatRenderer:
+    stored = ChatTemplate.from_bytes(template.encode(), "The chat template")
+    return ChatRenderer(stored, list(open_tokenizer(tokenizer).special_tokens), params)
 
 
-def _compile(source: str) -> jinja2.Template:
-    """Compile a template in the dialect that transformers gives it.
-
-    Templates come from strangers, so they run in a sandbox.
-    """
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals["raise_exception"] = _refuse
-    return environment.from_string(source)
-
-
-def _messages(chat: object) -> list[Message]:
-    """Check a chat's messages, and spell their keys as templates expect."""
-    if not (isinstance(chat, list) and chat and _is_list_of_objects(chat)):
-        raise Rejected('expected a list of messages, as in [{"role": "user", "content": "Hi"}]')
-    messages = []
-    for written in chat:
-        if not isinstance(written.get("role"), str):
-            raise Rejected(
-                "a message has no role. Rename its keys to role and content with rows.map"
-            )
-        # As transformers does: a null is an absent key, and reasoning goes by several names.
-        message = {key: value for key, value in written.items() if value is not None}
-        if name := next((key for key in _REASONING_KEYS if key in message), None):
-            message = {"thinking": message[name], **message, "reasoning_content": message[name]}
-        messages.append(message)
-    return messages
+def _wordless(message: Message) -> Iterator[tuple[str, str, object]]:
+    """List a message's keys that hold more than text, each with a name and its value less that."""
+    content = message.get("content", "")
+    if has_parts(content):
+        if len(texts := list(filter(is_text_part, content))) < len(content):
+            yield "content", "a part of the content", texts
+    elif not isinstance(content, str):
+        yield "content", "the content", ""
+    calls = message.get("tool_calls", [])
+    for number, call in enumerate(calls):
+        if (arguments := function_of(call).get("arguments")) and isinstance(arguments, dict):
+            bare = changed_call(call, arguments={})
+            yield "tool_calls", "the tool arguments", [*calls[:number], bare, *calls[number + 1 :]]
 
 
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+def _check_quoting(messages: list[Message], marked: str) -> None:
+    """Check that no value was printed as Python prints it, or encoded as JSON a second time."""
+    for number, message in enumerate(messages, 1):
+        content, wrong = message.get("content"), []
+        if content and isinstance(content, list | dict):
+            wrong.append(("content", str(content)))
+        if has_parts(content):
+            wrong.append(("content", json.dumps(content, ensure_ascii=False)))
+        for call in message.get("tool_calls", ()):
+            arguments = function_of(call).get("arguments")
+            if isinstance(arguments, str):
+                wrong.append(("tool arguments", json.dumps(arguments, ensure_ascii=False)))
+            elif arguments:
+                wrong.append(("tool arguments", str(arguments)))
+        for kind, text in wrong:
+            if text in marked:
+                raise Rejected(
+                    f"the chat template prints the {kind} of message {number} as code, not as "
+                    f"what it says. {_REMEDY}"
+                )
 
 
-class _Reply(str):
-    """What a {% generation %} block wrote."""
-
-
-class _GenerationTag(Extension):
-    """The {% generation %} block, with which a template marks a reply."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(self.call_method("_mark"), [], [], body, lineno=line)
-
-    def _mark(self, caller: Callable[[], str]) -> str:
-        return _Reply(caller())
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Write JSON for a template.
-
-    Jinja's own filter sorts keys and escapes HTML, which would change a tool call.
-    """
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+def _generation_blocks(pieces: list[str]) -> Iterator[Span]:
+    end = 0
+    for piece in pieces:
+        start, end = end, end + len(Rendering(piece).text)
+        if isinstance(piece, Generated):
+            yield start, end

@@ -1,8 +1,9 @@
 """Tokens that come with a follower, which has an item for each: chats, pairs and tagged words."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,19 @@ from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, note_library
 from shardmill.columns.convert import Recipe
 from shardmill.columns.resizing import Slicing
-from shardmill.columns.text.tokenizer import as_lists, open_tokenizer, slices
+from shardmill.columns.text.messages import without_nulls
+from shardmill.columns.text.tokenizer import (
+    as_lists,
+    doubled_tokens,
+    open_tokenizer,
+    slices,
+    without,
+)
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected, reject_where
+
+if TYPE_CHECKING:
+    from shardmill.columns.text.chat import RenderedChat
 
 
 def first_length_key(name: str) -> str:
@@ -24,10 +35,14 @@ def first_length_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class FollowedEncoder:
-    """Encodes the column `name`, once it and its partner are converted."""
+    """Encodes the column `name`, once it and its partner are converted.
+
+    `nested` names the columns that came as Arrow's lists and structs, whose nulls nobody wrote.
+    """
 
     name: str
     recipe: Recipe
+    nested: Collection[str] = ()
 
     def __call__(
         self, arrays: Mapping[str, pa.Array], place: Callable[[int], str]
@@ -51,11 +66,15 @@ class FollowedEncoder:
         ids, types, first_lengths = [], [], []
         for rows in slices(_sizes(first) + _sizes(second)):
             pairs = list(zip(first[rows].to_pylist(), second[rows].to_pylist(), strict=True))
-            encoded = tokenizer.backend.encode_batch(pairs)
-            ids.append(as_lists([e.ids + ending for e in encoded], tokenizer.dtype))
-            kinds = (e.type_ids for e in encoded)
-            types.append(as_lists([k + (k[-1:] or [0]) * len(ending) for k in kinds], np.uint8))
-            first_lengths += [e.sequence_ids.count(0) for e in encoded]
+            own_ids, own_types = [], []
+            for encoding in tokenizer.backend.encode_batch(pairs):
+                row, kinds, texts = encoding.ids + ending, encoding.type_ids, encoding.sequence_ids
+                doubled = _doubled(row, texts)
+                own_ids.append(without(row, doubled))
+                own_types.append(without(kinds + (kinds[-1:] or [0]) * len(ending), doubled))
+                first_lengths.append(without(texts, doubled).count(0))
+            ids.append(as_lists(own_ids, tokenizer.dtype))
+            types.append(as_lists(own_types, np.uint8))
         hidden = {first_length_key(self.name): pa.array(first_lengths, pa.int64())}
         return self._named(ids, pa.concat_arrays(types)) | hidden
 
@@ -73,13 +92,18 @@ class FollowedEncoder:
         ending = tokenizer.ending(self.recipe.params.eos)
         ids, owners = [], []
         for rows in slices(np.diff(offsets_of(_sizes(words.flatten()) + 1)[starts])):
-            encoded = tokenizer.backend.encode_batch(words[rows].to_pylist(), is_pretokenized=True)
-            ids.append(as_lists([e.ids + ending for e in encoded], tokenizer.dtype))
-            within = (e.word_ids + [None] * len(ending) for e in encoded)
-            numbers = [
-                [-1 if word is None else start + word for word in row]
-                for start, row in zip(starts[rows].tolist(), within, strict=True)
-            ]
+            lists = words[rows].to_pylist()
+            if tokenizer.joins_words:
+                lists = [[w if w[:1] in ("", " ") else f" {w}" for w in row] for row in lists]
+            encoded = tokenizer.backend.encode_batch(lists, is_pretokenized=True)
+            own_ids, numbers = [], []
+            for start, encoding in zip(starts[rows].tolist(), encoded, strict=True):
+                row = encoding.ids + ending
+                doubled = _doubled(row, encoding.sequence_ids)
+                within = without(encoding.word_ids + [None] * len(ending), doubled)
+                own_ids.append(without(row, doubled))
+                numbers.append([-1 if word is None else start + word for word in within])
+            ids.append(as_lists(own_ids, tokenizer.dtype))
             owners.append(as_lists(numbers, np.int64))
         joined = pa.concat_arrays(owners)
         word = joined.flatten().to_numpy()
@@ -93,39 +117,61 @@ class FollowedEncoder:
         self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
     ) -> dict[str, pa.Array]:
         """Encode rendered chats, followed by whether each token is part of a reply."""
-        from shardmill.columns.text.chat import UnmarkableChat, open_renderer
+        rendered = self._rendered(chats, tools, place)
+        tokenizer = open_tokenizer(self.recipe.tokenizer or "")
+        ids, losses, bad = [], [], {}
+        for rows in slices(np.array([len(chat.text) for chat in rendered])):
+            # The template has written the special tokens that it wants.
+            texts = [chat.text for chat in rendered[rows]]
+            encoded = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+            own_ids = []
+            for row, encoding in enumerate(encoded, rows.start):
+                chat, tokens, offsets = rendered[row], encoding.ids, encoding.offsets
+                if chat.control_tokens is not None:
+                    try:
+                        tokens, offsets = tokenizer.encode_with_only(chat.text, chat.control_tokens)
+                    except Rejected as error:
+                        bad[row] = str(error)
+                own_ids.append(tokens)
+                losses.append(_overlapping(offsets, chat.replies))
+            ids.append(as_lists(own_ids, tokenizer.dtype))
+        if bad:
+            raise Rejected(rows=bad)
+        endless = sum(bool(chat.replies) and not chat.teaches_to_stop for chat in rendered)
+        count(without_end(self.name), endless)
+        lengths = np.fromiter(map(len, losses), np.int64)
+        return self._named(ids, lists_from(pa.array(np.concatenate(losses)), lengths))
+
+    def _rendered(
+        self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
+    ) -> list["RenderedChat"]:
+        from shardmill.columns.text.chat import open_renderer
+        from shardmill.columns.text.replies import UnlearntEnd
 
         note_library("jinja2")
-        tokenizer = open_tokenizer(self.recipe.tokenizer or "")
-        renderer = open_renderer(self.recipe.template or "")
+        recipe = self.recipe
+        renderer = open_renderer(recipe.template or "", recipe.tokenizer or "", recipe.params)
         rendered, bad = [], {}
-        for row, (chat, offered) in enumerate(
-            zip(chats.to_pylist(), tools.to_pylist(), strict=True)
-        ):
+        chat_values = self._parsed(self.name, chats)
+        tool_values = self._parsed(recipe.params.partner, tools)
+        for row, (chat, offered) in enumerate(zip(chat_values, tool_values, strict=True)):
             try:
-                rendered.append(renderer.render(json.loads(chat), json.loads(offered or "null")))
+                rendered.append(renderer.render(chat, offered))
             except Rejected as error:
                 bad[row] = str(error)
-            except UnmarkableChat:
+            except UnlearntEnd:
                 raise Error(
-                    f"{place(row)}: the replies in {self.name!r} cannot be marked, because the "
-                    "chat template writes a turn differently once another follows it. Save the "
-                    "tokenizer to a folder, and put {% generation %} and {% endgeneration %} "
-                    "around the assistant's part of its chat_template.jinja."
+                    f"{place(row)}: the end token of a reply in {self.name!r} has no loss, so the "
+                    "model would never learn to stop. In a copy of the chat template, move "
+                    "{% endgeneration %} after that token, and name the copy with `template`."
                 ) from None
         if bad:
             raise Rejected(rows=bad)
-        ids, losses = [], []
-        for rows in slices(np.array([len(text) for text, _ in rendered])):
-            texts, replies = zip(*rendered[rows], strict=True)
-            # The template has written the special tokens that it wants.
-            encoded = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
-            ids.append(as_lists([e.ids for e in encoded], tokenizer.dtype))
-            losses += [
-                _overlapping(e.offsets, own) for e, own in zip(encoded, replies, strict=True)
-            ]
-        lengths = np.fromiter(map(len, losses), np.int64)
-        return self._named(ids, lists_from(pa.array(np.concatenate(losses)), lengths))
+        return rendered
+
+    def _parsed(self, name: str | None, texts: pa.Array) -> Iterator[object]:
+        values = (json.loads(text or "null") for text in texts.to_pylist())
+        return map(without_nulls, values) if name in self.nested else values
 
     def _named(self, ids: list[pa.Array], follower: pa.Array) -> dict[str, pa.Array]:
         (name,) = self.recipe.followers(self.name)
@@ -156,9 +202,32 @@ def truncation_of_pairs(
     return Slicing(np.minimum(lengths, limit), np.repeat(marks, sizes.ravel()))
 
 
+def without_replies(name: str) -> str:
+    """Name the count of a chat column's rows that teach nothing."""
+    return f"rows of {name!r} have no assistant token to learn from"
+
+
+def without_end(name: str) -> str:
+    """Name the count of a chat column's rows in which no end token follows a reply."""
+    return f"rows of {name!r} have no end token after a reply"
+
+
 def count_chats_without_replies(name: str, loss: pa.Array) -> None:
     taught = pc.unique(pc.list_parent_indices(loss).filter(loss.flatten()))
-    count(f"rows of {name!r} have no assistant token to learn from", len(loss) - len(taught))
+    count(without_replies(name), len(loss) - len(taught))
+
+
+def _doubled(ids: list[int], sequence_ids: list[int | None]) -> set[int]:
+    """Find the doubled start and end tokens of each text in an encoding."""
+    doubled = set()
+    for text in {0, 1}.intersection(sequence_ids):
+        start = sequence_ids.index(text)
+        stop = start + sequence_ids.count(text)
+        places = doubled_tokens(ids, start, stop)
+        # Two texts that have no separator between them may well share a token there.
+        added = [*sequence_ids, None]
+        doubled |= {p for p in places if added[start - 1 if p == start else stop] is None}
+    return doubled
 
 
 def _sizes(text: pa.Array) -> np.ndarray:

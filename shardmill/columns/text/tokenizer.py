@@ -1,19 +1,25 @@
 """Text to token ids, with the `tokenizers` library."""
 
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import require
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
+from shardmill.compute.rejected import Rejected
 from shardmill.kinds.kind import Bpe
 
 # The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
 _SLICE_BYTES = 250_000
+# Takes the place of a special token's first character. Unicode keeps it for a program's own use.
+_ALIAS = "\ufdd0"
+
+_T = TypeVar("_T")
 
 
 def library() -> Any:
@@ -30,6 +36,20 @@ def slices(sizes: np.ndarray) -> Iterator[slice]:
 def as_lists(rows: Sequence[Sequence[int]], dtype: type) -> pa.Array:
     values: np.ndarray = np.fromiter(itertools.chain.from_iterable(rows), dtype)
     return lists_from(pa.array(values), np.fromiter(map(len, rows), np.int64))
+
+
+def doubled_tokens(ids: list[int], start: int, stop: int) -> set[int]:
+    """Find the start and end tokens that the text at ids[start:stop] has, and was given again."""
+    doubled = set()
+    if 0 < start < stop and ids[start] == ids[start - 1]:
+        doubled.add(start)
+    if start < stop < len(ids) and ids[stop - 1] == ids[stop]:
+        doubled.add(stop - 1)
+    return doubled
+
+
+def without(items: list[_T], places: set[int]) -> list[_T]:
+    return [item for place, item in enumerate(items) if place not in places] if places else items
 
 
 class Tokenizer:
@@ -60,15 +80,72 @@ class Tokenizer:
 
     def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
         """Encode each text as a list of ids. A null stays null."""
-        parts, ending = [], self.ending(eos)
+        parts, ending, (head, tail) = [], self.ending(eos), self.frame
         for rows in slices(lengths_of(bytes_as_lists(text))):
             texts = text[rows].to_pylist()
+            ids: list[list[int]] = []
             encoded = self.backend.encode_batch_fast([t or "" for t in texts])
-            pairs = zip(texts, encoded, strict=True)
-            ids: list[list[int]] = [[] if t is None else e.ids + ending for t, e in pairs]
+            for own, encoding in zip(texts, encoded, strict=True):
+                row = encoding.ids + ending
+                doubled = doubled_tokens(row, head, len(row) - len(ending) - tail)
+                ids.append([] if own is None else without(row, doubled))
             parts.append(as_lists(ids, self.dtype))
         joined = pa.concat_arrays(parts)
         return lists_from(joined.flatten(), lengths_of(joined), text)
+
+    @cached_property
+    def joins_words(self) -> bool:
+        """Whether words run together unless each is given with its space, as in GPT-2's."""
+        encoding = self.backend.encode(["a", "b"], is_pretokenized=True, add_special_tokens=False)
+        return self.backend.decode(encoding.ids) == "ab"
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        """The id of each special token, by its text."""
+        added = self.backend.get_added_tokens_decoder()
+        return {token.content: number for number, token in sorted(added.items()) if token.special}
+
+    def encode_with_only(
+        self, text: str, control_tokens: Sequence[tuple[int, int]]
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """Give a text's ids and their offsets, where only these spans of it are special tokens.
+
+        Encoding the runs between them one by one would give other ids, as many tokenizers treat a
+        text's start apart. So each is spelt as an alias, in a copy that knows no other spelling.
+        """
+        characters = list(text)
+        for start, _ in control_tokens:
+            characters[start] = _ALIAS
+        backend, real_ids = self._aliased
+        encoding = backend.encode("".join(characters), add_special_tokens=False)
+        special = set(real_ids.values()) - {self._unknown}
+        aliases = sum(number in real_ids for number in encoding.ids)
+        if aliases != len(control_tokens) or special.intersection(encoding.ids):
+            raise Rejected(
+                "a message has a special token in its text, and the tokenizer cannot spell that "
+                "as text. Remove it with rows.map, or set `control_tokens: true`"
+            )
+        return [real_ids.get(number, number) for number in encoding.ids], encoding.offsets
+
+    @cached_property
+    def _aliased(self) -> tuple[Any, dict[int, int]]:
+        """A copy that reads special tokens as text, and the real id of each of its aliases."""
+        backend = library().Tokenizer.from_str(self.backend.to_str())
+        backend.encode_special_tokens = True
+        aliases = {}
+        for number, token in self.backend.get_added_tokens_decoder().items():
+            if token.special:
+                kept = {key: getattr(token, key) for key in ("lstrip", "rstrip", "normalized")}
+                aliases[number] = library().AddedToken(_ALIAS + token.content[1:], **kept)
+        backend.add_tokens(list(aliases.values()))
+        return backend, {backend.token_to_id(a.content): number for number, a in aliases.items()}
+
+    @cached_property
+    def _unknown(self) -> int | None:
+        """The id that text gets where the vocabulary cannot spell it."""
+        model = json.loads(self.backend.to_str())["model"]
+        token = model.get("unk_token")
+        return self.backend.token_to_id(token) if token else model.get("unk_id")
 
     def _added_around(self, *texts: str) -> list[int]:
         """Count the special tokens that the tokenizer puts before, between and after texts."""

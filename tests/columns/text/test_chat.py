@@ -8,6 +8,7 @@ from huggingface_hub import constants
 import shardmill
 from shardmill import Error
 from shardmill.columns.text.pretrained import Pretrained
+from shardmill.kinds.chat import Chat
 from shardmill.params.parser import load_params
 from shardmill.pipeline.graph import watched_paths
 from shardmill.project import Project
@@ -47,7 +48,7 @@ def saved(folder, template):
 CHATS = [
     chat("Hi", "Hello! 🙂"),
     chat("Be brief.", "Où est Zürich?", "In Switzerland.", first="system"),
-    chat("2+2?", "4", "And <|im_end|> now?", "\n  Still 4.\n", "Thanks"),
+    chat("2+2?", "4", "And now?", "\n  Still 4.\n", "Thanks"),
 ]
 MARKED = """\
 {{ bos_token }}
@@ -64,7 +65,7 @@ MARKED = """\
 {% endfor %}"""
 
 
-def test_without_marks_a_reply_is_what_follows_the_prompt_for_it(tmp_path, caplog):
+def test_without_marks_a_reply_is_what_follows_the_prompt_for_it(tmp_path):
     root = shuffled(tmp_path, lines(CHATS), columns=messages())
     tokenizer = load(SMOL)
     assert column(root, "messages") == tokenizer.apply_chat_template(CHATS)["input_ids"]
@@ -79,7 +80,6 @@ def test_without_marks_a_reply_is_what_follows_the_prompt_for_it(tmp_path, caplo
         CHATS, chat_template=marked, return_assistant_tokens_mask=True
     )
     assert column(root, "messages_loss") == theirs["assistant_masks"]
-    assert "save_pretrained" in caplog.text
 
 
 def test_marks_tools_and_tool_calls_give_what_transformers_gives(tmp_path):
@@ -139,8 +139,13 @@ def test_a_template_is_pinned_with_its_day_and_stored_once(tmp_path):
     ("template", "message"),
     [
         (
-            "{% for m in messages %}{{ '<last>' if loop.last }}{{ m.content }}{% endfor %}",
-            "a.jsonl, line 1: the replies in 'messages' cannot be marked.*endgeneration",
+            "{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}"
+            "{{ eos_token }}{% endfor %}",
+            "a.jsonl, line 1: the end token of a reply in 'messages' has no loss.*`template`",
+        ),
+        (
+            "{% for m in messages %}{{ m.content }}\n{% endfor %}",
+            "no reply in the train split is followed by an end token.*`template`",
         ),
         ("\n{% for %}", "its chat template, line 2"),
     ],
@@ -151,25 +156,19 @@ def test_a_template_that_cannot_serve_is_refused_whatever_max_bad(tmp_path, temp
         shuffled(tmp_path, lines(CHATS), columns=messages("saved"), rows={"max_bad": 9})
 
 
-def test_a_hub_that_lists_nothing_serves_and_a_refusal_is_no_absent_template(tmp_path, monkeypatch):
+def test_a_template_that_the_hub_withholds_is_not_taken_for_absent(tmp_path, monkeypatch):
     with serving() as hub:
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("HF_TOKEN", "")
-        files = {"tokenizer_config.json": '{"chat_template": "old"}', "chat_template.jinja": "new"}
-        for model, token in (("org/open", None), ("org/gated", "secret")):
-            for name, text in files.items():
-                keys = {"headers": {"X-Repo-Commit": "1" * 40}, "token": text == "new" and token}
-                hub.put(f"{model}/resolve/main/{name}", text, **keys)
-
-        def fetched(model):
-            return Pretrained(model, "c", tmp_path).chat_template('{"pre_tokenizer": null}')
-
-        assert json.loads(fetched("org/open"))["template"] == "new"
+        files = {"tokenizer.json": "{}", "chat_template.jinja": "new"}
+        for name, text in files.items():
+            keys = {"headers": {"X-Repo-Commit": "1" * 40}, "token": text == "new" and "secret"}
+            hub.put(f"org/gated/resolve/main/{name}", text, **keys)
         with pytest.raises(Error, match="could not be fetched.*answered 40[13].*hf auth login"):
-            fetched("org/gated")
+            Pretrained(Chat(type="chat", tokenizer="org/gated"), "c", tmp_path).chat_template()
 
 
 def test_a_tokenizer_without_a_template_is_refused(tmp_path):
@@ -177,16 +176,40 @@ def test_a_tokenizer_without_a_template_is_refused(tmp_path):
         shuffled(tmp_path, lines(CHATS), columns=messages(GPT2))
 
 
-def test_bad_chats_are_bad_records_and_lost_tool_calls_are_reported(tmp_path, caplog):
+def test_bad_chats_are_bad_records(tmp_path):
     bad = {
         "a list of messages": "Hi",
-        "has no role": [{"from": "human", "value": "Hi"}],
-        "cannot render it": chat("Hi", None),
+        "message 1 has no role": [{"speaker": "human", "value": "Hi"}],
+        "message 2 has no content": [*chat("Hi"), {"role": "assistant", "text": "Hello"}],
         "starts with a reply": chat("Hi", "Hello")[1:],
         "it is empty": None,
+        "leaves out the tool arguments of message 2": [*chat("Hi"), call(a=1) | {"content": "So"}],
+        "a role of an unknown name": [*chat("Hi"), {"role": "asistant", "content": "Hello"}],
+        "neither 0 nor 1": [*chat("Hi"), {"role": "assistant", "content": "So", "weight": 0.5}],
     }
-    chats = [*bad.values(), [*chat("Hi"), call(a=1) | {"content": ""}]]
-    root = shuffled(tmp_path, lines(chats), columns=messages(), rows={"max_bad": 5})
+    chats = [*bad.values(), chat("Hi", "Hello")]
+    root = shuffled(tmp_path, lines(chats), columns=messages(), rows={"max_bad": len(bad)})
     listed = (root / catalog(root).splits["train"].generations[0].quarantine.path).read_text()
     assert all(cause in line for cause, line in zip(bad, listed.splitlines(), strict=True))
-    assert "tool_calls, which the chat template leaves out" in caplog.text
+
+
+def test_a_split_with_no_token_to_learn_is_refused_though_it_has_a_holdout(tmp_path):
+    chats = [chat(f"{n} " * 30, "Yes") for n in range(20)]
+    rows = {"holdout": {"fraction": 0.3}}
+    with pytest.raises(Error, match="the train split has no token to learn.*Raise max_length"):
+        shuffled(tmp_path, lines(chats), columns=messages(max_length=20), rows=rows)
+
+
+def test_a_template_file_is_used_watched_and_gets_no_nulls_that_parquet_added(tmp_path):
+    chats = [[*chat("Hi"), call(city="Oslo")], [*chat("Hi"), call(days=3)]]
+    tools = [[{"name": "weather", "city": "text"}], [{"name": "wait", "days": "number"}]]
+    files = {"a.parquet": {"id": [0, 1], "messages": chats, "tools": tools}}
+    columns = messages(template="own.jinja", tools="tools")
+    for template in (MARKED, "Edited. " + MARKED):
+        (tmp_path / "own.jinja").write_text(template)
+        root = shuffled(tmp_path, files, columns=columns)
+        assert column(root, "messages") == [
+            load(SMOL).apply_chat_template(c, tools=t, chat_template=template)["input_ids"]
+            for c, t in zip(chats, tools, strict=True)
+        ]
+    assert "own.jinja" in watched_paths(Project(root), load_params(Project(root)), "reshuffle")

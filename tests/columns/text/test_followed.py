@@ -59,7 +59,8 @@ def test_a_words_first_piece_has_its_tag(tmp_path, name, limit):
     words, tags = tagged()
     columns = {"words": {"type": "text", "tokenizer": name, "tags": "ner", "max_length": limit}}
     root = shuffled(tmp_path, {"a.jsonl": lines(words=words, ner=tags)}, columns=columns)
-    theirs = load(name)(words, is_split_into_words=True, truncation=bool(limit), max_length=limit)
+    tokenizer = load(name) if name == BERT else load(name, add_prefix_space=True)
+    theirs = tokenizer(words, is_split_into_words=True, truncation=bool(limit), max_length=limit)
     assert column(root, "words") == theirs["input_ids"]
     assert column(root, "ner") == [aligned(theirs, n, own) for n, own in enumerate(tags)]
     assert list(catalog(root).classes["ner"]) == TAGS
