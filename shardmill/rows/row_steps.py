@@ -4,7 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
+from shardmill.base.errors import Error
 from shardmill.base.remarks import count, note_part
 from shardmill.formats.manifest import ORIGIN
 from shardmill.readers.reading import BadRecord, Chunk
@@ -74,6 +76,8 @@ def _through(step: RowStep, items: Iterable[_Item]) -> Iterator[_Item]:
 def _outcome(step: RowStep, chunk: StepInput, wait: Callable[[], StepOutput]) -> Iterator[_Item]:
     """Wait for a chunk's output, count it, and give its bad records and then its rows."""
     output = wait()
+    if flaw := _flaw(output, len(chunk.rows)):
+        raise Error(f"{chunk.source}: the step {step.name} gave {flaw}. Correct its `apply`.")
     for row, reason in output.bad.items():
         yield BadRecord(chunk.place(row), reason if isinstance(reason, str) else reason())
     dropped = len(output.dropped(chunk))
@@ -82,3 +86,30 @@ def _outcome(step: RowStep, chunk: StepInput, wait: Callable[[], StepOutput]) ->
     count(f"rows added by {step.name}", len(output.parents) - kept)
     if len(output.parents):
         yield chunk.made_into(output.rows, output.parents)
+
+
+def _flaw(output: StepOutput, input_rows: int) -> str | None:
+    """Say what is wrong with a step's output, by which rows would be lost or miscounted."""
+    if not isinstance(output, StepOutput):
+        return f"a {type(output).__name__}, and not a StepOutput"
+    if not isinstance(output.rows, pa.RecordBatch):
+        return f"its rows as a {type(output.rows).__name__}, and not as a RecordBatch"
+    parents, bad = np.asarray(output.parents), np.asarray(list(output.bad))
+    for name, numbers in (("parents", parents), ("bad rows", bad)):
+        if not _are_row_numbers(numbers, input_rows):
+            return f"{name} that are not row numbers in its chunk, from 0 to {input_rows - 1}"
+    if len(parents) != len(output.rows):
+        return f"{len(output.rows):,} rows and {len(parents):,} parents, but each row has one"
+    if len(parents) and not output.rows.num_columns:
+        return "rows without a column"
+    if len(bad) and np.isin(bad, parents).any():
+        return "a row both as bad and as a parent"
+    return None
+
+
+def _are_row_numbers(numbers: np.ndarray, rows: int) -> bool:
+    if numbers.ndim != 1:
+        return False
+    if not len(numbers):
+        return True
+    return numbers.dtype.kind in "iu" and numbers.min() >= 0 and numbers.max() < rows

@@ -120,6 +120,11 @@ class StepOutput:
         bad: Mapping[int, Reason] | None = None,
     ) -> "StepOutput":
         """The output of a filter. `wanted` has a truth value for each row of the chunk."""
+        if len(wanted) != len(chunk.rows):
+            raise Error(
+                f"{chunk.source}: a step gave {len(wanted):,} truth values for "
+                f"{len(chunk.rows):,} rows. Give `StepOutput.keeping` one for each row."
+            )
         parents = np.flatnonzero(wanted)
         rows = chunk.rows if len(parents) == len(chunk.rows) else chunk.rows.take(parents)
         return cls(rows, parents, bad or {})
