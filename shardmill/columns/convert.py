@@ -1,6 +1,7 @@
-"""Giving one source's column the form that its declared type asks for."""
+"""Converts one source's column to the form that its declared type asks for."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +18,7 @@ from shardmill.columns.numbering import numbering_of
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
 from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type
-from shardmill.compute.rejected import Rejected, reject_where, wrong_type
+from shardmill.compute.rejected import BAD_VALUES, Rejected, reject_where, wrong_type
 from shardmill.kinds.kind import ColumnKind
 from shardmill.kinds.table import kind_named
 from shardmill.readers.reading import TYPE, UNTYPED
@@ -35,7 +36,7 @@ class Recipe:
 
     @property
     def frame(self) -> tuple[int, int]:
-        """How many special tokens at the start and the end each cut row or segment keeps."""
+        """The counts of special tokens at a row's start and at its end, which a cut must keep."""
         params, head, tail, eos = self.params, 0, 0, int(bool(self.params.eos))
         if self.tokenizer and not params.has_template:
             tokenizer = open_tokenizer(self.tokenizer)
@@ -68,14 +69,29 @@ class Converter:
         is_list = recipe.params.multiple or recipe.is_tags
         is_cut = is_list and field.type in (pa.string(), pa.large_string())
         self._has_cells = self.decimal is not None or is_cut
+        self._has_own_conversion = recipe.params.has_own_conversion
+        # The shape that each row, or each item of a sequence, must have: declared, or learned.
         self.row_shape = recipe.params.shape if shape is None else tuple(shape)
-        self._stored_shape: tuple[int, ...] = ()
+        if self.row_shape is None and self._has_own_conversion:
+            self.row_shape = recipe.params.converted_shape
+        # The shape that the file itself records, as a .npy does.
+        self._shape_in_file: tuple[int, ...] = ()
 
     def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
         """Take an undeclared shape from the source's first row. The others must match it."""
+        if not self._has_own_conversion:
+            self._learn_from(array, known)
+        elif self.row_shape is None and self.recipe.params.STORED_AS in ("tensor", "sequence"):
+            # The shape shows only in what the kind hands to `to_tensors` or `to_sequences`.
+            for row in range(len(array)):
+                with suppress(*BAD_VALUES):
+                    self(array[row : row + 1])
+                    return
+
+    def _learn_from(self, array: pa.Array, known: tuple[int, ...]) -> None:
         stored_as = self.recipe.params.STORED_AS
         has_steps = stored_as == "sequence" and is_tensor(array.type)
-        self._stored_shape = known[1:] if has_steps else known
+        self._shape_in_file = known[1:] if has_steps else known
         if self.row_shape is not None:
             return
         if stored_as == "tensor" and (is_listlike(array.type) or array.type == pa.string()):
@@ -95,7 +111,10 @@ class Converter:
         return shape
 
     def leaves_cells(self, converted: pa.Array) -> bool:
-        """Whether the result is text that is to be read as numbers once all of it is seen."""
+        """Whether the converted values are still text, whose type of number is settled later.
+
+        Only all the rows together tell whether cells such as `12` are integers or floats.
+        """
         stored_as = self.recipe.params.STORED_AS
         is_open = stored_as == "number" or (stored_as == "label" and self._has_cells)
         return is_open and leaf_type(converted.type) == pa.string()
@@ -119,12 +138,18 @@ class Converter:
         return numbers.to_numbers(values, dtype, decimal)
 
     def to_tensors(self, values: pa.Array) -> pa.Array:
+        if self._has_own_conversion:
+            self._learn_from(values, ())
         self._check_shape()
         if 0 in (self.row_shape or ()):
             raise Rejected("it is empty")
         return numbers.to_tensors(values, self.recipe.params.dtype, self.row_shape or ())
 
     def to_sequences(self, values: pa.Array) -> pa.Array:
+        if self._has_own_conversion:
+            self._learn_from(
+                values, numbers.shape_of_first(values) if is_tensor(values.type) else ()
+            )
         self._check_shape()
         params = self.recipe.params
         if params.classes is None:
@@ -156,7 +181,10 @@ class Converter:
         return self._to_single_labels(values)
 
     def to_json(self, values: pa.Array) -> pa.Array:
-        return values if self.metadata.get(TYPE) == b"json" else to_json(values)
+        is_json_text = self.metadata.get(TYPE) == b"json"
+        if self._has_own_conversion and values.type != pa.string():
+            is_json_text = False
+        return values if is_json_text else to_json(values)
 
     def _to_tags(self, values: pa.Array) -> pa.Array:
         tags = as_items(values)
@@ -178,10 +206,10 @@ class Converter:
 
     def _check_shape(self) -> None:
         """Refuse a declared shape that does more than flatten the source's, or add axes of 1."""
-        stored = [size for size in self._stored_shape if size > 1]
+        stored = [size for size in self._shape_in_file if size > 1]
         declared = [size for size in self.recipe.params.shape or () if size > 1]
         if len(stored) > 1 and len(declared) > 1 and stored != declared:
-            raise Rejected(f"it has the shape {list(self._stored_shape)}, not {list(self.shape)}")
+            raise Rejected(f"it has the shape {list(self._shape_in_file)}, not {list(self.shape)}")
 
 
 def _unwrapped(values: pa.Array) -> pa.Array:

@@ -202,6 +202,8 @@ class Preparer:
     ) -> ReadColumn:
         """Gather what signatures and holdouts need of a column's kept rows."""
         converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
+        if converter and converter.recipe.params.has_own_conversion:
+            return ReadColumn(converted, converted, converter.recipe.params.STORED_AS, None)
         values = values if len(values) == len(kept) else values.take(kept)
         is_chat = converter and converter.recipe.params.has_template
         return ReadColumn(

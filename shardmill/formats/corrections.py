@@ -36,7 +36,7 @@ CORRECTIONS = {
     "tsv": 1,
     "webdataset": 2,
     "zip": 1,
-    # Conversions, by the column's type.
+    # Conversions, by the column's type. A type without a line has the number 0.
     "type: audio": 1,
     "type: bytes": 0,
     "type: chat": 1,

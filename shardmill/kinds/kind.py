@@ -26,7 +26,7 @@ from pydantic import (
 from shardmill.base.errors import Error, suggest
 from shardmill.base.values import Positive, Value
 from shardmill.kinds.preview import Preview, plain_preview
-from shardmill.kinds.table import KINDS
+from shardmill.kinds.table import KINDS, kind_named
 
 if TYPE_CHECKING:
     import numpy as np
@@ -159,14 +159,26 @@ class ColumnKind(Value):
     def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
         """Convert a chunk of a source's values to their stored form, a row for each row.
 
-        A CSV's cells come as text. For bad values, raise `compute.rejected.Rejected` with a
-        reason that quotes none of them; the build finds the rows and names their places.
+        The values have the source's type: a CSV's cells are text, and a JSON number is a number.
+        For bad values, raise `compute.rejected.Rejected` with a reason that quotes none of them;
+        the build finds the rows and names their places.
         """
         raise NotImplementedError
 
     @property
+    def has_own_conversion(self) -> bool:
+        """Whether it overrides the `convert` of the kind that it is stored as.
+
+        Its source's values then say nothing of the stored ones, so the build takes shapes and
+        signatures from what it converts them to.
+        """
+        if self.STORED_AS is None:
+            return False
+        return type(self).convert is not kind_named(self.STORED_AS).convert
+
+    @property
     def converted_shape(self) -> tuple[int, ...] | None:
-        """The shape of a converted tensor or step, where the keys and not the source decide it."""
+        """The shape of a tensor, or of one item of a sequence, if the keys alone decide it."""
         return None
 
     @property
@@ -176,8 +188,10 @@ class ColumnKind(Value):
 
     @property
     def read_as(self) -> str:
-        """The type that the source's values have, before any tokenizing."""
-        return self.type
+        """The type that readers are asked to give, such as a file's content for its path."""
+        if self.has_own_conversion and not self.HOLDS_FILES:
+            return self.type  # no reader knows it, so the values come as they are
+        return self.STORED_AS or self.type
 
     @property
     def has_template(self) -> bool:
@@ -196,16 +210,19 @@ class ColumnKind(Value):
 
     @property
     def partner(self) -> str | None:
-        """The other column that goes into this one's tokens, or is aligned with them."""
+        """The source's column that is tokenized with this one: its `pair`, `tags` or `tools`."""
         return None
 
     @property
     def partner_type(self) -> str | None:
-        """The type that the partner must have."""
+        """The type that the column named by `partner` must have."""
         return None
 
     def follower(self, name: str) -> str | None:
-        """Name the column with an item for each token of this one, whose own name is `name`."""
+        """Name the stored column that has an item for each token of this one, which is `name`.
+
+        That is a chat's loss mask, a pair's type ids, or the words' tags.
+        """
         return None
 
     # Reading a revision.

@@ -17,7 +17,7 @@ from tests.formats.correction_samples import SAMPLES
 from tests.shards.stored import catalog, shuffled
 
 STEPS = {key: mark.step_class().correction for key, mark in Rows.step_keys().items()}
-NUMBERS = CORRECTIONS | STEPS
+NUMBERS = {f"type: {name}": 0 for name in KINDS} | CORRECTIONS | STEPS
 
 # By part: its number, and the digest of what its samples gave under that number.
 PINS = {

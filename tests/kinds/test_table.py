@@ -42,6 +42,37 @@ def test_a_kind_of_one_file_has_its_keys_and_values_checked(tmp_path):
         build(tmp_path / "value", {"a.csv": "id,time\n0,1h\n1,soon\n"}, columns=COLUMNS)
 
 
+@pytest.mark.usefixtures("with_duration")
+def test_a_kind_of_any_stored_type_is_shaped_and_compared_by_what_it_converts(
+    tmp_path, monkeypatch
+):
+    expected = {
+        "number": [2, 383],
+        "tensor": [[0, 0, 2], [255, 0, 128]],
+        "sequence": [[[2, 1]], [[255, 1], [128, 1]]],
+        "text": ["0-0-2", "255-0-128"],
+        "label": [0, 1],
+        "json": [{"red": 0}, {"red": 255}],
+        "bytes": [b"\0\0\2", b"\xff\0\x80"],
+    }
+    for name in expected:
+        monkeypatch.setitem(KINDS, f"colour_{name}", f"own_conversions.{name.title()}")
+    lines = [
+        expected,
+        *([cell] * len(expected) for cell in ("none", "#ff0080", "#FF0080", "#000002")),
+    ]
+    root = build(
+        tmp_path,
+        {"a.csv": "".join(",".join(line) + "\n" for line in lines)},
+        columns={name: {"type": f"colour_{name}"} for name in expected},
+        rows={"dedup": True, "max_bad": 1},
+    )
+    rows = sorted(shardmill.Dataset(root), key=lambda row: row["number"])
+    for name, values in expected.items():
+        found = [row[name] for row in rows]
+        assert [v.tolist() if hasattr(v, "tolist") else v for v in found] == values
+
+
 def test_no_kind_makes_reading_params_import_numpy_or_arrow():
     code = """if True:
         import sys, shardmill.params.parser
