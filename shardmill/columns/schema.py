@@ -1,6 +1,6 @@
 """The columns and classes of a build, settled once all its sources have been seen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -24,6 +24,9 @@ from shardmill.formats.manifest import ORIGIN, Column, decode_type
 from shardmill.kinds.kind import Classes, ColumnKind
 from shardmill.readers.column_names import fold
 from shardmill.readers.reading import UNTYPED
+
+# Each distinct set of folded column names, with a source that has it.
+_Headers = list[tuple[set[str], str]]
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,8 @@ def settle_schema(
     spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
     seen = _by_column(findings, spellings)
     headers = [(set(names.split(" ")), source) for names, source in findings.headers.items()]
-    present = [name for name in seen if any(fold(name) in names for names, _ in headers)]
+    _require_declared(declared, seen, headers)
     for name, params in declared.items():
-        if name not in present:
-            raise Error(f"columns.{name}: no source has this column. {suggest(name, present)}")
         if params.drop:
             del seen[name]
     if not seen:
@@ -89,14 +90,27 @@ def settle_schema(
     }
     for name in order:
         check_numberings(name, seen[name].numberings, name in declared)
-        if lacking := [source for names, source in headers if fold(name) not in names]:
-            value = declared[name].missing if name in declared else None
-            filling = "null" if value is None else repr(value)
-            message = f"Column {name!r} is missing from {min(lacking)}, and {filling} in its rows."
-            warn("missing column", message)
+        _warn_if_missing(name, declared.get(name), headers)
         _warn_of_surprises(name, seen[name], is_declared=name in declared)
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)
+
+
+def _require_declared(declared: Iterable[str], seen: Iterable[str], headers: _Headers) -> None:
+    """Refuse a declared column that no source has."""
+    present = [name for name in seen if any(fold(name) in names for names, _ in headers)]
+    for name in declared:
+        if name not in present:
+            raise Error(f"columns.{name}: no source has this column. {suggest(name, present)}")
+
+
+def _warn_if_missing(name: str, params: ColumnKind | None, headers: _Headers) -> None:
+    """Warn of a column that some source lacks."""
+    if lacking := [source for names, source in headers if fold(name) not in names]:
+        value = params.missing if params else None
+        filling = "null" if value is None else repr(value)
+        message = f"Column {name!r} is missing from {min(lacking)}, and {filling} in its rows."
+        warn("missing column", message)
 
 
 def _warn_of_surprises(name: str, seen: Seen, is_declared: bool) -> None:

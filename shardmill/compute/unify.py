@@ -21,24 +21,39 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return a
     if _types.is_null(a):
         return b
-    if all(_types.is_integer(t) or _types.is_floating(t) for t in (a, b)):
-        if _types.is_integer(a) and _types.is_integer(b) and pa.uint64() in (a, b):
-            return pa.uint64()
-        return pa.from_numpy_dtype(np.promote_types(numpy_dtype(a), numpy_dtype(b)))
+    if _is_number(a) and _is_number(b):
+        return _common_number(a, b)
     if is_listlike(a) and is_listlike(b):
         return _common_list(a, b)
     if _types.is_struct(a) and _types.is_struct(b):
-        fields = {field.name: field.type for field in a}
-        for field in b:
-            fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
-        return None if any(t is None for t in fields.values()) else pa.struct(fields)
-    if _types.is_temporal(a) == _types.is_temporal(b) and a.id == b.id:
-        try:
-            schemas = [pa.schema([("", a)]), pa.schema([("", b)])]
-            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            return None
-    return None
+        return _common_struct(a, b)
+    return _promoted_by_arrow(a, b) if a.id == b.id else None
+
+
+def _is_number(of: pa.DataType) -> bool:
+    return _types.is_integer(of) or _types.is_floating(of)
+
+
+def _common_number(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    if _types.is_integer(a) and _types.is_integer(b) and pa.uint64() in (a, b):
+        return pa.uint64()
+    return pa.from_numpy_dtype(np.promote_types(numpy_dtype(a), numpy_dtype(b)))
+
+
+def _common_struct(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    fields = {field.name: field.type for field in a}
+    for field in b:
+        fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
+    return None if any(t is None for t in fields.values()) else pa.struct(fields)
+
+
+def _promoted_by_arrow(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    """Unify two types that differ only in a parameter, such as the unit of a timestamp."""
+    try:
+        schemas = [pa.schema([("", a)]), pa.schema([("", b)])]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
 
 
 def _common_list(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:

@@ -1,7 +1,7 @@
 """The figures in words, tables and charts, as both the page and the artifacts show them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardmill.base.sizes import format_size
@@ -164,23 +164,35 @@ def _classes(figures: Figures) -> Iterator[Section]:
             + [f"{c[i]:,} ({percent(c[i] / totals[name])})" for name, c in counts.items()]
             for i in ranked
         ]
-        note = f"{len(classes):,} classes."
-        if present := [count for count in counts[first] if count]:
-            ratio = max(present) / min(present)
-            note += f" In {first} the commonest has {ratio:,.1f} times the rows of the rarest."
-        note += "".join(f" Missing from {n}: {c.count(0):,}." for n, c in counts.items() if 0 in c)
-        if len(ranked) < len(classes):
-            note += f" Shown: the {len(ranked) // 2} commonest and the {len(ranked) // 2} rarest."
-        bars = sorted(((str(classes[i]), counts[first][i]) for i in ranked), key=lambda b: -b[1])
-        title = f"{first}: rows by {visible(column, 40)}"
-        chart = (
-            bar_chart(title, [(name, count, f"{count:,}") for name, count in bars])
-            if len(bars) <= _MAX_NAMED_BARS
-            else rank_chart(title, bars)
-        )
+        note = _class_note(counts, len(ranked))
+        bars = [(str(classes[i]), counts[first][i]) for i in ranked]
+        chart = _class_chart(f"{first}: rows by {visible(column, 40)}", bars)
         key = "classes" if position == 1 else f"classes-{position}"
         title = f"Class balance: {visible(column, 60)}"
         yield Section(key, title, note, ["Class", *(f"{n} rows" for n in counts)], rows, 1, [chart])
+
+
+def _class_note(counts: Mapping[str, Sequence[int]], shown: int) -> str:
+    """Sum up a column's balance, given each split's count of each class."""
+    first, first_counts = next(iter(counts.items()))
+    note = f"{len(first_counts):,} classes."
+    if present := [count for count in first_counts if count]:
+        ratio = max(present) / min(present)
+        note += f" In {first} the commonest has {ratio:,.1f} times the rows of the rarest."
+    for split, split_counts in counts.items():
+        if 0 in split_counts:
+            note += f" Missing from {split}: {split_counts.count(0):,}."
+    if shown < len(first_counts):
+        note += f" Shown: the {shown // 2} commonest and the {shown // 2} rarest."
+    return note
+
+
+def _class_chart(title: str, bars: list[tuple[str, int]]) -> Chart:
+    """Draw the classes' counts, the largest first. They are named only if they are few."""
+    bars = sorted(bars, key=lambda bar: -bar[1])
+    if len(bars) > _MAX_NAMED_BARS:
+        return rank_chart(title, bars)
+    return bar_chart(title, [(name, count, f"{count:,}") for name, count in bars])
 
 
 def _mixing(figures: Figures) -> Iterator[Section]:

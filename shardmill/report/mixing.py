@@ -10,6 +10,7 @@ from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.reader import SplitReader
 
 GROUPS = 10
+_TENTHS = tuple(f"{tenth * 10}–{tenth * 10 + 10}%" for tenth in range(GROUPS))
 # Each stretch may take a fetch, so a revision has about this many, however it is divided.
 _STRETCHES = 20
 _LEAST_STRETCHES = 4
@@ -43,8 +44,7 @@ class Mixing:
 
 def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
     """Measure a split that has rows by input order, and by its first label column if it has one."""
-    lone = (n for n, c in reader.manifest.columns.items() if c.type == "label" and not c.multiple)
-    labels = [name for name in lone if len(reader.manifest.classes[name]) > 1][:1]
+    labels = _varied_labels(reader)[:1]
     counts = _stretches_by_generation(reader)
     total = sum(reader.generations[g].rows for g in counts)
     stretches: dict[str, list[Stretch]] = {name: [] for name in (ORIGIN, *labels)}
@@ -59,19 +59,24 @@ def measure_mixing(reader: SplitReader) -> tuple[Mixing, ...]:
             table = _by_input_order(values) if classes is None else _by_class(values, classes)
             scores[name] += independence(table) * generation.rows / total
             stretches[name] += [
-                Stretch(generation.number, firsts[g] + start, tuple(found))
-                for start, found in zip(sample, table.tolist(), strict=True)
+                Stretch(generation.number, firsts[g] + start, tuple(row))
+                for start, row in zip(sample, table.tolist(), strict=True)
             ]
-    tenths = tuple(f"{tenth * 10}–{tenth * 10 + 10}%" for tenth in range(GROUPS))
-    return tuple(
-        Mixing(
-            None if name == ORIGIN else name,
-            tenths if name == ORIGIN else _class_groups(reader.manifest.classes[name]),
-            tuple(stretches[name]),
-            round(scores[name], 3),
-        )
-        for name in stretches
-    )
+    mixings = []
+    for name, found in stretches.items():
+        column = None if name == ORIGIN else name
+        groups = _TENTHS if column is None else _class_groups(reader.manifest.classes[column])
+        mixings.append(Mixing(column, groups, tuple(found), round(scores[name], 3)))
+    return tuple(mixings)
+
+
+def _varied_labels(reader: SplitReader) -> list[str]:
+    """Name the columns that have one label in each row, and more than one class."""
+    return [
+        name
+        for name, column in reader.manifest.columns.items()
+        if column.type == "label" and not column.multiple and len(reader.manifest.classes[name]) > 1
+    ]
 
 
 def independence(table: np.ndarray) -> float:

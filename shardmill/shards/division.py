@@ -6,7 +6,7 @@ count of records. A part stands only if the one before it ended just as was gues
 read again, from the better guess that the first reading gives.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
@@ -32,38 +32,67 @@ def scatter_all(
     runner: Runner, groups: Sequence[Sequence[ScatterJob]], workers: int
 ) -> list[list[Scattered]]:
     """Run scatter jobs, with large files in parts. There is a result for each, group by group."""
-
-    def run(step: Callable[[J], R], jobs: list[list[J]]) -> list[list[R]]:
-        return map_groups(runner, "scatter", step, jobs, workers) if any(jobs) else [[]] * len(jobs)
-
     jobs = list(chain(*groups))
+    large = _read_in_parts(runner, jobs, workers)
+    results = {}
+    for file in large:
+        try:
+            results[file.job.file] = file.result()
+        except Error:  # an earlier file's error comes first
+            earlier = jobs[: [job.file for job in jobs].index(file.job.file)]
+            _scatter_whole(runner, earlier, results, workers)
+            raise
+    results |= _scatter_whole(runner, jobs, results, workers)
+    return [[results[job.file] for job in group] for group in groups]
+
+
+def _run(
+    runner: Runner, step: Callable[[J], R], jobs: list[list[J]], workers: int
+) -> list[list[R]]:
+    if not any(jobs):
+        return [[] for _ in jobs]
+    return map_groups(runner, "scatter", step, jobs, workers)
+
+
+def _scatter_whole(
+    runner: Runner, jobs: list[ScatterJob], done: Container[str], workers: int
+) -> dict[str, Scattered]:
+    """Run each job that is not yet done as it is, and return the results by their spills."""
+    left = [job for job in jobs if job.file not in done]
+    (results,) = _run(runner, scatter, [left], workers)
+    return {job.file: result for job, result in zip(left, results, strict=True)}
+
+
+def _read_in_parts(runner: Runner, jobs: list[ScatterJob], workers: int) -> list["_DividedFile"]:
+    """Read the files that are large enough to divide, until every part of each stands."""
+    if workers == 1 and runner.exchange.is_local:
+        return []
     total = sum(item.size for job in jobs for item in job.inputs)
     part_bytes = min(max(total // (_PARTS_A_WORKER * workers), _LEAST_PART_BYTES), _MOST_PART_BYTES)
-    is_alone = workers == 1 and runner.exchange.is_local
-    large = [_DividedFile(j) for j in jobs if not is_alone and _is_divisible(j, 1.5 * part_bytes)]
-    for file, (head,) in zip(large, run(scatter, [[file.head] for file in large]), strict=True):
-        file.done[file.head.file] = head
-    # A head fails if the file is compressed, for one. Whatever the cause, one job can deal with it.
-    large = [file for file in large if file.done[file.head.file].failure is None]
-    counting = run(_count, [file.count_jobs(part_bytes, workers) for file in large])
-    for file, counts in zip(large, counting, strict=True):
-        file.plan_parts(counts, part_bytes, workers)
-    for round_number in range(1, _ROUNDS + 2):
-        waiting = [file.next_jobs(is_last=round_number > _ROUNDS) for file in large]
-        for file, own, read in zip(large, waiting, run(scatter, waiting), strict=True):
-            file.done |= {job.file: result for job, result in zip(own, read, strict=True)}
+    files = [_DividedFile(job) for job in jobs if _is_divisible(job, 1.5 * part_bytes)]
 
-    results = {}
-    try:
-        for file in large:
-            results[file.job.file] = file.result()
-    except Error:  # an earlier file's error comes first
-        jobs = jobs[: [job.file for job in jobs].index(file.job.file)]
-        run(scatter, [[job for job in jobs if job.file not in results]])
-        raise
-    whole = [job for job in jobs if job.file not in results]
-    results |= zip((job.file for job in whole), *run(scatter, [whole]), strict=True)
-    return [[results[job.file] for job in group] for group in groups]
+    _read_parts(runner, files, [[file.head] for file in files], workers)
+    # A head fails if the file is compressed, for one. Whatever the cause, one job can deal with it.
+    files = [file for file in files if file.done[file.head.file].failure is None]
+
+    count_jobs = [file.count_jobs(part_bytes, workers) for file in files]
+    for file, counts in zip(files, _run(runner, _count, count_jobs, workers), strict=True):
+        file.plan_parts(counts, part_bytes, workers)
+
+    for round_number in range(1, _ROUNDS + 2):
+        waiting = [file.next_jobs(is_last=round_number > _ROUNDS) for file in files]
+        _read_parts(runner, files, waiting, workers)
+    return files
+
+
+def _read_parts(
+    runner: Runner, files: list["_DividedFile"], parts: list[list[ScatterJob]], workers: int
+) -> None:
+    """Run each file's jobs in `parts`, and add what they give to its `done`."""
+    for file, jobs, results in zip(
+        files, parts, _run(runner, scatter, parts, workers), strict=True
+    ):
+        file.done |= {job.file: result for job, result in zip(jobs, results, strict=True)}
 
 
 def _kind(job: ScatterJob) -> str | None:

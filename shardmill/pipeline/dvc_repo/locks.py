@@ -57,11 +57,9 @@ def keeping_dvc_out(
     outs = [os.path.abspath(project / out) for out in _OUTS]
     with _locked(folder, "lock", config), _locked(folder, RWLOCK_LOCK, config):
         entries, was_killed = _without_the_dead(folder, project, unfinished)
-        writers = {e.pid for e in entries if e.mode == "write" and e.overlaps(*outs)}
         family = {process.pid for process in psutil.Process().parents()}
-        is_under_dvc = bool(writers & family)
-        if whole_repository:
-            writers = {e.pid for e in entries if e.mode == "write" and is_alive(e.pid)}
+        is_under_dvc = bool(_writers_of(outs, entries) & family)
+        writers = _live_writers(entries) if whole_repository else _writers_of(outs, entries)
         if others := writers - family:
             raise BusyError(f"DVC is at work in {root} (process {min(others)}).")
         if not is_under_dvc:
@@ -76,8 +74,20 @@ def keeping_dvc_out(
         yield is_under_dvc
     finally:
         with suppress(BusyError, OSError), _locked(folder, RWLOCK_LOCK, config):
-            ours = (os.getpid(), True)
-            _write(folder, [e for e in _read(folder) or [] if (e.pid, e.overlaps(*outs)) != ours])
+            _remove_own_entries(folder, outs)
+
+
+def _writers_of(paths: list[str], entries: list[_Entry]) -> set[int]:
+    return {entry.pid for entry in entries if entry.mode == "write" and entry.overlaps(*paths)}
+
+
+def _live_writers(entries: list[_Entry]) -> set[int]:
+    return {entry.pid for entry in entries if entry.mode == "write" and is_alive(entry.pid)}
+
+
+def _remove_own_entries(folder: Path, outs: list[str]) -> None:
+    entries = _read(folder) or []
+    _write(folder, [e for e in entries if not (e.pid == os.getpid() and e.overlaps(*outs))])
 
 
 @contextmanager

@@ -83,20 +83,32 @@ def pair_by_name(files: FileSet, names: list[str]) -> list[Source]:
                 by_partner.setdefault(partner, {partner: roles[1]})[name] = roles[0]
                 break
     groups = [dict(sorted(group.items())) for group in by_partner.values()]
+    if groups:
+        _refuse_unpaired(names, groups)
+    else:
+        _refuse_lone_labels(arrays)
+    return [_paired(files, group) for group in groups]
+
+
+def _refuse_unpaired(names: list[str], groups: list[dict[str, str]]) -> None:
+    """Refuses an array that is in no group, or in several, where others are paired."""
     uses = Counter(name for group in groups for name in group)
-    if groups and (odd := [name for name in names if uses[name] != 1]):
+    if odd := [name for name in names if uses[name] != 1]:
         raise Error(
             f"{' and '.join(groups[0])} are read as columns of the same rows, but {odd[0]} has no "
             "clear partner. Add one, leave the file out, or name each column's files under `files`."
         )
+
+
+def _refuse_lone_labels(arrays: dict[str, str]) -> None:
+    """Refuses an array that is named like labels, among others that it was not paired with."""
     answers = [name for key, name in arrays.items() if _NAMES_ANSWERS.search(key)]
-    if not groups and 0 < len(answers) < len(arrays):
+    if 0 < len(answers) < len(arrays):
         other = min(set(arrays.values()) - set(answers))
         raise Error(
             f"{answers[0]} looks like the labels of {other}, but would be read as more rows. Name "
             "each column's files under `files`; if they are more rows, give each its own entry."
         )
-    return [_paired(files, group) for group in groups]
 
 
 def _partners(key: str) -> Iterator[tuple[str, tuple[str, str]]]:

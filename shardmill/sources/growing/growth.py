@@ -41,7 +41,7 @@ _SMALL_BYTES = 1_000_000
 
 
 class Marks(Document):
-    """For each growing file, a mark of its state and its pieces when it was last read."""
+    """A record with a hash of each growing file's state and pieces when it was last read."""
 
     marks: dict[str, str]
 
@@ -125,14 +125,14 @@ class Growth:
         return file
 
     def _pieces_of(self, key: str, file: NeededFile, pins: list[Pin]) -> list[HashedPiece]:
-        """One file's pieces. It is read only if it has changed since the last mark."""
-        rules, store = rules_of(file.entry), self._store
+        """Find a file's pieces. It is read only if it has changed since the last mark."""
+        rules = rules_of(file.entry)
         has_same_rules = bool(pins) and all(pin.piece and pin.piece.rules == rules for pin in pins)
         old = list(map(HashedPiece.of, pins)) if has_same_rules and not self.plan.force else []
         state = file.local.state if file.local else file.version
         is_known = old and state and self._last_marks.get(key) == _mark(state, old)
         if file.local:
-            if is_known and (store is None or all(store.has(pin.md5, pin.digest) for pin in pins)):
+            if is_known and self._are_kept(pins):
                 pieces = old
             else:
                 pieces, state = self._read_local(file, file.local.path, pins)
@@ -147,6 +147,11 @@ class Growth:
             _warn_if_rewritten(file, pins, pieces)
         self._marks[key] = _mark(state or "", pieces)
         return pieces
+
+    def _are_kept(self, pins: list[Pin]) -> bool:
+        """Whether the store has all these pieces. A dry run has no store, and takes it so."""
+        store = self._store
+        return store is None or all(store.has(pin.md5, pin.digest) for pin in pins)
 
     def _read_local(
         self, file: NeededFile, path: str, pins: list[Pin]

@@ -1,7 +1,7 @@
 """What changed in the sources between one lock and the next."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,6 +18,8 @@ from shardmill.sources.pins.pinning import Pinning
 
 _MOST_LISTED = 10
 _MOST_COMPARED = 3  # each takes another reading
+
+_Pins = Mapping[str, Pin]  # by `split/name`
 
 
 @dataclass(frozen=True)
@@ -82,30 +84,17 @@ class Changes:
 
 
 def changes_of(pinning: Pinning) -> Changes:
-    """How the new lock differs from the last one, and what building it will cost."""
+    """Work out how the new lock differs from the last one, and what building it will cost."""
     last_lock = pinning.plan.last_lock
     old, new = last_lock.by_path(), pinning.lock.by_path()
-    unsure = {(file.address, file.size or 0) for file in pinning.downloads if file.version is None}
-    differing = [name for name in new if name in old and new[name].digest != old[name].digest]
-    unchecked = {
-        name
-        for name in differing
-        if new[name].digest == UNKNOWN_DIGEST
-        and (new[name].address, new[name].size) in unsure
-        and new[name].size in (0, old[name].size)
-    }
     added = [name for name in new if name not in old]
-    changed = [name for name in differing if name not in unchecked]
     removed = [name for name in old if name not in new]
+    changed, unchecked = _changed_and_unchecked(pinning, old, new)
     moved = [name for name in new if name in old and new[name].generation != old[name].generation]
 
-    touched = {(_split(name), new[name].generation) for name in (*added, *changed, *moved)}
-    touched |= {(_split(name), old[name].generation) for name in removed}
-    sizes: Counter[tuple[str, int]] = Counter()
-    for name, pin in new.items():
-        sizes[_split(name), pin.generation] += pin.size
+    sizes = _generation_sizes(new)
+    touched = _generations_of([*added, *changed, *moved], new) | _generations_of(removed, old)
     rewrite_bytes = sum(sizes[generation] for generation in touched)
-    before_compaction = {(_split(n), n in old, old.get(n, new[n]).generation) for n in new}
     return Changes(
         added=added,
         changed=changed,
@@ -113,13 +102,46 @@ def changes_of(pinning: Pinning) -> Changes:
         unchecked=sorted(unchecked),
         empty_entries=gone_empty(last_lock, pinning.lock),
         only_grew=_only_grew(pinning),
-        merged=max(0, len(before_compaction) - len(sizes)) if moved else 0,
+        merged=_count_merged(old, new) if moved else 0,
         download_bytes=sum(content.size for content in pinning.downloads.values()),
         rewrite_bytes=rewrite_bytes,
         # The new files, then the shuffle's spill and its shards.
         disk_bytes=sum(new[name].size for name in (*added, *changed)) + 2 * rewrite_bytes,
         pins=pinning.lock.with_pins({name: old[name] for name in unchecked}),
     )
+
+
+def _changed_and_unchecked(pinning: Pinning, old: _Pins, new: _Pins) -> tuple[list[str], list[str]]:
+    """Name the files whose content has changed, and those of which only a download could tell."""
+    unversioned = {(f.address, f.size or 0) for f in pinning.downloads if f.version is None}
+    changed, unchecked = [], []
+    for name, pin in new.items():
+        if name not in old or pin.digest == old[name].digest:
+            continue
+        is_unknown = pin.digest == UNKNOWN_DIGEST and (pin.address, pin.size) in unversioned
+        if is_unknown and pin.size in (0, old[name].size):
+            unchecked.append(name)
+        else:
+            changed.append(name)
+    return changed, unchecked
+
+
+def _generations_of(names: Iterable[str], pins: _Pins) -> set[tuple[str, int]]:
+    """Find the split and the number of each generation that holds one of these files."""
+    return {(_split(name), pins[name].generation) for name in names}
+
+
+def _generation_sizes(pins: _Pins) -> Counter[tuple[str, int]]:
+    sizes: Counter[tuple[str, int]] = Counter()
+    for name, pin in pins.items():
+        sizes[_split(name), pin.generation] += pin.size
+    return sizes
+
+
+def _count_merged(old: _Pins, new: _Pins) -> int:
+    """Count how many fewer generations there are than there would be without compaction."""
+    uncompacted = _generations_of(new.keys() & old, old), _generations_of(new.keys() - old, new)
+    return max(0, sum(map(len, uncompacted)) - len(_generations_of(new, new)))
 
 
 def _only_grew(pinning: Pinning) -> list[str]:
