@@ -36,4 +36,4 @@ def download(run: Refresh) -> Sources:
         log.info("%s", changes.describe())
     # Asked whether sources that have moved have changed, DVC would hash them to find out.
     stage = run.reproduce("download", pinning, force=request.force or moved)
-    return Sources(stage, changes, pinning.plan.accepted)
+    return Sources(stage, changes, pinning.plan.accepted_objections)

@@ -25,9 +25,10 @@ _version = cache(version)  # each look-up parses a file, and every job asks
 class Remarks:
     """The warnings, counts and notes of some work. They add up to the same in any order.
 
-    `parts` names the readers and conversions that ran.
-
-    `contents` has a digest for files that the lock's digests may not show to be copies.
+    `warnings` has the first few messages of each topic, and `counts` the lines of the summary.
+    `parts` names the readers, conversions and steps that ran, as `formats.corrections` does.
+    `libraries` has the version of each library that shaped the rows. `contents` has, by a file's
+    place, a digest of its content, which shows copies that the lock's digests may miss.
     """
 
     warnings: dict[str, list[str]] = field(default_factory=dict)
@@ -41,6 +42,7 @@ class Remarks:
         self.warnings[topic] = sorted({*self.warnings.get(topic, ()), *messages})[: _MOST_SHOWN + 1]
 
     def note_contents(self, digests: dict[str, str]) -> None:
+        """Add to `contents`, which keeps only its first places, so that it stays small."""
         self.contents |= digests
         if len(self.contents) > _MOST_CONTENTS:
             self.contents = {p: self.contents[p] for p in sorted(self.contents)[:_MOST_CONTENTS]}
@@ -54,6 +56,7 @@ class Remarks:
         self.note_contents(other.contents)
 
     def messages(self) -> list[str]:
+        """List the warnings to show, which are the first few of each topic."""
         shown = []
         for _, messages in sorted(self.warnings.items()):
             shown += messages[:_MOST_SHOWN]

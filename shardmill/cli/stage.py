@@ -47,7 +47,10 @@ def run(args: Namespace) -> None:
 
 
 def _tell_dvc(stage: str, project: Project, started: float) -> None:
-    """It already knows the files that earlier builds made. The store backdates files a little."""
+    """Give DVC the digests of a stage's new files, if that saves much hashing.
+
+    It already knows the files that earlier builds made. The store backdates files a little.
+    """
     files = hashed_files(stage, project)
     new = (file.status for file in files if file.status.st_mtime > started - 2)
     if sum(status.st_size for status in new) > _WORTH_TELLING_BYTES:

@@ -66,8 +66,9 @@ class ReadColumn:
 class Settled:
     """The facts about columns that hashes depend on, and that only the whole build can tell.
 
-    `text` names the columns that stay text, and `apart` those that stay apart although their names
-    differ only in case or spacing. Both are as the sources spell them.
+    `text` names the columns that stay text, where `12` and `12.0` therefore differ. `apart` names
+    those that remain separate columns although their names differ only in case or spacing, such as
+    `id` and `ID` in one file. Both are as the sources spell them.
     """
 
     text: frozenset[str] = frozenset()
@@ -168,7 +169,7 @@ def _summed(columns: Iterable[tuple[str, pa.Array]]) -> np.ndarray:
 
 
 def _hashed(array: pa.Array, seed: int) -> np.ndarray:
-    """Each cell's hash. One costs a Python call, so cells that repeat, as labels do, share it."""
+    """Hash each cell. That costs a Python call, so cells that repeat, as labels do, share one."""
     is_plain = pa.types.is_integer(array.type) or array.type == pa.string()
     if is_plain and 2 * len(array[:_SAMPLE_CELLS].unique()) < min(len(array), _SAMPLE_CELLS):
         encoded = array.dictionary_encode("encode")

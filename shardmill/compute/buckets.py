@@ -48,7 +48,7 @@ def make_buckets(columns: Sequence[np.ndarray], block_rows: np.ndarray, buckets:
 
 
 def bucket_of(edges: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """For each length, the position of the first edge that it fits."""
+    """Find, for each length, the position of the first edge that it fits."""
     top = int(lengths.max(initial=0))
     if top < len(lengths):  # a table of all the lengths is then far quicker than a search each
         return np.searchsorted(edges, np.arange(top + 1))[lengths]

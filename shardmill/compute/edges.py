@@ -7,7 +7,7 @@ _MAX_CANDIDATES = 16_384
 
 
 def choose_edges(lengths: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:
-    """At most `buckets` ascending edges such that padding each row to its edge costs least.
+    """Choose at most `buckets` ascending edges, so that padding each row to its own costs least.
 
     `lengths` are distinct and ascending, and `counts` says how many rows have each.
     """

@@ -127,7 +127,7 @@ def _with_md5(pin: Pin, md5: str | None) -> Pin:
 
 
 def noted_md5s(store: Store) -> dict[str, str]:
-    """This copy's own notes. They only save work, so a damaged line is passed over."""
+    """Read the MD5s that this copy noted, by digest. A damaged line only costs work."""
     path = store.folder / _PAIRS
     lines = _LINE.findall(path.read_bytes()) if path.is_file() else []
     return {

@@ -48,7 +48,7 @@ class Store:
         return f"{self.folder}/{object_key(md5)}"
 
     def addresses(self) -> set[str]:
-        """Those of all the files that are here."""
+        """List the MD5s of all the files on this machine."""
         return {p.parent.name + p.name for p in self.folder.glob(f"{OBJECTS_FOLDER}*/*")}
 
     def is_here(self, md5: str) -> bool:
@@ -74,11 +74,11 @@ class Store:
         return self._has_locally(md5, digest) or bool(self.remote and self.remote.holds([md5]))
 
     def has_or_adopts(self, md5: str, checked_out: Path) -> bool:
-        """As `has`, but an earlier checkout of the file will do too."""
+        """Whether the store has the file, once it has taken in any earlier checkout of it."""
         return self.has(md5) or (checked_out.is_file() and self.adopt(checked_out, md5))
 
     def lacking(self, md5s: Collection[str]) -> set[str]:
-        """Those that `has` would deny, with one look at the remote for them all."""
+        """Find the MD5s that the store does not have, with one look at the remote for them all."""
         absent = {md5 for md5 in md5s if not self._has_locally(md5)}
         return absent - self.remote.sizes(absent).keys() if self.remote else absent
 

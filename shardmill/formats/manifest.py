@@ -191,7 +191,7 @@ class Split(Value):
 
 
 class Manifest(Document):
-    """All that a revision holds.
+    """The list of all that a revision holds.
 
     The reshuffle stage writes this as its catalog; the index stage adds the index to it.
     """

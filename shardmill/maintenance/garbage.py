@@ -15,7 +15,7 @@ from shardmill.base.errors import Error
 from shardmill.content.migration import noted_md5s
 from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import drops_a_column
-from shardmill.formats.sources_lock import SourcesLock
+from shardmill.formats.sources_lock import Pin, SourcesLock
 from shardmill.index.finished import recorded_files
 from shardmill.maintenance.local_objects import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
@@ -26,7 +26,7 @@ from shardmill.publishing.custody import is_shared_cache
 from shardmill.revisions.claimant import Claimant
 from shardmill.revisions.repository import Repository
 from shardmill.revisions.tags import tag_number
-from shardmill.shards.built import Built
+from shardmill.shards.built import GenerationRecord
 from shardmill.sources.keeping.downloads import Downloads
 from shardmill.sources.keeping.tracked import added_to_dvc
 from shardmill.storage.remote import Remote
@@ -47,7 +47,7 @@ class Garbage:
         return [self.remote, self.cache] if self.remote else [self.cache]
 
     def freed_bytes(self) -> int:
-        """On this machine, counting a file only if its last hard link goes."""
+        """The bytes freed on this machine. A file counts only if its last hard link goes."""
         links: dict[tuple[int, int], list[os.stat_result]] = {}
         in_cache = (Path(self.cache.place.place(address)) for address in self.cache.sizes)
         for path in [*in_cache, *self.in_store]:
@@ -128,15 +128,12 @@ def _unused_in_store(
 ) -> dict[Path, int]:
     """The store's files, the records of finished work and the leftovers that nothing needs."""
     store, paths = store_of(project), []
-    locks = references.files_at(kept_commits, SOURCES_LOCK)
-    pins = [
-        p for lock in locks for p in SourcesLock.from_bytes(lock, SOURCES_LOCK).by_path().values()
-    ]
+    pins = _pins_at(references, kept_commits)
     noted = noted_md5s(store)
     kept = needed | {md5 for pin in pins if (md5 := pin.md5 or noted.get(pin.digest))}
     for record in sorted((project / BUILT).glob("*.json")):
         # Only the rows count: the notes on their making differ where an older catalog was kept.
-        built = Built.open(record, store)
+        built = GenerationRecord.open(record, store)
         if built and _is_needed(built.row_addresses(), needed):
             kept |= {file.md5 for file in built.files()}
         else:
@@ -147,8 +144,23 @@ def _unused_in_store(
     paths += [Path(store.path(address)) for address in sorted(store.addresses() - kept)]
     paths += Downloads.own(project).unused({pin.digest for pin in pins})
     paths += [path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))]
-    files = {path: list(files_below(path)) for path in paths}
-    return {path: sum(f.lstat().st_size for f in found) for path, found in files.items() if found}
+    return _sizes_of(paths)
+
+
+def _pins_at(references: References, commits: set[str]) -> list[Pin]:
+    pins: list[Pin] = []
+    for lock in references.files_at(commits, SOURCES_LOCK):
+        pins += SourcesLock.from_bytes(lock, SOURCES_LOCK).by_path().values()
+    return pins
+
+
+def _sizes_of(paths: list[Path]) -> dict[Path, int]:
+    """Measure each file or folder. One that is absent or holds no file is left out."""
+    sizes = {}
+    for path in paths:
+        if files := list(files_below(path)):
+            sizes[path] = sum(file.lstat().st_size for file in files)
+    return sizes
 
 
 def _withheld_sources(

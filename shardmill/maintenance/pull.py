@@ -11,7 +11,7 @@ from shardmill.maintenance.pinned_content import PinnedContent
 from shardmill.params.parser import load_params
 from shardmill.project import SOURCES_LOCK, WORKING_STORE, Project
 from shardmill.publishing.turns import turn
-from shardmill.sources.keeping.stale import LocalSources, StaleFile
+from shardmill.sources.keeping.stale import LocalSources, StaleFile, State
 from shardmill.sources.keeping.versions import ABSENT, holds, size_of
 
 CONFLICTS = f"{WORKING_STORE}/conflicts"
@@ -20,7 +20,7 @@ _TRANSFERS = 8
 
 @dataclass(frozen=True)
 class Pulled:
-    """Paths in the project. The other version of a conflict, if it has one, is in CONFLICTS."""
+    """The paths that a pull dealt with. A conflict's other version, if any, is in CONFLICTS."""
 
     added: list[str]
     updated: list[str]
@@ -35,35 +35,61 @@ def pull(project: Project) -> Pulled:
         SourcesLock.load(project / SOURCES_LOCK)  # a damaged one must not pass for an empty one
         sources = LocalSources(project, params)
         sources.require_dvc_pull()
-        conflicts = [file for file in sources.stale if file.state == "conflict"]
-        conflicts += sources.replaced
-        behind = [file for file in sources.stale if file.state != "conflict"]
-        behind = list({file.path: file for file in [*sources.deleted(), *behind]}.values())
+        conflicts, behind = _conflicts_and_behind(sources)
         require_space(project.root, sum(size_of(f.version) for f in behind), "pulling the sources")
         content = PinnedContent(project, params)
         content.locate([*behind, *conflicts])
+        _update(project, content, behind)
+        content.restore_companions()
+        sources.note_held(except_for=[file for file in conflicts if not file.is_merged])
+        _set_aside(project, content, conflicts)
+    return Pulled(
+        added=_paths_in_state(behind, "missing"),
+        updated=_paths_in_state(behind, "outdated"),
+        removed=_paths_in_state(behind, "withdrawn"),
+        conflicts=sorted({file.path for file in conflicts}),
+    )
 
-        # Removals come first, as a folder may have taken the place of a file.
-        for file in (file for file in behind if file.version == ABSENT):
+
+def _conflicts_and_behind(sources: LocalSources) -> tuple[list[StaleFile], list[StaleFile]]:
+    """Divide the files that differ from their pins into those edited here and the others."""
+    conflicts = []
+    behind = {file.path: file for file in sources.deleted()}
+    for file in sources.stale:
+        if file.state == "conflict":
+            conflicts.append(file)
+        else:
+            behind[file.path] = file
+    return [*conflicts, *sources.replaced], list(behind.values())
+
+
+def _paths_in_state(files: list[StaleFile], state: State) -> list[str]:
+    return sorted(file.path for file in files if file.state == state)
+
+
+def _update(project: Project, content: PinnedContent, behind: list[StaleFile]) -> None:
+    """Give each file its pinned content, or remove it if it has no pin any more."""
+    wanted = []
+    # Removals come first, as a folder may have taken the place of a file.
+    for file in behind:
+        if file.version == ABSENT:
             _require_unchanged(project, file)
             (project / file.path).unlink()
-        wanted = [file for file in behind if file.version != ABSENT]
-        for folder in {(project / file.path).parent for file in wanted}:
-            sweep(folder)
-        with ThreadPoolExecutor(_TRANSFERS, "pull") as pool:
-            list(pool.map(lambda file: _bring(project, content, file), wanted))
-        content.restore_companions()
-        sources.note_held(but=[file for file in conflicts if not file.is_merged])
+        else:
+            wanted.append(file)
+    for folder in {(project / file.path).parent for file in wanted}:
+        sweep(folder)
+    with ThreadPoolExecutor(_TRANSFERS, "pull") as pool:
+        list(pool.map(lambda file: _bring(project, content, file), wanted))
 
-        remove(project / CONFLICTS)
-        for file in (file for file in conflicts if file.version != ABSENT):
+
+def _set_aside(project: Project, content: PinnedContent, conflicts: list[StaleFile]) -> None:
+    """Write the other side's version of each conflict below CONFLICTS."""
+    remove(project / CONFLICTS)
+    for file in conflicts:
+        if file.version != ABSENT:
             with replacing(project / CONFLICTS / file.path) as temporary:
                 content.write(file, temporary)
-    added, updated, removed = (
-        sorted(file.path for file in behind if file.state == state)
-        for state in ("missing", "outdated", "withdrawn")
-    )
-    return Pulled(added, updated, removed, sorted({file.path for file in conflicts}))
 
 
 def _bring(project: Project, content: PinnedContent, file: StaleFile) -> None:

@@ -187,6 +187,6 @@ def drop_old_tags(refs: set[Ref], own_tags: Iterable[Ref], keep: int | None) -> 
 
 
 def _number(ref: Ref) -> int:
-    """That of a revision's tag, or else 0."""
+    """Give the number in a revision's tag, or 0 for any other ref."""
     folder, _, name = ref[0].rpartition("/")
     return (tag_number(name) or 0) if folder == "refs/tags" else 0

@@ -60,7 +60,7 @@ def working_lock(project: Project) -> bytes:
 
 
 def recorded_outs(project: Project) -> dict[str, StoredOut]:
-    """Those of the stages' outs that DVC would cache, as far as dvc.lock has them."""
+    """Read from dvc.lock the stages' outs that DVC would cache."""
     return {
         out["path"]: StoredOut(out["md5"], int(out["size"]), int(out.get("nfiles", 0)) or None)
         for stage in read_stages(working_lock(project), DVC_LOCK).values()

@@ -81,7 +81,7 @@ def _default_remote(project: Project) -> Remote:
 
 @contextmanager
 def applying_retention(project: OpenProject) -> Iterator[None]:
-    """If the data is kept on the remote, data/ has only its documents, and after the block nothing.
+    """Under --remote-only, keep only documents in data/ during the block, and nothing after it.
 
     After a failure the store stays, as it holds finished work that is not sent yet.
     """

@@ -22,7 +22,7 @@ class UserYaml:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """The file's keys. A missing file has none."""
+        """Read a file. One that is missing has no keys."""
         return cls.of(path.name, path.read_bytes() if path.exists() else b"")
 
     @classmethod
@@ -90,3 +90,16 @@ def _yaml(text: str) -> YAML:
     offset = max(len(first_list[2]) - len(first_list[1]), 0) if first_list else 2
     yaml.indent(mapping=2, sequence=offset + 2, offset=offset)
     return yaml
+
+
+def with_stages_from(lock: bytes, names: Sequence[str], onto: bytes | None) -> bytes:
+    """Copy these stages' entries from one dvc.lock onto another, or onto an empty one.
+
+    The result is laid out as DVC writes it, which is with ruamel's own indentation and width.
+    """
+    merged: Any = YAML().load(onto) if onto else {"schema": "2.0", "stages": {}}
+    stages = YAML().load(lock)["stages"]
+    merged["stages"].update({name: stages[name] for name in names})
+    buffer = io.BytesIO()
+    YAML().dump(merged, buffer)
+    return buffer.getvalue()

@@ -130,7 +130,7 @@ def _outs(document: UserYaml, folder: Path) -> Iterator[tuple[Path, dict[str, An
 
 
 def _outs_of_stage(stage: Any, folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """In dvc.yaml an out is a name, or a mapping from its name to its flags."""
+    """Give the path and flags of each out, which dvc.yaml has as a name or as a mapping."""
     outs = _list_in(stage, "outs")
     for position, out in enumerate(outs):
         name, flags = next(iter(out.items())) if out and isinstance(out, dict) else (out, {})

@@ -1,14 +1,11 @@
 """Putting the locks and outs back after a refresh that fails, is stopped or is killed."""
 
-import io
 import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
-
-from ruamel.yaml import YAML
 
 from shardmill.base.disk import link_or_copy, remove, replacing, sweep, write_bytes
 from shardmill.base.errors import Error
@@ -18,6 +15,7 @@ from shardmill.formats.dvc_files import read_stages
 from shardmill.pipeline.command import MEMORY_ADVICE
 from shardmill.pipeline.dvc_repo.mending import DVC_TEMPORARY
 from shardmill.pipeline.dvc_repo.stages import check_out
+from shardmill.pipeline.user_yaml import with_stages_from
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_LOCK, STAGES, WORKING_STORE, Project
 from shardmill.publishing.commit import align_index, head
 from shardmill.publishing.durability import sync_files
@@ -152,15 +150,12 @@ def _with_users_stages(saved: bytes | None, current: bytes | None) -> bytes | No
     ]
     if not newer:
         return saved
-    lock: Any = YAML().load(saved) if before else {"schema": "2.0", "stages": {}}
-    lock["stages"].update({name: YAML().load(current)["stages"][name] for name in newer})
-    buffer = io.BytesIO()
-    YAML().dump(lock, buffer)
-    return buffer.getvalue()
+    assert current is not None
+    return with_stages_from(current, newer, onto=saved if before else None)
 
 
 def _stages(lock: bytes | None) -> dict[str, Any]:
-    """Those of a dvc.lock, or none of one that a kill cut short."""
+    """Read the stages of a dvc.lock. One that a kill cut short has none."""
     try:
         return {name: entry for name, entry in read_stages(lock or b"", DVC_LOCK).items() if name}
     except Error:

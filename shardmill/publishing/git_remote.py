@@ -96,7 +96,7 @@ def _may_pass(error: Error) -> bool:
 
 
 def _revision_tags(listing: str) -> dict[str, str]:
-    """Commits by ref. An annotated tag's commit follows it, as `name^{}`, and so replaces it."""
+    """Map each revision's tag to its commit, which follows an annotated tag as `name^{}`."""
     found = re.findall(r"^(\w+)\srefs/tags/([\w-]+)(?:\^\{\})?$", listing, re.MULTILINE)
     return {f"refs/tags/{name}": commit for commit, name in found if tag_number(name)}
 

@@ -1,4 +1,4 @@
-"""What a refresh would do."""
+"""The dry run, which tells what a refresh would do."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from shardmill.sources.plan import plan_sources
 
 
 @dataclass(frozen=True)
-class Preview:
+class DryRun:
     """The answer of a dry run: what has changed, and which stages would run."""
 
     changes: Changes
@@ -38,7 +38,7 @@ class Preview:
         return {**vars(self), "changes": self.changes.to_json()}
 
 
-def preview(project: Project, request: Request) -> Preview:
+def preview(project: Project, request: Request) -> DryRun:
     """Forecast a refresh, without downloading or writing anything."""
     params = load_params(project)
     require_no_writer(project)
@@ -52,4 +52,4 @@ def preview(project: Project, request: Request) -> Preview:
     if "reshuffle" in stages:
         changes = with_true_cost(project, params, changes)
     tag = last_tag(project)
-    return Preview(changes, stages, tag, is_tagged(project, tag))
+    return DryRun(changes, stages, tag, is_tagged(project, tag))

@@ -10,12 +10,12 @@ DIVISIBLE = ("csv", "tsv", "jsonl", "parquet")
 
 @dataclass
 class Bookmark:
-    """A place between two records, with all that the rows after it depend on.
+    """A place between two records of a file, with all that a reader needs to go on from there.
 
-    Whoever reads on from it moves it along. `offset` is in bytes, or in rows for Parquet, and
-    `position` counts the records before it. `learned` is what those records settled, as JSON
-    values. `used_shares` holds the used share of each limit that a file has, and a share makes no
-    difference until it is the whole.
+    A reader moves it along as it reads. `offset` is in bytes, or in rows for Parquet, and
+    `position` counts the records before it. `learned` is what those records settled, such as the
+    header or a tensor's shape, as JSON values. `used_shares` has, for each limit on a whole file,
+    the fraction that those records have used. It changes no row until it reaches 1.
     """
 
     offset: int = 0
@@ -25,7 +25,7 @@ class Bookmark:
     used_shares: dict[str, Fraction] = field(default_factory=dict)
 
     def confirms(self, guess: "Bookmark", end: "Bookmark") -> bool:
-        """Whether reading from `guess` to `end` gave what reading from here would."""
+        """Whether a part that was read from `guess` to `end` stands, if it truly starts here."""
         for name, after in end.used_shares.items():
             true, guessed = self.used_shares.get(name, 0), guess.used_shares.get(name, 0)
             if true != guessed and max(after, after + true - guessed) >= 1:
@@ -66,7 +66,7 @@ class Excerpt:
 
 
 def _merged(ours: Any, base: Any, theirs: Any) -> Any:
-    """`ours`, with what `theirs` has learned since `base`."""
+    """Returns `ours`, with what `theirs` has learned since `base`."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         base = base if isinstance(base, dict) else {}
         return ours | {k: _merged(ours.get(k), base.get(k), value) for k, value in theirs.items()}

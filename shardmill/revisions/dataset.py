@@ -105,7 +105,7 @@ class Dataset:
         return self._with(self.view.select(row_ids))
 
     def balanced(self, column: str) -> Self:
-        """For a Loader or a Mix: epochs of as many rows, in which each class has an equal share."""
+        """Gives a Loader or a Mix epochs of as many rows, in which classes have equal shares."""
         return self._with(self.view.balanced(column))
 
     def tokenizer(self, column: str | None = None) -> Any:

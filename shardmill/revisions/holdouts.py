@@ -28,7 +28,7 @@ def edits_under_holdout(before: Revision, after: Revision) -> list[str]:
 
 
 def _digests_of(revision: Revision, generations: Iterable[Generation]) -> dict[str, str]:
-    """Those of the files that these generations were read from, by name."""
+    """Returns the digests of the files that these generations were read from, by name."""
     return {
         name: digest
         for generation in generations

@@ -25,14 +25,17 @@ class _Record:
 
 
 @dataclass(frozen=True)
-class Built:
-    """A finished generation of each split. Their files' paths are `<split>/<name>`."""
+class GenerationRecord:
+    """The stored files that one generation's sources gave, by split, for any build to reuse.
+
+    Their paths are `<split>/<name>`, since the generation's number may differ between builds.
+    """
 
     generations: Mapping[str, Generation]
     store: Store
 
     @classmethod
-    def open(cls, path: Path, store: Store) -> "Built | None":
+    def open(cls, path: Path, store: Store) -> "GenerationRecord | None":
         """The record at `path`, or None if it is damaged."""
         record = load_record(Exchange.in_folder(path.parent), path.name, _Record)
         return cls(record.generations, store) if record else None
@@ -40,7 +43,7 @@ class Built:
     @classmethod
     def from_folder(
         cls, project: Project, folder: Path, generations: Mapping[str, Generation]
-    ) -> "Built":
+    ) -> "GenerationRecord":
         """Store and record what was just written to `folder`. Shards may have left already."""
         built = cls(generations, store_of(project))
         for file in built.files():
@@ -66,7 +69,7 @@ class Built:
         return {file.md5 for file in self.files()}
 
     def row_addresses(self) -> set[str]:
-        """Those of the files that hold its rows, without the notes on how they were made."""
+        """The MD5s of the files that hold its rows, without the notes on how they were made."""
         return {file.md5 for found in self.generations.values() for file in found.row_files()}
 
     def path(self, file: File) -> Path:
@@ -76,8 +79,8 @@ class Built:
         path = self.path(self.provenance.survey)
         return Survey.from_bytes(path.read_bytes(), str(path))
 
-    def placed(self, number: int) -> dict[str, Generation]:
-        """The generations under their number, with the paths that they have in the project."""
+    def with_project_paths(self, number: int) -> dict[str, Generation]:
+        """Give the generations under this number, with the paths that they have in the project."""
 
         def place(path: str) -> str:
             split, name = path.split("/")
@@ -98,25 +101,25 @@ def is_reusable(generation: Generation, params: Params) -> bool:
     return is_current(generation, params) and not (drops and may_quote_records(generation))
 
 
-def current_records(project: Project, params: Params, pattern: str) -> Iterator[Built]:
+def current_records(project: Project, params: Params, pattern: str) -> Iterator[GenerationRecord]:
     """The reusable records whose names match `pattern`. The store may have lost their files."""
     store = store_of(project)
     for path in sorted((project / BUILT).glob(f"{pattern}.json")):
-        built = Built.open(path, store)
+        built = GenerationRecord.open(path, store)
         if built and all(is_reusable(g, params) for g in built.generations.values()):
             yield built
 
 
-def find_built(project: Project, params: Params, pattern: str) -> Built | None:
+def find_record(project: Project, params: Params, pattern: str) -> GenerationRecord | None:
     """The first of those records of which the store has every file, whole."""
     records = current_records(project, params, pattern)
     return next((built for built in records if not built.store.lacking(built.addresses())), None)
 
 
-def reusable_in(
+def previous_generations(
     project: Project, params: Params, previous: Revision | None, inputs: str
 ) -> dict[str, Generation]:
-    """By split, what the previous build made of these inputs, if the project has all of it."""
+    """Find what the previous build made of these inputs, by split, if all of it can be reused."""
     if previous is None:
         return {}
     found = {
@@ -137,11 +140,13 @@ def _is_checked_out(project: Project, file: File) -> bool:
 
 def adopt(project: Project, params: Params, previous: Revision | None, inputs: str) -> None:
     """Record a generation of the previous build, which another copy may have made."""
-    if not (pulled := reusable_in(project, params, previous, inputs)):
+    if not (pulled := previous_generations(project, params, previous, inputs)):
         return
     store = store_of(project)
-    built = Built({split: found.moved(0, _in_folder) for split, found in pulled.items()}, store)
-    if find_built(project, params, built.provenance.name):
+    built = GenerationRecord(
+        {split: found.moved(0, _in_folder) for split, found in pulled.items()}, store
+    )
+    if find_record(project, params, built.provenance.name):
         return
     files = {file for generation in pulled.values() for file in generation.files()}
     if all(store.has_or_adopts(file.md5, project / file.path) for file in files):

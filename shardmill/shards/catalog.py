@@ -28,7 +28,7 @@ _NOTES: dict[str, Any] = {
 def placed_splits(build: Build, parts: Sequence[Finished]) -> dict[str, Split]:
     splits: dict[str, list[Generation]] = {split: [] for split in sorted(build.params.sources)}
     for part in parts:
-        for split, generation in part.built.placed(part.plan.inputs.number).items():
+        for split, generation in part.built.with_project_paths(part.plan.inputs.number).items():
             splits.setdefault(split, []).append(generation)
     return {name: Split(generations=tuple(found)) for name, found in splits.items()}
 

@@ -59,7 +59,7 @@ class GatherJob:
 
 @dataclass
 class Gathered:
-    """Shards by number. One that would have no rows is not written."""
+    """The shards that a job wrote, by number. One that would have no rows is not written."""
 
     shards: dict[int, WrittenShard] = field(default_factory=dict)
     class_counts: dict[str, list[int]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from shardmill.project import BUILT
 from shardmill.readers.reading import SHAPE
 from shardmill.rows.signatures import GROUPS, merge_signatures
 from shardmill.shards.assemble import assemble, file_in, write_file
-from shardmill.shards.built import Built
+from shardmill.shards.built import GenerationRecord
 from shardmill.shards.gather import Gathered, GatherJob, Layout, gather
 from shardmill.shards.generation import Build, Finished, GenerationPlan, Selected
 from shardmill.shards.merge import MergeJob, merge, plan_merges
@@ -158,7 +158,7 @@ def _seal(
             generations[split] = assemble(
                 folder, split, plan.inputs, survey, own, schema, provenance
             )
-        built = Built.from_folder(build.project, folder, generations)
+        built = GenerationRecord.from_folder(build.project, folder, generations)
     return Finished(plan, survey, built, is_new=True)
 
 

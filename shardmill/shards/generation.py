@@ -32,7 +32,7 @@ from shardmill.readers.column_names import fold, twins
 from shardmill.revisions.previous import Previous
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.budget import Budget
-from shardmill.shards.built import Built, adopt, find_built
+from shardmill.shards.built import GenerationRecord, adopt, find_record
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, policy_of
@@ -76,6 +76,7 @@ class GenerationPlan:
     """What is known of a generation before a source is read.
 
     `key` is a digest of all that it is built from, and `work` its folder in the exchange.
+    `policy` is the section `rows` of params.yaml, as it applies to this generation's split.
     """
 
     inputs: GenerationInputs
@@ -118,8 +119,11 @@ class Surveyed:
 
 
 @dataclass(frozen=True)
-class SettledColumns:
-    """The columns that a generation's rows get, and a digest of them."""
+class GenerationColumns:
+    """The columns that a generation's rows get, once every generation has been surveyed.
+
+    `settled` has the facts about them that signatures depend on, and `key` is a digest of both.
+    """
 
     schema: Schema
     settled: Settled
@@ -131,7 +135,7 @@ class Selected:
     """A generation whose columns and rows are fixed. `dropped` has the origins to leave out."""
 
     surveyed: Surveyed
-    columns: SettledColumns
+    columns: GenerationColumns
     dropped: np.ndarray
 
     @property
@@ -146,11 +150,14 @@ class Selected:
 
 @dataclass(frozen=True)
 class Finished:
-    """A generation whose shards exist. `is_new` tells whether this build wrote them."""
+    """A generation of this build whose shards exist.
+
+    `built` is the record of its files, and `is_new` tells whether this build wrote them.
+    """
 
     plan: GenerationPlan
     survey: Survey
-    built: Built
+    built: GenerationRecord
     is_new: bool
 
 
@@ -169,14 +176,14 @@ def start_generation(build: Build, inputs: GenerationInputs) -> Unread | Surveye
 
 
 def _surveyed_earlier(build: Build, plan: GenerationPlan, pattern: str) -> Surveyed | None:
-    built = find_built(build.project, build.params, pattern)
+    built = find_record(build.project, build.params, pattern)
     if built is None:
         return None
     files = built.provenance.fingerprints.items()
     return Surveyed(plan, built.survey(), {kind: [built.path(file)] for kind, file in files})
 
 
-def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> SettledColumns:
+def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> GenerationColumns:
     """A generation's part of the schema of the whole build."""
     schema, settled = whole.of_part(surveyed.survey.findings), Settled()
     if build.pipeline.corpus_steps:
@@ -188,11 +195,13 @@ def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> SettledCo
         )
     columns = list(schema.columns.items())
     key = digest(columns, schema.classes, schema.spellings, sorted(settled.apart))
-    return SettledColumns(schema, settled, key)
+    return GenerationColumns(schema, settled, key)
 
 
-def confirm_survey(build: Build, surveyed: Surveyed, columns: SettledColumns) -> Unread | Surveyed:
-    """A survey that holds for the settled columns. Without one, the sources are read again."""
+def confirm_survey(
+    build: Build, surveyed: Surveyed, columns: GenerationColumns
+) -> Unread | Surveyed:
+    """Find a survey that holds for the settled columns, or else have the sources read again."""
     plan, settled = surveyed.plan, columns.settled
     if surveyed.guessed is None:
         earlier = _surveyed_earlier(build, plan, f"{plan.key}-{columns.key}-*")
@@ -204,7 +213,7 @@ def confirm_survey(build: Build, surveyed: Surveyed, columns: SettledColumns) ->
 
 def finished_earlier(build: Build, selected: Selected) -> Finished | None:
     """The shards of just these rows and columns, if an earlier build left them."""
-    built = find_built(build.project, build.params, selected.name)
+    built = find_record(build.project, build.params, selected.name)
     return Finished(selected.plan, selected.surveyed.survey, built, is_new=False) if built else None
 
 

@@ -91,7 +91,7 @@ class GenerationInputs:
 
 
 def _file_at(place: str, exchange: Exchange, name: str, options: Options, size: int) -> InputFile:
-    """From a store, this fetches just the bytes that are read."""
+    """Make the input file for a place. One in an object store fetches just the bytes read."""
     file = stored_file(name, Path(place), options, size)
     if os.path.isabs(place):
         return file
@@ -138,7 +138,7 @@ def _sources(entry: LockedEntry, places: Mapping[str, str], project: Project) ->
 def generation_inputs(
     project: Project, params: Params, lock: SourcesLock | None = None
 ) -> list[GenerationInputs]:
-    """In the order of splits and then of generations, each with its sources sorted by name."""
+    """List the inputs of each generation, by split and then by number, with sources by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
     store = store_of(project)
     for entry in locked_entries(project, params, lock):

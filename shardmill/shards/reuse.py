@@ -16,7 +16,7 @@ from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, Project
 from shardmill.revisions.previous import previous_build
 from shardmill.rows.pipeline import RowPipeline
-from shardmill.shards.built import current_records, is_reusable, reusable_in
+from shardmill.shards.built import current_records, is_reusable, previous_generations
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
 from shardmill.sources.pins.changes import Changes
@@ -28,7 +28,7 @@ def policy_of(params: Params, split: str) -> Rows:
 
 
 def settings_of(params: Params, split: str) -> tuple[object, ...]:
-    """Of the params that shape a split's generations, those beyond sources and columns."""
+    """Collect the params that shape a split's generations, other than sources and columns."""
     rows = policy_of(params, split).model_copy(update={"max_bad": 0})
     return rows, params.shuffle.model_copy(update={"generation_size": None})  # the lock has that
 
@@ -117,7 +117,7 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
         generation
         for generation, key in zip(generations, keys, strict=True)
         if not _seems_built(project, params, key)
-        and not reusable_in(project, params, previous, key)
+        and not previous_generations(project, params, previous, key)
     ]
 
 

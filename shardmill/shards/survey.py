@@ -31,7 +31,7 @@ class Survey:
         self.weights.update(other.weights)
 
     def to_bytes(self) -> bytes:
-        """Its stored form, which is the same for any division into chunks and jobs."""
+        """Give the stored form, which is the same for any division into chunks and jobs."""
         pa.default_memory_pool().release_unused()  # room for a million classes as text
         columns = {name: seen.essence() for name, seen in self.findings.columns.items()}
         survey = replace(self, findings=replace(self.findings, columns=columns))

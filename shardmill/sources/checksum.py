@@ -24,7 +24,7 @@ from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.sources.jobs import map_here
-from shardmill.sources.keeping.checked import Check, to_read
+from shardmill.sources.keeping.checked import ExpectedFile, files_to_hash
 from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
 
 _MOST_LISTED = 20
@@ -47,7 +47,7 @@ class Verified(Document):
 class FailedCheck(NamedTuple):
     """A download that is missing, damaged, or not what params.yaml declares."""
 
-    check: Check
+    check: ExpectedFile
     message: str
     is_damage: bool
 
@@ -69,7 +69,9 @@ def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock
     entries = pinned_entries(project, params, lock)
     checks = _checks(project, params, entries)
     # A file that is not kept here was hashed as it was pinned, and is whenever it is fetched.
-    unsure, checked = to_read(project, [check for check in checks if os.path.isabs(check.place)])
+    unsure, this_pass = files_to_hash(
+        project, [check for check in checks if os.path.isabs(check.place)]
+    )
     unsure += [check for check in checks if not (os.path.isabs(check.place) or check.is_proven)]
     work = partial(_check, Exchange.of_project(project))
     results = map_here(runner, "checksum", work, unsure, params.runtime.workers)
@@ -83,13 +85,13 @@ def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock
     sweep((project / VERIFIED).parent)
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
-    checked.save(project)
+    this_pass.save(project)
     return Checksummed(lock, len(checks), sum(check.size for check in checks))
 
 
 def _checks(
     project: Project, params: Params, entries: list[tuple[PlacedEntry, PinnedEntry]]
-) -> list[Check]:
+) -> list[ExpectedFile]:
     store, folder = store_of(project), os.path.abspath(project / DOWNLOADS)
     checks, generations = [], _generation_keys(params, entries)
     for placed, pinned in entries:
@@ -98,7 +100,7 @@ def _checks(
             name = f"{placed.split}/{pin.name}"
             declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
             checks.append(
-                Check(
+                ExpectedFile(
                     name,
                     pin.size,
                     pin.digest,
@@ -113,8 +115,8 @@ def _checks(
     return checks
 
 
-def _require_distinct_md5s(checks: list[Check]) -> None:
-    first: dict[str, Check] = {}
+def _require_distinct_md5s(checks: list[ExpectedFile]) -> None:
+    first: dict[str, ExpectedFile] = {}
     for check in checks:
         if check.md5 and (other := first.setdefault(check.md5, check)).pinned != check.pinned:
             raise Error(
@@ -137,7 +139,7 @@ def _generation_keys(
     return {key: xxhash.xxh3_64_hexdigest(repr(lines).encode()) for key, lines in parts.items()}
 
 
-def _check(exchange: Exchange, check: Check) -> FailedCheck | None:
+def _check(exchange: Exchange, check: ExpectedFile) -> FailedCheck | None:
     shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
     try:
         with exchange.reading(check.place) as path:
@@ -159,7 +161,7 @@ def _check(exchange: Exchange, check: Check) -> FailedCheck | None:
     return None
 
 
-def _remove_damaged(project: Project, checks: list[Check]) -> None:
+def _remove_damaged(project: Project, checks: list[ExpectedFile]) -> None:
     """Remove damaged downloads, also from the store and DVC's cache, which link to them."""
     store = store_of(project)
     for check in checks:

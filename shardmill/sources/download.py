@@ -78,7 +78,7 @@ def _require_writable(project: Project) -> None:
 
 
 def _local_files_are_as_listed(pinning: Pinning) -> bool:
-    project, behind = pinning.plan.project, pinning.plan.behind
+    project, behind = pinning.plan.project, pinning.plan.paths_read_from_remote
     for placed, files in pinning.listing:
         if placed.entry.grows:
             continue  # a log that is being written never settles

@@ -50,7 +50,7 @@ def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
 
     listing, generated = _with_generated(listing, partial(generate, obtainer))
     pinning = pin(plan, listing, contents | generated, downloads)
-    plan.local_sources.note_held(pinning.lock, but=plan.taken_as_pinned)
+    plan.local_sources.note_held(pinning.lock, except_for=plan.read_from_remote)
     return pinning
 
 

@@ -40,8 +40,9 @@ class SourcePlan:
     last_lock: SourcesLock
     listing: Listing  # a growing file is still whole here, and a generator has no files yet
     local_sources: LocalSources
-    taken_as_pinned: list[StaleFile]  # local files that are behind the lock, and are not read
-    accepted: list[str]  # the stale-sources gate's objection, if it was overridden
+    # Local files that are behind the lock. The build reads their pinned bytes from the DVC remote.
+    read_from_remote: list[StaleFile]
+    accepted_objections: list[str]  # what the stale-sources gate said, if `accept` overrode it
 
     @property
     def is_update(self) -> bool:
@@ -56,9 +57,9 @@ class SourcePlan:
         return self.is_update and not self.params.runtime.offline
 
     @property
-    def behind(self) -> frozenset[str]:
-        """The absolute paths of the files that are taken as pinned."""
-        return _paths_of(self.project, self.taken_as_pinned)
+    def paths_read_from_remote(self) -> frozenset[str]:
+        """The absolute paths of the local files that the build passes over for their pins."""
+        return _paths_of(self.project, self.read_from_remote)
 
 
 def plan_sources(project: Project, params: Params, update: Update | None = None) -> SourcePlan:
@@ -68,8 +69,8 @@ def plan_sources(project: Project, params: Params, update: Update | None = None)
     if force and offline:
         raise Error("A fresh download needs the network. Turn runtime.offline off first.")
     here = LocalSources(project, params)
-    as_pinned = here.taken_as_pinned
-    accepted = here.check(accept=bool(update and update.accept), but=as_pinned)
+    from_remote = here.read_from_remote
+    accepted = here.check(accept=bool(update and update.accept), except_for=from_remote)
     lister = Lister(
         project,
         lock,
@@ -77,10 +78,10 @@ def plan_sources(project: Project, params: Params, update: Update | None = None)
         is_update=update is not None,
         is_offline=offline,
         force=force,
-        behind=_paths_of(project, as_pinned),
+        paths_read_from_remote=_paths_of(project, from_remote),
     )
     listing = list(zip(entries, lister.list_files(entries), strict=True))
-    return SourcePlan(project, params, update, lock, listing, here, as_pinned, accepted)
+    return SourcePlan(project, params, update, lock, listing, here, from_remote, accepted)
 
 
 def _paths_of(project: Project, files: list[StaleFile]) -> frozenset[str]:

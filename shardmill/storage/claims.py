@@ -36,7 +36,7 @@ class Claims:
         self._read: dict[tuple[str, str | None], Claim | None] = {}
 
     def all(self, repository: str | None = None) -> list[Claim]:
-        """Those of one repository, or of all."""
+        """Read the claims of one repository, or of all."""
         # A listing is no snapshot: it can miss both a push's claim and the tag's that replaces it.
         while True:
             versions = self._list(f"{_CLAIMS}{repository}/" if repository else _CLAIMS)

@@ -18,7 +18,7 @@ _PATH_KEYS = {"dir", "url", "credentialpath", "configpath"}
 
 @dataclass
 class DvcConfig:
-    """Sections by name. A remote's section is named as in the file: `remote "name"`."""
+    """DVC's settings, by section. A remote's is named as in the file: `remote "name"`."""
 
     sections: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
 

@@ -81,7 +81,7 @@ class FolderStorage(Storage):
             yield path
 
     def _with_folder(self, key: str) -> Path:
-        """The key's path. New folders on it get their parent's mode, as a team may share that."""
+        """Make a key's folders, and return its path. They get their parent's mode, for a team."""
         if (path := self.folder / key).parent.is_dir():
             return path
         if not self.folder.exists():

@@ -83,7 +83,7 @@ def with_retries(attempt: Callable[[], T], patience_seconds: float = 0) -> T:
 
 
 def _note(error: Error, failures: int, waited: float, patience_seconds: float) -> None:
-    """In a long outage, one line at a time stands for all the threads that wait."""
+    """Log a retry. In a long outage, one line at a time stands for all the threads that wait."""
     global _last_notice
     if failures <= len(RETRY_DELAYS_SECONDS):
         log.warning("%s Trying again.", error)

@@ -9,7 +9,7 @@ from shardmill.content.migration import load_pins, migrate_store
 from shardmill.content.store import store_of
 from shardmill.params.parser import load_params
 from shardmill.project import Project
-from shardmill.shards.built import find_built
+from shardmill.shards.built import find_record
 from tests.released.conftest import unpack
 from tests.sources.sites import Site
 
@@ -38,7 +38,7 @@ def test_the_downloads_and_generations_of_a_working_store_move_in_without_dvcs_c
     assert md5s == md5s_of_downloads(root)
     assert not store_of(project).lacking(md5s.values())
     assert generations
-    assert all(find_built(project, load_params(project), name) for name in generations)
+    assert all(find_record(project, load_params(project), name) for name in generations)
     assert not [*root.glob(".shardmill/store/sha256"), *root.glob(".shardmill/built/*/")]
 
 

@@ -18,7 +18,7 @@ def derive(*parts: int | str) -> int:
 
 
 def hashes(key: int, counters: np.ndarray) -> np.ndarray:
-    """For each counter, that output of SplitMix64 seeded with `key`, counting from 0."""
+    """Returns the outputs of SplitMix64, seeded with `key`, that the counters number from 0."""
     values = (counters + 1).astype(np.uint64)
     values *= np.uint64(0x9E3779B97F4A7C15)
     values += np.uint64(key)

@@ -70,7 +70,7 @@ class Mix:
         return found
 
     def locate(self, row_id: int) -> tuple[int, int]:
-        """For a batch's `row_id`, the position of its dataset and the row's id there."""
+        """Turns a batch's `row_id` into the position of its dataset and the row's id there."""
         row_id = whole_number("A row id", operator.index(row_id), below=self.first_ids[-1])
         position = bisect_right(self.first_ids, row_id) - 1
         return position, row_id - self.first_ids[position]

@@ -49,7 +49,7 @@ def _tensor(shape: tuple[int, ...], dtype: str, buffer: Any) -> torch.Tensor:
 
 
 def pack(value: object, *, copy: bool = False) -> Parts:
-    """Without `copy`, large arrays are only referred to, and must not change until sent."""
+    """Serializes a value. Without `copy`, its large arrays must not change until they are sent."""
     large: list[pickle.PickleBuffer] = []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:

@@ -52,7 +52,7 @@ class Pool:
 
     @property
     def is_open(self) -> bool:
-        """False also in a forked copy of the training process, whose workers these are not."""
+        """Whether the workers can be used, which they cannot in a fork of the training process."""
         return self.close.alive and self._owner == os.getpid()
 
     def shrink(self, count: int) -> None:

@@ -90,7 +90,7 @@ def _put_whole(self: Any, lpath: str, rpath: str, callback: Any = None, **_: Any
 
 
 def _transact_once(self: Any, retry: bool = False, filename: str | None = None) -> Any:
-    """On a full disk, DVC's database would retry for ever. One try waits a minute for a lock."""
+    """Try a transaction once, as DVC would retry for ever on a full disk. It waits a minute."""
     return diskcache.Cache._transact(self, False, filename)
 
 

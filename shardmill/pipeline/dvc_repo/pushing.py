@@ -25,7 +25,7 @@ class PushedOut(NamedTuple):
 
 
 def pushed_outs(project: Project, added: Sequence[str] = ()) -> list[PushedOut]:
-    """Those of the four stages, and of the .dvc files in `added`."""
+    """List the outs to push: those of the four stages, and of the .dvc files in `added`."""
     with open_repo(project) as repo:
         stages = [repo.stage.load_one(DVC_YAML, name) for name in STAGES]
         stages += [stage for name in added for stage in repo.stage.load_file(name)]

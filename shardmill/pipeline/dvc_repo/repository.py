@@ -70,7 +70,7 @@ def explain(error: BaseException) -> str:
 
 
 def require_cached(outs: Iterable[Any]) -> None:
-    """After a disk's error DVC carries on, without the object or with an empty one in its place."""
+    """Check that DVC cached these outs. After a disk's error it leaves them absent or empty."""
     for out in (out for out in outs if out.use_cache):
         sizes = {out.hash_info.value: None if out.hash_info.isdir else out.meta.size}
         if out.hash_info.isdir:

@@ -72,7 +72,7 @@ def first_names(file: InputFile) -> list[str]:
 
 
 def unpacked(files: Iterable[InputFile], scratch: Path, stack: ExitStack) -> list[InputFile]:
-    """These files, with each archive's members in its place until `stack` ends."""
+    """Returns the files with each archive replaced by its members, which last as `stack` does."""
     found: list[InputFile] = []
     for file in files:
         if kind_by_name(file.name) in ARCHIVES:

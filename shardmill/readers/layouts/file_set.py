@@ -67,7 +67,11 @@ def nfc(name: str) -> str:
 
 
 def matching(names: Collection[str], patterns: Sequence[str]) -> list[str]:
-    """Returns the names that match any pattern. A pattern may leave out leading folders."""
+    """Returns the names that match any pattern of an option, such as `members`.
+
+    These are not the globs of a `url`, which follow the shell. As with tar's wildcards, `*` also
+    matches a slash, and a pattern may leave out leading folders.
+    """
     globs = [start + nfc(pattern) for pattern in patterns for start in ("", "*/")]
     return [name for name in names if any(fnmatchcase(nfc(name), glob) for glob in globs)]
 

@@ -21,8 +21,8 @@ _RECORD = f"{STORE}/.checked.json"
 _DAY_NS = 86_400 * 10**9
 
 
-class Check(NamedTuple):
-    """A download, and what it must match."""
+class ExpectedFile(NamedTuple):
+    """A download, with the size and the digests that the checksum stage expects of it."""
 
     name: str  # below data/downloads
     size: int
@@ -34,8 +34,11 @@ class Check(NamedTuple):
     place: str  # as `Store.locate` gives it
 
 
-class Checked(Document):
-    """When the stage last passed, and a mark for each file as it was then."""
+class LastPass(Document):
+    """A record of when the checksum stage last passed, and of the files that passed.
+
+    Each of `marks` is a hash of what was expected of a file, and of its inode, size and time.
+    """
 
     time_ns: int
     marks: frozenset[int] = frozenset()
@@ -51,14 +54,16 @@ class Checked(Document):
         write_bytes(project / _RECORD, self.to_bytes())
 
 
-def doubt_all(project: Project) -> None:
+def forget_last_pass(project: Project) -> None:
     """Have the checksum stage read every file next time."""
-    Checked(time_ns=time.time_ns()).save(project)
+    LastPass(time_ns=time.time_ns()).save(project)
 
 
-def to_read(project: Project, downloads: Sequence[Check]) -> tuple[list[Check], Checked]:
-    """Those that must be hashed, and the record to save once they have passed."""
-    last, now = Checked.load(project), time.time_ns()
+def files_to_hash(
+    project: Project, downloads: Sequence[ExpectedFile]
+) -> tuple[list[ExpectedFile], LastPass]:
+    """Choose the downloads to hash, and make the record to save once they have passed."""
+    last, now = LastPass.load(project), time.time_ns()
     unsure, marks = [], set()
     for file in downloads:
         try:
@@ -76,4 +81,4 @@ def to_read(project: Project, downloads: Sequence[Check]) -> tuple[list[Check], 
             marks.add(mark)
     # Where nothing has changed, the stage runs only because someone wants the bytes checked.
     is_asked = marks == last.marks
-    return list(downloads) if is_asked else unsure, Checked(time_ns=now, marks=frozenset(marks))
+    return list(downloads) if is_asked else unsure, LastPass(time_ns=now, marks=frozenset(marks))

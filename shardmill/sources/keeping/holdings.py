@@ -1,9 +1,9 @@
-"""Which pinned version of each local file this copy of the project had last.
+"""The record of which pinned version of each local file this copy of the project had last.
 
 That tells an edit made here from a file that the lock has left behind.
 """
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -20,17 +20,20 @@ _RECORD = f"{WORKING_STORE}/holdings.json"
 
 
 class Holdings(Document):
-    """The version of each local file that this copy `had`, as of `commit`.
+    """A record of the pinned version that each local file had last, made at `commit`.
 
-    `overruled` are the heads of merged branches whose changes were declined.
-    `tried` has the versions that were pinned here but not yet committed, oldest first. A failed
-    refresh or a `git checkout` takes those back, and they are then edits again.
+    `committed` has the version, once a commit pins it. `uncommitted` has those that were pinned
+    here since, oldest first. A failed refresh or a `git checkout` takes them back, and they are
+    then edits again. `declined_heads` are the merged branches whose changes `--accept` declined.
     """
 
     commit: str | None = None
-    had: Versions = Field(default_factory=dict)
-    tried: dict[str, list[str]] = Field(default_factory=dict)
-    overruled: tuple[str, ...] = ()
+    committed: Versions = Field(default_factory=dict, alias="had")
+    uncommitted: dict[str, list[str]] = Field(default_factory=dict, alias="tried")
+    declined_heads: tuple[str, ...] = Field(default=(), alias="overruled")
+
+    def to_fields(self) -> dict[str, Any]:
+        return {"format_version": self.VERSION, **self.model_dump(mode="json", by_alias=True)}
 
     @classmethod
     def load(cls, project: Project, history: LockHistory, pinned: Versions) -> Self:
@@ -39,33 +42,37 @@ class Holdings(Document):
             holdings = cls.from_bytes((project / _RECORD).read_bytes(), _RECORD)
         except (OSError, Error):
             return cls(had=_in_store(project, pinned))
-        if not holdings.tried:
+        if not holdings.uncommitted:
             return holdings
         # Tags do not count: a commit that a reset or a rebase dropped was not taken by the team.
         tips = ("HEAD", "--branches", "--remotes")
         for lock in history.since(holdings.commit, *tips):
-            for path, tried in holdings.tried.items():
-                if (version := lock.get(path, ABSENT)) in tried:
-                    holdings.had[path] = version
-                    del tried[: tried.index(version) + 1]
+            for path, uncommitted in holdings.uncommitted.items():
+                if (version := lock.get(path, ABSENT)) in uncommitted:
+                    holdings.committed[path] = version
+                    del uncommitted[: uncommitted.index(version) + 1]
         return holdings
 
     def last(self, path: str, pinned: str) -> str | None:
         """The version that the file's present content stems from, if that is known."""
-        return pinned if pinned in self.tried.get(path, ()) else self.had.get(path)
+        return pinned if pinned in self.uncommitted.get(path, ()) else self.committed.get(path)
 
     def add(self, held: Versions, committed: Versions) -> None:
+        """Note that this copy now has the versions `held`, while HEAD's lock pins `committed`."""
         for path, version in held.items():
-            tried = self.tried.get(path, [])
+            uncommitted = self.uncommitted.get(path, [])
             if version == committed.get(path, ABSENT):
-                self.had[path] = version
-            if version != committed.get(path, ABSENT) or tried:
-                self.tried[path] = [*(other for other in tried if other != version), version]
+                self.committed[path] = version
+            if version != committed.get(path, ABSENT) or uncommitted:
+                others = [other for other in uncommitted if other != version]
+                self.uncommitted[path] = [*others, version]
 
     def save(self, project: Project) -> None:
-        had = {path: version for path, version in self.had.items() if version != ABSENT}
-        tried = {path: versions for path, versions in self.tried.items() if versions}
-        content = self.model_copy(update={"had": had, "tried": tried}).to_bytes()
+        committed = {path: version for path, version in self.committed.items() if version != ABSENT}
+        uncommitted = {path: versions for path, versions in self.uncommitted.items() if versions}
+        content = self.model_copy(
+            update={"committed": committed, "uncommitted": uncommitted}
+        ).to_bytes()
         if not (record := project / _RECORD).exists() or record.read_bytes() != content:
             write_bytes(record, content)
 

@@ -51,13 +51,13 @@ class LockHistory:
         for lock in dict.fromkeys(filter(None, self._locks_at(commits))):
             yield versions_in(self.project, lock)
 
-    def merged_in(self, but: tuple[str, ...] = ()) -> MergedIn:
+    def merged_in(self, except_for: tuple[str, ...] = ()) -> MergedIn:
         """The refreshes of other branches, if they were merged and this one's lock was kept."""
         own = self.last_change
         others = self._commits("--full-history", "--no-merges", f"{own}..HEAD") if own else []
         heads = (self._ask("merge-base", "--independent", *others) if others else "").split()
         merged = MergedIn(heads, {}, {})
-        for head in (head for head in reversed(heads) if head not in but):
+        for head in (head for head in reversed(heads) if head not in except_for):
             fork = self._ask("merge-base", f"{own}", head)
             before, theirs = self.at(fork) if fork else {}, self.at(head)
             ours = versions_in(self.project, self.committed) | merged.changes

@@ -56,7 +56,7 @@ class StaleFile:
     is_merged: bool
 
     @property
-    def can_be_taken_as_pinned(self) -> bool:
+    def can_be_read_from_remote(self) -> bool:
         """Whether a build may go by the lock alone, and lose nobody's change."""
         return self.state != "conflict" and not self.is_merged
 
@@ -72,7 +72,7 @@ class LocalSources:
         self._holdings = Holdings.load(project, self._history, pinned)
         self._merged = MergedIn([], {}, {})
         if self._is_committed:
-            self._merged = self._history.merged_in(but=self._holdings.overruled)
+            self._merged = self._history.merged_in(except_for=self._holdings.declined_heads)
         self.wanted = pinned | self._merged.changes
 
     @property
@@ -80,11 +80,11 @@ class LocalSources:
         return [file for file in self._differing if file.state != "replaced"]
 
     @property
-    def taken_as_pinned(self) -> list[StaleFile]:
+    def read_from_remote(self) -> list[StaleFile]:
         """The stale files that need no pull, because their pinned bytes are read on the remote."""
         if store_of(self._project).remote is None:
             return []
-        return [file for file in self.stale if file.can_be_taken_as_pinned]
+        return [file for file in self.stale if file.can_be_read_from_remote]
 
     @property
     def replaced(self) -> list[StaleFile]:
@@ -120,8 +120,8 @@ class LocalSources:
                 + (f" {WITHHELD}" if self._params.withholds_sources else "")
             )
 
-    def check(self, *, accept: bool, but: Collection[StaleFile] = ()) -> list[str]:
-        """The stale-sources gate. Returns its objection, if `accept` overrode one."""
+    def check(self, *, accept: bool, except_for: Collection[StaleFile] = ()) -> list[str]:
+        """Apply the stale-sources gate. Returns its objection, if `accept` overrode one."""
         if self._params.gates.allow_stale_sources:
             return []
         if not accept:
@@ -133,7 +133,7 @@ class LocalSources:
                 first_few([file.path for file in self.replaced]),
                 SOURCES_LOCK,
             )
-        if not (stale := set(self.stale).difference(but)):
+        if not (stale := set(self.stale).difference(except_for)):
             return []
         causes = [
             f"{words}: {first_few(sorted({f.path for f in stale if f.state == state}))}"
@@ -152,23 +152,29 @@ class LocalSources:
                 f"{remedy} To build from the files as they are here, run "
                 "`shardmill refresh --accept` once, or set gates.allow_stale_sources."
             )
-        self._holdings = self._holdings.model_copy(update={"overruled": (*self._merged.heads,)})
+        self._holdings = self._holdings.model_copy(
+            update={"declined_heads": (*self._merged.heads,)}
+        )
         return [f"local sources were stale ({'; '.join(causes)}) (gates.allow_stale_sources)"]
 
-    def note_held(self, lock: SourcesLock | None = None, but: Collection[StaleFile] = ()) -> None:
+    def note_held(
+        self, lock: SourcesLock | None = None, except_for: Collection[StaleFile] = ()
+    ) -> None:
         """Record that this copy has the files of the next `lock`, or else those that are wanted."""
         holdings, project = self._holdings, self._project
         held = versions_in(project, lock.to_bytes()) if lock else dict(self.wanted)
-        held = dict.fromkeys([*holdings.had, *holdings.tried, *self.wanted], ABSENT) | held
-        for file in but:
+        held = (
+            dict.fromkeys([*holdings.committed, *holdings.uncommitted, *self.wanted], ABSENT) | held
+        )
+        for file in except_for:
             held.pop(file.path, None)
         committed = self.wanted
         if self._is_committed:
-            holdings.tried.clear()
+            holdings.uncommitted.clear()
         else:
             committed = versions_in(project, self._history.committed)
         holdings.add(held, committed)
-        holdings.had.update({file.path: file.held for file in but})
+        holdings.committed.update({file.path: file.held for file in except_for})
         holdings.model_copy(update={"commit": self._history.head}).save(project)
 
     def _behind(self) -> Iterator[StaleFile]:
@@ -176,9 +182,9 @@ class LocalSources:
         earlier: dict[str, set[str]] = defaultdict(set)
         if holdings.commit != self._history.head:
             for lock in self._history.since(holdings.commit, "HEAD"):
-                for path in lock.keys() - holdings.had.keys():
+                for path in lock.keys() - holdings.committed.keys():
                     earlier[path].add(lock[path])
-        for path in self.wanted.keys() | holdings.had.keys() | earlier.keys():
+        for path in self.wanted.keys() | holdings.committed.keys() | earlier.keys():
             version = self.wanted.get(path, ABSENT)
             last = holdings.last(path, version)
             if last != version and (found := self._judge(path, version, last, earlier[path])):
@@ -208,7 +214,7 @@ class LocalSources:
         return "conflict", last or _UNSHARED
 
     def _untracked(self, paths: Collection[str]) -> set[str]:
-        """Those that params.yaml still names, and that neither Git nor DVC looks after."""
+        """Find the paths that params.yaml still names, and that neither Git nor DVC looks after."""
         named = named_among(self._project, self._params, paths)
         named = {path for path in named if not is_within(path, set(self._added_anew))}
         return named and named - tracked_among(self._project, named, self._history.last_change)

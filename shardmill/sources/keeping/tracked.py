@@ -19,7 +19,7 @@ from shardmill.storage.dvc_config import DvcConfig
 
 
 def tracked_among(project: Project, paths: Collection[str], since: str | None) -> set[str]:
-    """Those of `paths` that Git or a DVC stage keeps up to date.
+    """Find the paths that Git or a DVC stage keeps up to date.
 
     `since` is the commit of the lock. For what `dvc add` tracks, see `ahead_of_lock`.
     """

@@ -8,7 +8,7 @@ _MOST_HOPS = 40
 
 
 def links_among(paths: Mapping[str, str]) -> dict[str, str]:
-    """By name, the file that a link leads to, or that a linked folder shows a second time.
+    """Map each link's name to the file that it leads to. A linked folder's files count too.
 
     Two links to one file elsewhere are left alone: DVC and the Hub's cache store equal files so.
     """

@@ -49,7 +49,8 @@ class Lister:
     is_update: bool
     is_offline: bool
     force: bool
-    behind: frozenset[str] = frozenset()  # absolute paths of local files to take as pinned
+    # The absolute paths of local files that are behind the lock, and keep their pins.
+    paths_read_from_remote: frozenset[str] = frozenset()
 
     @cached_property
     def _hub(self) -> "HubListings":
@@ -64,7 +65,7 @@ class Lister:
         return found
 
     def _entry_files(self, placed: PlacedEntry) -> list[NeededFile]:
-        """One entry's files, in all of its roles."""
+        """List an entry's files, in all of its roles."""
         is_pinned = self.lock.entry(placed.split, placed.source) is not None
         files = []
         try:
@@ -86,15 +87,16 @@ class Lister:
 
     def _local(self, placed: PlacedEntry, role: str | None, address: str) -> list[NeededFile]:
         new = partial(NeededFile, placed.split, placed.entry, role)
-        listed = local.list_files(self.project, address, self.behind)
+        listed = local.list_files(self.project, address, self.paths_read_from_remote)
         files = [new(file.name, file.address, size=file.size, local=file) for file in listed]
-        if self.behind and (pinned := self.lock.entry(placed.split, placed.source)):
+        if self.paths_read_from_remote and (pinned := self.lock.entry(placed.split, placed.source)):
             start, kept = pinned.prefix + placed.folder_of(role), partial(new, is_behind=True)
             files += [
                 kept(pin.name.removeprefix(start), pin.address, pin, pin.size, piece=pin.piece)
                 for pin in pinned.files
                 if pin.role == role
-                and os.path.abspath(local_path(self.project.root, pin.address)) in self.behind
+                and os.path.abspath(local_path(self.project.root, pin.address))
+                in self.paths_read_from_remote
             ]
         return files
 
@@ -104,11 +106,8 @@ class Lister:
         pinned = self.lock.entry(placed.split, placed.source)
         own = [pin for pin in pinned.files if pin.role == role] if pinned else []
         pins = {pin.address: pin for pin in own if not pin.is_appended}
-        # A declared checksum leaves the server nothing new to offer.
-        is_fixed = list(pins) == [address] and placed.entry.declared(basename(pins[address].name))
         start = pinned.prefix + placed.folder_of(role) if pinned else ""
-        is_declared_anew = placed.entry.checksum and any(pin.piece for pin in own)
-        if pinned and not is_declared_anew and (is_fixed or self.is_offline or not self.is_update):
+        if pinned and self._keeps_to_pins(placed, address, own):
             return [
                 _as_pinned(new(pin.name.removeprefix(start), pin.address, size=pin.size), pin)
                 for pin in own
@@ -121,6 +120,16 @@ class Lister:
         else:
             files = [self._on_the_web(new(file_name(url), address), pins.get(address), start)]
         return [self._pinned_if_unchanged(file, pins.get(file.address)) for file in files]
+
+    def _keeps_to_pins(self, placed: PlacedEntry, address: str, pins: list[Pin]) -> bool:
+        """Whether the pins of a remote address stand, so that its server is not asked."""
+        if placed.entry.checksum and any(pin.piece for pin in pins):
+            return False  # a checksum has been declared for a file that was pinned in pieces
+        if self.is_offline or not self.is_update:
+            return True
+        # A declared checksum leaves the server nothing new to offer.
+        names = {pin.address: pin.name for pin in pins if not pin.is_appended}
+        return list(names) == [address] and bool(placed.entry.declared(basename(names[address])))
 
     def _on_the_hub(self, whole: NeededFile, pins: dict[str, Pin]) -> list[NeededFile]:
         if self.is_offline:

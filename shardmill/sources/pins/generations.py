@@ -32,7 +32,7 @@ def assign(
     compaction: Compaction,
     cap: Cap = _UNBOUNDED,
 ) -> dict[str, int]:
-    """Each file's generation. Known names keep theirs, and new ones share the next, or several."""
+    """Give each file a generation. Known names keep theirs, and new ones share one, or several."""
     generations = {} if compaction == "all" else {n: before[n] for n in sizes if n in before}
     first = max(generations.values(), default=-1) + 1
     if len(generations) < len(sizes) and sum(sizes.values()) > cap.size:

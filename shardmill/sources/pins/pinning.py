@@ -44,7 +44,7 @@ def _compaction(plan: SourcePlan) -> Compaction:
 
 
 def _require_files_in_each_split(plan: SourcePlan, listing: Listing) -> None:
-    """Only a refresh, which has a gate for it, may empty a split."""
+    """Refuse a split without files. Only a refresh, which has a gate for it, may empty one."""
     last, filled = plan.last_lock, {placed.split for placed, files in listing if files}
     for split in sorted(plan.params.sources.keys() - filled):
         if split not in last.splits or (not plan.is_update and any(last.pins(split))):

@@ -7,7 +7,7 @@ import pytest
 
 from shardmill.base.errors import Error
 from shardmill.sources import checksum
-from shardmill.sources.keeping.checked import doubt_all
+from shardmill.sources.keeping.checked import forget_last_pass
 from tests.sources.sites import flip_a_byte
 
 
@@ -68,6 +68,6 @@ def test_silent_damage_is_found_before_the_bytes_are_used_again(site, cause):
     elif cause == "options":
         site.use({"url": "raw", "options": {"delimiter": ";"}})
     elif cause == "force":
-        doubt_all(site.project)
+        forget_last_pass(site.project)
     with pytest.raises(Error, match=r"a\.csv does not match"):
         site.download()
