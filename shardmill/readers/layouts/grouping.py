@@ -43,7 +43,6 @@ def group_sources(files: FileSet) -> list[Source]:
         if not files.is_plain:
             names = without_copies(files, current_data(files, names))
     sources = sorted(_sources(files, names, notes), key=lambda source: source.name)
-    check_masks(files, sources)
     if unread := {*notes, *names}.difference(*(source.files for source in sources)):
         log.info("Not read as data: %s.", files.listed(unread))
     if not files.is_plain:
@@ -98,7 +97,10 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
         return pair_by_role(files, names)
     # Samples come first, as most of their parts would pass for tables beside media.
     if not files.options.table and (samples := find_samples(files, names, notes)):
+        images = [name for s in samples for name, column in s.roles.items() if column == "image"]
+        check_masks(files, images)
         return samples
+    check_masks(files, names)
     if tables := find_tables(files, names):
         return tables
     if files.format in MEDIA:

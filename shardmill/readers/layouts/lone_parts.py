@@ -3,60 +3,55 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from shardmill.base.errors import Error
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.input_file import reporting_damage
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name, without_compression
-from shardmill.readers.layouts.media_tables import starts_of_archives
+from shardmill.readers.layouts.media_tables import starts_of_archives, tables_among
 from shardmill.readers.reading import Source
 
 _MASK_WORD = re.compile(
     r"(?<![a-z])(masks|labels|label_?ids|instance_?ids|gt_?(fine|coarse)|ground[ _-]?truths?"
     r"|segmentation[a-z]*|seg_?maps?|semantics?|panoptic|trimaps?|ann_dir|disparity|depths"
-    r"|(train|val|test)?annot(ations?)?|(1st|2nd)_manual)(?![a-z])"
+    r"|(train|val|test)?annot(ations?)?|(st|nd)_manual)(?![a-z])"
 )
 # These also name classes, such as gas_mask.
-_MASK_OR_CLASS_WORD = re.compile(r"(?<![a-z])(mask|label|gt|seg|ann|depth|matte|alpha)(?![a-z])")
+_MASK_OR_CLASS_WORD = re.compile(r"(?<![a-z])(mask|label|lbl|gt|segm?|ann|depth|matte)(?![a-z])")
 _NAMES_A_CLASS = re.compile(r"(?<![a-z])(no|non|not|un|with|without)[ _-]?mask")
+_DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 _SHARD = re.compile(r"\d{3}\.(tar|tgz)$")
 _SAMPLE_KEY = re.compile(r"(^|/)([0-9a-f]{16,}|[0-9a-f-]{36}|\d{6,})\.[^/]+$")
 _SEVERAL_LINES = re.compile(rb"\S[^\S\n]*\n\s*\S")
 _HEAD_BYTES = 1 << 16
 
 
-def check_masks(files: FileSet, sources: Sequence[Source]) -> None:
-    """Refuses images that are named as the masks of others, if no layout has paired them."""
-    if files.format or files.is_plain or files.roles:
+def check_masks(files: FileSet, names: list[str]) -> None:
+    """Refuses images that are named as the masks of others, where each would be a row."""
+    if files.format or files.is_plain or files.options.table:
         return
-    names = [
-        name
-        for source in sources
-        for name in source.files
-        if not source.join or source.roles.get(name) == "image"
-    ]
     archives = [name for name in names if kind_by_name(name) in ARCHIVES]
-    loose = [name for name in names if kind_by_name(name) == "image"]
-    packed = [
-        f"{archive}/{name}"
-        for archive, start in (
-            starts_of_archives(files, names, archives) if archives else {}
-        ).items()
-        for name in start
-        if kind_by_name(name) == "image"
-    ]
-    for word in (_MASK_WORD, _MASK_OR_CLASS_WORD):
-        masks = {name for name in loose + packed if _may_be_mask(name, word)}
-        photos = [name for name in loose + packed if name not in masks] if masks else []
-        if not photos or any(_NAMES_A_CLASS.search(name.lower()) for name in loose + packed):
+    starts = starts_of_archives(files, names, archives) if archives else {}
+    names = names + [f"{archive}/{name}" for archive, start in starts.items() for name in start]
+    # Most of a million names differ only in their numbers.
+    shapes = _as_words("\n".join(set("\n".join(names).translate(_DIGITS_TO_ZERO).split("\n"))))
+    words = [word for word in (_MASK_WORD, _MASK_OR_CLASS_WORD) if word.search(shapes)]
+    if not words or _NAMES_A_CLASS.search(shapes) or tables_among(names, files.options):
+        return
+    images = [name for name in names if kind_by_name(name) == "image"]
+    for word in words:
+        masks = {name for name in images if _may_be_mask(name, word)}
+        photos = [name for name in images if name not in masks]
+        if not (masks and photos):
             continue
+        may_be_class = word is _MASK_OR_CLASS_WORD
         # Only the start of an archive is seen, which may hold none of another's partners.
-        is_an_archive = word is _MASK_WORD and any(
-            word.search(archive.lower()) for archive in archives if min(masks).startswith(archive)
+        is_an_archive = not may_be_class and any(
+            word.search(_as_words(name)) for name in archives if min(masks).startswith(name)
         )
-        if is_an_archive or _have_photos(masks, photos, may_be_class=word is not _MASK_WORD):
+        if is_an_archive or _have_photos(masks, photos, may_be_class):
             raise Error(
                 f"{min(masks)} looks like the mask of an image such as {min(photos)}, but would be "
                 "read as one more image. Name each column's files under `files`, as in `files: "
@@ -65,32 +60,43 @@ def check_masks(files: FileSet, sources: Sequence[Source]) -> None:
             )
 
 
+def _as_words(name: str) -> str:
+    """Spells leftMask as left_mask."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 def _may_be_mask(name: str, word: re.Pattern[str]) -> bool:
-    name = name.lower()
-    is_lossless = not name.endswith((".jpg", ".jpeg"))
-    return (is_lossless or word is _MASK_WORD) and bool(word.search(name))
+    is_lossless = not name.lower().endswith((".jpg", ".jpeg"))
+    return (is_lossless or word is _MASK_WORD) and bool(word.search(_as_words(name)))
 
 
-def _have_photos(masks: set[str], photos: list[str], may_be_class: bool) -> bool:
+def _have_photos(masks: Collection[str], photos: Collection[str], may_be_class: bool) -> bool:
     """Whether most masks share their number or name with a photo.
 
     Where each of many classes numbers its files from 1, a number has more photos than masks.
     """
-    mask_ids, photo_ids = Counter(map(_id, masks)), Counter(map(_id, photos))
+    photo_ids = _ids(photos)
     shared = sum(
         count
-        for id, count in mask_ids.items()
+        for id, count in _ids(masks).items()
         if photo_ids[id] and not (may_be_class and photo_ids[id] > count)
     )
     return 2 * shared > len(masks)
 
 
-def _id(name: str) -> str:
-    """Returns what a photo and its mask share: the longest number, or else the first word."""
-    stem = posixpath.splitext(posixpath.basename(name))[0].lower()
-    stem = _MASK_OR_CLASS_WORD.sub("", _MASK_WORD.sub("", stem))
-    parts = re.findall(r"\d+", stem) or re.findall(r"[^\W_]+", stem)[:1]
-    return max(parts, key=len, default="")
+def _ids(names: Collection[str]) -> Counter[str]:
+    """Counts what a photo and its mask would share: the longest number that varies, or a word."""
+    stems = [_as_words(posixpath.splitext(posixpath.basename(name))[0]) for name in names]
+    numbers = [re.findall(r"\d+", stem) for stem in stems]
+    constant = set(numbers[0]).intersection(*numbers)
+    ids = Counter[str]()
+    for stem, own in zip(stems, numbers, strict=True):
+        parts = [number for number in own if number not in constant] or own
+        if not parts:
+            rest = _MASK_OR_CLASS_WORD.sub("", _MASK_WORD.sub("", stem))
+            parts = re.findall(r"[^\W_]+", rest)[:1]
+        ids[max(parts, key=len, default="")] += 1
+    return ids
 
 
 def check_documents(files: FileSet, sources: Sequence[Source], archive: str) -> None:

@@ -191,6 +191,7 @@ def test_an_archive_of_images_beside_a_table_is_refused_as_a_folder_is(tmp_path,
         ),
         ("a/{}.png", "a_annot/{}_L.png"),
         ("images/0{}_training.tif", "1st_manual/0{}_manual1.gif"),
+        ("imagesTr/c_{}_0000.png", "labelsTr/c_{}.png"),
         ("img_dir/{}.jpg", "ann_dir/{}.png"),
         ("Input/ISIC_{}.jpg", "Task1_GroundTruth/ISIC_{}_Segmentation.png"),
         ("scans/{}_sat.jpg", "scans/{}_mask.png"),
@@ -200,6 +201,8 @@ def test_masks_that_no_layout_pairs_are_not_more_photos(tmp_path, photo, mask):
     files = own_names(photo, mask)
     with pytest.raises(Error, match="looks like the mask.*`files`.*format: image"):
         read_all(tmp_path, files)
+    with pytest.raises(Error, match="looks like the mask"):
+        read_all(tmp_path, files | {"polygons.json": "{}"})
     assert len(read_all(tmp_path, files, format="image").rows) == 6
     roles = dict.fromkeys(own_names(photo), "image") | dict.fromkeys(own_names(mask), "mask")
     assert {(r["image"], r["mask"]) for r in read_all(tmp_path, files, roles=roles).rows} == {
