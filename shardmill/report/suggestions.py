@@ -33,9 +33,11 @@ def suggest_columns(revision: Revision) -> list[str]:
     if not reader.generations:
         return []
     g = max(range(len(reader.generations)), key=lambda g: reader.generations[g].rows)
+    length = size = 0
     for batch in stored_blocks(reader, g, list(manifest.columns)):
         sample.append(batch)
-        if sum(map(len, sample)) >= _ROWS or sum(batch.nbytes for batch in sample) >= _BYTES:
+        length, size = length + len(batch), size + batch.nbytes
+        if length >= _ROWS or size >= _BYTES:
             break
     if not sample:
         return []
