@@ -43,6 +43,7 @@ class ReadColumn:
     converted: pa.Array
     type: str | None
     decimal: str | None
+    is_dropped: bool = False
 
     @cached_property
     def spelt(self) -> pa.Array:

@@ -19,10 +19,11 @@ from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, Signer
-from shardmill.columns.holdout import SplitAssigner
+from shardmill.columns.holdout import HoldoutInput, SplitAssigner
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
+from shardmill.columns.row_content import RowContent
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.compute.lists import items_of
@@ -89,10 +90,14 @@ class Preparer:
     """Prepares sources one after another, and collects their findings."""
 
     def __init__(
-        self, recipes: Mapping[str, Recipe], policy: Rows, signers: Mapping[str, Signer]
+        self,
+        recipes: Mapping[str, Recipe],
+        policy: Rows,
+        signers: Mapping[str, Signer],
+        content: RowContent,
     ) -> None:
         self._recipes, self._policy = recipes, policy
-        self._signers = signers
+        self._signers, self._content = signers, content
         self.findings = Findings()
         self._made = {segment_column(recipes)} | {
             recipe.params.follower(name)
@@ -156,8 +161,10 @@ class Preparer:
                 name: self._read_column(name, column, arrays[name], converted[name], kept)
                 for name, column in fields.items()
             }
-            hashed = {kind: sign(read) for kind, sign in self._signers.items()}
-            sides = self._assigner(read, len(kept), hashed.values()) if self._assigner else None
+            content = self._content(read, fields)
+            hashed = {kind: sign(content) for kind, sign in self._signers.items()}
+            if self._assigner:
+                sides = self._assigner(HoldoutInput(chunk, kept, read, content, hashed.values()))
             self._notes.dealt |= dict.fromkeys(read)
         if sides and sides.failed:
             for row, reason in sorted(sides.failed.items()):
@@ -211,6 +218,7 @@ class Preparer:
             converter(values) if converter and is_chat else converted,  # a chat's JSON, not its ids
             converter.recipe.params.read_as if converter else None,
             None if mark is None else mark.decode() or ".",
+            name in self._dropped,
         )
 
     def _plain_columns(

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -25,6 +27,14 @@ _BEYOND_THE_ROW = {"SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERE
 _COMPARISONS = ("COMPARE_", "OPERATOR_COALESCE")
 _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN", "contains")
 _NUMBER_TYPE = re.compile(r"U?\w*INT(EGER)?$|FLOAT$|DOUBLE$|DECIMAL")
+_NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
+_ARITHMETIC = ("+", "-", "*", "<<", "abs")
+_WIDER_TYPES = {
+    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER"), "BIGINT"),
+    **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER"), "BIGINT"),
+    "UBIGINT": "HUGEINT",
+}
+_LONG_INTEGER = re.compile(r"(?<![\d.])\d{16,}(?![\d.eE])")
 _CLOCK = re.compile(r"current_(date|time|timestamp|setting)|localtime(stamp)?|ago|age", re.I)
 
 
@@ -99,6 +109,7 @@ class Condition:
         names = [self._resolve(name, rows.schema.names) for name in self.names]
         # DuckDB ignores case in names, so the columns go by number. The last keeps the row count.
         arrays = [*(rows.column(name) for name in names), pa.nulls(len(rows))]
+        arrays = [array.cast(_without_float16(array.type)) for array in arrays]
         table = pa.table(arrays, names=[f"c{number}" for number in range(len(arrays))])
         marks = tuple(untyped.get(name) for name in names)
         try:
@@ -117,6 +128,17 @@ class Condition:
             raise Error(
                 f"{self.place}: {self.text!r} cannot be worked out: {cause}. {hint}".strip()
             ) from None
+
+
+def _without_float16(type: pa.DataType) -> pa.DataType:
+    """The type with float32 in place of float16, which DuckDB lacks."""
+    if "halffloat" not in str(type):
+        return type
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_without_float16(field.type)) for field in type])
+    if hasattr(type, "value_field"):
+        return pa.list_(_without_float16(type.value_type))
+    return pa.float32() if pa.types.is_float16(type) else type
 
 
 @cache
@@ -208,7 +230,7 @@ def _impurity(node: Node) -> str | None:
 def _bound(
     text: str, names: tuple[str, ...], schema: pa.Schema, marks: tuple[str | None, ...]
 ) -> str:
-    """The condition over columns c0, c1, ..., with casts where cells are used as numbers."""
+    """The condition over columns c0, c1, ..., rewritten to treat numbers as users expect."""
     tree = _parse(text)
     # The list keeps each node alive, so that no later one can be given its id.
     cells, mentions = {}, [node for node, _ in _references(tree)]
@@ -217,15 +239,44 @@ def _bound(
         node["column_names"][0] = f"c{number}"
         if mark := marks[number]:
             cells[id(node)] = mark
-    # A float cannot tell long ids apart.
-    casts = _CellCasts(schema, cells, "DECIMAL(38, 15)" if re.search(r"\d{16}", text) else "DOUBLE")
+    casts = _CellCasts(schema, cells)
+    nodes = [(node, _number_type(node, above)) for node, above in _walk(tree)]
     # From the leaves up, so that each side of a comparison has its type before it is asked for.
-    nodes = [node for node, _ in _walk(tree)]
-    for node in reversed(nodes):
-        casts.add_to(node)
+    for node, number_type in reversed(nodes):
+        casts.add_to(node, number_type)
+        # What uses a lambda's own names has no type outside it.
+        with suppress(require("duckdb", "sql", "A condition").BinderException):
+            _widen_integers(node, schema)
+            _take_nan_for_null(node, schema)
     if (found := _type_of(tree, schema)) not in ("BOOLEAN", '"NULL"'):
         raise TypeError(f"it gives {found}, not true or false. Compare it with something")
     return _written(tree)
+
+
+def _number_type(node: Node, above: tuple[Node, ...]) -> str:
+    """The type for a node's cells. Floats confuse long ids, and decimals lose tiny numbers."""
+    comparison = next((n for n in (node, *above) if n["type"].startswith("COMPARE_")), node)
+    has_long_id = any(
+        part["class"] == "CONSTANT" and _LONG_INTEGER.search(_written(part))
+        for part, _ in _walk(comparison)
+    )
+    return "DECIMAL(38, 15)" if has_long_id else "DOUBLE"
+
+
+def _widen_integers(node: Node, schema: pa.Schema) -> None:
+    """Keep arithmetic on a column from overflowing the narrow type in which it is stored."""
+    is_arithmetic = node.get("function_name") in _ARITHMETIC and any(_references(node))
+    if is_arithmetic and (wider := _WIDER_TYPES.get(_type_of(node, schema))):
+        for operand in list(_children(node)):
+            _replace(operand, f"CAST({_written(operand)} AS {wider})")
+
+
+def _take_nan_for_null(node: Node, schema: pa.Schema) -> None:
+    """Make NaN null where it is compared, since DuckDB holds it greater than every number."""
+    if node["type"].startswith((*_COMPARISONS, *_NULL_TESTS)):
+        for operand in list(_children(node)):
+            if _type_of(operand, schema) in ("FLOAT", "DOUBLE"):
+                _replace(operand, _null_if_nan(_written(operand)))
 
 
 class _CellCasts(NamedTuple):
@@ -236,24 +287,37 @@ class _CellCasts(NamedTuple):
 
     schema: pa.Schema
     marks: Mapping[int, str]
-    number_type: str
 
-    def add_to(self, node: Node) -> None:
+    def add_to(self, node: Node, number_type: str) -> None:
         """Rewrite a node in place, if any of its children are cells."""
         cells = [child for child in _children(node) if id(child) in self.marks]
         others = [child for child in _children(node) if id(child) not in self.marks]
         if not cells:
             return
-        if node["class"] == "COMPARISON" and not others and "DISTINCT" not in node["type"]:
-            # Two cells are compared as numbers if both are, and else as text.
-            left, right = (_parse(self._as_number(cell, "TRY_CAST")) for cell in cells)
-            numbers = {**node, "left": left, "right": right}
-            _replace(node, f"coalesce({_written(numbers)}, {_written(node)})")
-        elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+        if node["type"].startswith("COMPARE_") and not others and "DISTINCT" not in node["type"]:
+            _replace(node, self._among_cells(node, cells))
+        elif node["type"] in _NULL_TESTS:
             _replace(cells[0], _null_if_blank(cells[0]))
         elif self._takes_numbers(node, others):
             for cell in cells:
-                _replace(cell, self._as_number(cell, "CAST"))
+                _replace(cell, f"CAST({self._with_point(cell)} AS {number_type})")
+
+    def _among_cells(self, node: Node, cells: list[Node]) -> str:
+        """A comparison of cells alone: as integers or floats if all are such, and else as text."""
+        numbers = [self._with_point(cell) for cell in cells]
+        are_integers = " AND ".join(f"regexp_full_match({n}, '-?[0-9]{{1,38}}')" for n in numbers)
+        integers = [f"TRY_CAST({number} AS HUGEINT)" for number in numbers]
+        floats = [f"TRY_CAST({number} AS DOUBLE)" for number in numbers]
+        are_floats = " AND ".join(f"{number} IS NOT NULL" for number in floats)
+        texts = list(map(_written, cells))
+        if node["type"] not in _EQUALITIES:  # a missing value has no place in an order
+            floats = list(map(_null_if_nan, floats))
+            texts = [f"nullif({text}, '')" for text in texts]
+        return (
+            f"CASE WHEN {are_integers} THEN {_with_operands(node, integers)} "
+            f"WHEN {are_floats} THEN {_with_operands(node, floats)} "
+            f"ELSE {_with_operands(node, texts)} END"
+        )
 
     def _takes_numbers(self, node: Node, others: list[Node]) -> bool:
         """Whether a node compares with a number, or calls a function that takes no text."""
@@ -264,9 +328,20 @@ class _CellCasts(NamedTuple):
             "bool_or(parameter_types[1] = 'DOUBLE') AND NOT bool_or('VARCHAR' IN parameter_types)"
         )
 
-    def _as_number(self, cell: Node, cast: str) -> str:
-        with_point = f"replace({_null_if_blank(cell)}, '{self.marks[id(cell)]}', '.')"
-        return f"{cast}({with_point} AS {self.number_type})"
+    def _with_point(self, cell: Node) -> str:
+        return f"replace({_null_if_blank(cell)}, '{self.marks[id(cell)]}', '.')"
+
+
+def _with_operands(node: Node, operands: list[str]) -> str:
+    """The SQL of a node with these expressions in place of its children."""
+    node = deepcopy(node)
+    for child, sql in zip(list(_children(node)), operands, strict=True):
+        _replace(child, sql)
+    return _written(node)
+
+
+def _null_if_nan(sql: str) -> str:
+    return f"nullif({sql}, CAST('nan' AS FLOAT))"
 
 
 def _type_of(node: Node, schema: pa.Schema) -> str:

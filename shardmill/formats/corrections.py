@@ -48,7 +48,7 @@ CORRECTIONS = {
     "type: tensor": 0,
     "type: text": 2,
     # Under `rows`. Each step there has its number in its own class.
-    "holdout": 1,
+    "holdout": 2,
     # In a generation that has bad records: the wording of its quarantine.jsonl.
     REASONS: 0,
 }

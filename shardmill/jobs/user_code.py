@@ -14,28 +14,49 @@ from typing import Any
 
 from shardmill.base.causes import fixed_wording
 from shardmill.base.errors import Error, suggest
+from shardmill.base.file_state import state_of
 from shardmill.base.git import redact
+from shardmill.params.addresses import local_path, plain_path
 
 _IMPORT_ROOTS = (".", "src")
+EDITED = (
+    "was edited during the build. Run again. If the function writes to a file or a folder, name "
+    "that in its code, since those in `args` are watched."
+)
 
 
 @dataclass(frozen=True)
 class WatchedFiles:
-    """Files below `root` that a result depends on, and their digest when they were first seen."""
+    """Files that a result depends on, with their digest and states when they were first seen.
+
+    A name is a path from `root`, or else a path outside it as params.yaml spells that.
+    """
 
     root: Path
     names: tuple[str, ...]
     digest: str
+    states: tuple[str, ...]
 
     @classmethod
     def of(cls, root: Path, names: Sequence[str]) -> "WatchedFiles":
-        return cls(root, tuple(names), code_digest(root, names))
+        states = _states(root, names)
+        return cls(root, tuple(names), code_digest(root, names), states)
 
     def have_changed(self) -> bool:
         try:
-            return code_digest(self.root, self.names) != self.digest
+            is_untouched = _states(self.root, self.names) == self.states  # spares reading a model
+            return not is_untouched and code_digest(self.root, self.names) != self.digest
         except FileNotFoundError:
             return True
+
+
+def _states(root: Path, names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(state_of(local_path(root, name).stat()) for name in names)
+
+
+def is_outside(name: str) -> bool:
+    """Whether a watched file's name leads out of the project."""
+    return name.startswith(("/", "../", "~"))
 
 
 def code_files(root: Path, function: str) -> list[str]:
@@ -50,21 +71,25 @@ def code_files(root: Path, function: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in found)
 
 
-def named_files(root: Path, value: object) -> Iterator[str]:
-    """The files of the project that a function's `args` name, such as a list of stop words."""
+def named_paths(root: Path, value: object) -> Iterator[str]:
+    """The files and folders that a function's `args` name, such as a list of stop words."""
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from named_files(root, item)
-    elif isinstance(value, str) and os.path.isfile(root / value):
-        name = os.path.normpath(value)
-        if not name.startswith(("/", "../")):
-            yield name
+            yield from named_paths(root, item)
+    elif isinstance(value, str) and value.strip("./~"):  # these alone are separators
+        path = Path(os.path.normpath(local_path(root, value)))
+        if not (os.path.isfile(path) or os.path.isdir(path)) or root.is_relative_to(path):
+            return
+        if path.is_relative_to(root):
+            yield path.relative_to(root).as_posix()
+        else:
+            yield os.path.normpath(plain_path(value))
 
 
 def code_digest(root: Path, names: Sequence[str]) -> str:
     running = hashlib.sha256()
     for name in names:
-        with (root / name).open("rb") as file:
+        with local_path(root, name).open("rb") as file:
             running.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
     return f"sha256:{running.hexdigest()}"
 

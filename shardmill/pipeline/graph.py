@@ -120,7 +120,7 @@ def _code_run_by(stage: str, project: Project, params: Params) -> list[str]:
     if stage == "reshuffle" and params.rows.in_use():
         from shardmill.rows.pipeline import RowPipeline  # imports Arrow
 
-        return RowPipeline.of(project, params).files()
+        return RowPipeline.of(project, params).dependencies()
     return generator_files(project, params) if stage == "download" else []
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.formats.sources_lock import Piece, file_of
@@ -17,6 +18,7 @@ SHAPE = b"shardmill.shape"  # a JSON list: the shape of a tensor stored as a fla
 UNTYPED = b"shardmill.untyped"  # cells that may be numbers; the value is the decimal mark
 CLASSES = b"shardmill.classes"  # a JSON list: names for an integer label's values
 MERGED = b"shardmill.merged"  # present if the column's one type changes some object in it
+NAMELESS = b"shardmill.nameless"  # present if a header leaves it blank, as pandas does its index
 NUMBERING = b"shardmill.numbering"  # a JSON object: the number that stands for each class in lists
 
 
@@ -76,12 +78,14 @@ class Reading:
 class Chunk:
     """Rows in their source's order. `place(i)` names row i, as in "a.csv, line 7".
 
-    `member` is the file in an archive that they are from, unless each file is a row.
+    `member` is the file in an archive that they are from, unless each file is a row. After row
+    steps, `records` has for each row the position of the record that it was made from.
     """
 
     rows: pa.RecordBatch
     place: Callable[[int], str]
     member: str = ""
+    records: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`rows.dedup`, which keeps the first of a split's equal rows."""
+"""`rows.dedup`, which keeps the first of a split's equal rows, and other splits' out of train."""
 
 import itertools
 from collections import Counter
@@ -16,7 +16,7 @@ class Dedup(CorpusStep):
     """Exact de-duplication. A row's signature is a hash of its values."""
 
     Params = StrictBool
-    correction = 1
+    correction = 2
     signature_kind = "rows"
 
     def signer(self, settled: Settled) -> Signer:
@@ -27,20 +27,30 @@ class Dedup(CorpusStep):
 
 
 def find_duplicates(generations: Sequence[SignatureFiles], memory: int) -> Dropped:
-    """The later copies of each row within its split. Copies in two splits are only counted."""
-    splits = list(dict.fromkeys(split for split, _ in generations))
-    split_of = np.array([splits.index(split) for split, _ in generations], np.int32)
-    files = [(number, path) for number, (_, paths) in enumerate(generations) for path in paths]
+    """The later copies of each row within its split, and train's copies of other splits' rows.
+
+    Copies in two other splits are only counted.
+    """
+    splits = list(dict.fromkeys(generation.split for generation in generations))
+    numbered = list(enumerate(generations))
+    # In the order in which copies win: other splits, rows held out of train, and train.
+    ranked = [(number, g.paths) for number, g in numbered if g.split != "train"]
+    ranked += [(number, g.held_out) for number, g in numbered]
+    ranked += [(number, g.paths) for number, g in numbered if g.split == "train"]
+    files = [(rank, path) for rank, (_, paths) in enumerate(ranked) for path in paths]
+    owner_of = np.array([number for number, _ in ranked], np.int32)
+    split_of = np.array([splits.index(g.split) for g in generations], np.int32)
+    is_train = np.array([g.split == "train" for g in generations])
     dropped = [[np.empty(0, np.uint64)] for _ in generations]
     shared: Counter[tuple[str, str]] = Counter()
     for slices in by_range([path for _, path in files], memory):
-        records, owners = find_repeats(slices, [number for number, _ in files])
-        is_new = is_first(records)
+        records, ranks = find_repeats(slices, [rank for rank, _ in files])
+        is_new, owners = is_first(records), owner_of[ranks]
         sides = split_of[owners]
-        is_copy = ~is_new & (sides == np.roll(sides, 1))
+        is_copy = ~is_new & (is_train[owners] | (sides == np.roll(sides, 1)))
         for owner in np.unique(owners[is_copy]):
             dropped[owner].append(records[is_copy & (owners == owner), 2])
-        contents = np.cumsum(is_new)
+        contents, sides = np.cumsum(is_new)[~is_copy], sides[~is_copy]
         for a, b in itertools.combinations(range(len(splits)), 2):
             both = np.intersect1d(contents[sides == a], contents[sides == b])
             shared[splits[a], splits[b]] += len(both)

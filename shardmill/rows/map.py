@@ -13,7 +13,7 @@ from shardmill.base.errors import Error
 from shardmill.base.values import Value
 from shardmill.columns.convert import Converter, Recipe
 from shardmill.compute.rejected import BAD_VALUES, find_bad_rows
-from shardmill.jobs.user_code import code_files, named_files
+from shardmill.jobs.user_code import code_files, named_paths
 from shardmill.params.entry import FunctionName
 from shardmill.readers.column_names import match_declared
 from shardmill.readers.reading import UNTYPED
@@ -41,8 +41,8 @@ class Map(RowStep):
     def code_files(self) -> Sequence[str]:
         return code_files(self.context.root, self.params.function)
 
-    def data_files(self) -> Sequence[str]:
-        return list(named_files(self.context.root, self.params.args))
+    def data_paths(self) -> Sequence[str]:
+        return list(named_paths(self.context.root, self.params.args))
 
     def identity(self) -> Sequence[str]:
         return [self.watched.digest]  # stored digests have this for an installed function too

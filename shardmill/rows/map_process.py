@@ -16,7 +16,7 @@ import pyarrow as pa
 from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
 from shardmill.base.lifetime import end_with
-from shardmill.jobs.user_code import WatchedFiles, describe_failure, imported, is_in_project
+from shardmill.jobs.user_code import EDITED, WatchedFiles, describe_failure, imported, is_in_project
 from shardmill.rows.python_rows import from_dicts, plain_rows, to_dicts
 
 
@@ -105,7 +105,7 @@ def _serve(connection: Connection) -> None:
                 if function is None:
                     found = stack.enter_context(imported(code.files.root, code.function))
                     if code.files.have_changed():
-                        raise Error("was edited during the build. Run again.")
+                        raise Error(EDITED)
                     function = partial(found, **code.args)
                 answer = _map_rows(function, code, *request)
             except Error as error:

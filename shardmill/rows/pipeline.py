@@ -18,15 +18,18 @@ from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import naming_split
 from shardmill.columns.fingerprint import Settled
 from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.row_content import RowContent
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.jobs.exchange import Exchange
-from shardmill.jobs.user_code import WatchedFiles
+from shardmill.jobs.user_code import EDITED, WatchedFiles, is_outside
+from shardmill.params.addresses import local_path
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.row_steps import SteppedSource
+from shardmill.rows.signatures import HELD_OUT
 from shardmill.rows.step import CorpusStep, Dropped, RowStep, SignatureFiles, Step, StepContext
 
 # Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. A row step
@@ -54,12 +57,12 @@ class RowPipeline:
     def has_row_steps(self) -> bool:
         return bool(self.row_steps)
 
-    def files(self) -> list[str]:
-        """The project's files that the steps read."""
-        return sorted({name for step in self.steps for name in step.files()})
+    def dependencies(self) -> list[str]:
+        """The files and folders that the steps read."""
+        return sorted({name for step in self.steps for name in step.dependencies()})
 
     def code_files(self) -> list[str]:
-        """Those of the files that are the user's code."""
+        """The files that are the user's code."""
         return sorted({name for step in self.steps for name in step.code_files()})
 
     def identity(self) -> list[str]:
@@ -77,7 +80,7 @@ class RowPipeline:
         # DVC hashes the files after the stage, and would take these rows for the new files'.
         for name, files in watched.items():
             if files.have_changed():
-                raise Error(f"A file of {name} was edited during the build. Run again.")
+                raise Error(f"A file of {name} {EDITED}")
 
     def opened(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:
         """The running pipeline for a job, which on this machine is the build's own."""
@@ -86,7 +89,7 @@ class RowPipeline:
     def shipped(self, share: Callable[[bytes], str]) -> "ShippedPipeline":
         """The pipeline for a cluster. `share` puts bytes within its reach, and gives their key."""
         watched, key = [step.watched for step in self.steps], None
-        if names := sorted({name for files in watched for name in files.names}):
+        if names := sorted({n for files in watched for n in files.names if not is_outside(n)}):
             with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
                 for name in names:
                     archive.writestr(zipfile.ZipInfo(name), (self.context.root / name).read_bytes())
@@ -100,7 +103,10 @@ class RowPipeline:
         found, overlap = [], dict[str, dict[str, int]]()
         for step in self.corpus_steps:
             kind = step.signature_kind
-            files = [SignatureFiles(split, kinds.get(kind, ())) for split, kinds in generations]
+            files = [
+                SignatureFiles(split, kinds.get(kind, ()), kinds.get(kind + HELD_OUT, ()))
+                for split, kinds in generations
+            ]
             dropped = step.select(files, memory)
             found.append(dropped.origins)
             overlap |= dropped.overlap
@@ -111,7 +117,7 @@ class RowPipeline:
 
 @dataclass(frozen=True)
 class ShippedPipeline:
-    """A pipeline for a worker that lacks the project. `key` names a zip of the watched files."""
+    """A pipeline for a worker that lacks the project. `key` names a zip of its watched files."""
 
     rows: Rows
     context: StepContext
@@ -128,6 +134,11 @@ class ShippedPipeline:
             pipeline = RowPipeline(self.rows, replace(self.context, root=root, workers=1))
             for step, files in zip(pipeline.steps, self.watched, strict=True):
                 step.watched = replace(files, root=root)
+                if lacking := [n for n in files.names if not local_path(root, n).is_file()]:
+                    raise Error(
+                        f"{step.name} reads {lacking[0]}, which a worker of the cluster lacks. "
+                        "Move it into the project, or give each worker a copy at one absolute path."
+                    )
             with pipeline.running():
                 yield pipeline
 
@@ -153,7 +164,8 @@ class PipelineRun:
         if settled is not None:
             self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
             note_part(*(step.key for step in pipeline.corpus_steps))
-        self._preparer = Preparer(recipes, policy, self._signers)
+        content = RowContent(pipeline.context.columns)
+        self._preparer = Preparer(recipes, policy, self._signers, content)
         self.findings = self._preparer.findings
 
     @property

@@ -36,7 +36,7 @@ class SteppedSource:
                 self._start += 1
             else:
                 self._positions = item.positions
-                yield Chunk(item.rows, item.place)
+                yield Chunk(item.rows, item.place, records=item.positions)
                 self._start += len(item.positions)
 
     def source_positions(self, positions: np.ndarray) -> np.ndarray:

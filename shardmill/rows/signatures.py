@@ -16,6 +16,8 @@ from shardmill.compute.sorting import KEY_SPACE, ROUGH_GRAIN, sort_by_key, sort_
 
 # Followed by a split's name, this is the kind of the signatures of a holdout's groups there.
 GROUPS = "groups-"
+# After a corpus step's kind, this makes the kind for the rows that a holdout takes from train.
+HELD_OUT = "-held-out"
 
 
 def write_signatures(path: Path, records: np.ndarray) -> int:

@@ -4,8 +4,9 @@ A step is a subclass in a file of its own, which one line of `Rows` (params/row_
 `where.py` is a short row step to copy from, and `dedup.py` is a corpus step.
 """
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -19,6 +20,9 @@ from shardmill.base.errors import Error
 from shardmill.columns.fingerprint import Settled, Signer
 from shardmill.jobs.user_code import WatchedFiles
 from shardmill.kinds.kind import ColumnKind
+from shardmill.params.addresses import local_path
+from shardmill.project import Project
+from shardmill.sources.listing.local import list_files, paths_to_watch
 
 # Why a row is bad, or a function that finds out. It must not quote the row.
 Reason = str | Callable[[], str]
@@ -52,13 +56,27 @@ class Step(ABC):
         """The project's modules that it runs. They are watched, and committed with a revision."""
         return ()
 
-    def data_files(self) -> Sequence[str]:
-        """The project's other files that it reads, by their paths below `context.root`."""
+    def data_paths(self) -> Sequence[str]:
+        """The other files and the folders that it reads, named as in `WatchedFiles`."""
         return ()
 
     def files(self) -> list[str]:
-        """The watched files: an edit to one rebuilds the rows, and a cluster is sent them all."""
-        return sorted({*self.code_files(), *self.data_files()})
+        """The watched files. An edit to one rebuilds the rows."""
+        return self._with_folders_as(lambda *folder: (f.address for f in list_files(*folder)))
+
+    def dependencies(self) -> list[str]:
+        """The paths for DVC to watch. A folder is one, so that a new file in it is seen."""
+        return list(map(os.path.expanduser, self._with_folders_as(paths_to_watch)))
+
+    def _with_folders_as(self, expand: Callable[[Project, str], Iterable[str]]) -> list[str]:
+        project, names = Project(self.context.root), set(self.code_files())
+        for name in self.data_paths():
+            is_folder = local_path(project.root, name).is_dir()
+            try:
+                names.update(expand(project, name) if is_folder else [name])
+            except Error as error:
+                raise Error(f"{self.name} names the folder {name}, but {error}") from None
+        return sorted(names)
 
     @cached_property
     def watched(self) -> WatchedFiles:
@@ -161,10 +179,14 @@ class RowStep(Step):
 
 
 class SignatureFiles(NamedTuple):
-    """The files of one generation's signatures (see `signatures.py`), and its sources' split."""
+    """The files of one generation's signatures (see `signatures.py`), and its sources' split.
+
+    Those of the rows that a holdout takes from train are in `held_out`, and not in `paths`.
+    """
 
     split: str
     paths: Sequence[Path]
+    held_out: Sequence[Path] = ()
 
 
 class Dropped(NamedTuple):

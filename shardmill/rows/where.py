@@ -23,6 +23,7 @@ class Where(RowStep):
     """A filter. A row for which the condition cannot be worked out is a bad record."""
 
     Params = Annotated[str, Field(min_length=1)]
+    correction = 1
 
     @cached_property
     def _condition(self) -> Condition:

@@ -1,16 +1,13 @@
 """The params.yaml that `init` writes, or adds to."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from shardmill.params.addresses import scheme_of
 from shardmill.params.parser import parse_params, read_sections
 from shardmill.params.sections import Params
 from shardmill.pipeline.user_yaml import UserYaml
 from shardmill.project import PARAMS, RAW, Project
-
-Splits = dict[str, list[dict[str, Any]]]  # the entries of `sources`, by split
+from shardmill.scaffold.splits import Splits
 
 _SOURCES = """\
 sources:                        # for each split, a list of files, folders, globs or URLs
@@ -84,20 +81,6 @@ def completed_params(project: Project, splits: Splits) -> tuple[str, Params]:
             is_edited = True
     text = document.dumped() if is_edited else document.text
     return text, parse_params(text.encode())
-
-
-def sources_by_split(urls: Sequence[str]) -> Splits:
-    """Entries by split. A data set on the Hub names its splits, and any other source is train."""
-    splits: Splits = {}
-    for url in urls:
-        found: dict[str, dict[str, Any]] = {"train": {"url": url}}
-        if scheme_of(url) == "hf":
-            from shardmill.sources.hub.chosen_files import entries_by_split
-
-            found = entries_by_split(url)
-        for split, entry in found.items():
-            splits.setdefault(split, []).append(entry)
-    return splits
 
 
 def _listed(split: str, entries: list[dict[str, Any]]) -> str:

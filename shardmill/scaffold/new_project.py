@@ -26,7 +26,8 @@ from shardmill.project import (
 from shardmill.publishing.commit import align_index, commit_own_files, head
 from shardmill.publishing.turns import turn
 from shardmill.revisions.claimant import REPOSITORY_TRAILER, new_id
-from shardmill.scaffold.new_params import Splits, completed_params, sources_by_split
+from shardmill.scaffold.new_params import completed_params
+from shardmill.scaffold.splits import Splits, sources_by_split
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,10 @@ def init(folder: Path, sources: Sequence[str] = ()) -> Scaffold:
     """Add what `folder` lacks to be a project. Nothing is written if its files are in the way."""
     project = Project(folder.resolve())
     require_room_for_project(project)
-    splits = sources_by_split([source_address(project, source) for source in sources])
+    addresses = [source_address(project, source) for source in sources]
+    if not (addresses or (project / PARAMS).exists()):
+        addresses = [RAW]
+    splits = sources_by_split(project, addresses)
     _planned_files(project, splits)
     written = make_repositories(project)
     with turn(project, "init", wait=True):

@@ -20,13 +20,13 @@ from shardmill.publishing.refresh import Request
 from shardmill.publishing.turns import turn
 from shardmill.revisions.dataset import Dataset
 from shardmill.scaffold.authorship import planned_params, require_own, write_own
-from shardmill.scaffold.new_params import sources_by_split
 from shardmill.scaffold.new_project import (
     init,
     make_repositories,
     require_room_for_project,
     source_address,
 )
+from shardmill.scaffold.splits import sources_by_split
 from shardmill.scaffold.tables import is_table, write_table
 from shardmill.sources.fetch import update_sources
 from shardmill.sources.pins.changes import changes_of
@@ -114,8 +114,8 @@ def _plain(name: str, value: object) -> Any:
 
 def _sources(source: Any, project: Project, folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     """The `sources` section, and by its name in the project each table, written in `folder`."""
-    if isinstance(source, str):
-        source = sources_by_split([source])
+    if isinstance(source, str | os.PathLike):
+        return sources_by_split(project, [source_address(project, os.fspath(source))]), {}
     is_by_split = isinstance(source, Mapping) and _ENTRY_KINDS.isdisjoint(source)
     splits = (
         {str(name): items for name, items in source.items()} if is_by_split else {"train": source}

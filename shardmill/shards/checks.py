@@ -101,7 +101,8 @@ def _check_copies(
             continue
         said.update(names)
         same = f"The same content is in {first_few(names)}"
-        if len({name.partition("/")[0] for name in names}) > 1:
+        sharing = {name.partition("/")[0] for name in names}
+        if len(sharing - {"train"} if policy.dedup else sharing) > 1:
             warn("shared content", f"{same}, so these splits share rows. Leave it in one.")
         elif not policy.dedup:
             warn("repeated content", f"{same}, so its rows repeat. Keep one of the copies.")
@@ -121,7 +122,7 @@ def _same_content(
     for alike in by_digests.values():
         if len(alike) == 1:
             continue
-        # One archive or JSON file can hold several splits, which its options then tell ageneration.
+        # One archive or JSON file can hold several splits, which its options then tell apart.
         by_reading = defaultdict(set)
         for split, item in alike:
             reading = digest(item.source.format, item.source.options)

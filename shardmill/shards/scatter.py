@@ -24,7 +24,7 @@ from shardmill.jobs.records import load_record, save_record
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
 from shardmill.rows.pipeline import PipelineRun, RowPipeline, ShippedPipeline
-from shardmill.rows.signatures import GROUPS, write_signatures
+from shardmill.rows.signatures import GROUPS, HELD_OUT, write_signatures
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import Order
@@ -163,8 +163,10 @@ class _Spiller:
             self.flush()
         # The segments of one row share its origin, and are not duplicates of each other.
         first, sides = prepared.starts_record, prepared.sides
+        stays = first if sides is None else first & (sides == 0)
         for kind, signatures in prepared.signatures.items():
-            self._hold_signatures(kind, signatures.compress(first, axis=0), origins[first])
+            for name, own in ((kind, stays), (kind + HELD_OUT, first & ~stays)):
+                self._hold_signatures(name, signatures.compress(own, axis=0), origins[own])
         for number, split in enumerate(splits_of(self._job.split, self._job.policy)):
             self._hold(split, rows if sides is None else rows.filter(sides == number))
             if (groups := prepared.groups) is not None:

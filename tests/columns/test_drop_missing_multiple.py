@@ -34,14 +34,21 @@ def test_a_dropped_column_reaches_no_stored_file(tmp_path):
     assert not [path for path in stored if b"secret" in path.read_bytes()]
 
 
-def test_dedup_and_the_holdout_still_see_a_dropped_column(tmp_path):
-    text = "id,v,user\n" + "".join(f"{n // 2},x,u{n % 20}\n" for n in [*range(100), 0])
-    policy = {"dedup": True, "holdout": {"fraction": 0.3, "by": "user"}}
+def test_a_holdout_can_go_by_a_dropped_column(tmp_path):
+    text = "id,v,user\n" + "".join(f"{n},x,u{n % 20}\n" for n in range(100))
+    policy = {"holdout": {"fraction": 0.3, "by": "user"}}
     kept = shuffled(tmp_path / "kept", {"a.csv": text}, rows=policy)
     root = shuffled(tmp_path / "dropped", {"a.csv": text}, rows=policy, columns={"user": DROP})
     for split in ("train", "validation"):
         assert rows(root, split) == [{"id": row["id"], "v": "x"} for row in rows(kept, split)]
-    assert len(rows(root) + rows(root, "validation")) == 100
+
+
+def test_a_dropped_column_plays_no_part_in_a_rows_side(tmp_path):
+    text = "id,user\n" + "".join(f"{n % 50},u{n}\n" for n in range(100))
+    policy = {"holdout": {"fraction": 0.3}}
+    root = shuffled(tmp_path, {"a.csv": text}, rows=policy, columns={"user": DROP})
+    train, held = ({row["id"] for row in rows(root, split)} for split in ("train", "validation"))
+    assert held and not train & held
 
 
 @pytest.mark.parametrize(

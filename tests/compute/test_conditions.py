@@ -96,3 +96,45 @@ def test_it_names_only_the_columns_that_it_reads():
 def test_what_is_not_a_function_of_the_row_is_refused(text, said):
     with pytest.raises(Error, match=f"^rows.where: .*{said}"):
         Condition(text, "rows.where").judge(ROWS, CELLS)
+
+
+NAN = float("nan")
+NUMBERS = pa.record_batch(
+    {
+        "x": [0.1, 0.9, NAN],
+        "single": pa.array([0.1, 0.9, NAN], pa.float32()),
+        "half": pa.array([0.25, 0.75, NAN], pa.float16()),
+        "halves": pa.array([[0.25], [0.75], [NAN]], pa.list_(pa.float16(), 1)),
+        "meta": [{"x": x} for x in (0.1, 0.9, NAN)],
+        "byte": pa.array([0, 200, 3], pa.uint8()),
+        "cell": ["3e-16", "9", "NaN"],
+        "low": ["", "2", "1"],
+        "high": ["1", "10", "x"],
+        "id": ["12345678901234567", "12345678901234568", "1"],
+        "other": ["12345678901234568", "12345678901234568", "1.0"],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x > 0.5", [1]),
+        ("NOT x * 2 < 1", [1]),
+        ("x IS NULL AND isnan(x)", [2]),
+        ("single = 0.1 OR single > 5", [0]),
+        ("half > 0.5 OR halves[1] > 0.5 OR meta.x > 0.5", [1]),
+        ("byte / byte > 0.5", [1, 2]),
+        ("byte * 3 > 500 OR byte - 1 < 0", [0, 1]),
+        ("cell > 0.0000000000000001", [0, 1]),
+        ("cell > 0.0000000000000001 AND id = 12345678901234567", [0]),
+        ("cell > low", [1]),
+        ("cell BETWEEN low AND high AND byte <> 3", [1]),
+        ("id = other", [1, 2]),
+    ],
+)
+def test_numbers_compare_by_value_and_nan_is_missing(text, expected):
+    cells = dict.fromkeys(["cell", "low", "high", "id", "other"], ".")
+    verdict = Condition(text, "where").judge(NUMBERS, cells)
+    assert verdict.chosen.nonzero()[0].tolist() == expected
+    assert not verdict.failed.any()

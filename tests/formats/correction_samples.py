@@ -158,6 +158,7 @@ TWO_PNGS = [
     for id, name in ((9, "a.png"), (4, "b.png"))
 ]
 CLASS_FOLDERS = {"top/cat/1.png": png(1), "top/dog/wild/1.png": png(2), "top/README": "About"}
+TWICE = "def twice(row):\n    return [{**row, 'part': part} for part in range(2)]\n"
 MAP = """\
 import numpy as np
 
@@ -446,12 +447,18 @@ SAMPLES = {
                 "a.csv": "n,text\n12,a\n12.0,a\n12,A\n,a\n3,é\n",
                 "b.jsonl": jsonl({"text": "a", "n": 12}, {"n": 3, "text": "e\u0301"}),
                 "c.jsonl": jsonl({"text": "a"}),
+                "d.csv": ",n,text\n0,12,a\n1,4,a\n",
             },
             dedup=True,
         ),
     ],
     "holdout": [
         shaped({"a.csv": DAYS}, holdout={"fraction": 0.3}),
+        shaped(
+            {"a.csv": "id,text\n" + "".join(f"{n},a b\n" for n in range(9)), "../rows.py": TWICE},
+            map="rows:twice",
+            holdout={"fraction": 0.3},
+        ),
         shaped({"a.csv": DAYS}, holdout={"by": "user", "splits": {"validation": 0.3, "test": 0.3}}),
         shaped({"a.csv": DAYS}, holdout={"splits": {"test": "day >= '2024-01-25'"}}),
     ],
@@ -467,6 +474,7 @@ SAMPLES = {
             where="(id > 9 AND id <= 20 AND user NOT IN ('u1', 'u2')) OR day >= '2024-01-28' "
             "OR id IS NULL",
         ),
+        shaped({"a.csv": "id,x\n1,0.9\n2,nan\n"}, where="x > 0.5"),
     ],
     "reasons": [
         Sample(

@@ -53,10 +53,10 @@ PINS = {
     "type: sequence": (0, "38dbfd32a8de4658"),
     "type: tensor": (0, "db01337e9d695281"),
     "type: text": (2, "4bc147c4161e1770"),
-    "dedup": (1, "41ed92c5bdb1f1e3"),
-    "holdout": (1, "60bba7f81d724d7e"),
+    "dedup": (2, "d1e798bdb6e5af83"),
+    "holdout": (2, "2758b8b64dd910c4"),
     "map": (0, "398dfce40e59f170"),
-    "where": (0, "e23b1b6ae2e3c91f"),
+    "where": (1, "7e35843a3b1181c8"),
     "reasons": (0, "56e13731b13832ce"),
 }
 

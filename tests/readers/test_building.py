@@ -105,8 +105,8 @@ def test_points_between_thousands_need_the_decimal_mark(tmp_path):
     assert [row["a"] for row in by(data, "b")] == ["1.234", "2.500", "12"]
 
 
-def test_train_and_test_files_in_one_split_are_warned_of(tmp_path, caplog):
+def test_train_and_test_files_in_one_split_are_refused(tmp_path, caplog):
     built(tmp_path / "apart", {"train.csv": "a\nx\n", "latest.csv": "a\ny\n"})
     assert "both go to" not in caplog.text
-    built(tmp_path / "mixed", {"train.csv": "a\nx\n", "test.csv": "a\ny\n"})
-    assert "train.csv and test.csv both go to the split train" in caplog.text
+    with pytest.raises(Error, match="train.csv and test.csv both go to the split train"):
+        built(tmp_path / "mixed", {"train.csv": "a\nx\n", "test.csv": "a\ny\n"})

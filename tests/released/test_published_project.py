@@ -4,12 +4,26 @@ It has dedup, a holdout, a trained tokenizer and two generations. The archive is
 again, and these tests use only the commands and the names in `shardmill`.
 """
 
+import os
+
 import pytest
 
 from tests.released import observing
 from tests.released.observing import contents, key_paths, order, printed, run, shard_digests
 
 ARCHIVE = "project-0.1.0.tar.xz"
+LEAKED_ID = 1  # its row is in test, and that release's dedup left it in train's sources too
+
+
+def rows_by_split(found, without=None):
+    return {
+        split: [row for row in own["rows"] if split == "test" or row[0] != without]
+        for split, own in found.items()
+    }
+
+
+def differing_generations(root, digests):
+    return {os.path.dirname(path) for path, _ in shard_digests(root).items() ^ digests.items()}
 
 
 @pytest.mark.parametrize("rev", ["data-v1", "data-v2"])
@@ -36,31 +50,32 @@ def test_json_keeps_its_keys(untouched, expected, command):
 
 
 @pytest.mark.slow
-def test_a_rebuild_in_a_clean_clone_gives_the_same_shard_bytes(clone, expected):
+def test_a_rebuild_in_a_clean_clone_gives_the_same_shard_bytes_but_for_the_leak(clone, expected):
     run(clone, "dvc", "pull", "download")
     run(clone, "dvc", "repro", "--force", "--downstream", "checksum")
-    assert shard_digests(clone) == expected["shards"]
+    assert len(differing_generations(clone, expected["shards"])) == 1
+    before = rows_by_split(expected["contents"]["data-v2"], without=LEAKED_ID)
+    assert rows_by_split(contents(clone, None)) == before
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("server")
 @pytest.mark.parametrize("place", ["upgraded", "clone"])
-def test_the_revision_stays_until_the_data_changes(request, expected, place):
+def test_a_refresh_mends_the_leak_and_then_follows_the_data(request, expected, place):
     root = request.getfixturevalue(place)
     if place == "clone":
         run(root, "dvc", "pull")
-    revision = expected["contents"]["data-v2"]["train"]["revision"]
 
-    idle = printed(root, "refresh")
-    assert (idle["tag"], idle["published"], idle["revision"]) == ("data-v2", False, revision)
-    assert run(root, "git", "tag").split() == ["data-v1", "data-v2"]
+    assert printed(root, "refresh")["tag"] == "data-v3"
+    before = rows_by_split(expected["contents"]["data-v2"], without=LEAKED_ID)
+    assert rows_by_split(contents(root, "data-v3")) == before
 
     observing.add_third_file(root)
     preview = printed(root, "refresh --dry-run")
     assert set(expected["keys"]["refresh --dry-run"]) <= key_paths(preview)
     outcome = printed(root, "refresh")
     assert set(expected["keys"]["refresh"]) <= key_paths(outcome)
-    assert (outcome["tag"], outcome["published"]) == ("data-v3", True)
-    assert shard_digests(root) == expected["shards_with_third_file"]
+    assert (outcome["tag"], outcome["published"]) == ("data-v4", True)
+    assert len(differing_generations(root, expected["shards_with_third_file"])) == 1
     for rev, before in expected["contents"].items():
         assert contents(root, rev) == before

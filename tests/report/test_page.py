@@ -183,7 +183,7 @@ def test_audio_plays_and_trained_tokens_are_decoded(tmp_path, report):
 
 def test_rows_in_two_splits_are_pointed_out(tmp_path, report):
     files = {"a.parquet": {"x": [1, 2, 3]}, "b.parquet": {"x": [3, 4]}}
-    sources = {"train": [{"url": "raw/a.parquet"}], "test": [{"url": "raw/b.parquet"}]}
+    sources = {"dev": [{"url": "raw/a.parquet"}], "test": [{"url": "raw/b.parquet"}]}
     assert (
         "overlap"
         in report(build(tmp_path, files, sources=sources, rows={"dedup": True})).sections()

@@ -12,8 +12,11 @@ import pytest
 
 from shardmill import Dataset, Error
 from shardmill.params.parser import load_params
+from shardmill.params.row_keys import Rows
 from shardmill.pipeline.steps import run_stage
 from shardmill.project import STAGES, Project
+from shardmill.rows.pipeline import RowPipeline
+from shardmill.rows.step import StepContext
 from tests.building import build
 
 NUMBERS = {"a.csv": "n,text\n" + "".join(f"{n},word {n}\n" for n in range(30))}
@@ -65,14 +68,14 @@ def test_rows_are_changed_dropped_and_multiplied_and_each_traces_to_its_source_r
     assert "line 9" in next(root.glob("data/shards/*/*/quarantine.jsonl")).read_text()
 
 
-def test_the_rows_made_from_one_are_shuffled_deduplicated_and_held_out_apart(tmp_path):
+def test_the_rows_made_from_one_are_shuffled_deduplicated_and_held_out_by_a_column(tmp_path):
     code = """
         def clean(row):
             for n in range(400):
                 row["n"] = n % 300
                 yield row
     """
-    policy = {"dedup": True, "holdout": {"fraction": 0.3}}
+    policy = {"dedup": True, "holdout": {"fraction": 0.3, "by": "n"}}
 
     root = mapped(tmp_path, code, {"a.csv": "n,text\n0,only\n"}, rows=policy)
 
@@ -80,6 +83,20 @@ def test_the_rows_made_from_one_are_shuffled_deduplicated_and_held_out_apart(tmp
     assert sorted(train + held) == list(range(300))
     assert 60 < len(held) < 120
     assert abs(np.corrcoef(train, range(len(train)))[0, 1]) < 0.25
+
+
+def test_the_rows_made_from_one_record_take_one_side(tmp_path):
+    code = """
+        def clean(row):
+            document = int(row["n"]) % 15
+            return [{"document": document, "part": part} for part in range(5)]
+    """
+    root = mapped(tmp_path, code, rows={"holdout": {"fraction": 0.4}})
+    train, held = ({row["document"] for row in rows_of(root, s)} for s in ("train", "validation"))
+    assert train and held and not train & held
+
+    with pytest.raises(Error, match=r"a\.csv, line 2 would go to train and to test.*holdout\.by"):
+        mapped(root, code, rows={"holdout": {"splits": {"test": "part > 2"}}})
 
 
 @pytest.mark.slow
@@ -165,8 +182,8 @@ def test_new_columns_can_be_tokenized_learned_from_and_kept_as_json(tmp_path):
 def test_only_new_files_and_edited_code_run_the_function_again(tmp_path, caplog):
     code = """
         from lib import rules
-        def clean(row, log, words):
-            with open(log, "a") as file:
+        def clean(row, words):
+            with open("../calls", "a") as file:
                 print(row["n"], file=file)
             return {**row, "text": rules.PREFIX + open(words).read() + open("other.txt").read()}
     """
@@ -183,7 +200,7 @@ def test_only_new_files_and_edited_code_run_the_function_again(tmp_path, caplog)
             run_stage(stage, Project(root), load_params(Project(root)))
         return len(log.read_text().split()), {row["text"] for row in rows_of(root)}
 
-    mapped(root, code, args={"log": str(log), "words": "words.txt"})
+    mapped(root, code, args={"words": "words.txt"})
 
     assert "rows.map read other.txt. An edit there will not rebuild" in caplog.text
     assert calls_after("unrelated.py", "x = 1") == (0, {"abc"})
@@ -191,6 +208,32 @@ def test_only_new_files_and_edited_code_run_the_function_again(tmp_path, caplog)
     assert calls_after("lib/deep.py", "PREFIX = 'A'") == (31, {"Abc"})
     assert calls_after("words.txt", "B") == (31, {"ABc"})
     assert not list(root.rglob("__pycache__"))
+
+
+def test_a_file_or_folder_in_args_is_watched_outside_the_project(tmp_path):
+    root, lists, single = tmp_path / "p", tmp_path / "lists", tmp_path / "single.txt"
+    for folder in (root, lists):
+        folder.mkdir()
+    single.write_text("a")
+    (lists / "a.txt").write_text("a")
+    args = {"file": str(single), "folders": ["../lists"], "not": ["/", ".", "", str(tmp_path)]}
+    rows = Rows.model_validate({"map": {"function": "json:dumps", "args": args}})
+
+    def pipeline():
+        return RowPipeline(rows, StepContext(root, {}, 1))
+
+    assert pipeline().dependencies() == ["../lists", str(single)]
+    identities = [pipeline().identity()]
+    for path in (single, lists / "a.txt", lists / "new.txt"):
+        path.write_text("b")
+        identities.append(pipeline().identity())
+    assert len(set(map(tuple, identities))) == 4
+
+    moved = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
+    rows = Rows.model_validate({"map": {"function": "json:dumps", "args": {"a": "../lists"}}})
+    there = RowPipeline(rows, StepContext(moved / "p", {}, 1)).identity()
+    moved.rename(tmp_path)
+    assert pipeline().identity() == there
 
 
 @pytest.mark.parametrize(

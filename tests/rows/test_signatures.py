@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from shardmill.rows.dedup import find_duplicates
 from shardmill.rows.signatures import merge_signatures, write_signatures
+from shardmill.rows.step import SignatureFiles
 
 # Words that are equal, nearly equal, or at the edge of a range.
 WORDS = st.sampled_from([0, 1, 2**48 - 1, 2**48, 2**63, 2**64 - 1]) | st.integers(0, 2**64 - 1)
@@ -25,5 +26,5 @@ def test_files_merge_in_order_and_the_first_copy_is_kept(tmp_path_factory, files
     merge_signatures(paths, folder / "merged", memory, distinct=distinct)
     merged = np.fromfile(folder / "merged", "<u8").reshape(-1, 3).tolist()
     assert list(map(tuple, merged)) == sorted(firsts if distinct else records)
-    [dropped], _ = find_duplicates([("train", paths)], memory)
+    [dropped], _ = find_duplicates([SignatureFiles("train", paths)], memory)
     assert dropped.tolist() == [record[2] for record in records if record not in firsts]

@@ -48,7 +48,7 @@ def noise(seed):
         ),
         (
             {"train/a.csv": table(range(4)), "test/b.csv": table(range(4))},
-            {"sources": TWO_SPLITS, "rows": {"dedup": True}},
+            {"sources": TWO_SPLITS},
             "The same content is in test/b.csv, train/a.csv, so these splits share rows.",
         ),
         (

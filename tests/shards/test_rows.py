@@ -47,19 +47,56 @@ def test_a_rows_position_counts_the_bad_records_before_it(tmp_path, memory, name
 
 
 @pytest.mark.parametrize("memory", ["10kB", "1GB"])
-def test_duplicates_go_within_a_split_and_are_reported_between_splits(tmp_path, memory):
+def test_duplicates_go_within_a_split_and_train_loses_those_of_other_splits(tmp_path, memory):
     files = {
         "train/a.csv": table([*range(300), *range(100)]),
         "train/b.parquet": {"group": ["g5", "g100"], "id": [5, 300]},
         "test/a.csv": table(range(290, 320)),
+        "dev/a.csv": table([0, 319]),
     }
+    sources = TWO_SPLITS | {"dev": [{"url": "raw/dev"}]}
     root = shuffled(
-        tmp_path, files, sources=TWO_SPLITS, rows={"dedup": True}, runtime={"memory": memory}
+        tmp_path, files, sources=sources, rows={"dedup": True}, runtime={"memory": memory}
     )
-    assert column(root, "id") == list(range(301))
+    assert column(root, "id") == list(range(1, 290))
     assert column(root, "id", "test") == list(range(290, 320))
-    assert catalog(root).splits["train"].generations[0].duplicates == 101
-    assert catalog(root).overlap == {"train": {"test": 11}}
+    assert catalog(root).splits["train"].generations[0].duplicates == 113
+    assert catalog(root).overlap == {"train": {"dev": 0, "test": 0}, "dev": {"test": 1}}
+
+
+def test_a_held_out_copy_wins_over_an_earlier_one_in_train(tmp_path):
+    files = {"a.csv": "id,year\n1,2020\n2,2020\n1,2026\n3,2026\n"}
+    policy = {"dedup": True, "holdout": {"splits": {"test": "year > 2025"}}}
+    root = shuffled(tmp_path, files, rows=policy, columns={"year": {"drop": True}})
+    assert (column(root, "id"), column(root, "id", "test")) == ([2], [1, 3])
+
+
+def test_pandas_row_numbers_neither_hide_a_copy_nor_choose_its_side(tmp_path):
+    texts = [f"t{n % 40}" for n in range(80)]
+    lines = "".join(f"{n},{text}\n" for n, text in enumerate(texts))
+    files = {
+        "a.csv": f",text\n{lines}",
+        "b.csv": f"Unnamed: 0,text\n{lines}",
+        "c.parquet": {"text": texts, "__index_level_0__": range(80)},
+    }
+    root = shuffled(tmp_path, files, rows={"holdout": {"fraction": 0.3}})
+    train, held = ({row["text"] for row in rows(root, split)} for split in ("train", "validation"))
+    assert held and not train & held
+    assert len(rows(shuffled(root, rows={"dedup": True}))) == 40
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (",y\nmonday,a\ntuesday,a\n", {}),
+        ("column_1,y\n0,a\n1,a\n", {}),
+        (",y\n0,a\n1,a\n", {"column_1": {"type": "number"}}),
+    ],
+)
+def test_a_first_column_that_is_data_tells_rows_apart(tmp_path, text, columns):
+    assert (
+        len(rows(shuffled(tmp_path, {"a.csv": text}, rows={"dedup": True}, columns=columns))) == 2
+    )
 
 
 def test_a_later_copy_takes_over_when_the_first_is_removed(tmp_path):

@@ -7,6 +7,7 @@ import logging
 import re
 
 from shardmill.base.remarks import warn
+from shardmill.readers.layouts.conversions import without_conversions
 from shardmill.readers.layouts.copies import without_copies, without_links
 from shardmill.readers.layouts.file_set import FileSet, matching
 from shardmill.readers.layouts.kinds import (
@@ -39,7 +40,7 @@ def group_sources(files: FileSet) -> list[Source]:
     names, notes = _chosen(files), []
     if len(names) > 1:  # a lone file was asked for by name
         notes = [name for name in names if _ABOUT_THE_DATA.search(name) and not is_hidden(name)]
-        names = list(filter(_may_be_data, names))
+        names = list(filter(may_be_data, names))
         if not files.is_plain:
             names = without_copies(files, current_data(files, names))
     sources = sorted(_sources(files, names, notes), key=lambda source: source.name)
@@ -51,7 +52,7 @@ def group_sources(files: FileSet) -> list[Source]:
     return sources
 
 
-def _may_be_data(name: str) -> bool:
+def may_be_data(name: str) -> bool:
     return not (is_hidden(name) or is_table_log(name) or _ABOUT_THE_DATA.search(name))
 
 
@@ -109,6 +110,7 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
         return [files.source(name) for name in names]
     pairs = pair_by_name(files, names)
     alone = sorted(set(names).difference(*(source.files for source in pairs)))
+    alone = without_conversions(files, alone)
     check_unpaired(files, alone)
     return pairs + [files.source(name) for name in alone]
 

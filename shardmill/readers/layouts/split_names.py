@@ -1,9 +1,11 @@
-"""Files whose names say that they belong to another split than their entry's."""
+"""The splits that files belong to, as far as their names say."""
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
-from posixpath import commonpath, join
+from posixpath import commonpath, dirname, join
+from typing import NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -24,40 +26,88 @@ _NEUTRAL = {
 }
 # Where two words meet with nothing between them, as in TestImages and testdata.
 _JOINT = re.compile(r"(?<=[a-z])(?=[A-Z]|(?:data|set)(?![a-z]))")
-_DECLARES_SPLITS = re.compile(r"(^|/)dataset_(dict|info)\.json$")
+_DIGEST = re.compile(r"-[0-9a-f]{16}(?=\.)")  # as in the names of the Hub's older shards
+
+
+class SplitPath(NamedTuple):
+    """A file's split, and the path that names it: the file's own, or that of a folder above."""
+
+    split: str
+    path: str
+
+
+def split_paths(names: Sequence[str]) -> dict[str, SplitPath]:
+    """Returns each file's split, if all these names clearly divide into train and other splits."""
+    shared = commonpath(names) if len(names) > 1 else ""
+    declaration = join(shared, "dataset_dict.json")
+    found, other_words = {}, defaultdict[str, set[str]](set)
+    for name in (name for name in names if name != declaration):
+        parts = name.removeprefix(f"{shared}/").split("/")
+        if declaration in names:
+            found[name] = SplitPath(parts[0], join(shared, parts[0]))
+            continue
+        # The outermost, since test/train/1.jpg is a test photo of a train.
+        mentions = (_mention(_DIGEST.sub("", without_compression(part))) for part in parts)
+        depth, mention = next(((n, m) for n, m in enumerate(mentions, 1) if m), (0, None))
+        if mention is None:
+            return {}
+        found[name] = SplitPath(mention[0], join(shared, *parts[:depth]))
+        other_words[mention[0]].update(mention[1])
+    splits = {place.split for place in found.values()}
+    are_alike = len(set(map(frozenset, other_words.values()))) < 2
+    return found if are_alike and "train" in splits and len(splits) > 1 else {}
 
 
 def check_splits(files: FileSet, sources: list[Source]) -> None:
-    """Refuses or warns of sources whose names suggest that held-out data joins another split."""
+    """Refuses sources whose names say that held-out data would join another split."""
+    if files.options.split and not files.is_archive:
+        return  # the Hub has said which files form this split
     # A pattern that spells out a held-out split shows what is meant.
     patterns = [*files.members, files.options.table or ""]
     if not sources or any(split != "train" for text in patterns for split, _ in _mentions(text)):
         return
     examples = _examples(files, sources)
-    splits = sorted(examples, key=lambda split: (split != "train", split))
-    named = [examples[split] for split in splits]
+    held_out = sorted(examples.keys() - {"train"})
+    if not held_out or any(split in text for split in held_out for text in patterns):
+        return
+    named = [examples[split] for split in ("train", *held_out) if split in examples]
     remedy = (
-        "give each split its own key under `sources`, and choose its files with options.members "
-        "or a narrower `url`."
+        "give each split its own key under `sources`, and choose its files with a narrower `url` "
+        "or options.members."
     )
     if len(named) > 1:
-        both = " and ".join(map(files.place, named[:2])) + f" both go to the split {files.split}"
-        is_certain = files.format == "cifar" or any(map(_DECLARES_SPLITS.search, files.files))
-        if is_certain and not files.members:
-            raise Error(
-                f"{both}, but were saved as different splits. To keep them apart, {remedy} To "
-                "merge them, name both in options.members."
-            )
-        warn(
-            "splits by name",
-            f"{both}. If they are different splits, {remedy} If not, name both in options.members.",
+        raise Error(
+            f"{' and '.join(map(files.place, named[:2]))} both go to the split {files.split}, but "
+            f"are named as different splits. To keep them apart, {remedy} To merge them, name "
+            "both in options.members, or give each an entry."
         )
-    elif named and files.split == "train" and "train" not in examples:
-        warn(
-            "splits by name",
-            f"{files.place(named[0])} goes to the split train, though its name says that it is "
-            f"held out. If it is, {remedy} If not, name it in options.members.",
-        )
+    if files.split != "train":
+        return
+    doubt = (
+        f"{files.place(named[0])} goes to the split train, though its name says that it is held "
+        f"out. If it is, {remedy} If not, name it in options.members too."
+    )
+    if _is_part_set_aside(files, sources, named[0]):
+        raise Error(doubt)
+    warn("splits by name", doubt)
+
+
+def _is_part_set_aside(files: FileSet, sources: list[Source], name: str) -> bool:
+    """Whether a held-out name lies beside the data that it was taken from.
+
+    What an entry names alone was asked for, one photo called test.jpg is no split, and
+    blood_test.csv is none unless there is a blood.csv.
+    """
+    source = next(source for source in sources if source.name == name)
+    if _is_row(files, source) and not _mentions(dirname(name)):
+        return False
+    words = [word for _, others in _mentions(without_compression(name))[:1] for word in others]
+    rest = (source.name.lower() for source in sources if not _mentions(source.name))
+    return any(all(word in other for word in words) for other in rest)
+
+
+def _is_row(files: FileSet, source: Source) -> bool:
+    return bool(source.key) or kind_by_name(source.name) in MEDIA or files.options.unit == "file"
 
 
 def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:
@@ -73,9 +123,8 @@ def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:
         if has_split_folders:
             examples.setdefault(own.partition("/")[0], source.name)
         elif _ANY_SPLIT.search(own.lower()):
-            is_row = source.key or kind_by_name(own) in MEDIA or files.options.unit == "file"
             for split, others in _mentions(without_compression(own)):
-                if not others or not (is_row or len(names) == 1):
+                if not others or not (_is_row(files, source) or len(names) == 1):
                     examples.setdefault(split, source.name)
                     break
                 doubtful[others].setdefault(split, source.name)

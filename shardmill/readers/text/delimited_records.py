@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardmill.base.errors import Error
-from shardmill.readers.reading import UNTYPED, BadRecord, Chunk
+from shardmill.readers.reading import NAMELESS, UNTYPED, BadRecord, Chunk
 from shardmill.readers.text.decoding import not_utf8
 from shardmill.readers.text.dialect import Dialect
 from shardmill.readers.text.lines import (
@@ -61,8 +61,11 @@ class RecordParser:
         self.dialect, self.syntax, self.place = dialect, dialect.syntax, place
         self.strays, self.escaping = strays, replace(self.syntax, has_escapes=True)
         untyped = {UNTYPED: dialect.decimal}
+        nameless = untyped | {NAMELESS: ""}
         self.schema = pa.schema(
-            [pa.field(name, pa.string(), metadata=untyped) for name in dialect.names if name]
+            pa.field(name, pa.string(), metadata=nameless if number < dialect.nameless else untyped)
+            for number, name in enumerate(dialect.names)
+            if name
         )
         self.numbers = [str(number) for number in range(len(dialect.names))]
         self.converting = csv.ConvertOptions(column_types=dict.fromkeys(self.numbers, pa.string()))

@@ -37,7 +37,8 @@ _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 class Dialect:
     """How a file is written, what its columns are called, and where its rows start.
 
-    `names` has None for an empty column that a closing delimiter makes.
+    `names` has None for an empty column that a closing delimiter makes. `nameless` counts the blank
+    cells with which the header starts.
     """
 
     syntax: Syntax
@@ -45,6 +46,7 @@ class Dialect:
     decimal: str
     header: bytes
     body_start: int
+    nameless: int = 0
 
 
 def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
@@ -77,7 +79,9 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
     decimal = options.decimal or _decimal_mark(names, body, syntax, reading.declared, place)
     if not has_header:
         return Dialect(syntax, names, decimal, b"", start)
-    return Dialect(syntax, names, decimal, head[first.start : first.end].rstrip(b"\r\n"), first.end)
+    header = head[first.start : first.end].rstrip(b"\r\n")
+    nameless = 0 if options.column_names else next((i for i, c in enumerate(first.cells) if c), 0)
+    return Dialect(syntax, names, decimal, header, first.end, nameless)
 
 
 def _start_and_delimiter(head: bytes, place: str, reading: Reading) -> tuple[int, str]:

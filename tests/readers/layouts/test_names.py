@@ -30,10 +30,9 @@ def contents(names):
         (["data.csv", "validation-00000-of-00001.csv"], "data.csv"),
     ],
 )
-def test_files_of_another_split_are_warned_of(read_set, caplog, names, train):
-    assert len(read_set(contents(names)).rows) >= 2
-    assert names[1] in caplog.text and "options.members" in caplog.text
-    caplog.clear()
+def test_files_of_another_split_are_refused(read_set, caplog, names, train):
+    with pytest.raises(Error, match=f"{names[1]}.*options.members"):
+        read_set(contents(names))
     assert all(names[0] in place for place in read_set(contents(names), members=[train]).places)
     assert len(read_set(contents(names), members=names).rows) >= 2
     assert "split" not in caplog.text
@@ -58,12 +57,18 @@ def test_a_lone_file_of_another_split_is_warned_of(read_set, caplog):
     assert read_set(contents(["test.csv"])).rows and "says that it is held out" in caplog.text
 
 
+@pytest.mark.parametrize("names", [["blood_test.csv", "visits.csv"], ["a/test.png", "a/1.png"]])
+def test_a_name_that_may_be_of_a_thing_is_only_warned_of(read_set, caplog, names):
+    assert len(read_set(contents(names)).rows) == 2 and "says that it is held out" in caplog.text
+
+
 def test_each_folder_of_a_saved_dataset_is_a_split_whatever_its_name(read_set):
     part = samples.arrow(pa.table({"x": [1]}))
     files = {"dataset_dict.json": "{}", "train/a.arrow": part, "unseen/a.arrow": part}
     with pytest.raises(Error, match="unseen/a.arrow both go to"):
         read_set(files)
     assert len(read_set(files, members=["train/*"]).rows) == 1
+    assert len(read_set(files, members=["train/*", "unseen/*"]).rows) == 2
 
 
 def test_cifars_test_batch_is_kept_out_of_train(read_set):

@@ -233,7 +233,7 @@ def test_what_datasets_saves_and_caches(tmp_path):
         ("raw/splits", "train/*", "test/*"),
         ("raw/cache", "*-train.arrow", "*-test.arrow"),
     ):
-        with pytest.raises(Error, match="saved as different splits.*options.members"):
+        with pytest.raises(Error, match="named as different splits.*options.members"):
             built_ids(tmp_path, url)
         assert built_ids(tmp_path, url, members=[train]) == [1, 2]
         assert built_ids(tmp_path, url, members=[train, test]) == [1, 2, 3]

@@ -141,7 +141,7 @@ def test_files_of_the_same_columns_are_more_rows_whatever_their_names(read_set, 
         ({"a.de.txt": "eins\n", "a.en.txt": "one\n"}, None),
         ({"src-a.txt": "eins\n", "tgt-a.txt": "one\n"}, None),
         ({"sentences.txt": "eins\n", "labels.txt": "1\n"}, None),
-        ({"a.csv": "id\n1\n", "a.jsonl": '{"id": 1}'}, None),
+        ({"a.csv": "id\n1\n", "a.jsonl": '{"id": 2}'}, None),
     ],
 )
 def test_namesakes_that_may_be_more_rows_are_warned_of(read_set, caplog, files, format):
