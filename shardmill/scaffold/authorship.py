@@ -55,8 +55,7 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
         document = document.followed_by([_NOTE])
     for name in Params.model_fields:
         now = present.get(name)
-        is_as_written = _digest(now) == written[name] if name in written else _is_default(name, now)
-        is_edited = now is not None and not is_as_written
+        is_edited = _is_edited(name, now, written)
         if is_edited and name not in given:
             log.info("Keeping the %s section that you wrote in %s.", name, PARAMS)
         elif is_edited and now != given[name]:
@@ -69,18 +68,30 @@ def planned_params(project: Project, given: Mapping[str, Any], files: Mapping[st
             _assign(document.fields, name, given.get(name, {}))
     digests = {name: _digest(path) for name, path in files.items()}
     for name, digest in digests.items():
-        if (project / name).exists() and _digest(project / name) not in (
-            digest,
-            *_own(project, name),
-        ):
-            raise Error(
-                f"{project / name} is not as shardmill.build wrote it, and this call would "
-                "overwrite it. Move it away, or give its path as the source."
-            )
+        _refuse_overwriting(project, name, digest)
     _assign(document.fields, _KEY, {name: _digest(given[name]) for name in given} | digests)
     text = document.dumped()
     parse_params(text.encode())
     return document.text if read_sections(text.encode()) == present else text
+
+
+def _is_edited(name: str, section: Any, written: Mapping[str, Any]) -> bool:
+    """Whether a section is the user's own. `written` has the digests of those that a call wrote."""
+    if section is None:
+        return False
+    if name in written:
+        return _digest(section) != written[name]
+    return not _is_default(name, section)
+
+
+def _refuse_overwriting(project: Project, name: str, new_digest: str) -> None:
+    """Refuse to replace a file that neither has the new content nor was written by a call."""
+    path = project / name
+    if path.exists() and _digest(path) not in (new_digest, *_own(project, name)):
+        raise Error(
+            f"{path} is not as shardmill.build wrote it, and this call would "
+            "overwrite it. Move it away, or give its path as the source."
+        )
 
 
 def write_own(project: Project, params_text: str, files: Mapping[str, Path]) -> None:

@@ -63,35 +63,54 @@ def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
     archives = [name for name in names if kind_by_name(name) in ARCHIVES]
     loose = [name for name in names if kind_by_name(name) in MEDIA]
     media = sorted(loose + archives)
-    tables = tables_among(names, options) if options.table or not files.is_plain else []
     packed_media, packed_tables = _look_into_archives(files, names, archives)
     examples = loose[:1] + packed_media
-
-    if tables and media and (examples or options.table):
-        groups = media_by_table(tables, media)
-        return [files.source(table, *own, join="table") for table, own in groups.items()]
-    has_packed_table = options.table or (examples and tables_among(packed_tables, options))
-    if has_packed_table and archives and len(media) > 1:
+    if options.table and (sources := _for_named_table(files, names, media, archives)):
+        return sources
+    if not examples:
+        return None
+    if not files.is_plain and (tables := tables_among(names, options)):
+        return _source_for_each(files, tables, media)
+    if tables_among(packed_tables, options) and len(media) > 1:
         return [files.source(archives[0], *media, join="table")]
-    if options.table and not tables and not archives:
-        raise no_table(names, options)
-    if options.table and tables:
+    if not files.format:
+        _refuse_unrelated(names, packed_tables, examples[0])
+    return None
+
+
+def _for_named_table(
+    files: FileSet, names: list[str], media: list[str], archives: list[str]
+) -> list[Source] | None:
+    """Returns the sources for options.table, or None for a lone archive, which may hold it."""
+    if tables := tables_among(names, files.options):
+        if media:
+            return _source_for_each(files, tables, media)
         raise Error(
             f"{tables[0]} has no images or recordings beside it. Point `url` at the folder that "
             "holds both."
         )
-    unrelated = [name for name in names if kind_by_name(name) not in (None, *MEDIA, *ARCHIVES)]
-    unrelated += packed_tables
-    if examples and unrelated and not files.format:
-        kind = kind_by_name(examples[0])
+    if not archives:
+        raise no_table(names, files.options)
+    return [files.source(archives[0], *media, join="table")] if len(media) > 1 else None
+
+
+def _source_for_each(files: FileSet, tables: list[str], media: list[str]) -> list[Source]:
+    groups = media_by_table(tables, media)
+    return [files.source(table, *own, join="table") for table, own in groups.items()]
+
+
+def _refuse_unrelated(names: list[str], packed_tables: list[str], example: str) -> None:
+    """Refuses files that would give rows of their own beside media, of which `example` is one."""
+    loose = [name for name in names if kind_by_name(name) not in (None, *MEDIA, *ARCHIVES)]
+    if unrelated := loose + packed_tables:
+        kind = kind_by_name(example)
         raise Error(
-            f"{examples[0]} and {unrelated[0]} are in one source, but would give "
+            f"{example} and {unrelated[0]} are in one source, but would give "
             "unrelated rows. If the table names the files, set options.table to it. Otherwise set "
             f"`format: {kind}` to read only the {kind} files, `format: coco` for COCO annotations "
             "or `format: webdataset` for files that share their names, or narrow `url` or "
             "options.members."
         )
-    return None
 
 
 def no_table(names: Sequence[str], options: Options) -> Error:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -30,35 +30,56 @@ def find_samples(files: FileSet, names: list[str], notes: Sequence[str]) -> list
     `notes` are files such as license.txt, which are parts only where a sample has their name.
     """
     kinds = set(map(kind_by_name, names))
-    is_told = files.format == "webdataset"
     has_media = bool(kinds & set(MEDIA)) or any(_suffix(n).lower() in LABEL_SUFFIXES for n in names)
-    may_infer = not files.format and not files.is_plain and kinds.isdisjoint(_WHOLE)
-    if kinds & set(ARCHIVES) or not (is_told or may_infer):
+    if not _may_be_samples(files, kinds, has_media):
         return None
-    # Loose files such as 0.npy and 0.txt more likely hold many rows each, and 0.bin may be a tar.
-    if not (files.is_archive or has_media or (is_told and kinds - {None})):
+    samples = _group(files, names, kinds, has_media)
+    if samples is None:
         return None
-
-    # Files of one suffix share no key, and a folder of classes may hold a million.
-    has_keys = is_told or len({name.rpartition("/")[2].partition(".")[2] for name in names}) > 1
-    samples = _by_key(names) if has_keys else {}
-    if not _are_samples(samples):
-        by_words = _by_words(files, names) if has_media else None
-        if not (by_words or is_told):
-            return None
-        samples = by_words or samples
-    elif not (has_media or is_told or len(samples) > _FEW_SAMPLES):
-        # So may a few pairs in an archive, unless they are numbered as the end of a series is.
-        is_series = all(re.search(r"\d", key) for key in samples)
-        if kinds <= {"text", "json"} or not is_series:
-            return None
-
     for key, parts in _by_first_dot(notes).items():
         if key in samples:
             samples[key] = dict(sorted((samples[key] | parts).items()))
-    if has_media and not is_told:
+    if has_media and files.format != "webdataset":
         samples = _without_strays(files, samples)
     return _sources(files, samples)
+
+
+def _may_be_samples(files: FileSet, kinds: Set[str | None], has_media: bool) -> bool:
+    """Whether the entry's keys and its kinds of file allow samples, whatever the files' names."""
+    if kinds & set(ARCHIVES):
+        return False
+    # Loose files such as 0.npy and 0.txt more likely hold many rows each, and 0.bin may be a tar.
+    are_small = files.is_archive or has_media
+    if files.format == "webdataset":
+        return are_small or bool(kinds - {None})
+    if files.format or files.is_plain:
+        return False
+    return are_small and kinds.isdisjoint(_WHOLE)
+
+
+def _group(
+    files: FileSet, names: list[str], kinds: Set[str | None], has_media: bool
+) -> Samples | None:
+    """Groups files by key, or else by the words in their paths. Returns None if neither fits."""
+    is_told = files.format == "webdataset"
+    # Files of one suffix share no key, and a folder of classes may hold a million.
+    has_keys = is_told or len({name.rpartition("/")[2].partition(".")[2] for name in names}) > 1
+    samples = _by_key(names) if has_keys else {}
+    if _are_samples(samples):
+        return samples if has_media or is_told or _is_series(samples, kinds) else None
+    if has_media and (by_words := _by_words(files, names)):
+        return by_words
+    return samples if is_told else None
+
+
+def _is_series(samples: Samples, kinds: Set[str | None]) -> bool:
+    """Whether an archive's groups without media are many, or numbered as the end of a series is.
+
+    A few other pairs, such as train.npy and train.txt, more likely hold many rows each.
+    """
+    if len(samples) > _FEW_SAMPLES:
+        return True
+    return not kinds <= {"text", "json"} and all(re.search(r"\d", key) for key in samples)
 
 
 def _suffix(name: str) -> str:

@@ -146,9 +146,7 @@ class Obtainer:
             self._borrow(self.shared, files)
         exchange, workers = runner.exchange, max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
         if not exchange.bypasses_driver:
-            needed = downloads.space_for([file.size or 0 for file in files], workers)
-            begun = sum(bytes_present(downloads.partial(file.key)) for file in files)
-            require_space(downloads.folder, needed - begun, "downloading the sources")
+            _require_space_for(files, downloads, workers)
         here = partial(fetcher.into_store, downloads)
         jobs = jobs_for(
             files, here if exchange.is_local else partial(fetcher.into_exchange, exchange)
@@ -161,17 +159,23 @@ class Obtainer:
                 raise out_of_retries(error) from None
             contents = [content for result in results for content in result]
             if not exchange.is_local:
-                lacking = self.store.lacking([content.md5 for content in contents])
-                for file, content in zip(files, contents, strict=True):
-                    if content.md5 in lacking:
-                        self._collect(file, content)
-                    downloads.note_arrival(file.key, content)
+                self._take_from_cluster(files, contents, downloads)
             return contents
 
         contents = with_retries(attempt)
         if not exchange.is_local:
             exchange.remove(EXCHANGE_FOLDER)
         return contents
+
+    def _take_from_cluster(
+        self, files: list[NeededFile], contents: list[Content], downloads: Downloads
+    ) -> None:
+        """Bring into the store what a cluster's jobs downloaded, unless it is there already."""
+        lacking = self.store.lacking([content.md5 for content in contents])
+        for file, content in zip(files, contents, strict=True):
+            if content.md5 in lacking:
+                self._collect(file, content)
+            downloads.note_arrival(file.key, content)
 
     def _collect(self, file: NeededFile, content: Content) -> None:
         """Bring a worker's download into the store."""
@@ -232,3 +236,9 @@ def _shared_names(files: Sequence[NeededFile]) -> set[str]:
         for name in _placed_names(file)
         if addresses.setdefault(name, file.address) != file.address
     }
+
+
+def _require_space_for(files: list[NeededFile], downloads: Downloads, workers: int) -> None:
+    needed = downloads.space_for([file.size or 0 for file in files], workers)
+    begun = sum(bytes_present(downloads.partial(file.key)) for file in files)
+    require_space(downloads.folder, needed - begun, "downloading the sources")

@@ -33,44 +33,50 @@ def next_lock(
     for split in dict.fromkeys(placed.split for placed, _ in found):
         before = {pin.name: pin for pin in old.pins(split)}
         entries = _named(old, [pair for pair in found if pair[0].split == split])
-        sizes = {
-            name: contents[file].size for _, _, named in entries for name, file in named.items()
-        }
-        cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
-        known = {name: pin.generation for name, pin in before.items()}
-        generations = assign(sizes, known, compaction, cap)
+        generations = _generations(entries, contents, before, compaction, generation_size)
         pinned = []
         for placed, prefix, named in entries:
-            pins, links = (
-                [],
-                links_among({n: file.local.path for n, file in named.items() if file.local}),
-            )
+            links = links_among({n: file.local.path for n, file in named.items() if file.local})
+            pins = []
             for name, file in sorted(named.items()):
                 if file.is_behind and file.pin:
                     moved = {"name": name, "generation": generations[name]}
                     pins.append(file.pin.model_copy(update=moved))
                     continue
                 content = contents[file]
-                pins.append(
-                    Pin(
-                        name=name,
-                        role=file.role,
-                        address=file.address,
-                        size=content.size,
-                        digest=content.digest,
-                        md5=content.md5 or md5s.get(content.digest),
-                        generation=generations[name],
-                        pinned=dates.get(content.digest, today),
-                        checksum=_other_checksum(file),
-                        etag=_etag(file, content, before.get(name)),
-                        link=links.get(name),
-                        piece=file.piece,
-                        rows=file.rows,
-                    )
+                pin = Pin(
+                    name=name,
+                    role=file.role,
+                    address=file.address,
+                    size=content.size,
+                    digest=content.digest,
+                    md5=content.md5 or md5s.get(content.digest),
+                    generation=generations[name],
+                    pinned=dates.get(content.digest, today),
+                    checksum=_other_checksum(file),
+                    etag=_etag(file, content, before.get(name)),
+                    link=links.get(name),
+                    piece=file.piece,
+                    rows=file.rows,
                 )
+                pins.append(pin)
             pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))
         splits[split] = tuple(pinned)
     return SourcesLock(splits=splits)
+
+
+def _generations(
+    entries: _Named,
+    contents: Mapping[NeededFile, Content],
+    before: Mapping[str, Pin],
+    compaction: Compaction,
+    generation_size: int | None,
+) -> dict[str, int]:
+    """Give each file of one split its generation. `before` has that split's last pins."""
+    sizes = {name: contents[file].size for _, _, named in entries for name, file in named.items()}
+    cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
+    known = {name: pin.generation for name, pin in before.items()}
+    return assign(sizes, known, compaction, cap)
 
 
 def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:
