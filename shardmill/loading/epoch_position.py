@@ -11,7 +11,7 @@ import numpy as np
 
 from shardmill.loading.planning.batching import Batching, whole_number
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.rank_steps import Position, Steps
+from shardmill.loading.planning.rank_steps import EpochSteps, Position
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.state import State
 
@@ -23,7 +23,7 @@ _LEAST_BYTES_AHEAD = 16_000_000
 class Pass:
     """One iteration over a loader, and how many of its steps have been handed out."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: EpochSteps) -> None:
         self.steps, self.done, self.is_open = steps, 0, True
 
     @property
@@ -97,10 +97,10 @@ class Progress:
     def epoch(self) -> int:
         return self._place(in_loop=self.current is not None and self.current.is_open)[0]
 
-    def steps(self, world_size: int, position: Position | None = None) -> Steps:
+    def steps(self, world_size: int, position: Position | None = None) -> EpochSteps:
         """The steps of this epoch from `position` on; by default, those still to come."""
         epoch, coming = self._place(in_loop=self.current is not None and self.current.is_open)
-        return Steps(
+        return EpochSteps(
             self._plan_of(epoch), position or coming, world_size, self._surplus(epoch, world_size)
         )
 
@@ -177,7 +177,7 @@ class Progress:
             return 0
         if world_size not in self._lengths_by_world_size:
             plans = map(self._new_plan, range(self._even_epochs))
-            lengths = [len(Steps(plan, Position(), world_size)) for plan in plans]
+            lengths = [len(EpochSteps(plan, Position(), world_size)) for plan in plans]
             self._lengths_by_world_size[world_size] = lengths
         lengths = self._lengths_by_world_size[world_size]
         return lengths[epoch] - min(lengths)

@@ -25,7 +25,7 @@ from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_
 from shardmill.loading.planning.hashing import derive, hashes
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.rank_steps import Position, Steps
+from shardmill.loading.planning.rank_steps import EpochSteps, Position
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.ranks import find_rank, given_rank
 from shardmill.revisions.dataset import Dataset
@@ -250,7 +250,7 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_feed": None}
 
-    def _batches(self, steps: Steps, rank: int) -> Generator[Any, None, None]:
+    def _batches(self, steps: EpochSteps, rank: int) -> Generator[Any, None, None]:
         form = self._form
         if self._feed is None:
             id_key = form.id_key or (ORIGIN if self._pipeline else None)
@@ -273,7 +273,7 @@ class Loader:
                 self.world_size, plan.lanes,
             )  # fmt: skip
 
-    def _items(self, feed: Feed, steps: Steps, rank: int) -> "Iterator[Item]":
+    def _items(self, feed: Feed, steps: EpochSteps, rank: int) -> "Iterator[Item]":
         """Yields the batches with their row ids and seeds, for decoding and transforms."""
         from shardmill.loading.workers.transforms import Item
 

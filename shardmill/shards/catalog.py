@@ -14,7 +14,7 @@ from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
-from shardmill.shards.generation import Build, Finished
+from shardmill.shards.generation import Finished, ReshuffleContext
 
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {
@@ -25,8 +25,8 @@ _NOTES: dict[str, Any] = {
 }
 
 
-def placed_splits(build: Build, parts: Sequence[Finished]) -> dict[str, Split]:
-    splits: dict[str, list[Generation]] = {split: [] for split in sorted(build.params.sources)}
+def placed_splits(context: ReshuffleContext, parts: Sequence[Finished]) -> dict[str, Split]:
+    splits: dict[str, list[Generation]] = {split: [] for split in sorted(context.params.sources)}
     for part in parts:
         for split, generation in part.built.with_project_paths(part.plan.inputs.number).items():
             splits.setdefault(split, []).append(generation)
@@ -34,7 +34,7 @@ def placed_splits(build: Build, parts: Sequence[Finished]) -> dict[str, Split]:
 
 
 def write_catalog(
-    build: Build,
+    context: ReshuffleContext,
     splits: dict[str, Split],
     schema: Schema,
     overlap: dict[str, dict[str, int]],
@@ -44,13 +44,13 @@ def write_catalog(
 
     Returns this build's catalog, and the stored one, which may be the previous in its place.
     """
-    store = store_of(build.project)
-    sweep((build.project / SHARDS).parent)
-    with replacing(build.project / SHARDS) as folder:
+    store = store_of(context.project)
+    sweep((context.project / SHARDS).parent)
+    with replacing(context.project / SHARDS) as folder:
         folder.mkdir()
         catalog = Manifest(
             libraries={name: version(name) for name in ("shardmill", "pyarrow")},
-            columns=_with_recipes(build, schema.columns, folder),
+            columns=_with_recipes(context, schema.columns, folder),
             classes=schema.classes,
             splits=splits,
             overlap=overlap,
@@ -59,15 +59,17 @@ def write_catalog(
         for path in list(folder.iterdir()):  # the tokenizers and templates
             store.admit(path, md5_of_file(path))
         stored, content = catalog, catalog.to_bytes()
-        if build.previous and _can_stand_for(store, build.previous, catalog):
-            stored, content = build.previous.manifest, build.previous.content
+        if context.previous and _can_stand_for(store, context.previous, catalog):
+            stored, content = context.previous.manifest, context.previous.content
         md5s = {file.path.removeprefix(f"{SHARDS}/"): file.md5 for file in stored.files()}
         store.check_out(folder, md5s)
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), content)
     return catalog, stored
 
 
-def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> dict[str, Column]:
+def _with_recipes(
+    context: ReshuffleContext, settled: Mapping[str, Column], folder: Path
+) -> dict[str, Column]:
     columns = dict(settled)
     written: dict[str, File] = {}
 
@@ -79,7 +81,7 @@ def _with_recipes(build: Build, settled: Mapping[str, Column], folder: Path) -> 
             written[content] = file.model_copy(update={"path": f"{SHARDS}/{place}"})
         return written[content]
 
-    for name, recipe in sorted(build.recipes.items()):
+    for name, recipe in sorted(context.recipes.items()):
         if recipe.params.drop:
             continue
         params, tokenizer, template = recipe.params, recipe.tokenizer, recipe.template

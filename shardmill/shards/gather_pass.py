@@ -19,7 +19,7 @@ from shardmill.rows.signatures import GROUPS, merge_signatures
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.built import GenerationRecord
 from shardmill.shards.gather import Gathered, GatherJob, Layout, gather
-from shardmill.shards.generation import Build, Finished, GenerationPlan, Selected
+from shardmill.shards.generation import Finished, GenerationPlan, ReshuffleContext, Selected
 from shardmill.shards.merge import MergeJob, merge, plan_merges
 from shardmill.shards.spill import Run, divide
 
@@ -31,19 +31,21 @@ _WANTED_BLOCKS, _MIN_BLOCK_BYTES, _MIN_BLOCKS = 1024, 2000, 32
 _HEADER_BYTES_PER_ARRAY, _NEGLIGIBLE_BYTES = 48, 8_000_000
 
 
-def gather_generations(build: Build, generations: Sequence[Selected]) -> list[Finished]:
+def gather_generations(
+    context: ReshuffleContext, generations: Sequence[Selected]
+) -> list[Finished]:
     """Write the shards of generations whose rows are spilled."""
     if not generations:
         return []
     size = sum(map(_shard_bytes, generations))
     require_space(
-        build.project / BUILT, build.runner.exchange.space_for(0, size), "writing the shards"
+        context.project / BUILT, context.runner.exchange.space_for(0, size), "writing the shards"
     )
-    merged = _merged_runs(build, generations)
-    jobs = [list(_jobs(build, *pair)) for pair in zip(generations, merged, strict=True)]
-    results = _run_jobs(build, "gather", gather, jobs)
+    merged = _merged_runs(context, generations)
+    jobs = [list(_jobs(context, *pair)) for pair in zip(generations, merged, strict=True)]
+    results = _run_jobs(context, "gather", gather, jobs)
     return [
-        _seal(build, selected, list(zip(own, gathered, strict=True)))
+        _seal(context, selected, list(zip(own, gathered, strict=True)))
         for selected, own, gathered in zip(generations, jobs, results, strict=True)
     ]
 
@@ -56,44 +58,46 @@ def _shard_bytes(selected: Selected) -> int:
 
 
 def _run_jobs(
-    build: Build, verb: Verb, work: Callable[[J], R], jobs: Sequence[Sequence[J]]
+    context: ReshuffleContext, verb: Verb, work: Callable[[J], R], jobs: Sequence[Sequence[J]]
 ) -> list[list[R]]:
     # What the threads of the last pass freed, Arrow keeps until this thread gives it back.
     pa.default_memory_pool().release_unused()
-    return map_groups(build.runner, verb, work, jobs, build.budget.workers)
+    return map_groups(context.runner, verb, work, jobs, context.budget.workers)
 
 
-def _merged_runs(build: Build, generations: Sequence[Selected]) -> list[list[Run]]:
+def _merged_runs(context: ReshuffleContext, generations: Sequence[Selected]) -> list[list[Run]]:
     """Each generation's runs, merged until a gather job can read from all of them at once."""
     runs = [list(selected.surveyed.runs or ()) for selected in generations]
     while True:
         planned = [
-            _plan_merges(build, selected.plan, own)
+            _plan_merges(context, selected.plan, own)
             for selected, own in zip(generations, runs, strict=True)
         ]
         if not any(jobs for _, jobs in planned):
             return [left for left, _ in planned]
-        merged = _run_jobs(build, "merge", merge, [jobs for _, jobs in planned])
+        merged = _run_jobs(context, "merge", merge, [jobs for _, jobs in planned])
         runs = [[*left, *new] for (left, _), new in zip(planned, merged, strict=True)]
 
 
 def _plan_merges(
-    build: Build, plan: GenerationPlan, runs: Sequence[Run]
+    context: ReshuffleContext, plan: GenerationPlan, runs: Sequence[Run]
 ) -> tuple[list[Run], list[MergeJob]]:
     """The runs that stay as they are, and jobs to merge the rest, each within its split."""
     left, jobs = [], []
     for split in plan.splits:
         own = [run for run in runs if run.split == split]
-        staying, merging = plan_merges(own, plan.order, build.budget, build.runner.exchange)
+        staying, merging = plan_merges(own, plan.order, context.budget, context.runner.exchange)
         left += staying
         jobs += merging
     return left, jobs
 
 
-def _jobs(build: Build, selected: Selected, all_runs: Sequence[Run]) -> Iterator[GatherJob]:
-    plan, survey, budget = selected.plan, selected.surveyed.survey, build.budget
-    is_collected = build.may_keep(_shard_bytes(selected))
-    dropped = build.share(selected.dropped.tobytes()) if len(selected.dropped) else None
+def _jobs(
+    context: ReshuffleContext, selected: Selected, all_runs: Sequence[Run]
+) -> Iterator[GatherJob]:
+    plan, survey, budget = selected.plan, selected.surveyed.survey, context.budget
+    is_collected = context.may_keep(_shard_bytes(selected))
+    dropped = context.share(selected.dropped.tobytes()) if len(selected.dropped) else None
     arrow_schema = _arrow_schema(selected.columns.schema)
     types = arrow_schema.types
     row_bytes = least_row_bytes(types)
@@ -102,7 +106,7 @@ def _jobs(build: Build, selected: Selected, all_runs: Sequence[Run]) -> Iterator
         if not survey.rows[split]:
             continue
         rows, size = survey.rows[split] * kept, survey.weights[split] * kept
-        layout = _layout(int(rows), int(size), types, build.params.shuffle)
+        layout = _layout(int(rows), int(size), types, context.params.shuffle)
         runs = [run for run in all_runs if run.split == split]
         fit = layout.shards * budget.run_bytes // max(sum(run.memory for run in runs), 1)
         shards_a_job = max(min(fit, -(-layout.shards // budget.workers)), 1)
@@ -112,7 +116,7 @@ def _jobs(build: Build, selected: Selected, all_runs: Sequence[Run]) -> Iterator
             yield GatherJob(
                 f"{split} generation {plan.inputs.number}, from shard {first}",
                 f"{plan.work}/{selected.name}/{split}",
-                build.runner.exchange,
+                context.runner.exchange,
                 shards,
                 divide(runs, low, high, budget.run_bytes, row_bytes),
                 layout,
@@ -146,27 +150,27 @@ def _arrow_schema(schema: Schema) -> pa.Schema:
 
 
 def _seal(
-    build: Build, selected: Selected, results: Sequence[tuple[GatherJob, Gathered]]
+    context: ReshuffleContext, selected: Selected, results: Sequence[tuple[GatherJob, Gathered]]
 ) -> Finished:
     """Put a generation's shards, and the files that describe them, among the finished ones."""
     plan, survey = selected.plan, selected.surveyed.survey
-    target, schema = build.project / BUILT / selected.name, _arrow_schema(selected.columns.schema)
+    target, schema = context.project / BUILT / selected.name, _arrow_schema(selected.columns.schema)
     with temporary_beside(target) as folder:
-        provenance, generations = _write_provenance(build, selected, folder), {}
+        provenance, generations = _write_provenance(context, selected, folder), {}
         for split in plan.splits:
             own = [pair for pair in results if pair[0].folder.endswith(f"/{split}")]
             generations[split] = assemble(
                 folder, split, plan.inputs, survey, own, schema, provenance
             )
-        built = GenerationRecord.from_folder(build.project, folder, generations)
+        built = GenerationRecord.from_folder(context.project, folder, generations)
     return Finished(plan, survey, built, is_new=True)
 
 
-def _write_provenance(build: Build, selected: Selected, folder: Path) -> Provenance:
+def _write_provenance(context: ReshuffleContext, selected: Selected, folder: Path) -> Provenance:
     """Write the survey and the signatures, which spare later builds reading the sources."""
     split, survey, signatures = selected.plan.inputs.split, selected.surveyed.survey, {}
     survey_file = write_file(folder, f"{split}/survey.json", survey.to_bytes())
-    memory = build.params.runtime.memory
+    memory = context.params.runtime.memory
     for kind, paths in sorted(selected.surveyed.signatures.items()):
         name = f"{split}/{kind}.fingerprints"
         merge_signatures(paths, folder / name, memory, distinct=kind.startswith(GROUPS))
@@ -176,7 +180,7 @@ def _write_provenance(build: Build, selected: Selected, folder: Path) -> Provena
         inputs=inputs,
         columns=columns,
         dropped=dropped,
-        corrections=numbers_of(survey.remarks.parts, build.params.rows.corrections),
+        corrections=numbers_of(survey.remarks.parts, context.params.rows.corrections),
         libraries=dict(sorted(survey.remarks.libraries.items())),
         survey=survey_file,
         fingerprints=signatures,

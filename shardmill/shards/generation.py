@@ -44,8 +44,8 @@ PREFIX = "reshuffle"
 
 
 @dataclass(frozen=True)
-class Build:
-    """What all the generations of a build share."""
+class ReshuffleContext:
+    """The settings and services that all the generations of one reshuffle share."""
 
     project: Project
     params: Params
@@ -161,32 +161,36 @@ class Finished:
     is_new: bool
 
 
-def start_generation(build: Build, inputs: GenerationInputs) -> Unread | Surveyed:
+def start_generation(context: ReshuffleContext, inputs: GenerationInputs) -> Unread | Surveyed:
     """Plan a generation. An earlier build of the same inputs spares reading them for a survey."""
     if len(inputs.inputs) >= 2 ** (64 - POSITION_BITS):
         raise Error(f"{inputs.split} has over 16 million new files. Put them in archives.")
-    params, names = build.params, (item.source.name for item in inputs.inputs)
-    order = Order.of(params.shuffle.seed, names, segment_column(build.recipes))
-    key = inputs_key(params, build.recipes, inputs, build.pipeline)
+    params, names = context.params, (item.source.name for item in inputs.inputs)
+    order = Order.of(params.shuffle.seed, names, segment_column(context.recipes))
+    key = inputs_key(params, context.recipes, inputs, context.pipeline)
     # What a killed build left is of no use to a release that reads differently.
     work = f"{PREFIX}/{digest(key, CORRECTIONS, params.rows.corrections)}"
     plan = GenerationPlan(inputs, policy_of(params, inputs.split), order, key, work)
-    adopt(build.project, params, build.previous, key)
-    return _surveyed_earlier(build, plan, f"{key}-*") or Unread(plan)
+    adopt(context.project, params, context.previous, key)
+    return _surveyed_earlier(context, plan, f"{key}-*") or Unread(plan)
 
 
-def _surveyed_earlier(build: Build, plan: GenerationPlan, pattern: str) -> Surveyed | None:
-    built = find_record(build.project, build.params, pattern)
+def _surveyed_earlier(
+    context: ReshuffleContext, plan: GenerationPlan, pattern: str
+) -> Surveyed | None:
+    built = find_record(context.project, context.params, pattern)
     if built is None:
         return None
     files = built.provenance.fingerprints.items()
     return Surveyed(plan, built.survey(), {kind: [built.path(file)] for kind, file in files})
 
 
-def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> GenerationColumns:
+def settle_columns(
+    context: ReshuffleContext, surveyed: Surveyed, whole: Schema
+) -> GenerationColumns:
     """A generation's part of the schema of the whole build."""
     schema, settled = whole.of_part(surveyed.survey.findings), Settled()
-    if build.pipeline.corpus_steps:
+    if context.pipeline.corpus_steps:
         alike, spellings = twins(whole.columns), schema.spellings.items()
         text = {name for name, column in schema.columns.items() if column.type == "text"}
         settled = Settled(
@@ -199,27 +203,27 @@ def settle_columns(build: Build, surveyed: Surveyed, whole: Schema) -> Generatio
 
 
 def confirm_survey(
-    build: Build, surveyed: Surveyed, columns: GenerationColumns
+    context: ReshuffleContext, surveyed: Surveyed, columns: GenerationColumns
 ) -> Unread | Surveyed:
     """Find a survey that holds for the settled columns, or else have the sources read again."""
     plan, settled = surveyed.plan, columns.settled
     if surveyed.guessed is None:
-        earlier = _surveyed_earlier(build, plan, f"{plan.key}-{columns.key}-*")
+        earlier = _surveyed_earlier(context, plan, f"{plan.key}-{columns.key}-*")
         return earlier or Unread(plan, settled)
     if settled.apart or surveyed.guessed & settled.text:
         return Unread(plan, settled)  # its rows were hashed on a guess that has proved wrong
     return surveyed
 
 
-def finished_earlier(build: Build, selected: Selected) -> Finished | None:
+def finished_earlier(context: ReshuffleContext, selected: Selected) -> Finished | None:
     """The shards of just these rows and columns, if an earlier build left them."""
-    built = find_record(build.project, build.params, selected.name)
+    built = find_record(context.project, context.params, selected.name)
     return Finished(selected.plan, selected.surveyed.survey, built, is_new=False) if built else None
 
 
-def drop_spills(build: Build, surveyed: Surveyed, settled: Settled) -> Surveyed:
+def drop_spills(context: ReshuffleContext, surveyed: Surveyed, settled: Settled) -> Surveyed:
     """Free the room of its spills, and that of any shards. What the sources showed is kept."""
     plan = surveyed.plan
     for folder in {plan.work, plan.spill_folder(Settled()), plan.spill_folder(settled)}:
-        build.runner.exchange.remove(folder)
+        context.runner.exchange.remove(folder)
     return replace(surveyed, runs=None)

@@ -28,8 +28,8 @@ from shardmill.shards.checks import check_result, require_something_to_learn
 from shardmill.shards.gather_pass import gather_generations
 from shardmill.shards.generation import (
     PREFIX,
-    Build,
     Finished,
+    ReshuffleContext,
     Selected,
     Surveyed,
     Unread,
@@ -63,10 +63,10 @@ def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLoc
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
     budget = Budget.of(params.runtime)
     with RowPipeline.of(project, params, budget.workers).running() as pipeline:
-        build = Build(project, params, recipes, runner, budget, previous, pipeline)
+        context = ReshuffleContext(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                result = _build(build, inputs, lock, remarks)
+                result = _build(context, inputs, lock, remarks)
                 break
             except DamagedSpill:
                 if attempt == _ATTEMPTS:
@@ -78,87 +78,92 @@ def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLoc
 
 
 def _build(
-    build: Build, inputs: Sequence[GenerationInputs], lock: ColumnsLock, remarks: Remarks
+    context: ReshuffleContext,
+    inputs: Sequence[GenerationInputs],
+    lock: ColumnsLock,
+    remarks: Remarks,
 ) -> Reshuffled:
-    surveyed = _survey(build, [start_generation(build, generation) for generation in inputs])
+    surveyed = _survey(context, [start_generation(context, generation) for generation in inputs])
 
     said = Remarks()
     for earlier in (remarks, *(generation.survey.remarks for generation in surveyed)):
         said.add(earlier)
-    findings = _all_findings(build, surveyed)
+    findings = _all_findings(context, surveyed)
     with collecting(said):
-        schema = settle_schema(findings, build.params.columns, lock)
-    columns = [settle_columns(build, generation, schema) for generation in surveyed]
-    confirmed = [confirm_survey(build, *pair) for pair in zip(surveyed, columns, strict=True)]
-    surveyed = _survey(build, confirmed)
+        schema = settle_schema(findings, context.params.columns, lock)
+    columns = [settle_columns(context, generation, schema) for generation in surveyed]
+    confirmed = [confirm_survey(context, *pair) for pair in zip(surveyed, columns, strict=True)]
+    surveyed = _survey(context, confirmed)
 
-    _require_whole_groups(build, surveyed)
+    _require_whole_groups(context, surveyed)
     signatures = [(g.plan.inputs.split, g.signatures) for g in surveyed]
-    dropped, overlap = build.pipeline.rows_to_drop(signatures, build.params.runtime.memory)
-    finished = _finish(build, list(map(Selected, surveyed, columns, dropped)))
-    require_something_to_learn(finished, build.params.columns)
+    dropped, overlap = context.pipeline.rows_to_drop(signatures, context.params.runtime.memory)
+    finished = _finish(context, list(map(Selected, surveyed, columns, dropped)))
+    require_something_to_learn(finished, context.params.columns)
 
-    lock.save(build.project / COLUMNS_LOCK)
-    splits = placed_splits(build, finished)
+    lock.save(context.project / COLUMNS_LOCK)
+    splits = placed_splits(context, finished)
     with collecting(said):
-        check_result(finished, splits, schema, build.params.rows)
+        check_result(finished, splits, schema, context.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog, stored = write_catalog(build, splits, schema, overlap, warnings)
-    warnings += _edits_under_holdout(build, catalog)
+    catalog, stored = write_catalog(context, splits, schema, overlap, warnings)
+    warnings += _edits_under_holdout(context, catalog)
     return Reshuffled(stored, catalog, _written_by_split(finished), warnings=warnings)
 
 
-def _survey(build: Build, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:
+def _survey(context: ReshuffleContext, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:
     """Read the generations that have not been read.
 
     No shard can be written before every generation has had its say in types, classes and
     duplicates, so one whose spills find no room is read twice.
     """
     read = []
-    for group in _groups(build, [g for g in generations if isinstance(g, Unread)]):
-        for unread, surveyed in zip(group, scatter_generations(build, group), strict=True):
+    for group in _groups(context, [g for g in generations if isinstance(g, Unread)]):
+        for unread, surveyed in zip(group, scatter_generations(context, group), strict=True):
             spilled = sum(run.size for run in surveyed.runs or ())
-            if build.is_one_at_a_time and not build.may_keep(spilled):
-                surveyed = drop_spills(build, surveyed, unread.settled)
+            if context.is_one_at_a_time and not context.may_keep(spilled):
+                surveyed = drop_spills(context, surveyed, unread.settled)
             read.append(surveyed)
     in_order = iter(read)
     return [next(in_order) if isinstance(g, Unread) else g for g in generations]
 
 
-def _finish(build: Build, generations: Sequence[Selected]) -> list[Finished]:
+def _finish(context: ReshuffleContext, generations: Sequence[Selected]) -> list[Finished]:
     """Write the shards that no earlier build has left."""
     finished, waiting = {}, []
     for selected in generations:
-        if earlier := finished_earlier(build, selected):
+        if earlier := finished_earlier(context, selected):
             finished[selected.name] = earlier
         else:
             waiting.append(selected)
     # Those that kept their spills go first, which leaves the others more room.
     waiting.sort(key=lambda selected: selected.surveyed.runs is None)
-    for group in _groups(build, waiting):
-        written = gather_generations(build, _with_spills(build, group))
+    for group in _groups(context, waiting):
+        written = gather_generations(context, _with_spills(context, group))
         for selected, generation in zip(group, written, strict=True):
             finished[selected.name] = generation
-            if build.is_one_at_a_time:
-                drop_spills(build, selected.surveyed, selected.columns.settled)
+            if context.is_one_at_a_time:
+                drop_spills(context, selected.surveyed, selected.columns.settled)
     return [finished[selected.name] for selected in generations]
 
 
-def _with_spills(build: Build, generations: Sequence[Selected]) -> list[Selected]:
+def _with_spills(context: ReshuffleContext, generations: Sequence[Selected]) -> list[Selected]:
     """The same generations, after reading those whose rows are not spilled."""
     unread = [Unread(g.plan, g.columns.settled) for g in generations if g.surveyed.runs is None]
-    read = iter(scatter_generations(build, unread))
+    read = iter(scatter_generations(context, unread))
     return [replace(g, surveyed=next(read)) if g.surveyed.runs is None else g for g in generations]
 
 
-def _groups(build: Build, generations: list[T]) -> list[list[T]]:
+def _groups(context: ReshuffleContext, generations: list[T]) -> list[list[T]]:
     """The generations, in groups that may lie on this machine's disk together."""
-    return [[generation] for generation in generations] if build.is_one_at_a_time else [generations]
+    return (
+        [[generation] for generation in generations] if context.is_one_at_a_time else [generations]
+    )
 
 
-def _all_findings(build: Build, generations: Sequence[Surveyed]) -> Findings:
+def _all_findings(context: ReshuffleContext, generations: Sequence[Surveyed]) -> Findings:
     """What all the sources showed. Too many bad records, or no row at all, is an error."""
-    findings, policy = Findings(), build.params.rows
+    findings, policy = Findings(), context.params.rows
     for generation in generations:
         findings.add(generation.survey.findings)
         if len(findings.bad) > policy.max_bad:
@@ -166,12 +171,12 @@ def _all_findings(build: Build, generations: Sequence[Surveyed]) -> Findings:
                 raise too_many_bad(findings.bad, policy.max_bad)
     if any(findings.source_rows):
         return findings
-    if keys := [step.name for step in build.pipeline.row_steps]:
+    if keys := [step.name for step in context.pipeline.row_steps]:
         raise Error(f"{' and '.join(keys)} left no rows. Correct that, or add data.")
     raise Error("The sources hold no rows. Add data to them, or correct `sources`.")
 
 
-def _require_whole_groups(build: Build, generations: Sequence[Surveyed]) -> None:
+def _require_whole_groups(context: ReshuffleContext, generations: Sequence[Surveyed]) -> None:
     """Refuse a holdout whose conditions would send one group's rows to two splits."""
     files = [
         (kind.removeprefix(GROUPS), generation.plan, path)
@@ -181,13 +186,13 @@ def _require_whole_groups(build: Build, generations: Sequence[Surveyed]) -> None
         if kind.startswith(GROUPS)
     ]
     sides = [(plan.splits.index(split), path) for split, plan, path in files]
-    kept = " of those that are kept" if build.pipeline.has_row_steps else ""
+    kept = " of those that are kept" if context.pipeline.has_row_steps else ""
     places = []
-    for number, origin in find_parted_group(sides, build.params.runtime.memory):
+    for number, origin in find_parted_group(sides, context.params.runtime.memory):
         (split, plan, _), (source, position) = files[number], divmod(origin, 2**POSITION_BITS)
         name = plan.inputs.inputs[source].source.name
         places.append(f"{split} ({name}, row {position + 1}{kept})")
-    if places and (holdout := build.params.rows.holdout):
+    if places and (holdout := context.params.rows.holdout):
         raise Error(
             f"rows.holdout: rows with the same {holdout.by!r} would go to {places[0]} and to "
             f"{places[1]}. Use conditions that hold for all of a group's rows or for none, or "
@@ -203,9 +208,11 @@ def _written_by_split(finished: Sequence[Finished]) -> dict[str, list[int]]:
     return written
 
 
-def _edits_under_holdout(build: Build, catalog: Manifest) -> list[str]:
+def _edits_under_holdout(context: ReshuffleContext, catalog: Manifest) -> list[str]:
     """A warning that depends on the project's history, and so is not kept in the catalog."""
-    if build.previous:
+    if context.previous:
         with suppress(Error):  # the earlier build's files may be gone
-            return edits_under_holdout(build.previous, replace(build.previous, manifest=catalog))
+            return edits_under_holdout(
+                context.previous, replace(context.previous, manifest=catalog)
+            )
     return []

@@ -11,7 +11,7 @@ from shardmill.formats.columns_lock import digest
 from shardmill.project import WORK
 from shardmill.rows.pipeline import RowPipeline, ShippedPipeline
 from shardmill.shards.division import scatter_all
-from shardmill.shards.generation import PREFIX, Build, GenerationPlan, Surveyed, Unread
+from shardmill.shards.generation import PREFIX, GenerationPlan, ReshuffleContext, Surveyed, Unread
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.scatter import Scattered, ScatterJob
 from shardmill.shards.spill import DamagedSpill
@@ -22,44 +22,46 @@ _MAX_JOB_SOURCES = 2000
 _MANY_FILES, _TINY_BYTES = 1000, 2000
 
 
-def scatter_generations(build: Build, generations: Sequence[Unread]) -> list[Surveyed]:
+def scatter_generations(context: ReshuffleContext, generations: Sequence[Unread]) -> list[Surveyed]:
     """Read these generations' sources, and spill their rows."""
     if not generations:
         return []
     size = sum(unread.plan.inputs.size for unread in generations)
-    _require_space(build, size)
+    _require_space(context, size)
     files = sum(len(unread.plan.inputs.inputs) for unread in generations)
     are_tiny = files >= _MANY_FILES and size < files * _TINY_BYTES
-    has_processes = any(step.lookahead for step in build.pipeline.row_steps)
-    workers = 1 if are_tiny and not has_processes else build.budget.workers
-    results = scatter_all(build.runner, [_jobs(build, unread) for unread in generations], workers)
+    has_processes = any(step.lookahead for step in context.pipeline.row_steps)
+    workers = 1 if are_tiny and not has_processes else context.budget.workers
+    results = scatter_all(
+        context.runner, [_jobs(context, unread) for unread in generations], workers
+    )
     return [
-        _add_up(build, unread.plan, own) for unread, own in zip(generations, results, strict=True)
+        _add_up(context, unread.plan, own) for unread, own in zip(generations, results, strict=True)
     ]
 
 
-def _require_space(build: Build, size: int) -> None:
+def _require_space(context: ReshuffleContext, size: int) -> None:
     """Compressed input needs more, which the check before gathering knows exactly."""
-    work = build.project / WORK / PREFIX
+    work = context.project / WORK / PREFIX
     spilled = sum(path.stat().st_size for path in work.glob("*/spill-*"))
-    require_space(work, build.runner.exchange.space_for(size, size) - spilled, "the shuffle")
+    require_space(work, context.runner.exchange.space_for(size, size) - spilled, "the shuffle")
 
 
-def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
-    plan, exchange = unread.plan, build.runner.exchange
+def _jobs(context: ReshuffleContext, unread: Unread) -> list[ScatterJob]:
+    plan, exchange = unread.plan, context.runner.exchange
     recipes = {
-        name: replace(r, tokenizer=r.tokenizer and build.share(r.tokenizer.encode()))
-        for name, r in build.recipes.items()
+        name: replace(r, tokenizer=r.tokenizer and context.share(r.tokenizer.encode()))
+        for name, r in context.recipes.items()
     }
     inputs = plan.inputs.inputs
-    pipeline: RowPipeline | ShippedPipeline = build.pipeline
+    pipeline: RowPipeline | ShippedPipeline = context.pipeline
     if not exchange.is_local:
-        pipeline = build.pipeline.shipped(build.share)
+        pipeline = context.pipeline.shipped(context.share)
         with ThreadPoolExecutor(8) as pool:
             inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
     folder, page_bytes = (
         plan.spill_folder(unread.settled),
-        build.budget.page_bytes(plan.inputs.size),
+        context.budget.page_bytes(plan.inputs.size),
     )
     return [
         ScatterJob(
@@ -73,11 +75,11 @@ def _jobs(build: Build, unread: Unread) -> list[ScatterJob]:
             plan.policy,
             unread.settled,
             plan.order,
-            build.budget,
+            context.budget,
             page_bytes,
             pipeline,
         )
-        for start, stop in _spans(inputs, build.budget.workers)
+        for start, stop in _spans(inputs, context.budget.workers)
     ]
 
 
@@ -98,22 +100,24 @@ def _label(split: str, inputs: tuple[Input, ...]) -> str:
     return f"{split}/{inputs[0].source.name}{others}"
 
 
-def _add_up(build: Build, plan: GenerationPlan, results: Sequence[Scattered]) -> Surveyed:
+def _add_up(
+    context: ReshuffleContext, plan: GenerationPlan, results: Sequence[Scattered]
+) -> Surveyed:
     survey, signatures = Survey(), dict[str, list[Path]]()
     for result in results:
         survey.add(result.survey)
         for key, (kind, expected) in result.signatures.items():
-            signatures.setdefault(kind, []).append(_collect(build, key, expected))
+            signatures.setdefault(kind, []).append(_collect(context, key, expected))
     guessed = frozenset(name for result in results for name in result.guessed)
     runs = tuple(run for result in results for run in result.runs)
     return Surveyed(plan, survey, signatures, guessed, runs)
 
 
-def _collect(build: Build, key: str, expected: int) -> Path:
+def _collect(context: ReshuffleContext, key: str, expected: int) -> Path:
     """Bring a job's file of signatures to this machine, and check it."""
     exchange, path = (
-        build.runner.exchange,
-        build.project / WORK / PREFIX / "collected" / digest(key),
+        context.runner.exchange,
+        context.project / WORK / PREFIX / "collected" / digest(key),
     )
     exchange.collect(key, path)
     if checksum(path.read_bytes()) != expected:

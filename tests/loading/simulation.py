@@ -4,7 +4,7 @@ import numpy as np
 
 from shardmill.compute.buckets import make_buckets
 from shardmill.loading.planning.ranges import bounds_of
-from shardmill.loading.planning.rank_steps import Position, Steps
+from shardmill.loading.planning.rank_steps import EpochSteps, Position
 from shardmill.loading.planning.slices import Component
 
 
@@ -29,7 +29,7 @@ def rank_batches(plan, rank=0, world_size=1, start=Position()):  # noqa: B008
     firsts = bounds_of([component.bounds[-1] for component in plan.components])
     ids = [lambda rows, first=first: rows + first for first in firsts]
     opened, batches = {}, []
-    for coming in Steps(plan, start, world_size).of_rank(rank):
+    for coming in EpochSteps(plan, start, world_size).of_rank(rank):
         if not len(coming.batches):
             batches.append([])
         for window, number, begin, end in zip(

@@ -14,7 +14,7 @@ from shardmill.loading.batches.windows import Batch, Convert, Window
 from shardmill.loading.planning.partitions import Partition
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.ranges import grouped
-from shardmill.loading.planning.rank_steps import RankSteps, Steps
+from shardmill.loading.planning.rank_steps import EpochSteps, RankSteps
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.slices import BlockSlices
 
@@ -51,7 +51,7 @@ class Feed:
         self._memory = Memory()
 
     def batches(
-        self, steps: Steps, rank: int, convert: Convert | None
+        self, steps: EpochSteps, rank: int, convert: Convert | None
     ) -> Generator[Batch, None, None]:
         plan = steps.plan
         self._open = {
@@ -81,7 +81,7 @@ class Feed:
     def _serve(
         self,
         pool: ThreadPoolExecutor,
-        steps: Steps,
+        steps: EpochSteps,
         rank: int,
         coming: RankSteps,
         convert: Convert | None,

@@ -23,9 +23,10 @@ class Position(NamedTuple):
 
 
 class RankSteps(NamedTuple):
-    """Some steps of one rank: for each, units `starts` to `stops` of one of `batches`.
+    """What one rank loads in some consecutive steps. Each array has an item for each step.
 
-    A stop may lie beyond the batch's end. No batches stand for one step without rows.
+    In step i the rank takes the units from `starts[i]` to `stops[i]` of the batch `batches[i]`.
+    A stop may lie beyond the batch's end. Empty arrays stand for one step without rows.
     """
 
     batches: np.ndarray
@@ -34,8 +35,8 @@ class RankSteps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps:
-    """The steps of an epoch from `start` on. In each, the ranks take the next batches in order.
+class EpochSteps:
+    """All the ranks' steps from `start` on. In each, the ranks take the next batches in order.
 
     Where the batches do not come out even, those of the last two steps are divided. Each step
     depends only on the position that it starts from, so resuming there repeats it exactly. The
@@ -142,7 +143,7 @@ class Steps:
 
     @cached_property
     def _divided(self) -> list[list[Position]]:
-        """For each divided step, the bounds of its shares. Later ranks may have none."""
+        """The bounds of the shares of each divided step. Later ranks may have none."""
         if self.surplus:
             return self._with_surplus._divided[: -self.surplus]
         position, steps = self.after(self._whole), []
@@ -154,7 +155,7 @@ class Steps:
         return steps
 
     @cached_property
-    def _with_surplus(self) -> "Steps":
+    def _with_surplus(self) -> "EpochSteps":
         return replace(self, surplus=0)
 
     def _divide(self, start: Position, count: int) -> list[Position]:

@@ -15,7 +15,7 @@ from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.counts import Count, count_learnt, count_tokens
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.quotas import draws_of, quotas_of
-from shardmill.loading.planning.rank_steps import Steps
+from shardmill.loading.planning.rank_steps import EpochSteps
 from shardmill.loading.planning.shared_columns import shared_columns
 from shardmill.loading.planning.slices import Component
 from shardmill.loading.planning.subsets import Draw, Subset
@@ -82,7 +82,7 @@ class Selection:
         """Returns the sequence that a column is in step with, which for most is itself."""
         return self.mix.datasets[0].columns[name].follows or name
 
-    def step_tokens(self, steps: Steps, columns: Sequence[str], every: int) -> list[int]:
+    def step_tokens(self, steps: EpochSteps, columns: Sequence[str], every: int) -> list[int]:
         """Counts the tokens of these columns, over all ranks, in each group of `every` steps."""
         subsets = self.subsets(steps.plan.epoch)
         by_column = (steps.totals(self._count_of(name, subsets), every) for name in columns)

@@ -14,7 +14,7 @@ from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.counts import count_tokens
 from shardmill.loading.planning.hashing import derive, hashes, permutation
 from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.rank_steps import Position, Steps
+from shardmill.loading.planning.rank_steps import EpochSteps, Position
 from shardmill.loading.planning.slices import Component
 from tests.loading.simulation import all_steps, component_of, flat, rank_batches, token_lengths
 
@@ -65,7 +65,7 @@ def plans(draw, most_rows=120, cut=False):
 def test_each_row_comes_once_within_the_budget_in_equal_steps(planned, world_size):
     plan, lengths = planned
     batching, steps = plan.batching, all_steps(plan, world_size)
-    assert len(steps) == len(Steps(plan, Position(), world_size))
+    assert len(steps) == len(EpochSteps(plan, Position(), world_size))
     assert flat(steps) == flat(all_steps(plan, 1))
     assert (sorted(flat(steps)) if batching.shuffle else flat(steps)) == list(range(len(lengths)))
     assert all(batch for step in steps[:-1] for batch in step)
@@ -100,7 +100,7 @@ def test_cut_rows_give_each_token_once_in_full_blocks_and_equal_steps(planned, w
         assert stop == lengths[row] or end % block == 0
 
     plan = Plan(plan.components, replace(plan.batching, drop_last=drop), plan.epoch)
-    steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
+    steps, ahead = all_steps(plan, world_size), EpochSteps(plan, Position(), world_size)
     sizes = [[sum(stop - start for _, start, stop in batch) for batch in step] for step in steps]
     assert ahead.totals(tokens_in(plan), 1) == list(map(sum, sizes))
     assert flat(steps) == pieces[: len(pieces) - ahead.rows_dropped()]
@@ -129,7 +129,7 @@ def test_resuming_from_every_step_on_any_world_size_gives_the_rest(planned, befo
     plan, _ = planned
     steps = all_steps(plan, before)
     for done in range(len(steps) + 1):
-        position = Steps(plan, Position(), before).after(done)
+        position = EpochSteps(plan, Position(), before).after(done)
         assert all_steps(plan, before, position) == steps[done:]
         assert flat(all_steps(plan, after, position)) == flat(steps[done:])
 
@@ -138,7 +138,7 @@ def test_resuming_from_every_step_on_any_world_size_gives_the_rest(planned, befo
 def test_step_totals_and_dropped_rows_are_known_ahead(planned, world_size, every, drop_last):
     plan, lengths = planned
     plan = Plan(plan.components, replace(plan.batching, drop_last=drop_last), plan.epoch)
-    steps, ahead = all_steps(plan, world_size), Steps(plan, Position(), world_size)
+    steps, ahead = all_steps(plan, world_size), EpochSteps(plan, Position(), world_size)
     assert len(ahead) == len(steps)
     assert ahead.totals(tokens_in(plan), every) == [
         lengths[flat(steps[first : first + every])].sum() for first in range(0, len(steps), every)
@@ -284,7 +284,7 @@ def test_a_small_generation_spreads_over_the_whole_epoch(tokens, sizing):
 def test_a_node_reads_little_more_than_its_share(tokens, sizing, nodes, ranks, window):
     component = tokens[1]
     plan = Plan([component], Batching(**sizing, window=int(window)), 0)
-    steps = Steps(plan, Position(), nodes * ranks)
+    steps = EpochSteps(plan, Position(), nodes * ranks)
     for first, last in pairwise(range(0, nodes * ranks + 1, ranks)):
         batches = [share.batches for rank in range(first, last) for share in steps.of_rank(rank)]
         windows = np.unique(plan.locate(np.concatenate(batches))[0])
