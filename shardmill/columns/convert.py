@@ -35,7 +35,7 @@ class Recipe:
     is_tags: bool = False
 
     @property
-    def frame(self) -> tuple[int, int]:
+    def special_at_ends(self) -> tuple[int, int]:
         """The counts of special tokens at a row's start and at its end, which a cut must keep."""
         params, head, tail, eos = self.params, 0, 0, int(bool(self.params.eos))
         if self.tokenizer and not params.has_template:
@@ -110,7 +110,7 @@ class Converter:
             return (params.stack * shape[0], *shape[1:]) if shape else (params.stack,)
         return shape
 
-    def leaves_cells(self, converted: pa.Array) -> bool:
+    def is_still_text(self, converted: pa.Array) -> bool:
         """Whether the converted values are still text, whose type of number is settled later.
 
         Only all the rows together tell whether cells such as `12` are integers or floats.

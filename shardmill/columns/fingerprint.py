@@ -64,16 +64,16 @@ class ReadColumn:
 
 
 @dataclass(frozen=True)
-class Settled:
+class SettledFacts:
     """The facts about columns that hashes depend on, and that only the whole build can tell.
 
-    `text` names the columns that stay text, where `12` and `12.0` therefore differ. `apart` names
-    those that remain separate columns although their names differ only in case or spacing, such as
-    `id` and `ID` in one file. Both are as the sources spell them.
+    `text` names the columns that stay text, where `12` and `12.0` therefore differ. `twin_names`
+    names those that remain separate columns although their names differ only in case or spacing,
+    such as `id` and `ID` in one file. Both are as the sources spell them.
     """
 
     text: frozenset[str] = frozenset()
-    apart: frozenset[str] = frozenset()
+    twin_names: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ class Hashed:
 class Signer(Protocol):
     """What gives rows their signatures for a corpus step, a chunk at a time.
 
-    `guessed` names the columns whose cells it took for numbers. If one of those turns out to be
-    text, the rows are signed again.
+    `signed_as_numbers` names the columns whose cells it took for numbers. If one of those turns out
+    to be text, the rows are signed again.
     """
 
-    guessed: set[str]
+    signed_as_numbers: set[str]
 
     def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed: ...
 
@@ -105,15 +105,19 @@ class RowHasher:
     """The signer of `rows.dedup`, whose hashes are equal only where the stored rows are.
 
     Cells such as `12.0` are taken for numbers unless their chunk or `settled` shows that they stay
-    text. `guessed` names the columns where that mattered, so that a wrong guess can be undone.
+    text. `signed_as_numbers` names the columns where that mattered, so that a wrong guess can be
+    undone.
     """
 
-    settled: Settled
-    guessed: set[str] = field(default_factory=set)
+    settled: SettledFacts
+    signed_as_numbers: set[str] = field(default_factory=set)
 
     def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed:
         exact = [
-            (f" {name}" if name in self.settled.apart else fold(name), self._exact(name, column))
+            (
+                f" {name}" if name in self.settled.twin_names else fold(name),
+                self._exact(name, column),
+            )
             for name, column in columns.items()
         ]
         return Hashed(_summed(exact), exact)
@@ -131,7 +135,7 @@ class RowHasher:
         plain = column.spelt
         if plain is values or cells.TEXT in cells.cell_traits(values, column.decimal):
             return values
-        self.guessed.add(name)
+        self.signed_as_numbers.add(name)
         return plain
 
 

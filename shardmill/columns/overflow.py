@@ -77,7 +77,7 @@ def _truncate(
     """Truncate a column and its followers. A pair has the `first_lengths` of its first texts."""
     limit = recipe.max_length or 0
     if first_lengths is None:
-        kept = truncation(lengths, limit, recipe.params.truncate_side, recipe.frame)
+        kept = truncation(lengths, limit, recipe.params.truncate_side, recipe.special_at_ends)
     else:
         kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
     for own in (name, *recipe.followers(name)):
@@ -89,7 +89,7 @@ def _split(
 ) -> np.ndarray:
     """Split the columns `names` into segments in step, and repeat the others in each segment."""
     lengths, limit = lengths_of(arrays[names[0]]), recipes[names[0]].max_length or 0
-    frames = {recipes[name].frame for name in names} - {(0, 0)}
+    frames = {recipes[name].special_at_ends for name in names} - {(0, 0)}
     if len(frames) > 1:
         raise Error(
             f"columns.{names[0]}: {' and '.join(names)} cannot be split in step, as their "

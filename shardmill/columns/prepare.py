@@ -92,11 +92,11 @@ class Preparer:
     def __init__(
         self,
         recipes: Mapping[str, Recipe],
-        policy: Rows,
+        row_params: Rows,
         signers: Mapping[str, Signer],
         content: RowContent,
     ) -> None:
-        self._recipes, self._policy = recipes, policy
+        self._recipes, self._row_params = recipes, row_params
         self._signers, self._content = signers, content
         self.findings = Findings()
         self._made = {segment_column(recipes)} | {
@@ -110,7 +110,7 @@ class Preparer:
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
         bad_before = len(self.findings.bad)
         yield from self.prepare_part(source, items, Bookmark(), notes := SourceNotes())
-        notes.conclude(self.findings, source, self._policy.holdout, bad_before)
+        notes.conclude(self.findings, source, self._row_params.holdout, bad_before)
 
     def prepare_part(
         self, source: str, items: Iterable[Chunk | BadRecord], mark: Bookmark, notes: SourceNotes
@@ -123,7 +123,9 @@ class Preparer:
         self._converters: dict[str, Converter] = {}
         self._shapes = mark.learned.setdefault("shapes", {})
         self._first_cells = mark.learned.setdefault("first cells", {})
-        self._assigner = SplitAssigner(self._policy.holdout) if self._policy.holdout else None
+        self._assigner = (
+            SplitAssigner(self._row_params.holdout) if self._row_params.holdout else None
+        )
         for item in items:
             if isinstance(item, BadRecord):
                 self._quarantine(item)
@@ -141,9 +143,9 @@ class Preparer:
     def _quarantine(self, record: BadRecord) -> None:
         note_part(REASONS)
         self.findings.bad.append(record)
-        if len(self.findings.bad) > self._policy.max_bad:
+        if len(self.findings.bad) > self._row_params.max_bad:
             # A traceback must not show the library's error, which quotes the record.
-            raise too_many_bad(self.findings.bad, self._policy.max_bad) from None
+            raise too_many_bad(self.findings.bad, self._row_params.max_bad) from None
 
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
         """Convert, sign, assign and cut a chunk whose first row has the position `start`."""
@@ -210,7 +212,8 @@ class Preparer:
         """Gather what signatures and holdouts need of a column's kept rows."""
         converter, mark = self._converters.get(name), (field.metadata or {}).get(UNTYPED)
         if converter and converter.recipe.params.has_own_conversion:
-            return ReadColumn(converted, converted, converter.recipe.params.STORED_AS, None)
+            stored_as = converter.recipe.params.STORED_AS
+            return ReadColumn(converted, converted, stored_as, None, name in self._dropped)
         values = values if len(values) == len(kept) else values.take(kept)
         is_chat = converter and converter.recipe.params.has_template
         return ReadColumn(
@@ -286,7 +289,7 @@ class Preparer:
         role, decimal = None, None
         if converter := self._converters.get(name):
             role, shape = converter.recipe.params.type, converter.shape
-            decimal = "." if converter.leaves_cells(array) else None
+            decimal = "." if converter.is_still_text(array) else None
             seen.class_names = seen.class_names or converter.numbering.names
         elif read_as is not None and UNTYPED in (read_as.metadata or {}):
             decimal = read_as.metadata[UNTYPED].decode() or "."

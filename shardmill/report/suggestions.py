@@ -55,26 +55,35 @@ def _suggested_keys(name: str, column: Column, values: pa.ChunkedArray) -> str |
     if not len(values):
         return None
     if column.type == "text":
-        texts = values.to_pylist()
-        if max(map(len, texts)) <= _LONGEST_CLASS_NAME and "" not in texts:
-            once = sum(count == 1 for count in Counter(texts).values())
-            # The share of values seen once estimates how often a new one would come.
-            if _LABEL_NAME.search(name) or (once <= len(texts) / 20 and len(set(texts)) > 1):
-                return "type: label"
-        # Ids, dates and paths have neither words nor another script.
-        is_prose = sum(text.count(" ") > 1 or not text.isascii() for text in texts) > len(texts) / 2
-        return "type: text, tokenizer: bytes" if is_prose else None
+        return _keys_for_text(name, values.to_pylist())
     if column.type == "number" and pa.types.is_integer(values.type) and _LABEL_NAME.search(name):
         low, high = pc.min_max(values).as_py().values()
         return "type: label" if low >= 0 and high < len(values) / 2 else None
     if column.type == "bytes":
-        heads = pc.binary_slice(values, 0, 12).to_pylist()
-        for kind in KINDS:
-            magic = kind_named(kind).MAGIC
-            if magic and all(re.match(magic, head, re.DOTALL) for head in heads):
-                return f"type: {kind}"
+        return _keys_for_bytes(values)
     if column.type == "sequence" and len(values) > 1:
         return "type: tensor" if len(pc.unique(pc.list_value_length(values))) == 1 else None
+    return None
+
+
+def _keys_for_text(name: str, texts: list[str]) -> str | None:
+    if max(map(len, texts)) <= _LONGEST_CLASS_NAME and "" not in texts:
+        once = sum(count == 1 for count in Counter(texts).values())
+        # The share of values seen once estimates how often a new one would come.
+        if _LABEL_NAME.search(name) or (once <= len(texts) / 20 and len(set(texts)) > 1):
+            return "type: label"
+    # Ids, dates and paths have neither words nor another script.
+    is_prose = sum(text.count(" ") > 1 or not text.isascii() for text in texts) > len(texts) / 2
+    return "type: text, tokenizer: bytes" if is_prose else None
+
+
+def _keys_for_bytes(values: pa.ChunkedArray) -> str | None:
+    """Suggest the kind whose files start as all these values do."""
+    heads = pc.binary_slice(values, 0, 12).to_pylist()
+    for kind in KINDS:
+        magic = kind_named(kind).MAGIC
+        if magic and all(re.match(magic, head, re.DOTALL) for head in heads):
+            return f"type: {kind}"
     return None
 
 

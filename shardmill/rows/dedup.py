@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import StrictBool
 
-from shardmill.columns.fingerprint import RowHasher, Settled, Signer
+from shardmill.columns.fingerprint import RowHasher, SettledFacts, Signer
 from shardmill.rows.signatures import by_range, find_repeats, is_first
 from shardmill.rows.step import CorpusStep, Dropped, SignatureFiles
 
@@ -19,7 +19,7 @@ class Dedup(CorpusStep):
     correction = 2
     signature_kind = "rows"
 
-    def signer(self, settled: Settled) -> Signer:
+    def signer(self, settled: SettledFacts) -> Signer:
         return RowHasher(settled)
 
     def select(self, generations: Sequence[SignatureFiles], memory: int) -> Dropped:

@@ -44,7 +44,7 @@ class Map(RowStep):
     def data_paths(self) -> Sequence[str]:
         return list(named_paths(self.context.root, self.params.args))
 
-    def identity(self) -> Sequence[str]:
+    def digest_parts(self) -> Sequence[str]:
         return [self.watched.digest]  # stored digests have this for an installed function too
 
     @contextmanager
@@ -62,7 +62,7 @@ class Map(RowStep):
         parsed = self._with_numbers(chunk)
         if not len(parsed.rows):
             return lambda: parsed
-        given = chunk.made_into(parsed.rows, parsed.parents)
+        given = chunk.with_rows(parsed.rows, parsed.parents)
         seed = xxhash.xxh3_64_intdigest(f"{given.source!a} {given.positions[0]}".encode())
         future = self._pool.submit(given.rows, seed)
 

@@ -16,7 +16,7 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import naming_split
-from shardmill.columns.fingerprint import Settled
+from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.row_content import RowContent
 from shardmill.columns.source_notes import SourceNotes
@@ -65,9 +65,9 @@ class RowPipeline:
         """The files that are the user's code."""
         return sorted({name for step in self.steps for name in step.code_files()})
 
-    def identity(self) -> list[str]:
-        """What the steps add to a generation's digest, beyond their params."""
-        return [part for step in self.steps for part in step.identity()]
+    def digest_parts(self) -> list[str]:
+        """List what the steps add to a generation's digest, beyond their params."""
+        return [part for step in self.steps for part in step.digest_parts()]
 
     @contextmanager
     def running(self) -> Iterator[Self]:
@@ -82,19 +82,19 @@ class RowPipeline:
             if files.have_changed():
                 raise Error(f"A file of {name} {EDITED}")
 
-    def opened(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:
-        """The running pipeline for a job, which on this machine is the build's own."""
+    def for_job(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:
+        """Give a job its running pipeline, which on this machine is the build's own."""
         return nullcontext(self)
 
-    def shipped(self, share: Callable[[bytes], str]) -> "ShippedPipeline":
-        """The pipeline for a cluster. `share` puts bytes within its reach, and gives their key."""
+    def for_cluster(self, share: Callable[[bytes], str]) -> "ClusterPipeline":
+        """Pack the pipeline for a cluster. `share` sends bytes there, and gives their key."""
         watched, key = [step.watched for step in self.steps], None
         if names := sorted({n for files in watched for n in files.names if not is_outside(n)}):
             with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
                 for name in names:
                     archive.writestr(zipfile.ZipInfo(name), (self.context.root / name).read_bytes())
             key = share(buffer.getvalue())
-        return ShippedPipeline(self._rows, self.context, watched, key, self.has_row_steps)
+        return ClusterPipeline(self._rows, self.context, watched, key, self.has_row_steps)
 
     def rows_to_drop(
         self, generations: Sequence[tuple[str, Mapping[str, Sequence[Path]]]], memory: int
@@ -116,7 +116,7 @@ class RowPipeline:
 
 
 @dataclass(frozen=True)
-class ShippedPipeline:
+class ClusterPipeline:
     """A pipeline for a worker that lacks the project. `key` names a zip of its watched files."""
 
     rows: Rows
@@ -126,7 +126,8 @@ class ShippedPipeline:
     has_row_steps: bool
 
     @contextmanager
-    def opened(self, exchange: Exchange) -> Iterator[RowPipeline]:
+    def for_job(self, exchange: Exchange) -> Iterator[RowPipeline]:
+        """Unpack the watched files in a temporary folder, and run the pipeline there."""
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder).resolve()
             if self.key:
@@ -146,16 +147,16 @@ class ShippedPipeline:
 class PipelineRun:
     """One job's use of a running pipeline, on one source after another.
 
-    `policy` gives the holdout and `max_bad`. Rows get signatures only if `settled` is given.
+    `row_params` gives the holdout and `max_bad`. Rows get signatures only if `settled` is given.
     """
 
     def __init__(
         self,
         pipeline: RowPipeline,
-        policy: Rows,
+        row_params: Rows,
         recipes: Mapping[str, Recipe],
         chunk_bytes: int,
-        settled: Settled | None = None,
+        settled: SettledFacts | None = None,
     ) -> None:
         self._steps = pipeline.row_steps
         self._chunk_bytes = _STEP_CHUNK_BYTES if self._steps else chunk_bytes
@@ -165,13 +166,13 @@ class PipelineRun:
             self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
             note_part(*(step.key for step in pipeline.corpus_steps))
         content = RowContent(pipeline.context.columns)
-        self._preparer = Preparer(recipes, policy, self._signers, content)
+        self._preparer = Preparer(recipes, row_params, self._signers, content)
         self.findings = self._preparer.findings
 
     @property
-    def guessed(self) -> set[str]:
+    def signed_as_numbers(self) -> set[str]:
         """The columns whose cells were signed as numbers, though they may turn out to be text."""
-        return {name for signer in self._signers.values() for name in signer.guessed}
+        return {name for signer in self._signers.values() for name in signer.signed_as_numbers}
 
     def rows(
         self, split: str, name: str, read: Read, part: tuple[Bookmark, SourceNotes] | None = None

@@ -85,7 +85,7 @@ def _outcome(step: RowStep, chunk: StepInput, wait: Callable[[], StepOutput]) ->
     kept = len(chunk.rows) - len(output.bad) - dropped
     count(f"rows added by {step.name}", len(output.parents) - kept)
     if len(output.parents):
-        yield chunk.made_into(output.rows, output.parents)
+        yield chunk.with_rows(output.rows, output.parents)
 
 
 def _flaw(output: StepOutput, input_rows: int) -> str | None:

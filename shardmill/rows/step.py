@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.columns.fingerprint import Settled, Signer
+from shardmill.columns.fingerprint import SettledFacts, Signer
 from shardmill.jobs.user_code import WatchedFiles
 from shardmill.kinds.kind import ColumnKind
 from shardmill.params.addresses import local_path
@@ -88,8 +88,8 @@ class Step(ABC):
                 "path in params.yaml, or its permissions."
             ) from None
 
-    def identity(self) -> Sequence[str]:
-        """What its rows depend on beyond its params, which a generation's digest has anyway."""
+    def digest_parts(self) -> Sequence[str]:
+        """List what its rows depend on beyond its params. A change to it rebuilds them."""
         return [self.watched.digest] if self.watched.names else []
 
     def running(self) -> AbstractContextManager[object]:
@@ -110,8 +110,8 @@ class StepInput:
     positions: np.ndarray
     place: Callable[[int], str]
 
-    def made_into(self, rows: pa.RecordBatch, parents: np.ndarray) -> "StepInput":
-        """Other rows, each in the place of the row of this chunk that `parents` numbers."""
+    def with_rows(self, rows: pa.RecordBatch, parents: np.ndarray) -> "StepInput":
+        """Make the next step's input, in which each row has the place of its parent here."""
         place = self.place
         return StepInput(
             rows, self.source, self.positions[parents], lambda row: place(int(parents[row]))
@@ -206,7 +206,7 @@ class CorpusStep(Step):
     signature_kind: ClassVar[str]
 
     @abstractmethod
-    def signer(self, settled: Settled) -> Signer:
+    def signer(self, settled: SettledFacts) -> Signer:
         """What gives one job's rows their signatures, after the row steps."""
 
     @abstractmethod

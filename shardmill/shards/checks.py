@@ -30,7 +30,7 @@ _MANY_FILES = 10
 
 
 def check_result(
-    generations: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, policy: Rows
+    generations: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, row_params: Rows
 ) -> None:
     """Warn of whatever in a finished build is right but may surprise."""
     sources = [
@@ -41,12 +41,12 @@ def check_result(
         )
         if rows
     ]
-    _check_copies(generations, [(split, item) for split, item, _ in sources], policy)
+    _check_copies(generations, [(split, item) for split, item, _ in sources], row_params)
     _check_single_rows([(split, item) for split, item, rows in sources if rows == 1])
-    if policy.holdout:
-        _check_held_out(policy.holdout.names, splits)
+    if row_params.holdout:
+        _check_held_out(row_params.holdout.names, splits)
     # Classes are kept apart on purpose where they are the groups of a holdout.
-    by = fold(policy.holdout.by) if policy.holdout and policy.holdout.by else None
+    by = fold(row_params.holdout.by) if row_params.holdout and row_params.holdout.by else None
     for column, classes in schema.classes.items():
         if "train" in splits and fold(column) != by:
             _check_classes(column, classes, splits)
@@ -88,7 +88,7 @@ def _check_held_out(names: Sequence[str], splits: Mapping[str, Split]) -> None:
 
 
 def _check_copies(
-    generations: Sequence[Finished], sources: Sequence[tuple[str, Input]], policy: Rows
+    generations: Sequence[Finished], sources: Sequence[tuple[str, Input]], row_params: Rows
 ) -> None:
     """Warn of files that have the same content."""
     groups = _same_content(generations, sources)
@@ -102,9 +102,9 @@ def _check_copies(
         said.update(names)
         same = f"The same content is in {first_few(names)}"
         sharing = {name.partition("/")[0] for name in names}
-        if len(sharing - {"train"} if policy.dedup else sharing) > 1:
+        if len(sharing - {"train"} if row_params.dedup else sharing) > 1:
             warn("shared content", f"{same}, so these splits share rows. Leave it in one.")
-        elif not policy.dedup:
+        elif not row_params.dedup:
             warn("repeated content", f"{same}, so its rows repeat. Keep one of the copies.")
 
 

@@ -187,7 +187,7 @@ class _DividedFile:
             is_read = result and result.failure is None
             if result and _stands(result, guess.mark, mark):
                 bad += len(result.survey.findings.bad)
-                if not waiting and (not is_read or bad > self.job.policy.max_bad):
+                if not waiting and (not is_read or bad > self.job.row_params.max_bad):
                     del self.parts[number + 1 :]
                     break
             elif is_last:
@@ -213,11 +213,11 @@ class _DividedFile:
                 whole.survey.add(part.survey)
                 whole.runs += part.runs
                 whole.signatures |= part.signatures
-                whole.guessed |= part.guessed
-                if len(findings.bad) > job.policy.max_bad:
-                    raise too_many_bad(findings.bad, job.policy.max_bad)
+                whole.signed_as_numbers |= part.signed_as_numbers
+                if len(findings.bad) > job.row_params.max_bad:
+                    raise too_many_bad(findings.bad, job.row_params.max_bad)
                 if part.failure:
                     raise Error(part.failure)
                 notes.add(part.notes, source)
-            notes.conclude(findings, source, job.policy.holdout)
+            notes.conclude(findings, source, job.row_params.holdout)
         return whole

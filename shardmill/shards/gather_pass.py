@@ -175,7 +175,7 @@ def _write_provenance(context: ReshuffleContext, selected: Selected, folder: Pat
         name = f"{split}/{kind}.fingerprints"
         merge_signatures(paths, folder / name, memory, distinct=kind.startswith(GROUPS))
         signatures[kind] = file_in(folder, name)
-    (inputs, columns, dropped), holdout = selected.name.split("-"), selected.plan.policy.holdout
+    (inputs, columns, dropped), holdout = selected.name.split("-"), selected.plan.row_params.holdout
     return Provenance(
         inputs=inputs,
         columns=columns,

@@ -17,7 +17,7 @@ import numpy as np
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
-from shardmill.columns.fingerprint import Settled
+from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.overflow import segment_column
 from shardmill.columns.schema import Schema
 from shardmill.formats.blocks import checksum
@@ -35,7 +35,7 @@ from shardmill.shards.budget import Budget
 from shardmill.shards.built import GenerationRecord, adopt, find_record
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
-from shardmill.shards.reuse import inputs_key, policy_of
+from shardmill.shards.reuse import inputs_key, row_params_of
 from shardmill.shards.scatter import splits_of
 from shardmill.shards.spill import Run
 from shardmill.shards.survey import Survey
@@ -76,11 +76,11 @@ class GenerationPlan:
     """What is known of a generation before a source is read.
 
     `key` is a digest of all that it is built from, and `work` its folder in the exchange.
-    `policy` is the section `rows` of params.yaml, as it applies to this generation's split.
+    `row_params` is the section `rows` of params.yaml, as it applies to this generation's split.
     """
 
     inputs: GenerationInputs
-    policy: Rows
+    row_params: Rows
     order: Order
     key: str
     work: str
@@ -88,10 +88,10 @@ class GenerationPlan:
     @property
     def splits(self) -> list[str]:
         """The splits that its sources give rows to."""
-        return splits_of(self.inputs.split, self.policy)
+        return splits_of(self.inputs.split, self.row_params)
 
-    def spill_folder(self, settled: Settled) -> str:
-        return f"{self.work}-{digest(sorted(settled.text), sorted(settled.apart))}"
+    def spill_folder(self, settled: SettledFacts) -> str:
+        return f"{self.work}-{digest(sorted(settled.text), sorted(settled.twin_names))}"
 
 
 @dataclass(frozen=True)
@@ -99,22 +99,22 @@ class Unread:
     """A generation whose sources are to be read, with what is settled of its columns so far."""
 
     plan: GenerationPlan
-    settled: Settled = field(default_factory=Settled)
+    settled: SettledFacts = field(default_factory=SettledFacts)
 
 
 @dataclass(frozen=True)
 class Surveyed:
     """A generation whose sources have been read, by this build or by an earlier one.
 
-    `signatures` has the files of each kind. `guessed` names the columns whose cells were hashed
-    as numbers, and is None if an earlier build read them. `runs` is None unless the rows are
+    `signatures` has the files of each kind. `signed_as_numbers` names the columns whose cells were
+    hashed as numbers, and is None if an earlier build read them. `runs` is None unless the rows are
     spilled.
     """
 
     plan: GenerationPlan
     survey: Survey
     signatures: Mapping[str, Sequence[Path]]
-    guessed: frozenset[str] | None = None
+    signed_as_numbers: frozenset[str] | None = None
     runs: tuple[Run, ...] | None = None
 
 
@@ -126,7 +126,7 @@ class GenerationColumns:
     """
 
     schema: Schema
-    settled: Settled
+    settled: SettledFacts
     key: str
 
 
@@ -170,7 +170,7 @@ def start_generation(context: ReshuffleContext, inputs: GenerationInputs) -> Unr
     key = inputs_key(params, context.recipes, inputs, context.pipeline)
     # What a killed build left is of no use to a release that reads differently.
     work = f"{PREFIX}/{digest(key, CORRECTIONS, params.rows.corrections)}"
-    plan = GenerationPlan(inputs, policy_of(params, inputs.split), order, key, work)
+    plan = GenerationPlan(inputs, row_params_of(params, inputs.split), order, key, work)
     adopt(context.project, params, context.previous, key)
     return _surveyed_earlier(context, plan, f"{key}-*") or Unread(plan)
 
@@ -189,16 +189,16 @@ def settle_columns(
     context: ReshuffleContext, surveyed: Surveyed, whole: Schema
 ) -> GenerationColumns:
     """A generation's part of the schema of the whole build."""
-    schema, settled = whole.of_part(surveyed.survey.findings), Settled()
+    schema, settled = whole.of_part(surveyed.survey.findings), SettledFacts()
     if context.pipeline.corpus_steps:
         alike, spellings = twins(whole.columns), schema.spellings.items()
         text = {name for name, column in schema.columns.items() if column.type == "text"}
-        settled = Settled(
+        settled = SettledFacts(
             frozenset(spelt for spelt, name in spellings if name in text),
             frozenset(spelt for spelt, name in spellings if fold(name) in alike),
         )
     columns = list(schema.columns.items())
-    key = digest(columns, schema.classes, schema.spellings, sorted(settled.apart))
+    key = digest(columns, schema.classes, schema.spellings, sorted(settled.twin_names))
     return GenerationColumns(schema, settled, key)
 
 
@@ -207,10 +207,10 @@ def confirm_survey(
 ) -> Unread | Surveyed:
     """Find a survey that holds for the settled columns, or else have the sources read again."""
     plan, settled = surveyed.plan, columns.settled
-    if surveyed.guessed is None:
+    if surveyed.signed_as_numbers is None:
         earlier = _surveyed_earlier(context, plan, f"{plan.key}-{columns.key}-*")
         return earlier or Unread(plan, settled)
-    if settled.apart or surveyed.guessed & settled.text:
+    if settled.twin_names or surveyed.signed_as_numbers & settled.text:
         return Unread(plan, settled)  # its rows were hashed on a guess that has proved wrong
     return surveyed
 
@@ -221,9 +221,9 @@ def finished_earlier(context: ReshuffleContext, selected: Selected) -> Finished 
     return Finished(selected.plan, selected.surveyed.survey, built, is_new=False) if built else None
 
 
-def drop_spills(context: ReshuffleContext, surveyed: Surveyed, settled: Settled) -> Surveyed:
+def drop_spills(context: ReshuffleContext, surveyed: Surveyed, settled: SettledFacts) -> Surveyed:
     """Free the room of its spills, and that of any shards. What the sources showed is kept."""
     plan = surveyed.plan
-    for folder in {plan.work, plan.spill_folder(Settled()), plan.spill_folder(settled)}:
+    for folder in {plan.work, plan.spill_folder(SettledFacts()), plan.spill_folder(settled)}:
         context.runner.exchange.remove(folder)
     return replace(surveyed, runs=None)

@@ -117,7 +117,7 @@ def _check_tokens(name: str, recipe: Recipe) -> None:
         is_trained = column.tokenizer == "bpe"
         remedy = "Add it to bpe.special_tokens." if is_trained else suggest(column.eos, added[:50])
         raise Error(f"columns.{name}.eos: {column.eos!r} is not one of its tokens. {remedy}")
-    special = sum(recipe.frame) + tokenizer.pair_frame[1]
+    special = sum(recipe.special_at_ends) + tokenizer.pair_frame[1]
     if column.pair and recipe.max_length and recipe.max_length <= special:
         raise Error(
             f"columns.{name}.max_length: {recipe.max_length} leaves no room beside the {special} "

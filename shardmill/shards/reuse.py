@@ -22,14 +22,14 @@ from shardmill.shards.learn import learn_recipes
 from shardmill.sources.pins.changes import Changes
 
 
-def policy_of(params: Params, split: str) -> Rows:
+def row_params_of(params: Params, split: str) -> Rows:
     """The keys of `rows` that apply to a split's sources."""
     return params.rows if split == "train" else params.rows.model_copy(update={"holdout": None})
 
 
 def settings_of(params: Params, split: str) -> tuple[object, ...]:
     """Collect the params that shape a split's generations, other than sources and columns."""
-    rows = policy_of(params, split).model_copy(update={"max_bad": 0})
+    rows = row_params_of(params, split).model_copy(update={"max_bad": 0})
     return rows, params.shuffle.model_copy(update={"generation_size": None})  # the lock has that
 
 
@@ -42,7 +42,7 @@ def inputs_key(
         for name, recipe in recipes.items()
     }
     sources = [item.identity for item in inputs.inputs]
-    settings = (*settings_of(params, inputs.split), *pipeline.identity())
+    settings = (*settings_of(params, inputs.split), *pipeline.digest_parts())
     if any(item.source.options.layout == "plain" for item in inputs.inputs):
         settings += (PLAIN_LAYOUT,)  # so that what 0.2.0 made of these is never reused
     return digest(inputs.split, sources, learned, settings)

@@ -13,7 +13,7 @@ from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import collecting, note_library, note_part
 from shardmill.columns.convert import Recipe
 from shardmill.columns.findings import Findings
-from shardmill.columns.fingerprint import Settled
+from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.prepare import Prepared
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.compute.lists import array_count, weight
@@ -23,7 +23,7 @@ from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.records import load_record, save_record
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
-from shardmill.rows.pipeline import PipelineRun, RowPipeline, ShippedPipeline
+from shardmill.rows.pipeline import ClusterPipeline, PipelineRun, RowPipeline
 from shardmill.rows.signatures import GROUPS, HELD_OUT, write_signatures
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
@@ -57,12 +57,12 @@ class ScatterJob:
     first: int
     inputs: tuple[Input, ...]
     recipes: Mapping[str, Recipe]
-    policy: Rows
-    settled: Settled
+    row_params: Rows
+    settled: SettledFacts
     order: Order
     budget: Budget
     page_bytes: int
-    pipeline: RowPipeline | ShippedPipeline
+    pipeline: RowPipeline | ClusterPipeline
     excerpt: Excerpt | None = None
 
 
@@ -77,15 +77,15 @@ class Scattered:
     survey: Survey = field(default_factory=Survey)
     runs: list[Run] = field(default_factory=list)
     signatures: dict[str, tuple[str, int]] = field(default_factory=dict)
-    guessed: set[str] = field(default_factory=set)
+    signed_as_numbers: set[str] = field(default_factory=set)
     end: Bookmark = field(default_factory=Bookmark)
     notes: SourceNotes = field(default_factory=SourceNotes)
     failure: str | None = None
 
 
-def splits_of(split: str, policy: Rows) -> list[str]:
+def splits_of(split: str, row_params: Rows) -> list[str]:
     """The splits that a split's sources give rows to."""
-    return [split, *(policy.holdout.names if policy.holdout else ())]
+    return [split, *(row_params.holdout.names if row_params.holdout else ())]
 
 
 def scatter(job: ScatterJob) -> Scattered:
@@ -99,12 +99,12 @@ def scatter(job: ScatterJob) -> Scattered:
         for name, r in job.recipes.items()
     }
     with (
-        job.pipeline.opened(exchange) as pipeline,
+        job.pipeline.for_job(exchange) as pipeline,
         exchange.writing(job.file) as path,
         path.open("wb") as out,
         collecting() as remarks,
     ):
-        run = PipelineRun(pipeline, job.policy, recipes, job.budget.chunk_bytes, job.settled)
+        run = PipelineRun(pipeline, job.row_params, recipes, job.budget.chunk_bytes, job.settled)
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         result, excerpt, part = spiller.result, deepcopy(job.excerpt), None
@@ -124,7 +124,7 @@ def scatter(job: ScatterJob) -> Scattered:
             return result
         spiller.flush()
         _note_what_ran(job, run.findings)
-    result.guessed = run.guessed
+    result.signed_as_numbers = run.signed_as_numbers
     save_record(exchange, f"{job.file}.json", result)
     return result
 
@@ -132,7 +132,7 @@ def scatter(job: ScatterJob) -> Scattered:
 def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
     """Record the libraries and the conversions that shaped the rows."""
     note_library("shardmill", "pyarrow", "numpy")
-    if job.policy.holdout:
+    if job.row_params.holdout:
         note_part("holdout")
     for name, seen in findings.columns.items():
         note_part(*(f"type: {form.role}" for form, _ in seen.forms if form.role))
@@ -167,7 +167,7 @@ class _Spiller:
         for kind, signatures in prepared.signatures.items():
             for name, own in ((kind, stays), (kind + HELD_OUT, first & ~stays)):
                 self._hold_signatures(name, signatures.compress(own, axis=0), origins[own])
-        for number, split in enumerate(splits_of(self._job.split, self._job.policy)):
+        for number, split in enumerate(splits_of(self._job.split, self._job.row_params)):
             self._hold(split, rows if sides is None else rows.filter(sides == number))
             if (groups := prepared.groups) is not None:
                 own = first & (sides == number) & groups.any(axis=1)

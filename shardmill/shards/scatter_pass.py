@@ -9,7 +9,7 @@ from shardmill.base.disk import require_space
 from shardmill.formats.blocks import checksum
 from shardmill.formats.columns_lock import digest
 from shardmill.project import WORK
-from shardmill.rows.pipeline import RowPipeline, ShippedPipeline
+from shardmill.rows.pipeline import ClusterPipeline, RowPipeline
 from shardmill.shards.division import scatter_all
 from shardmill.shards.generation import PREFIX, GenerationPlan, ReshuffleContext, Surveyed, Unread
 from shardmill.shards.generation_inputs import Input
@@ -54,9 +54,9 @@ def _jobs(context: ReshuffleContext, unread: Unread) -> list[ScatterJob]:
         for name, r in context.recipes.items()
     }
     inputs = plan.inputs.inputs
-    pipeline: RowPipeline | ShippedPipeline = context.pipeline
+    pipeline: RowPipeline | ClusterPipeline = context.pipeline
     if not exchange.is_local:
-        pipeline = context.pipeline.shipped(context.share)
+        pipeline = context.pipeline.for_cluster(context.share)
         with ThreadPoolExecutor(8) as pool:
             inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
     folder, page_bytes = (
@@ -72,7 +72,7 @@ def _jobs(context: ReshuffleContext, unread: Unread) -> list[ScatterJob]:
             start,
             inputs[start:stop],
             recipes,
-            plan.policy,
+            plan.row_params,
             unread.settled,
             plan.order,
             context.budget,
@@ -108,17 +108,15 @@ def _add_up(
         survey.add(result.survey)
         for key, (kind, expected) in result.signatures.items():
             signatures.setdefault(kind, []).append(_collect(context, key, expected))
-    guessed = frozenset(name for result in results for name in result.guessed)
+    signed_as_numbers = frozenset(name for result in results for name in result.signed_as_numbers)
     runs = tuple(run for result in results for run in result.runs)
-    return Surveyed(plan, survey, signatures, guessed, runs)
+    return Surveyed(plan, survey, signatures, signed_as_numbers, runs)
 
 
 def _collect(context: ReshuffleContext, key: str, expected: int) -> Path:
     """Bring a job's file of signatures to this machine, and check it."""
-    exchange, path = (
-        context.runner.exchange,
-        context.project / WORK / PREFIX / "collected" / digest(key),
-    )
+    exchange = context.runner.exchange
+    path = context.project / WORK / PREFIX / "collected" / digest(key)
     exchange.collect(key, path)
     if checksum(path.read_bytes()) != expected:
         exchange.remove(f"{key.rsplit('.', 2)[0]}.json")

@@ -185,7 +185,10 @@ def truncation_of_pairs(
 
     The longer text gives way first, and then both do equally, as with `longest_first`.
     """
-    (head, tail), middle = recipe.frame, open_tokenizer(recipe.tokenizer or "").pair_frame[1]
+    (head, tail), middle = (
+        recipe.special_at_ends,
+        open_tokenizer(recipe.tokenizer or "").pair_frame[1],
+    )
     room, second = limit - head - middle - tail, lengths - head - middle - tail - first
     shorter = np.minimum(np.minimum(first, second), room // 2)
     longer = np.minimum(np.maximum(first, second), room - shorter)
