@@ -33,6 +33,7 @@ class Recipe:
     max_length: int | None = None
     template: str | None = None  # the text of a ChatTemplate
     is_tags: bool = False
+    pad_id: int | None = None
 
     @property
     def special_at_ends(self) -> tuple[int, int]:

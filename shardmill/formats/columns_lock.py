@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Annotated, ClassVar
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardmill.base.values import Value
 from shardmill.formats.document import Added, Lock
@@ -34,3 +34,4 @@ class ColumnsLock(Lock):
     max_lengths: dict[str, PositiveInt] = Field(default_factory=dict)
     tokenizers: dict[str, str] = Field(default_factory=dict)
     templates: Annotated[dict[str, str], Added()] = Field(default_factory=dict)
+    pad_ids: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)

@@ -75,6 +75,7 @@ class Column(Value):
     max_length: NonNegativeInt | None = None
     follows: Annotated[str | None, Added()] = None  # the sequence that this one is in step with
     template: Annotated[File | None, Added()] = None
+    pad_id: Annotated[NonNegativeInt | None, Added()] = None  # what its tokenizer pads with
     multiple: Annotated[bool, Added(version=2)] = False  # a label that is a list of classes
     kind: Annotated[str | None, Added()] = None  # a kind that extends the one that `type` names
 

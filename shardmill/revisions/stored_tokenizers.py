@@ -1,14 +1,18 @@
 """The tokenizer and the chat template that a revision's text was encoded with."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shardmill.base.errors import Error, require
 from shardmill.formats.chat_template import ChatTemplate
+from shardmill.formats.manifest import File
 from shardmill.revisions.reader import SplitReader
 
 T = TypeVar("T")
+
+_USUAL_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
 
 
 @dataclass(frozen=True)
@@ -63,3 +67,20 @@ def load_tokenizer(reader: SplitReader, column: str | None) -> Any:
         return library.Tokenizer.from_str(content.decode())
     except Exception as error:  # the library raises nothing narrower
         raise Error(f"{stored.path} cannot be loaded: {error}. Upgrade tokenizers.") from None
+
+
+def load_pad_id(reader: SplitReader, name: str) -> int:
+    """Returns the id that a column's tokenizer pads with, or 0 if it has none.
+
+    Where the manifest does not say, the chat template's tokens or the tokenizer.json may.
+    """
+    column = reader.manifest.columns[name]
+    if column.pad_id is not None or not isinstance(column.tokenizer, File):
+        return column.pad_id or 0
+    definition = json.loads(reader.read(column.tokenizer))
+    named = [(definition.get("padding") or {}).get("pad_token"), *_USUAL_PAD_TOKENS]
+    if stored := column.template:
+        template = ChatTemplate.from_bytes(reader.read(stored), stored.path)
+        named.insert(0, template.special_tokens.get("pad_token"))
+    ids = {token["content"]: token["id"] for token in definition["added_tokens"]}
+    return next((ids[token] for token in named if token in ids), 0)

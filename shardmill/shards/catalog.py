@@ -89,6 +89,7 @@ def _with_recipes(
             "tokenizer": stored("tokenizer", tokenizer, name) if tokenizer else params.tokenizer,
             "template": template and stored("template", template, name),
             "max_length": recipe.max_length,
+            "pad_id": recipe.pad_id,
         }
         columns[name] = columns[name].model_copy(update=learned)
         for follower in recipe.followers(name):
@@ -99,6 +100,13 @@ def _with_recipes(
 
 def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:
     """Whether the previous catalog holds the same, so that an upgrade alone makes no revision."""
+    # Earlier releases recorded no pad ids, and learning one changes no row.
+    unpadded = {
+        name: catalog.columns[name].model_copy(update={"pad_id": None})
+        for name, column in previous.manifest.columns.items()
+        if column.pad_id is None and name in catalog.columns
+    }
+    catalog = catalog.model_copy(update={"columns": catalog.columns | unpadded})
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
     if old != new:
         return False

@@ -74,7 +74,7 @@ def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: Column
             lock.tokenizers[key] = _trained(name, column, train)
         return Recipe(column, lock.tokenizers[key])
     source = Pretrained(column, name, train.project.root, train.params.runtime.offline)
-    recipe = Recipe(column, _pinned(source, lock))
+    recipe = _pinned(source, lock)
     if not column.has_template:
         return recipe
     own_file = [column.template_file] if column.template_file else []
@@ -84,16 +84,18 @@ def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: Column
     return replace(recipe, template=lock.templates[key])
 
 
-def _pinned(source: Pretrained, lock: ColumnsLock) -> str:
-    """Give a pretrained tokenizer's definition, which `lock` gets if it is new."""
+def _pinned(source: Pretrained, lock: ColumnsLock) -> Recipe:
+    """Make a recipe with a pretrained tokenizer and its pad id, which `lock` gets if it is new."""
     key = digest(source.name, source.digest(), source.params.language)
     if key not in lock.tokenizers:
         lock.tokenizers[key] = source.definition()
+        if (pad_id := source.pad_id()) is not None:
+            lock.pad_ids[key] = pad_id
         # Earlier releases pinned the tokenizer.json as it was published, under these keys.
         published = digest(source.name, Bpe(), source.definition_digest())
         for outdated in (published, f"{source.column}@{published}"):
             lock.tokenizers.pop(outdated, None)
-    return lock.tokenizers[key]
+    return Recipe(source.params, lock.tokenizers[key], pad_id=lock.pad_ids.get(key))
 
 
 def _trained(name: str, column: ColumnKind, train: "_Train") -> str:

@@ -37,6 +37,7 @@ def inputs_key(
     params: Params, recipes: Mapping[str, Recipe], inputs: GenerationInputs, pipeline: RowPipeline
 ) -> str:
     """Stands for all that a generation is built from. No version of any package is part of it."""
+    recipes = {name: replace(r, pad_id=None) for name, r in recipes.items()}  # it shapes no row
     learned = {
         name: {f.name: v for f in fields(recipe) if (v := getattr(recipe, f.name)) != f.default}
         for name, recipe in recipes.items()

@@ -86,6 +86,10 @@ class Pretrained:
         self._set_language()
         return self._loaded.backend_tokenizer.to_str()
 
+    def pad_id(self) -> int | None:
+        """Give the id that it pads with: 0 if it has no pad token, and None without settings."""
+        return None if self.is_bare else self._loaded.pad_token_id or 0
+
     def chat_template(self) -> str:
         """Give its chat template, or the column's own, as a ChatTemplate's text."""
         from jinja2 import TemplateSyntaxError

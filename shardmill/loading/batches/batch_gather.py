@@ -170,7 +170,7 @@ class Padded(_Sequences):
         self._step_bytes = self._values.itemsize * prod(self._shape)
         self._marks = np.array([True, False, True]).repeat(widest)
         self._new_axes = (None,) * len(self._shape)
-        self._pads_by_product = self._padding.value == 0 and self._dtype.kind != "f"
+        self._pads_by_product = self._padding.fill == 0 and self._dtype.kind != "f"
 
     def gather(self, wanted: BatchRows) -> list[Iterable]:
         starts, lengths = self._locate(wanted.rows)
@@ -204,7 +204,7 @@ class Padded(_Sequences):
         if self._pads_by_product:
             np.multiply(edge, real, edge)
         else:
-            np.copyto(edge, self._padding.value, "unsafe", ~real)
+            np.copyto(edge, self._padding.fill, "unsafe", ~real)
         return batch, mask
 
 
@@ -261,7 +261,7 @@ class Packed(_Sequences):
             mask = np.ones((len(filled), len(self._places)), bool)
         else:
             mask = self._places < filled[:, None]
-        batch = _spread(values, mask, self._padding.value)
+        batch = _spread(values, mask, self._padding.fill)
         if self._is_bare:
             return (batch,)
         positions = np.subtract(steps, places.repeat(lengths), out=sources)

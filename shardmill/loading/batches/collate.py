@@ -84,6 +84,6 @@ def _padded(key: str, arrays: list[np.ndarray], padding: Padding) -> dict[str, n
     padding.check(key, flat.real.dtype)
     places = padding.places(padding.width(int(lengths.max())))
     mask = places < lengths[:, None]
-    padded = np.full(mask.shape + flat.shape[1:], padding.value, flat.dtype)
+    padded = np.full(mask.shape + flat.shape[1:], padding.fill, flat.dtype)
     padded[mask] = flat
     return {key: padded, f"{key}_mask": mask, f"{key}_length": lengths}

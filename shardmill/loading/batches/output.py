@@ -13,7 +13,9 @@ from shardmill.formats.manifest import NO_TAG, Column
 from shardmill.kinds.kind import ColumnKind, Dtype
 from shardmill.kinds.table import kind_of
 from shardmill.loading.planning.batching import whole_number
+from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.selection import Selection
+from shardmill.revisions.stored_tokenizers import load_pad_id
 
 ROW_ID = "row_id"
 # NumPy has no bfloat16, so such a column stays float32 until it is a tensor.
@@ -27,19 +29,26 @@ _PACKED_KEYS = (*_PADDED_KEYS, "position_ids", "segment_ids", "cu_seqlens")
 
 @dataclass(frozen=True)
 class Padding:
-    """Sequences are filled with `value`, on one `side`, to a length that `multiple` divides."""
+    """Sequences are filled with `value`, on one `side`, to a length that `multiple` divides.
 
-    value: float = 0
+    Without a `value`, tokens are filled with their tokenizer's pad id, and all else with 0.
+    """
+
+    value: float | None = None
     side: Literal["right", "left"] = "right"
     multiple: int = 1
 
     def __post_init__(self) -> None:
-        if not isinstance(self.value, Real):
+        if not isinstance(self.value, Real | None):
             raise Error(f"Padding's value must be a number, not {self.value!r}.")
         if self.side not in ("right", "left"):
             raise Error(f'Padding\'s side must be "right" or "left", not {self.side!r}.')
         multiple = whole_number("Padding's multiple", self.multiple, least=1, below=2**24)
         object.__setattr__(self, "multiple", multiple)
+
+    @property
+    def fill(self) -> float:
+        return 0 if self.value is None else self.value
 
     def width(self, longest: int) -> int:
         """Round up the longest row's length. The result is never 0, which few models accept."""
@@ -54,14 +63,15 @@ class Padding:
 
     def check(self, name: str, dtype: np.dtype) -> None:
         """Refuse a value that the type of the column `name` cannot hold."""
+        value = self.fill
         if dtype.kind == "f":
-            fits = not np.isfinite(self.value) or abs(self.value) <= float(np.finfo(dtype).max)
+            fits = not np.isfinite(value) or abs(value) <= float(np.finfo(dtype).max)
         else:
             low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            fits = low <= self.value <= high and self.value == int(self.value)
+            fits = low <= value <= high and value == int(value)
         if not fits:
             raise Error(
-                f"The padding value {self.value} does not fit column {name!r}, which is {dtype}. "
+                f"The padding value {value} does not fit column {name!r}, which is {dtype}. "
                 "Choose another value, or a wider type with cast."
             )
 
@@ -125,9 +135,12 @@ class BatchForm:
             raise Error(f"pack packs {selection.measured[0]!r}, which columns leaves out. Add it.")
         for name, column in columns.items():
             if column.follows:
-                blank = NO_TAG if name in selection.mix.classes else 0
-                value = named[name].value if name in named else blank
+                value = named[name].value if name in named else None
+                if value is None and name in selection.mix.classes:
+                    value = NO_TAG
                 named[name] = replace(named.get(column.follows, usual), value=value)
+            elif column.tokenizer and named.get(name, usual).value is None:
+                named[name] = replace(named.get(name, usual), value=_pad_id(selection.mix, name))
         outputs = {
             name: _output(
                 name,
@@ -163,6 +176,12 @@ def paddings(
         f"padding is {padding!r}. Give shardmill.Padding(value, side, multiple), or a dict with "
         "one for each of some columns."
     )
+
+
+def _pad_id(mix: Mix, name: str) -> int:
+    """Find the pad id of the datasets' shared tokenizer, preferably in one that records it."""
+    recording = (data for data in mix.datasets if data.columns[name].pad_id is not None)
+    return load_pad_id(next(recording, mix.datasets[0]).reader, name)
 
 
 def _can_be_padded(column: Column) -> bool:
