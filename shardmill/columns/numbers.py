@@ -9,24 +9,28 @@ import pyarrow.compute as pc
 from shardmill.columns.cells import cell_traits, parse_cells, trimmed, type_of_cells
 from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected, reject_where, wrong_type
+from shardmill.readers.reading import MISSING_NUMBERS
+
+_GROUPED = r"^-?\d+([^\pL\d]\d{3})+(\.\d*)?$"
 
 
 def is_missing(cells: pa.Array) -> pa.Array:
     # Not a constant: Arrow imports pandas, if it is installed, for the first array that it makes.
-    return pc.is_in(cells, pa.array(["NA", "N/A", "null", "NULL", "None"]))
+    return pc.is_in(cells, pa.array(MISSING_NUMBERS))
+
+
+def _has_separators(_: int) -> str:
+    return (
+        "its separators leave its value in doubt. Set the source's options.decimal to its decimal "
+        "mark, '.' or ','. If that is set, correct the value: only thousands may be set apart"
+    )
 
 
 def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
     """Respell cells of numbers as inference expects them: `+007` is 7, and `NA` is null."""
     cells = trimmed(cells)
     cells = pc.if_else(is_missing(cells), pa.scalar(None, pa.string()), cells)
-    reject_where(
-        pc.match_substring(cells, "," if decimal == "." else "."),
-        lambda _: (
-            f"it does not fit the decimal mark {decimal!r}. Set the "
-            "source's options.decimal, or remove the separators between thousands"
-        ),
-    )
+    reject_where(pc.match_substring(cells, "," if decimal == "." else "."), _has_separators)
     if decimal != ".":
         cells = pc.replace_substring(cells, decimal, ".")
     return pc.replace_substring_regex(cells, r"^\+?(-?)0*([0-9.])", r"\1\2")
@@ -34,7 +38,12 @@ def tidy_cells(cells: pa.Array, decimal: str) -> pa.Array:
 
 def to_floats(cells: pa.Array) -> pa.Array:
     """Parse tidied cells as float64. Only one that spells infinity may become it."""
-    floats = cells.cast(pa.float64())
+    try:
+        floats = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        if len(cells) == 1:  # bad rows are found by halving, which keeps them in their order
+            reject_where(pc.match_substring_regex(cells, _GROUPED), _has_separators)
+        raise
     if (infinite := pc.is_inf(floats)).true_count:
         overflowed = pc.and_(infinite, pc.match_substring_regex(cells, "[0-9]"))
         reject_where(overflowed, lambda _: "it is too large for float64")
@@ -119,7 +128,10 @@ def _leaves(lists: pa.Array, shape: tuple[int, ...]) -> tuple[pa.Array, np.ndarr
 def _items(values: pa.Array, dtype: str | None) -> pa.Array:
     values = to_numbers(values, dtype, ".")
     if values.null_count and not pa.types.is_floating(values.type):
-        raise Rejected("one of its items is null. Declare a float dtype to read that as NaN")
+        raise Rejected(
+            "one of its items is null. Fill it in with rows.map. If no item has over 15 digits, "
+            "`dtype: float64` reads it as NaN"
+        )
     return values
 
 

@@ -96,12 +96,18 @@ def settle_schema(
     return Schema(columns, classes, spellings)
 
 
-def _require_declared(declared: Iterable[str], seen: Iterable[str], headers: _Headers) -> None:
+def _require_declared(
+    declared: Mapping[str, ColumnKind], seen: Iterable[str], headers: _Headers
+) -> None:
     """Refuse a declared column that no source has."""
     present = [name for name in seen if any(fold(name) in names for names, _ in headers)]
-    for name in declared:
-        if name not in present:
-            raise Error(f"columns.{name}: no source has this column. {suggest(name, present)}")
+    if not (absent := [name for name in declared if name not in present]):
+        return
+    hint = suggest(absent[0], present)
+    # If a row was taken for the header, one of the names would be a dropped column's value.
+    if any(declared[name].drop for name in absent) and not hint.startswith("Did"):
+        hint = "Check its spelling. If a file has no header, give options.column_names."
+    raise Error(f"columns.{absent[0]}: no source has this column. {hint}")
 
 
 def _warn_if_missing(name: str, params: ColumnKind | None, headers: _Headers) -> None:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 from shardmill.base.values import Value
 
 Format = Literal[
-    "csv", "tsv", "jsonl", "json", "text", "parquet", "arrow", "npy", "npz", "pt",
+    "csv", "tsv", "jsonl", "json", "text", "parquet", "arrow", "xlsx", "npy", "npz", "pt",
     "image", "audio", "webdataset", "coco", "idx", "cifar",
 ]  # fmt: skip
 
@@ -56,6 +56,8 @@ class Options(Value):
     header: StrictBool | None = None
     skip_lines: Annotated[int, Field(strict=True, ge=0)] | None = None
     column_names: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    totals: Literal["drop", "keep"] | None = None
+    sheet: str | None = None
     field: str | None = None
     unit: Literal["line", "paragraph", "file"] = "line"
     name_pattern: Annotated[str, AfterValidator(_name_pattern)] | None = None

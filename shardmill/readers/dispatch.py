@@ -1,6 +1,7 @@
 """Reading a source: unpack what is packed, and hand each file to its format's reader."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
@@ -22,12 +23,13 @@ from shardmill.readers.limits import ExpansionLimit
 from shardmill.readers.media.photo_frames import with_masks_in_step
 from shardmill.readers.reading import BadRecord, Chunk, Reading
 from shardmill.readers.text.decoding import note_start
+from shardmill.readers.thousands import without_separators
 
 # Each module has `read(file, reading)`, and is imported only when a file needs it.
 _MODULES = {
     "csv": "text.delimited", "tsv": "text.delimited", "text": "text.plain_text",
     "jsonl": "json.json_lines", "json": "json.json_document",
-    "parquet": "tables.parquet", "arrow": "tables.arrow",
+    "parquet": "tables.parquet", "arrow": "tables.arrow", "xlsx": "tables.xlsx",
     "npy": "arrays.npy", "npz": "arrays.npz", "pt": "arrays.pt", "idx": "arrays.idx",
     "cifar": "arrays.cifar", "image": "media.media_files", "audio": "media.media_files",
 }  # fmt: skip
@@ -108,6 +110,11 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
             note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
+        if (decimal := options.decimal) and kind not in ("csv", "tsv", "xlsx"):  # as those do
+            records = (
+                without_separators(r, reading.declared, decimal) if isinstance(r, Chunk) else r
+                for r in records
+            )
         if kind == "text":  # its reader applies the pattern
             options = options.model_copy(update={"name_pattern": None})
         if source.has_partner or kind in MEDIA:  # these get the path's columns elsewhere
@@ -127,14 +134,16 @@ def kind_of(file: InputFile, head: bytes, format: Format | None) -> FileKind | N
         return kind if kind in ("image", "audio") else None
     if kind in ("npz", "pt"):  # these are zip files themselves
         return kind
-    if file.name.lower().endswith((".xlsx", ".xls", ".ods")):
-        raise Error(f"{file.place} is a spreadsheet. Save it as CSV, and give that file.")
+    if named == "xlsx" or (kind == "xlsx" and named not in ARCHIVES):  # and so are these
+        return "xlsx"
+    if file.name.lower().endswith((".xls", ".xlsb", ".ods")):
+        raise Error(f"{file.place} is a spreadsheet. Save it as .xlsx or CSV, and give that file.")
     for evidence in (found, named):
         if evidence in ARCHIVES:
             return evidence
     if kind == "webdataset":
         return "tar"
-    if format is None and kind == "jsonl" and re.match(rb"\s*\[\s*\{", head):
+    if format is None and kind == "jsonl" and _is_not_json_lines(head):
         return "json"
     if kind is None:
         raise Error(
@@ -143,3 +152,9 @@ def kind_of(file: InputFile, head: bytes, format: Format | None) -> FileKind | N
             "or with options.members."
         )
     return kind
+
+
+def _is_not_json_lines(head: bytes) -> bool:
+    """Whether a text starts with an array of objects, an indented object, or two on one line."""
+    bare = re.sub(rb'"(?:[^"\\]|\\.)*"?', b'""', head.removeprefix(BOM_UTF8)).lstrip()
+    return bool(re.match(rb'\[\s*\{|\{ *\r?\n\s*"|[^\r\n]*\}[ \t]*\{', bare))

@@ -21,6 +21,8 @@ MERGED = b"shardmill.merged"  # present if the column's one type changes some ob
 NAMELESS = b"shardmill.nameless"  # present if a header leaves it blank, as pandas does its index
 NUMBERING = b"shardmill.numbering"  # a JSON object: the number that stands for each class in lists
 
+MISSING_NUMBERS = ("NA", "N/A", "null", "NULL", "None")  # in a column that is declared as numbers
+
 
 @dataclass(frozen=True)
 class Source:

@@ -55,6 +55,7 @@ def test_a_dropped_column_plays_no_part_in_a_rows_side(tmp_path):
     ("columns", "message"),
     [
         ({"vv": DROP}, "columns.vv: no source has this column. Did you mean 'v'"),
+        ({"email": DROP}, "columns.email: no source has this column. Check its spelling"),
         ({"vv": {"type": "label", "missing": "x"}}, "columns.vv: no source .* Did you mean 'v'"),
         ({"v": DROP, "id": DROP}, "drops every column"),
         ({"v": {"type": "label", "multiple": True, **DROP}}, "multiple has no effect"),

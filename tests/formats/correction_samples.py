@@ -29,6 +29,7 @@ from tests.readers.samples import (
     tar_of,
     wav,
     written,
+    xlsx,
     zip_of,
 )  # fmt: skip
 
@@ -246,6 +247,7 @@ SAMPLES = {
             "b.csv": "Report\n\n# made by hand\nid;text;size\n5;x;1,5\n6;y;-2,25\n;;\n",
             "c.csv": "id|text\r7|é\r".encode("utf-16"),
             "d.csv": ",text,\n0,p,\n",
+            "e.csv": "text,id\nq,8\nr,9\nTotal,17\n",
         }),
         read(
             {"a.csv": "skip\n1:'caf\xe9: \\'x\\''\n".encode("cp1252")},
@@ -325,6 +327,12 @@ SAMPLES = {
             }.items()
         })}),
         read({"a.b.png": png(1), "a.b.cls": "cat", "a.c.png": png(2), "a.c.cls": "dog"}),
+    ],
+    "xlsx": [
+        read({"a.xlsx": xlsx(Sales=[
+            ["Report"], [], ["shop", "day", "price", "open"],
+            ["a", datetime.date(2024, 2, 29), 0.1, True], ["b\nc", None, 2], ["Total", None, 2.1],
+        ])}),
     ],
     "zip": [
         read({"a.zip": zip_of(MEMBERS)}, members=["train/*"]),

@@ -150,6 +150,10 @@ def _in_two_pieces(path, format, content, rng, **options):
     return verdict(whole)
 
 
+def _loads(text):
+    return json.loads(text, parse_constant=lambda name: None if name == "NaN" else float(name))
+
+
 def _maker(rng, depth=0):
     """A function that makes values of one type."""
     kind = rng.randrange(4 if depth > 2 else 6) if depth else 5
@@ -193,7 +197,7 @@ def json_lines(rng, folder):
         lines = {n: line for n, line in enumerate(content.splitlines(), 1) if line.strip(b" \t")}
         assert sorted([*dict(result.rows), *result.bad]) == list(lines)
         for number, row in result.rows:
-            assert row == comparable(json.loads(lines[number].decode())), f"line {number}"
+            assert row == comparable(_loads(lines[number].decode())), f"line {number}"
     return verdict(result)
 
 
@@ -210,7 +214,7 @@ def json_arrays(rng, folder):
     if not result or content.lstrip()[:1] != text[:1].encode():
         return verdict(result)
     try:
-        items = json.loads(re.sub(r",\s*\]\s*$", "]", content.decode()))
+        items = _loads(re.sub(r",\s*\]\s*$", "]", content.decode()))
     except (ValueError, RecursionError):
         assert result.bad or key, "broken JSON was read"  # what lies beside the key is not parsed
         return verdict(result)

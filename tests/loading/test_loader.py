@@ -151,7 +151,7 @@ def test_a_null_float_is_nan_and_a_null_integer_is_an_error(kinds):
     batch = by_id(kinds, ["score", "pair", "count"], cast={"count": "float32"})
     assert batch["score"].isnan().tolist() == batch["count"].isnan().tolist() == [0, 1, 0]
     assert batch["pair"].nan_to_num(9).tolist() == [[1, 2], [9, 9], [3, 9]]
-    with pytest.raises(Error, match="'count' has a null"):
+    with pytest.raises(Error, match="'count' has a null.*`missing`.*float64"):
         by_id(kinds, ["count"])
 
 

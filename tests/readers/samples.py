@@ -109,3 +109,16 @@ def coco(**changes):
         "categories": [{"id": 1, "name": "cat"}, {"id": 3, "name": "dog"}],
     }
     return json.dumps(document | changes, indent=1)
+
+
+def xlsx(**sheets):
+    """A workbook with these rows in each sheet."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return written(book.save)

@@ -110,3 +110,25 @@ def test_train_and_test_files_in_one_split_are_refused(tmp_path, caplog):
     assert "both go to" not in caplog.text
     with pytest.raises(Error, match="train.csv and test.csv both go to the split train"):
         built(tmp_path / "mixed", {"train.csv": "a\nx\n", "test.csv": "a\ny\n"})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "decimal"),
+    [
+        ("a.csv", 'n\n"1,250"\n"-1,000,000.5"\n"1,00,000"\n', None),
+        ("a.csv", "n;k\n1.250;a\n-1.000.000,5;b\n100\u202f000;c\n", ","),
+        ("a.jsonl", '{"n": "1,250"}\n{"n": "-1\'000\'000.5"}\n{"n": "100 000"}\n', "."),
+    ],
+)
+def test_separators_between_thousands_in_a_declared_number(tmp_path, name, content, decimal):
+    entry = {"url": "raw", "options": {"decimal": decimal}}
+    data = built(tmp_path, {name: content}, entry, columns={"n": {"type": "number"}})
+    assert [row["n"] for row in by(data, "n")] == [-1_000_000.5, 1250, 100_000]
+
+
+@pytest.mark.parametrize(("cell", "decimal"), [("1,250", None), ("1 250", None), ("1,25", ".")])
+def test_a_separator_that_leaves_a_doubt_is_refused(tmp_path, cell, decimal):
+    files = {"a.tsv": "k\tn\n" + "a\t1\n" * 300 + f"b\t{cell}\n"}
+    entry = {"url": "raw", "options": {"decimal": decimal}}
+    with pytest.raises(Error, match="line 302.*options.decimal"):
+        built(tmp_path, files, entry, columns={"n": {"type": "number"}})

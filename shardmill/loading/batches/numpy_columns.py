@@ -52,6 +52,14 @@ def _as_numpy(array: pa.Array) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def _cast_to_nan(name: str, column: pa.ChunkedArray) -> str:
+    """Advises a cast that makes nulls NaN, unless it would round these values."""
+    ends = pc.min_max(column).as_py().values()
+    if any(abs(end or 0) > 2**53 for end in ends):
+        return ""
+    return f' If no value has over 15 digits, cast={{{name!r}: "float64"}} gives NaN for it.'
+
+
 def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedArray:
     """Flattens a column to numbers, with nulls only where NumPy makes them NaN."""
     if pa.types.is_fixed_size_list(column.type):
@@ -65,8 +73,9 @@ def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedA
     if column.null_count:
         if dtype.kind != "f":
             raise Error(
-                f"Column {name!r} has a null, which {dtype} cannot hold. Pass "
-                f'cast={{{name!r}: "float32"}} to get NaN, or leave it out with columns=[...].'
+                f"Column {name!r} has a null, which {dtype} cannot hold. Give it a `missing` "
+                "value in params.yaml, or leave it out with columns=[...]."
+                + _cast_to_nan(name, column)
             )
         if not pa.types.is_floating(column.type):
             column = column.cast(pa.float64(), safe=False)

@@ -1,4 +1,4 @@
-"""JSON: an array of records, such an array under a key, or a single object."""
+"""JSON: an array of records, such an array under a key, one object, or several in a row."""
 
 import re
 from collections.abc import Iterator
@@ -26,12 +26,14 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     with _opened(file, reading) as document:
         first, blocks = document.peek(), _items
         if first == b"{" and reading.source.options.field is None:
-            containers = _containers(document)
-            if document.peek():  # several objects are JSON Lines under another name
-                return json_lines.read(file, reading)
-            if reading.source.options.unit != "file":
+            first_line, containers = document.line, _containers(document)
+            is_on_one_line = document.line == first_line
+            has_more = bool(document.peek())
+            if has_more and is_on_one_line and document.line > first_line:
+                return json_lines.read(file, reading)  # where a broken line spares the others
+            if not has_more and reading.source.options.unit != "file":
                 _refuse_tables(containers, file.place)
-            blocks = _lone_object
+            blocks = _objects if has_more else _lone_object
     return iter(RowMaker(partial(blocks, file, reading), file.place, reading))
 
 
@@ -50,6 +52,12 @@ def _items(file: InputFile, reading: Reading) -> Iterator[Spans]:
             yield from _records(document, path, file.place)
         if document.peek():
             raise document.broken("more follows the end of the document")
+
+
+def _objects(file: InputFile, reading: Reading) -> Iterator[Spans]:
+    """Yields objects that follow one another, as jq writes them, a block at a time."""
+    with _opened(file, reading) as document:
+        yield from document.values()
 
 
 def _records(document: JsonStream, path: str | None, place: str) -> Iterator[Spans]:

@@ -1,14 +1,19 @@
 """One JSON record as the values of named columns."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from shardmill.base.errors import Error
 from shardmill.readers.column_names import fold, twins
-from shardmill.readers.json.json_records import as_json_text, parse_value
-from shardmill.readers.reading import Reading
+from shardmill.readers.json.json_records import as_json_text, nan_as_null, parse_value
+from shardmill.readers.reading import MISSING_NUMBERS, Reading
 from shardmill.readers.text.lines import Spans
+
+_NAN = re.compile(b"NaN")
+_NO_NUMBER = ("", "nan", "NaN", *MISSING_NUMBERS)
 
 
 class FieldNamer:
@@ -50,14 +55,21 @@ class FieldNamer:
             self.names = tuple(first)
         return records[1:] if header or tuple(first) == self.names else records
 
-    def fields(self, text: bytes | memoryview) -> dict[str, Any]:
-        """Parses a record, or raises ValueError. A `json` column's value is its JSON text."""
-        value = parse_value(text)
+    def fields(self, text: bytes | memoryview, known: Mapping[str, object]) -> dict[str, Any]:
+        """Parses a record, or raises ValueError. A `json` column's value is its JSON text.
+
+        `known` has the types so far. A word such as NA gives none to a declared number.
+        """
+        value = parse_value(nan_as_null(bytes(text)) if _NAN.search(text) else text)
         if not isinstance(value, dict):
             is_whole = not self._options.header and len(self.names or ()) == 1
             value = self._named(value if isinstance(value, list) and not is_whole else [value])
         elif self._options.column_names:
             raise Error(f"{self._place} names its own columns. Remove options.column_names.")
+        for name, item in value.items():
+            is_gap = type(item) is str and self._type_of(name) == "number" and item in _NO_NUMBER
+            if is_gap and known.get(name) != "text":
+                value[name] = None
         return value | {name: as_json_text(value[name]) for name in filter(self.is_json, value)}
 
     def _named(self, items: list) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from shardmill.readers.limits import MAX_NESTING
 from shardmill.readers.text.decoding import not_utf8
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_UP_TO_NAN = re.compile(rb'((?:[^"N]++|"(?:[^"\\]++|\\.)*+"?)*+)(NaN)?', re.DOTALL)
 
 
 def parse_value(text: bytes | memoryview) -> Any:
@@ -27,6 +28,11 @@ def parse_value(text: bytes | memoryview) -> Any:
     except RecursionError:
         raise ValueError(f"values are nested more than {MAX_NESTING} deep") from None
     return value
+
+
+def nan_as_null(text: bytes | bytearray) -> bytes:
+    """Respells each NaN, which is how Python writes the gaps in a data frame of any type."""
+    return _UP_TO_NAN.sub(lambda found: found[1] + b"null" if found[2] else found[0], text)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -26,6 +26,10 @@ class JsonStream:
         self._stream, self._place, self._block_bytes = stream, place, max(1, block_bytes)
         self._data, self._position, self._ended, self._line = b"", 0, False, 1
 
+    @property
+    def line(self) -> int:
+        return self._line
+
     def peek(self) -> bytes:
         """The next byte that is not white space; empty at the end."""
         while True:
@@ -65,17 +69,8 @@ class JsonStream:
         self._advance(self._position + 1)
         size = _FIRST_SCAN_BYTES
         while True:
-            while len(self._data) - self._position < size and self._read():
-                pass
-            ends, is_closed = _item_ends(memoryview(self._data)[self._position :][:size])
-            if not len(ends):
-                if len(self._data) - self._position < size:
-                    raise self.broken("the file ends before a bracket or quote is closed")
-                if size > MAX_RECORD_BYTES:
-                    raise record_too_large(f"{self._place}, line {self._line}")
-                size = min(size * 4, MAX_RECORD_BYTES + 1)
-                continue
-            items = self._spans(ends)
+            ends, is_closed, size = self._scan(size, at_commas=True)
+            items = self._spans(ends, at_commas=True)
             self._advance(self._position + int(ends[-1]) + (not is_closed))
             if ends[-1] > self._block_bytes:  # a long record, which is not to be held twice
                 self._data, self._position = self._data[self._position :], 0
@@ -86,6 +81,32 @@ class JsonStream:
             del items
             size = min(size * 16, max(self._block_bytes, _FIRST_SCAN_BYTES))
 
+    def values(self) -> Iterator[Spans]:
+        """The objects or arrays that follow one another from here on, a block at a time."""
+        while self.peek():
+            size = max(self._block_bytes, _FIRST_SCAN_BYTES)
+            ends, is_closed, _ = self._scan(size, at_commas=False)
+            if is_closed:
+                self._advance(self._position + int(ends[-1]))
+                raise self.broken("a bracket closes nothing")
+            values = self._spans(ends + 1, at_commas=False)
+            self._advance(self._position + int(ends[-1]) + 1)
+            yield values
+
+    def _scan(self, size: int, at_commas: bool) -> tuple[np.ndarray, bool, int]:
+        """Returns `_item_ends` of the next `size` bytes, or of more if need be, and that size."""
+        while True:
+            while len(self._data) - self._position < size and self._read():
+                pass
+            ends, is_closed = _item_ends(memoryview(self._data)[self._position :][:size], at_commas)
+            if len(ends):
+                return ends, is_closed, size
+            if len(self._data) - self._position < size:
+                raise self.broken("the file ends before a bracket or quote is closed")
+            if size > MAX_RECORD_BYTES:
+                raise record_too_large(f"{self._place}, line {self._line}")
+            size = min(size * 4, MAX_RECORD_BYTES + 1)
+
     def broken(self, cause: str) -> Error:
         """Returns the error for text that is not JSON here."""
         return Error(
@@ -93,11 +114,12 @@ class JsonStream:
             "a record on each line, set `format: jsonl`."
         )
 
-    def _spans(self, ends: np.ndarray) -> Spans:
+    def _spans(self, ends: np.ndarray, at_commas: bool) -> Spans:
         data = bytearray(memoryview(self._data)[self._position :][: ends[-1] + 1])
         octets = np.frombuffer(data, np.uint8)
-        octets[ends] = ord(" ")
-        items = Spans(data, np.concatenate([[0], ends[:-1] + 1]), ends, ends).stripped()
+        if at_commas:
+            octets[ends] = ord(" ")
+        items = Spans(data, np.concatenate([[0], ends[:-1]]), ends, ends).stripped()
         lines = self._line + np.searchsorted(offsets_of(ord("\n"), octets), items.starts)
         return Spans(items.data, items.starts, items.ends, lines)
 
@@ -133,8 +155,11 @@ class JsonStream:
         return True
 
 
-def _item_ends(window: memoryview) -> tuple[np.ndarray, bool]:
-    """Returns the offsets of the outermost commas and the closing bracket, and if that is seen."""
+def _item_ends(window: memoryview, at_commas: bool) -> tuple[np.ndarray, bool]:
+    """Returns the offsets at which items end, up to a closing bracket, and whether that is seen.
+
+    An item ends at an outermost comma, or without `at_commas` at its own last bracket.
+    """
     ends, depth, in_text, is_escaped = [], 0, False, False
     for start in range(0, len(window) + 1, _SCAN_BYTES):
         text = b"_" * is_escaped + window[start + is_escaped : start + _SCAN_BYTES]
@@ -147,11 +172,12 @@ def _item_ends(window: memoryview) -> tuple[np.ndarray, bool]:
         kinds = octets[marks]
         outside = np.logical_xor.accumulate(kinds == ord('"')) == in_text
         depths = depth + np.cumsum(_DEPTH_STEPS[kinds] * outside, dtype=np.int32)
-        commas = marks[(kinds == ord(",")) & outside & (depths == 0)]
+        is_end = kinds == ord(",") if at_commas else _DEPTH_STEPS[kinds] < 0
+        found = marks[is_end & outside & (depths == 0)]
         if len(closers := marks[depths < 0]):
-            ends += [start + commas[commas < closers[0]], start + closers[:1]]
+            ends += [start + found[found < closers[0]], start + closers[:1]]
             return np.concatenate(ends), True
-        ends.append(start + commas)
+        ends.append(start + found)
         if len(marks):
             depth, in_text = depths[-1], not outside[-1]
     return np.concatenate(ends), False

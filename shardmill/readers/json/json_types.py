@@ -1,6 +1,7 @@
 """The type of a file's JSON records, which widens as they are read and never guesses."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,26 @@ _SCALARS = {
     "text": pa.string(),
 }
 _WORDS = {"bool": "true or false", "text": "text"}
+
+
+class TypeConflict(ValueError):
+    """A value has another type than the earlier ones in its column. Either may be the slip."""
+
+    def __init__(self, column: str, found: JsonType, known: JsonType, is_nested: bool) -> None:
+        self._column, self._is_nested = column, is_nested
+        self._found, self._known = _in_words(found), _in_words(known)
+
+    def reason(self, first_lines: Mapping[str, int]) -> str:
+        """Words the conflict. `first_lines` gives the line of each column's first value."""
+        column, line = self._column, first_lines.get(self._column)
+        before = f"on line {line}" if line and not self._is_nested else "before"
+        reason = (
+            f"a value in {column!r} is {self._found} here, but {self._known} {before}. Give it "
+            f"one type throughout, or declare columns.{column} as {{type: json}}"
+        )
+        if not self._is_nested and {self._found, self._known} == {"text", "a number"}:
+            reason += ". Under {type: number}, text such as NA is a missing number"
+        return reason
 
 
 def widen(known: JsonType, value: Any, column: str = "", depth: int = 0) -> JsonType:
@@ -50,10 +71,7 @@ def widen(known: JsonType, value: Any, column: str = "", depth: int = 0) -> Json
         return found
     if known in ("int", "uint", "float") and found in ("int", "uint", "float"):
         return _wider_number(known, value, column)
-    raise ValueError(
-        f"a value in {column!r} is {_in_words(found)} here, but {_in_words(known)} before. Give it "
-        f"one type throughout, or declare columns.{column} as {{type: json}}"
-    )
+    raise TypeConflict(column, found, known, is_nested=depth > 1)
 
 
 def _kind_of(value: Any, column: str) -> JsonType:

@@ -20,9 +20,11 @@ from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.json.json_fields import FieldNamer
+from shardmill.readers.json.json_records import nan_as_null
 from shardmill.readers.json.json_types import (
     EXACT_IN_A_FLOAT,
     JsonType,
+    TypeConflict,
     count_fields,
     holds_objects,
     is_changed,
@@ -57,6 +59,7 @@ class RowMaker:
         self._blocks, self._place, self._chunk_bytes = blocks, place, reading.chunk_bytes
         self._namer, self._first_line = FieldNamer(place, reading), reading.source.first_line
         self._fields_so_far = 0
+        self._first_lines: dict[str, int] = {}  # of each column's first value
         self._checks_left: dict[str, int] = defaultdict(lambda: _MOST_CHECKS)
         self._set_types({})
 
@@ -69,6 +72,7 @@ class RowMaker:
         if saved := mark.learned.get("json"):
             namer.is_at_start, namer.names = saved["first"], tuple(saved["names"]) or None
             self._set_types(saved["types"])
+            self._first_lines = dict(saved["lines"])
         for name, share in mark.used_shares.items():
             if name.startswith(_CHECKS):
                 self._checks_left[name.removeprefix(_CHECKS)] = int((1 - share) * _MOST_CHECKS)
@@ -76,7 +80,12 @@ class RowMaker:
         for records in map(namer.without_header, blocks):
             yield from self._rows(records[records.lines.searchsorted(self._first_line) :])
         names = list(namer.names or ())
-        mark.learned["json"] = {"first": namer.is_at_start, "names": names, "types": self._known}
+        mark.learned["json"] = {
+            "first": namer.is_at_start,
+            "names": names,
+            "types": self._known,
+            "lines": self._first_lines,
+        }
         mark.used_shares["fields"] = Fraction(min(self._fields_so_far, most_fields), most_fields)
         mark.used_shares |= {
             _CHECKS + n: 1 - Fraction(k, _MOST_CHECKS) for n, k in self._checks_left.items()
@@ -116,7 +125,10 @@ class RowMaker:
         octets = np.frombuffer(records.data, np.uint8)
         if ((octets[records.starts] != ord("{")) | (octets[records.ends - 1] != ord("}"))).any():
             return None
-        content = pa.py_buffer(records.data)[records.starts[0] : records.ends[-1]]
+        start, end = records.starts[0], records.ends[-1]
+        content = pa.py_buffer(records.data)[start:end]
+        if records.data.find(b"NaN", start, end) >= 0:
+            content = pa.py_buffer(nan_as_null(records.data[start:end]))
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(content),
@@ -139,15 +151,21 @@ class RowMaker:
         values: list[dict] = []
         for position, (text, line) in enumerate(records.views()):
             try:
-                value = self._namer.fields(text)
+                value = self._namer.fields(text, self._known)
                 wider = widen(self._known, value)
             except ValueError as error:
                 yield from self._convert(values, records, position)
-                yield BadRecord(f"{self._place}, line {line}", str(error))
+                reason = str(error)
+                if isinstance(error, TypeConflict):
+                    reason = error.reason(self._first_lines)
+                yield BadRecord(f"{self._place}, line {line}", reason)
                 continue
             if wider != self._known:
                 # So a row has the same columns wherever the chunks are cut.
                 yield from self._convert(values, records, position)
+                for name, item in value.items():
+                    if item is not None and self._known.get(name, "null") == "null":
+                        self._first_lines[name] = line
                 self._widen_to(self._within_limit(wider, line))
             values.append(value)
             del value
@@ -184,7 +202,7 @@ class RowMaker:
                 continue  # they fit the types that are known
             for text, line in records:
                 with suppress(ValueError):  # a bad record, which is reported in its turn
-                    if (wider := widen(known, self._namer.fields(text))) != known:
+                    if (wider := widen(known, self._namer.fields(text, known))) != known:
                         known = self._within_limit(wider, line)
         return known
 
@@ -213,7 +231,7 @@ class RowMaker:
             doubted = np.flatnonzero(may_be_changed(values))[: self._checks_left[name]]
             self._checks_left[name] -= len(doubted)
             for row, (text, _) in zip(doubted.tolist(), records[doubted], strict=True):
-                if is_changed(self._namer.fields(text)[name], values[row]):
+                if is_changed(self._namer.fields(text, self._known)[name], values[row]):
                     self._checks_left[name] = 0
                     field = rows.field(position).with_metadata({MERGED: ""})
                     rows = rows.set_column(position, field, values)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow.parquet as pq
@@ -13,7 +13,22 @@ from shardmill.base.remarks import warn
 from shardmill.readers.input_file import damaged, reporting_damage
 from shardmill.readers.layouts.file_set import FileSet, unread_table
 
-_LOG = re.compile(r"((?:.*/)?)_delta_log/(?:(\d{20})\.(json|checkpoint(?:\.\d+\.\d+)?\.parquet)$)?")
+_LOG = re.compile(
+    r"((?:.*/)?)_delta_log/(?:(\d{20})\.(json|checkpoint(?:\.\d+\.(\d+))?\.parquet)$)?"
+)
+_LAST_READER_VERSION = 3
+# These leave the files' rows as they are, or are refused where the table makes use of them.
+_KNOWN_FEATURES = {
+    "columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview",
+    "v2Checkpoint", "vacuumProtocolCheck",
+}  # fmt: skip
+
+
+class _Protocol(NamedTuple):
+    """What a table asks of its readers."""
+
+    version: int
+    features: set[str]
 
 
 def not_in_table(files: FileSet, names: list[str]) -> set[str]:
@@ -31,19 +46,27 @@ def not_in_table(files: FileSet, names: list[str]) -> set[str]:
 
 
 def _since_checkpoint(files: FileSet, example: str, steps: list[re.Match[str]]) -> list[str]:
-    """Returns the log's files to apply: the last checkpoint, and the commits after it."""
-    start = max((int(step[2]) for step in steps if step[3] != "json"), default=-1)
-    checkpoint = [step[0] for step in steps if step[3] != "json" and int(step[2]) == start]
-    commits = sorted((int(step[2]), step[0]) for step in steps if int(step[2]) > start)
-    if not steps or (commits and commits[-1][0] != start + len(commits)):
+    """Returns the log's files to apply: the last whole checkpoint, and the commits after it."""
+    checkpoints = defaultdict(list)  # by version and number of parts
+    for step in steps:
+        if step[3] != "json":
+            checkpoints[int(step[2]), int(step[4] or 1)].append(step[0])
+    whole = [(key[0], names) for key, names in checkpoints.items() if len(names) >= key[1]]
+    start, checkpoint = max(whole, default=(-1, []))
+    commits = sorted(step[0] for step in steps if step[3] == "json" and int(step[2]) > start)
+    if not steps or max(int(step[2]) for step in steps) != start + len(commits):
         raise unread_table(files.place(example), "a Delta table whose log is incomplete")
-    return checkpoint + [name for _, name in commits]
+    return checkpoint + commits
 
 
 def _current(files: FileSet, top: str, steps: list[str]) -> set[str]:
     """Returns the files of the table's last version, or refuses a table that they do not define."""
-    current, settings = _replay(files, top, steps)
+    current, settings, protocol = _replay(files, top, steps)
     place = files.place(steps[-1])
+    if protocol.version > _LAST_READER_VERSION:
+        raise unread_table(place, f"a Delta table for readers of version {protocol.version}")
+    if unknown := protocol.features - _KNOWN_FEATURES:
+        raise unread_table(place, f"a Delta table with the feature {min(unknown)}")
     if settings.get("delta.columnMapping.mode", "none") != "none":
         raise unread_table(place, "a Delta table with column mapping")
     for name, added in current.items():
@@ -61,10 +84,13 @@ def _current(files: FileSet, top: str, steps: list[str]) -> set[str]:
     return set(current)
 
 
-def _replay(files: FileSet, top: str, steps: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Applies the log in order. Returns each current file's `add` action, and the settings."""
+def _replay(
+    files: FileSet, top: str, steps: list[str]
+) -> tuple[dict[str, Any], dict[str, str], _Protocol]:
+    """Applies the log. Returns each current file's `add` action, the settings and the protocol."""
     current: dict[str, Any] = {}
     settings: dict[str, str] = {}
+    protocol = _Protocol(1, set())
     for step in steps:
         try:
             actions = list(_actions(files, step))
@@ -77,11 +103,14 @@ def _replay(files: FileSet, top: str, steps: list[str]) -> tuple[dict[str, Any],
                     current[top + unquote(added["path"])] = added
                 if described := action.get("metaData"):
                     settings = dict(described.get("configuration") or {})
+                if asked := action.get("protocol"):
+                    features = set(map(str, asked.get("readerFeatures") or ()))
+                    protocol = _Protocol(int(asked["minReaderVersion"]), features)
                 if action.get("sidecar"):
                     raise unread_table(files.place(step), "a Delta table with V2 checkpoints")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise damaged(files.place(step), "a Delta log", error) from None
-    return current, settings
+    return current, settings, protocol
 
 
 def _actions(files: FileSet, name: str) -> Iterator[dict[str, Any]]:
@@ -92,5 +121,7 @@ def _actions(files: FileSet, name: str) -> Iterator[dict[str, Any]]:
         return
     wanted = ["add.path", "add.partitionValues", "add.deletionVector", "metaData.configuration"]
     with reporting_damage(file.place, "parquet"), file.on_disk(files.scratch) as path:
-        for batch in pq.ParquetFile(path).iter_batches(4096, columns=[*wanted, "sidecar"]):
+        for batch in pq.ParquetFile(path).iter_batches(
+            4096, columns=[*wanted, "protocol", "sidecar"]
+        ):
             yield from batch.to_pylist()

@@ -18,6 +18,7 @@ _SUFFIXES: dict[FileKind, str] = {
     "text": "txt text md rst",
     "parquet": "parquet parq pq",
     "arrow": "arrow arrows feather ipc",
+    "xlsx": "xlsx xlsm",
     "npy": "npy",
     "npz": "npz",
     "pt": "pt pth",
@@ -46,9 +47,9 @@ _HIDDEN = re.compile(
     r"|_(common_)?metadata$)|~$"
 )
 _OF_LINES = ("csv", "tsv", "jsonl", "text")
-_TABLE_LOG = "_delta_log"
 _CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_names\.txt)$")
 
+TABLE_LOG = "_delta_log"
 ARCHIVES = ("zip", "tar")
 MEDIA = ("image", "audio")
 TABLES = ("csv", "tsv", "jsonl", "parquet", "arrow")
@@ -61,14 +62,20 @@ def is_hidden(name: str) -> bool:
 
 
 def is_table_log(name: str) -> bool:
-    return f"/{_TABLE_LOG}/" in f"/{name}"
+    return f"/{TABLE_LOG}/" in f"/{name}"
 
 
 def table_logs_above(names: Iterable[str]) -> set[str]:
     """Returns the folders where a Delta log for these files could lie, for a glob to bring."""
     folders = {posixpath.dirname(name) for name in names if name.endswith(".parquet")}
-    tops = {top for folder in folders for top in PurePosixPath(folder, _TABLE_LOG).parents}
-    return {str(top / _TABLE_LOG) for top in tops}
+    tops = {top for folder in folders for top in PurePosixPath(folder, TABLE_LOG).parents}
+    return {str(top / TABLE_LOG) for top in tops}
+
+
+def split_partitions(folder: str) -> tuple[str, str]:
+    """Divides a path before its closing folders such as day=1. A table's log would lie there."""
+    top = re.sub(r"(?<![^/])([^/=]+=[^/]*(/+|$))+$", "", folder)
+    return top, folder[len(top) :].rstrip("/")
 
 
 def without_compression(name: str) -> str:

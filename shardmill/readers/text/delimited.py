@@ -5,6 +5,7 @@ itself, it drops the LF of a quoted CRLF that straddles two blocks, and fails on
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO
 
 import pyarrow as pa
@@ -28,6 +29,7 @@ from shardmill.readers.text.lines import (
 )
 from shardmill.readers.text.stray_marks import StrayMarks
 from shardmill.readers.text.syntax import Syntax
+from shardmill.readers.text.totals import Totals
 
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 30
@@ -35,6 +37,12 @@ _UNCLOSED = "If a quote is not closed, correct it; if quotes are plain text, set
 
 
 def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
+    """Yields a file's records, but for its rows of totals."""
+    totals = Totals(lambda: _records(file, replace(reading, excerpt=None)), reading)
+    return totals.leave_out(_records(file, reading))
+
+
+def _records(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
     """Works out the file's dialect from its start, and then yields its records."""
     excerpt = reading.excerpt
     stop = excerpt.stop if excerpt else None
@@ -48,7 +56,7 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk | BadRecord]:
             raise damaged(file.place, "csv", "no header is near its start")
         strays = StrayMarks(dialect.syntax, len(dialect.names), reading.source.options, head)
         del head
-        parser = RecordParser(dialect, strays, file.place)
+        parser = RecordParser(dialect, strays, file.place, reading.declared)
 
         # Go to the first record that is wanted.
         start, line = dialect.body_start, count_lines(data, 0, dialect.body_start) + 1

@@ -1,7 +1,7 @@
 """The records of a delimited file: good ones to Arrow, and bad ones named with their cause."""
 
 from codecs import BOM_UTF8
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from shardmill.readers.text.lines import (
 )
 from shardmill.readers.text.stray_marks import StrayMarks
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE
+from shardmill.readers.thousands import without_separators
 
 _ESCAPED_QUOTE = (
     "a backslash comes before a quote, as Spark and MySQL write them. If it escapes that quote, "
@@ -50,6 +51,12 @@ class _Region:
         starts = find_lines(self.data[self.start : self.end], self.end - self.start)[0]
         return self.first_line + np.searchsorted(self.start + starts, self.bounds)
 
+    @property
+    def line_count(self) -> int:
+        return count_lines(self.data, self.start, self.end) + (
+            self.data[self.end - 1] not in b"\r\n"
+        )
+
     def is_blank(self, record: int) -> bool:
         return bool(self.dialect.syntax.blank.match(self.data, self.bounds[record], self.end))
 
@@ -57,7 +64,10 @@ class _Region:
 class RecordParser:
     """Parses one file's records, at Arrow's speed wherever they are well formed."""
 
-    def __init__(self, dialect: Dialect, strays: StrayMarks, place: str) -> None:
+    def __init__(
+        self, dialect: Dialect, strays: StrayMarks, place: str, declared: Mapping[str, str]
+    ) -> None:
+        self.declared = declared
         self.dialect, self.syntax, self.place = dialect, dialect.syntax, place
         self.strays, self.escaping = strays, replace(self.syntax, has_escapes=True)
         untyped = {UNTYPED: dialect.decimal}
@@ -184,11 +194,15 @@ class RecordParser:
                     f"{place(row)} has a value in a column that the header does not name. Name "
                     "it there, or give options.column_names with `header: true`."
                 )
-        yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), place)
+        chunk = Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), place)
+        if self.dialect.is_decimal_known:
+            chunk = without_separators(chunk, self.declared, self.dialect.decimal)
+        yield chunk
 
     def _check_marks(self, region: _Region, rows: pa.RecordBatch) -> None:
         data, strays = region.data, self.strays
-        if strays.checks_quotes and data.find(b'"', region.start, region.end) >= 0:
+        has_quotes = strays.checks_quotes and data.find(b'"', region.start, region.end) >= 0
+        if has_quotes and region.line_count > rows.num_rows:
             for row in strays.may_hide_rows(rows):
                 if strays.hides_rows(record := data[region.bounds[row] : region.bounds[row + 1]]):
                     strays.report_quotes(record, f"{self.place}, line {region.lines[row]}")

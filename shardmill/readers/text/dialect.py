@@ -29,6 +29,7 @@ _LARGEST_SAMPLE_BYTES = 16_000_000
 _PADDING_SAMPLE_BYTES = 16384
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SURELY_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{2,3})+,\d{3}(\.\d*)?|,\d{3}\.\d*)")
 _POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
@@ -38,12 +39,14 @@ class Dialect:
     """How a file is written, what its columns are called, and where its rows start.
 
     `names` has None for an empty column that a closing delimiter makes. `nameless` counts the blank
-    cells with which the header starts.
+    cells with which the header starts. `is_decimal_known` is false where a point is only assumed,
+    so that `1,250` could still mean two things.
     """
 
     syntax: Syntax
     names: list[str | None]
     decimal: str
+    is_decimal_known: bool
     header: bytes
     body_start: int
     nameless: int = 0
@@ -65,23 +68,24 @@ def find_dialect(head: bytes, place: str, reading: Reading) -> Dialect | None:
         raise Error(f"{where} has more than {MAX_COLUMNS:,} cells. Store such rows as arrays.")
     if not syntax.record.match(head, first.start):
         raise Error(f"{where}: {UNCLOSED_QUOTE}.")
-    has_header = is_header(first, options, reading.declared, where)
+    has_header = is_header(rows[title:], options, reading.declared, where)
     if has_header and (problem := not_utf8(head[first.start : first.end])):
         raise Error(f"{where}: {problem}.")
     if title:
         _report_title(has_header, where)
     body = [row.cells for row in rows[title + has_header :] if len(row.cells) == len(first.cells)]
-    if options.header is None and options.skip_lines is None and has_header:
+    if options.header is None and has_header:
         refuse_second_header(rows[title:], reading.declared, where)
-        if not options.column_names:
+        if options.skip_lines is None and not options.column_names:
             doubt_title(rows[title:], reading.declared, where)
     names = name_columns(first.cells, has_header, body, options, where)
     decimal = options.decimal or _decimal_mark(names, body, syntax, reading.declared, place)
+    is_known = bool(options.decimal) or decimal == "," or _has_commas(names, body, reading.declared)
     if not has_header:
-        return Dialect(syntax, names, decimal, b"", start)
+        return Dialect(syntax, names, decimal, is_known, b"", start)
     header = head[first.start : first.end].rstrip(b"\r\n")
     nameless = 0 if options.column_names else next((i for i, c in enumerate(first.cells) if c), 0)
-    return Dialect(syntax, names, decimal, header, first.end, nameless)
+    return Dialect(syntax, names, decimal, is_known, header, first.end, nameless)
 
 
 def _start_and_delimiter(head: bytes, place: str, reading: Reading) -> tuple[int, str]:
@@ -174,6 +178,15 @@ def _find_delimiter(head: bytes, start: int, place: str, reading: Reading) -> st
     return best[0] if best else ","
 
 
+def _has_commas(
+    names: list[str | None], body: list[list[str]], declared: Mapping[str, str]
+) -> bool:
+    """Whether a declared number shows that commas separate thousands, as 1,250.5 does."""
+    numbers = {fold(name) for name, kind in declared.items() if kind == "number"}
+    columns = [column for column, name in enumerate(names) if name and fold(name) in numbers]
+    return any(_SURELY_THOUSANDS.fullmatch(row[column]) for row in body for column in columns)
+
+
 def _decimal_mark(
     names: list[str | None],
     body: list[list[str]],
@@ -200,12 +213,13 @@ def _decimal_mark(
             raise Error(
                 f"{place}: the point in the numbers of column {with_point[0][0]!r} may or may not "
                 "be a decimal mark. Set options.decimal to '.' if it is. If it separates "
-                "thousands, remove it from the file, or set ',' to keep it as text."
+                "thousands, set ',' and declare the column as {type: number}."
             )
         return "."
     if syntax.delimiter == ";" and not all(_THOUSANDS.fullmatch(cell) for _, cell in found):
         return ","
     raise Error(
         f"{place}: the comma in the numbers of column {found[0][0]!r} may or may not be a "
-        "decimal mark. Set options.decimal to ',' if it is, and to '.' if it is not."
+        "decimal mark. Set options.decimal to ',' if it is, and to '.' if it is not. Separators "
+        "between thousands are read in a column that is declared as {type: number}."
     )

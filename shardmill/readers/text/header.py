@@ -2,19 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
 from shardmill.readers.column_names import fold
+from shardmill.readers.text.cell_forms import ADDRESS, NUMBER, form_of, is_figure, is_missing
 
 _MAX_TITLE_ROWS = 20
 _MAX_PLAIN_TITLES = 4
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "-", "inf", "-inf")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_LEAST_SHARE_OF_A_CLASS = 0.01
+_LEAST_ROWS_OF_CLASSES = 10
+_UNIT = re.compile(
+    r"[(\[].+[)\]]|[%‰$€£¥]|°.?|[^\W\d]{1,4}[23²³]?/[^\W\d]{1,4}[23²³]?"
+    r"|[kMGcmµμn]?(m[23²³]?|g|s|l|L|Hz|Pa|Wh?|V|J|mol|bar)|[kMGT]B|USD|EUR|GBP|ppm|rpm|mph|dB|kcal"
+    r"|(?i:deg ?[CF]?|ft|lbs?|oz|min|sec|pcs|percent|(year|month|day|hour|minute|second|unit)s)"
+)
 
 
 @dataclass(frozen=True)
@@ -76,26 +81,77 @@ def title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
     return 0
 
 
-def is_header(first: Row, options: Options, declared: Mapping[str, str], where: str) -> bool:
-    """Whether the first row names the columns. One that looks like data is refused."""
+def is_header(rows: list[Row], options: Options, declared: Mapping[str, str], where: str) -> bool:
+    """Whether the first row names the columns. One that looks like data is refused, unquoted."""
+    first = rows[0]
     if options.header is not None:
         return options.header
     if options.column_names:
         return list(map(fold, first.cells)) == list(map(fold, options.column_names))
-    numbers = [cell for cell in first.cells if _NUMBER.fullmatch(cell)]
-    if not numbers or declared_in(first, declared):
+    if declared_in(first, declared) or (column := _first_value(rows)) is None:
         return True
-    if all(re.fullmatch(r"\d{1,5}", number) for number in numbers):
-        values = list(map(int, numbers))
-        counts_up = values[0] == 0 and all(b == a + 1 for a, b in pairwise(values))
-        are_years = all(1900 <= value <= 2100 for value in values) and first.cells[0] != numbers[0]
-        if are_years or (counts_up and len(values) > 2):  # pandas numbers unnamed columns
-            return True
     raise Error(
-        f"{where} should name the columns, but cell {first.cells.index(numbers[0]) + 1} looks like "
-        "data. If the file has no header, give options.column_names or set `header: false` in "
-        "options. If this is the header, set `header: true`."
+        f"{where} should name the columns, but cell {column + 1} looks like data. If the file has "
+        "no header, give options.column_names or set `header: false` in options. If this is the "
+        "header, set `header: true`."
     )
+
+
+def _cells_below(rows: list[Row], column: int) -> list[str]:
+    """Returns the cells below one of the first row's, without gaps and repeats of that row."""
+    top = rows[0].cells
+    body = (row.cells for row in rows[1:] if len(row.cells) == len(top))
+    cells = (cells[column] for cells in body if len(top) == 1 or cells != top)
+    return [cell for cell in cells if not is_missing(cell)]
+
+
+def _tops_figures(rows: list[Row], column: int, is_one: Callable[[str], object]) -> bool:
+    """Whether the first row has text above a column whose every cell `is_one`."""
+    cell = rows[0].cells[column]
+    below = [] if is_missing(cell) or is_one(cell) else _cells_below(rows, column)
+    return bool(below) and all(map(is_one, below))
+
+
+def _first_value(rows: list[Row]) -> int | None:
+    """Returns a column whose top cell looks like a value and not like a name, if there is one."""
+    top = rows[0].cells
+    for column, cell in enumerate(top):
+        if ADDRESS.fullmatch(cell):
+            return column
+    if numbers := [column for column, cell in enumerate(top) if NUMBER.fullmatch(cell)]:
+        return None if _are_numbered_names(rows, numbers) else numbers[0]
+    if any(_tops_figures(rows, column, is_figure) for column in range(len(top))):
+        return None
+    columns = {n: below for n, cell in enumerate(top) if cell and (below := _cells_below(rows, n))}
+    for column, below in columns.items():
+        if below.count(top[column]) >= _LEAST_SHARE_OF_A_CLASS * len(below):
+            return column
+    if any(map(_are_classes, columns.values())):  # and the top cell is none of them
+        return None
+    for column, below in columns.items():
+        form = form_of(top[column])
+        if form and 2 * sum(form_of(cell) == form for cell in below) >= len(below):
+            return column
+    return None
+
+
+def _are_classes(cells: list[str]) -> bool:
+    """Whether every value repeats, so that a further row is unlikely to bring a new one."""
+    return len(cells) >= _LEAST_ROWS_OF_CLASSES and min(Counter(cells).values()) > 1
+
+
+def _are_numbered_names(rows: list[Row], columns: list[int]) -> bool:
+    """Whether the first row's numbers are years above other values, or count its columns."""
+    numbers = [rows[0].cells[column] for column in columns]
+    if columns[0] and all(map(_is_year, numbers)):
+        below = (_cells_below(rows, column) for column in columns)
+        return not all(cells and all(map(_is_year, cells)) for cells in below)
+    # pandas numbers unnamed columns.
+    return len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
+
+
+def _is_year(cell: str) -> bool:
+    return bool(re.fullmatch(r"(1[89]|20)\d\d|2100", cell))
 
 
 def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> None:
@@ -108,7 +164,7 @@ def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> Non
     if not gaps or gaps[0] > _MAX_PLAIN_TITLES or is_double_spaced:
         return
     cells = rows[gaps[0]].cells
-    could_be_names = len(cells) == len(rows[0].cells) and not any(map(_NUMBER.fullmatch, cells))
+    could_be_names = len(cells) == len(rows[0].cells) and not any(map(NUMBER.fullmatch, cells))
     if not could_be_names or declared_in(rows[0], declared):
         return
     doubt = (
@@ -125,18 +181,20 @@ def doubt_title(rows: list[Row], declared: Mapping[str, str], where: str) -> Non
 def refuse_second_header(rows: list[Row], declared: Mapping[str, str], where: str) -> None:
     """Refuses names or units in the second row, which would turn numbers into text."""
     table = [row for row in rows if len(row.cells) == len(rows[0].cells)]
-    if len(table) < 5 or any(map(_NUMBER.fullmatch, table[1].cells)):
+    if len(table) < 3 or any(map(NUMBER.fullmatch, table[1].cells)):
         return
-    first, second, *body = table
+    first, second = table[:2]
     strays = [
         column
-        for column, cell in enumerate(second.cells)
-        if cell.lower() not in _MISSING
+        for column in range(len(second.cells))
+        if _tops_figures(table[1:], column, NUMBER.fullmatch)
         and fold(first.cells[column]) not in map(fold, declared)
-        and all(_NUMBER.fullmatch(row.cells[column]) for row in body)
     ]
     is_set_apart = second.follows_blank or not all(first.cells) or not all(second.cells)
-    if len(strays) > 1 or (strays and is_set_apart):
+    has_unit = any(_UNIT.fullmatch(second.cells[column]) for column in strays)
+    # The fewer the rows, the more it takes to tell such a row from data.
+    signs = len(strays) + (is_set_apart and len(table) > 4)
+    if has_unit or (signs > 1 and len(table) > 3):
         raise Error(
             f"{where} is taken for the header, but cell {strays[0] + 1} of the next row is text "
             "above a column of numbers, as in a second header or a row of units. Pass over lines "

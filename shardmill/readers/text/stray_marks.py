@@ -1,19 +1,19 @@
 """Quotes and carriage returns that a delimited file may not mean as they are read."""
 
-from functools import reduce
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.params.options import Options
+from shardmill.readers.text.cell_forms import is_figure
 from shardmill.readers.text.lines import ends_lines_with_feeds
 from shardmill.readers.text.syntax import Syntax
 
 # Prose has these on most lines, so a count of them tells little.
 _IN_PROSE = ",; "
 _LEAST_SHARE_OF_WHOLE_ROWS = 0.8
+_MOST_REPEATS = 50  # in a pattern, which would otherwise grow with the table's width
 _PLAIN_QUOTES = "If quotes are plain text in this file, set `quote: none` in options."
 
 
@@ -32,13 +32,27 @@ class StrayMarks:
     def may_hide_rows(self, rows: pa.RecordBatch) -> list[int]:
         """Returns the only rows for which `hides_rows` need be asked, since that is slow."""
         delimiter = self._syntax.delimiter
-        tests = [pc.starts_with, pc.ends_with] if delimiter in _IN_PROSE else [pc.match_substring]
-        found = (pc.indices_nonzero(test(c, delimiter)) for c in rows.columns for test in tests)
-        if not len(suspects := pc.unique(pa.concat_arrays(list(found))).sort()):
-            return []
-        cells = rows.take(suspects).columns
-        breaks = (pc.match_substring(c, end) for c in cells for end in "\n\r")
-        return suspects.filter(reduce(pc.or_, breaks)).to_pylist()
+        suspects: set[int] = set()
+        for column, cells in enumerate(rows.columns):
+            broken = pc.indices_nonzero(pc.match_substring_regex(cells, r"[\r\n]"))
+            if not len(broken):
+                continue
+            pattern = self._start_of_rows(column) if delimiter in _IN_PROSE else _escaped(delimiter)
+            found = pc.match_substring_regex(cells.take(broken), pattern)
+            suspects.update(broken.filter(found).to_pylist())
+        return sorted(suspects)
+
+    def _start_of_rows(self, column: int) -> str:
+        """A pattern for a cell that starts with the rest of its row, and goes on with another."""
+        delimiter = _escaped(self._syntax.delimiter)
+        text = rf"[^{delimiter}\r\n]*"
+
+        def line(delimiters: int) -> str:
+            count = delimiters if delimiters < _MOST_REPEATS else f"{_MOST_REPEATS},"
+            return f"{text}({delimiter}{text}){{{count}}}"
+
+        rest, whole = line(self._width - 1 - column), line(self._width - 1)
+        return rf"^{rest}[\r\n]+({whole}[\r\n]|{line(column)}$)"
 
     def hides_rows(self, record: bytes) -> bool:
         """Whether a record's lines look like rows, between two quotes that are plain text."""
@@ -58,11 +72,31 @@ class StrayMarks:
         has_lone_quote = any(delimiter in (cell[0], cell[-1]) for cell in cells)
         signs = has_whole_row + has_lone_quote + (delimiter not in _IN_PROSE)
         cause = f"{where}: a quoted cell runs over lines that each look like a whole row"
-        if signs > 1:
+        if signs > 1 or self._has_columns(record):
             raise Error(f"{cause}. {_PLAIN_QUOTES} If it is one cell, set `quote: '\"'`.")
         if not self.has_warned and (has_lone_quote or delimiter not in _IN_PROSE):
             self.has_warned = True
             warn("stray quotes", f"{cause}, and they are read as one. {_PLAIN_QUOTES}")
+
+    def _has_columns(self, record: bytes) -> bool:
+        """Whether a record's lines are alike column by column, as rows are and prose is not."""
+        lines = record.decode(errors="replace").splitlines()
+        rows = [line.split(self._syntax.delimiter) for line in lines]
+        rows = [row for row in rows if len(row) == self._width]
+        if len(rows) < 2:
+            return False
+        figures = [
+            [is_figure(cell.strip()) for cell in cells if cell.strip()]
+            for cells in zip(*rows, strict=True)
+        ]
+        if any(len(column) > 1 and all(column) for column in figures):
+            return True
+        if len(rows) < 3 or any(column[:1] == [True] for column in figures):
+            return False
+        # In prose, a space or the end of the line follows each comma.
+        tight = sum(any(cell[:1].strip() for cell in row[1:]) for row in rows)
+        is_tight = self._syntax.is_padded or tight >= _LEAST_SHARE_OF_WHOLE_ROWS * len(rows)
+        return is_tight and not any(row[0][:1].isspace() or not row[0] for row in rows)
 
     def check_return(self, data: bytes, end: int, where: str) -> None:
         """Warns if a record ends with a lone CR, in a file whose other lines do not."""
@@ -73,6 +107,10 @@ class StrayMarks:
         ):
             self.checks_returns = False
             warn_of_return(where, is_kept=False)
+
+
+def _escaped(delimiter: str) -> str:
+    return f"\\x{ord(delimiter):02x}"
 
 
 def warn_of_return(where: str, is_kept: bool) -> None:

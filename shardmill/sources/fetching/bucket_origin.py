@@ -1,11 +1,18 @@
 """Files in object stores."""
 
+import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from shardmill.base.errors import Error, TransientError
 from shardmill.params.addresses import file_name, is_hidden, reveal, split_glob
 from shardmill.params.entry import Entry
-from shardmill.readers.layouts.kinds import is_table_log, table_logs_above
+from shardmill.readers.layouts.kinds import (
+    TABLE_LOG,
+    is_table_log,
+    split_partitions,
+    table_logs_above,
+)
 from shardmill.sources.fetching.remote_file import Body, Stamp
 from shardmill.sources.listing import globs
 from shardmill.storage.bucket import open_bucket
@@ -47,6 +54,16 @@ def _stamp(info: ObjectInfo) -> Stamp:
     return Stamp(info.size, info.version, info.version is not None)
 
 
+def _table_log(bucket: Storage, table: str) -> dict[str, ObjectInfo]:
+    """The objects of the Delta log in a folder above the source, if there is one to be seen."""
+    try:
+        return bucket.list(f"{table}{TABLE_LOG}/")
+    except TransientError:
+        raise
+    except Error:
+        return {}  # credentials may reach no further than the source
+
+
 def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
     """The name, address and stamp of an object, or of those under a prefix or glob."""
     url = reveal(address)
@@ -58,9 +75,19 @@ def list_objects(address: str, entry: Entry) -> list[tuple[str, str, Stamp]]:
             return [(file_name(url), address, _stamp(bucket.stat(prefix)))]
         except MissingObject:
             prefix += "/"
+    objects = bucket.list(prefix)
+    table, partition = split_partitions(prefix)
+    if partition and (log := _table_log(bucket, table)):
+        if address.startswith("$"):  # the lock could not name the log by this variable
+            raise Error(
+                f"{address} is a partition of a Delta table, whose log lies above it. Give the "
+                "table's top, and choose the partition with rows.where."
+            )
+        prefix, pattern = table, f"{glob.escape(partition)}/{pattern or '**'}"
+        objects |= log
     shown = f"{address}/" if address.startswith("$") else f"{bucket.url}/{prefix}"
     found, passed = [], []
-    for key, info in bucket.list(prefix).items():
+    for key, info in objects.items():
         name = key[len(prefix) :]
         parts = name.split("/")
         is_folder = not parts[-1] or name.endswith("_$folder$")

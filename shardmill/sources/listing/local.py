@@ -11,7 +11,7 @@ from shardmill.base.errors import Error, suggest
 from shardmill.base.file_state import state_of
 from shardmill.params.addresses import is_hidden, local_path, plain_path, split_glob
 from shardmill.project import BUILD_RECORDS, CACHED_OUTS, DVC_YAML, PARAMS, Project
-from shardmill.readers.layouts.kinds import table_logs_above
+from shardmill.readers.layouts.kinds import TABLE_LOG, split_partitions, table_logs_above
 
 # A source such as `data` or `.` must not take in what the stages themselves write.
 _OWN = (*CACHED_OUTS, *BUILD_RECORDS, PARAMS, DVC_YAML)
@@ -28,9 +28,16 @@ class LocalFile(NamedTuple):
 
 
 def _base_and_pattern(project: Project, address: str) -> tuple[str, str]:
+    """Divide an address into a path and a glob, which for a Delta partition starts at the top."""
     address = plain_path(address)
     # Brackets in the name of a file that exists are not a pattern.
-    return (address, "") if local_path(project.root, address).exists() else split_glob(address)
+    exists = local_path(project.root, address).exists()
+    base, pattern = (address, "") if exists else split_glob(address)
+    table, partition = split_partitions(base)
+    is_partition = partition and local_path(project.root, base).is_dir()
+    if is_partition and local_path(project.root, table + TABLE_LOG).is_dir():
+        return table, f"{glob.escape(partition)}/{pattern or '**'}"
+    return base, pattern
 
 
 def is_glob(project: Project, address: str) -> bool:

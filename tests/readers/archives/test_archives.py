@@ -110,8 +110,8 @@ def test_unknown_file_and_spreadsheet_say_what_to_do(tmp_path):
     with pytest.raises(Error, match="iris.data.*Set `format`"):
         read_all(tmp_path, {"iris.data": TABLE})
     assert read_all(tmp_path, {"iris.data": TABLE}, format="csv").column("b") == NUMBERS
-    with pytest.raises(Error, match="Save it as CSV"):
-        read_all(tmp_path, {"a.xlsx": zip_of({"xl/workbook.xml": "<a/>"})})
+    with pytest.raises(Error, match="Save it as .xlsx or CSV"):
+        read_all(tmp_path, {"a.ods": zip_of({"content.xml": "<a/>"})})
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "txt", "parquet", "npz", "csv.gz"])

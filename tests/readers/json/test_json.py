@@ -1,5 +1,4 @@
 import json
-import math
 
 import pyarrow as pa
 import pytest
@@ -44,7 +43,7 @@ def test_regular_records_arrive_in_few_chunks(tmp_path):
         (b'{"a": 1', "not JSON"),
         (b'{"a": 1} {"a": 2}', "not JSON"),
         (b"[1]", "must be an object"),
-        (b'{"a": "1"}', "'a' is text here, but a number before"),
+        (b'{"a": "1"}', "'a' is text here, but a number on line 1"),
         (b'{"a": true}', "true or false"),
         (b'{"a": 1, "a": 2}', "given twice"),
         (b'{"a": 18446744073709551616}', "64 bits"),
@@ -200,8 +199,7 @@ def test_contradictions_are_the_same_in_any_chunks(tmp_path, values, chunk):
     written = files["a.jsonl"].splitlines()
     assert len(small.rows) + len(small.bad) == len(written)
     for row, place in zip(small.rows + large.rows, small.places * 2, strict=True):
-        expected = json.loads(written[int(place.split()[-1]) - 1])
-        assert row == expected or (math.isnan(row["a"]) and math.isnan(expected["a"]))
+        assert row == json.loads(written[int(place.split()[-1]) - 1].replace("NaN", "null"))
 
 
 PAIRS = [["hello", "greet"], ["bye", "leave"]]
@@ -258,3 +256,28 @@ def test_a_key_for_each_row_does_not_make_a_schema_for_each_row(tmp_path):
 )
 def test_one_row_that_only_mentions_splits_is_a_row(tmp_path, record):
     assert read_all(tmp_path, {"a.json": json.dumps(record)}).rows == [record]
+
+
+@pytest.mark.parametrize("chunk", [64, 1 << 20])
+def test_nan_is_null_in_a_field_of_any_type(tmp_path, chunk):
+    full = {"text": 'a "NaN"', "id": 2**60 + 1, "score": 0.5, "tags": ["NaN"]}
+    records = [dict.fromkeys(full, float("nan")), *[full] * 20] * 3
+    result = read_all(tmp_path, {"a.jsonl": lines(records)}, chunk=chunk)
+    assert result.rows == [dict.fromkeys(full), *[full] * 20] * 3
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize(("indent", "between"), [(2, "\n"), (1, ""), (None, ""), (None, " ")])
+def test_objects_may_follow_one_another(tmp_path, name, indent, between):
+    records = [{"n": n, "in": [{"text": '}{"\\' * n}]} for n in range(99)]
+    files = {name: between.join(json.dumps(record, indent=indent) for record in records)}
+    assert read_all(tmp_path, files, chunk=99).rows == records
+    for end in ('{"n": ', "}", "more"):
+        with pytest.raises(Error, match=f"{name}, line .* is not JSON"):
+            read_all(tmp_path, {name: files[name] + end})
+
+
+def test_a_word_for_a_missing_number_on_the_first_line(tmp_path):
+    files = {"a.jsonl": lines([{"n": "NA"}, {"n": 1}, {"n": ""}])}
+    assert "but text on line 1" in read_all(tmp_path, files).bad[0].reason
+    assert read_all(tmp_path, files, declared={"n": "number"}).column("n") == [None, 1, None]

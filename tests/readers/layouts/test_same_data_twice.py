@@ -157,6 +157,24 @@ def test_a_delta_log_is_followed_from_its_checkpoint(read_set):
     assert read_set(files).column("id") == [0, 2]
 
 
+def test_a_delta_checkpoint_that_lacks_a_part_is_ignored(read_set):
+    part = samples.parquet(pa.table({"add": [{"path": "a.parquet"}]}))
+    files = {"a.parquet": ids(1), "b.parquet": ids(2)}
+    files[f"_delta_log/{1:020}.checkpoint.{1:010}.{2:010}.parquet"] = part
+    files |= commit(1, {"add": {"path": "b.parquet"}})
+    with pytest.raises(Error, match="log is incomplete"):
+        read_set(files)
+    assert read_set(files | commit(0, {"add": {"path": "a.parquet"}})).column("id") == [1, 2]
+
+
+@pytest.mark.parametrize("url", ["raw/day=1", "raw/day=1/*.parquet"])
+def test_a_partition_brings_its_delta_tables_log(tmp_path, url):
+    names = ["day=1/old.parquet", "day=1/new.parquet", "day=2/a.parquet"]
+    files = {name: ids(n) for n, name in enumerate(names)}
+    files |= commit(0, *({"add": {"path": name}} for name in names))
+    assert built_ids(tmp_path, url, files | commit(1, {"remove": {"path": names[0]}})) == [1]
+
+
 def test_a_glob_brings_a_delta_tables_log(tmp_path):
     files = {f"table/{name}": content for name, content in DELTA.items()}
     assert built_ids(tmp_path, "raw/*/*.parquet", files) == [2]
@@ -167,6 +185,11 @@ def test_a_glob_brings_a_delta_tables_log(tmp_path):
     [
         (commit(0, {"add": {"path": "a.parquet", "deletionVector": {"a": 1}}}), "deletion vectors"),
         (commit(0, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}), "mapping"),
+        (commit(0, {"protocol": {"minReaderVersion": 4}}), "version 4"),
+        (
+            commit(0, {"protocol": {"minReaderVersion": 3, "readerFeatures": ["catalogManaged"]}}),
+            "feature catalogManaged",
+        ),
         ({f"metadata/00001-{UUID}.metadata.json": '{"id": 1}'}, "an Iceberg table"),
         ({f"{UUID}-0_0-1-2_2024010{n}000000000.parquet": ids(1) for n in (1, 2)}, "a Hudi table"),
         ({f"{d}/0.parquet": ids(1) for d in ("base_0000002", "delta_0000001_0000002")}, "Hive"),

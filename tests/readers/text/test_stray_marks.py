@@ -37,6 +37,9 @@ WORDS = [("a", "O"), ("b", "O")]
         ("\t", [('"Hi there', "1"), *WORDS, ("size", '5"')]),
         (" ", [('"', "O"), *WORDS, ('"', "O")]),
         (",", [('"', "O"), *WORDS, ('"', "O")]),
+        (",", [("1", '"so it began'), ("2", 'a 12"')]),
+        (",", [('"so it began', "0"), ("plain", "1"), ('a 12"', "0")]),
+        (";", [("O", '"so it began'), *WORDS, ("O", 'a 12"')]),
     ],
 )
 def test_quotes_that_would_swallow_rows_are_refused(tmp_path, delimiter, rows, chunk):
@@ -58,6 +61,7 @@ def test_quotes_that_would_swallow_rows_are_refused(tmp_path, delimiter, rows, c
         ("\t", "two\nlines\there", True),
         ("\t", "def f():\n\tx = 1\n\treturn x", True),
         (",", "Dear Ann\nThanks, truly\nYours, Bob", False),
+        (",", "Roses are red,\nviolets are blue,\nand so, too,\nare, you", False),
     ],
 )
 def test_a_real_cell_of_several_lines_is_kept(tmp_path, caplog, delimiter, cell, is_doubted):

@@ -42,6 +42,16 @@ def test_objects_prefixes_and_globs(site, bucket, path, names):
     assert found == {f"train/{name}": objects[name] for name in names}
 
 
+def test_a_partition_brings_its_delta_tables_log(site, s3):
+    from moto.s3.models import s3_backends
+
+    names = ["_delta_log/0.json", "day=1/a.parquet", "day=2/a.parquet"]
+    for name in names:
+        s3_backends["123456789012"]["aws"].put_object(s3[1], f"table/{name}", b"x")
+    found = site.use(f"s3://{s3[1]}/table/day=1").download()
+    assert sorted(found) == [f"train/{name}" for name in names[:2]]
+
+
 def test_a_prefix_is_listed_past_a_thousand_keys(site, s3):
     from moto.s3.models import s3_backends
 
