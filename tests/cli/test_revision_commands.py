@@ -25,7 +25,8 @@ def test_revisions_shows_an_untagged_build_and_a_tag_whose_data_is_gone(
     project_without_remote, cli
 ):
     git(project_without_remote, "tag", "-d", "data-v2")
-    shutil.rmtree(project_without_remote / ".dvc" / "cache")
+    for place in (".dvc/cache", ".shardmill/store"):
+        shutil.rmtree(project_without_remote / place)
     _, first, second = cli(project_without_remote, "revisions")[1].splitlines()
     assert first.startswith("data-v1") and first.endswith("data not available")
     assert second.startswith("(untagged)") and second.endswith("train 3,200")
