@@ -187,6 +187,22 @@ def _has_commas(
     return any(_SURELY_THOUSANDS.fullmatch(row[column]) for row in body for column in columns)
 
 
+def _marked_numbers(
+    names: list[str | None], body: list[list[str]], declared: Mapping[str, str]
+) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Returns the numbers that have a comma, and those with a point, each with its column."""
+    not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
+    with_comma, with_point = [], []
+    for name, cells in zip(names, zip(*body, strict=True), strict=False):
+        if not name or fold(name) in not_numbers:
+            continue
+        commas = [(name, cell) for cell in cells if "," in cell]
+        if commas and all(map(_COMMA_NUMBER.fullmatch, filter(None, cells))):
+            with_comma += commas
+        with_point += [(name, cell) for cell in filter(_POINT_NUMBER.fullmatch, cells)]
+    return with_comma, with_point
+
+
 def _decimal_mark(
     names: list[str | None],
     body: list[list[str]],
@@ -198,15 +214,7 @@ def _decimal_mark(
 
     Semicolons go with decimal commas. Elsewhere `8,20` may as well be a list of two.
     """
-    not_numbers = {fold(name) for name, kind in declared.items() if kind != "number"}
-    found, with_point = [], []
-    for name, cells in zip(names, zip(*body, strict=True), strict=False):
-        with_comma = [cell for cell in cells if "," in cell]
-        is_numeric = with_comma and all(_COMMA_NUMBER.fullmatch(cell) for cell in cells if cell)
-        if name and is_numeric and fold(name) not in not_numbers:
-            found += [(name, cell) for cell in with_comma]
-        if name and fold(name) not in not_numbers:
-            with_point += [(name, cell) for cell in cells if _POINT_NUMBER.fullmatch(cell)]
+    found, with_point = _marked_numbers(names, body, declared)
     if not found:
         may_be_thousands = all(_POINT_THOUSANDS.fullmatch(cell) for _, cell in with_point)
         if syntax.delimiter == ";" and with_point and may_be_thousands:

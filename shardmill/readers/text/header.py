@@ -55,30 +55,54 @@ def title_rows(rows: list[Row], declared: Mapping[str, str]) -> int:
     """Counts the rows above the header. A row that is merely too short is not a title."""
     top = rows[: _MAX_TITLE_ROWS + 1]
     named = [declared_in(row, declared) for row in top]
-    if len(top) < 2 or named[0]:
+    if len(top) < 2 or named[0] or _names_the_only_column(top[0], top[1]):
         return 0
-    if (
-        re.fullmatch(r"[\w.-]+", top[0].cells[0])
-        and len(top[0].cells) == 1
-        and not top[1].follows_blank
-    ):
-        return 0  # one word, hard against the rows: the name of the only column
     width = _usual_width([row for row in rows if not (row.is_title or row.is_comment)])
-    full = [i for i, row in enumerate(top) if len(row.cells) == width and not row.is_title]
-    if not full or full[0] == 0:
-        # A title with a delimiter in it looks like a header, unless a declared name says not.
-        return next((i for i in full[:4] if named[i] > 1 or named[i] * top[i].follows_blank), 0)
-    header = next((i for i in full[:4] if named[i] and top[i].follows_blank), full[0])
-    below = rows[header:]
-    if sum(len(row.cells) == width for row in below) <= len(below) / 2 or len(below) < 2:
+    header = _likely_header(top, named, width)
+    if header == 0 or _is_full(top[0], width):  # then only a declared name can have moved it
+        return header
+    if not _is_table(rows[header:], width):
         return 0
-    is_apart = top[header].follows_blank
-    are_titles = all(row.is_title or row.is_comment for row in top[:header])
-    # Many plain lines are more likely the rows of a single column.
-    plain = sum(len(row.cells) == 1 and not row.is_comment for row in top[:header])
-    if named[header] or is_apart or (are_titles and plain <= _MAX_PLAIN_TITLES):
+    if named[header] or top[header].follows_blank or _are_titles(top[:header]):
         return header
     return 0
+
+
+def _is_full(row: Row, width: int) -> bool:
+    return len(row.cells) == width and not row.is_title
+
+
+def _likely_header(top: list[Row], named: list[int], width: int) -> int:
+    """Finds the first full row, or one soon after it whose declared names mark it as the header.
+
+    `named` counts the declared columns that each row names.
+    """
+    full = [i for i, row in enumerate(top) if _is_full(row, width)]
+    for i in full[:4]:
+        if named[i] and top[i].follows_blank:
+            return i
+        # A title with a delimiter in it looks like a header, unless declared names say not.
+        if named[i] > 1 and full[0] == 0:
+            return i
+    return full[0] if full else 0
+
+
+def _names_the_only_column(first: Row, second: Row) -> bool:
+    """Whether the first row is one word, with no blank line between it and the second."""
+    is_one_word = len(first.cells) == 1 and bool(re.fullmatch(r"[\w.-]+", first.cells[0]))
+    return is_one_word and not second.follows_blank
+
+
+def _is_table(rows: list[Row], width: int) -> bool:
+    """Whether these are a header and at least one more row, most of them of this width."""
+    return len(rows) > 1 and sum(len(row.cells) == width for row in rows) > len(rows) / 2
+
+
+def _are_titles(rows: list[Row]) -> bool:
+    if not all(row.is_title or row.is_comment for row in rows):
+        return False
+    # Many plain lines are more likely the rows of a single column.
+    return sum(len(row.cells) == 1 and not row.is_comment for row in rows) <= _MAX_PLAIN_TITLES
 
 
 def is_header(rows: list[Row], options: Options, declared: Mapping[str, str], where: str) -> bool:
