@@ -127,8 +127,19 @@ class RowMaker:
             return None
         start, end = records.starts[0], records.ends[-1]
         content = pa.py_buffer(records.data)[start:end]
-        if records.data.find(b"NaN", start, end) >= 0:
-            content = pa.py_buffer(nan_as_null(records.data[start:end]))
+        rows = self._parsed(content)
+        may_have_nan = rows is None or any(map(_has_nan, rows.columns))
+        if may_have_nan and records.data.find(b"NaN", start, end) >= 0:
+            rows = self._parsed(pa.py_buffer(nan_as_null(records.data[start:end])))
+        if rows is None or rows.num_rows != len(records):
+            return None
+        # Arrow rounds a long whole number in a column of floats, and takes `Inf` or 1e400 for one.
+        if any(map(_has_huge_float, rows.columns)) and _DOUBTFUL_NUMBER.search(content):
+            return None
+        return rows
+
+    def _parsed(self, content: pa.Buffer) -> pa.RecordBatch | None:
+        """Has Arrow parse a text under the known types. None means that it does not fit them."""
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(content),
@@ -138,13 +149,7 @@ class RowMaker:
             table.validate(full=True)
         except pa.ArrowException:
             return None
-        if table.num_rows != len(records):
-            return None
-        (rows,) = table.combine_chunks().to_batches()
-        # Arrow rounds a long whole number in a column of floats, and takes `Inf` or 1e400 for one.
-        if any(map(_has_huge_float, rows.columns)) and _DOUBTFUL_NUMBER.search(content):
-            return None
-        return rows
+        return next(iter(table.combine_chunks().to_batches()), None)
 
     def _rows_by_python(self, records: Spans) -> Iterator[Chunk | BadRecord]:
         """Parses each record with Python, and widens the types as it goes."""
@@ -239,11 +244,20 @@ class RowMaker:
         return Chunk(rows, lambda row: f"{self._place}, line {lines[row]}")
 
 
-def _has_huge_float(values: pa.Array) -> bool:
+def _floats_in(values: pa.Array) -> Iterator[pa.Array]:
     if pa.types.is_struct(values.type):
-        return any(map(_has_huge_float, values.flatten()))
-    if pa.types.is_list(values.type):
-        return _has_huge_float(values.values)
-    if not pa.types.is_floating(values.type):
-        return False
-    return any(abs(bound.as_py() or 0) >= EXACT_IN_A_FLOAT for bound in pc.min_max(values).values())
+        for field in values.flatten():
+            yield from _floats_in(field)
+    elif pa.types.is_list(values.type):
+        yield from _floats_in(values.values)
+    elif pa.types.is_floating(values.type):
+        yield values
+
+
+def _has_nan(values: pa.Array) -> bool:
+    return any(pc.is_nan(floats).true_count for floats in _floats_in(values))
+
+
+def _has_huge_float(values: pa.Array) -> bool:
+    bounds = (bound for floats in _floats_in(values) for bound in pc.min_max(floats).values())
+    return any(abs(bound.as_py() or 0) >= EXACT_IN_A_FLOAT for bound in bounds)

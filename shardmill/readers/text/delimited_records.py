@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -50,12 +50,6 @@ class _Region:
     def lines(self) -> np.ndarray:
         starts = find_lines(self.data[self.start : self.end], self.end - self.start)[0]
         return self.first_line + np.searchsorted(self.start + starts, self.bounds)
-
-    @property
-    def line_count(self) -> int:
-        return count_lines(self.data, self.start, self.end) + (
-            self.data[self.end - 1] not in b"\r\n"
-        )
 
     def is_blank(self, record: int) -> bool:
         return bool(self.dialect.syntax.blank.match(self.data, self.bounds[record], self.end))
@@ -137,7 +131,7 @@ class RecordParser:
             return escaped.end(), not_utf8(escaped[0]) or _ESCAPED_QUOTE
         if record := self.syntax.record.match(data, start, end):
             if self.strays.hides_rows(record[0]):
-                self.strays.report_quotes(record[0], where)
+                self.strays.report_quotes(record[0], lambda: where)
             if self._is_header(record[0]):
                 return record.end(), "the header is repeated, as when files are joined end to end"
             return record.end(), not_utf8(record[0]) or (
@@ -183,7 +177,7 @@ class RecordParser:
             rows = rows.take(records)
 
         def place(row: int) -> str:
-            return f"{self.place}, line {region.lines[records[row]]}"
+            return self._place_of(region, records[row])
 
         columns = []
         for name, cells in zip(self.dialect.names, rows.columns, strict=True):
@@ -199,13 +193,15 @@ class RecordParser:
             chunk = without_separators(chunk, self.declared, self.dialect.decimal)
         yield chunk
 
+    def _place_of(self, region: _Region, record: int) -> str:
+        return f"{self.place}, line {region.lines[record]}"
+
     def _check_marks(self, region: _Region, rows: pa.RecordBatch) -> None:
         data, strays = region.data, self.strays
-        has_quotes = strays.checks_quotes and data.find(b'"', region.start, region.end) >= 0
-        if has_quotes and region.line_count > rows.num_rows:
+        if strays.checks_quotes and data.find(b'"', region.start, region.end) >= 0:
             for row in strays.may_hide_rows(rows):
-                if strays.hides_rows(record := data[region.bounds[row] : region.bounds[row + 1]]):
-                    strays.report_quotes(record, f"{self.place}, line {region.lines[row]}")
+                if strays.hides_rows(record := strays.as_written(rows, row)):
+                    strays.report_quotes(record, partial(self._place_of, region, row))
         if strays.checks_returns and stray_return(data, region.start, region.end) is not None:
             for end, line in zip(region.bounds[1:], region.lines, strict=False):
                 strays.check_return(data, end, f"{self.place}, line {line}")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
@@ -121,19 +121,21 @@ def is_header(rows: list[Row], options: Options, declared: Mapping[str, str], wh
     )
 
 
-def _cells_below(rows: list[Row], column: int) -> list[str]:
-    """Returns the cells below one of the first row's, without gaps and repeats of that row."""
+def _cells_below(rows: list[Row], column: int) -> Iterator[str]:
+    """Yields the cells below one of the first row's, without gaps and repeats of that row."""
     top = rows[0].cells
     body = (row.cells for row in rows[1:] if len(row.cells) == len(top))
     cells = (cells[column] for cells in body if len(top) == 1 or cells != top)
-    return [cell for cell in cells if not is_missing(cell)]
+    return (cell for cell in cells if not is_missing(cell))
 
 
 def _tops_figures(rows: list[Row], column: int, is_one: Callable[[str], object]) -> bool:
     """Whether the first row has text above a column whose every cell `is_one`."""
     cell = rows[0].cells[column]
-    below = [] if is_missing(cell) or is_one(cell) else _cells_below(rows, column)
-    return bool(below) and all(map(is_one, below))
+    if is_missing(cell) or is_one(cell):
+        return False
+    below = _cells_below(rows, column)
+    return bool(is_one(next(below, ""))) and all(map(is_one, below))
 
 
 def _first_value(rows: list[Row]) -> int | None:
@@ -146,7 +148,8 @@ def _first_value(rows: list[Row]) -> int | None:
         return None if _are_numbered_names(rows, numbers) else numbers[0]
     if any(_tops_figures(rows, column, is_figure) for column in range(len(top))):
         return None
-    columns = {n: below for n, cell in enumerate(top) if cell and (below := _cells_below(rows, n))}
+    columns = {n: list(_cells_below(rows, n)) for n, cell in enumerate(top) if cell}
+    columns = {column: below for column, below in columns.items() if below}
     for column, below in columns.items():
         if below.count(top[column]) >= _LEAST_SHARE_OF_A_CLASS * len(below):
             return column
@@ -168,7 +171,7 @@ def _are_numbered_names(rows: list[Row], columns: list[int]) -> bool:
     """Whether the first row's numbers are years above other values, or count its columns."""
     numbers = [rows[0].cells[column] for column in columns]
     if columns[0] and all(map(_is_year, numbers)):
-        below = (_cells_below(rows, column) for column in columns)
+        below = (list(_cells_below(rows, column)) for column in columns)
         return not all(cells and all(map(_is_year, cells)) for cells in below)
     # pandas numbers unnamed columns.
     return len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]

@@ -1,5 +1,9 @@
 """Quotes and carriage returns that a delimited file may not mean as they are read."""
 
+import re
+from collections.abc import Callable
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +18,7 @@ from shardmill.readers.text.syntax import Syntax
 _IN_PROSE = ",; "
 _LEAST_SHARE_OF_WHOLE_ROWS = 0.8
 _MOST_REPEATS = 50  # in a pattern, which would otherwise grow with the table's width
+_STRETCH_BYTES = 1 << 20
 _PLAIN_QUOTES = "If quotes are plain text in this file, set `quote: none` in options."
 
 
@@ -34,12 +39,11 @@ class StrayMarks:
         delimiter = self._syntax.delimiter
         suspects: set[int] = set()
         for column, cells in enumerate(rows.columns):
-            broken = pc.indices_nonzero(pc.match_substring_regex(cells, r"[\r\n]"))
-            if not len(broken):
+            if not len(broken := _with_line_ends(cells)):
                 continue
             pattern = self._start_of_rows(column) if delimiter in _IN_PROSE else _escaped(delimiter)
             found = pc.match_substring_regex(cells.take(broken), pattern)
-            suspects.update(broken.filter(found).to_pylist())
+            suspects.update(broken[found.to_numpy(zero_copy_only=False)].tolist())
         return sorted(suspects)
 
     def _start_of_rows(self, column: int) -> str:
@@ -54,6 +58,14 @@ class StrayMarks:
         rest, whole = line(self._width - 1 - column), line(self._width - 1)
         return rf"^{rest}[\r\n]+({whole}[\r\n]|{line(column)}$)"
 
+    def as_written(self, rows: pa.RecordBatch, row: int) -> bytes:
+        """Spells a row as a record again, which is far cheaper than to find it in the file."""
+        delimiter = self._syntax.delimiter
+        cells = (column[row].as_py() for column in rows.columns)
+        special = re.compile(rf"[{_escaped(delimiter)}\r\n]")
+        quoted = ('"' + c.replace('"', '""') + '"' if special.search(c) else c for c in cells)
+        return delimiter.join(quoted).encode()
+
     def hides_rows(self, record: bytes) -> bool:
         """Whether a record's lines look like rows, between two quotes that are plain text."""
         delimiter = self._syntax.delimiter.encode()
@@ -62,7 +74,7 @@ class StrayMarks:
         is_regular = sum(whole) >= _LEAST_SHARE_OF_WHOLE_ROWS * len(whole)
         return self.checks_quotes and len(whole) > 1 and whole[0] and is_regular
 
-    def report_quotes(self, record: bytes, where: str) -> None:
+    def report_quotes(self, record: bytes, where: Callable[[], str]) -> None:
         """Refuses a record that `hides_rows` where no writer would have made it, or else warns."""
         delimiter = self._syntax.delimiter
         inner = [line for line in record.splitlines()[1:-1] if line.strip()]
@@ -71,12 +83,14 @@ class StrayMarks:
         cells = [cell for cell in self._syntax.cells(record) if "\n" in cell or "\r" in cell]
         has_lone_quote = any(delimiter in (cell[0], cell[-1]) for cell in cells)
         signs = has_whole_row + has_lone_quote + (delimiter not in _IN_PROSE)
-        cause = f"{where}: a quoted cell runs over lines that each look like a whole row"
+        cause = "a quoted cell runs over lines that each look like a whole row"
         if signs > 1 or self._has_columns(record):
-            raise Error(f"{cause}. {_PLAIN_QUOTES} If it is one cell, set `quote: '\"'`.")
+            raise Error(
+                f"{where()}: {cause}. {_PLAIN_QUOTES} If it is one cell, set `quote: '\"'`."
+            )
         if not self.has_warned and (has_lone_quote or delimiter not in _IN_PROSE):
             self.has_warned = True
-            warn("stray quotes", f"{cause}, and they are read as one. {_PLAIN_QUOTES}")
+            warn("stray quotes", f"{where()}: {cause}, and they are read as one. {_PLAIN_QUOTES}")
 
     def _has_columns(self, record: bytes) -> bool:
         """Whether a record's lines are alike column by column, as rows are and prose is not."""
@@ -107,6 +121,18 @@ class StrayMarks:
         ):
             self.checks_returns = False
             warn_of_return(where, is_kept=False)
+
+
+def _with_line_ends(cells: pa.Array) -> np.ndarray:
+    """Returns the cells that have LF, CR or a lower byte, from one scan of all their text."""
+    _, offsets, text = cells.buffers()
+    starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1]
+    octets = np.frombuffer(text, np.uint8)[: starts[-1]]
+    found = [
+        at + np.flatnonzero(octets[at:][:_STRETCH_BYTES] <= ord("\r"))
+        for at in range(starts[0], starts[-1] + 1, _STRETCH_BYTES)
+    ]
+    return np.unique(starts.searchsorted(np.concatenate(found), "right") - 1)
 
 
 def _escaped(delimiter: str) -> str:

@@ -22,7 +22,7 @@ _LABEL = (
     rf"^\s*((?i:(grand |sub-? ?|ins|zwischen)?({_WORDS})(s|es?|t|a|me|summe|ergebnis)?):?"
     r"|.{1,40} Total)\s*$"
 )
-_LABEL_COLUMNS = 2
+_LONGEST_LABEL = 20
 _FOOTER_ROWS = 3
 _LONGEST_FIGURE = 40
 _ROUNDING = 1e-3  # a sheet shows its figures rounded, but adds them up as they are
@@ -156,22 +156,37 @@ def _sums(figures: np.ndarray) -> np.ndarray:
 
 def _labelled(rows: pa.RecordBatch) -> list[int]:
     """Returns the rows that have a label such as Total, and then only figures."""
-    found: set[int] = set()
-    for column in range(min(_LABEL_COLUMNS, rows.num_columns - 1)):
-        if _mentions_totals(cells := rows.column(column)):
-            found.update(pc.indices_nonzero(pc.match_substring_regex(cells, _LABEL)).to_pylist())
+    if rows.num_columns < 2:
+        return []
+    found = _labels_among(rows.column(0))
+    if len(indented := np.flatnonzero(_lengths(rows.column(0)) == 0)):
+        found += indented[_labels_among(rows.column(1).take(indented))].tolist()
     filled = {row: _filled_cells(rows, row) for row in sorted(found)}
     return [
         row for row, cells in filled.items() if _are_figures(cells[1:]) and not is_figure(cells[0])
     ]
 
 
+def _labels_among(cells: pa.Array) -> list[int]:
+    """Finds the labels in a column. The pattern is slow, so few cells are tried with it."""
+    text = cells.buffers()[2]
+    if not text or np.frombuffer(text, np.uint8).max() < ord("A"):
+        return []
+    is_group = pc.ends_with(cells, " Total").to_numpy(zero_copy_only=False)
+    short = np.flatnonzero((_lengths(cells) <= _LONGEST_LABEL) | is_group)
+    if not len(short) or not _mentions_totals(cells := cells.take(short)):
+        return []
+    return short[pc.match_substring_regex(cells, _LABEL).to_numpy(zero_copy_only=False)].tolist()
+
+
+def _lengths(cells: pa.Array) -> np.ndarray:
+    return pc.binary_length(cells).to_numpy()
+
+
 def _mentions_totals(cells: pa.Array) -> bool:
     """Searches all of a column's text as one value, which is far faster than cell by cell."""
     text = cells.buffers()[2]
-    if not text or np.frombuffer(text, np.uint8).max() < ord("A"):
-        return False
-    ends = pa.py_buffer(np.array([0, text.size], np.int64))
+    ends = pa.py_buffer(np.array([0, pc.sum(pc.binary_length(cells)).as_py()], np.int64))
     whole = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, text])
     return bool(pc.match_substring_regex(whole, f"(?i){_WORDS}").true_count)
 
