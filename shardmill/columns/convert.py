@@ -14,6 +14,7 @@ from shardmill.columns.json_text import to_json
 from shardmill.columns.label_lists import as_items, convert_items, to_label_lists
 from shardmill.columns.labels import to_labels
 from shardmill.columns.missing import filled
+from shardmill.columns.notations import class_notations, list_notations
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
@@ -77,6 +78,8 @@ class Converter:
             self.row_shape = recipe.params.converted_shape
         # The shape that the file itself records, as a .npy does.
         self._shape_in_file: tuple[int, ...] = ()
+        # The notations of the values converted so far. They are looked for once this is a set.
+        self.notations: set[str] | None = None
 
     def learn_shape(self, array: pa.Array, known: tuple[int, ...]) -> None:
         """Take an undeclared shape from the source's first row. The others must match it."""
@@ -120,10 +123,18 @@ class Converter:
         is_open = stored_as == "number" or (stored_as == "label" and self._has_cells)
         return is_open and leaf_type(converted.type) == pa.string()
 
+    @property
+    def _parses_lists(self) -> bool:
+        params = self.recipe.params
+        is_list = params.multiple or params.STORED_AS in ("tensor", "sequence")
+        return is_list and params.type == params.STORED_AS and not self._has_own_conversion
+
     def __call__(self, values: pa.Array) -> pa.Array:
+        params = self.recipe.params
+        if self.notations is not None and self._parses_lists:
+            self.notations |= list_notations(values)
         if self.recipe.is_tags:
             return self._to_tags(values)
-        params = self.recipe.params
         converted = params.convert(values, self)
         return stack_frames(converted, params.stack) if params.stack > 1 else converted
 
@@ -158,6 +169,7 @@ class Converter:
         if not is_listlike(values.type):
             raise wrong_type(values.type, "a list of classes")
         steps = convert_items(values, partial(self.numbering.to_steps, params=params))
+        self._note_classes(values.flatten())
         return numbers.to_sequences(steps, params.dtype, ())
 
     def to_text(self, values: pa.Array) -> pa.Array:
@@ -196,10 +208,16 @@ class Converter:
     def _to_single_labels(self, values: pa.Array) -> pa.Array:
         params = self.recipe.params
         if self.numbering.names:
-            return self.numbering.to_labels(values, params)
-        if params.missing is not None:
-            values = filled(values, params, ".")
-        return to_labels(values, params, self._has_cells)
+            labels = self.numbering.to_labels(values, params)
+        else:
+            whole = values if params.missing is None else filled(values, params, ".")
+            labels = to_labels(whole, params, self._has_cells)
+        self._note_classes(values)
+        return labels
+
+    def _note_classes(self, labels: pa.Array) -> None:
+        if self.notations is not None:
+            self.notations |= class_notations(labels, self.recipe.params, self.numbering)
 
     def _filled(self, values: pa.Array) -> pa.Array:
         params = self.recipe.params

@@ -7,6 +7,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.columns import cells
 from shardmill.columns.labels import MAX_CLASSES
+from shardmill.columns.notations import NOTATION
 from shardmill.compute.lists import is_listlike, is_numeric, leaf_type
 from shardmill.compute.unify import changes_objects, common_type
 from shardmill.formats.manifest import Column, decode_type, encode_type
@@ -83,7 +84,8 @@ class Seen:
                 forms.append((form, source))
         traits = self.traits
         if cells.TEXT in traits:
-            traits = {name: traits[name] for name in (cells.TEXT, ALL_NAMES) if name in traits}
+            kept = (cells.TEXT, ALL_NAMES, *(name for name in traits if name.startswith(NOTATION)))
+            traits = {name: traits[name] for name in kept if name in traits}
         elif all(pa.types.is_floating(decode_type(form.arrow)) for form, _ in forms):
             traits = {}  # those of the chunks that happened to hold only whole numbers
         return replace(self, forms=forms, traits=traits)

@@ -106,6 +106,10 @@ class Preparer:
         }
         self._dropped = {name for name, recipe in recipes.items() if recipe.params.drop}
         self._filled = [name for name, r in recipes.items() if r.params.missing is not None]
+        holdout = row_params.holdout
+        self._needs_one_notation = bool(
+            holdout and holdout.shares and not holdout.by and not row_params.dedup
+        )
 
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
         bad_before = len(self.findings.bad)
@@ -201,6 +205,8 @@ class Preparer:
         elif converter.metadata != (field.metadata or {}):
             # The members of an archive may differ in what their readers know of a column.
             converter = Converter(recipe, field)
+        if self._needs_one_notation and converter.notations is None:
+            converter.notations = set()
         converter.learn_shape(array, shape)
         if converter.row_shape is not None:
             self._shapes[name] = list(converter.row_shape)
@@ -307,6 +313,8 @@ class Preparer:
             traits = cells.integer_traits(array)
         else:
             traits = time_traits(array)
+        if converter and converter.notations:
+            traits = traits | converter.notations
         seen.traits = dict.fromkeys(traits, self._source) | seen.traits
         return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
 

@@ -16,6 +16,7 @@ from shardmill.columns.labels import (
     is_integer_name,
     number_labels,
 )
+from shardmill.columns.notations import require_one_notation
 from shardmill.columns.numbering import check_numberings
 from shardmill.compute.lists import leaf_type
 from shardmill.compute.unify import conform
@@ -90,6 +91,7 @@ def settle_schema(
     }
     for name in order:
         check_numberings(name, seen[name].numberings, name in declared)
+        require_one_notation(name, seen[name].traits)
         _warn_if_missing(name, declared.get(name), headers)
         _warn_of_surprises(name, seen[name], is_declared=name in declared)
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}

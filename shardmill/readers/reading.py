@@ -74,6 +74,7 @@ class Reading:
     chunk_bytes: int
     scratch: Path  # may not exist yet; the caller removes it
     excerpt: Excerpt | None = None  # only of a source that is one plain file
+    outer_members: tuple[str, ...] = ()  # options.members, once an archive has applied it
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,18 @@ from shardmill.formats.manifest import Generation, Manifest
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
-from shardmill.project import CATALOG, COLUMNS_LOCK, Project
+from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
+from shardmill.readers.layouts.split_names import may_mix_splits
 from shardmill.revisions.previous import previous_build
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.built import current_records, is_reusable, previous_generations
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
+from shardmill.sources.listing.placement import locked_entries
 from shardmill.sources.pins.changes import Changes
+
+# Their numbers have not moved since entries that mix splits were first refused.
+_NOT_READ_AGAIN = {"arrow", "cifar", "idx", "npy", "npz", "parquet", "pt"}
 
 
 def row_params_of(params: Params, split: str) -> Rows:
@@ -55,9 +60,26 @@ def is_outdated(project: Project, params: Params) -> bool:
     if previous is None:
         return False
     catalog = previous.manifest
-    return bool(outdated_generations(project, params, catalog)) or _lacks_plain(
-        project, params, catalog
+    return (
+        bool(outdated_generations(project, params, catalog))
+        or _lacks_plain(project, params, catalog)
+        or _mixes_splits(project, params, catalog)
     )
+
+
+def _mixes_splits(project: Project, params: Params, catalog: Manifest) -> bool:
+    """Whether a reshuffle would refuse an entry with held-out names, which the last one took."""
+    origins = filter(None, (generation.built_from for generation in catalog.generations()))
+    if all(_NOT_READ_AGAIN.isdisjoint(origin.corrections) for origin in origins):
+        return False
+    try:
+        entries = locked_entries(project, params, SourcesLock.load(project / SOURCES_LOCK))
+        if any(may_mix_splits(e.split, (file.name for file in e.files)) for e in entries):
+            with collecting():  # the build has said what it found
+                generation_inputs(project, params, load_pins(project))
+    except Error:
+        return True  # the reshuffle says what is wrong
+    return False
 
 
 def _lacks_plain(project: Project, params: Params, catalog: Manifest) -> bool:

@@ -1,9 +1,13 @@
 """`rows.holdout.splits`: several splits, by share and by condition."""
 
+import json
+
+import pyarrow as pa
 import pytest
 
 from shardmill import Dataset, Error
 from tests.building import build
+from tests.readers.samples import parquet
 from tests.shards.stored import catalog, column, digests, shuffled
 
 JUNE = "day >= '2026-06-01'"
@@ -87,3 +91,50 @@ def test_a_cell_that_a_condition_cannot_cast_is_a_bad_record(tmp_path):
 def test_a_holdout_that_makes_no_sense_is_refused(tmp_path, holdout, message):
     with pytest.raises(Error, match=message):
         held_out(tmp_path, {"a.csv": visits(range(5))}, **holdout)
+
+
+def labelled(*values):
+    return "id,y\n" + "".join(f"{n},{values[n % 2]}\n" for n in range(40))
+
+
+def numbered(*names):
+    """The rows of labelled("cat", "dog"), as `datasets` saves them with these classes."""
+    features = {"y": {"_type": "ClassLabel", "names": names}}
+    table = pa.table({"id": range(40), "y": [names.index("cat"), names.index("dog")] * 20})
+    info = json.dumps({"info": {"features": features}})
+    return parquet(table.replace_schema_metadata({"huggingface": info}))
+
+
+PETS, BY_NAME = {"type": "label", "classes": ["cat", "dog"]}, {"a.csv": labelled("cat", "dog")}
+LISTS = "".join(json.dumps({"id": n, "y": [["cat"], ["dog"]][n % 2]}) + "\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("files", "declared"),
+    [
+        (BY_NAME | {"b.csv": labelled(0, 1)}, PETS),
+        (BY_NAME | {"b.parquet": numbered("cat", "dog")}, {"type": "label"}),
+        ({"a.parquet": numbered("dog", "cat"), "b.parquet": numbered("cat", "dog")}, PETS),
+        (BY_NAME | {"b.jsonl": LISTS}, PETS | {"multiple": True}),
+    ],
+    ids=["positions", "a file's classes", "two numberings", "lists"],
+)
+def test_a_column_written_in_two_ways_needs_dedup_or_by(tmp_path, files, declared):
+    columns, holdout = {"y": declared}, {"fraction": 0.5}
+    with pytest.raises(Error, match=r"'y' is written .* in train/.*, but written .* in train/"):
+        shuffled(tmp_path, files, columns=columns, rows={"holdout": holdout})
+    for rows in ({"holdout": holdout, "dedup": True}, {"holdout": holdout | {"by": "id"}}):
+        train, validation = ids(shuffled(tmp_path, columns=columns, rows=rows)).values()
+        assert sorted([*train, *validation]) == list(range(40))
+
+
+def test_classes_that_are_written_in_one_way_are_held_out(tmp_path):
+    rows = {"holdout": {"fraction": 0.5}}
+    cases = [
+        ({"a.csv": labelled(0, 1), "b.parquet": numbered("cat", "dog")}, PETS),
+        ({"a.csv": labelled(1, "more")}, {"type": "label", "classes": [1, "more"]}),
+    ]
+    for number, (files, declared) in enumerate(cases):
+        root = shuffled(tmp_path / str(number), files, columns={"y": declared}, rows=rows)
+        train, validation = ids(root).values()
+        assert sorted([*train, *validation]) == list(range(40))

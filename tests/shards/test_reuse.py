@@ -5,11 +5,12 @@ import os
 import shutil
 from importlib import metadata
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill import Dataset
+from shardmill import Dataset, Error
 from shardmill.formats.corrections import CORRECTIONS
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.parser import load_params
@@ -21,6 +22,7 @@ from shardmill.rows.dedup import Dedup
 from shardmill.shards.reuse import is_outdated, to_rebuild
 from tests.building import build
 from tests.projects import git, make_project, publish, run, set_params, write_rows
+from tests.readers.samples import parquet
 from tests.shards.stored import Watching, catalog, column, digests, shuffled
 from tests.sources.sites import flip_a_byte
 
@@ -49,6 +51,18 @@ def pending(root):
 
 def outdated(root):
     return is_outdated(Project(root), load_params(Project(root)))
+
+
+def test_an_unchanged_entry_that_mixes_splits_is_looked_at_again(tmp_path, monkeypatch):
+    files = {f"{name}.parquet": parquet(pa.table({"id": [name]})) for name in ("train", "test")}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("shardmill.readers.layouts.grouping.check_splits", lambda *_: None)
+        root = shuffled(tmp_path, files)
+    assert outdated(root)
+    with pytest.raises(Error, match="named as different splits"):
+        Watching(root).reshuffle()
+    merged = {"url": "raw", "options": {"members": list(files)}}
+    assert not outdated(shuffled(root, sources={"train": [merged]}))
 
 
 def test_another_copy_reads_and_writes_only_the_new_file(tmp_path):

@@ -85,7 +85,8 @@ def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[Arch
             name: replace(found.files[name], name=posixpath.join(folder, name[top:]))
             for name in kept
         }
-        reading = replace(reading, source=replace(outer, options=options))
+        patterns = (*reading.outer_members, *outer.options.members)
+        reading = replace(reading, source=replace(outer, options=options), outer_members=patterns)
         yield ArchiveSources(file.place, members, sources, reading, depth + 1)
 
 

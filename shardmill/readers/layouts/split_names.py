@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from posixpath import commonpath, dirname, join
+from posixpath import basename, commonpath, dirname, join
 from typing import NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
+from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet
-from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
-from shardmill.readers.reading import Source
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name, without_compression
+from shardmill.readers.reading import Reading, Source
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -62,15 +63,8 @@ def check_splits(files: FileSet, sources: list[Source]) -> None:
     """Refuses sources whose names say that held-out data would join another split."""
     if files.options.split and not files.is_archive:
         return  # the Hub has said which files form this split
-    # A pattern that spells out a held-out split shows what is meant.
-    patterns = [*files.members, files.options.table or ""]
-    if not sources or any(split != "train" for text in patterns for split, _ in _mentions(text)):
+    if not (named := _unasked_splits(files, sources)):
         return
-    examples = _examples(files, sources)
-    held_out = sorted(examples.keys() - {"train"})
-    if not held_out or any(split in text for split in held_out for text in patterns):
-        return
-    named = [examples[split] for split in ("train", *held_out) if split in examples]
     remedy = (
         "give each split its own key under `sources`, and choose its files with a narrower `url` "
         "or options.members."
@@ -90,6 +84,54 @@ def check_splits(files: FileSet, sources: list[Source]) -> None:
     if _is_part_set_aside(files, sources, named[0]):
         raise Error(doubt)
     warn("splits by name", doubt)
+
+
+def check_named_media(table: str, media: Iterable[InputFile], reading: Reading) -> None:
+    """Refuses a table, or annotations, whose rows name the files of several splits."""
+    source, by_place = reading.source, {file.place: file for file in media}
+    # A table such as train.csv is somebody's choice of rows, wherever their files lie.
+    if source.options.layout == "plain" or _mention(basename(table)):
+        return
+    members = [*source.options.members, *reading.outer_members]
+    files = FileSet(by_place, source.split, None, source.options, reading.scratch, members)
+    sources = [files.source(place) for place in sorted(by_place)]
+    if not (named := _unasked_splits(files, sources)):
+        return
+    parts = named[-1].split("/")
+    if source.options.split and not any(kind_by_name(part) in ARCHIVES for part in parts):
+        return  # the Hub has said which files form this split
+    if len(named) == 1 and not (
+        source.split == "train" and _is_part_set_aside(files, sources, named[0])
+    ):
+        return
+    held_out = next((part for part in reversed(parts) if _mention(part)), parts[0])
+    merging = [*(members or ["*"]), held_out if held_out == parts[-1] else f"{held_out}/*"]
+    raise Error(
+        f"{table} names {' and '.join(named[:2])}, so files that are named as held out would join "
+        f"the rest in the split {source.split}. To keep them apart, give each split a table and "
+        f"an entry of its own. Or set options.members to {merging}, which reads all its rows, and "
+        "take a split from them with a condition under rows.holdout.splits."
+    )
+
+
+def may_mix_splits(split: str, names: Iterable[str]) -> bool:
+    """Whether `check_splits` could refuse a split's sources of these names. This costs far less."""
+    own = (name for name in names if _ANY_SPLIT.search(name.lower()))
+    named = {found for name in own for found, _ in _mentions(without_compression(name))}
+    return len(named | {"train"} if split == "train" else named) > 1
+
+
+def _unasked_splits(files: FileSet, sources: list[Source]) -> list[str]:
+    """Returns a source for each split that is named, if a held-out one was not asked for."""
+    # A pattern that spells out a held-out split shows what is meant.
+    patterns = [*files.members, files.options.table or ""]
+    if not sources or any(split != "train" for text in patterns for split, _ in _mentions(text)):
+        return []
+    examples = _examples(files, sources)
+    held_out = sorted(examples.keys() - {"train"})
+    if not held_out or any(split in text for split in held_out for text in patterns):
+        return []
+    return [examples[split] for split in ("train", *held_out) if split in examples]
 
 
 def _is_part_set_aside(files: FileSet, sources: list[Source], name: str) -> bool:

@@ -8,7 +8,7 @@ import posixpath
 import sqlite3
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, cast
 
 import pyarrow as pa
@@ -25,6 +25,7 @@ from shardmill.readers.json.json_stream import JsonStream
 from shardmill.readers.layouts.file_set import chosen_members
 from shardmill.readers.layouts.kinds import kind_by_name
 from shardmill.readers.layouts.path_columns import columns_from_path, path_field
+from shardmill.readers.layouts.split_names import check_named_media
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.media.photo_frames import as_annotated
 from shardmill.readers.reading import NUMBERING, TYPE, BadRecord, Chunk, Reading
@@ -67,6 +68,7 @@ def read(files: Sequence[InputFile], reading: Reading) -> Iterator[Chunk | BadRe
         with reporting_damage(annotations.place, "coco"):
             keys = yield from _load(decompressed(annotations), database, reading)
             join = _ImageJoin(database, keys, found, annotations.place, reading.source.options)
+            check_named_media(annotations.place, join.image_files(), reading)
             yield from into_chunks(join.records(), reading.chunk_bytes)
 
 
@@ -170,6 +172,11 @@ class _ImageJoin:
             self.fields["category_id"] = numbered
         masks = [_MASK] if self.masks else []
         self.schema = pa.schema([*_IMAGE_FIELDS, image_id, *self.fields.values(), *masks])
+
+    def image_files(self) -> Iterator[InputFile]:
+        for name in self._file_names("images"):
+            with suppress(ValueError):  # its record says what is wrong
+                yield self.images.find(name)
 
     def _file_names(self, section: str) -> Iterator[str]:
         names = (json.loads(body).get("file_name") for _, _, body in self._items(section))

@@ -21,6 +21,7 @@ from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
 from shardmill.readers.layouts.media_tables import media_by_table, no_table, tables_among
 from shardmill.readers.layouts.path_columns import columns_from_name, with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
+from shardmill.readers.layouts.split_names import check_named_media
 from shardmill.readers.media.file_finder import FileFinder
 from shardmill.readers.media.media_files import read_as
 from shardmill.readers.media.segments import Segments
@@ -142,6 +143,7 @@ class MediaTable:
         for column, (naming, media) in columns.items():
             files = self._named_files(naming, media)
             found = [file for file in files if isinstance(file, InputFile)]
+            check_named_media(place, found, reading)
             unnamed.difference_update(file.place for file in found)
             kind = str(kind_by_name(found[0].name)) if found else "image"
             name = column or kind

@@ -216,3 +216,39 @@ def test_panoptic_segments_are_the_objects(read_set, caplog):
     assert (row["boxes"][0], row["image"], row["mask"]) == ([3, 0, 1, 1], b"a", b"mask")
     assert not caplog.text
     assert "mask" not in read_set(files, format="coco").rows[0] and "panoptic" in caplog.text
+
+
+def naming(names, format):
+    if format != "coco":
+        return {"metadata.jsonl": table_of(*names)}
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+    return {"all.json": samples.coco(images=images, annotations=[])}
+
+
+@pytest.mark.parametrize("format", [None, "coco"])
+@pytest.mark.parametrize("rest", ["train", "images"])
+def test_a_table_that_names_several_splits_is_refused_until_they_are_asked_for(
+    read_set, format, rest
+):
+    images = {f"{rest}/1.png": b"1", "test/2.png": b"2"}
+    files = images | naming(images, format)
+    with pytest.raises(Error, match=r"test/2.png.*options.members to \['\*', 'test/\*'\]"):
+        read_set(files, format=format)
+    assert read_set(files, format=format, members=["*", "test/*"]).column("image") == [b"1", b"2"]
+    assert read_set(images | naming([f"{rest}/1.png"], format), format=format).rows
+
+
+def test_a_table_that_is_named_for_a_split_may_name_any_files(read_set):
+    images = {"train/1.png": b"1", "val/2.png": b"2"}
+    files = images | {"train.jsonl": table_of(*images)}
+    assert read_set(files, table="train.jsonl").column("image") == [b"1", b"2"]
+
+
+def test_a_holdout_parts_the_splits_that_one_table_names(tmp_path):
+    images = {"train/1.png": png(1), "test/2.png": png(2)}
+    entry = {"url": "raw", "options": {"members": ["*", "test/*"]}}
+    rows = {"holdout": {"splits": {"test": "file_name LIKE 'test/%'"}}}
+    root = build(tmp_path, images | naming(images, None), sources={"train": [entry]}, rows=rows)
+    assert [[row["file_name"] for row in Dataset(root, split)] for split in ("train", "test")] == [
+        [name] for name in images
+    ]
