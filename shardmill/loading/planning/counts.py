@@ -60,4 +60,7 @@ def _learnt(lists: pa.Array, rows: np.ndarray, trims: np.ndarray | None) -> np.n
     if trims is not None:
         skipped, lengths = trimmed(lengths, trims)
         starts += skipped
-    return before[starts + lengths] - before[starts]
+    stops = starts + lengths
+    if marks.dtype == bool:  # nothing predicts the first token of a row or piece
+        starts = np.minimum(starts + 1, stops)
+    return before[stops] - before[starts]

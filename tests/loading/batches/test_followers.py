@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from shardmill import Loader, Mix, Padding
+from shardmill import Loader, Mix, Padding, causal_lm
 from tests import real_tokenizers
 from tests.loading.datasets import dataset
 
@@ -83,5 +83,6 @@ def test_step_tokens_of_a_loss_column_are_the_replies_on_all_ranks(chats, sizing
     for loader in ranks:
         next(iter(loader))
     totals = ranks[0].step_tokens(2, "chat_loss")
-    steps = [sum(int(b["chat_loss"].sum()) for b in step) for step in zip(*ranks, strict=True)]
+    labels = [[causal_lm(batch, "chat")["labels"] != -100 for batch in rank] for rank in ranks]
+    steps = [sum(int(own.sum()) for own in step) for step in zip(*labels, strict=True)]
     assert totals == [sum(steps[first : first + 2]) for first in range(0, len(steps), 2)]
