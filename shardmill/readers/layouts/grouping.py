@@ -19,7 +19,7 @@ from shardmill.readers.layouts.kinds import (
     names_cifar_classes,
 )
 from shardmill.readers.layouts.lone_parts import check_masks
-from shardmill.readers.layouts.media_tables import find_tables
+from shardmill.readers.layouts.media_tables import find_tables, without_class_lists
 from shardmill.readers.layouts.other_tools import current_data
 from shardmill.readers.layouts.pairing import check_unpaired, pair_by_name, pair_by_role
 from shardmill.readers.layouts.samples import find_samples
@@ -102,6 +102,7 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
         check_masks(files, images)
         return samples
     check_masks(files, names)
+    names = without_class_lists(files, names)
     if tables := find_tables(files, names):
         return tables
     if files.format in MEDIA:

@@ -15,7 +15,25 @@ from shardmill.readers.reading import Source
 _METADATA = re.compile(
     r"(^|/)metadata\.(csv|tsv|jsonl|parquet)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE
 )
+_CLASS_LIST = re.compile(r"(^|/)(classes|categories|(class|label)[-_]?names)\.txt$", re.IGNORECASE)
 _ARCHIVES_LOOKED_INTO = 8
+
+
+def without_class_lists(files: FileSet, names: list[str]) -> list[str]:
+    """Passes over a list such as classes.txt, where the folders of media give the classes."""
+    if files.format or files.is_plain or files.options.table:
+        return names
+    texts = (name for name in names if name.endswith(".txt"))
+    if not (lists := list(filter(_CLASS_LIST.search, texts))):
+        return names
+    if len({posixpath.dirname(name) for name in names if kind_by_name(name) in MEDIA}) < 2:
+        return names
+    warn(
+        "class lists",
+        f"{files.place(lists[0])} is passed over, as the folders name the classes. To number them "
+        "in its order, declare the label's `classes`.",
+    )
+    return [name for name in names if name not in lists]
 
 
 def tables_among(names: Sequence[str], options: Options) -> list[str]:

@@ -70,10 +70,17 @@ def check_splits(files: FileSet, sources: list[Source]) -> None:
         "or options.members."
     )
     if len(named) > 1:
+        cause = ""
+        strays = [source.name for source in sources if not _mentions(source.name)]
+        if strays and all(map(_mentions, named)):
+            cause = (
+                " A source is divided by name only if each of its files names a split, and "
+                f"{files.place(strays[0])} names none."
+            )
         raise Error(
             f"{' and '.join(map(files.place, named[:2]))} both go to the split {files.split}, but "
-            f"are named as different splits. To keep them apart, {remedy} To merge them, name "
-            "both in options.members, or give each an entry."
+            f"are named as different splits.{cause} To keep them apart, {remedy} To merge them, "
+            "name both in options.members, or give each an entry."
         )
     if files.split != "train":
         return

@@ -71,6 +71,19 @@ def test_each_folder_of_a_saved_dataset_is_a_split_whatever_its_name(read_set):
     assert len(read_set(files, members=["train/*", "unseen/*"]).rows) == 2
 
 
+def test_the_file_that_names_no_split_is_named_in_the_refusal(read_set):
+    with pytest.raises(Error, match="both go to.*sample_submission.csv names none"):
+        read_set(contents(["train.csv", "test.csv", "sample_submission.csv"]))
+
+
+def test_a_list_of_classes_beside_class_folders_is_passed_over(read_set, caplog):
+    files = contents(["a/0.png", "b/1.png"])
+    assert read_set(files | {"classes.txt": "a\nb\n"}).column("label") == ["a", "b"]
+    assert "classes.txt is passed over" in caplog.text
+    with pytest.raises(Error, match="unrelated rows"):
+        read_set(files | {"captions.txt": "a/0.png A cat\n"})
+
+
 def test_cifars_test_batch_is_kept_out_of_train(read_set):
     files = {
         "c/data_batch_1.bin": (b"\1" + bytes(3072)) * 2,
