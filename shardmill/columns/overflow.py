@@ -11,7 +11,9 @@ from shardmill.columns.evidence import LIKE_SPLIT, UNLIKE_SPLIT, Seen
 from shardmill.columns.findings import Findings
 from shardmill.columns.resizing import segmentation, truncation
 from shardmill.columns.text.followed import (
+    count_chats_without_end,
     count_chats_without_replies,
+    endings_key,
     first_length_key,
     truncation_of_pairs,
 )
@@ -59,6 +61,9 @@ def cut(
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
             _truncate(arrays, name, recipe, lengths, first_lengths)
+    for name, recipe in recipes.items():
+        if (endings := arrays.pop(endings_key(name), None)) is not None:
+            count_chats_without_end(name, arrays[recipe.followers(name)[0]], endings)
     names = [name for name in _splitting(recipes) if name in arrays and recipes[name].max_length]
     rows = _split(arrays, names, recipes, findings) if names else slice(None)
     for name, recipe in recipes.items():
@@ -80,7 +85,7 @@ def _truncate(
         kept = truncation(lengths, limit, recipe.params.truncate_side, recipe.special_at_ends)
     else:
         kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
-    for own in (name, *recipe.followers(name)):
+    for own in arrays.keys() & {name, *recipe.followers(name), endings_key(name)}:
         arrays[own] = kept.apply(arrays[own], nulls_of=arrays[own])
 
 

@@ -73,11 +73,12 @@ def require_something_to_learn(
                 "of the role assistant, with a weight other than 0, within max_length. Raise "
                 "max_length, or correct the roles with rows.map."
             )
-        if counts[split][without_end(name)] >= rows[split]:
+        if untaught + counts[split][without_end(name)] >= rows[split]:
             raise Error(
                 f"columns.{name}: no reply in the {split} split is followed by an end token, so "
-                "the model would never learn to stop. In a copy of the chat template, write that "
-                "token after the last reply too, and name the copy with `template`."
+                "the model would never learn to stop. If max_length cuts that token off, raise it "
+                "or set `truncate_side: left`. Otherwise write the token after the last reply too, "
+                "in a copy of the chat template, and name the copy with `template`."
             )
 
 

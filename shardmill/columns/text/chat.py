@@ -42,12 +42,13 @@ class RenderedChat:
     """A chat's text, and the spans of it that are learnt.
 
     `control_tokens` has the special tokens that are meant as such, if any other is only text.
+    `endings` has the places in the replies that teach to stop.
     """
 
     text: str
     replies: list[Span]
     control_tokens: list[Span] | None
-    teaches_to_stop: bool
+    endings: list[Span]
 
 
 class ChatRenderer:
@@ -98,7 +99,7 @@ class ChatRenderer:
         replies = Replies(chat, whole, render_first, self._special_tokens)
         spans = replies.spans(list(_generation_blocks(pieces)))
         return RenderedChat(
-            whole.text, spans, self._control_tokens(whole), replies.has_an_end(spans)
+            whole.text, spans, self._control_tokens(whole), list(replies.endings(spans))
         )
 
     def _control_tokens(self, whole: Rendering) -> list[Span] | None:

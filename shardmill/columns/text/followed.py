@@ -33,6 +33,11 @@ def first_length_key(name: str) -> str:
     return f"{name}\0first"
 
 
+def endings_key(name: str) -> str:
+    """Name the array that marks the end tokens of a chat's replies until it is cut."""
+    return f"{name}\0endings"
+
+
 @dataclass(frozen=True)
 class FollowedEncoder:
     """Encodes the column `name`, once it and its partner are converted.
@@ -119,7 +124,7 @@ class FollowedEncoder:
         """Encode rendered chats, followed by whether each token is part of a reply."""
         rendered = self._rendered(chats, tools, place)
         tokenizer = open_tokenizer(self.recipe.tokenizer or "")
-        ids, losses, bad = [], [], {}
+        ids, losses, endings, bad = [], [], [], {}
         for rows in slices(np.array([len(chat.text) for chat in rendered])):
             # The template has written the special tokens that it wants.
             texts = [chat.text for chat in rendered[rows]]
@@ -134,13 +139,13 @@ class FollowedEncoder:
                         bad[row] = str(error)
                 own_ids.append(tokens)
                 losses.append(_overlapping(offsets, chat.replies))
+                endings.append(_overlapping(offsets, chat.endings))
             ids.append(as_lists(own_ids, tokenizer.dtype))
         if bad:
             raise Rejected(rows=bad)
-        endless = sum(bool(chat.replies) and not chat.teaches_to_stop for chat in rendered)
-        count(without_end(self.name), endless)
         lengths = np.fromiter(map(len, losses), np.int64)
-        return self._named(ids, lists_from(pa.array(np.concatenate(losses)), lengths))
+        hidden = {endings_key(self.name): lists_from(pa.array(np.concatenate(endings)), lengths)}
+        return self._named(ids, lists_from(pa.array(np.concatenate(losses)), lengths)) | hidden
 
     def _rendered(
         self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
@@ -216,8 +221,15 @@ def without_end(name: str) -> str:
 
 
 def count_chats_without_replies(name: str, loss: pa.Array) -> None:
-    taught = pc.unique(pc.list_parent_indices(loss).filter(loss.flatten()))
-    count(without_replies(name), len(loss) - len(taught))
+    count(without_replies(name), len(loss) - _marked_rows(loss))
+
+
+def count_chats_without_end(name: str, loss: pa.Array, endings: pa.Array) -> None:
+    count(without_end(name), _marked_rows(loss) - _marked_rows(endings))
+
+
+def _marked_rows(marks: pa.Array) -> int:
+    return len(pc.unique(pc.list_parent_indices(marks).filter(marks.flatten())))
 
 
 def _doubled(ids: list[int], sequence_ids: list[int | None]) -> set[int]:

@@ -21,6 +21,9 @@ _NAMES_OF_ROLES = {
 }
 _ROLES = {name: role for role, names in _NAMES_OF_ROLES.items() for name in names}
 _SHAREGPT_KEYS = {"from": "role", "value": "content"}
+# The keys that say whether a reply is learnt, as OpenAI, Axolotl and torchtune write them, each
+# with the value that says it is.
+_LEARNT_IF = {"weight": 1, "train": True, "training": True, "masked": False}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _OTHER_PARTS = re.compile(
     r"(input_)?(image|audio|video|file|document|thinking|refusal|tool)(_\w+)?"
@@ -72,6 +75,9 @@ def _read_message(written: Message, number: int) -> Message:
         )
     if message.get("weight", 1) not in (0, 1):
         raise Rejected(f"the weight of message {number} is neither 0 nor 1")
+    for key in _LEARNT_IF:
+        if message["role"] == "assistant" and message.get(key, True) not in (False, True):
+            raise Rejected(f"the key {key!r} of message {number} is neither true nor false")
     return message
 
 
@@ -100,7 +106,8 @@ def changed_call(call: Message, **keys: object) -> Message:
 
 
 def is_learnt(message: Message) -> bool:
-    return message["role"] == "assistant" and message.get("weight", 1) == 1
+    is_wanted = all(message.get(key, value) == value for key, value in _LEARNT_IF.items())
+    return message["role"] == "assistant" and is_wanted
 
 
 def function_of(call: Message) -> Any:
@@ -135,7 +142,7 @@ def forms(messages: list[Message]) -> Iterator[list[Message]]:
     """Give the messages as they were written, and then in other forms that say the same.
 
     Some templates take content as text and some as parts, and some take a call's arguments as an
-    object and some as JSON text. None says which.
+    object and some as JSON text. Some take reasoning as a part and some as a key. None says which.
     """
     yield messages
     given = [messages]
@@ -148,6 +155,27 @@ def forms(messages: list[Message]) -> Iterator[list[Message]]:
         if form not in given:
             given.append(form)
             yield form
+    if (keyed := list(map(_with_reasoning_as_key, messages))) != messages:
+        yield from forms(keyed)
+
+
+def _with_reasoning_as_key(message: Message) -> Message:
+    """Move the `thinking` parts of a message's content to the keys for reasoning."""
+    content = message.get("content", "")
+    if "reasoning_content" in message or not has_parts(content):
+        return message
+    if not (reasoning := "".join(map(_thought, content))):
+        return message
+    rest = [part for part in content if not _thought(part)]
+    return message | {"content": rest or "", "thinking": reasoning, "reasoning_content": reasoning}
+
+
+def _thought(part: object) -> str:
+    """Give the text of a `thinking` part. Any other part has none."""
+    if not (isinstance(part, dict) and part.get("type") == "thinking"):
+        return ""
+    text = part.get("thinking") or part.get("text")
+    return text if isinstance(text, str) else ""
 
 
 def _in_openai_layout(call: Message, convert: Callable[[Any], Any]) -> Message:

@@ -1,7 +1,7 @@
 """Where the replies lie in a rendered chat."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill.columns.text.messages import is_learnt
@@ -42,14 +42,18 @@ class Replies:
             return spans
         return [span for turn in learnt for span in self._without_others(turn)]
 
-    def has_an_end(self, spans: Sequence[Span]) -> bool:
-        """Whether any of the spans goes on after what its reply says, and so teaches to stop."""
-        ends = [end for _, end in self._passages(lambda _: True)]
+    def endings(self, spans: Sequence[Span]) -> Iterator[Span]:
+        """Find where each span teaches to stop, if it goes on after what its reply says.
+
+        That is at its end token, or else at its last visible character.
+        """
+        text, ends = self.whole.text, [end for _, end in self._passages(lambda _: True)]
         for start, stop in spans:
             said = max((end for end in ends if start <= end <= stop), default=start)
-            if self.whole.text[said:stop].strip():
-                return True
-        return False
+            if token := self.special_tokens.search(text, said, stop):
+                yield token.span()
+            elif length := len(text[said:stop].rstrip()):
+                yield said + length - 1, said + length
 
     def _passages(self, is_wanted: Callable[[int], bool]) -> list[Span]:
         """List the spans of what the wanted turns say, in the order of the text."""

@@ -200,6 +200,14 @@ def test_a_split_with_no_token_to_learn_is_refused_though_it_has_a_holdout(tmp_p
         shuffled(tmp_path, lines(chats), columns=messages(max_length=20), rows=rows)
 
 
+def test_a_split_whose_end_tokens_are_all_cut_off_is_refused(tmp_path):
+    files = lines([chat("q", "word " * 80), chat("so long " * 40, "Bye")])
+    with pytest.raises(Error, match="never learn to stop.*truncate_side: left"):
+        shuffled(tmp_path / "right", files, columns=messages(max_length=50))
+    root = shuffled(tmp_path / "left", files, columns=messages(max_length=50, truncate_side="left"))
+    assert not catalog(root).splits["train"].generations[0].counts
+
+
 def test_a_template_file_is_used_watched_and_gets_no_nulls_that_parquet_added(tmp_path):
     chats = [[*chat("Hi"), call(city="Oslo")], [*chat("Hi"), call(days=3)]]
     tools = [[{"name": "weather", "city": "text"}], [{"name": "wait", "days": "number"}]]

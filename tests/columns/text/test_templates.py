@@ -130,6 +130,23 @@ def test_a_template_that_rewrites_earlier_turns_gives_the_ids_of_transformers(na
     check_template(name)
 
 
+@pytest.mark.parametrize(("key", "off"), [("train", False), ("training", False), ("masked", True)])
+def test_the_marks_of_other_trainers_keep_a_reply_out_of_the_loss(key, off):
+    chat = [TALK[0], TALK[1] | {key: off}, TALK[2], TALK[3] | {key: not off}]
+    assert learnt(*encoded("phi3", chat)) == learnt(*encoded("phi3", TALK))[1:]
+    with pytest.raises(Rejected, match=f"'{key}' of message 2 is neither true nor false"):
+        encoded("phi3", [TALK[0], TALK[1] | {key: "no"}])
+
+
+def test_a_thinking_part_is_reasoning_where_the_template_takes_only_text():
+    parts = [{"type": "thinking", "thinking": "Hmm"}, {"type": "text", "text": "Yes"}]
+    chat, keyed = ([user("Ask"), r] for r in (reply(parts), reply("Yes", reasoning_content="Hmm")))
+    assert encoded("qwen3", chat) == encoded("qwen3", keyed)
+    with pytest.raises(Rejected, match="leaves out the reasoning.*drop_reasoning: true"):
+        encoded("phi3", chat)
+    assert encoded("phi3", chat, drop_reasoning=True) == encoded("phi3", [chat[0], reply("Yes")])
+
+
 @pytest.mark.slow
 def test_every_template_gives_the_ids_of_transformers_and_learns_the_replies_alone():
     assert len(TEMPLATES) > 100
