@@ -110,7 +110,9 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
             note_start(file, options)
         reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
-        if (decimal := options.decimal) and kind not in ("csv", "tsv", "xlsx"):  # as those do
+        decimal = options.decimal
+        is_delimited = kind in ("csv", "tsv", "xlsx")  # those readers remove separators themselves
+        if kind in ("json", "jsonl") or (decimal and not is_delimited):
             records = (
                 without_separators(r, reading.declared, decimal) if isinstance(r, Chunk) else r
                 for r in records

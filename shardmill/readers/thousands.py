@@ -9,15 +9,25 @@ import pyarrow.compute as pc
 from shardmill.readers.column_names import match_declared
 from shardmill.readers.reading import UNTYPED, Chunk
 
+# Commas that cannot be decimal marks, as there are several or a point follows.
+SURELY_THOUSANDS = r"[-+]?[1-9]\d{0,2}((,\d{2,3})+,\d{3}(\.\d*)?|,\d{3}\.\d*)"
 
-def without_separators(chunk: Chunk, declared: Mapping[str, str], decimal: str) -> Chunk:
-    """Removes them, which is right only where the decimal mark is known and not just assumed."""
+
+def without_separators(chunk: Chunk, declared: Mapping[str, str], decimal: str | None) -> Chunk:
+    """Removes them. If the decimal mark is not known, only cells that read one way lose them."""
     rows = chunk.rows
     for position, name in enumerate(match_declared(rows.schema.names, declared)):
         field = rows.field(position)
-        if declared.get(name) == "number" and field.type in (pa.string(), pa.large_string()):
+        if declared.get(name) != "number" or field.type not in (pa.string(), pa.large_string()):
+            continue
+        cells = rows.column(position)
+        if decimal:
             field = field.with_metadata((field.metadata or {}) | {UNTYPED: decimal.encode()})
-            rows = rows.set_column(position, field, _ungrouped(rows.column(position), decimal))
+            cells = _ungrouped(cells, decimal)
+        else:
+            is_sure = pc.match_substring_regex(cells, rf"^\s*{SURELY_THOUSANDS}\s*$")
+            cells = pc.if_else(is_sure, _ungrouped(cells, "."), cells)
+        rows = rows.set_column(position, field, cells)
     return replace(chunk, rows=rows)
 
 

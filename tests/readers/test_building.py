@@ -117,6 +117,7 @@ def test_train_and_test_files_in_one_split_are_refused(tmp_path, caplog):
     [
         ("a.csv", 'n\n"1,250"\n"-1,000,000.5"\n"1,00,000"\n', None),
         ("a.csv", "n;k\n1.250;a\n-1.000.000,5;b\n100\u202f000;c\n", ","),
+        ("a.jsonl", '{"n": "1,250.0"}\n{"n": "-1,000,000.5"}\n{"n": "1,00,000"}\n', None),
         ("a.jsonl", '{"n": "1,250"}\n{"n": "-1\'000\'000.5"}\n{"n": "100 000"}\n', "."),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -27,7 +27,7 @@ _DESCRIBING = {
 }
 _ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
 _ICEBERG_FILE = re.compile(rf"(^|/)\d{{5}}-\d+-{_UUID}[-\w]*\.parquet$")
-_HUDI_FILE = re.compile(rf"(.*{_UUID}-\d+)_\d+-\d+-\d+_\d{{14,17}}\.parquet$")
+_HUDI_FILE = re.compile(rf"{_UUID}-\d+_\d+-\d+-\d+_\d{{14,17}}\.parquet$")
 _HIVE_WRITE = re.compile(r"((?:.*/)?)(base|delta|delete_delta)_(?:\d{7}_)?(\d{7})(_\w+)?/")
 _HUB_CACHE = re.compile(r"((?:.*/)?)snapshots/([0-9a-f]{40})/")
 _NUMBERED_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})[-\w]*\.(parquet|arrow)$")
@@ -60,25 +60,16 @@ def current_data(files: FileSet, names: list[str]) -> list[str]:
 
 
 def _check_versioned_tables(files: FileSet, names: list[str]) -> None:
-    """Refuses or warns of Iceberg, Hudi and Hive tables, whose logs are not read."""
-    iceberg = next(filter(_ICEBERG_LOG.search, names), None)
-    if iceberg:
-        raise unread_table(files.place(iceberg), "an Iceberg table")
-    hudi = [match for match in map(_HUDI_FILE.match, names) if match]
-    versions = Counter(match[1] for match in hudi)
-    if replaced := next((match[0] for match in hudi if versions[match[1]] > 1), None):
-        raise unread_table(files.place(replaced), "a Hudi table with several versions of it")
+    """Refuses Iceberg, Hudi and Hive tables, whose logs are not read."""
+    for pattern, table in (
+        (_ICEBERG_LOG, "an Iceberg table"),
+        (_ICEBERG_FILE, "an Iceberg table"),
+        (_HUDI_FILE, "a Hudi table"),
+    ):
+        if name := next(filter(pattern.search, names), None):
+            raise unread_table(files.place(name), table)
     if replaced := _replaced_in_hive(names):
         raise unread_table(files.place(replaced), "a Hive table with replaced or deleted rows")
-    iceberg = next(filter(_ICEBERG_FILE.search, files.files), None)
-    if name := hudi[0][0] if hudi else iceberg:
-        warn(
-            "table logs",
-            f"{files.place(name)} is named as a file of {'a Hudi' if hudi else 'an Iceberg'} "
-            "table, whose log is not read. If rows were ever changed or deleted, the old ones are "
-            "read too: write a Parquet copy of the table instead. If none was, set "
-            "`layout: plain` in options.",
-        )
 
 
 def _replaced_in_hive(names: list[str]) -> str | None:

@@ -22,6 +22,7 @@ from shardmill.readers.text.header import (
 )
 from shardmill.readers.text.lines import after_line, count_lines
 from shardmill.readers.text.syntax import UNCLOSED_QUOTE, Syntax
+from shardmill.readers.thousands import SURELY_THOUSANDS
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
@@ -29,7 +30,7 @@ _LARGEST_SAMPLE_BYTES = 16_000_000
 _PADDING_SAMPLE_BYTES = 16384
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_SURELY_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{2,3})+,\d{3}(\.\d*)?|,\d{3}\.\d*)")
+_SURELY_THOUSANDS = re.compile(SURELY_THOUSANDS)
 _POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 

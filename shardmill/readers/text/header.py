@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
@@ -15,6 +16,10 @@ _MAX_TITLE_ROWS = 20
 _MAX_PLAIN_TITLES = 4
 _LEAST_SHARE_OF_A_CLASS = 0.01
 _LEAST_ROWS_OF_CLASSES = 10
+_USUAL_NAME = re.compile(
+    r"(?i)([a-z]+_)*(id|name|label|class|category|target|sample|user|item"
+    r"|text|message|sms|email|body|content|sentence|review|comment|tweet|title|subject)"
+)
 _UNIT = re.compile(
     r"[(\[].+[)\]]|[%‰$€£¥]|°.?|[^\W\d]{1,4}[23²³]?/[^\W\d]{1,4}[23²³]?"
     r"|[kMGcmµμn]?(m[23²³]?|g|s|l|L|Hz|Pa|Wh?|V|J|mol|bar)|[kMGT]B|USD|EUR|GBP|ppm|rpm|mph|dB|kcal"
@@ -146,7 +151,7 @@ def _first_value(rows: list[Row]) -> int | None:
             return column
     if numbers := [column for column, cell in enumerate(top) if NUMBER.fullmatch(cell)]:
         return None if _are_numbered_names(rows, numbers) else numbers[0]
-    if any(_tops_figures(rows, column, is_figure) for column in range(len(top))):
+    if _has_usual_name(rows) or _has_name_above_figures(rows):
         return None
     columns = {n: list(_cells_below(rows, n)) for n, cell in enumerate(top) if cell}
     columns = {column: below for column, below in columns.items() if below}
@@ -162,19 +167,53 @@ def _first_value(rows: list[Row]) -> int | None:
     return None
 
 
+def _has_usual_name(rows: list[Row]) -> bool:
+    """Whether the first row has a word such as `id` or `text`, which is none of the values."""
+    return any(
+        _USUAL_NAME.fullmatch(cell)
+        and not any(map(_USUAL_NAME.fullmatch, _cells_below(rows, column)))
+        for column, cell in enumerate(rows[0].cells)
+    )
+
+
+def _has_name_above_figures(rows: list[Row]) -> bool:
+    return any(_tops_figures(rows, column, is_figure) for column in range(len(rows[0].cells)))
+
+
 def _are_classes(cells: list[str]) -> bool:
     """Whether every value repeats, so that a further row is unlikely to bring a new one."""
     return len(cells) >= _LEAST_ROWS_OF_CLASSES and min(Counter(cells).values()) > 1
 
 
 def _are_numbered_names(rows: list[Row], columns: list[int]) -> bool:
-    """Whether the first row's numbers are years above other values, or count its columns."""
+    """Whether the first row's numbers are years above other values, a count or a scale."""
     numbers = [rows[0].cells[column] for column in columns]
     if columns[0] and all(map(_is_year, numbers)):
         below = (list(_cells_below(rows, column)) for column in columns)
         return not all(cells and all(map(_is_year, cells)) for cells in below)
     # pandas numbers unnamed columns.
-    return len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
+    if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
+        return True
+    return _are_a_scale(rows, columns)
+
+
+def _are_a_scale(rows: list[Row], columns: list[int]) -> bool:
+    """Whether the first row's numbers rise, as wavelengths do, with another sign of a header."""
+    values = [_value(rows[0].cells[column]) for column in columns]
+    steps = {round(after - before, 6) for before, after in pairwise(values)}
+    if not steps or min(steps) <= 0:
+        return False
+    if _has_usual_name(rows):
+        return True
+    if len(values) < 3 or len(steps) > 1:
+        return False
+    below = [cell for column in columns for cell in _cells_below(rows, column)]
+    are_fractions = all(NUMBER.fullmatch(cell) and abs(_value(cell)) < 1 for cell in below)
+    return _has_name_above_figures(rows) or (bool(below) and are_fractions and values[0] > 1)
+
+
+def _value(number: str) -> float:
+    return float(number.replace(",", "."))
 
 
 def _is_year(cell: str) -> bool:

@@ -191,6 +191,8 @@ def test_a_glob_brings_a_delta_tables_log(tmp_path):
             "feature catalogManaged",
         ),
         ({f"metadata/00001-{UUID}.metadata.json": '{"id": 1}'}, "an Iceberg table"),
+        ({f"00000-{n}-{UUID}.parquet": ids(1) for n in (0, 1)}, "an Iceberg table"),
+        ({f"{UUID}-0_0-1-2_20240101000000000.parquet": ids(1)}, "a Hudi table"),
         ({f"{UUID}-0_0-1-2_2024010{n}000000000.parquet": ids(1) for n in (1, 2)}, "a Hudi table"),
         ({f"{d}/0.parquet": ids(1) for d in ("base_0000002", "delta_0000001_0000002")}, "Hive"),
         ({f"base_000000{n}_v0000009/0.parquet": ids(1) for n in (1, 2)}, "a Hive table"),
@@ -203,17 +205,10 @@ def test_a_table_whose_current_rows_are_unknown_is_refused_by_name(read_set, fil
     assert set(read_set(files, layout="plain").column("id")) == {1}
 
 
-@pytest.mark.parametrize(
-    ("names", "said"),
-    [
-        ([f"00000-{n}-{UUID}.parquet" for n in (0, 1)], "an Iceberg table"),
-        ([f"{UUID}-{n}_0-1-2_20240101000000000.parquet" for n in (0, 1)], "a Hudi table"),
-        (["a-00000-of-00001.parquet", "a-00000-of-00002.parquet"], "two different saves"),
-    ],
-)
-def test_files_that_may_be_superseded_are_warned_of(read_set, caplog, names, said):
+def test_shards_of_two_saves_are_warned_of(read_set, caplog):
+    names = ["a-00000-of-00001.parquet", "a-00000-of-00002.parquet"]
     assert len(read_set(dict.fromkeys(names, ids(1))).rows) == 2
-    assert said in caplog.text
+    assert "two different saves" in caplog.text
 
 
 def test_rows_added_to_a_hive_table_after_its_base_are_read(read_set):
