@@ -123,15 +123,9 @@ class Converter:
         is_open = stored_as == "number" or (stored_as == "label" and self._has_cells)
         return is_open and leaf_type(converted.type) == pa.string()
 
-    @property
-    def _parses_lists(self) -> bool:
-        params = self.recipe.params
-        is_list = params.multiple or params.STORED_AS in ("tensor", "sequence")
-        return is_list and params.type == params.STORED_AS and not self._has_own_conversion
-
     def __call__(self, values: pa.Array) -> pa.Array:
         params = self.recipe.params
-        if self.notations is not None and self._parses_lists:
+        if self.notations is not None and params.multiple and not self._has_own_conversion:
             self.notations |= list_notations(values)
         if self.recipe.is_tags:
             return self._to_tags(values)

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.columns.cells import INTEGER_PATTERN
-from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, offsets_of
+from shardmill.columns.numbers import as_lists, to_numbers
+from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_from, offsets_of
 
 _types = pa.types
 _EXPONENT = r"([eE][-+]?[0-9]{1,3})?"
@@ -51,6 +52,16 @@ def plain_numbers(text: pa.Array, decimal: str, *, padded: bool = False) -> pa.A
 def plain_names(text: pa.Array) -> pa.Array:
     """Respell names without outer spaces, and in one Unicode form."""
     return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
+
+
+def plain_lists(values: pa.Array, *, are_flags: bool) -> pa.Array:
+    """Respell nested lists of numbers, and text such as `[1, 2]`, as flat lists of numbers."""
+    if holds_numbers(values.type) or not (values.type == pa.string() or is_listlike(values.type)):
+        return values
+    items, ends = as_lists(values), np.arange(len(values) + 1)
+    while is_listlike(items.type):
+        ends, items = offsets_of(lengths_of(items))[ends], items.flatten()
+    return lists_from(to_numbers(items, "bool" if are_flags else None, "."), np.diff(ends))
 
 
 def plain_json(text: pa.Array) -> pa.Array:

@@ -20,10 +20,12 @@ from shardmill.columns.equality import (
     as_bytes,
     holds_numbers,
     plain_json,
+    plain_lists,
     plain_names,
     plain_numbers,
 )
 from shardmill.columns.numbers import is_missing
+from shardmill.compute.lists import leaf_type
 from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000
@@ -44,6 +46,7 @@ class ReadColumn:
     type: str | None
     decimal: str | None
     is_dropped: bool = False
+    has_classes: bool = False
 
     @cached_property
     def spelt(self) -> pa.Array:
@@ -53,6 +56,8 @@ class ReadColumn:
             return plain_json(self.converted)
         if self.type == "text" and pa.types.is_temporal(values.type):
             return values.cast(pa.string())
+        if self.type in ("tensor", "sequence") and not self.has_classes:
+            return plain_lists(values, are_flags=leaf_type(self.converted.type) == pa.bool_())
         if values.type != pa.string() or self.type not in (None, "number", "label"):
             return values
         if self.type == "number":
@@ -125,7 +130,7 @@ class RowHasher:
     def _exact(self, name: str, column: ReadColumn) -> pa.Array:
         """A column's values, in a form that is equal just where the stored values will be."""
         values = column.values
-        is_parsed = column.type in ("tensor", "sequence") and not holds_numbers(values.type)
+        is_parsed = column.type in ("tensor", "sequence") and not holds_numbers(column.spelt.type)
         if column.type == "label" or is_parsed:
             return column.converted
         if column.type:

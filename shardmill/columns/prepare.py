@@ -228,6 +228,7 @@ class Preparer:
             converter.recipe.params.read_as if converter else None,
             None if mark is None else mark.decode() or ".",
             name in self._dropped,
+            has_classes=bool(converter and converter.recipe.params.classes),
         )
 
     def _plain_columns(

@@ -138,3 +138,21 @@ def test_classes_that_are_written_in_one_way_are_held_out(tmp_path):
         root = shuffled(tmp_path / str(number), files, columns={"y": declared}, rows=rows)
         train, validation = ids(root).values()
         assert sorted([*train, *validation]) == list(range(40))
+
+
+@pytest.mark.parametrize("declared", [{"type": "sequence"}, {"type": "tensor", "dtype": "float32"}])
+def test_a_list_takes_one_side_as_text_flat_or_nested(tmp_path, declared):
+    def lines(spell):
+        return "".join(json.dumps({"id": n, "v": spell(n)}) + "\n" for n in range(40))
+
+    files = {
+        "a.csv": "id,v\n" + "".join(f'{n},"[{n}, 0.1]"\n' for n in range(40)),
+        "b.jsonl": lines(lambda n: [n, 0.1]),
+        "c.jsonl": lines(lambda n: [[n, 0.1]]),
+        "d.jsonl": lines(lambda n: [str(n), "0.10"]),
+    }
+    columns, rows = {"v": declared | {"shape": [2]}}, {"holdout": {"fraction": 0.3}}
+    train, validation = ids(shuffled(tmp_path, files, columns=columns, rows=rows)).values()
+    assert train and validation and set(train).isdisjoint(validation)
+    once = ids(shuffled(tmp_path, columns=columns, rows=rows | {"dedup": True})).values()
+    assert [sorted(side) for side in once] == [sorted(set(train)), sorted(set(validation))]

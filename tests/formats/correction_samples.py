@@ -469,6 +469,10 @@ SAMPLES = {
         ),
         shaped({"a.csv": DAYS}, holdout={"by": "user", "splits": {"validation": 0.3, "test": 0.3}}),
         shaped({"a.csv": DAYS}, holdout={"splits": {"test": "day >= '2024-01-25'"}}),
+        Sample(
+            {"a.csv": "v\n" + "".join(f"{n} 1\n" for n in range(9))},
+            params={"columns": {"v": {"type": "sequence"}}, "rows": {"holdout": {"fraction": 0.3}}},
+        ),
     ],
     "map": [
         shaped(

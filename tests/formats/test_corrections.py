@@ -55,7 +55,7 @@ PINS = {
     "type: tensor": (0, "db01337e9d695281"),
     "type: text": (2, "4bc147c4161e1770"),
     "dedup": (2, "d1e798bdb6e5af83"),
-    "holdout": (2, "2758b8b64dd910c4"),
+    "holdout": (2, "68a34e40b2bc179c"),
     "map": (0, "398dfce40e59f170"),
     "where": (1, "7e35843a3b1181c8"),
     "reasons": (0, "56e13731b13832ce"),
