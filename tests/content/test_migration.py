@@ -7,9 +7,8 @@ import shutil
 
 from shardmill.content.migration import load_pins, migrate_store
 from shardmill.content.store import store_of
-from shardmill.params.parser import load_params
 from shardmill.project import Project
-from shardmill.shards.built import find_record
+from shardmill.shards.built import GenerationRecord
 from tests.released.conftest import unpack
 from tests.sources.sites import Site
 
@@ -38,7 +37,9 @@ def test_the_downloads_and_generations_of_a_working_store_move_in_without_dvcs_c
     assert md5s == md5s_of_downloads(root)
     assert not store_of(project).lacking(md5s.values())
     assert generations
-    assert all(find_record(project, load_params(project), name) for name in generations)
+    for name in generations:
+        record = GenerationRecord.open(root / f".shardmill/built/{name}.json", store_of(project))
+        assert record.addresses() and not store_of(project).lacking(record.addresses())
     assert not [*root.glob(".shardmill/store/sha256"), *root.glob(".shardmill/built/*/")]
 
 

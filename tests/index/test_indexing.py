@@ -11,6 +11,7 @@ from shardmill.index import indexing
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import ThreadRunner
 from shardmill.params.parser import load_params
+from shardmill.pipeline.steps import catalog_of
 from shardmill.project import Project
 from shardmill.revisions.split_index import Lengths, bucket_edges, length_histogram
 from tests.building import build
@@ -36,7 +37,7 @@ class RecordingRunner:
 def index_again(folder, **params):
     project = Project(build(folder, stages=(), **params))
     runner = RecordingRunner(folder / "exchange")
-    indexing.index(project, load_params(project), runner)
+    indexing.index(project, load_params(project), runner, catalog_of(project, None))
     return runner.jobs
 
 

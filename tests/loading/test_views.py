@@ -199,7 +199,7 @@ def test_the_record_and_the_repr_name_the_view(data):
         (lambda data: data.where("id <"), "not a SQL condition"),
         (lambda data: data.where("random() < 0.5"), "random"),
         (lambda data: data.where(lambda row: True), "give their ids to select"),
-        (lambda data: data.where("name::INT > 0"), r"convert.*from a.parquet, position \d"),
+        (lambda data: data.where("name::INT > 0"), r"as INT32.*from a.parquet, position \d"),
         (lambda data: data.balanced("knd"), "no column 'knd'.*kind"),
         (lambda data: data.balanced("tokens"), "one class for each row"),
         (lambda data: data.balanced("kind").balanced("id"), "already"),

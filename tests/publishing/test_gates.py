@@ -60,6 +60,7 @@ def test_segments_do_not_dilute_the_share_of_bad_records(tmp_path):
     lines = f'{{"text": "{"x" * 400}"}}\n' * 3 + "broken\n"
     text = {"type": "text", "tokenizer": "bytes", "max_length": 4, "overflow": "split"}
     root = building.build(tmp_path, {"a.jsonl": lines}, columns={"text": text}, rows={"max_bad": 1})
+    git(root, "init", "-q")
 
     with pytest.raises(Error, match="1 of 4 records quarantined"):
         check_gates(Project(root), catalog_of(Project(root), None), Gates(), None)

@@ -100,7 +100,7 @@ def test_a_damaged_partial_download_keeps_only_true_bytes(
 ):
     path, content = tmp_path_factory.mktemp("partial") / "key", noise(150)
     file = PartialFile(path, 200, "version")
-    file.append(file.pieces[0], content)
+    file.append(file.parts[0], content)
     file.close()
     target = journal_of(path) if in_journal else path
     whole = target.read_bytes()
