@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
 from shardmill.base.errors import Error, require, suggest
 from shardmill.params.options import Options
@@ -60,6 +61,7 @@ def _rows(book: Path, options: Options, place: str) -> Iterator[list[str]]:
     ):
         if (name := _sheet_name(results, options.sheet, place)) is None:
             return
+        merged = _MergedCells(results[name])
         for row, written in zip(_cells(results[name]), _cells(formulas[name]), strict=True):
             for cell, formula in zip(row, written, strict=True):
                 if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
@@ -67,7 +69,37 @@ def _rows(book: Path, options: Options, place: str) -> Iterator[list[str]]:
                         f"{place}: the formula in cell {formula.coordinate} was never calculated. "
                         "Open the file in a spreadsheet program, and save it."
                     )
-            yield [_as_text(cell, options.decimal or ".") for cell in row]
+            yield merged.filled([_as_text(cell, options.decimal or ".") for cell in row])
+
+
+class _MergedCells:
+    """Gives the value of a cell that spans several rows to each of them, as the sheet shows it."""
+
+    def __init__(self, sheet: Any) -> None:
+        from openpyxl.utils.cell import range_boundaries
+
+        self._starting: dict[int, list[tuple[int, int]]] = {}  # by first row: column and last row
+        self._open: dict[int, tuple[str, int]] = {}  # by column: value and last row
+        self._row = 0
+        # openpyxl lists merged cells only for a sheet that it holds whole in memory.
+        with sheet._get_source() as xml:
+            for _, element in iterparse(xml):
+                if element.tag.endswith("}mergeCell"):
+                    column, first, _, last = range_boundaries(element.attrib["ref"])
+                    self._starting.setdefault(first, []).append((column - 1, last))
+                element.clear()
+
+    def filled(self, cells: list[str]) -> list[str]:
+        """Completes the sheet's next row."""
+        self._row += 1
+        for column, (value, last) in self._open.items():
+            if self._row <= last and any(cells):
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = value
+        for column, last in self._starting.get(self._row, ()):
+            if column < len(cells):
+                self._open[column] = cells[column], last
+        return cells
 
 
 def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:

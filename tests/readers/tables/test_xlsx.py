@@ -40,6 +40,17 @@ def test_a_report_gives_its_table_with_the_sheets_row_numbers(tmp_path):
     assert result.places == ["a.xlsx, line 4", "a.xlsx, line 6"]
 
 
+def test_a_cell_merged_over_rows_is_in_each_as_pandas_reads_it(tmp_path):
+    import pandas
+
+    rows = [("north", "a", 1), ("north", "b", 7), ("south", "a", 3), ("west", "c", 9)] * 2
+    frame = pandas.DataFrame(rows, columns=["region", "shop", "units"])
+    frame.set_index(["region", "shop"]).to_excel(book := io.BytesIO())
+    assert b"mergeCell" in zipfile.ZipFile(book).read("xl/worksheets/sheet1.xml")
+    result = read_all(tmp_path, {"a.xlsx": book.getvalue()})
+    assert result.rows == frame.astype(str).to_dict("records")
+
+
 def test_one_of_several_sheets_must_be_chosen(tmp_path):
     files = {"a.zip": zip_of({"a.xlsx": xlsx(North=TABLE, South=TABLE[:2])})}
     with pytest.raises(Error, match="'North', 'South'. Set options.sheet"):
