@@ -189,6 +189,7 @@ def test_a_merge_conflict_in_dvc_lock_is_left_to_the_user(root):
 
 @pytest.mark.slow
 def test_init_mends_all_that_stops_plain_dvc_and_a_dry_run_says_so(root, cli):
+    run(root, "dvc", "repro", "--force", "checksum")  # only DVC itself records its runs
     entries = sorted((root / ".dvc/cache/runs").glob("*/*/*"))
     entries[0].unlink()
     entries[1].write_text(entries[1].read_text().partition("outs:")[0])
