@@ -40,7 +40,9 @@ def listed(api, kind, **filters):
 
 
 def runs_of(api, root):
-    return [r for r in listed(api, "flow_runs") if r["parameters"].get("project") == str(root)]
+    """The project's refreshes, without the runs of stages that DVC ran for them."""
+    runs = listed(api, "flow_runs", flows={"name": {"any_": ["refresh"]}})
+    return [run for run in runs if run["parameters"].get("project") == str(root)]
 
 
 def tasks_of(api, flow_run):

@@ -189,13 +189,14 @@ def test_a_merge_conflict_in_dvc_lock_is_left_to_the_user(root):
 
 @pytest.mark.slow
 def test_init_mends_all_that_stops_plain_dvc_and_a_dry_run_says_so(root, cli):
-    run(root, "dvc", "repro", "--force", "checksum")  # only DVC itself records its runs
+    run(root, "dvc", "repro", "--force")  # only DVC itself records its runs
     entries = sorted((root / ".dvc/cache/runs").glob("*/*/*"))
     entries[0].unlink()
     entries[1].write_text(entries[1].read_text().partition("outs:")[0])
-    for name in (".dvc/tmp/rwlock", "dvc.lock"):
-        (root / name).write_text("")
-        assert "`shardmill init .` mends it" in cli(root, "refresh", "--dry-run")[1]
+    (root / ".dvc/tmp/rwlock").write_text("")
+    assert "data-v1 is up to date" in cli(root, "refresh", "--dry-run")[1]
+    (root / "dvc.lock").write_text("")
+    assert "`shardmill init .` mends it" in cli(root, "refresh", "--dry-run")[1]
 
     assert cli(root, "init", ".")[0] == 0
 
