@@ -105,7 +105,8 @@ def test_other_dvc_commands_are_kept_off_a_running_steps_files(root, monkeypatch
     monkeypatch.setitem(steps.STEPS, "index", index_and_meddle)
     reproduce("index", Project(root), load_params(Project(root)), force=True)
 
-    assert "is busy" in meddled[-1].stderr
+    assert "is busy" in meddled[0].stderr
+    assert all(done.returncode for done in meddled)  # the step is run again, under DVC's own lock
 
 
 def test_a_graph_that_was_valid_is_checked_again_once_it_is_edited(root):
