@@ -189,6 +189,7 @@ def test_after_kills_at_random_moments_a_rerun_gives_the_undisturbed_bytes(root,
     started = time.monotonic()
     assert start_refresh(tmp_path / "calm").wait() == 0
     seconds = time.monotonic() - started
+    next(tmp_path.glob("remote/shardmill/claims/*/data-v2.json")).unlink()  # the calm copy's
 
     for share in random.Random(0).sample(range(10, 100, 5), 5):
         with start_refresh(root) as refresh:

@@ -1,5 +1,6 @@
 """Which old runs `shardmill serve` deletes, on a real Prefect server."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -12,6 +13,12 @@ from tests.browser import wait_for
 from tests.projects import prefect_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
+
+
+def make_a_pass(pruner):
+    """Other tests leave runs on the server too, so the number of pages is not known."""
+    while pruner._due <= time.monotonic():
+        pruner.step()
 
 
 def test_only_the_projects_own_old_runs_go_with_their_records(prefect_server, monkeypatch):  # noqa: F811
@@ -64,13 +71,11 @@ def test_only_the_projects_own_old_runs_go_with_their_records(prefect_server, mo
     monkeypatch.setattr(pruning, "_PAGE_RUNS", 2)
     with SyncPrefectClient(prefect_server) as client:
         pruner = pruning.Pruner(client, "/pruned", timedelta(days=90))
-        for _ in range(6):
-            pruner.step()
+        make_a_pass(pruner)
         wait_for(lambda: left([*kept, *old]) == [kept] * 3, "the old runs' logs to go", 30)
 
         ninety_days_pass()
         for is_next_day in (False, True):
             pruner._due -= 86_400 * is_next_day
-            for _ in range(6):
-                pruner.step()
+            make_a_pass(pruner)
             assert left([*kept])[0] == (kept - {ends_late} if is_next_day else kept)
