@@ -117,8 +117,7 @@ class Custody:
             self.withdraw(claim)
 
     def _next_claim(self, outs: Mapping[str, str]) -> Claim:
-        tags = tagged_commits(self._repository.folder)
-        highest_here = max((tag_number(tag) or 0 for tag in tags), default=0)
+        highest_here = self._highest_number_here()
         later = [c for c in self._tag_claims() if _number(c) > highest_here]
         highest = max(map(_number, later), default=highest_here)
         claim = self.claimant.claim("tag", outs, tag=f"{TAG_PREFIX}{highest + 1}")
@@ -147,10 +146,13 @@ class Custody:
 
     def unseen_tags(self, before: Claim) -> list[str]:
         """The tags that other copies have taken since the last one that is here."""
-        tags = tagged_commits(self._repository.folder)
-        highest_here = max((tag_number(t) or 0 for t in tags if t != before.tag), default=0)
+        highest_here = self._highest_number_here()
         numbers = {_number(c) for c in self._tag_claims() if self.claimant.shares_project(c)}
         return [f"{TAG_PREFIX}{n}" for n in sorted(numbers) if highest_here < n < _number(before)]
+
+    def _highest_number_here(self) -> int:
+        tags = tagged_commits(self._repository.folder)
+        return max((tag_number(tag) or 0 for tag in tags), default=0)
 
     def _tag_claims(self) -> Iterator[Claim]:
         for place in self._places:
