@@ -88,6 +88,7 @@ def _adapter(step_class: Any) -> TypeAdapter[Any]:
 class Rows(Value):
     """The section `rows`. A row goes through the row steps in the order of these lines."""
 
+    key: str | None = None
     map: Annotated[Any, StepKey("shardmill.rows.map:Map")] = None
     where: Annotated[Any, StepKey("shardmill.rows.where:Where")] = None
     max_bad: Count = 0
