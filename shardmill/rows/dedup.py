@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import StrictBool
 
 from shardmill.columns.fingerprint import RowHasher, SettledFacts, Signer
+from shardmill.rows.corpus_step import CorpusStep, Dropped, SignatureFiles
 from shardmill.rows.signatures import by_range, find_repeats, is_first
-from shardmill.rows.step import CorpusStep, Dropped, SignatureFiles
 
 
 class Dedup(CorpusStep):

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -28,9 +28,9 @@ from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.reading import BadRecord, Chunk
+from shardmill.rows.corpus_step import CorpusStep
 from shardmill.rows.row_steps import SteppedSource
-from shardmill.rows.signatures import HELD_OUT
-from shardmill.rows.step import CorpusStep, Dropped, RowStep, SignatureFiles, Step, StepContext
+from shardmill.rows.step import RowStep, Step, StepContext
 
 # Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. A row step
 # can see that, so with one chunks have this size, whatever the memory budget.
@@ -95,24 +95,6 @@ class RowPipeline:
                     archive.writestr(zipfile.ZipInfo(name), (self.context.root / name).read_bytes())
             key = share(buffer.getvalue())
         return ClusterPipeline(self._rows, self.context, watched, key, self.has_row_steps)
-
-    def rows_to_drop(
-        self, generations: Sequence[tuple[str, Mapping[str, Sequence[Path]]]], memory: int
-    ) -> Dropped:
-        """What any corpus step drops, given each generation's split and its signatures by kind."""
-        found, overlap = [], dict[str, dict[str, int]]()
-        for step in self.corpus_steps:
-            kind = step.signature_kind
-            files = [
-                SignatureFiles(split, kinds.get(kind, ()), kinds.get(kind + HELD_OUT, ()))
-                for split, kinds in generations
-            ]
-            dropped = step.select(files, memory)
-            found.append(dropped.origins)
-            overlap |= dropped.overlap
-        if not found:
-            return Dropped([np.empty(0, np.uint64)] * len(generations), {})
-        return Dropped([reduce(np.union1d, own) for own in zip(*found, strict=True)], overlap)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""The two interfaces of the row pipeline: a row step, and a corpus step.
+"""What every step of the row pipeline has, and the interface of a row step.
 
 A step is a subclass in a file of its own, which one line of `Rows` (params/row_keys.py) names.
-`where.py` is a short row step to copy from, and `dedup.py` is a corpus step.
+`where.py` is a short row step to copy from, and `corpus_step.py` has the other interface.
 """
 
 import os
@@ -11,13 +11,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.columns.fingerprint import SettledFacts, Signer
 from shardmill.jobs.user_code import WatchedFiles
 from shardmill.kinds.kind import ColumnKind
 from shardmill.params.addresses import local_path
@@ -176,39 +175,3 @@ class RowStep(Step):
     def submit(self, chunk: StepInput) -> Callable[[], StepOutput]:
         """Start on a chunk, and return what waits for its output. For a step with `lookahead`."""
         return partial(self.apply, chunk)
-
-
-class SignatureFiles(NamedTuple):
-    """The files of one generation's signatures (see `signatures.py`), and its sources' split.
-
-    Those of the rows that a holdout takes from train are in `held_out`, and not in `paths`.
-    """
-
-    split: str
-    paths: Sequence[Path]
-    held_out: Sequence[Path] = ()
-
-
-class Dropped(NamedTuple):
-    """Each generation's sorted origins to leave out, and how many rows any two splits share."""
-
-    origins: list[np.ndarray]
-    overlap: dict[str, dict[str, int]]
-
-
-class CorpusStep(Step):
-    """A step that sees a signature for each row, then all signatures, and gives the rows to drop.
-
-    Signatures are stored with their generation, so a later build does not read its rows again.
-    """
-
-    # Names the stored files of its signatures.
-    signature_kind: ClassVar[str]
-
-    @abstractmethod
-    def signer(self, settled: SettledFacts) -> Signer:
-        """What gives one job's rows their signatures, after the row steps."""
-
-    @abstractmethod
-    def select(self, generations: Sequence[SignatureFiles], memory: int) -> Dropped:
-        """The rows to drop, found within `memory` bytes. Generations come in order of age."""

@@ -20,6 +20,7 @@ from shardmill.params.sections import Params
 from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.previous import previous_build
+from shardmill.rows.corpus_step import rows_to_drop
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.signatures import GROUPS, find_parted_group
 from shardmill.shards.budget import Budget
@@ -97,7 +98,8 @@ def _build(
 
     _require_whole_groups(context, surveyed)
     signatures = [(g.plan.inputs.split, g.signatures) for g in surveyed]
-    dropped, overlap = context.pipeline.rows_to_drop(signatures, context.params.runtime.memory)
+    memory = context.params.runtime.memory
+    dropped, overlap = rows_to_drop(context.pipeline.corpus_steps, signatures, memory)
     finished = _finish(context, list(map(Selected, surveyed, columns, dropped)))
     require_something_to_learn(finished, context.params.columns)
 

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardmill.rows.corpus_step import SignatureFiles
 from shardmill.rows.dedup import find_duplicates
 from shardmill.rows.signatures import merge_signatures, write_signatures
-from shardmill.rows.step import SignatureFiles
 
 # Words that are equal, nearly equal, or at the edge of a range.
 WORDS = st.sampled_from([0, 1, 2**48 - 1, 2**48, 2**63, 2**64 - 1]) | st.integers(0, 2**64 - 1)
