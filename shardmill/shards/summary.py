@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
-from shardmill.formats.manifest import Generation, Manifest
+from shardmill.base.wording import abridged, first_few
+from shardmill.formats.manifest import Column, Generation, Manifest
 from shardmill.project import SHARDS
 
 _CLASSES_SHOWN = 10
+_COLUMNS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,25 @@ def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[
             {f"rows are also in {k}": n for k, n in catalog.overlap.get(name, {}).items()}
         )
         yield from (f"  {count:,} {what}" for what, count in counts.items() if count)
-    described = (f"{name} ({column.describe()})" for name, column in catalog.columns.items())
-    yield f"columns: {', '.join(described)}"
-    for name, classes in catalog.classes.items():
+    yield f"columns: {_columns(catalog.columns)}"
+    for name, classes in islice(catalog.classes.items(), _COLUMNS_SHOWN):
         shown = ", ".join(map(repr, classes[:_CLASSES_SHOWN]))
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         yield f"{len(classes):,} classes in {name}: {shown}{more}"
+    if len(catalog.classes) > _COLUMNS_SHOWN:
+        yield f"classes in {len(catalog.classes) - _COLUMNS_SHOWN:,} more column(s)"
+
+
+def _columns(columns: Mapping[str, Column]) -> str:
+    """Each column with its type. Of a wide table, each type with its first few columns."""
+    if len(columns) <= _COLUMNS_SHOWN:
+        return ", ".join(f"{name} ({column.describe()})" for name, column in columns.items())
+    by_type: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        by_type.setdefault(column.describe(), []).append(name)
+    lines = [f"{described}: {first_few(names, 3)}" for described, names in by_type.items()]
+    listed = abridged(lines, _COLUMNS_SHOWN, "\n  ")
+    return f"{len(columns):,}\n  {listed}"
 
 
 def _counts(split: str, generations: Sequence[Generation]) -> Counter[str]:

@@ -8,7 +8,7 @@ import pytest
 
 from shardmill.project import STAGES
 from tests.building import build
-from tests.shards.stored import catalog, digests, rows, shuffled
+from tests.shards.stored import Watching, catalog, digests, rows, shuffled
 
 ALLOWED_BYTES = 256_000_000 + 200_000_000  # the budget, and Python with its libraries
 RESHUFFLE = """
@@ -36,6 +36,19 @@ def test_a_wide_table_is_not_stored_as_mostly_headers(tmp_path):
     root = shuffled(tmp_path, {"a.csv": wide(200, 1000)})
     assert sum(shard.size for shard in catalog(root).splits["train"].shards) < 1.5 * 200 * 8000
     assert sorted(row["c999"] for row in rows(root)) == [row * 31 + 999 for row in range(200)]
+
+
+def test_the_summary_of_a_wide_table_gives_each_type_with_its_first_columns(tmp_path):
+    table = {f"n{n}": [n] for n in range(100)} | {f"y{n}": ["a"] for n in range(22)}
+    labels = {f"y{n}": {"type": "label"} for n in range(22)}
+    root = build(tmp_path, {"a.parquet": table}, STAGES[:2], columns=labels)
+    lines = Watching(root).reshuffle().splitlines()
+    assert lines[1:4] == [
+        "columns: 122",
+        "  number int64: n0, n1, n2 and 97 more",
+        "  label: y0, y1, y2 and 19 more",
+    ]
+    assert lines[24:] == ["classes in 2 more column(s)"]
 
 
 def test_keys_that_are_data_give_the_same_shards_under_any_budget(tmp_path):
