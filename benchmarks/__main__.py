@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: run benchmarks, print their tables and save them."""
+"""`python -m benchmarks`: run benchmarks, and print the tables of docs/benchmarks.md."""
 
 import argparse
 import os
@@ -14,54 +14,39 @@ import psutil
 
 from benchmarks.harness import Bench, CannotRun
 from benchmarks.measures import (
+    blocks,
     changes,
-    choices,
     corpus,
     large_data,
     loading,
-    pipeline,
+    mixing,
     remote,
     sequences,
     shuffling,
     workers,
 )
 
+# In the order of the page.
 BENCHMARKS = {
-    "shuffle-table": shuffling.table,
-    "shuffle-tokens": shuffling.tokens,
-    "big-file": shuffling.big_file,
-    "text": shuffling.text,
-    "dedup": shuffling.dedup,
-    "corpus": corpus.blocks,
-    "download": remote.download,
     "loaders": loading.loaders,
+    "cut": blocks.cut,
     "waits": loading.waits,
-    "cold": loading.cold,
-    "view": choices.view,
-    "cut": choices.cut,
     "planning": loading.planning,
-    "padding": sequences.padding,
-    "training": sequences.training,
-    "hand-over": workers.hand_over,
-    "jpeg": workers.jpeg,
-    "tuner": workers.tuner,
-    "repro-small": pipeline.repro_small,
-    "repro-large": pipeline.repro_large,
-    "refresh": changes.refresh,
-    "loose-files": changes.loose_files,
-    "append": changes.append,
-    "generations": changes.generations,
-    "compaction": changes.compaction,
-    "remote-only": large_data.remote_only,
-    "small-disk": large_data.small_disk,
-    "cluster": large_data.cluster,
-    "divided-file": large_data.divided_file,
     "s3": remote.s3,
     "s3-far": remote.s3_far,
-    "nodes": remote.nodes,
-    # Last, as they push the other workloads out of the page cache.
-    "refresh-scaling": changes.refresh_scaling,
-    "scaling": shuffling.scaling,
+    "jpeg": workers.jpeg,
+    "padding": sequences.padding,
+    "training": sequences.training,
+    "mixing": mixing.generations,
+    "download": remote.download,
+    "shuffle-table": shuffling.table,
+    "shuffle-tokens": shuffling.tokens,
+    "text": shuffling.text,
+    "corpus": corpus.blocks,
+    "refresh": changes.refresh,
+    "loose-files": changes.loose_files,
+    "remote-only": large_data.remote_only,
+    "cluster": large_data.cluster,
 }
 
 
@@ -73,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1, metavar="F", help="multiplies the workloads' sizes (1)")
     add("--only", nargs="+", default=[], metavar="CONTENDER", help="as named, or their first word")
     add("--peers", type=Path, metavar="PYTHON", help="the Python of the peers' environment")
+    add("--against", metavar="COMMIT", help="also run the chief contenders with that commit's code")
     work = Path(tempfile.gettempdir()) / f"shardmill-benchmarks-{os.getuid()}"
     add("--work", type=Path, default=work, metavar="DIR", help=f"workloads and results ({work})")
     args = parser.parse_args()
@@ -92,11 +78,11 @@ def main() -> int:
     work = args.work.resolve() / f"scale-{args.scale:g}"
     # Not resolved: a virtual environment's Python is a link, and is known by the link's place.
     peers = args.peers and args.peers.absolute()
-    bench = Bench(work, args.scale, args.repeats, tuple(args.only), peers)
+    bench = Bench(work, args.scale, args.repeats, tuple(args.only), peers, args.against)
     setting = (
         f"{len(os.sched_getaffinity(0))} cores ({platform.machine()}), "
         f"{psutil.virtual_memory().total / 1e9:.0f} GB of memory, Python "
-        f"{platform.python_version()}, scale {args.scale:g}. Median (least–most) of the runs."
+        f"{platform.python_version()}, scale {args.scale:g}."
     )
     results = work / "results" / time.strftime("%Y%m%d-%H%M%S.md")
     results.parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +94,7 @@ def main() -> int:
 
     show(setting)
     for name in args.names or BENCHMARKS:
-        show(f"## {name}")
+        show(f"### `{name}`")
         started = time.monotonic()
         try:
             for text in BENCHMARKS[name](bench):

@@ -36,8 +36,11 @@ _SETTINGS = {
 _DROPPED = ("AWS_", "DVC_", "GIT_", "HF_", "OMP_", "PREFECT_", "PYTHONDONTWRITE", "RAY_", "XDG_")
 
 
-def isolated(home: Path) -> dict[str, str]:
-    """Variables for a process whose settings and caches all lie in `home`."""
+def isolated(home: Path, code: Path = CHECKOUT) -> dict[str, str]:
+    """Variables for a process whose settings and caches all lie in `home`.
+
+    It imports shardmill from `code`.
+    """
     home.mkdir(parents=True, exist_ok=True)
     # Without this file Ray asks the clouds' metadata addresses where it runs, even with its
     # usage statistics off.
@@ -48,5 +51,5 @@ def isolated(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "DVC_SITE_CACHE_DIR": str(home / "dvc"),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(CHECKOUT),
+        "PYTHONPATH": f"{code}{os.pathsep}{CHECKOUT}",
     }

@@ -9,15 +9,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.environment import isolated
+from benchmarks.environment import CHECKOUT, isolated
 
-RUN_ONCE_ABOVE_SECONDS = 20
+# A contender is not run again once its runs have taken this long, with their start-up and checks.
+ENOUGH_SECONDS = 12
 
 
 class CannotRun(Exception):
@@ -29,6 +31,9 @@ class Contender:
     """`function` takes a job: `arguments`, with `scratch`, `repeat` and `check` added.
 
     It returns its figures. When `check` is set they include `rows`, which must equal `expected`.
+
+    Under `--against COMMIT`, one that `is_compared` also runs with that commit's shardmill, as
+    NAME-COMMIT. Its module must then import only what both versions have.
     """
 
     name: str
@@ -37,12 +42,15 @@ class Contender:
     expected: Any = None
     is_peer: bool = False
     limit_seconds: float = 900
+    is_compared: bool = False
+    commit: str | None = None
 
 
 @dataclass
 class Outcome:
     runs: list[dict] = field(default_factory=list)
     problem: str | None = None
+    seconds_taken: float = 0
 
     def values(self, figure: str) -> list[float]:
         return [] if self.problem else [run[figure] for run in self.runs if figure in run]
@@ -61,6 +69,7 @@ class Bench:
     repeats: int = 3
     only: tuple[str, ...] = ()
     peers: Path | None = None
+    against: str | None = None
     has_failed: bool = False
 
     def scaled(self, count: int) -> int:
@@ -70,20 +79,42 @@ class Bench:
         """`--only duckdb` takes duckdb-arrow too."""
         return not self.only or any(f"{name}-".startswith(f"{word}-") for word in self.only)
 
+    def with_earlier(self, contenders: Sequence[Contender]) -> Iterator[Contender]:
+        """The contenders, each followed by itself at the commit that it is compared with."""
+        for contender in contenders:
+            yield contender
+            if self.against and contender.is_compared:
+                yield replace(
+                    contender, name=f"{contender.name}-{self.against}", commit=self.against
+                )
+
+    def code_at(self, commit: str | None) -> Path:
+        """A folder from which to import shardmill as it was at `commit`, or as it is."""
+        if commit is None:
+            return CHECKOUT
+        name = _git("rev-parse", commit).decode().strip()
+
+        def unpack(folder: Path) -> None:
+            archive = _git("archive", name, "shardmill", "flows", "tasks")
+            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+
+        return self.kept(f"code-{name}", unpack)
+
     def race(self, contenders: Sequence[Contender], repeats: int | None = None) -> Outcomes:
         """Run every contender once, then every one again, so that drift falls on all alike."""
-        chosen = [contender for contender in contenders if self.wants(contender.name)]
+        chosen = [one for one in self.with_earlier(contenders) if self.wants(one.name)]
         outcomes = {contender.name: Outcome() for contender in chosen}
         for repeat in range(repeats or self.repeats):
             for contender in chosen:
                 outcome = outcomes[contender.name]
-                is_slow = (outcome.median("seconds") or 0) > RUN_ONCE_ABOVE_SECONDS
-                if outcome.problem or is_slow:
+                if outcome.problem or outcome.seconds_taken > ENOUGH_SECONDS:
                     continue
+                started = time.monotonic()
                 try:
                     outcome.runs.append(self.run(contender, repeat))
                 except CannotRun as reason:
                     outcome.problem = str(reason)
+                outcome.seconds_taken += time.monotonic() - started
         return outcomes
 
     def run(self, contender: Contender, repeat: int = 0) -> dict:
@@ -135,14 +166,19 @@ class Bench:
             }
             request.write_text(json.dumps(job, default=os.fspath))
             command = [python, "-m", "benchmarks.child", request]
-            with running(command, scratch, log) as process:
+            with running(command, scratch, log, self.code_at(contender.commit)) as process:
                 try:
                     status = process.wait(contender.limit_seconds)
                 except subprocess.TimeoutExpired:
                     raise CannotRun(f"stopped after {contender.limit_seconds:g} s") from None
             if status != 0:
-                raise CannotRun(f"{_cause(log) or f'exit status {status}'} (see {log})")
+                print(f"{contender.name} failed. See {log}", file=sys.stderr)
+                raise CannotRun(_cause(log) or f"exit status {status}")
             return json.loads((scratch / "figures.json").read_text())
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.check_output(["git", *arguments], cwd=CHECKOUT)
 
 
 def _cause(log: Path) -> str:
@@ -153,14 +189,16 @@ def _cause(log: Path) -> str:
 
 
 @contextmanager
-def running(command: Sequence[Any], folder: Path, log: Path) -> Iterator[subprocess.Popen]:
+def running(
+    command: Sequence[Any], folder: Path, log: Path, code: Path = CHECKOUT
+) -> Iterator[subprocess.Popen]:
     """An isolated process in `folder`, which ends with the block, as do its children."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w") as output:
         process = subprocess.Popen(
             [str(word) for word in command],
             cwd=folder,
-            env=isolated(folder / "home"),
+            env=isolated(folder / "home", code),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -15,7 +15,7 @@ from benchmarks.workloads import Workload, banking77
 from shardmill.project import STAGES
 
 MEMORY = 512_000_000
-_BUILDING_CODE = ("sources", "readers", "columns", "shards", "index")
+_BUILDING_CODE = ("sources", "readers", "columns", "kinds", "rows", "shards", "index")
 
 
 def params(source: Path | str, **sections: Any) -> dict:

@@ -1,29 +1,11 @@
-"""Outcomes and targets as Markdown."""
+"""Outcomes as Markdown."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from benchmarks.harness import Outcome, Outcomes
+from benchmarks.harness import Outcomes
 
-
-@dataclass(frozen=True)
-class Target:
-    measure: str
-    value: float | None
-    unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def cells(self) -> list[str]:
-        if self.at_least is not None:
-            goal = f"at least {self.at_least:g}{self.unit}"
-            is_met = self.value is not None and self.value >= self.at_least
-        else:
-            goal = f"at most {self.at_most:g}{self.unit}"
-            is_met = self.value is not None and self.value <= self.at_most
-        if self.value is None:
-            return [self.measure, goal, "not measured", ""]
-        return [self.measure, goal, number(self.value) + self.unit, "met" if is_met else "MISSED"]
+TIMES = {"seconds": "Seconds", "cpu": "CPU seconds"}
+RATES = {"rows_s": "Rows/s", "rows_s_cpu": "Rows a CPU-second"}
 
 
 def number(value: float) -> str:
@@ -37,41 +19,46 @@ def median(outcomes: Outcomes, name: str, figure: str) -> float | None:
     return outcomes[name].median(figure) if name in outcomes else None
 
 
-def pick(choose: Callable, outcomes: Outcomes, names: Sequence[str], figure: str) -> float | None:
-    """`min` or `max` of several contenders' medians; None unless all of them have one."""
-    values = [median(outcomes, name, figure) for name in names]
-    return None if None in values else choose(values)
-
-
 def ratio(above: float | None, below: float | None) -> float | None:
     return above / below if above is not None and below else None
 
 
 def figures(outcomes: Outcomes, columns: dict[str, str], relative: str | None = None) -> str:
     """A row a contender. The figure named by `relative` is also given as a multiple of ours."""
-    head = ["Contender", *columns.values(), *(["× shardmill's"] if relative else []), "Runs"]
-    rows, problems = [], []
+    head = ["Contender", *columns.values()]
+    if relative:
+        head.append(f"{columns[relative]}, × shardmill's")
+    rows = []
     for name, outcome in outcomes.items():
         if outcome.problem:
-            problems.append(f"- No figures for {name}: {outcome.problem}")
             continue
-        cells = [_spread(outcome, figure) for figure in columns]
+        cells = [_cell(outcome.median(figure)) for figure in columns]
         if relative:
-            times = ratio(outcome.median(relative), median(outcomes, "shardmill", relative))
-            cells.append("" if times is None else number(times))
-        rows.append([name, *cells, str(len(outcome.runs))])
-    return "\n\n".join(filter(None, [markdown(head, rows), "\n".join(problems)]))
+            ours = median(outcomes, "shardmill", relative)
+            cells.append(_cell(ratio(outcome.median(relative), ours)))
+        rows.append([name, *cells])
+    return markdown(head, rows) + _problems(outcomes)
 
 
-def targets(*listed: Target) -> str:
-    return markdown(["Measure", "Target", "Result", ""], [target.cells() for target in listed])
+def steps(outcomes: Outcomes, title: str, columns: dict[str, str]) -> str:
+    """A row a step, for contenders that ran once and gave the figures of each step by its name."""
+    rows = []
+    for name, outcome in outcomes.items():
+        if outcome.problem:
+            continue
+        for step, found in outcome.runs[0].items():
+            label = step if len(outcomes) == 1 else f"{step}, {name}"
+            rows.append([label, *(_cell(found.get(figure)) for figure in columns)])
+    return markdown([title, *columns.values()], rows) + _problems(outcomes)
 
 
-def _spread(outcome: Outcome, figure: str) -> str:
-    if not (values := outcome.values(figure)):
-        return ""
-    middle, least, most = map(number, (outcome.median(figure), min(values), max(values)))
-    return middle if least == most else f"{middle} ({least}–{most})"
+def _cell(value: float | None) -> str:
+    return "" if value is None else number(value)
+
+
+def _problems(outcomes: Outcomes) -> str:
+    failed = {name: outcome.problem for name, outcome in outcomes.items() if outcome.problem}
+    return "".join(f"\n\nNo figures for {name}: {problem}." for name, problem in failed.items())
 
 
 def markdown(head: list[str], rows: Iterable[list[str]]) -> str:

@@ -78,21 +78,6 @@ def short_sequences(bench: Bench, rows: int) -> Workload:
     return _generated(bench, f"short-{rows}", part, rows)
 
 
-def one_big_file(bench: Bench) -> Workload:
-    """The table's columns in one file of 2.1 GB, in 32 row groups."""
-
-    def write(raw: Path) -> tally.Tally:
-        tallies = []
-        schema = _labelled(table_part, 1, 0).schema
-        with pq.ParquetWriter(raw / "all.parquet", schema, use_dictionary=False) as writer:
-            for label in range(2 * FILES):
-                writer.write_table(part := _labelled(table_part, bench.scaled(750_000), label))
-                tallies.append(tally.of_table(part))
-        return tally.combine(tallies)
-
-    return _kept(bench, "big-file", write)
-
-
 def images(bench: Bench) -> Workload:
     """Fashion-MNIST where Debian's package is installed, else noise of the same shape."""
 

@@ -9,16 +9,14 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from itertools import chain, islice
-from pathlib import Path
 from types import SimpleNamespace as Job
 from urllib.parse import urlsplit
 
 import numpy as np
 
 from benchmarks import tally
-from benchmarks.clocks import CORES, measured, one_epoch, whole_epochs_rate
+from benchmarks.clocks import measured, one_epoch, whole_epochs_rate
 from shardmill import Dataset, Loader
-from shardmill.formats.dvc_files import object_key
 
 STEP_SECONDS = 0.01
 STEPS_A_SIDE = 300
@@ -29,24 +27,10 @@ def load(job: Job) -> dict:
     figures, rows = {}, {}
     for workload, project in job.projects.items():
         loader = Loader(Dataset(project), **job.settings[workload])
-        for _ in range(job.skipped_epochs):
-            deque(loader, maxlen=0)
-        figures[workload] = whole_epochs_rate(loader.__iter__)
+        figures |= whole_epochs_rate(loader.__iter__, workload)
         if job.check:
             rows[workload] = tally.of_batches(loader)
     return {**figures, "rows": rows}
-
-
-def read_whole(job: Job) -> dict:
-    """Rows/s of only reading the shards into new memory, as a first epoch that holds them must."""
-    figures, kept = {}, []
-    for workload, project in job.projects.items():
-        data = Dataset(project)
-        _read(data.shards)
-        with measured() as reading, ThreadPoolExecutor(CORES) as pool:
-            kept += pool.map(lambda path: np.fromfile(path, np.uint8), data.shards)
-        figures[workload] = len(data) / reading["seconds"]
-    return figures
 
 
 def waits(job: Job) -> dict:
@@ -56,8 +40,7 @@ def waits(job: Job) -> dict:
     time to read ahead than it would have had.
     """
     data, seconds = Dataset(job.project), []
-    if job.is_frozen:
-        gc.freeze()
+    gc.freeze()
     for boundary in Loader(data, **job.settings)._progress.steps(1).plan.rounds.tolist():
         loader = Loader(data, **job.settings)
         loader.load_state_dict({**loader.state_dict(), "batch": max(boundary - STEPS_A_SIDE, 0)})
@@ -72,43 +55,12 @@ def waits(job: Job) -> dict:
     return {"median": median, "p99": p99, "most": most, "seconds": len(seconds) * STEP_SECONDS}
 
 
-def load_view(job: Job) -> dict:
-    """Seconds to make the view that `job.where` names, if any, and rows/s of loading it."""
-    data = Dataset(job.project)
-    with measured() as made:
-        data = data.where(job.where) if job.where else data
-    loader = Loader(data, **job.settings)
-    # A view that fits the window would be read once, and then only gathered from memory.
-    rate = whole_epochs_rate(lambda: Loader(data, **job.settings))
-    figures = {"rows_s": rate, "rows": tally.of_batches(loader) if job.check else None}
-    return figures | ({"making": made["seconds"]} if job.where else {})
-
-
 def load_cut(job: Job) -> dict:
     loader = Loader(Dataset(job.project), cut=True, columns=["ids"], **job.settings)
-    rate = whole_epochs_rate(loader.__iter__, lambda batch: batch["ids"].numel())
+    rate = whole_epochs_rate(loader.__iter__, "tokens_s", lambda batch: batch["ids"].numel())
     # The workload has no token 0, so this counts all but the padding.
     tokens = sum(int(batch["ids"].count_nonzero()) for batch in loader) if job.check else None
-    return {"tokens_s": rate, "dropped": 0, "rows": tokens}
-
-
-def epoch_from_disk(job: Job) -> dict:
-    """MB/s of shards over one epoch, which starts with them in the page cache or not."""
-    shards = Dataset(job.project).shards
-    (_evict if job.is_cold else _read)(shards)
-    with measured() as figures:
-        loader = Loader(Dataset(job.project), **job.settings)
-        deque(loader, maxlen=0)
-    rows = tally.of_batches(loader) if job.check else None
-    return {**figures, "mb_s": _megabytes(shards) / figures["seconds"], "rows": rows}
-
-
-def sequential_read(job: Job) -> dict:
-    shards = Dataset(job.project).shards
-    _evict(shards)
-    with measured() as figures:
-        _read(shards)
-    return {**figures, "mb_s": _megabytes(shards) / figures["seconds"]}
+    return {**rate, "dropped": 0, "rows": tokens}
 
 
 def state_near_end(job: Job) -> dict:
@@ -147,6 +99,8 @@ def fetch_ranges(job: Job) -> dict:
     import boto3
     from botocore.config import Config
 
+    from shardmill.formats.dvc_files import object_key
+
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
     client = boto3.client("s3", config=Config(signature_version="s3v4"))
     own, ranges = threading.local(), []
@@ -174,25 +128,18 @@ def fetch_ranges(job: Job) -> dict:
     return figures
 
 
-def stream_as_node(job: Job) -> dict:
-    os.environ["AWS_ENDPOINT_URL"] = job.endpoint
-    return {"share": tally.of_batches(Loader(Dataset(job.project), **job.settings))}
+def class_mixing(job: Job) -> dict:
+    """For each window and number of classes, how far a batch is from equal shares of them."""
 
+    def distance(labels: np.ndarray, classes: int) -> float:
+        shares = np.bincount(labels * classes // job.files, minlength=classes) / len(labels)
+        return np.abs(shares - 1 / classes).sum() / 2
 
-def _evict(paths: list[Path]) -> None:
-    for path in paths:
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())  # pages not yet written out would stay
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _read(paths: list[Path]) -> None:
-    buffer = bytearray(8 << 20)
-    for path in paths:
-        with open(path, "rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
-
-def _megabytes(paths: list[Path]) -> float:
-    return sum(map(os.path.getsize, paths)) / 1e6
+    figures = {}
+    for window in job.windows:
+        loader = Loader(Dataset(job.project), batch_size=1024, window=window, columns=["label"])
+        batches = [batch["label"].numpy() for batch in loader if len(batch["label"]) == 1024]
+        for classes in job.classes:
+            distances = [distance(labels, classes) for labels in batches]
+            figures[f"{classes} {window}"] = [np.mean(distances), np.max(distances)]
+    return figures

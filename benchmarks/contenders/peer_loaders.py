@@ -29,7 +29,7 @@ def load(job: Job) -> dict:
     with measured() as figures:
         for workload, folder in job.folders.items():
             epoch = LOADERS[job.loader](folder)
-            figures[workload] = running_rate(epoch)
+            figures |= running_rate(epoch, workload)
             if job.check:
                 rows[workload] = tally.of_batches(epoch())
     return {**figures, "rows": rows}
@@ -51,25 +51,6 @@ def stream_litdata(job: Job) -> dict:
     return {**one_epoch(epoch), "rows": tally.of_batches(epoch()) if job.check else None}
 
 
-def filter_and_load(job: Job) -> dict:
-    """`datasets` keeps the rows whose label is below `job.below`, and loads them."""
-    from datasets import load_from_disk
-
-    below, rows = job.below, load_from_disk(job.folder).with_format("numpy")
-    with measured() as made:
-        rows = rows.filter(
-            lambda labels: labels < below,
-            input_columns=["label"],
-            batched=True,
-            batch_size=65_536,
-            keep_in_memory=True,
-            num_proc=job.processes,
-        )
-    epoch = _arrow_epoch(rows)
-    figures = {"making": made["seconds"], "rows_s": running_rate(epoch)}
-    return {**figures, "rows": tally.of_batches(epoch()) if job.check else None}
-
-
 def load_token_blocks(job: Job) -> dict:
     from litdata import StreamingDataset
     from litdata.streaming import TokensLoader
@@ -81,8 +62,8 @@ def load_token_blocks(job: Job) -> dict:
         while taken := list(islice(coming, job.batch_size)):
             yield {"ids": torch.from_numpy(np.array(taken, np.int64))}
 
-    rate = whole_epochs_rate(epoch, lambda batch: batch["ids"].numel())
-    return {"tokens_s": rate, "dropped": 100 * (1 - len(blocks) * job.pack / job.tokens)}
+    rate = whole_epochs_rate(epoch, "tokens_s", lambda batch: batch["ids"].numel())
+    return {**rate, "dropped": 100 * (1 - len(blocks) * job.pack / job.tokens)}
 
 
 def pad(sequences: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -177,11 +158,6 @@ def pytorch_indexed(raw: str) -> Epoch:
         {name: tensor.index_select(0, chosen) for name, tensor in tensors.items()}
         for chosen in torch.randperm(len(tensors["label"])).split(BATCH_SIZE)
     )
-
-
-def shuffled(rows: int, seed: int) -> list[np.ndarray]:
-    order = np.random.default_rng(seed).permutation(rows)
-    return np.split(order, range(BATCH_SIZE, rows, BATCH_SIZE))
 
 
 LOADERS = {

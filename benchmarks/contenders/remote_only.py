@@ -12,6 +12,7 @@ import psutil
 import yaml
 
 from benchmarks import tally
+from benchmarks.clocks import Stopwatch
 
 # In a mount namespace of its own, all that the refresh writes goes to one disk of a given size.
 _ON_A_NEW_MACHINE = """
@@ -39,7 +40,7 @@ def in_a_fresh_clone(job: Job) -> dict:
     os.environ.update(AWS_ENDPOINT_URL=job.endpoint, PREFECT_API_URL=job.prefect)
     (disk := Path(job.scratch, "disk")).mkdir()
     command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", _ON_A_NEW_MACHINE, "sh"]
-    started, peak = time.perf_counter(), 0
+    watch, peak = Stopwatch(), 0
     with subprocess.Popen([*command, str(job.disk), job.origin], cwd=job.scratch) as refresh:
         while refresh.poll() is None:
             with suppress(OSError):
@@ -49,7 +50,7 @@ def in_a_fresh_clone(job: Job) -> dict:
             time.sleep(0.01)
     if refresh.returncode:
         raise SystemExit("the refresh failed, or `unshare` could not give it a disk of its own")
-    return {"seconds": time.perf_counter() - started, "disk": peak}
+    return {**watch.times(), "disk": peak}
 
 
 def stored_rows(job: Job) -> dict:

@@ -1,6 +1,5 @@
 """Files to shuffled files. A job has `raw`, a folder, and `memory`, in bytes."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace as Job
@@ -26,18 +25,6 @@ def unshuffled(job: Job) -> dict:
     with measured() as figures, ThreadPoolExecutor(CORES) as pool:
         list(pool.map(rewrite, _inputs(job)))
     return checked(job, figures, out)
-
-
-def copy_twice(job: Job) -> dict:
-    """The disk's floor for a shuffle through a spill: every file is copied, then every copy."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    paths, out = list(Path(job.raw).rglob("*.parquet")), _out(job)
-    with measured() as figures, ThreadPoolExecutor(CORES) as pool:
-        for step in ("spill", "shard"):
-            copies = [out / f"{step}-{number}" for number in range(len(paths))]
-            paths = list(pool.map(shutil.copyfile, paths, copies))
-    return figures
 
 
 def duckdb_to_parquet(job: Job) -> dict:

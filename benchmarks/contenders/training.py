@@ -76,5 +76,5 @@ def _train(job: Job, batches: Iterable[dict]) -> dict:
     with torch.no_grad():
         tests = Loader(test, max_tokens=4096)
         right = sum(int((model(batch).argmax(1) == batch["category"]).sum()) for batch in tests)
-    speed, accuracy = rows / figures["seconds"], 100 * right / len(test)
-    return {**figures, "rows_s": speed, "accuracy": accuracy, "steps": steps, "rows": rows}
+    rates = {"rows_s": rows / figures["seconds"], "rows_s_cpu": rows / figures["cpu"]}
+    return {**figures, **rates, "accuracy": 100 * right / len(test), "steps": steps, "rows": rows}

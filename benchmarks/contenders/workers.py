@@ -8,42 +8,13 @@ from types import SimpleNamespace as Job
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from benchmarks import tally
 from benchmarks.clocks import CORES, Epoch, whole_epochs_rate
-from benchmarks.contenders.formats import columns_of
-from benchmarks.contenders.peer_loaders import BATCH_SIZE, shuffled
+from benchmarks.contenders.peer_loaders import BATCH_SIZE
 
 SIDE = 224
-
-
-def unchanged(value: dict) -> dict:
-    return value
-
-
-def shardmill_hand_over(job: Job) -> dict:
-    from shardmill import Dataset, Loader
-
-    settings = {"batch_size": BATCH_SIZE, "num_workers": 1, job.argument: unchanged}
-    return _rate(Loader(Dataset(job.project), **settings).__iter__, job)
-
-
-def pytorch_hand_over(job: Job) -> dict:
-    """The worker gathers whole batches from memory, so what is left is the hand-over."""
-    columns = columns_of(job.raw)
-
-    class Batches(IterableDataset):
-        def __iter__(self) -> Iterator[dict]:
-            for chosen in shuffled(len(columns["label"]), 0):
-                yield {name: column[chosen] for name, column in columns.items()}
-
-    # Small NumPy arrays go through the pipe faster than tensors go through shared memory.
-    settings = {"collate_fn": unchanged} if job.as_numpy else {}
-    loader = DataLoader(
-        Batches(), None, num_workers=1, persistent_workers=True, prefetch_factor=8, **settings
-    )
-    return _rate(lambda: ({k: torch.as_tensor(v) for k, v in b.items()} for b in loader), job)
 
 
 def shardmill_jpeg(job: Job) -> dict:
@@ -84,48 +55,14 @@ def litdata_jpeg(job: Job) -> dict:
     return _at_best_count(epochs)
 
 
-def augment(row: dict, rounds: int) -> dict:
-    image = row["image"]
-    for _ in range(rounds):
-        image = np.roll(image[::-1], 1)
-    return {**row, "image": image}
-
-
-def tuner(job: Job) -> dict:
-    """Rows/s at every count of workers, and the count that `"auto"` chooses."""
-    from shardmill import Dataset, Loader
-
-    def loader(workers: int | str) -> Loader:
-        transform = partial(augment, rounds=job.rounds)
-        settings = {"transform": transform, "num_workers": workers, "limit": 8192}
-        return Loader(Dataset(job.project), batch_size=BATCH_SIZE, **settings)
-
-    tuned = loader("auto")
-    next(iter(tuned))
-    chosen = tuned.num_workers
-    del tuned
-    rates = {str(count): _warm_rate(loader(count).__iter__) for count in range(CORES + 1)}
-    return {**rates, "chosen": chosen}
-
-
-def _rate(epoch: Epoch, job: Job) -> dict:
-    rows = tally.of_batches(epoch()) if job.check else None
-    return {"rows_s": _warm_rate(epoch), "rows": rows}
-
-
-def _warm_rate(epoch: Epoch) -> float:
-    next(iter(epoch()))
-    return whole_epochs_rate(epoch)
-
-
 def _at_best_count(epochs: Callable[[int], Epoch]) -> dict:
     rates = {}
     for count in range(CORES + 1):
         epoch = epochs(count)
         rows = tally.of_batches(map(_labels, epoch()))  # also starts the workers
         rates[count] = whole_epochs_rate(epoch)
-    best = max(rates, key=rates.get)
-    return {"rows_s": rates[best], "workers": best, "rows": rows}
+    best = max(rates, key=lambda count: rates[count]["rows_s"])
+    return {**rates[best], "workers": best, "rows": rows}
 
 
 def _labels(batch: dict) -> dict:

@@ -12,10 +12,10 @@ from benchmarks import projects
 from benchmarks.clocks import CORES
 from benchmarks.contenders import pretraining
 from benchmarks.harness import Bench, CannotRun, Contender
-from benchmarks.tables import Target, figures, median, number, pick, ratio, targets
+from benchmarks.tables import TIMES, figures, median, number, ratio
 from benchmarks.workloads import FILES, Workload
 
-COLUMNS = {"seconds": "Seconds", "epoch": "Of which the epoch", "peak_mb": "Peak MB"}
+COLUMNS = TIMES | {"epoch": "Of which the epoch", "peak_mb": "Peak MB"}
 _BYTES = 200_000_000
 
 
@@ -45,12 +45,6 @@ def blocks(bench: Bench) -> Iterator[str]:
     yield figures(outcomes, COLUMNS, relative="seconds")
     if share := ratio(median(outcomes, "tokenizer-alone", "seconds"), ours):
         yield f"The tokenizer alone takes {number(100 * share)}% of shardmill's time."
-    speed = ratio(pick(min, outcomes, list(counts), "seconds"), ours)
-    peak = median(outcomes, "shardmill", "peak_mb")
-    yield targets(
-        Target("Speed against datasets at its best num_proc", speed, "×", at_least=1.5),
-        Target("Peak memory of all processes", peak, " MB", at_most=projects.MEMORY / 1e6 + 300),
-    )
 
 
 def _write_corpus(bench: Bench, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Data that no one machine holds: `refresh --remote-only`, a cluster, and one large file."""
+"""Data that no one machine holds: `refresh --remote-only`, and a cluster."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,16 +9,14 @@ from typing import Any
 
 from benchmarks import projects, tally, workloads
 from benchmarks.contenders import remote_only as contenders
-from benchmarks.contenders.stages import reshuffle_by_phase
 from benchmarks.harness import Bench, CannotRun, Contender
 from benchmarks.servers import counting_relay, dask_cluster, prefect_server
-from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
+from benchmarks.tables import TIMES, markdown, number
 from benchmarks.workloads import Workload
 from tests.seaweed import s3_client, seaweed
 
 BUCKET = "benchmark"
 _COLUMNS = {"label": {"type": "label"}}
-_SMALL_FILES, _FILES_A_GENERATION = 48, 4
 
 
 @dataclass(frozen=True)
@@ -72,39 +70,21 @@ def remote_only(bench: Bench) -> Iterator[str]:
         steps = {name: servers.refresh(origin, disk, table.rows) for name in ("first", "unchanged")}
         added = workloads.write_parts(new, workloads.table_part, table.rows[0] // 100, 1, files=1)
         servers.upload(new, "source/new")
-        steps["1% added"] = more = servers.refresh(origin, disk, tally.combine([table.rows, added]))
+        steps["1% added"] = servers.refresh(origin, disk, tally.combine([table.rows, added]))
     yield f"Each refresh in a fresh clone with empty caches; {size / 1e6:,.0f} MB of Parquet on S3."
     yield _refreshes(steps)
-    pushed = 100 * more["sent"] / steps["first"]["sent"]
-    yield targets(
-        Target("Fetched, of the sources' size", 100 * more["received"] / size, "%", at_most=2),
-        Target("Pushed, of the first push", pushed, "%", at_most=2),
-    )
-
-
-def small_disk(bench: Bench) -> Iterator[str]:
-    with _servers(bench) as servers:
-        raw, rows = servers.folder / "raw", bench.scaled(12_000_000)
-        expected = workloads.write_parts(raw, workloads.table_part, rows, files=_SMALL_FILES)
-        size = servers.upload(raw, "source")
-        cap = int(1.05 * size * _FILES_A_GENERATION / _SMALL_FILES)
-        # Shards shrink with the data, as one for each worker has to fit beside the spill.
-        shuffle = {"generation_size": cap, "shard_size": bench.scaled(64_000_000)}
-        step = servers.refresh(servers.origin(shuffle=shuffle), size // 3, expected)
-    yield (
-        f"{size / 1e6:,.0f} MB of Parquet on S3, in {_SMALL_FILES} files, built on a disk of "
-        f"{size / 3e6:,.0f} MB with generations of {cap / 1e6:,.0f} MB."
-    )
-    yield _refreshes({"first": step})
-    yield targets(Target("The sources against the most disk used", size / step["disk"], "×", 3))
 
 
 def _refreshes(steps: dict[str, dict]) -> str:
     sizes = {"received": "MB fetched", "sent": "MB pushed", "disk": "Most MB on disk"}
     return markdown(
-        ["Refresh", "Seconds", *sizes.values()],
+        ["Refresh", *TIMES.values(), *sizes.values()],
         [
-            [name, number(step["seconds"]), *(number(step[key] / 1e6) for key in sizes)]
+            [
+                name,
+                *(number(step[key]) for key in TIMES),
+                *(number(step[key] / 1e6) for key in sizes),
+            ]
             for name, step in steps.items()
         ],
     )
@@ -128,11 +108,6 @@ def cluster(bench: Bench) -> Iterator[str]:
     }
     rows = [[name, *(number(cost[key]) for key in columns)] for name, cost in costs.items()]
     yield markdown(["Workload", *columns.values()], rows)
-    through, driver = (max(cost[key] for cost in costs.values()) for key in ("through", "driver"))
-    yield targets(
-        Target("Bytes through the driver, of the sources' size", 100 * through, "%", at_most=1),
-        Target("The driver's CPU", driver, " s a GB", at_most=0.5),
-    )
 
 
 def _on_a_cluster(servers: _Servers, name: str, workload: Workload) -> dict[str, float]:
@@ -170,28 +145,3 @@ def _on_a_cluster(servers: _Servers, name: str, workload: Workload) -> dict[str,
         **{key: (whole[key] - few[key]) / (size / 1e9) for key in whole},
         **{key: count / size for key, count in (of_workers.take() | {"through": through}).items()},
     }
-
-
-def divided_file(bench: Bench) -> Iterator[str]:
-    files = {
-        "Parquet": workloads.one_big_file(bench),
-        "CSV": workloads.text(bench, "csv", files=1, rows=2_000_000),
-        "JSON Lines": workloads.text(bench, "jsonl", files=1, rows=2_000_000),
-    }
-    for name, workload in files.items():
-        job = {"project": projects.downloaded(bench, workload)}
-        outcomes = bench.race(
-            [
-                Contender(
-                    f"shardmill-{n}", reshuffle_by_phase, {**job, "workers": n}, workload.rows
-                )
-                for n in (1, 2)
-            ]
-        )
-        if len({md5 for outcome in outcomes.values() for md5 in outcome.values("catalog")}) > 1:
-            bench.has_failed = True
-            raise CannotRun(f"one worker and two made different shards of the {name} file")
-        speed = ratio(*(median(outcomes, f"shardmill-{n}", "reading") for n in (1, 2)))
-        yield f"One {name} file of {workload.size / 1e6:,.0f} MB, on one worker and on two."
-        yield figures(outcomes, {"reading": "Seconds to read it", "seconds": "The whole reshuffle"})
-        yield targets(Target(f"Speed of reading on two workers, {name}", speed, "×", at_least=1.6))

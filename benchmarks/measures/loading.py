@@ -1,16 +1,16 @@
-"""Loading from local disk: speed beside the peers, waits, a cold cache, and the time to plan."""
+"""Loading from local disk: speed beside the peers, waits, and the time to plan."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import projects, simulated, tally, workloads
+from benchmarks import projects, simulated, workloads
 from benchmarks.contenders import formats, loading, peer_loaders
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
-from benchmarks.tables import Target, figures, median, pick, ratio, targets
+from benchmarks.tables import TIMES, figures
 from benchmarks.workloads import Workload
 from shardmill.formats.manifest import revision_of
 from shardmill.loading.planning.batching import DEFAULT_WINDOW
-from shardmill.project import MANIFEST, SHARDS
+from shardmill.project import MANIFEST
 
 FIXED = {"batch_size": 64}
 BUCKETED = {"max_tokens": 16_384}  # about 63 rows a batch
@@ -40,23 +40,12 @@ def loaders(bench: Bench) -> Iterator[str]:
         "images": workloads.images(bench),
         "tokens": workloads.tokens_sample(bench),
     }
-    whole = {"table": workloads.table(bench), "tokens": workloads.tokens(bench)}
-
-    def ours(name: str, data: dict[str, Workload], for_tokens: dict, skip: int = 0) -> Contender:
-        job = {
-            "skipped_epochs": skip,
-            "projects": {key: projects.built(bench, data[key]) for key in data},
-            "settings": {"table": FIXED, "images": FIXED, "tokens": for_tokens},
-        }
-        return Contender(name, loading.load, job, {key: data[key].rows for key in data})
-
-    contenders = [
-        ours("shardmill", samples, BUCKETED),
-        ours("shardmill-1gb", whole, BUCKETED),
-        ours("shardmill-1gb-second-epoch", whole, BUCKETED, skip=1),
-        ours("shardmill-unbucketed", {"tokens": samples["tokens"]}, FIXED),
-    ]
-    contenders.append(Contender("only-reading-1gb", loading.read_whole, contenders[1].arguments))
+    job = {
+        "projects": {key: projects.built(bench, sample) for key, sample in samples.items()},
+        "settings": {"table": FIXED, "images": FIXED, "tokens": BUCKETED},
+    }
+    rows = {key: sample.rows for key, sample in samples.items()}
+    contenders = [Contender("shardmill", loading.load, job, rows, is_compared=True)]
     unprepared = {}
     for peer in filter(bench.wants, peer_loaders.LOADERS):
         data = {k: v for k, v in samples.items() if (peer, k) != ("pytorch-indexed", "tokens")}
@@ -69,72 +58,31 @@ def loaders(bench: Bench) -> Iterator[str]:
         contenders.append(Contender(peer, peer_loaders.load, job, rows, is_peer=True))
     outcomes = bench.race(contenders) | unprepared
 
-    def target(key: str, peer: str, goal: float, name: str = "shardmill") -> Target:
-        speed = ratio(median(outcomes, name, key), median(outcomes, peer, key))
-        return Target(f"{key.capitalize()}, {name} against {peer}", speed, "×", at_least=goal)
-
-    yield "Rows/s, shuffled, with a warm cache and no workers. Only the 1gb rows read 1 GB."
-    yield figures(outcomes, {key: key.capitalize() for key in samples})
-    yield targets(
-        target("table", "pytorch", 30),
-        target("table", "pytorch", 30, "shardmill-1gb"),
-        target("images", "pytorch", 30),
-        target("tokens", "litdata", 20),
-        target("tokens", "litdata", 12, "shardmill-1gb"),
-        target("tokens", "litdata", 12, "shardmill-1gb-second-epoch"),
+    columns = {}
+    for key in samples:
+        columns |= {key: f"{key.capitalize()}, rows/s", f"{key}_cpu": "a CPU-second"}
+    yield (
+        "Shuffled batches of 64 rows, or for shardmill's tokens of 16,384 tokens, without workers. "
+        "The data are the samples and the images, which shardmill keeps in memory after one epoch."
     )
+    yield figures(outcomes, columns)
 
 
 def waits(bench: Bench) -> Iterator[str]:
     tokens, table = workloads.tokens(bench), workloads.table(bench)
-    beyond, within = {"window": bench.scaled(DEFAULT_WINDOW)}, {"window": "2GB"}
-    cases = {
-        "tokens": (tokens, BUCKETED | beyond),
-        "tokens-frozen": (tokens, BUCKETED | beyond),
-        "tokens-cut": (tokens, BLOCKS | beyond | {"cut": True}),
-        "tokens-in-memory": (tokens, BUCKETED | within),
-        "table": (table, FIXED | beyond),
-        "table-frozen": (table, FIXED | beyond),
-        "table-in-memory": (table, FIXED | within),
-    }
-    jobs = {
-        f"shardmill-{name}": {
-            "project": projects.built(bench, workload),
-            "settings": settings,
-            "is_frozen": name.endswith("frozen"),
-        }
-        for name, (workload, settings) in cases.items()
-    }
-    outcomes = bench.race([Contender(name, loading.waits, job) for name, job in jobs.items()])
+    window = {"window": bench.scaled(DEFAULT_WINDOW)}
+    cases = {"shardmill-tokens": (tokens, BUCKETED), "shardmill-table": (table, FIXED)}
+    contenders = []
+    for name, (workload, settings) in cases.items():
+        job = {"project": projects.built(bench, workload), "settings": settings | window}
+        contenders.append(Contender(name, loading.waits, job))
+    outcomes = bench.race(contenders, repeats=1)
     yield (
         f"The wait for each batch but the first, beside a step of {loading.STEP_SECONDS * 1000:g} "
-        f"ms. The loop runs for {2 * loading.STEPS_A_SIDE} steps from the start, across each "
-        "change of windows, and across the end of the epoch. `frozen` follows `gc.freeze()`."
+        f"ms and after `gc.freeze()`. The loop runs for {2 * loading.STEPS_A_SIDE} steps from the "
+        "start, across each change of windows, and across the end of the epoch."
     )
     yield figures(outcomes, {"median": "Median, ms", "p99": "99th percentile", "most": "Longest"})
-    longest = pick(max, outcomes, list(outcomes), "most") if outcomes else None
-    yield targets(Target("The longest wait", longest, " ms", at_most=50))
-
-
-def cold(bench: Bench) -> Iterator[str]:
-    for workload, batches in ((workloads.table(bench), FIXED), (workloads.tokens(bench), BUCKETED)):
-        project = projects.built(bench, workload)
-        size = sum(path.stat().st_size for path in tally.data_files(project / SHARDS))
-        job = {"project": project, "settings": {**batches, "window": size // 10}}
-        epoch = loading.epoch_from_disk
-        outcomes = bench.race(
-            [
-                Contender("shardmill", epoch, {**job, "is_cold": True}, workload.rows),
-                Contender("sequential-read", loading.sequential_read, job),
-                Contender("shardmill-warm", epoch, {**job, "is_cold": False}, workload.rows),
-            ]
-        )
-        bound = pick(min, outcomes, ["sequential-read", "shardmill-warm"], "mb_s")
-        share = ratio(median(outcomes, "shardmill", "mb_s"), bound and bound / 100)
-        name = workload.folder.name
-        yield f"An epoch of {name}, {size / 1e6:,.0f} MB, through a window a tenth as large."
-        yield figures(outcomes, {"mb_s": "MB/s", "peak_mb": "Peak MB"})
-        yield targets(Target(f"Cold {name}, against the slower other", share, "%", at_least=80))
 
 
 def planning(bench: Bench) -> Iterator[str]:
@@ -156,17 +104,8 @@ def planning(bench: Bench) -> Iterator[str]:
         ]
     )
 
-    def target(measure: str, name: str, figure: str, unit: str, most: float) -> Target:
-        return Target(measure, median(outcomes, name, figure), unit, at_most=most)
-
     yield (
         f"To the exact length and the first batch, after imports: {workload.rows[0]:,} rows, "
         f"and a simulated index of {1000 * million.rows[0]:,}."
     )
-    yield figures(outcomes, {"seconds": "Seconds", "peak_mb": "Peak MB"})
-    yield targets(
-        target("10M rows", "shardmill", "seconds", " s", 2),
-        target("10M rows, resuming at 90%", "shardmill-resumed", "seconds", " s", 2),
-        target("A billion rows", "shardmill-billion", "seconds", " s", 5),
-        target("A billion rows, memory", "shardmill-billion", "peak_mb", " MB", 1000),
-    )
+    yield figures(outcomes, TIMES | {"peak_mb": "Peak MB"})

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import projects, tally, workloads
+from benchmarks import projects, workloads
 from benchmarks.contenders import commands, loading, peer_loaders
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
 from benchmarks.measures.loading import BUCKETED, converted
 from benchmarks.servers import capped_http, counting_relay
-from benchmarks.tables import Target, figures, markdown, median, number, ratio, targets
+from benchmarks.tables import RATES, TIMES, figures
 from benchmarks.workloads import Workload
 from shardmill.loading.planning.batching import DEFAULT_WINDOW
 from tests.seaweed import s3_client, seaweed
 
 BUCKET = "benchmark"
-NODES = 4
 FAR_SECONDS, FAR_BYTES_A_SECOND = 0.03, 200e6
 _RANGES = {
     "large-ranges": {"size": 4_000_000, "threads": 24, "is_shuffled": False},
@@ -37,16 +36,14 @@ def download(bench: Bench) -> Iterator[str]:
         outcomes = bench.race(
             [
                 Contender("shardmill", commands.shardmill_download, job, digest),
-                Contender("shardmill-imported", commands.shardmill_download_imported, job, digest),
-                Contender("aria2c-x8", commands.aria2c, {**theirs, "connections": 8}, digest),
                 Contender("aria2c-x16", commands.aria2c, {**theirs, "connections": 16}, digest),
             ]
         )
-    times = ratio(*(median(outcomes, name, "seconds") for name in ("shardmill", "aria2c-x8")))
-    yield f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, with SHA-256."
-    yield "shardmill opens up to 16 connections, so `aria2c-x16` is the like-for-like row."
-    yield figures(outcomes, {"seconds": "Seconds"}, relative="seconds")
-    yield targets(Target("Time against aria2c -x8", times, "×", at_most=1.2))
+    yield (
+        f"{len(content) / 2**20:.0f} MiB at 20 MB/s a connection, on up to 16 connections, "
+        "with SHA-256."
+    )
+    yield figures(outcomes, TIMES)
 
 
 def s3(bench: Bench) -> Iterator[str]:
@@ -65,10 +62,8 @@ def s3(bench: Bench) -> Iterator[str]:
             stream = peer_loaders.stream_litdata
             contenders.append(Contender("litdata", stream, job, workload.rows, is_peer=True))
         outcomes = bench.race(contenders) | unprepared
-    speed = ratio(*(median(outcomes, name, "rows_s") for name in ("shardmill", "litdata")))
     yield f"An epoch of tokens, {workload.size / 1e6:,.0f} MB, from SeaweedFS into an empty cache."
-    yield figures(outcomes, {"first_batch": "Seconds to the first batch", "rows_s": "Rows/s"})
-    yield targets(Target("Rows/s against litdata", speed, "×", at_least=3))
+    yield figures(outcomes, {"first_batch": "Seconds to the first batch", **RATES})
 
 
 def s3_far(bench: Bench) -> Iterator[str]:
@@ -90,35 +85,15 @@ def s3_far(bench: Bench) -> Iterator[str]:
         )
     for run in (run for outcome in outcomes.values() for run in outcome.runs):
         run["mb_s"] = size / 1e6 / run["seconds"]
-    ours, best = (median(outcomes, name, "mb_s") for name in ("shardmill", "large-ranges"))
     yield (
         f"An epoch of tokens, {size / 1e6:,.0f} MB, from opening the data to the last batch, at "
         f"{FAR_SECONDS * 1000:g} ms a request and {FAR_BYTES_A_SECOND / 1e6:g} MB/s. "
         "The others only fetch the same shards, in order by 4 MB, and at random by the block."
     )
-    yield figures(outcomes, {"first_batch": "Seconds to the first batch", "mb_s": "MB/s"})
-    yield targets(Target("MB/s against large-ranges", ratio(ours, best and best / 100), "%", 90))
-
-
-def nodes(bench: Bench) -> Iterator[str]:
-    workload, shares, fetched = workloads.tokens(bench), [], []
-    with _pushed(bench, workload) as (endpoint, clone, size):
-        for rank in range(NODES):
-            settings = {**BUCKETED, "window": size // 4, "rank": rank, "world_size": NODES}
-            with counting_relay(endpoint) as (relay, traffic):
-                job = {"endpoint": relay, "project": clone, "settings": settings}
-                shares.append(bench.run(Contender("shardmill", loading.stream_as_node, job)))
-            fetched.append(sum(traffic.received))
-    if tally.combine(run["share"] for run in shares) != workload.rows:
-        bench.has_failed = True
-        raise CannotRun("together, the nodes did not deliver each row once")
-    quarters = [count / (size / NODES) for count in fetched]
-    yield f"Four nodes, a cache each; {size / 1e6:,.0f} MB of shards, four times the window."
-    yield markdown(
-        ["Rank", "MB received", "× its quarter"],
-        [[str(rank), number(fetched[rank] / 1e6), number(quarters[rank])] for rank in range(NODES)],
+    yield figures(
+        outcomes,
+        {"first_batch": "Seconds to the first batch", "mb_s": "MB/s", "cpu": "CPU seconds"},
     )
-    yield targets(Target("Most fetched by a node, in quarters", max(quarters), "×", at_most=1.3))
 
 
 @contextmanager

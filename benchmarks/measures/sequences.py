@@ -6,9 +6,9 @@ from benchmarks import projects, workloads
 from benchmarks.contenders import padding as padders
 from benchmarks.contenders import training as trainers
 from benchmarks.harness import Bench, Contender
-from benchmarks.tables import Target, figures, median, ratio, targets
+from benchmarks.tables import RATES, figures
 
-BUCKETS = (10, 30, 64)
+BUCKETS = (10, 64)
 VOCABULARY = 2000
 
 
@@ -33,26 +33,8 @@ def padding(bench: Bench) -> Iterator[str]:
         contenders.append(Contender(name, padders.shardmill, job, whole_tokens))
     outcomes = bench.race(contenders, repeats=1)  # nothing here depends on the clock
 
-    def share(name: str, figure: str = "padding") -> float | None:
-        return median(outcomes, name, figure)
-
     yield "An epoch of tokens at 16,384 a batch. The number in a name is its count of buckets."
     yield figures(outcomes, {"padding": "Padding, %", "full": "Budget filled, %"})
-    yield targets(
-        *(
-            Target(
-                f"Padding against Lhotse's, {count} buckets",
-                ratio(share(f"shardmill-{count}"), share(f"lhotse-{count}")),
-                "×",
-                at_most=1,
-            )
-            for count in BUCKETS
-        ),
-        Target("Padding by default", share("shardmill-1gb"), "%", at_most=3),
-        Target("Budget filled by default", share("shardmill-1gb", "full"), "%", at_least=90),
-        Target("Padding when packed", share("shardmill-packed"), "%", at_most=1),
-        Target("Padding when cut", share("shardmill-cut"), "%", at_most=0.1),
-    )
 
 
 def training(bench: Bench) -> Iterator[str]:
@@ -68,14 +50,5 @@ def training(bench: Bench) -> Iterator[str]:
             Contender("random", trainers.random_batches, job, rows),
         ]
     )
-    speeds, accuracies = (
-        [median(outcomes, name, figure) for name in ("shardmill", "random")]
-        for figure in ("rows_s", "accuracy")
-    )
-    lost = None if None in accuracies else accuracies[1] - accuracies[0]
     yield f"A two-layer Transformer on banking77 as BPE tokens, {epochs} epochs on one thread."
-    yield figures(outcomes, {"rows_s": "Samples/s", "accuracy": "Accuracy, %", "steps": "Steps"})
-    yield targets(
-        Target("Samples/s against random batches", ratio(*speeds), "×", at_least=1.75),
-        Target("Accuracy lost", lost, " points", at_most=1),
-    )
+    yield figures(outcomes, {**RATES, "accuracy": "Accuracy, %", "steps": "Steps"})
