@@ -36,9 +36,9 @@ class GateError(Error):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to `word`, or all of them when none is near."""
     names = list(choices)
-    nearest = get_close_matches(str(word).lower(), names, n=1)
-    if nearest:
-        return f"Did you mean {nearest[0]!r}?"
+    by_lower_case = {name.lower(): name for name in reversed(names)}
+    if nearest := get_close_matches(str(word).lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
 
 

@@ -16,16 +16,10 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill.columns import cells
-from shardmill.columns.equality import (
-    as_bytes,
-    holds_numbers,
-    plain_json,
-    plain_lists,
-    plain_names,
-    plain_numbers,
-)
+from shardmill.columns.equality import plain_json, plain_lists, plain_names, plain_numbers
 from shardmill.columns.numbers import is_missing
 from shardmill.compute.lists import leaf_type
+from shardmill.compute.value_bytes import as_bytes, holds_numbers
 from shardmill.readers.column_names import fold
 
 _SLICE_BYTES = 1_000_000

@@ -24,6 +24,7 @@ from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.row_content import RowContent
+from shardmill.columns.row_key import ROWS_WITHOUT_KEY, require_key
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.compute.lists import items_of
@@ -114,6 +115,7 @@ class Preparer:
     def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
         bad_before = len(self.findings.bad)
         yield from self.prepare_part(source, items, Bookmark(), notes := SourceNotes())
+        self._require_key()
         notes.conclude(self.findings, source, self._row_params.holdout, bad_before)
 
     def prepare_part(
@@ -142,7 +144,13 @@ class Preparer:
                 unfilled = set(prepared.rows.schema.names).difference(self._filled)
                 names = notes.names.setdefault(item.member, set())
                 names.update(map(fold, unfilled.union(item.rows.schema.names)))
+                if mark.position - item.rows.num_rows < ROWS_WITHOUT_KEY <= mark.position:
+                    self._require_key()
                 yield prepared
+
+    def _require_key(self) -> None:
+        if (key := self._row_params.key) and self._notes.names:
+            require_key(key, self._source, set().union(*self._notes.names.values()), self.findings)
 
     def _quarantine(self, record: BadRecord) -> None:
         note_part(REASONS)

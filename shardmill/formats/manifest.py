@@ -206,6 +206,7 @@ class Manifest(Document):
     splits: dict[str, Split]
     overlap: dict[str, dict[str, NonNegativeInt]] = Field(default_factory=dict)
     length: str | None = None
+    key: Annotated[str | None, Added()] = None  # the column that names each row's record
     warnings: Annotated[tuple[str, ...], Added()] = ()
 
     def generations(self) -> list[Generation]:

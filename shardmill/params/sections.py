@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from shardmill.base.values import Count, Fraction, Size, SplitName, Value
 from shardmill.params.column_keys import Columns
@@ -77,6 +77,25 @@ class Params(Value):
         """Whether the source files must stay off the DVC remote, as they have a dropped column."""
         drops = any(column.drop for column in self.columns.values())
         return drops and not self.gates.allow_pushing_dropped
+
+    @field_validator("rows")
+    @classmethod
+    def _key_is_the_default_group(cls, rows: Rows) -> Rows:
+        holdout = rows.holdout
+        if not holdout or "by" in holdout.model_fields_set:
+            return rows
+        return rows.model_copy(update={"holdout": holdout.model_copy(update={"by": rows.key})})
+
+    @model_validator(mode="after")
+    def _key_is_stored_whole(self) -> Self:
+        column = self.columns.get(self.rows.key or "")
+        if column and (column.drop or column.tokenizer or column.max_length):
+            raise ValueError(
+                f"rows.key needs the values of {self.rows.key!r} as they are, but `columns` "
+                f"{'drops' if column.drop else 'tokenizes or cuts'} them. Name a column that is "
+                "stored whole. To keep a group's rows in one split, rows.holdout.by is enough."
+            )
+        return self
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

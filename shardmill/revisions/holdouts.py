@@ -22,7 +22,7 @@ def edits_under_holdout(before: Revision, after: Revision) -> list[str]:
     message = (
         f"{first_few(changed)} changed, and rows are held out by their content, so an edited "
         f"row may have moved between train and {' or '.join(held)}. If rows get corrected, name a "
-        "column that identifies them, as in `rows.holdout.by: id`."
+        "column that identifies them, as in `rows.key: id`."
     )
     return [message] if changed else []
 

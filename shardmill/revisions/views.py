@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill.base.errors import Error, suggest
+from shardmill.compute.class_names import named, names_array
 from shardmill.compute.conditions import Condition
 from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.cache import Cache
+from shardmill.revisions.cached_values import read_cached, write_cached
 from shardmill.revisions.chosen_rows import read_rows
 from shardmill.revisions.reader import SplitReader
 
@@ -79,17 +81,17 @@ class View:
         condition, manifest = Condition(text, "where"), self.reader.manifest
         columns = condition.columns(manifest.columns)
         classes = {name: manifest.classes[name] for name in columns if name in manifest.classes}
-        names = {name: _as_array(some) for name, some in classes.items()}
+        names = {name: names_array(some) for name, some in classes.items()}
         for name, sought in condition.sought_texts(columns):
             known = list(map(str, classes.get(name, ())))
             if known and sought not in known:
                 log.warning("where: %r has no class %r. %s", name, sought, suggest(sought, known))
 
         def judge(g: int, rows: pa.RecordBatch) -> pa.Array:
-            named = pa.record_batch({n: _named(rows[n], names.get(n)) for n in rows.schema.names})
-            chosen, failed = condition.judge(named)
+            shown = pa.record_batch({n: named(rows[n], names.get(n)) for n in rows.schema.names})
+            chosen, failed = condition.judge(shown)
             if failed.any():
-                row = named.slice(failed.argmax(), 1)
+                row = shown.slice(failed.argmax(), 1)
                 origin = self.reader.origin(g, row[ORIGIN][0].as_py())
                 raise Error(f"{condition.failure(row)} The row is from {origin}.")
             return pa.array(chosen)
@@ -164,49 +166,12 @@ class View:
             key = xxhash.xxh3_128(json.dumps([generation.blocks.md5, types, recipe]).encode())
             key.update(b"" if positions is None else positions.astype("<i8").data)
             name = f"{key.hexdigest()}.view"
-            if (values := _read_cached(self.cache, name)) is None:
+            if (values := read_cached(self.cache, name)) is None:
                 lots = read_rows(self.reader, g, positions, columns)
                 values = pa.chunked_array([scan(g, pa.concat_batches(lot)) for lot in lots])
-                _write_cached(self.cache, name, values)
+                write_cached(self.cache, name, values)
             found += values.chunks
         return found
-
-
-def _write_cached(cache: Cache, name: str, values: pa.ChunkedArray) -> None:
-    table, sink = pa.table({"values": values}), pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd")
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write(table)
-    content = sink.getvalue().to_pybytes()
-    cache.put(name, _checksum(name, content) + content)
-    cache.settle()
-
-
-def _read_cached(cache: Cache, name: str) -> pa.ChunkedArray | None:
-    entry = cache.get(name) or b""
-    checksum, content = entry[:8], entry[8:]
-    return (
-        pa.ipc.open_stream(content).read_all()[0] if checksum == _checksum(name, content) else None
-    )
-
-
-def _checksum(name: str, content: bytes) -> bytes:
-    return xxhash.xxh3_64_digest(name.encode() + content)
-
-
-def _as_array(classes: Sequence[str | int]) -> pa.Array:
-    is_text = any(isinstance(name, str) for name in classes)
-    return pa.array(list(map(str, classes)), pa.string()) if is_text else pa.array(classes)
-
-
-def _named(numbers: pa.Array, names: pa.Array | None) -> pa.Array:
-    """Class numbers, alone or in lists, as their names. A token without a tag gets null."""
-    if names is None:
-        return numbers
-    if pa.types.is_list(numbers.type):
-        items = _named(numbers.values, names)
-        return pa.ListArray.from_arrays(numbers.offsets, items, mask=numbers.is_null())
-    return names.take(pc.if_else(pc.less(numbers, 0), None, numbers))
 
 
 def _checked_ids(row_ids: Any, count: int) -> np.ndarray:

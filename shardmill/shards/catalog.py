@@ -37,6 +37,7 @@ def write_catalog(
     context: ReshuffleContext,
     splits: dict[str, Split],
     schema: Schema,
+    key: str | None,
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
 ) -> tuple[Manifest, Manifest]:
@@ -54,6 +55,7 @@ def write_catalog(
             classes=schema.classes,
             splits=splits,
             overlap=overlap,
+            key=key,
             warnings=tuple(warnings),
         )
         for path in list(folder.iterdir()):  # the tokenizers and templates

@@ -10,6 +10,7 @@ from shardmill.base.disk import remove, sweep
 from shardmill.base.errors import Error
 from shardmill.base.remarks import Remarks, collecting
 from shardmill.columns.findings import Findings, naming_split, too_many_bad
+from shardmill.columns.row_key import stored_key
 from shardmill.columns.schema import settle_schema
 from shardmill.formats.columns_lock import ColumnsLock
 from shardmill.formats.manifest import POSITION_BITS, Manifest
@@ -92,6 +93,7 @@ def _build(
     findings = _all_findings(context, surveyed)
     with collecting(said):
         schema = settle_schema(findings, context.params.columns, lock)
+    key = stored_key(context.params.rows.key, findings, schema.columns)
     columns = [settle_columns(context, generation, schema) for generation in surveyed]
     confirmed = [confirm_survey(context, *pair) for pair in zip(surveyed, columns, strict=True)]
     surveyed = _survey(context, confirmed)
@@ -108,7 +110,7 @@ def _build(
     with collecting(said):
         check_result(finished, splits, schema, context.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog, stored = write_catalog(context, splits, schema, overlap, warnings)
+    catalog, stored = write_catalog(context, splits, schema, key, overlap, warnings)
     warnings += _edits_under_holdout(context, catalog)
     return Reshuffled(stored, catalog, _written_by_split(finished), warnings=warnings)
 

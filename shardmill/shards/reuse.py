@@ -29,12 +29,14 @@ _NOT_READ_AGAIN = {"arrow", "cifar", "idx", "npy", "npz", "parquet", "pt"}
 
 def row_params_of(params: Params, split: str) -> Rows:
     """The keys of `rows` that apply to a split's sources."""
-    return params.rows if split == "train" else params.rows.model_copy(update={"holdout": None})
+    if split == "train":
+        return params.rows
+    return params.rows.model_copy(update={"holdout": None, "key": None})
 
 
 def settings_of(params: Params, split: str) -> tuple[object, ...]:
     """Collect the params that shape a split's generations, other than sources and columns."""
-    rows = row_params_of(params, split).model_copy(update={"max_bad": 0})
+    rows = row_params_of(params, split).model_copy(update={"max_bad": 0, "key": None})
     return rows, params.shuffle.model_copy(update={"generation_size": None})  # the lock has that
 
 

@@ -10,8 +10,8 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.columns.equality import as_bytes
 from shardmill.columns.fingerprint import ReadColumn, holdout_hashes
+from shardmill.compute.value_bytes import as_bytes
 from tests.shards.stored import catalog, column, rows, shuffled
 
 DEDUP = {"dedup": True}
