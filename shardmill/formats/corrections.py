@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 PLAIN_LAYOUT = "layout: plain"
 REASONS = "reasons"
+WIDE_BLOCKS = "wide blocks"
 
 CORRECTIONS = {
     # In every generation: which files form a source, plain and inferred types, order and blocks.
@@ -17,6 +18,8 @@ CORRECTIONS = {
     "shuffle": 0,
     # In a generation that has an entry with this option. Release 0.2.0 did not record it.
     PLAIN_LAYOUT: 1,
+    # In a generation of many columns. One from 0.2.0 lacks it, and is kept, as its rows are right.
+    WIDE_BLOCKS: 1,
     # Readers, by format.
     "arrow": 1,
     "audio": 1,

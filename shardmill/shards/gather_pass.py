@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.base.disk import require_space, temporary_beside
 from shardmill.columns.schema import Schema
 from shardmill.compute.lists import array_count, least_row_bytes
-from shardmill.formats.corrections import numbers_of
+from shardmill.formats.corrections import WIDE_BLOCKS, numbers_of
 from shardmill.formats.manifest import ORIGIN, Provenance
 from shardmill.jobs.runner import J, R, Verb, map_groups
 from shardmill.params.sections import Shuffle
@@ -28,7 +28,8 @@ _BLOCK_BYTES = 256_000
 _MAX_BLOCKS = 1_000_000
 # A generation needs many blocks to spread evenly over an epoch, but each costs some 500 bytes.
 _WANTED_BLOCKS, _MIN_BLOCK_BYTES, _MIN_BLOCKS = 1024, 2000, 32
-_HEADER_BYTES_PER_ARRAY, _NEGLIGIBLE_BYTES = 48, 8_000_000
+# A block's header grows with its arrays, so a wide table needs more values in each block.
+_HEADER_BYTES_PER_ARRAY, _MOST_NARROW_ARRAYS, _VALUE_BYTES_PER_HEADER_BYTE = 48, 32, 4
 
 
 def gather_generations(
@@ -132,12 +133,15 @@ def _layout(rows: int, size: int, types: list[pa.DataType], shuffle: Shuffle) ->
     shards = shuffle.shards or min(-(-size // shuffle.shard_size), rows)
     fewest = max(min(size // _MIN_BLOCK_BYTES, _WANTED_BLOCKS), _MIN_BLOCKS)
     blocks = min(max(size // _BLOCK_BYTES, fewest), _MAX_BLOCKS)
-    block_rows, header = max(rows // blocks, 1), array_count(types) * _HEADER_BYTES_PER_ARRAY
-    size = max(size, rows * least_row_bytes(types))
-    if rows // block_rows * header > max(size, _NEGLIGIBLE_BYTES):
-        # A wide table, whose blocks would be mostly headers. Let those be a fifth at most.
-        block_rows = max(rows // max(size // (4 * header), 1), 1)
-    return Layout(max(shards, 1), block_rows, shuffle.compression)
+    if _is_wide(types):
+        least = array_count(types) * _HEADER_BYTES_PER_ARRAY * _VALUE_BYTES_PER_HEADER_BYTE
+        stored = max(size, rows * least_row_bytes(types))
+        blocks = min(blocks, max(stored // least, 1))
+    return Layout(max(shards, 1), max(rows // blocks, 1), shuffle.compression)
+
+
+def _is_wide(types: list[pa.DataType]) -> bool:
+    return array_count(types) > _MOST_NARROW_ARRAYS
 
 
 def _arrow_schema(schema: Schema) -> pa.Schema:
@@ -176,11 +180,14 @@ def _write_provenance(context: ReshuffleContext, selected: Selected, folder: Pat
         merge_signatures(paths, folder / name, memory, distinct=kind.startswith(GROUPS))
         signatures[kind] = file_in(folder, name)
     (inputs, columns, dropped), holdout = selected.name.split("-"), selected.plan.row_params.holdout
+    parts = set(survey.remarks.parts)
+    if _is_wide(_arrow_schema(selected.columns.schema).types):
+        parts.add(WIDE_BLOCKS)
     return Provenance(
         inputs=inputs,
         columns=columns,
         dropped=dropped,
-        corrections=numbers_of(survey.remarks.parts, context.params.rows.corrections),
+        corrections=numbers_of(parts, context.params.rows.corrections),
         libraries=dict(sorted(survey.remarks.libraries.items())),
         survey=survey_file,
         fingerprints=signatures,

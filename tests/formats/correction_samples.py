@@ -208,6 +208,9 @@ SAMPLES = {
         Sample(MANY, params={"shuffle": {"seed": 7, "shard_size": "6kB"}}),
         Sample(MANY, params={"shuffle": {"shards": 3, "compression": "zstd"}}),
     ],
+    "wide blocks": [
+        Sample({"a.parquet": {name: range(300) for name in ["id", *(f"c{n}" for n in range(40))]}}),
+    ],
     "layout: plain": [
         read({
             "year=2024/a.csv": "id\n1\n", "_temporary/c.csv": "id\n3\n",

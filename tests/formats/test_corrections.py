@@ -24,6 +24,7 @@ PINS = {
     "grouping": (1, "27a63c7b1c1fdb52"),
     "types": (0, "7915ed0a874ab9c3"),
     "shuffle": (0, "551bd44b978837b3"),
+    "wide blocks": (1, "44d3dd155d3b9a29"),
     "layout: plain": (1, "0a2201fd2fb74e06"),
     "arrow": (1, "55db5053066cb78b"),
     "audio": (1, "063fafcbf66a99b1"),
@@ -99,7 +100,7 @@ def rounded(root):
     return json.loads(as_text(stored(root)), parse_float=lambda text: round(float(text), 1))
 
 
-OBSERVERS = {"shuffle": order, "reasons": quarantined, "type: audio": rounded}
+OBSERVERS = {"shuffle": order, "wide blocks": order, "reasons": quarantined, "type: audio": rounded}
 
 
 def as_text(value):

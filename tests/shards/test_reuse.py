@@ -23,7 +23,7 @@ from shardmill.shards.reuse import is_outdated, to_rebuild
 from tests.building import build
 from tests.projects import git, make_project, publish, run, set_params, write_rows
 from tests.readers.samples import parquet
-from tests.shards.stored import Watching, catalog, column, digests, shuffled
+from tests.shards.stored import Watching, catalog, column, digests, rows, shuffled
 from tests.sources.sites import flip_a_byte
 
 PINNING = ["download", "checksum"]
@@ -130,6 +130,16 @@ def test_only_plain_generations_that_lack_their_number_are_built_again(tmp_path,
     assert outdated(root) and pending(root) == [1]
     build(root, sources={"train": entries})
     assert not outdated(root) and Dataset(root).revision == revision
+
+
+def test_a_wide_generation_keeps_the_blocks_of_an_earlier_release(tmp_path, monkeypatch):
+    files = {"a.parquet": {f"c{n}": range(100) for n in range(40)}}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("shardmill.shards.gather_pass._is_wide", lambda types: False)
+        before = digests(root := shuffled(tmp_path / "old", files))
+    assert (outdated(root), pending(root)) == (False, [])
+    assert digests(shuffled(root)) == before != digests(fresh := shuffled(tmp_path / "new", files))
+    assert rows(root) == rows(fresh)
 
 
 def test_a_pulled_shard_that_is_damaged_is_built_again(tmp_path):

@@ -32,10 +32,12 @@ def own_keys(count):
     return "".join(json.dumps({"m": {f"k{row}": row}}) + "\n" for row in range(count))
 
 
-def test_a_wide_table_is_not_stored_as_mostly_headers(tmp_path):
-    root = shuffled(tmp_path, {"a.csv": wide(200, 1000)})
-    assert sum(shard.size for shard in catalog(root).splits["train"].shards) < 1.5 * 200 * 8000
-    assert sorted(row["c999"] for row in rows(root)) == [row * 31 + 999 for row in range(200)]
+@pytest.mark.parametrize(("count", "width"), [(200, 1000), (500, 200), (500, 32), (100, 60)])
+def test_a_wide_table_is_not_stored_as_mostly_headers(tmp_path, count, width):
+    root, last = shuffled(tmp_path, {"a.csv": wide(count, width)}), width - 1
+    size = sum(shard.size for shard in catalog(root).splits["train"].shards)
+    assert size < 1.5 * count * width * 8
+    assert sorted(row[f"c{last}"] for row in rows(root)) == [n * 31 + last for n in range(count)]
 
 
 def test_the_summary_of_a_wide_table_gives_each_type_with_its_first_columns(tmp_path):
