@@ -29,6 +29,7 @@ class Remarks:
     `parts` names the readers, conversions and steps that ran, as `formats.corrections` does.
     `libraries` has the version of each library that shaped the rows. `contents` has, by a file's
     place, a digest of its content, which shows copies that the lock's digests may miss.
+    `tokenized` counts texts by the library that encoded them. It alone is never stored.
     """
 
     warnings: dict[str, list[str]] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class Remarks:
     parts: set[str] = field(default_factory=set)
     libraries: dict[str, str] = field(default_factory=dict)
     contents: dict[str, str] = field(default_factory=dict)
+    tokenized: Counter[str] = field(default_factory=Counter)
 
     def warn(self, topic: str, messages: Iterable[str]) -> None:
         # One more than is shown tells that there are others.
@@ -54,6 +56,7 @@ class Remarks:
         self.parts |= other.parts
         self.libraries |= other.libraries
         self.note_contents(other.contents)
+        self.tokenized.update(other.tokenized)
 
     def messages(self) -> list[str]:
         """List the warnings to show, which are the first few of each topic."""
@@ -94,6 +97,12 @@ def count(what: str, number: int = 1) -> None:
     """Add to a line of the summary, such as "12 rows left out by rows.where"."""
     if number and (remarks := _collected.get()) is not None:
         remarks.counts[what] += int(number)
+
+
+def count_tokenized(library: str, texts: int) -> None:
+    """Record that a library encoded so many texts, for this build's summary only."""
+    if texts and (remarks := _collected.get()) is not None:
+        remarks.tokenized[library] += texts
 
 
 def note_part(*names: str) -> None:

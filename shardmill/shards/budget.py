@@ -7,6 +7,7 @@ from shardmill.params.sections import Runtime
 _MIN_WORKER_BYTES = 32_000_000
 _MAX_RUN_BYTES = 128_000_000  # larger runs are no faster, and must stay within 32-bit offsets
 _MAX_CHUNK_BYTES = 8_000_000
+_BYTES_PER_ENGINE_THREAD = 400_000_000  # its cache of words may grow to a quarter of this
 
 
 @dataclass(frozen=True)
@@ -14,15 +15,19 @@ class Budget:
     """The number of jobs that run at once, and the memory of each.
 
     `run_bytes` is what a job holds at a time; joining it into one batch doubles that.
+    `engine_threads` run the fast tokenizer for all the jobs. With none, it is not used.
     """
 
     workers: int
     run_bytes: int
+    engine_threads: int
 
     @classmethod
     def of(cls, runtime: Runtime) -> "Budget":
         workers = max(min(runtime.workers, runtime.memory // _MIN_WORKER_BYTES), 1)
-        return cls(workers, max(min(runtime.memory // workers // 3, _MAX_RUN_BYTES), 1024))
+        run_bytes = max(min(runtime.memory // workers // 3, _MAX_RUN_BYTES), 1024)
+        engine_threads = max(min(runtime.memory // _BYTES_PER_ENGINE_THREAD, workers), 1)
+        return cls(workers, run_bytes, engine_threads)
 
     @property
     def chunk_bytes(self) -> int:

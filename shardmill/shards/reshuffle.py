@@ -12,6 +12,7 @@ from shardmill.base.remarks import Remarks, collecting
 from shardmill.columns.findings import Findings, naming_split, too_many_bad
 from shardmill.columns.row_key import stored_key
 from shardmill.columns.schema import settle_schema
+from shardmill.columns.text.engine import EngineDiffers, using_engine
 from shardmill.formats.columns_lock import ColumnsLock
 from shardmill.formats.manifest import POSITION_BITS, Manifest
 from shardmill.formats.quoted_records import without_cells
@@ -52,18 +53,33 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS = 3
+_LEAST_BYTES_FOR_ENGINE = 500_000  # less text is tokenized in the time that it takes to load
 
 
 def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLock) -> Reshuffled:
     for folder in (project / BUILT, project / WORK / PREFIX):
         sweep(folder, deep=True)
+    budget = Budget.of(params.runtime)
+    try:
+        return _reshuffle(project, params, runner, pins, budget)
+    except EngineDiffers:
+        log.warning("fastokens gave a sample other ids than tokenizers. Starting again without it.")
+        _clear_work(project, runner)
+        return _reshuffle(project, params, runner, pins, replace(budget, engine_threads=0))
+
+
+def _reshuffle(
+    project: Project, params: Params, runner: Runner, pins: SourcesLock, budget: Budget
+) -> Reshuffled:
     lock = ColumnsLock.load(project / COLUMNS_LOCK)
     with collecting() as remarks:
         inputs = generation_inputs(project, params, pins)
-    with collecting():  # the scatter reads these rows again, and says the same
+    if sum(generation.size for generation in inputs) < _LEAST_BYTES_FOR_ENGINE:
+        budget = replace(budget, engine_threads=0)
+    # The scatter reads these rows again, and says the same.
+    with collecting(), using_engine(budget.engine_threads):
         recipes = learn_recipes(project, params, inputs, lock)
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    budget = Budget.of(params.runtime)
     with RowPipeline.of(project, params, budget.workers).running() as pipeline:
         context = ReshuffleContext(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
@@ -74,9 +90,13 @@ def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLoc
                 if attempt == _ATTEMPTS:
                     raise
                 log.warning("A temporary file was damaged. Writing it again.")
+    _clear_work(project, runner)
+    return result
+
+
+def _clear_work(project: Project, runner: Runner) -> None:
     runner.exchange.remove(PREFIX)
     remove(project / WORK / PREFIX)
-    return result
 
 
 def _build(
@@ -112,7 +132,8 @@ def _build(
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
     catalog, stored = write_catalog(context, splits, schema, key, overlap, warnings)
     warnings += _edits_under_holdout(context, catalog)
-    return Reshuffled(stored, catalog, _written_by_split(finished), warnings=warnings)
+    written = _written_by_split(finished)
+    return Reshuffled(stored, catalog, written, said.tokenized, warnings=warnings)
 
 
 def _survey(context: ReshuffleContext, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:

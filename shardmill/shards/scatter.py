@@ -16,6 +16,7 @@ from shardmill.columns.findings import Findings
 from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.prepare import Prepared
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.columns.text.engine import using_engine
 from shardmill.compute.lists import array_count, weight
 from shardmill.compute.sorting import ROUGH_GRAIN, sort_roughly
 from shardmill.formats.manifest import ORIGIN, POSITION_BITS
@@ -103,6 +104,7 @@ def scatter(job: ScatterJob) -> Scattered:
         exchange.writing(job.file) as path,
         path.open("wb") as out,
         collecting() as remarks,
+        using_engine(job.budget.engine_threads),
     ):
         run = PipelineRun(pipeline, job.row_params, recipes, job.budget.chunk_bytes, job.settled)
         spiller = _Spiller(job, out)

@@ -22,9 +22,13 @@ class Reshuffled(StepResult):
     catalog: Manifest  # as it is stored: the last build's, if the two differ only in their notes
     as_built: Manifest  # with this build's own notes
     written: Mapping[str, Sequence[int]]  # by split, the generations that were not reused
+    tokenized: Mapping[str, int]  # by library, the texts that this build encoded
 
     def describe(self) -> str:
-        return "\n".join(_lines(self.as_built, self.written))
+        lines = list(_lines(self.as_built, self.written))
+        if shares := [f"{texts:,} by {name}" for name, texts in sorted(self.tokenized.items())]:
+            lines.append(f"texts tokenized: {', '.join(shares)}")
+        return "\n".join(lines)
 
 
 def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[str]:

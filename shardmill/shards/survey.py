@@ -36,6 +36,7 @@ class Survey:
         columns = {name: seen.essence() for name, seen in self.findings.columns.items()}
         survey = replace(self, findings=replace(self.findings, columns=columns))
         fields = _SurveyFile(survey=survey, column_order=list(columns)).model_dump()
+        del fields["survey"]["remarks"]["tokenized"]
         text = json.dumps({"format_version": 1, **fields}, sort_keys=True, default=sorted)
         return f"{text}\n".encode()
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error, suggest
-from shardmill.base.remarks import count, note_library
+from shardmill.base.remarks import count, count_tokenized, note_library
 from shardmill.columns.convert import Recipe
 from shardmill.columns.resizing import Slicing
 from shardmill.columns.text.messages import without_nulls
@@ -62,6 +62,7 @@ class FollowedEncoder:
         reject_where(
             partner.is_null(), lambda _: f"it has no {params.partner!r} to go with it{hint}"
         )
+        count_tokenized("tokenizers", len(own))
         return self._pairs(own, partner) if params.pair else self._words(own, partner)
 
     def _pairs(self, first: pa.Array, second: pa.Array) -> dict[str, pa.Array]:
@@ -128,10 +129,11 @@ class FollowedEncoder:
         for rows in slices(np.array([len(chat.text) for chat in rendered])):
             # The template has written the special tokens that it wants.
             texts = [chat.text for chat in rendered[rows]]
-            encoded = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
             own_ids = []
-            for row, encoding in enumerate(encoded, rows.start):
-                chat, tokens, offsets = rendered[row], encoding.ids, encoding.offsets
+            for row, (tokens, offsets) in enumerate(
+                tokenizer.encode_with_offsets(texts), rows.start
+            ):
+                chat = rendered[row]
                 if chat.control_tokens is not None:
                     try:
                         tokens, offsets = tokenizer.encode_with_only(chat.text, chat.control_tokens)

@@ -1,7 +1,8 @@
-"""Text to token ids, with the `tokenizers` library."""
+"""Text to token ids, as the `tokenizers` library gives them."""
 
 import itertools
 import json
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -10,25 +11,31 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import require
+from shardmill.base.remarks import count_tokenized
+from shardmill.columns.text.byte_level import as_byte_level_bpe
+from shardmill.columns.text.engine import Engine, may_use_engine
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected
 from shardmill.kinds.kind import Bpe
 
 # The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
 _SLICE_BYTES = 250_000
+_ENGINE_SLICE_BYTES = 1_000_000
 # Takes the place of a special token's first character. Unicode keeps it for a program's own use.
 _ALIAS = "\ufdd0"
 
 _T = TypeVar("_T")
+
+_loading = threading.RLock()  # so that jobs which start together load a tokenizer once
 
 
 def library() -> Any:
     return require("tokenizers", "tokenizers", "A tokenizer other than `bytes`")
 
 
-def slices(sizes: np.ndarray) -> Iterator[slice]:
+def slices(sizes: np.ndarray, slice_bytes: int = _SLICE_BYTES) -> Iterator[slice]:
     """Divide rows of these sizes in bytes into runs that are few enough to encode at once."""
-    starts = offsets_of(sizes + 16)[:-1] // _SLICE_BYTES
+    starts = offsets_of(sizes + 16)[:-1] // slice_bytes
     cuts = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(sizes)]
     return itertools.starmap(slice, itertools.pairwise(cuts))
 
@@ -50,6 +57,28 @@ def doubled_tokens(ids: list[int], start: int, stop: int) -> set[int]:
 
 def without(items: list[_T], places: set[int]) -> list[_T]:
     return [item for place, item in enumerate(items) if place not in places] if places else items
+
+
+def _framed(bodies: pa.Array, before: list[int], after: list[int], dtype: type) -> pa.Array:
+    """Put these ids around each list, which loses its first or last id if that would be doubled."""
+    ids = bodies.flatten().to_numpy().astype(dtype)
+    offsets = offsets_of(lengths_of(bodies))
+    is_filled = np.diff(offsets) > 0
+    first, last = offsets[:-1][is_filled], offsets[1:][is_filled] - 1
+    doubled = np.union1d(
+        first[np.isin(ids[first], before[-1:])], last[np.isin(ids[last], after[:1])]
+    )
+    ids, offsets = np.delete(ids, doubled), offsets - doubled.searchsorted(offsets)
+    places = np.stack([offsets[:-1], offsets[1:]], axis=1).repeat([len(before), len(after)], axis=1)
+    ids = np.insert(ids, places.ravel(), np.tile(before + after, len(bodies)))
+    return lists_from(pa.array(ids), np.diff(offsets) + len(before) + len(after))
+
+
+def _character_spans(text: str, token_bytes: np.ndarray) -> np.ndarray:
+    """Give the characters that each token touches, from how many of the text's bytes it takes."""
+    encoded, edges = np.frombuffer(text.encode(), np.uint8), offsets_of(token_bytes)
+    begun = np.cumsum(encoded & 0xC0 != 0x80)  # the characters begun by each byte
+    return np.column_stack([begun[edges[:-1]] - 1, begun[edges[1:] - 1]])
 
 
 class Tokenizer:
@@ -80,18 +109,83 @@ class Tokenizer:
 
     def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
         """Encode each text as a list of ids. A null stays null."""
-        parts, ending, (head, tail) = [], self.ending(eos), self.frame
+        ending, served = self.ending(eos), self._by_engine(text)
+        before, after = self._frame_ids
+        rows = _framed(served, before, after + ending, self.dtype)
+        if not served.null_count:
+            return rows
+        is_null = text.is_null().to_numpy(False)
+        is_left = served.is_null().to_numpy(False) & ~is_null
+        left = self._by_reference(text.filter(is_left), ending)
+        places = np.where(is_left, len(rows) + is_left.cumsum() - 1, np.arange(len(rows)))
+        return pa.concat_arrays([rows, left]).take(pa.array(places, mask=is_null))
+
+    def encode_with_offsets(self, texts: list[str]) -> Iterator[tuple[Any, Any]]:
+        """Give each text's ids, with none added, and the span of characters of each id."""
+        text = pa.array(texts, pa.string())
+        served = self._by_engine(text) if self._has_plain_offsets else pa.nulls(len(text))
+        left = text.filter(served.is_null()).to_pylist()
+        count_tokenized("tokenizers", len(left))
+        encodings = iter(self.backend.encode_batch(left, add_special_tokens=False))
+        for own, row in zip(texts, served, strict=True):
+            if row.is_valid:
+                ids = row.values.to_numpy()
+                yield ids.tolist(), _character_spans(own, self._token_bytes[ids])
+            else:
+                encoding = next(encodings)
+                yield encoding.ids, encoding.offsets
+
+    def _by_reference(self, text: pa.Array, ending: list[int]) -> pa.Array:
+        count_tokenized("tokenizers", len(text))
+        parts, (head, tail) = [], self.frame
         for rows in slices(lengths_of(bytes_as_lists(text))):
-            texts = text[rows].to_pylist()
-            ids: list[list[int]] = []
-            encoded = self.backend.encode_batch_fast([t or "" for t in texts])
-            for own, encoding in zip(texts, encoded, strict=True):
+            ids = []
+            for encoding in self.backend.encode_batch_fast(text[rows].to_pylist()):
                 row = encoding.ids + ending
-                doubled = doubled_tokens(row, head, len(row) - len(ending) - tail)
-                ids.append([] if own is None else without(row, doubled))
+                ids.append(without(row, doubled_tokens(row, head, len(row) - len(ending) - tail)))
             parts.append(as_lists(ids, self.dtype))
-        joined = pa.concat_arrays(parts)
-        return lists_from(joined.flatten(), lengths_of(joined), text)
+        return pa.concat_arrays(parts)
+
+    def _by_engine(self, text: pa.Array) -> pa.Array:
+        """Encode the texts that the engine serves, with no token added. The others are null."""
+        with _loading:
+            engine = self._engine if may_use_engine() else None
+        if engine is None:
+            return pa.nulls(len(text), pa.list_(pa.uint32()))
+        parts = slices(lengths_of(bytes_as_lists(text)), _ENGINE_SLICE_BYTES)
+        return pa.concat_arrays([engine.encode(text[rows]) for rows in parts])
+
+    @cached_property
+    def _engine(self) -> Engine | None:
+        before, after = self._frame_ids
+        body = self.backend.encode("a", add_special_tokens=False).ids
+        if not body or self.backend.encode("a").ids != before + body + after:
+            return None
+        alphabet = library().pre_tokenizers.ByteLevel.alphabet()
+        bpe = as_byte_level_bpe(self.backend.to_str(), alphabet)
+        return bpe and Engine.load(bpe, self.backend)
+
+    @cached_property
+    def _frame_ids(self) -> tuple[list[int], list[int]]:
+        """The special tokens that stand before a text, and those after it."""
+        ids, (head, tail) = self.backend.encode("a").ids, self.frame
+        return ids[:head], ids[len(ids) - tail :]
+
+    @cached_property
+    def _has_plain_offsets(self) -> bool:
+        """Whether a token's span takes in its spaces, which a post-processor may trim off."""
+        encoding = self.backend.encode("a  b", add_special_tokens=False)
+        return sum(end - start for start, end in encoding.offsets) == len("a  b")
+
+    @cached_property
+    def _token_bytes(self) -> np.ndarray:
+        """How many bytes of text each id stands for, in a tokenizer that the engine serves."""
+        vocabulary = self.backend.get_vocab()
+        sizes = np.zeros(max(vocabulary.values()) + 1, np.int64)
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        for number, token in self.backend.get_added_tokens_decoder().items():
+            sizes[number] = len(token.content.encode())
+        return sizes
 
     @cached_property
     def joins_words(self) -> bool:
@@ -159,9 +253,12 @@ class Tokenizer:
         return counts if len(counts) > 1 else [0, 0]
 
 
-@lru_cache(maxsize=8)
+_opened = lru_cache(maxsize=8)(Tokenizer)
+
+
 def open_tokenizer(definition: str) -> Tokenizer:
-    return Tokenizer(definition)
+    with _loading:
+        return _opened(definition)
 
 
 def train_bpe(texts: Iterable[list[str]], params: Bpe) -> str:
