@@ -1,5 +1,6 @@
 """Showing the user's text, whatever it holds."""
 
+import json
 import re
 
 # Controls, line breaks, invisible spaces, the marks that reverse the text around them, and what
@@ -14,6 +15,11 @@ def visible(value: object, limit: int = 200) -> str:
     text = str(value)
     shown = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text[:limit])
     return shown + "…" * (len(text) > limit)
+
+
+def escape_in_json(line: str) -> str:
+    """The same line of JSON, with escapes for what would not print."""
+    return _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], line)
 
 
 def percent(share: float) -> str:

@@ -18,6 +18,7 @@ COMMANDS = {
     "pull": "bring local sources, such as raw/, to what sources.lock pins",
     "serve": "run the Prefect server, its UI and a schedule",
     "revisions": "list the revisions",
+    "rows": "show, compare or export rows",
     "diff": "compare two revisions",
     "verify": "hash a revision's bytes, and repair them",
     "report": "write a revision's figures as one HTML page",

@@ -11,6 +11,7 @@ from shardmill.base.text import visible
 from shardmill.base.wording import first_few
 from shardmill.formats.manifest import Column, File
 from shardmill.revisions.revision import Revision
+from shardmill.revisions.row_matching import RowMatching
 from shardmill.revisions.split_index import length_histogram
 
 _NAMES_SHOWN = 10
@@ -39,6 +40,31 @@ class NameChanges:
 
 
 @dataclass(frozen=True)
+class RowChanges:
+    """How many rows were added, removed and changed, matched by `key` or else by their place."""
+
+    added: int
+    removed: int
+    changed: int
+    key: str | None
+
+    @classmethod
+    def count(cls, matching: RowMatching) -> "RowChanges":
+        added = removed = changed = 0
+        for matches in matching.matches():
+            added += len(matches.added)
+            removed += len(matches.removed)
+            changed += int(matches.is_changed.sum())
+        return cls(added, removed, changed, matching.key)
+
+    def describe(self) -> str:
+        counts = f"{self.added:,} added, {self.removed:,} removed, {self.changed:,} changed"
+        if self.key is None and self.added and self.removed:
+            return f"{counts} (without rows.key, all the rows of an edited file are new)"
+        return counts
+
+
+@dataclass(frozen=True)
 class SplitDiff:
     """What changed in one split.
 
@@ -46,6 +72,7 @@ class SplitDiff:
     """
 
     rows: tuple[int, int]
+    row_changes: RowChanges | None
     quarantined: tuple[int, int]
     sources: NameChanges
     lengths: tuple[dict[str, int] | None, dict[str, int] | None]
@@ -56,6 +83,8 @@ class SplitDiff:
 
     def describe(self) -> Iterator[str]:
         yield f"rows: {_change(*self.rows)}"
+        if self.row_changes:
+            yield f"  {self.row_changes.describe()}"
         if any(self.quarantined):
             yield f"quarantined: {_change(*self.quarantined)}"
         yield from self.sources.describe("sources")
@@ -108,8 +137,8 @@ class Diff:
         return "\n".join(lines)
 
 
-def diff(a: Revision, b: Revision) -> Diff:
-    """Compare two revisions by their manifests, source lists and index. No shard is read."""
+def diff(a: Revision, b: Revision, match_rows: bool = False) -> Diff:
+    """Compare two revisions. Only `match_rows` reads shards, and none that both revisions have."""
     before, after = a.manifest, b.manifest
     schema = {}
     for name in {**before.columns, **after.columns}:
@@ -121,7 +150,8 @@ def diff(a: Revision, b: Revision) -> Diff:
         for column in {**before.classes, **after.classes}
         if before.classes.get(column) != after.classes.get(column)
     }
-    splits = {name: _split_diff(a, b, name) for name in {**before.splits, **after.splits}}
+    names = {**before.splits, **after.splits}
+    splits = {name: _split_diff(a, b, name, match_rows) for name in names}
     return Diff((a.tag, b.tag), (a.digest, b.digest), schema, classes, splits)
 
 
@@ -149,7 +179,7 @@ class _SplitSummary:
                     rows[name] = rows.get(name, 0) + count
 
 
-def _split_diff(a: Revision, b: Revision, split: str) -> SplitDiff:
+def _split_diff(a: Revision, b: Revision, split: str, match_rows: bool) -> SplitDiff:
     before, after = _SplitSummary(a, split), _SplitSummary(b, split)
     class_rows = {}
     for column in {**before.class_rows, **after.class_rows}:
@@ -160,6 +190,7 @@ def _split_diff(a: Revision, b: Revision, split: str) -> SplitDiff:
     new_sizes = [size for md5, size in after.shards.items() if md5 not in before.shards]
     return SplitDiff(
         rows=(before.rows, after.rows),
+        row_changes=RowChanges.count(RowMatching.of(a, b, split)) if match_rows else None,
         quarantined=(before.quarantined, after.quarantined),
         sources=NameChanges.between(before.sources, after.sources),
         lengths=(before.lengths, after.lengths),

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, starmap
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from shardmill.formats.manifest import Generation, Manifest
+from shardmill.formats.manifest import Generation, Manifest, Split
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.reader import SplitReader
+from shardmill.revisions.revision import Revision
 from shardmill.revisions.row_identity import HASHES, RowHashes, combined, shared_key
 
 _RECORD = np.dtype([*HASHES.descr, ("id", "<i8")])
@@ -41,6 +43,14 @@ class RowMatching:
     old: SplitReader
     new: SplitReader
     cache: Cache
+
+    @classmethod
+    def of(cls, old: Revision, new: Revision, split: str) -> Self:
+        """Match a split, which counts as empty in a revision that lacks it."""
+        if split not in old.manifest.splits:
+            return cls(_empty(old, split), new.split(split), new.objects.cache)
+        later = new.split(split) if split in new.manifest.splits else _empty(new, split)
+        return cls(old.split(split), later, new.objects.cache)
 
     @cached_property
     def key(self) -> str | None:
@@ -115,6 +125,11 @@ class RowMatching:
             yield Matches(none, none, none.astype(bool), removed, none)
         for added in _row_ids(self.new, self.unshared[1]):
             yield Matches(none, none, none.astype(bool), none, added)
+
+
+def _empty(revision: Revision, split: str) -> SplitReader:
+    manifest = revision.manifest.model_copy(update={"splits": {split: Split(generations=())}})
+    return SplitReader(manifest, split, revision.objects)
 
 
 def _content(manifest: Manifest, generation: Generation) -> object:

@@ -49,6 +49,13 @@ def test_json_keeps_its_keys(untouched, expected, command):
     assert set(expected["keys"][command]) <= key_paths(printed(untouched, command))
 
 
+def test_its_rows_are_matched_between_revisions(untouched, expected):
+    old, new = (expected["contents"][rev]["train"]["rows"] for rev in ("data-v1", "data-v2"))
+    lines = run(untouched, "shardmill", "rows", "--diff", "data-v1", "--columns", "id,change")
+    added = {row[0] for row in new} - {row[0] for row in old}
+    assert sorted(lines.splitlines()[1:]) == sorted(f"{number}\tadded" for number in added)
+
+
 @pytest.mark.slow
 def test_a_rebuild_in_a_clean_clone_gives_the_same_shard_bytes_but_for_the_leak(clone, expected):
     run(clone, "dvc", "pull", "download")
