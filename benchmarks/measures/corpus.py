@@ -1,54 +1,59 @@
 """Preparing text for pre-training, beside `datasets`."""
 
 import json
+import random
 import shutil
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from itertools import cycle
 from pathlib import Path
-from types import SimpleNamespace
-
-import numpy as np
+from unittest import SkipTest
 
 from benchmarks import projects
 from benchmarks.clocks import CORES
-from benchmarks.contenders import pretraining
+from benchmarks.contenders import pretraining, web_filter
 from benchmarks.harness import Bench, CannotRun, Contender
-from benchmarks.tables import TIMES, figures, median, number, ratio
+from benchmarks.tables import TIMES, figures
 from benchmarks.workloads import FILES, Workload
+from tests import real_text
 
 COLUMNS = TIMES | {"epoch": "Of which the epoch", "peak_mb": "Peak MB"}
-_BYTES = 200_000_000
+_BYTES = 100_000_000
+_LEAST_CHARACTERS = 2000
 
 
 def blocks(bench: Bench) -> Iterator[str]:
-    corpus = Workload(bench.kept("corpus", lambda folder: _write_corpus(bench, folder)))
-    job = {"raw": corpus.raw, "tokenizer": corpus.folder / "tokenizer.json"}
-    text = {"type": "text", "tokenizer": "tokenizer.json", "eos": pretraining.EOS}
-    params = projects.params(corpus.raw, rows={"map": "web_filter:clean"}, columns={"text": text})
-    # In one process the tokenizer uses every core by itself.
-    counts = {"datasets-one-process": None, f"datasets-{CORES}-processes": CORES}
-    peers = [
-        Contender(name, pretraining.hugging_face, job | {"processes": count}, corpus.rows, True)
-        for name, count in counts.items()
-    ]
-    outcomes = bench.race(
-        [
-            Contender("shardmill", pretraining.ours, job | {"params": params}, corpus.rows),
-            *peers,
-            Contender("tokenizer-alone", pretraining.tokenizer_alone, job, corpus.rows),
-        ]
+    corpus = Workload(bench.kept("real-corpus", lambda folder: _write_corpus(bench, folder)))
+    whole, kept = corpus.rows
+    job = {"raw": corpus.raw, "tokenizer": corpus.folder / "tokenizer.json", "processes": CORES}
+    columns = {"text": {"type": "text", "tokenizer": "tokenizer.json", "eos": pretraining.EOS}}
+    params = projects.params(corpus.raw, columns=columns)
+
+    build = Contender(
+        "shardmill", pretraining.build, job | {"params": params}, whole, is_compared=True
     )
-    ours = median(outcomes, "shardmill", "seconds")
     yield (
-        f"{corpus.size / 1e6:,.0f} MB of JSON Lines through a Python filter, GPT-2's tokenizer and "
-        f"EOS, to {corpus.rows[0]:,} tokens in shuffled blocks of {pretraining.BLOCK:,}."
+        f"The build alone: {corpus.size / 1e6:,.0f} MB of JSON Lines through GPT-2's tokenizer and "
+        f"EOS, to {whole[0]:,} tokens."
     )
-    yield figures(outcomes, COLUMNS, relative="seconds")
-    if share := ratio(median(outcomes, "tokenizer-alone", "seconds"), ours):
-        yield f"The tokenizer alone takes {number(100 * share)}% of shardmill's time."
+    yield figures(bench.race([build]), TIMES | {"peak_mb": "Peak MB"}, relative="cpu")
+
+    filtered = params | {"rows": {"map": "web_filter:clean"}}
+    contenders = [
+        Contender("shardmill", pretraining.ours, job | {"params": filtered}, kept),
+        Contender("datasets", pretraining.hugging_face, job, kept, is_peer=True),
+        Contender("datasets-fastokens", pretraining.hugging_face_flat, job, kept, is_peer=True),
+    ]
+    yield (
+        f"The same through a Python filter first, and on to an epoch of {kept[0]:,} tokens in "
+        f"shuffled blocks of {pretraining.BLOCK:,}."
+    )
+    yield figures(bench.race(contenders), COLUMNS, relative="seconds")
 
 
 def _write_corpus(bench: Bench, folder: Path) -> None:
-    """Documents of GPT-2's own words, drawn by Zipf's law. One word in six takes several tokens."""
     try:
         from huggingface_hub import hf_hub_download
 
@@ -56,20 +61,52 @@ def _write_corpus(bench: Bench, folder: Path) -> None:
     except (ImportError, OSError) as error:
         raise CannotRun(f"it needs GPT-2's tokenizer from the Hub ({error})") from None
     shutil.copyfile(tokenizer, folder / "tokenizer.json")
-    vocabulary = json.loads(Path(tokenizer).read_bytes())["model"]["vocab"]
-    by_rank = sorted(vocabulary, key=vocabulary.get)
-    words = [w[1:] for w in by_rank if w[0] == "Ġ" and w[1:].isascii() and w[1:].isalpha()]
-    endings = np.array(["", "", "", "", "", "", "", "", "", "", ",", "ish."], object)
-    random, known = np.random.default_rng(0), np.array(words, object)
-    zipf = np.cumsum(1 / np.arange(3, len(words) + 3))
+    try:
+        rows = list(_up_to(_BYTES, _documents()))
+    except SkipTest as reason:
+        raise CannotRun(f"it {reason}") from None
+    random.Random(0).shuffle(rows)
+    rows = rows[: bench.scaled(len(rows))]
     (raw := folder / "raw").mkdir()
-    for part in range(FILES):
-        with (raw / f"part-{part:03}.jsonl").open("w") as file:
-            while file.tell() < bench.scaled(_BYTES) / FILES:
-                length = int(random.lognormal(5.6, 1)) + 1
-                drawn = known[zipf.searchsorted(random.random(length) * zipf[-1])]
-                text = " ".join(drawn + random.choice(endings, length))
-                lang = "en" if random.random() < 0.9 else "de"
-                print(json.dumps({"id": file.tell(), "lang": lang, "text": text}), file=file)
-    job = SimpleNamespace(raw=raw, tokenizer=str(folder / "tokenizer.json"))
-    (folder / "tally.json").write_text(json.dumps(pretraining.tokenizer_alone(job)["rows"]))
+    with ExitStack() as stack:
+        paths = (raw / f"part-{part:03}.jsonl" for part in range(FILES))
+        files = cycle([stack.enter_context(path.open("w", encoding="utf-8")) for path in paths])
+        for number, row in enumerate(rows):
+            print(json.dumps({"id": number, **row}, ensure_ascii=False), file=next(files))
+    tallies = [
+        pretraining.tally(tokenizer, [row["text"] for row in chosen])
+        for chosen in (rows, filter(web_filter.is_prose, rows))
+    ]
+    (folder / "tally.json").write_text(json.dumps(tallies))
+
+
+def _documents() -> Iterator[tuple[str, str]]:
+    """Each language and text: a dictionary, fortunes, and the source of Python and of PyTorch."""
+    yield from (("en", text) for text in real_text.dictionary(_LEAST_CHARACTERS))
+    for language in real_text.LANGUAGES:
+        yield from ((language, text) for text in _joined(real_text.fortunes(language)))
+    for folder in (sysconfig.get_path("stdlib"), Path(find_spec("torch").origin).parent):
+        for path in sorted(Path(folder).rglob("*.py")):
+            if "site-packages" not in path.relative_to(folder).parts:
+                yield "en", path.read_text("utf-8", errors="replace")
+
+
+def _joined(texts: Iterable[str]) -> Iterator[str]:
+    """Join short texts into documents as long as a web page."""
+    document = ""
+    for text in texts:
+        document += f"{text}\n\n"
+        if len(document) >= _LEAST_CHARACTERS:
+            yield document
+            document = ""
+
+
+def _up_to(size: int, documents: Iterable[tuple[str, str]]) -> Iterator[dict]:
+    """Rows of so many bytes in all. None repeats a text, which would flatter a cache."""
+    seen = {""}
+    for language, text in documents:
+        if text not in seen:
+            seen.add(text)
+            yield {"lang": language, "text": text}
+            if (size := size - len(text.encode())) <= 0:
+                return
