@@ -60,8 +60,9 @@ def _epoch(job: Job) -> dict:
     with measured() as figures:
         data = Dataset(job.scratch)
         for batch in Loader(data, batch_size=_BLOCKS_A_BATCH, pack=BLOCK, cut=True):
-            tokens += int(batch["text_mask"].sum())
-            total += int(batch["text"].sum())
+            # torch would sum on a pool of threads, which spin between batches.
+            tokens += int(np.count_nonzero(batch["text_mask"].numpy()))
+            total += int(batch["text"].numpy().sum())
     return figures | {"rows": [tokens, total]}
 
 

@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.compute.lists import bytes_as_lists
+
 _LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -38,11 +40,8 @@ _NFC = {"type": "NFC"}
 _MODEL_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
 _MATCHING_OPTIONS = ("single_word", "lstrip", "rstrip")
 
-# Libraries differ in their version of Unicode, and so in what they take a new character for.
-_UNASSIGNED = r"[^\pL\pM\pN\pP\pS\pZ\p{Cc}\p{Cf}\p{Co}]"
-# The reference takes a long s for the s of a contraction, where case is ignored.
-_LONG_S = "'ſ"
-_OTHER_NUMERAL = r"[^\PN0-9]"
+# Where case is ignored, only the reference takes this for the s of a contraction.
+_LONG_S = "ſ"
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,34 @@ class ByteLevelBpe:
 
     definition: str
     first_stand_in: int
-    doubtful_pattern: str
+    omitted_tokens: list[str]
+    splits_digits: bool
     needs_nfc: bool
 
     def doubtful(self, text: pa.Array, strings: list[str]) -> np.ndarray:
         """Mark the texts, given in both forms, whose ids only the reference can tell."""
-        marked = pc.match_substring_regex(text, self.doubtful_pattern).to_numpy(False)
+        marked = np.zeros(len(text), bool)
+        if parts := [*self.omitted_tokens, *filter(self._is_doubtful, _beyond_ascii(text))]:
+            pattern = "|".join(map(re.escape, parts))
+            marked |= pc.match_substring_regex(text, pattern).to_numpy(False)
         if self.needs_nfc:
-            return marked | [not unicodedata.is_normalized("NFC", own) for own in strings]
+            marked |= np.array([not unicodedata.is_normalized("NFC", s) for s in strings], bool)
         return marked
+
+    def _is_doubtful(self, character: str) -> bool:
+        category = unicodedata.category(character)
+        # Libraries differ in their version of Unicode, and so in what they take a new one for.
+        is_unassigned = category == "Cn"
+        is_numeral = category.startswith("N")
+        return is_unassigned or character == _LONG_S or (is_numeral and self.splits_digits)
+
+
+def _beyond_ascii(text: pa.Array) -> list[str]:
+    """List the distinct characters of some texts that are not ASCII."""
+    encoded = bytes_as_lists(text).flatten().to_numpy()
+    characters = encoded[encoded >= 0x80].tobytes().decode()
+    points = pc.unique(np.frombuffer(characters.encode("utf-32-le"), "<u4"))
+    return list(map(chr, points.to_numpy().tolist()))
 
 
 def as_byte_level_bpe(definition: str, alphabet: list[str]) -> ByteLevelBpe | None:
@@ -87,18 +105,19 @@ def as_byte_level_bpe(definition: str, alphabet: list[str]) -> ByteLevelBpe | No
         vocabulary.setdefault(byte, len(vocabulary))
 
     plain = _plain_tokens(added)
-    doubtful = [_UNASSIGNED, _LONG_S, *(re.escape(t["content"]) for t in added if t not in plain)]
-    if steps[0] == _DIGITS:
+    omitted = sorted({t["content"] for t in added} - {t["content"] for t in plain})
+    if splits_digits := steps[0] == _DIGITS:
         # Added tokens split a text just as this step does, and the engine finds them much faster.
         plain += [_added_token(digit, vocabulary[digit]) for digit in "0123456789"]
-        doubtful.append(_OTHER_NUMERAL)
         steps = steps[1:]
     cut_down = {
         "added_tokens": [_added_token(token["content"], token["id"]) for token in plain],
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0],
         "model": model,
     }
-    return ByteLevelBpe(json.dumps(cut_down), first_stand_in, "|".join(doubtful), bool(normalizers))
+    return ByteLevelBpe(
+        json.dumps(cut_down), first_stand_in, omitted, splits_digits, bool(normalizers)
+    )
 
 
 def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:

@@ -17,7 +17,10 @@ import pyarrow.compute as pc
 
 from shardmill.base.remarks import count_tokenized
 from shardmill.columns.text.byte_level import ByteLevelBpe
+from shardmill.columns.text.slicing import slices
+from shardmill.compute.lists import bytes_as_lists, lengths_of
 
+_SLICE_BYTES = 1_000_000
 # A sample is one part in so many of the text, in pieces of at least and at most these lengths.
 _SAMPLED_ONE_IN = 256
 _SHORTEST_PIECE, _LONGEST_PIECE = 64, 1000
@@ -72,19 +75,22 @@ class Engine:
 
     def encode(self, text: pa.Array) -> pa.Array:
         """Encode each text as a list of ids. It is null where the text is null or not served."""
-        self._check(_sample(text))
-        ids = self._encode(text)
+        parts = slices(lengths_of(bytes_as_lists(text)), _SLICE_BYTES)
+        ids = pa.concat_arrays([self._encode_checked(text[rows]) for rows in parts])
         count_tokenized("fastokens", len(ids) - ids.null_count)
         return ids
 
-    def _check(self, sample: pa.Array) -> None:
+    def _encode_checked(self, text: pa.Array) -> pa.Array:
+        sample = _sample(text)
+        encoded = self._encode(pa.concat_arrays([sample, text]))
         expected = self._reference.encode_batch_fast(sample.to_pylist(), add_special_tokens=False)
-        for ids, encoding in zip(self._encode(sample).to_pylist(), expected, strict=True):
+        for ids, encoding in zip(encoded[: len(sample)].to_pylist(), expected, strict=True):
             if ids is not None and ids != encoding.ids:
                 raise EngineDiffers
+        return encoded[len(sample) :]
 
     def _encode(self, text: pa.Array) -> pa.Array:
-        filled = text.fill_null("")
+        filled = text.fill_null("") if text.null_count else text
         strings = filled.to_pylist()
         work = _pool(_threads.get()).submit(self._loaded.encode_batch_flat, strings)
         is_left = text.is_null().to_numpy(False) | self._bpe.doubtful(filled, strings)

@@ -1,7 +1,7 @@
 """Tokens that come with a follower, which has an item for each: chats, pairs and tagged words."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,14 +13,10 @@ from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import count, count_tokenized, note_library
 from shardmill.columns.convert import Recipe
 from shardmill.columns.resizing import Slicing
+from shardmill.columns.text.framing import doubled_tokens, without
 from shardmill.columns.text.messages import without_nulls
-from shardmill.columns.text.tokenizer import (
-    as_lists,
-    doubled_tokens,
-    open_tokenizer,
-    slices,
-    without,
-)
+from shardmill.columns.text.slicing import slices
+from shardmill.columns.text.tokenizer import Spans, as_lists, open_tokenizer
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected, reject_where
 
@@ -130,9 +126,8 @@ class FollowedEncoder:
             # The template has written the special tokens that it wants.
             texts = [chat.text for chat in rendered[rows]]
             own_ids = []
-            for row, (tokens, offsets) in enumerate(
-                tokenizer.encode_with_offsets(texts), rows.start
-            ):
+            encoded = tokenizer.encode_with_offsets(texts)
+            for row, (tokens, offsets) in enumerate(encoded, rows.start):
                 chat = rendered[row]
                 if chat.control_tokens is not None:
                     try:
@@ -251,9 +246,7 @@ def _sizes(text: pa.Array) -> np.ndarray:
     return lengths_of(bytes_as_lists(text))
 
 
-def _overlapping(
-    offsets: Sequence[tuple[int, int]], spans: Sequence[tuple[int, int]]
-) -> np.ndarray:
+def _overlapping(offsets: Spans, spans: Spans) -> np.ndarray:
     """Mark the tokens, given by their character offsets, that overlap any of the spans."""
     starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
     marked = np.zeros(len(starts), bool)

@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +14,18 @@ from shardmill.base.errors import require
 from shardmill.base.remarks import count_tokenized
 from shardmill.columns.text.byte_level import as_byte_level_bpe
 from shardmill.columns.text.engine import Engine, may_use_engine
+from shardmill.columns.text.framing import doubled_tokens, framed, without
+from shardmill.columns.text.slicing import slices
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected
 from shardmill.kinds.kind import Bpe
 
-# The library keeps some hundred bytes for each token of a call, so text goes to it in slices.
-_SLICE_BYTES = 250_000
-_ENGINE_SLICE_BYTES = 1_000_000
+# A call of the engine costs as much as the library takes for this much text.
+_LEAST_ENGINE_BYTES = 1000
 # Takes the place of a special token's first character. Unicode keeps it for a program's own use.
 _ALIAS = "\ufdd0"
 
-_T = TypeVar("_T")
+Spans = Sequence[tuple[int, int]] | np.ndarray
 
 _loading = threading.RLock()  # so that jobs which start together load a tokenizer once
 
@@ -33,45 +34,9 @@ def library() -> Any:
     return require("tokenizers", "tokenizers", "A tokenizer other than `bytes`")
 
 
-def slices(sizes: np.ndarray, slice_bytes: int = _SLICE_BYTES) -> Iterator[slice]:
-    """Divide rows of these sizes in bytes into runs that are few enough to encode at once."""
-    starts = offsets_of(sizes + 16)[:-1] // slice_bytes
-    cuts = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(sizes)]
-    return itertools.starmap(slice, itertools.pairwise(cuts))
-
-
 def as_lists(rows: Sequence[Sequence[int]], dtype: type) -> pa.Array:
     values: np.ndarray = np.fromiter(itertools.chain.from_iterable(rows), dtype)
     return lists_from(pa.array(values), np.fromiter(map(len, rows), np.int64))
-
-
-def doubled_tokens(ids: list[int], start: int, stop: int) -> set[int]:
-    """Find the start and end tokens that the text at ids[start:stop] has, and was given again."""
-    doubled = set()
-    if 0 < start < stop and ids[start] == ids[start - 1]:
-        doubled.add(start)
-    if start < stop < len(ids) and ids[stop - 1] == ids[stop]:
-        doubled.add(stop - 1)
-    return doubled
-
-
-def without(items: list[_T], places: set[int]) -> list[_T]:
-    return [item for place, item in enumerate(items) if place not in places] if places else items
-
-
-def _framed(bodies: pa.Array, before: list[int], after: list[int], dtype: type) -> pa.Array:
-    """Put these ids around each list, which loses its first or last id if that would be doubled."""
-    ids = bodies.flatten().to_numpy().astype(dtype)
-    offsets = offsets_of(lengths_of(bodies))
-    is_filled = np.diff(offsets) > 0
-    first, last = offsets[:-1][is_filled], offsets[1:][is_filled] - 1
-    doubled = np.union1d(
-        first[np.isin(ids[first], before[-1:])], last[np.isin(ids[last], after[:1])]
-    )
-    ids, offsets = np.delete(ids, doubled), offsets - doubled.searchsorted(offsets)
-    places = np.stack([offsets[:-1], offsets[1:]], axis=1).repeat([len(before), len(after)], axis=1)
-    ids = np.insert(ids, places.ravel(), np.tile(before + after, len(bodies)))
-    return lists_from(pa.array(ids), np.diff(offsets) + len(before) + len(after))
 
 
 def _character_spans(text: str, token_bytes: np.ndarray) -> np.ndarray:
@@ -109,21 +74,23 @@ class Tokenizer:
 
     def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
         """Encode each text as a list of ids. A null stays null."""
-        ending, served = self.ending(eos), self._by_engine(text)
-        before, after = self._frame_ids
-        rows = _framed(served, before, after + ending, self.dtype)
+        ending, engine = self.ending(eos), self._engine_for(text)
+        if engine is None:
+            return self._by_reference(text, ending)
+        served, (before, after) = engine.encode(text), self._frame_ids
+        rows = framed(served, before, after + ending, self.dtype)
         if not served.null_count:
             return rows
-        is_null = text.is_null().to_numpy(False)
-        is_left = served.is_null().to_numpy(False) & ~is_null
+        is_left = served.is_null().to_numpy(False)
         left = self._by_reference(text.filter(is_left), ending)
         places = np.where(is_left, len(rows) + is_left.cumsum() - 1, np.arange(len(rows)))
-        return pa.concat_arrays([rows, left]).take(pa.array(places, mask=is_null))
+        return pa.concat_arrays([rows, left]).take(places)
 
-    def encode_with_offsets(self, texts: list[str]) -> Iterator[tuple[Any, Any]]:
+    def encode_with_offsets(self, texts: list[str]) -> Iterator[tuple[list[int], Spans]]:
         """Give each text's ids, with none added, and the span of characters of each id."""
         text = pa.array(texts, pa.string())
-        served = self._by_engine(text) if self._has_plain_offsets else pa.nulls(len(text))
+        engine = self._engine_for(text) if self._has_plain_offsets else None
+        served = engine.encode(text) if engine else pa.nulls(len(text))
         left = text.filter(served.is_null()).to_pylist()
         count_tokenized("tokenizers", len(left))
         encodings = iter(self.backend.encode_batch(left, add_special_tokens=False))
@@ -136,24 +103,25 @@ class Tokenizer:
                 yield encoding.ids, encoding.offsets
 
     def _by_reference(self, text: pa.Array, ending: list[int]) -> pa.Array:
-        count_tokenized("tokenizers", len(text))
+        count_tokenized("tokenizers", len(text) - text.null_count)
         parts, (head, tail) = [], self.frame
         for rows in slices(lengths_of(bytes_as_lists(text))):
-            ids = []
-            for encoding in self.backend.encode_batch_fast(text[rows].to_pylist()):
+            texts = text[rows].to_pylist()
+            ids: list[list[int]] = []
+            encoded = self.backend.encode_batch_fast([t or "" for t in texts])
+            for own, encoding in zip(texts, encoded, strict=True):
                 row = encoding.ids + ending
-                ids.append(without(row, doubled_tokens(row, head, len(row) - len(ending) - tail)))
+                doubled = doubled_tokens(row, head, len(row) - len(ending) - tail)
+                ids.append([] if own is None else without(row, doubled))
             parts.append(as_lists(ids, self.dtype))
-        return pa.concat_arrays(parts)
+        joined = pa.concat_arrays(parts)
+        return lists_from(joined.flatten(), lengths_of(joined), text)
 
-    def _by_engine(self, text: pa.Array) -> pa.Array:
-        """Encode the texts that the engine serves, with no token added. The others are null."""
+    def _engine_for(self, text: pa.Array) -> Engine | None:
+        if not may_use_engine() or text.nbytes < _LEAST_ENGINE_BYTES:
+            return None
         with _loading:
-            engine = self._engine if may_use_engine() else None
-        if engine is None:
-            return pa.nulls(len(text), pa.list_(pa.uint32()))
-        parts = slices(lengths_of(bytes_as_lists(text)), _ENGINE_SLICE_BYTES)
-        return pa.concat_arrays([engine.encode(text[rows]) for rows in parts])
+            return self._engine
 
     @cached_property
     def _engine(self) -> Engine | None:

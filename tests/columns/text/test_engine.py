@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import tokenizers
 
@@ -23,6 +24,8 @@ from tests import real_text
 from tests.building import build
 from tests.columns.text.families import ALPHABET, EOS, FAMILIES, definition, odd_strings
 from tests.real_tokenizers import SMOL
+
+PROSE = "Enough text for the engine. " * 50
 
 
 def encoded(tokenizer, texts, eos=None, threads=1):
@@ -57,7 +60,7 @@ def test_odd_strings_get_the_same_ids_with_and_without_the_engine(family, eos):
     assert min(ran["fastokens"], ran["tokenizers"]) > 100
 
 
-@pytest.mark.parametrize("texts", [[], [None], [""], ["'ſ"], [EOS]])
+@pytest.mark.parametrize("texts", [[], [None] * 999, [""] * 999, ["'ſ"] * 999, [EOS] * 999])
 def test_a_chunk_may_have_nothing_for_one_library(texts):
     tokenizer = open_tokenizer(definition("framed"))
     assert encoded(tokenizer, texts, EOS)[0] == encoded(tokenizer, texts, EOS, threads=0)[0]
@@ -75,7 +78,7 @@ def test_offsets_are_the_references(family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gpt2", "smollm2", "llama3", "qwen"])
+@pytest.mark.parametrize("family", ["smollm2", "llama3", "qwen", "bpe"])
 def test_each_character_is_split_off_where_the_reference_splits_it_off(family):
     # Any byte merges with a letter, digit, mark or space before it, so ids show each boundary.
     merges = [(first, byte) for first in "a1.'ĉ" for byte in ALPHABET]
@@ -104,18 +107,24 @@ def test_each_character_is_split_off_where_the_reference_splits_it_off(family):
     ],
 )
 def test_a_tokenizer_of_no_tested_family_goes_to_the_reference(parts):
-    assert encoded(Tokenizer(changed("bpe", **parts)), ["a b"])[1] == {"tokenizers": 1}
+    assert encoded(Tokenizer(changed("bpe", **parts)), [PROSE])[1] == {"tokenizers": 1}
 
 
 def test_an_added_token_that_also_spells_a_byte_goes_to_the_reference():
     backend = tokenizers.Tokenizer.from_str(definition("bpe"))
     backend.add_tokens(["é"])
-    assert encoded(Tokenizer(backend.to_str()), ["é"])[1] == {"tokenizers": 1}
+    assert encoded(Tokenizer(backend.to_str()), [PROSE + "é"])[1] == {"tokenizers": 1}
+
+
+def test_a_few_words_are_not_worth_a_call_of_the_engine():
+    tokenizer = open_tokenizer(definition("bpe"))
+    assert encoded(tokenizer, [PROSE[:100]])[1] == {"tokenizers": 1}
+    assert encoded(tokenizer, [PROSE])[1] == {"fastokens": 1}
 
 
 def test_without_fastokens_the_reference_does_all(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastokens", None)
-    assert encoded(Tokenizer(definition("bpe")), ["a b"])[1] == {"tokenizers": 1}
+    assert encoded(Tokenizer(definition("bpe")), [PROSE])[1] == {"tokenizers": 1}
 
 
 def test_many_jobs_share_the_engines_few_threads():
@@ -173,13 +182,13 @@ def test_a_wrong_sample_in_one_file_undoes_the_engines_work_on_all(
     tmp_path, monkeypatch, caplog, corpus
 ):
     files, column = corpus
-    files, column = files | {"c.jsonl": json_lines(["zebra"])}, column | {"max_length": 100}
+    files, column = files | {"c.jsonl": json_lines(["zebra " * 200])}, column | {"max_length": 100}
     _, expected = reshuffled(tmp_path / "right", files, column)
     encode = engine.Engine._encode
     monkeypatch.setattr(
         engine.Engine,
         "_encode",
-        lambda self, text: encode(self, pa.compute.replace_substring(text, "zebra", "horse")),
+        lambda self, text: encode(self, pc.replace_substring(text, "zebra", "horse")),
     )
     summary, written = reshuffled(tmp_path / "wrong", files, column)
     assert "Starting again without it" in caplog.text
