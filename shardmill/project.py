@@ -27,6 +27,7 @@ WORKING_STORE = ".shardmill"
 STORE = ".shardmill/store"  # every file that a build keeps, by MD5
 BUILT = ".shardmill/built"  # a record for each finished generation
 INDEXED = ".shardmill/indexed"  # a record for each set of index files
+STEP_CACHE = ".shardmill/steps"  # the outputs of the row steps that have `cache: true`
 WORK = ".shardmill/work"  # what the jobs of a running step pass to each other
 
 RAW = "raw"

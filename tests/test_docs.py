@@ -20,6 +20,7 @@ from shardmill.kinds.table import KINDS, kind_named
 from shardmill.params.parser import parse_params
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
+from shardmill.params.step_keys import ROW_STEPS, row_step_class
 from tests.projects import make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
 
 CHECKOUT = Path(__file__).parents[1]
@@ -109,6 +110,7 @@ def test_the_reference_names_every_key_command_and_export():
 
     reference = (CHECKOUT / "docs" / "reference.md").read_text()
     steps = [mark.step_class().Params for mark in Rows.step_keys().values()]
+    steps += [row_step_class(kind).Params for kind in ROW_STEPS]
     keys = [key for model in (Params, *map(kind_named, KINDS), *steps) for key in keys_in(model)]
     assert {"url", "holdout", "args", "vocab_size"} <= set(keys)
     missing = [

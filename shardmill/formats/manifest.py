@@ -133,6 +133,15 @@ class Provenance(Value):
         return f"{self.inputs}-{self.columns}-{self.dropped}"
 
 
+class StepRows(Value):
+    """How many rows a row step took and gave, and how many it dropped for each reason."""
+
+    name: str
+    rows_in: NonNegativeInt
+    rows_out: NonNegativeInt
+    dropped: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)
+
+
 class Generation(Value):
     """Rows that were shuffled together. One that has no rows has no shards."""
 
@@ -149,6 +158,7 @@ class Generation(Value):
     cut_tokens: dict[str, NonNegativeInt] = Field(default_factory=dict)
     index: dict[str, File] = Field(default_factory=dict)
     counts: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)
+    steps: Annotated[tuple[StepRows, ...], Added()] = ()
     # Readers of version 1 take any unknown field for damage. This has them ask for an upgrade.
     built_from: Annotated[Provenance | None, Added(version=2)] = None
 

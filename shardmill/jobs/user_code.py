@@ -150,9 +150,9 @@ def imported(root: Path, name: str) -> Iterator[Callable[..., Any]]:
                 del sys.modules[new]
 
 
-def describe_failure(error: BaseException) -> str:
-    """An exception of the user's code, without any values of the records that it was reading."""
-    wording = redact(fixed_wording(error))
+def describe_failure(error: BaseException, quote: bool = False) -> str:
+    """An exception of the user's code. Without `quote`, it holds no values of any record."""
+    wording = redact(str(error) if quote else fixed_wording(error))
     return f"{type(error).__name__}{wording and ': '}{wording}{_place_of(error)}"
 
 

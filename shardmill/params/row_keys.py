@@ -1,14 +1,17 @@
 """The keys under `rows` in params.yaml."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pkgutil import resolve_name
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, model_validator
 from pydantic_core.core_schema import CoreSchema, no_info_plain_validator_function
 
 from shardmill.base.values import Count, SplitName, Value
+from shardmill.params.entry import FunctionName
+from shardmill.params.step_keys import StepParams, Steps, Text, checked_step, row_step_class
 
 
 def _share_or_condition(value: object) -> object:
@@ -60,7 +63,7 @@ class Holdout(Value):
 
 @dataclass(frozen=True)
 class StepKey:
-    """The mark of a key of `Rows` that is a step. `path` names its class, as module:name.
+    """The mark of a key of `Rows` that is a corpus step. `path` names its class, as module:name.
 
     The class checks the key's value. It lies in a higher layer and needs Arrow, so it is imported
     only when params.yaml has its key.
@@ -85,12 +88,25 @@ def _adapter(step_class: Any) -> TypeAdapter[Any]:
     return TypeAdapter(step_class.Params)
 
 
+class ShortMap(Value):
+    """The value of `rows.map`."""
+
+    function: FunctionName
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def _spelt_out(value: object) -> object:
+    return {"function": value} if isinstance(value, str) else value
+
+
 class Rows(Value):
-    """The section `rows`. A row goes through the row steps in the order of these lines."""
+    """The section `rows`. `map` and `where` are the short way to write two `steps`."""
 
     key: str | None = None
-    map: Annotated[Any, StepKey("shardmill.rows.map:Map")] = None
-    where: Annotated[Any, StepKey("shardmill.rows.where:Where")] = None
+    map: Annotated[ShortMap | None, BeforeValidator(_spelt_out)] = None
+    where: Text | None = None
+    # Not in this value's digest, since a generation depends only on the steps of its own split.
+    steps: Steps | None = Field(None, exclude=True)
     max_bad: Count = 0
     dedup: Annotated[Any, StepKey("shardmill.rows.dedup:Dedup")] = None
     holdout: Holdout | None = None
@@ -100,9 +116,37 @@ class Rows(Value):
         marks = ((key, mark) for key, field in cls.model_fields.items() for mark in field.metadata)
         return {key: mark for key, mark in marks if isinstance(mark, StepKey)}
 
+    @model_validator(mode="after")
+    def _has_one_order(self) -> Self:
+        if self.steps and (self.map or self.where):
+            raise ValueError(
+                f"{'map' if self.map else 'where'} beside steps leaves their order open. Move it "
+                "into steps."
+            )
+        return self
+
+    def row_steps(self) -> list[StepParams]:
+        """The params of each row step, in order, whichever way they are written."""
+        steps = list(self.steps or ())
+        if self.map:
+            item = {"name": "map", "map": self.map.function, "args": self.map.args}
+            steps.append(checked_step(item))
+        if self.where:
+            steps.append(checked_step({"name": "where", "where": self.where}))
+        return steps
+
+    def check_splits(self, splits: Collection[str]) -> None:
+        """Raise a ValueError if a step names a split that is not among the sources' `splits`."""
+        for step in self.steps or ():
+            try:
+                step.check_splits(splits, self.holdout.names if self.holdout else ())
+            except ValueError as error:
+                raise ValueError(f"rows.steps.{step.name}.{error}") from None
+
     def in_use(self) -> list[tuple[str, Any, Any]]:
-        """The key, the class and the params of each step that is set."""
-        return [
+        """The key, the class and the params of each step, with the row steps first."""
+        row_steps = [(step.kind, row_step_class(step.kind), step) for step in self.row_steps()]
+        return row_steps + [
             (key, mark.step_class(), given)
             for key, mark in self.step_keys().items()
             if (given := getattr(self, key)) is not None
@@ -110,5 +154,5 @@ class Rows(Value):
 
     @property
     def corrections(self) -> dict[str, int]:
-        """The correction number of each step that is set."""
+        """The correction number of each kind of step that is in use."""
         return {key: step_class.correction for key, step_class, _ in self.in_use()}

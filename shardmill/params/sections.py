@@ -108,6 +108,7 @@ class Params(Value):
                     f"rows.holdout would make the split {taken[0]!r}, which sources has "
                     f"already. Set rows.holdout.{key} to another name."
                 )
+        self.rows.check_splits(self.sources)
         limits = {n: c.max_length for n, c in self.columns.items() if c.overflow == "split"}
         if len(set(limits.values())) > 1:
             raise ValueError(

@@ -14,6 +14,8 @@ NO_ONE_TYPE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 def as_numpy(value: Any) -> Any:
     """Copies an array of any library to NumPy, and leaves other values as they are."""
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        if hasattr(value, "detach"):  # a tensor of torch, which may be on a GPU
+            value = value.detach().cpu()
         array = np.asarray(value).copy()
         return array if array.ndim else array[()]
     return value

@@ -1,6 +1,5 @@
-"""The processes in which a `rows.map` function runs, as the build sees them."""
+"""The processes in which a `map` step's function runs, as the build sees them."""
 
-import logging
 import os
 import socket
 import subprocess
@@ -11,34 +10,42 @@ from multiprocessing.connection import Connection
 
 import pyarrow as pa
 
-from shardmill.base.wording import first_few
 from shardmill.rows.map_process import MapCode, MapFailure, Mapped
-
-log = logging.getLogger(__name__)
 
 # Not multiprocessing: it would run a user's script again, and Dask's workers may not use it.
 _START = "import sys, shardmill.rows.map_process as m; m.main(*map(int, sys.argv[1:]))"
-# A set's order must be the same in each process and build, and each process has one core.
-_ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+# A set's order must be the same in each process and build.
+_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+
+
+_Process = tuple[subprocess.Popen[bytes], Connection]
 
 
 class MapPool:
-    """A pool of up to `size` processes, which start when they are needed. Jobs share it."""
+    """A pool of up to `size` processes, each of `threads` threads. Jobs share it.
 
-    def __init__(self, code: MapCode, size: int) -> None:
+    One starts only when all the others are busy. `unwatched` has the project's files that they
+    have read, and that no step watches.
+    """
+
+    def __init__(self, code: MapCode, size: int, threads: int) -> None:
         self._code = code
-        self._threads, self._own = ThreadPoolExecutor(size, "map"), threading.local()
-        self._processes: list[tuple[subprocess.Popen[bytes], Connection]] = []
-        self._unwatched: set[str] = set()
+        self._environment = _ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+        self._askers, self._lock = ThreadPoolExecutor(size, "map"), threading.Lock()
+        self._processes: list[_Process] = []
+        self._idle: list[_Process] = []
+        self._is_closed = False
+        self.unwatched: set[str] = set()
 
     def submit(self, rows: pa.RecordBatch, seed: int) -> Future[Mapped | MapFailure]:
-        return self._threads.submit(self._ask, rows, seed)
+        return self._askers.submit(self._ask, rows, seed)
 
     def _ask(self, rows: pa.RecordBatch, seed: int) -> Mapped | MapFailure:
-        """Have this thread's process map the rows."""
-        if not hasattr(self._own, "process"):
-            self._own.process = self._start()
-        process, connection = self._own.process
+        """Have an idle process map the rows."""
+        with self._lock:
+            if self._is_closed:
+                return MapFailure("was stopped.")
+            process, connection = self._idle.pop() if self._idle else self._start()
         try:
             connection.send((rows, seed))
             answer = connection.recv()
@@ -46,15 +53,17 @@ class MapPool:
             status = process.wait()
             cause = "was killed, perhaps for lack of memory" if status == -9 else "crashed"
             return MapFailure(f"{cause}: its process ended with status {status}.")
-        self._unwatched.update(getattr(answer, "unwatched", ()))
+        self._idle.append((process, connection))
+        self.unwatched.update(getattr(answer, "unwatched", ()))
         return answer
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+    def _start(self) -> _Process:
         ours, theirs = socket.socketpair()
+        number = {"SHARDMILL_PROCESS": str(len(self._processes))}  # by which to choose a GPU
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(os.getpid())],
-                env=os.environ | _ENVIRONMENT,
+                env=os.environ | self._environment | number,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # the build's own output may have to be JSON
@@ -65,13 +74,9 @@ class MapPool:
         return started
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._askers.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self._is_closed = True
         for process, _ in self._processes:
             process.kill()
             process.wait()
-        if self._unwatched:
-            log.warning(
-                "rows.map read %s. An edit there will not rebuild the rows. Name each such file "
-                "under rows.map.args, or import it with an import statement.",
-                first_few(sorted(self._unwatched)),
-            )

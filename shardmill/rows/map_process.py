@@ -1,12 +1,14 @@
-"""The process in which a `rows.map` function runs. It answers each batch with a batch."""
+"""The process in which a `map` step's function runs. It answers each chunk with a chunk."""
 
 import os
 import random
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ from shardmill.base.causes import cause_of
 from shardmill.base.errors import Error, suggest
 from shardmill.base.lifetime import end_with
 from shardmill.jobs.user_code import EDITED, WatchedFiles, describe_failure, imported, is_in_project
-from shardmill.rows.python_rows import from_dicts, plain_rows, to_dicts
+from shardmill.readers.python_values import as_numpy
+from shardmill.rows.python_rows import from_columns, plain_rows, to_columns, to_dicts
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,17 @@ class MapCode:
 
     function: str
     args: Mapping[str, Any]
+    batch: int | None
     json_columns: frozenset[str]
     files: WatchedFiles
 
 
 class Mapped(NamedTuple):
-    """The function's rows, each one's input row, and the unwatched files that it has read."""
+    """The function's rows, each one's input row, its time, and the unwatched files it has read."""
 
     rows: pa.RecordBatch
     parents: np.ndarray
+    seconds: float = 0
     unwatched: frozenset[str] = frozenset()
 
 
@@ -45,34 +50,98 @@ class MapFailure(NamedTuple):
     row: int | None = None
 
 
+Function = Callable[[dict[str, Any]], Any]
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def _made(found: Callable[..., Any], args: Mapping[str, Any]) -> Function:
+    """What to call with each row: the function with its `args`, or an instance made with them."""
+    if not isinstance(found, type):
+        return partial(found, **args)
+    _seed(0)  # so that what it draws now is the same in every process
+    try:
+        instance = found(**args)
+    except (Exception, SystemExit) as error:
+        # It has seen no row, so its message can be shown whole.
+        raise Error(f"could not be made: {describe_failure(error, quote=True)}.") from None
+    if not callable(instance):
+        raise Error("is a class that cannot be called. Give it a method `__call__(self, row)`.")
+    return instance
+
+
+def _failure(error: BaseException, names: list[str], row: int) -> MapFailure:
+    lacks = isinstance(error, KeyError) and error.args and error.args[0] not in names
+    hint = f" {suggest(error.args[0], names)}" if lacks else ""
+    hint = hint if hint.startswith(" Did") else ""
+    return MapFailure(f"failed: {describe_failure(error)}.{hint}", row)
+
+
 def _as_rows(result: object) -> Iterable[object]:
     """A function returns a row, several, or None."""
     if isinstance(result, list | tuple | Iterator):
         return result
-    return () if result is None else (result,)
+    return (result,)
 
 
-def _map_rows(
-    function: Callable[[dict[str, Any]], Any], code: MapCode, rows: pa.RecordBatch, seed: int
-) -> Mapped | MapFailure:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    rows, results, parents = plain_rows(rows), [], []
+def _map_rows(function: Function, code: MapCode, rows: pa.RecordBatch) -> Mapped | MapFailure:
+    results: list[dict[str, Any]] = []
+    parents = []
     for number, row in enumerate(to_dicts(rows)):
         try:
-            for item in _as_rows(function(row)):
-                if not (isinstance(item, Mapping) and item):
+            if (result := function(row)) is None:
+                continue
+            # Asking an abstract class takes longer than many a function does.
+            for item in (result,) if type(result) is dict else _as_rows(result):
+                if not ((type(item) is dict or isinstance(item, Mapping)) and item):
                     found = "an empty dict" if item == {} else f"a {type(item).__name__}"
                     remedy = "Return a dict of columns, a list of such dicts, or None."
                     return MapFailure(f"returned {found} as a row. {remedy}", number)
                 results.append(dict(item))  # the function may fill the same dict again
                 parents.append(number)
         except (Exception, SystemExit) as error:
-            lacks = isinstance(error, KeyError) and error.args and error.args[0] not in row
-            hint = f" {suggest(error.args[0], rows.schema.names)}" if lacks else ""
-            hint = hint if hint.startswith(" Did") else ""
-            return MapFailure(f"failed: {describe_failure(error)}.{hint}", number)
-    return Mapped(from_dicts(results, rows.schema, code.json_columns), np.array(parents, int))
+            return _failure(error, rows.schema.names, number)
+    names = dict.fromkeys(chain.from_iterable(results))
+    columns = {name: [row.get(name) for row in results] for name in names}
+    return Mapped(from_columns(columns, rows.schema, code.json_columns), np.array(parents, int))
+
+
+def _map_batches(function: Function, code: MapCode, rows: pa.RecordBatch) -> Mapped | MapFailure:
+    assert code.batch
+    given, columns = to_columns(rows), dict[str, list[Any]]()
+    for start in range(0, len(rows), code.batch):
+        stop = min(start + code.batch, len(rows))
+        try:
+            result = function({name: values[start:stop] for name, values in given.items()})
+        except (Exception, SystemExit) as error:
+            return _failure(error, rows.schema.names, start)
+        if flaw := _flaw_of_batch(result, stop - start):
+            remedy = (
+                "Return a dict of lists, each as long as the batch, and drop rows with `where`."
+            )
+            return MapFailure(f"returned {flaw}. {remedy}", start)
+        for name in dict.fromkeys([*columns, *result]):
+            values = as_numpy(result[name]) if name in result else [None] * (stop - start)
+            if name not in columns:
+                columns[name] = [None] * start
+            columns[name].extend(values)
+    return Mapped(from_columns(columns, rows.schema, code.json_columns), np.arange(len(rows)))
+
+
+def _flaw_of_batch(result: object, rows: int) -> str | None:
+    if not (isinstance(result, Mapping) and result):
+        return "an empty dict" if isinstance(result, Mapping) else f"a {type(result).__name__}"
+    for name, values in result.items():
+        if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0)):
+            return f"a {type(values).__name__} for {name!r}"
+        if len(values) != rows:
+            return f"{len(values):,} values of {name!r} for {rows:,} rows"
+    return None
 
 
 def _watch_reads(code: MapCode) -> set[str]:
@@ -94,26 +163,31 @@ def _watch_reads(code: MapCode) -> set[str]:
 
 
 def _serve(connection: Connection) -> None:
-    """Receive the code, and then answer requests for ever. The first imports the function."""
+    """Receive the code, and then answer requests for ever. The first makes the function."""
     code: MapCode = connection.recv()
     unwatched = _watch_reads(code)
     with ExitStack() as stack:
         function = None
         while True:
-            request = connection.recv()
+            rows, seed = connection.recv()
+            started = time.perf_counter()
             try:
                 if function is None:
+                    _seed(0)
                     found = stack.enter_context(imported(code.files.root, code.function))
                     if code.files.have_changed():
                         raise Error(EDITED)
-                    function = partial(found, **code.args)
-                answer = _map_rows(function, code, *request)
+                    function = _made(found, code.args)
+                _seed(seed)
+                call = _map_batches if code.batch else _map_rows
+                answer = call(function, code, plain_rows(rows))
             except Error as error:
                 answer = MapFailure(str(error))
             except (ValueError, OverflowError) as error:  # Python has no value for some of Arrow's
                 answer = MapFailure(f"cannot be given a value: {cause_of(error)}")
             if isinstance(answer, Mapped):
-                answer = answer._replace(unwatched=frozenset(unwatched))
+                seconds = time.perf_counter() - started
+                answer = answer._replace(seconds=seconds, unwatched=frozenset(unwatched))
             connection.send(answer)
 
 

@@ -1,61 +1,93 @@
-"""The row pipeline, put together: reader, row steps, conversion, signatures and holdout."""
+"""The steps under `rows`, put together: which a split passes, and what its rows depend on."""
 
-import io
-import tempfile
-import zipfile
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-from typing import Self
+from functools import cached_property, partial
+from itertools import islice, takewhile
+from secrets import token_hex
+from typing import NamedTuple, Self
 
-import numpy as np
-
+from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
-from shardmill.base.remarks import note_part
-from shardmill.columns.convert import Recipe
-from shardmill.columns.findings import naming_split
-from shardmill.columns.fingerprint import SettledFacts
-from shardmill.columns.prepare import Prepared, Preparer
-from shardmill.columns.row_content import RowContent
-from shardmill.columns.source_notes import SourceNotes
+from shardmill.base.remarks import collecting
+from shardmill.formats.columns_lock import digest
+from shardmill.formats.dvc_files import md5_of_file
 from shardmill.jobs.exchange import Exchange
-from shardmill.jobs.user_code import EDITED, WatchedFiles, is_outside
-from shardmill.params.addresses import local_path
+from shardmill.jobs.user_code import EDITED
 from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
-from shardmill.project import Project
-from shardmill.readers.bookmark import Bookmark
+from shardmill.project import STEP_CACHE, WORK, Project
 from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.corpus_step import CorpusStep
-from shardmill.rows.row_steps import SteppedSource
-from shardmill.rows.step import RowStep, Step, StepContext
+from shardmill.rows.lookup_step import Lookup, LookupStep
+from shardmill.rows.row_steps import StepAtWork, SteppedSource
+from shardmill.rows.step import STEP_CHUNK_BYTES, RowStep, Step, StepContext
+from shardmill.rows.step_cache import StepCache
+from shardmill.rows.tally import StepTally
+from shardmill.storage.folder import FolderStorage
 
-# Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. A row step
-# can see that, so with one chunks have this size, whatever the memory budget.
-_STEP_CHUNK_BYTES = 1_000_000
+log = logging.getLogger(__name__)
+
+SCRATCH = f"{WORK}/reshuffle/steps"
 
 # Reads a source, given the columns' declared types and the bytes in a chunk.
 Read = Callable[[Mapping[str, str], int], Iterable[Chunk | BadRecord]]
 
 
-class RowPipeline:
-    """The steps that params.yaml asks for, in order. Rows pass only while it is `running`."""
+class StepSource(NamedTuple):
+    """A source, with its files' digests. `identity` is all that its rows follow from."""
 
-    def __init__(self, rows: Rows, context: StepContext) -> None:
-        self._rows, self.context = rows, context
+    name: str
+    digests: Mapping[str, str]
+    identity: object
+    read: Read
+
+
+class RowPipeline:
+    """The steps that params.yaml asks for, in order.
+
+    Rows pass only while it is `running`, and once it is prepared for their split. `sources_of`
+    lists a split's sources, for the steps that read another split.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        context: StepContext,
+        sources_of: Callable[[str], Sequence[StepSource]] = lambda split: (),
+    ) -> None:
+        self.rows, self.context, self._sources_of = rows, context, sources_of
         self.steps: list[Step] = [kind(key, given, context) for key, kind, given in rows.in_use()]
         self.row_steps = [step for step in self.steps if isinstance(step, RowStep)]
         self.corpus_steps = [step for step in self.steps if isinstance(step, CorpusStep)]
+        for step in self.row_steps if rows.steps else ():
+            step.name = f"rows.steps.{step.params.name}"
+        self.cache = StepCache(FolderStorage(context.root / STEP_CACHE))
+        self.scratch, self.token = context.root / SCRATCH, token_hex()
+        self.declared = {name: column.read_as for name, column in context.columns.items()}
+        self._digests: dict[RowStep, str] = {}
 
     @classmethod
-    def of(cls, project: Project, params: Params, workers: int = 1) -> Self:
-        return cls(params.rows, StepContext(project.root.resolve(), params.columns, workers))
+    def of(
+        cls,
+        project: Project,
+        params: Params,
+        workers: int = 1,
+        sources_of: Callable[[str], Sequence[StepSource]] = lambda split: (),
+    ) -> Self:
+        root, splits = project.root.resolve(), tuple(params.sources)
+        return cls(params.rows, StepContext(root, params.columns, workers, splits), sources_of)
 
     @property
     def has_row_steps(self) -> bool:
         return bool(self.row_steps)
+
+    def steps_of(self, split: str, before: RowStep | None = None) -> list[RowStep]:
+        """The row steps that a split's sources pass, or those of them that precede `before`."""
+        steps = takewhile(lambda step: step is not before, self.row_steps)
+        return [step for step in steps if step.params.applies_to(split)]
 
     def dependencies(self) -> list[str]:
         """The files and folders that the steps read."""
@@ -65,9 +97,34 @@ class RowPipeline:
         """The files that are the user's code."""
         return sorted({name for step in self.steps for name in step.code_files()})
 
-    def digest_parts(self) -> list[str]:
-        """List what the steps add to a generation's digest, beyond their params."""
-        return [part for step in self.steps for part in step.digest_parts()]
+    def digest_parts(self, split: str) -> list[str]:
+        """List what the steps add to the digest of a split's generations, beyond that of `rows`."""
+        if self.rows.steps:
+            parts = [self._digest_of(step) for step in self.steps_of(split)]
+        else:
+            parts = [part for step in self.row_steps for part in step.digest_parts()]
+        return parts + [part for step in self.corpus_steps for part in step.digest_parts()]
+
+    def _digest_of(self, step: RowStep) -> str:
+        """Stands for a step's name, params and files, and for the rows of a split that it reads."""
+        if step not in self._digests:
+            parts: list[object] = [step.params.name, step.params, *step.digest_parts()]
+            if isinstance(step, LookupStep) and (split := step.other_split):
+                parts += [source.identity for source in self._sources_of(split)]
+                parts += map(self._digest_of, self.steps_of(split, before=step))
+            self._digests[step] = digest(*parts)
+        return self._digests[step]
+
+    @cached_property
+    def cache_folders(self) -> dict[str, str]:
+        """By its name, each cached step's folder, which neither its name nor its place moves."""
+        folders, seen = {}, Counter[str]()
+        for step in self.row_steps:
+            if step.params.cache:
+                own = digest(step.params, step.correction, *step.cache_parts())
+                folders[step.name] = digest(own, seen[own])
+                seen[own] += 1
+        return folders
 
     @contextmanager
     def running(self) -> Iterator[Self]:
@@ -79,99 +136,67 @@ class RowPipeline:
             yield self
         # DVC hashes the files after the stage, and would take these rows for the new files'.
         for name, files in watched.items():
-            if files.have_changed():
+            if files.have_changed() and not self.context.is_on_cluster:
                 raise Error(f"A file of {name} {EDITED}")
+
+    def prepare(self, splits: Sequence[str]) -> None:
+        """Write the lookups that these splits need, and refuse what mistakes can be seen now."""
+        needed = [step for step in self.row_steps if any(map(step.params.applies_to, splits))]
+        for step in needed:
+            step.check()
+        _ = self.cache_folders  # while the code is as `running` found it
+        for step in needed:
+            self._write_lookup(step)
+        # A wrong column shows in the first chunk, but a later split's turn may be hours away.
+        first, *later = splits
+        for split in later:
+            steps = list(takewhile(lambda step: step.key != "map", self.steps_of(split)))
+            if not all(step.params.applies_to(first) for step in steps):
+                with collecting():
+                    list(self._chunks_of(split, steps, most=1))
+
+    def _write_lookup(self, step: RowStep) -> None:
+        if not isinstance(step, LookupStep) or step.lookup:
+            return
+        chunks = partial(step.read_paths, self.scratch / "unpacked")
+        if split := step.other_split:
+            for earlier in (steps := self.steps_of(split, before=step)):
+                self._write_lookup(earlier)
+            chunks = partial(self._chunks_of, split, steps)
+        path = self.scratch / f"lookup-{self.row_steps.index(step)}.arrow"
+        with collecting() as remarks, replacing(path) as temporary:
+            step.write_lookup(chunks, temporary)
+        step.lookup = Lookup(path, md5_of_file(path), frozenset(remarks.parts))
+        if not split:  # a split's own generations say these
+            for message in remarks.messages():
+                log.warning("%s: %s", step.name, message)
+
+    def _chunks_of(
+        self, split: str, steps: Sequence[RowStep], most: int | None = None
+    ) -> Iterator[Chunk]:
+        """A split's rows after these steps. `most` limits its sources, and each one's chunks."""
+        for source in self._sources_of(split)[:most]:
+            chunks = islice(source.read(self.declared, STEP_CHUNK_BYTES), most)
+            tallies = [StepTally(step.params.name) for step in steps]
+            stepped = self.stepped(steps, f"{split}/{source.name}", source.digests, chunks, tallies)
+            yield from (item for item in stepped if isinstance(item, Chunk))
+
+    def stepped(
+        self,
+        steps: Sequence[RowStep],
+        source: str,
+        digests: Mapping[str, str],
+        chunks: Iterable[Chunk | BadRecord],
+        tallies: Sequence[StepTally],
+    ) -> SteppedSource:
+        """Pass a source's chunks through these steps, each of which adds to its tally."""
+        work = []
+        for step, tally in zip(steps, tallies, strict=True):
+            folder = self.cache_folders.get(step.name)
+            submit = self.cache.submitter(step, folder, source, digests) if folder else step.submit
+            work.append(StepAtWork(step, submit, tally))
+        return SteppedSource(work, source, chunks)
 
     def for_job(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:
         """Give a job its running pipeline, which on this machine is the build's own."""
         return nullcontext(self)
-
-    def for_cluster(self, share: Callable[[bytes], str]) -> "ClusterPipeline":
-        """Pack the pipeline for a cluster. `share` sends bytes there, and gives their key."""
-        watched, key = [step.watched for step in self.steps], None
-        if names := sorted({n for files in watched for n in files.names if not is_outside(n)}):
-            with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-                for name in names:
-                    archive.writestr(zipfile.ZipInfo(name), (self.context.root / name).read_bytes())
-            key = share(buffer.getvalue())
-        return ClusterPipeline(self._rows, self.context, watched, key, self.has_row_steps)
-
-
-@dataclass(frozen=True)
-class ClusterPipeline:
-    """A pipeline for a worker that lacks the project. `key` names a zip of its watched files."""
-
-    rows: Rows
-    context: StepContext
-    watched: Sequence[WatchedFiles]
-    key: str | None
-    has_row_steps: bool
-
-    @contextmanager
-    def for_job(self, exchange: Exchange) -> Iterator[RowPipeline]:
-        """Unpack the watched files in a temporary folder, and run the pipeline there."""
-        with tempfile.TemporaryDirectory() as folder:
-            root = Path(folder).resolve()
-            if self.key:
-                zipfile.ZipFile(io.BytesIO(exchange.read(self.key).to_pybytes())).extractall(root)
-            pipeline = RowPipeline(self.rows, replace(self.context, root=root, workers=1))
-            for step, files in zip(pipeline.steps, self.watched, strict=True):
-                step.watched = replace(files, root=root)
-                if lacking := [n for n in files.names if not local_path(root, n).is_file()]:
-                    raise Error(
-                        f"{step.name} reads {lacking[0]}, which a worker of the cluster lacks. "
-                        "Move it into the project, or give each worker a copy at one absolute path."
-                    )
-            with pipeline.running():
-                yield pipeline
-
-
-class PipelineRun:
-    """One job's use of a running pipeline, on one source after another.
-
-    `row_params` gives the holdout and `max_bad`. Rows get signatures only if `settled` is given.
-    """
-
-    def __init__(
-        self,
-        pipeline: RowPipeline,
-        row_params: Rows,
-        recipes: Mapping[str, Recipe],
-        chunk_bytes: int,
-        settled: SettledFacts | None = None,
-    ) -> None:
-        self._steps = pipeline.row_steps
-        self._chunk_bytes = _STEP_CHUNK_BYTES if self._steps else chunk_bytes
-        self._declared = {name: c.read_as for name, c in pipeline.context.columns.items()}
-        self._signers = {}
-        if settled is not None:
-            self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
-            note_part(*(step.key for step in pipeline.corpus_steps))
-        content = RowContent(pipeline.context.columns)
-        self._preparer = Preparer(recipes, row_params, self._signers, content)
-        self.findings = self._preparer.findings
-
-    @property
-    def signed_as_numbers(self) -> set[str]:
-        """The columns whose cells were signed as numbers, though they may turn out to be text."""
-        return {name for signer in self._signers.values() for name in signer.signed_as_numbers}
-
-    def rows(
-        self, split: str, name: str, read: Read, part: tuple[Bookmark, SourceNotes] | None = None
-    ) -> Iterator[tuple[Prepared, np.ndarray | None]]:
-        """A source's prepared chunks, each with its rows' positions before any row steps.
-
-        For a part of a source, `part` has the bookmark to move on, and the notes to add to.
-        """
-        source, prepare = f"{split}/{name}", self._preparer.prepare
-        if part:
-            prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
-        chunks = read(self._declared, self._chunk_bytes)
-        with naming_split(split):
-            if self._steps:
-                stepped = SteppedSource(self._steps, source, chunks)
-                for prepared in prepare(source, stepped):
-                    yield prepared, stepped.source_positions(prepared.positions)
-            else:
-                for prepared in prepare(source, chunks):
-                    yield prepared, None

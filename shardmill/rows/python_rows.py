@@ -1,8 +1,11 @@
 """Arrow rows as the dicts that a map function gets, and what it returns as Arrow rows again."""
 
 import json
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from io import BytesIO
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from shardmill.readers.reading import CLASSES, SHAPE, TYPE, batch_of
 
 NUMBER_CELLS = b"shardmill.number_cells"  # field metadata: text that is known to spell numbers
 
+_PLAIN = {str, int, float, bool, bytes, list, dict}
 _KINDS = (types.is_integer, types.is_floating, types.is_decimal, types.is_timestamp, types.is_time)
 
 
@@ -31,10 +35,15 @@ def plain_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
     return batch_of(columns)
 
 
-def to_dicts(rows: pa.RecordBatch) -> list[dict[str, Any]]:
+def to_columns(rows: pa.RecordBatch) -> dict[str, list[Any]]:
+    """A list for each column of a batch that `plain_rows` gave."""
+    return dict(zip(rows.schema.names, map(_values, rows.schema, rows.columns), strict=True))
+
+
+def to_dicts(rows: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     """A dict for each row of a batch that `plain_rows` gave."""
-    names, columns = rows.schema.names, map(_values, rows.schema, rows.columns)
-    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+    columns = to_columns(rows)
+    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True)))
 
 
 def with_class_names(field: pa.Field, array: pa.Array) -> pa.Array:
@@ -64,19 +73,18 @@ def _values(field: pa.Field, array: pa.Array) -> list[Any]:
     return values
 
 
-def from_dicts(
-    rows: list[dict[str, Any]], given: pa.Schema, json_columns: Collection[str]
+def from_columns(
+    returned: Mapping[str, list[Any]], given: pa.Schema, json_columns: Collection[str]
 ) -> pa.RecordBatch:
-    """A batch of the rows that a function returned for rows of the `given` schema.
+    """A batch of the values that a function returned for rows of the `given` schema.
 
     A column that keeps its name and its kind of value keeps all that its reader knew of it.
     """
     fields, columns = {field.name: field for field in given}, []
-    for name in dict.fromkeys(name for row in rows for name in row):
+    for name, values in returned.items():
         if not isinstance(name, str):
             raise Error(f"returned a key of type {type(name).__name__}. Column names are text.")
         try:
-            values = [row.get(name) for row in rows]
             before = fields.get(name) or pa.field(name, pa.null())
             columns.append(_column(values, before, name in json_columns))
         except NO_ONE_TYPE as error:
@@ -89,7 +97,12 @@ def from_dicts(
 
 def _column(values: list[Any], before: pa.Field, is_json: bool) -> tuple[pa.Field, pa.Array]:
     name, metadata = before.name, before.metadata or {}
-    is_text = all(value is None or isinstance(value, str) for value in values)
+    kinds = set(map(type, values)) - {type(None)}
+    is_text = all(issubclass(kind, str) for kind in kinds)
+    pillow = sys.modules.get("PIL.Image")
+    if pillow and any(issubclass(kind, pillow.Image) for kind in kinds):
+        files = [_as_png(value) if isinstance(value, pillow.Image) else value for value in values]
+        return pa.field(name, pa.binary(), metadata={TYPE: "image"}), pa.array(files, pa.binary())
     # As in a CSV cell, text in a column that is declared as JSON is JSON already.
     if metadata.get(TYPE) == b"json" or (is_json and not is_text):
         texts = pa.array(map(as_json_text, values), pa.string())
@@ -105,11 +118,27 @@ def _column(values: list[Any], before: pa.Field, is_json: bool) -> tuple[pa.Fiel
     if types.is_map(before.type):  # its pairs have no type that Arrow could infer
         with suppress(*NO_ONE_TYPE):
             return before, pa.array(values, before.type)
-    array, shape = column_of(values if is_text else list(map(as_numpy, values)))
+    array, shape = column_of(values if kinds <= _PLAIN else list(map(as_numpy, values)))
     if not shape and NUMBER_CELLS not in metadata and _is_alike(array.type, before.type):
         with suppress(*NO_ONE_TYPE):
             return before, array if array.type == before.type else pa.array(values, before.type)
     return pa.field(name, array.type, metadata=shape), array
+
+
+def _as_png(image: Any) -> bytes:
+    """A Pillow image as a file that loses none of its pixels' values."""
+    if image.mode in ("CMYK", "YCbCr", "HSV"):
+        image = image.convert("RGB")
+    if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B"):
+        raise Error(
+            f"returned an image of the mode {image.mode}, which PNG cannot hold. Convert it, or "
+            "return its pixels as a NumPy array."
+        )
+    try:
+        image.save(file := BytesIO(), "PNG")
+    except OSError as error:  # Pillow decodes an opened file only now
+        raise Error(f"returned an image that cannot be read ({cause_of(error)}).") from None
+    return file.getvalue()
 
 
 def _is_alike(found: pa.DataType, before: pa.DataType) -> bool:

@@ -1,7 +1,9 @@
 """Passing one source's chunks through the row steps, and remembering where each row came from."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,23 +12,36 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import count, note_part
 from shardmill.formats.manifest import ORIGIN
 from shardmill.readers.reading import BadRecord, Chunk
-from shardmill.rows.step import RowStep, StepInput, StepOutput
+from shardmill.rows.batching import in_whole_batches
+from shardmill.rows.step import RowStep, StepInput, StepOutput, Submit
+from shardmill.rows.tally import DroppedRows, StepTally
 
 # A bad record keeps its place among the rows, since it takes up a position in the shuffle.
 _Item = StepInput | BadRecord
+
+
+@dataclass(frozen=True)
+class StepAtWork:
+    """A step on one source. `submit` is the step's own, or that of its cache."""
+
+    step: RowStep
+    submit: Submit
+    tally: StepTally
 
 
 class SteppedSource:
     """The chunks and bad records of a source after the row steps, to be iterated once."""
 
     def __init__(
-        self, steps: Sequence[RowStep], source: str, read: Iterable[Chunk | BadRecord]
+        self, steps: Sequence[StepAtWork], source: str, read: Iterable[Chunk | BadRecord]
     ) -> None:
         self._items = _numbered(source, read)
-        for step in steps:
-            note_part(step.key)
-            step.begin_source()
-            self._items = _through(step, self._items)
+        for work in steps:
+            note_part(work.step.key)
+            work.step.begin_source()
+            if work.step.batch_rows:
+                self._items = in_whole_batches(self._items, work.step.batch_rows)
+            self._items = _through(work, self._items)
         self._start, self._positions = 0, np.empty(0, int)
 
     def __iter__(self) -> Iterator[Chunk | BadRecord]:
@@ -59,33 +74,38 @@ def _numbered(source: str, read: Iterable[Chunk | BadRecord]) -> Iterator[_Item]
         position += len(item.rows)
 
 
-def _through(step: RowStep, items: Iterable[_Item]) -> Iterator[_Item]:
+def _through(work: StepAtWork, items: Iterable[_Item]) -> Iterator[_Item]:
     """What a step makes of the items, in their order, though it may work on several at once."""
     waiting: deque[Iterable[_Item]] = deque()
     for item in items:
         if isinstance(item, BadRecord):
             waiting.append([item])
         else:
-            waiting.append(_outcome(step, item, step.submit(item)))
-        if len(waiting) > step.lookahead:
+            waiting.append(_outcome(work, item, work.submit(item)))
+        if len(waiting) > work.step.lookahead:
             yield from waiting.popleft()
     while waiting:
         yield from waiting.popleft()
 
 
-def _outcome(step: RowStep, chunk: StepInput, wait: Callable[[], StepOutput]) -> Iterator[_Item]:
+def _outcome(work: StepAtWork, chunk: StepInput, wait: Callable[[], StepOutput]) -> Iterator[_Item]:
     """Wait for a chunk's output, count it, and give its bad records and then its rows."""
+    step, started = work.step, time.perf_counter()
     output = wait()
     if flaw := _flaw(output, len(chunk.rows)):
         raise Error(f"{chunk.source}: the step {step.name} gave {flaw}. Correct its `apply`.")
+    work.tally.note(chunk, output, time.perf_counter() - started)
     for row, reason in output.bad.items():
         yield BadRecord(chunk.place(row), reason if isinstance(reason, str) else reason())
-    dropped = len(output.dropped(chunk))
-    count(f"rows left out by {step.name}", dropped)
-    kept = len(chunk.rows) - len(output.bad) - dropped
+    dropped = DroppedRows.of(chunk, output)
+    work.tally.note_dropped(dropped)
+    count(f"rows left out by {step.name}", len(dropped.positions))
+    kept = len(chunk.rows) - len(output.bad) - len(dropped.positions)
     count(f"rows added by {step.name}", len(output.parents) - kept)
+    for what, number in output.counts.items():
+        count(f"{what} in {step.name}", number)
     if len(output.parents):
-        yield chunk.with_rows(output.rows, output.parents)
+        yield chunk.with_rows(output.rows, np.asarray(output.parents))
 
 
 def _flaw(output: StepOutput, input_rows: int) -> str | None:

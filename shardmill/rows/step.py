@@ -1,6 +1,6 @@
 """What every step of the row pipeline has, and the interface of a row step.
 
-A step is a subclass in a file of its own, which one line of `Rows` (params/row_keys.py) names.
+A row step is a subclass in a file of its own, which one line of params/step_keys.py names.
 `where.py` is a short row step to copy from, and `corpus_step.py` has the other interface.
 """
 
@@ -25,6 +25,11 @@ from shardmill.sources.listing.local import list_files, paths_to_watch
 
 # Why a row is bad, or a function that finds out. It must not quote the row.
 Reason = str | Callable[[], str]
+NO_REASON = "the step gave no row for it"
+
+# Which keys a JSON row has, and whether its 2 is 2.0, depends on the rows read with it. A row step
+# can see that, so with one chunks have this size, whatever the memory budget.
+STEP_CHUNK_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class StepContext:
     root: Path
     columns: Mapping[str, ColumnKind]
     workers: int
+    splits: tuple[str, ...] = ()
+    is_on_cluster: bool = False
 
 
 class Step(ABC):
@@ -42,7 +49,7 @@ class Step(ABC):
     A step is made whenever params.yaml is looked at, so costly work belongs in its methods.
     """
 
-    # The type of the value under its key: a pydantic model, or any type that pydantic can check.
+    # The type that checks its params. A row step's is a subclass of `StepParams`.
     Params: ClassVar[Any]
     # Raise this when the same input comes to give other rows, so that projects build them again.
     correction: ClassVar[int] = 0
@@ -109,6 +116,9 @@ class StepInput:
     positions: np.ndarray
     place: Callable[[int], str]
 
+    def __getitem__(self, part: slice) -> "StepInput":
+        return self.with_rows(self.rows[part], np.arange(len(self.rows))[part])
+
     def with_rows(self, rows: pa.RecordBatch, parents: np.ndarray) -> "StepInput":
         """Make the next step's input, in which each row has the place of its parent here."""
         place = self.place
@@ -122,12 +132,21 @@ class StepOutput:
     """The rows that a step gives for a chunk. `parents` numbers the input row of each.
 
     `bad` has a reason for each input row to quarantine. Any other input row that is no parent
-    was dropped, so a step cannot lose a row uncounted.
+    was dropped, so a step cannot lose a row uncounted. `why` says why, for all of them or by row
+    number, in a few fixed words that never quote a row.
+
+    `counts` adds to lines of the summary. `seconds` is set by a step that works in another process.
+    Without `is_repeatable`, the output depends on something unwatched, and is not cached.
     """
 
     rows: pa.RecordBatch
     parents: np.ndarray
     bad: Mapping[int, Reason] = field(default_factory=dict)
+    why: str | Mapping[int, str] = NO_REASON
+    counts: Mapping[str, int] = field(default_factory=dict)
+    seconds: float | None = None
+    is_repeatable: bool = True
+    is_from_cache: bool = False
 
     @classmethod
     def keeping(
@@ -135,6 +154,7 @@ class StepOutput:
         chunk: StepInput,
         wanted: np.ndarray | Sequence[bool],
         bad: Mapping[int, Reason] | None = None,
+        why: str | Mapping[int, str] = NO_REASON,
     ) -> "StepOutput":
         """The output of a filter. `wanted` has a truth value for each row of the chunk."""
         if len(wanted) != len(chunk.rows):
@@ -144,7 +164,7 @@ class StepOutput:
             )
         parents = np.flatnonzero(wanted)
         rows = chunk.rows if len(parents) == len(chunk.rows) else chunk.rows.take(parents)
-        return cls(rows, parents, bad or {})
+        return cls(rows, parents, bad or {}, why)
 
     def dropped(self, chunk: StepInput) -> np.ndarray:
         """The numbers of the chunk's rows that gave no row, and are not bad."""
@@ -152,6 +172,10 @@ class StepOutput:
         is_dropped[self.parents] = False
         is_dropped[list(self.bad)] = False
         return np.flatnonzero(is_dropped)
+
+
+# Starts on a chunk, and returns what waits for its output.
+Submit = Callable[[StepInput], Callable[[], StepOutput]]
 
 
 class RowStep(Step):
@@ -163,6 +187,20 @@ class RowStep(Step):
 
     # How many chunks `submit` may have under way, beyond the one whose output is awaited.
     lookahead = 0
+    # If set, a source's chunks are cut anew, so that they hold whole batches of this many rows.
+    batch_rows: int | None = None
+
+    def check(self) -> None:
+        """Refuse, before any row is read, params that cannot work."""
+        return
+
+    def cache_parts(self) -> Sequence[str]:
+        """List what its output for a given chunk depends on beyond its params and `cache_key`."""
+        return self.digest_parts()
+
+    def cache_key(self, rows: pa.RecordBatch) -> object:
+        """What else its output for these rows depends on, such as the types under `columns`."""
+        return {name: column.read_as for name, column in self.context.columns.items()}
 
     def begin_source(self) -> None:
         """Called before each source, to load a library and record it with `note_library`."""

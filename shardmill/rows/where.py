@@ -1,18 +1,17 @@
-"""`rows.where`, which keeps the rows that meet a SQL condition."""
+"""The step `where`, which keeps the rows that meet a SQL condition."""
 
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_library
 from shardmill.columns.numbers import tidy_cells
 from shardmill.compute.conditions import Condition
 from shardmill.compute.rejected import Rejected
+from shardmill.params.step_keys import StepParams, Text
 from shardmill.readers.column_names import match_declared
 from shardmill.readers.reading import UNTYPED
 from shardmill.rows.python_rows import with_class_names
@@ -22,15 +21,20 @@ from shardmill.rows.step import RowStep, StepInput, StepOutput
 class Where(RowStep):
     """A filter. A row for which the condition cannot be worked out is a bad record."""
 
-    Params = Annotated[str, Field(min_length=1)]
+    class Params(StepParams):
+        where: Text
+
     correction = 1
 
     @cached_property
     def _condition(self) -> Condition:
-        return Condition(self.params, self.name)
+        return Condition(self.params.where, self.name)
+
+    def check(self) -> None:
+        _ = self._condition  # refuses bad SQL, or says how to install DuckDB
 
     def begin_source(self) -> None:
-        _ = self._condition  # refuses bad SQL, or says how to install DuckDB
+        self.check()
         note_library("duckdb")
 
     def apply(self, chunk: StepInput) -> StepOutput:
@@ -44,7 +48,7 @@ class Where(RowStep):
             row: partial(self._condition.failure, rows.slice(row, 1), untyped)
             for row in np.flatnonzero(failed).tolist()
         }
-        return StepOutput.keeping(chunk, chosen, bad)
+        return StepOutput.keeping(chunk, chosen, bad, why="it does not meet the condition")
 
     def _as_compared(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[str, str]]:
         """The columns that the condition reads, and the decimal mark of those that are cells."""

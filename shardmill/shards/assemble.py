@@ -64,6 +64,7 @@ def assemble(
         cut_rows=dict(sorted((+own.findings.cut_rows).items())),
         cut_tokens=dict(sorted((+own.findings.cut_tokens).items())),
         counts=dict(sorted(own.remarks.counts.items())),
+        steps=tuple(tally.as_stored() for tally in own.steps),
         built_from=provenance,
     )
 

@@ -21,7 +21,7 @@ _NOTES: dict[str, Any] = {
     "libraries": True,
     "warnings": True,
     "columns": {"__all__": {"tokenizer": {"path"}}},
-    "splits": {"__all__": {"generations": {"__all__": {"built_from", "counts"}}}},
+    "splits": {"__all__": {"generations": {"__all__": {"built_from", "counts", "steps"}}}},
 }
 
 
@@ -111,6 +111,10 @@ def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:
     catalog = catalog.model_copy(update={"columns": catalog.columns | unpadded})
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
     if old != new:
+        return False
+    # Earlier releases did not record the steps, so only those that are on record must be the same.
+    pairs = zip(previous.manifest.generations(), catalog.generations(), strict=True)
+    if any(before.steps and before.steps != now.steps for before, now in pairs):
         return False
     try:
         for file in previous.manifest.files():

@@ -25,10 +25,11 @@ from shardmill.kinds.kind import Bpe, ColumnKind
 from shardmill.kinds.text import Text
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
-from shardmill.rows.pipeline import PipelineRun, RowPipeline
+from shardmill.rows.pipeline_run import PipelineRun
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
+from shardmill.shards.step_sources import pipeline_over
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def learn_recipes(
     project: Project, params: Params, generations: Sequence[GenerationInputs], lock: ColumnsLock
 ) -> dict[str, Recipe]:
     """A recipe for each declared column. What `lock` lacks is learned, and added to it."""
-    train = _Train(project, params, [g for g in generations if g.split == "train"])
+    train = _Train(project, params, generations)
     recipes = {}
     for name, column in params.columns.items():
         recipe = _with_tokenizer(name, column, train, lock)
@@ -130,9 +131,9 @@ def _check_tokens(name: str, recipe: Recipe) -> None:
 class _Train:
     """The train split, read through the row pipeline whenever something is to be learned."""
 
-    def __init__(self, project: Project, params: Params, parts: list[GenerationInputs]) -> None:
-        self.project, self.params = project, params
-        self._inputs = [item for part in parts for item in part.inputs]
+    def __init__(self, project: Project, params: Params, parts: Sequence[GenerationInputs]) -> None:
+        self.project, self.params, self._parts = project, params, parts
+        self._inputs = [item for part in parts if part.split == "train" for item in part.inputs]
 
     def values(self, name: str, recipe: Recipe, max_bytes: int = 2**63) -> Iterator[pa.Array]:
         """A column's converted values in train, less the holdout."""
@@ -164,9 +165,12 @@ class _Train:
         """Each chunk of train, with its source's name."""
         budget, work = Budget.of(self.params.runtime), Exchange.of_project(self.project)
         scratch = self.project / WORK / "reshuffle" / "learning"
-        with RowPipeline.of(self.project, self.params, budget.workers).running() as pipeline:
-            run = PipelineRun(pipeline, self.params.rows, recipes, budget.chunk_bytes)
+        with pipeline_over(
+            self.project, self.params, self._parts, budget.workers
+        ).running() as pipeline:
+            pipeline.prepare(["train"])
+            run = PipelineRun(pipeline, "train", self.params.rows, recipes, budget.chunk_bytes)
             for item in self._inputs:
                 read = partial(item.read, work, scratch=scratch)
-                for prepared, _ in run.rows("train", item.source.name, read):
+                for prepared, _ in run.rows(item.source.name, item.digests, read):
                     yield item.source.name, prepared

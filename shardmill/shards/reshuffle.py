@@ -23,7 +23,6 @@ from shardmill.project import BUILT, CATALOG, COLUMNS_LOCK, WORK, Project
 from shardmill.revisions.holdouts import edits_under_holdout
 from shardmill.revisions.previous import previous_build
 from shardmill.rows.corpus_step import rows_to_drop
-from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.signatures import GROUPS, find_parted_group
 from shardmill.shards.budget import Budget
 from shardmill.shards.catalog import placed_splits, write_catalog
@@ -46,6 +45,8 @@ from shardmill.shards.generation_inputs import GenerationInputs, generation_inpu
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter_pass import scatter_generations
 from shardmill.shards.spill import DamagedSpill
+from shardmill.shards.step_sources import pipeline_over
+from shardmill.shards.step_totals import require_rows_left, step_totals
 from shardmill.shards.summary import Reshuffled
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ def _reshuffle(
     with collecting(), using_engine(budget.engine_threads):
         recipes = learn_recipes(project, params, inputs, lock)
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    with RowPipeline.of(project, params, budget.workers).running() as pipeline:
+    with pipeline_over(project, params, inputs, budget.workers).running() as pipeline:
         context = ReshuffleContext(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
@@ -133,7 +134,8 @@ def _build(
     catalog, stored = write_catalog(context, splits, schema, key, overlap, warnings)
     warnings += _edits_under_holdout(context, catalog)
     written = _written_by_split(finished)
-    return Reshuffled(stored, catalog, written, said.tokenized, warnings=warnings)
+    steps = step_totals(context.pipeline, surveyed)
+    return Reshuffled(stored, catalog, written, said.tokenized, steps, warnings=warnings)
 
 
 def _survey(context: ReshuffleContext, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:
@@ -194,6 +196,7 @@ def _all_findings(context: ReshuffleContext, generations: Sequence[Surveyed]) ->
         if len(findings.bad) > policy.max_bad:
             with naming_split(generation.plan.inputs.split):
                 raise too_many_bad(findings.bad, policy.max_bad)
+    require_rows_left(context.pipeline, generations)
     if any(findings.source_rows):
         return findings
     if keys := [step.name for step in context.pipeline.row_steps]:

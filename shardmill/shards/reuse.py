@@ -20,6 +20,7 @@ from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.built import current_records, is_reusable, previous_generations
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
+from shardmill.shards.step_sources import pipeline_over
 from shardmill.sources.listing.placement import locked_entries
 from shardmill.sources.pins.changes import Changes
 
@@ -50,7 +51,7 @@ def inputs_key(
         for name, recipe in recipes.items()
     }
     sources = [item.identity for item in inputs.inputs]
-    settings = (*settings_of(params, inputs.split), *pipeline.digest_parts())
+    settings = (*settings_of(params, inputs.split), *pipeline.digest_parts(inputs.split))
     if any(item.source.options.layout == "plain" for item in inputs.inputs):
         settings += (PLAIN_LAYOUT,)  # so that what 0.2.0 made of these is never reused
     return digest(inputs.split, sources, learned, settings)
@@ -136,7 +137,7 @@ def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[Gene
     except Error:
         return generations  # a tokenizer or a length is still to be learned
     previous = previous_build(project, CATALOG, offline=params.runtime.offline)
-    pipeline = RowPipeline.of(project, params)
+    pipeline = pipeline_over(project, params, generations)
     keys = (inputs_key(params, recipes, generation, pipeline) for generation in generations)
     return [
         generation

@@ -24,7 +24,9 @@ from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.records import load_record, save_record
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark, Excerpt
-from shardmill.rows.pipeline import ClusterPipeline, PipelineRun, RowPipeline
+from shardmill.rows.cluster_pipeline import ClusterPipeline
+from shardmill.rows.pipeline import RowPipeline
+from shardmill.rows.pipeline_run import PipelineRun
 from shardmill.rows.signatures import GROUPS, HELD_OUT, write_signatures
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
@@ -106,18 +108,21 @@ def scatter(job: ScatterJob) -> Scattered:
         collecting() as remarks,
         using_engine(job.budget.engine_threads),
     ):
-        run = PipelineRun(pipeline, job.row_params, recipes, job.budget.chunk_bytes, job.settled)
+        run = PipelineRun(
+            pipeline, job.split, job.row_params, recipes, job.budget.chunk_bytes, job.settled
+        )
         spiller = _Spiller(job, out)
         scratch = path.with_name(f".unpacked{path.name}")
         result, excerpt, part = spiller.result, deepcopy(job.excerpt), None
         result.survey.findings, result.survey.remarks = run.findings, remarks
+        result.survey.steps = run.tallies
         if excerpt:
             result.end = excerpt.mark
             part = result.end, result.notes
         try:
             for number, item in enumerate(job.inputs, job.first):
                 read = partial(item.read, exchange, scratch=scratch, excerpt=excerpt)
-                for prepared, positions in run.rows(job.split, item.source.name, read, part):
+                for prepared, positions in run.rows(item.source.name, item.digests, read, part):
                     spiller.add(number, prepared, positions)
         except Error as error:
             if not excerpt or isinstance(error, TransientError):

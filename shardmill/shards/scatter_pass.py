@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from shardmill.base.disk import require_space
 from shardmill.formats.blocks import checksum
 from shardmill.formats.columns_lock import digest
 from shardmill.project import WORK
-from shardmill.rows.pipeline import ClusterPipeline, RowPipeline
+from shardmill.rows.cluster_pipeline import ClusterPipeline, on_cluster
+from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.division import scatter_all
 from shardmill.shards.generation import PREFIX, GenerationPlan, ReshuffleContext, Surveyed, Unread
 from shardmill.shards.generation_inputs import Input
@@ -32,9 +34,9 @@ def scatter_generations(context: ReshuffleContext, generations: Sequence[Unread]
     are_tiny = files >= _MANY_FILES and size < files * _TINY_BYTES
     has_processes = any(step.lookahead for step in context.pipeline.row_steps)
     workers = 1 if are_tiny and not has_processes else context.budget.workers
-    results = scatter_all(
-        context.runner, [_jobs(context, unread) for unread in generations], workers
-    )
+    with _pipeline_for(context, generations) as pipeline:
+        jobs = [_jobs(context, unread, pipeline) for unread in generations]
+        results = scatter_all(context.runner, jobs, workers)
     return [
         _add_up(context, unread.plan, own) for unread, own in zip(generations, results, strict=True)
     ]
@@ -47,16 +49,28 @@ def _require_space(context: ReshuffleContext, size: int) -> None:
     require_space(work, context.runner.exchange.space_for(size, size) - spilled, "the shuffle")
 
 
-def _jobs(context: ReshuffleContext, unread: Unread) -> list[ScatterJob]:
+def _pipeline_for(
+    context: ReshuffleContext, generations: Sequence[Unread]
+) -> AbstractContextManager[RowPipeline | ClusterPipeline]:
+    """The row pipeline, made ready for these generations and for where their jobs run."""
+    inputs, exchange = [unread.plan.inputs for unread in generations], context.runner.exchange
+    context.pipeline.prepare(list(dict.fromkeys(own.split for own in inputs)))
+    if exchange.is_local:
+        return nullcontext(context.pipeline)
+    digests = {found for own in inputs for item in own.inputs for found in item.digests.values()}
+    return on_cluster(context.pipeline, exchange, f"{PREFIX}/steps", digests)
+
+
+def _jobs(
+    context: ReshuffleContext, unread: Unread, pipeline: RowPipeline | ClusterPipeline
+) -> list[ScatterJob]:
     plan, exchange = unread.plan, context.runner.exchange
     recipes = {
         name: replace(r, tokenizer=r.tokenizer and context.share(r.tokenizer.encode()))
         for name, r in context.recipes.items()
     }
     inputs = plan.inputs.inputs
-    pipeline: RowPipeline | ClusterPipeline = context.pipeline
     if not exchange.is_local:
-        pipeline = context.pipeline.for_cluster(context.share)
         with ThreadPoolExecutor(8) as pool:
             inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
     folder, page_bytes = (

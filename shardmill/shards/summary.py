@@ -10,6 +10,7 @@ from shardmill.base.step_result import StepResult
 from shardmill.base.wording import abridged, first_few
 from shardmill.formats.manifest import Column, Generation, Manifest
 from shardmill.project import SHARDS
+from shardmill.shards.step_totals import StepTotals
 
 _CLASSES_SHOWN = 10
 _COLUMNS_SHOWN = 20
@@ -23,9 +24,10 @@ class Reshuffled(StepResult):
     as_built: Manifest  # with this build's own notes
     written: Mapping[str, Sequence[int]]  # by split, the generations that were not reused
     tokenized: Mapping[str, int]  # by library, the texts that this build encoded
+    steps: StepTotals
 
     def describe(self) -> str:
-        lines = list(_lines(self.as_built, self.written))
+        lines = [*_lines(self.as_built, self.written), *self.steps.lines()]
         if shares := [f"{texts:,} by {name}" for name, texts in sorted(self.tokenized.items())]:
             lines.append(f"texts tokenized: {', '.join(shares)}")
         return "\n".join(lines)

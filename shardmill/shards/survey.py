@@ -3,13 +3,16 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Self
+from operator import not_
+from typing import Annotated, Self
 
 import pyarrow as pa
+from pydantic import Field
 
 from shardmill.base.remarks import Remarks
 from shardmill.columns.findings import Findings
 from shardmill.formats.document import Document
+from shardmill.rows.tally import StepTally, add_tallies
 
 
 @dataclass
@@ -23,12 +26,14 @@ class Survey:
     remarks: Remarks = field(default_factory=Remarks)
     rows: Counter[str] = field(default_factory=Counter)
     weights: Counter[str] = field(default_factory=Counter)
+    steps: Annotated[list[StepTally], Field(exclude_if=not_)] = field(default_factory=list)
 
     def add(self, other: "Survey") -> None:
         self.findings.add(other.findings)
         self.remarks.add(other.remarks)
         self.rows.update(other.rows)
         self.weights.update(other.weights)
+        add_tallies(self.steps, other.steps)
 
     def to_bytes(self) -> bytes:
         """Give the stored form, which is the same for any division into chunks and jobs."""

@@ -491,6 +491,24 @@ SAMPLES = {
         ),
         shaped({"a.csv": "id,x\n1,0.9\n2,nan\n"}, where="x > 0.5"),
     ],
+    "join": [
+        shaped(
+            {
+                "a.csv": "id,x\n1,a\n2,b\n,c\n03,d\n",
+                "../t.jsonl": '{"id": 1.0, "y": 5}\n{"id": 3, "y": 6}',
+            },
+            steps=[{"join": "t.jsonl", "by": "id"}],
+        ),
+    ],
+    "decontaminate": [
+        shaped(
+            {
+                "a.csv": "id,text\n1,x One-TWO three\n2,one two x\n3,so: hi!\n4,high\n5,看天气好\n",
+                "../t.txt": "one two three four\nHi\n今天气好吗\n",
+            },
+            steps=[{"decontaminate": "text", "against": "t.txt", "words": 3}],
+        ),
+    ],
     "reasons": [
         Sample(
             {

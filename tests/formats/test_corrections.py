@@ -12,11 +12,13 @@ from shardmill.formats.manifest import ORIGIN
 from shardmill.kinds.table import KINDS
 from shardmill.params.options import Format
 from shardmill.params.row_keys import Rows
+from shardmill.params.step_keys import ROW_STEPS, row_step_class
 from shardmill.readers.layouts.kinds import ARCHIVES
 from tests.formats.correction_samples import SAMPLES
 from tests.shards.stored import catalog, shuffled
 
 STEPS = {key: mark.step_class().correction for key, mark in Rows.step_keys().items()}
+STEPS |= {kind: row_step_class(kind).correction for kind in ROW_STEPS}
 NUMBERS = {f"type: {name}": 0 for name in KINDS} | CORRECTIONS | STEPS
 
 # By part: its number, and the digest of what its samples gave under that number.
@@ -59,6 +61,8 @@ PINS = {
     "holdout": (2, "68a34e40b2bc179c"),
     "map": (0, "398dfce40e59f170"),
     "where": (1, "7e35843a3b1181c8"),
+    "join": (0, "a7f8f2b3015d62a0"),
+    "decontaminate": (0, "e55ffb87fda556ea"),
     "reasons": (0, "56e13731b13832ce"),
 }
 
@@ -129,7 +133,7 @@ def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
 
 
 def test_every_format_column_type_and_step_has_a_number():
-    steps = set(Rows.model_fields) - {"max_bad"}  # it changes no row
+    steps = {*Rows.model_fields, *ROW_STEPS} - {"key", "max_bad", "steps"}  # these are no steps
     parts = {*get_args(Format), *ARCHIVES, *(f"type: {name}" for name in KINDS), *steps}
     assert not parts - set(NUMBERS), "Add these to shardmill/formats/corrections.py, at 0."
     assert set(PINS) == set(SAMPLES) == set(NUMBERS)

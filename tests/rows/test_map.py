@@ -223,17 +223,17 @@ def test_a_file_or_folder_in_args_is_watched_outside_the_project(tmp_path):
         return RowPipeline(rows, StepContext(root, {}, 1))
 
     assert pipeline().dependencies() == ["../lists", str(single)]
-    identities = [pipeline().digest_parts()]
+    identities = [pipeline().digest_parts("train")]
     for path in (single, lists / "a.txt", lists / "new.txt"):
         path.write_text("b")
-        identities.append(pipeline().digest_parts())
+        identities.append(pipeline().digest_parts("train"))
     assert len(set(map(tuple, identities))) == 4
 
     moved = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
     rows = Rows.model_validate({"map": {"function": "json:dumps", "args": {"a": "../lists"}}})
-    there = RowPipeline(rows, StepContext(moved / "p", {}, 1)).digest_parts()
+    there = RowPipeline(rows, StepContext(moved / "p", {}, 1)).digest_parts("train")
     moved.rename(tmp_path)
-    assert pipeline().digest_parts() == there
+    assert pipeline().digest_parts("train") == there
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@ import pytest
 
 from shardmill import Error
 from shardmill.readers.reading import Chunk
-from shardmill.rows.row_steps import SteppedSource
+from shardmill.rows.row_steps import StepAtWork, SteppedSource
 from shardmill.rows.step import RowStep, StepOutput
+from shardmill.rows.tally import StepTally
 
 ROWS = pa.record_batch({"n": [0, 1, 2, 3]})
 
@@ -15,7 +16,9 @@ class Given(RowStep):
 
 
 def stepped(apply):
-    return list(SteppedSource([Given("given", apply, None)], "a.csv", [Chunk(ROWS, str)]))
+    step = Given("given", apply, None)
+    work = StepAtWork(step, step.submit, StepTally("given"))
+    return list(SteppedSource([work], "a.csv", [Chunk(ROWS, str)]))
 
 
 @pytest.mark.parametrize(

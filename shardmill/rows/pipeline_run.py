@@ -1,0 +1,75 @@
+"""One job's way from a source to prepared rows: reader, row steps, conversion and holdout."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from shardmill.base.remarks import note_part
+from shardmill.columns.convert import Recipe
+from shardmill.columns.findings import naming_split
+from shardmill.columns.fingerprint import SettledFacts
+from shardmill.columns.prepare import Prepared, Preparer
+from shardmill.columns.row_content import RowContent
+from shardmill.columns.source_notes import SourceNotes
+from shardmill.params.row_keys import Rows
+from shardmill.readers.bookmark import Bookmark
+from shardmill.rows.pipeline import Read, RowPipeline
+from shardmill.rows.step import STEP_CHUNK_BYTES
+from shardmill.rows.tally import StepTally
+
+
+class PipelineRun:
+    """One job's use of a running pipeline, on one source of a split after another.
+
+    `row_params` gives the holdout and `max_bad`. Rows get signatures only if `settled` is given.
+    """
+
+    def __init__(
+        self,
+        pipeline: RowPipeline,
+        split: str,
+        row_params: Rows,
+        recipes: Mapping[str, Recipe],
+        chunk_bytes: int,
+        settled: SettledFacts | None = None,
+    ) -> None:
+        self._pipeline, self._split, self._steps = pipeline, split, pipeline.steps_of(split)
+        self.tallies = [StepTally(step.params.name) for step in self._steps]
+        self._chunk_bytes = STEP_CHUNK_BYTES if self._steps else chunk_bytes
+        self._signers = {}
+        if settled is not None:
+            self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
+            note_part(*(step.key for step in pipeline.corpus_steps))
+        content = RowContent(pipeline.context.columns)
+        self._preparer = Preparer(recipes, row_params, self._signers, content)
+        self.findings = self._preparer.findings
+
+    @property
+    def signed_as_numbers(self) -> set[str]:
+        """The columns whose cells were signed as numbers, though they may turn out to be text."""
+        return {name for signer in self._signers.values() for name in signer.signed_as_numbers}
+
+    def rows(
+        self,
+        name: str,
+        digests: Mapping[str, str],
+        read: Read,
+        part: tuple[Bookmark, SourceNotes] | None = None,
+    ) -> Iterator[tuple[Prepared, np.ndarray | None]]:
+        """A source's prepared chunks, each with its rows' positions before any row steps.
+
+        For a part of a source, `part` has the bookmark to move on, and the notes to add to.
+        """
+        source, prepare = f"{self._split}/{name}", self._preparer.prepare
+        if part:
+            prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
+        chunks = read(self._pipeline.declared, self._chunk_bytes)
+        with naming_split(self._split):
+            if self._steps:
+                stepped = self._pipeline.stepped(self._steps, source, digests, chunks, self.tallies)
+                for prepared in prepare(source, stepped):
+                    yield prepared, stepped.source_positions(prepared.positions)
+            else:
+                for prepared in prepare(source, chunks):
+                    yield prepared, None
