@@ -7,7 +7,7 @@ from shardmill.params.sections import Runtime
 _MIN_WORKER_BYTES = 32_000_000
 _MAX_RUN_BYTES = 128_000_000  # larger runs are no faster, and must stay within 32-bit offsets
 _MAX_CHUNK_BYTES = 8_000_000
-_BYTES_PER_ENGINE_THREAD = 400_000_000  # its cache of words may grow to a quarter of this
+_BYTES_PER_ENGINE_THREAD = 400_000_000  # its cache of words may grow to half of this
 
 
 @dataclass(frozen=True)
