@@ -4,7 +4,7 @@ A hash is the sum of those of its cells, so it ignores the order of columns and 
 therefore does not change when other files widen the schema or add classes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -77,7 +77,7 @@ class SettledFacts:
 
 @dataclass(frozen=True)
 class Hashed:
-    """Rows' hashes, as uint64 [rows, 2].
+    """Rows' hashes, as uint64 [rows, 2], or their longer signatures.
 
     If they are the plain sums over some columns, `columns` has those, so that a holdout need not
     hash the same values again.
@@ -94,9 +94,13 @@ class Signer(Protocol):
     to be text, the rows are signed again.
     """
 
-    signed_as_numbers: set[str]
+    @property
+    def signed_as_numbers(self) -> set[str]: ...
 
-    def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed: ...
+    def __call__(
+        self, columns: Mapping[str, ReadColumn], content: Mapping[str, ReadColumn]
+    ) -> Hashed:
+        """Sign a chunk, given all its columns, and the same without what is not stored."""
 
 
 @dataclass
@@ -106,12 +110,38 @@ class RowHasher:
     Cells such as `12.0` are taken for numbers unless their chunk or `settled` shows that they stay
     text. `signed_as_numbers` names the columns where that mattered, so that a wrong guess can be
     undone.
+
+    With `by`, only those columns count, except in a row that has none of them.
     """
 
     settled: SettledFacts
+    by: Sequence[str] = ()
     signed_as_numbers: set[str] = field(default_factory=set)
 
-    def __call__(self, columns: Mapping[str, ReadColumn]) -> Hashed:
+    def __call__(
+        self, columns: Mapping[str, ReadColumn], content: Mapping[str, ReadColumn]
+    ) -> Hashed:
+        if not (self.by and (compared := self.compared(columns, content))):
+            return self.hashed(content)
+        hashes = self.hashed(compared).hashes
+        if (is_blank := ~hashes.any(axis=1)).any():
+            hashes[is_blank] = self.hashed(content).hashes[is_blank]
+        return Hashed(hashes)
+
+    def compared(
+        self, columns: Mapping[str, ReadColumn], content: Mapping[str, ReadColumn]
+    ) -> Mapping[str, ReadColumn]:
+        """The columns that `by` names, in any spelling unless they have a twin, or the content."""
+        if not self.by:
+            return content
+        folded, twins = set(map(fold, self.by)), self.settled.twin_names
+        return {
+            name: column
+            for name, column in columns.items()
+            if name in self.by or (fold(name) in folded and name not in twins)
+        }
+
+    def hashed(self, columns: Mapping[str, ReadColumn]) -> Hashed:
         exact = [
             (
                 f" {name}" if name in self.settled.twin_names else fold(name),

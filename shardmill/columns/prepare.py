@@ -176,7 +176,7 @@ class Preparer:
                 for name, column in fields.items()
             }
             content = self._content(read, fields)
-            hashed = {kind: sign(content) for kind, sign in self._signers.items()}
+            hashed = {kind: sign(read, content) for kind, sign in self._signers.items()}
             if self._assigner:
                 sides = self._assigner(HoldoutInput(chunk, kept, read, content, hashed.values()))
             self._notes.dealt |= dict.fromkeys(read)

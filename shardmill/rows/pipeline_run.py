@@ -14,6 +14,7 @@ from shardmill.columns.row_content import RowContent
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
+from shardmill.rows.corpus_step import checked_chunks
 from shardmill.rows.pipeline import Read, RowPipeline
 from shardmill.rows.step import STEP_CHUNK_BYTES
 from shardmill.rows.tally import StepTally
@@ -36,6 +37,7 @@ class PipelineRun:
     ) -> None:
         self._pipeline, self._split, self._steps = pipeline, split, pipeline.steps_of(split)
         self.tallies = [StepTally(step.params.name) for step in self._steps]
+        chunk_bytes //= max((step.expansion for step in pipeline.corpus_steps), default=1)
         self._chunk_bytes = STEP_CHUNK_BYTES if self._steps else chunk_bytes
         self._signers = {}
         if settled is not None:
@@ -65,11 +67,13 @@ class PipelineRun:
         if part:
             prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
         chunks = read(self._pipeline.declared, self._chunk_bytes)
+        is_start = not (part and part[0].position)
+        checked = partial(checked_chunks, self._pipeline.corpus_steps if is_start else (), source)
         with naming_split(self._split):
             if self._steps:
                 stepped = self._pipeline.stepped(self._steps, source, digests, chunks, self.tallies)
-                for prepared in prepare(source, stepped):
+                for prepared in prepare(source, checked(stepped)):
                     yield prepared, stepped.source_positions(prepared.positions)
             else:
-                for prepared in prepare(source, chunks):
+                for prepared in prepare(source, checked(chunks)):
                     yield prepared, None

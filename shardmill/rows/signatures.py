@@ -1,12 +1,13 @@
-"""Files of signatures, which are read a range at a time to bound memory.
+"""Files of signatures, which are read a part at a time to bound memory.
 
-A record is three uint64: a 128-bit signature, and the origin of its row. Corpus steps sign rows,
-and a holdout signs their groups. The stored format calls these files fingerprints.
+A record is some uint64, of which the last is the origin of its row. Most kinds have a 128-bit hash
+before it, and are sorted by that. Corpus steps sign rows, and a holdout signs their groups. The
+stored format calls these files fingerprints.
 """
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,23 +19,56 @@ from shardmill.compute.sorting import KEY_SPACE, ROUGH_GRAIN, sort_by_key, sort_
 GROUPS = "groups-"
 # After a corpus step's kind, this makes the kind for the rows that a holdout takes from train.
 HELD_OUT = "-held-out"
+MINHASH = "minhash"
+# After row steps, an origin counts the rows that they gave. This kind has the shards' origins.
+SOURCE_ORIGINS = "origins"
+# The kinds whose records stay in the order of their rows, and the uint64 in a record of each.
+WIDTHS = {MINHASH: 33, MINHASH + HELD_OUT: 33, SOURCE_ORIGINS: 2}
+_COPIED_ROWS = 4096
 
 
-def write_signatures(path: Path, records: np.ndarray) -> int:
-    """Store records, roughly sorted, and return their checksum."""
-    records = records.take(sort_roughly(np.ascontiguousarray(records[:, 0])), axis=0)
+def write_signatures(path: Path, records: np.ndarray, kind: str) -> int:
+    """Store some of a job's records, roughly sorted if their kind is, and return their checksum."""
+    if kind not in WIDTHS:
+        records = records.take(sort_roughly(np.ascontiguousarray(records[:, 0])), axis=0)
     records = records.astype("<u8", copy=False)
     path.write_bytes(records.data)
     return xxhash.xxh3_64_intdigest(records.data)
 
 
-def merge_signatures(paths: Sequence[Path], target: Path, memory: int, *, distinct: bool) -> None:
+def merge_signatures(paths: Sequence[Path], target: Path, memory: int, kind: str) -> None:
     """Write one file, whose bytes do not depend on how the records were divided among `paths`."""
     with target.open("wb") as out:
+        if kind in WIDTHS:
+            out.writelines(records.data for records in in_row_order(paths, kind, _COPIED_ROWS))
+            return
         for slices in by_range(paths, memory):
             records = np.concatenate(slices)
             records = records.take(sort_by_key(*records.T), axis=0)
-            out.write((records[is_first(records)] if distinct else records).data)
+            out.write((records[is_first(records)] if kind.startswith(GROUPS) else records).data)
+
+
+def in_row_order(paths: Sequence[Path], kind: str, rows: int) -> Iterator[np.ndarray]:
+    """A generation's records of a kind in `WIDTHS`, at most `rows` at a time."""
+    width = WIDTHS[kind]
+    for path in sorted(paths, key=lambda path: int(np.fromfile(path, "<u8", width)[-1])):
+        with path.open("rb") as file:
+            while content := file.read(8 * width * rows):
+                yield np.frombuffer(content, "<u8").reshape(-1, width)
+
+
+def source_origins(files: Mapping[str, Sequence[Path]], origins: np.ndarray) -> np.ndarray:
+    """The origins that a generation's shards have for these origins of its signatures.
+
+    `files` are its signatures by kind. Without row steps, the two are the same.
+    """
+    found, order = origins.copy(), origins.argsort()
+    wanted = origins[order]
+    for records in in_row_order(files.get(SOURCE_ORIGINS, ()), SOURCE_ORIGINS, _COPIED_ROWS):
+        stored, signed = records.T
+        own = slice(wanted.searchsorted(signed[0]), wanted.searchsorted(signed[-1], "right"))
+        found[order[own]] = stored[signed.searchsorted(wanted[own])]
+    return found
 
 
 def find_parted_group(sides: Sequence[tuple[int, Path]], memory: int) -> list[tuple[int, int]]:
@@ -48,18 +82,18 @@ def find_parted_group(sides: Sequence[tuple[int, Path]], memory: int) -> list[tu
     return []
 
 
-def by_range(paths: Sequence[Path], memory: int) -> Iterator[list[np.ndarray]]:
+def by_range(paths: Sequence[Path], memory: int, width: int = 3) -> Iterator[list[np.ndarray]]:
     """Each file's records, for one range of signatures after another."""
     if not paths:
         return
     parts = 4 * sum(path.stat().st_size for path in paths) // memory + 1
     bounds = {KEY_SPACE * part // parts // ROUGH_GRAIN * ROUGH_GRAIN for part in range(parts + 1)}
     for low, high in itertools.pairwise(sorted(bounds)):
-        yield [_between(path, low, high) for path in paths]
+        yield [_between(path, low, high, width) for path in paths]
 
 
-def _between(path: Path, low: int, high: int) -> np.ndarray:
-    records = np.memmap(path, "<u8", "r").reshape(-1, 3)
+def _between(path: Path, low: int, high: int, width: int) -> np.ndarray:
+    records = np.memmap(path, "<u8", "r").reshape(-1, width)
     start, stop = (bisect_left(records[:, 0], bound, key=int) for bound in (low, high))
     return np.array(records[start:stop])
 

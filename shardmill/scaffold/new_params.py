@@ -26,7 +26,7 @@ rows:
   map: null                     # such as "prep:clean": a function from a row to a row, rows or None
   where: null                   # such as "lang = 'en'": the rows to keep, in SQL
   max_bad: 0                    # bad records to quarantine before the build stops
-  dedup: false                  # drop exact duplicates
+  dedup: false                  # true drops equal rows, and {by: text, near: 0.8} similar ones
   holdout: null                 # such as {fraction: 0.1}: a validation split taken from train
 """,
     "shuffle": """\

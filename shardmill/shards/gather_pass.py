@@ -15,7 +15,7 @@ from shardmill.jobs.runner import J, R, Verb, map_groups
 from shardmill.params.sections import Shuffle
 from shardmill.project import BUILT
 from shardmill.readers.reading import SHAPE
-from shardmill.rows.signatures import GROUPS, merge_signatures
+from shardmill.rows.signatures import merge_signatures
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.built import GenerationRecord
 from shardmill.shards.gather import Gathered, GatherJob, Layout, gather
@@ -177,7 +177,7 @@ def _write_provenance(context: ReshuffleContext, selected: Selected, folder: Pat
     memory = context.params.runtime.memory
     for kind, paths in sorted(selected.surveyed.signatures.items()):
         name = f"{split}/{kind}.fingerprints"
-        merge_signatures(paths, folder / name, memory, distinct=kind.startswith(GROUPS))
+        merge_signatures(paths, folder / name, memory, kind)
         signatures[kind] = file_in(folder, name)
     (inputs, columns, dropped), holdout = selected.name.split("-"), selected.plan.row_params.holdout
     parts = set(survey.remarks.parts)

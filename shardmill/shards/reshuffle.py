@@ -121,9 +121,9 @@ def _build(
 
     _require_whole_groups(context, surveyed)
     signatures = [(g.plan.inputs.split, g.signatures) for g in surveyed]
-    memory = context.params.runtime.memory
-    dropped, overlap = rows_to_drop(context.pipeline.corpus_steps, signatures, memory)
-    finished = _finish(context, list(map(Selected, surveyed, columns, dropped)))
+    memory, scratch = context.params.runtime.memory, context.project / WORK / PREFIX
+    dropped = rows_to_drop(context.pipeline.corpus_steps, signatures, memory, scratch)
+    finished = _finish(context, list(map(Selected, surveyed, columns, dropped.origins)))
     require_something_to_learn(finished, context.params.columns)
 
     lock.save(context.project / COLUMNS_LOCK)
@@ -131,7 +131,7 @@ def _build(
     with collecting(said):
         check_result(finished, splits, schema, context.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog, stored = write_catalog(context, splits, schema, key, overlap, warnings)
+    catalog, stored = write_catalog(context, splits, schema, key, dropped.overlap, warnings)
     warnings += _edits_under_holdout(context, catalog)
     written = _written_by_split(finished)
     steps = step_totals(context.pipeline, surveyed)

@@ -16,6 +16,7 @@ from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
 from shardmill.readers.layouts.split_names import may_mix_splits
 from shardmill.revisions.previous import previous_build
+from shardmill.rows.dedup import without_threshold
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.built import current_records, is_reusable, previous_generations
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
@@ -38,6 +39,7 @@ def row_params_of(params: Params, split: str) -> Rows:
 def settings_of(params: Params, split: str) -> tuple[object, ...]:
     """Collect the params that shape a split's generations, other than sources and columns."""
     rows = row_params_of(params, split).model_copy(update={"max_bad": 0, "key": None})
+    rows = rows.model_copy(update={"dedup": without_threshold(rows.dedup)})
     return rows, params.shuffle.model_copy(update={"generation_size": None})  # the lock has that
 
 

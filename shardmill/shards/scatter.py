@@ -27,7 +27,7 @@ from shardmill.readers.bookmark import Bookmark, Excerpt
 from shardmill.rows.cluster_pipeline import ClusterPipeline
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.pipeline_run import PipelineRun
-from shardmill.rows.signatures import GROUPS, HELD_OUT, write_signatures
+from shardmill.rows.signatures import GROUPS, HELD_OUT, SOURCE_ORIGINS, write_signatures
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import Order
@@ -174,6 +174,8 @@ class _Spiller:
         for kind, signatures in prepared.signatures.items():
             for name, own in ((kind, stays), (kind + HELD_OUT, first & ~stays)):
                 self._hold_signatures(name, signatures.compress(own, axis=0), origins[own])
+        if prepared.signatures and source_positions is not None:
+            self._hold_signatures(SOURCE_ORIGINS, stored[first], origins[first])
         for number, split in enumerate(splits_of(self._job.split, self._job.row_params)):
             self._hold(split, rows if sides is None else rows.filter(sides == number))
             if (groups := prepared.groups) is not None:
@@ -207,5 +209,6 @@ class _Spiller:
         for kind, records in self._signatures.items():
             key = f"{job.file}.{len(result.signatures)}.signatures"
             with job.exchange.writing(key) as path:
-                result.signatures[key] = kind, write_signatures(path, np.concatenate(records))
+                written = write_signatures(path, np.concatenate(records), kind)
+            result.signatures[key] = kind, written
         self._signatures, self._bytes = {}, 0

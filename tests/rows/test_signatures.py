@@ -16,15 +16,17 @@ FILES = st.lists(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=20), min
 @given(FILES, st.sampled_from([300, 10**9]), st.booleans())
 def test_files_merge_in_order_and_the_first_copy_is_kept(tmp_path_factory, files, memory, distinct):
     folder, records, paths = tmp_path_factory.mktemp("prints"), [], []
+    kind = "groups-train" if distinct else "rows"
     for number, prints in enumerate(files):
         own = [(*words, len(records) + place) for place, words in enumerate(prints)]
         paths.append(folder / str(number))
-        write_signatures(paths[-1], np.array(own, np.uint64))
+        write_signatures(paths[-1], np.array(own, np.uint64), kind)
         records += own
     firsts = set({record[:2]: record for record in reversed(records)}.values())
 
-    merge_signatures(paths, folder / "merged", memory, distinct=distinct)
+    merge_signatures(paths, folder / "merged", memory, kind)
     merged = np.fromfile(folder / "merged", "<u8").reshape(-1, 3).tolist()
     assert list(map(tuple, merged)) == sorted(firsts if distinct else records)
     [dropped], _ = find_duplicates([SignatureFiles("train", paths)], memory)
-    assert dropped.tolist() == [record[2] for record in records if record not in firsts]
+    first_of = {record[:2]: record[2] for record in firsts}
+    assert dropped.tolist() == [(r[2], 0, first_of[r[:2]], 1) for r in records if r not in firsts]
