@@ -2,15 +2,18 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shardmill import Dataset, Error
 from shardmill.revisions import row_matching
 from shardmill.revisions.reader import SplitReader
-from shardmill.revisions.row_identity import RowHashes
+from shardmill.revisions.row_identity import RowHashes, combined
 from shardmill.revisions.row_matching import RowMatching
 from tests.building import build
 
@@ -155,3 +158,31 @@ def test_only_train_needs_the_key(made):
 def test_a_key_must_be_stored_whole(made, column):
     with pytest.raises(Error, match=r"rows\.key needs the values of 'id' as they are"):
         made([{"id": "a", "v": 1}], rows=KEY, columns={"id": column})
+
+
+RECORDS = st.lists(st.tuples(*[st.integers(0, 3)] * 3), max_size=30)
+
+
+@given(RECORDS, RECORDS)
+def test_matching_pairs_as_many_rows_as_it_can_and_changes_as_few(old, new):
+    records = [[(*hashes, n) for n, hashes in enumerate(side)] for side in (old, new)]
+    old_records, new_records = (np.array(side, row_matching._RECORD) for side in records)
+    for side in (old_records, new_records):
+        side["identity"] = combined(side["identity"], np.zeros(len(side), np.uint64))
+    found = row_matching._match(old_records, new_records)
+    assert sorted([*found.old, *found.removed]) == list(range(len(old)))
+    assert sorted([*found.new, *found.added]) == list(range(len(new)))
+    assert all(old[a][0] == new[b][0] for a, b in zip(found.old, found.new, strict=True))
+    alike = Counter(row[0] for row in old) & Counter(row[0] for row in new)
+    equal = Counter(row[::2] for row in old) & Counter(row[::2] for row in new)
+    assert (len(found.old), np.sum(~found.is_changed)) == (alike.total(), equal.total())
+
+
+def test_the_rows_that_a_map_makes_from_one_record_are_told_apart(tmp_path):
+    def built(seed):
+        (root := tmp_path / str(seed)).mkdir()
+        (root / "prep.py").write_text("def tens(r):\n  return [{'v': v} for v in range(10)]\n")
+        params = {"rows": {"map": "prep:tens"}, "shuffle": {"seed": seed}}
+        return Dataset(build(root, {"a.csv": "v\n1\n"}, **params))
+
+    assert became(built(1), built(2)) == {(v, v) for v in range(10)}
