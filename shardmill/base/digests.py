@@ -71,6 +71,10 @@ class Hasher:
         return None
 
 
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
 def starts_with(path: Path | str, size: int, digest: str) -> bool:
     """Whether the file's first `size` bytes have this digest."""
     hasher = Hasher()

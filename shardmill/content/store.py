@@ -9,7 +9,7 @@ file, and need not know which it is.
 import logging
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -31,11 +31,17 @@ _serial = count()
 
 @dataclass(frozen=True)
 class Store:
-    """Write-once files by MD5, laid out as in DVC's cache. It has at most one of the two tiers."""
+    """Write-once files by MD5, laid out as in DVC's cache. It has at most one of the two tiers.
+
+    `unpack` gives the bytes of a file that lies in a pack, which `has` then takes out. With
+    `keeps_here`, new files stay on this machine even if the data is kept on the remote.
+    """
 
     folder: Path
     cache: Tier | None = None
     remote: Tier | None = None
+    unpack: Callable[[str], bytes | None] | None = None
+    keeps_here: bool = False
 
     @property
     def second_tier(self) -> Tier | None:
@@ -71,7 +77,17 @@ class Store:
         against `digest`. An MD5 that is not known names nothing."""
         if not md5:
             return False
-        return self._has_locally(md5, digest) or bool(self.remote and self.remote.holds([md5]))
+        if self._has_locally(md5, digest) or self._unpacks(md5):
+            return True
+        return bool(self.remote and self.remote.holds([md5]))
+
+    def _unpacks(self, md5: str) -> bool:
+        if not self.unpack or (content := self.unpack(md5)) is None:
+            return False
+        with self.incoming() as temporary:
+            Path(temporary).write_bytes(content)
+            self.admit(temporary, md5)
+        return True
 
     def has_or_adopts(self, md5: str, checked_out: Path) -> bool:
         """Whether the store has the file, once it has taken in any earlier checkout of it."""
@@ -162,7 +178,7 @@ class Store:
         """Take away a finished file of our own, which the caller has hashed."""
         if self._has_locally(md5):
             os.unlink(temporary)
-        elif self.remote and not self.remote.has_room(self.folder, os.path.getsize(temporary)):
+        elif self.remote and not self._may_stay(self.remote, os.path.getsize(temporary)):
             self.remote.send(md5, Path(temporary))
             os.unlink(temporary)
         else:
@@ -210,9 +226,12 @@ class Store:
 
     # Room on this machine.
 
+    def _may_stay(self, remote: Tier, size: int) -> bool:
+        return self.keeps_here or remote.has_room(self.folder, size)
+
     def space_for(self, sizes: Sequence[int], workers: int) -> int:
         """The free disk that it takes to admit files of these sizes, `workers` at a time."""
-        return sum(sorted(sizes)[-workers:] if self.remote else sizes)
+        return sum(sorted(sizes)[-workers:] if self.remote and not self.keeps_here else sizes)
 
     def discard_if_damaged(self, md5: str) -> None:
         """Read this machine's copies of a file, sealed or not, and remove those that differ."""

@@ -70,6 +70,11 @@ class Document(Value):
             print(file=text, flush=True)
             return content.getvalue()
 
+    def to_compact_bytes(self) -> bytes:
+        """The document on one line, which is many times faster to write, for large records."""
+        fields = self.model_dump_json(by_alias=True)
+        return f'{{"format_version":{self.VERSION},{fields[1:]}'.encode()
+
     @classmethod
     def _damaged(cls, name: str, cause: str) -> Error:
         return Error(f"{name} is damaged ({cause}). {cls.REMEDY}")

@@ -1,17 +1,22 @@
 """sources.lock: the inventory of every source file, with its pin and its generation."""
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Annotated, ClassVar, Self
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from operator import attrgetter
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from shardmill.base.values import Count, SplitName, Value, check_name
+from shardmill.base.values import Count, Positive, SplitName, Value, check_name
 from shardmill.formats.document import Lock
 
 Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
 Md5 = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 Text = Annotated[str, Field(min_length=1)]  # a constraint also refuses lone surrogates
+
+PACKS = ".packs"  # their folder in data/downloads, where no split can have this name
 
 
 class Piece(Value):
@@ -59,6 +64,7 @@ class Pin(Value):
     link: Text | None = None  # the name of the entry's file that it is a link to
     piece: Piece | None = None
     rows: Count | None = None  # of a generator's file
+    loose: bool = False  # whether it lies in no pack, though its entry has some
 
     @property
     def is_appended(self) -> bool:
@@ -70,16 +76,67 @@ class Pin(Value):
         return self.piece.spans(self.size)[1][1] if self.piece else self.size
 
 
+class Pack(Value):
+    """An object of the store that holds the next `files` files of an entry, one after another."""
+
+    md5: Md5
+    files: Positive
+
+
+class Span(NamedTuple):
+    """A range of bytes in the pack with this address."""
+
+    pack: str
+    offset: int
+    size: int
+
+
+class StoredObject(NamedTuple):
+    """A file of data/downloads: a pack, or a source file alone. `pins` are the files in it."""
+
+    name: str
+    md5: str | None
+    pins: Sequence[Pin]
+    is_pack: bool
+
+    @property
+    def size(self) -> int:
+        return sum(pin.size for pin in self.pins)
+
+    def spans(self) -> Iterator[tuple[Pin, Span | None]]:
+        """Each pin with its range in the pack, or with None if it is the whole object."""
+        offset = 0
+        for pin in self.pins:
+            yield pin, Span(self.md5, offset, pin.size) if self.is_pack and self.md5 else None
+            offset += pin.size
+
+
 class PinnedEntry(Value):
     """The pins of one entry of params.yaml.
 
-    `prefix` starts every name of an entry whose names would clash with another's.
+    `prefix` starts every name of an entry whose names would clash with another's. `packs` hold
+    the files that are not `loose`, ordered by generation and then by name.
     """
 
     source: Text
     prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
     code: Digest | None = None  # of the files of a generator, when it gave these rows
+    packs: tuple[Pack, ...] = ()
     files: tuple[Pin, ...]
+
+    def packed(self) -> list[tuple[Pack, list[Pin]]]:
+        """Each pack, with the pins of its files in their order there."""
+        packed = [pin for pin in self.files if not pin.loose] if self.packs else []
+        pins = iter(sorted(packed, key=attrgetter("generation", "name")))
+        return [(pack, list(islice(pins, pack.files))) for pack in self.packs]
+
+    def objects(self, split: str) -> Iterator[StoredObject]:
+        """What the store keeps for the entry, by its name in data/downloads."""
+        for pack, pins in self.packed():
+            yield StoredObject(f"{PACKS}/{pack.md5}", pack.md5, pins, True)
+        for pin in self.files:
+            if pin.loose or not self.packs:
+                yield StoredObject(f"{split}/{pin.name}", pin.md5, [pin], False)
 
     def whole_files(self) -> dict[str, list[Pin]]:
         """Each source file's pins, in order. Only a growing file has more than one."""
@@ -88,11 +145,17 @@ class PinnedEntry(Value):
             found.setdefault(file_of(pin.name, pin.piece), []).append(pin)
         return found
 
+    @model_validator(mode="after")
+    def _packs_fit_the_files(self) -> Self:
+        if self.packs and sum(p.files for p in self.packs) != sum(not p.loose for p in self.files):
+            raise ValueError("its packs do not add up to its files")
+        return self
+
 
 class SourcesLock(Lock):
     """The content of sources.lock: each split's entries, in the order of params.yaml."""
 
-    VERSION: ClassVar[int] = 2  # only with a second piece, which version 1 would take for a file
+    VERSION: ClassVar[int] = 3
     REMEDY: ClassVar[str] = "Restore it from Git, or delete it to pin every source afresh."
 
     splits: dict[SplitName, tuple[PinnedEntry, ...]]
@@ -100,6 +163,11 @@ class SourcesLock(Lock):
     @classmethod
     def empty(cls) -> Self:
         return cls(splits={})
+
+    @classmethod
+    @lru_cache(maxsize=2)  # a refresh asks for the last lock and the next one many times
+    def from_bytes(cls, content: bytes, name: str) -> Self:  # type: ignore[override]
+        return super().from_bytes(content, name)
 
     def entry(self, split: str, source: str) -> PinnedEntry | None:
         return next((e for e in self.splits.get(split, ()) if e.source == source), None)
@@ -110,6 +178,16 @@ class SourcesLock(Lock):
     def by_path(self) -> dict[str, Pin]:
         """Every file by `split/name`, which is also its path below data/downloads."""
         return {f"{split}/{pin.name}": pin for split in self.splits for pin in self.pins(split)}
+
+    def objects(self) -> Iterator[StoredObject]:
+        """All that the store keeps for the lock."""
+        for split, entries in self.splits.items():
+            for entry in entries:
+                yield from entry.objects(split)
+
+    def addresses(self) -> dict[str, str]:
+        """The MD5 of each file of data/downloads that has one, by its name there."""
+        return {stored.name: stored.md5 for stored in self.objects() if stored.md5}
 
     def md5s(self) -> dict[str, str]:
         """The MD5 of each pinned content that has one, by its digest."""
@@ -131,9 +209,15 @@ class SourcesLock(Lock):
             f"{json.dumps(split)}: {_listed([_entry_text(entry) for entry in entries], 2)}"
             for split, entries in self.splits.items()
         ]
-        version = 1 + any(pin.is_appended for split in self.splits for pin in self.pins(split))
-        head = f'{{"format_version": {version}, "splits": '
+        head = f'{{"format_version": {self._version()}, "splits": '
         return f"{head}{_listed(splits, 1, '{}')}}}\n".encode()
+
+    def _version(self) -> int:
+        """The oldest version that a reader would get right."""
+        if any(entry.packs for entries in self.splits.values() for entry in entries):
+            return 3  # version 2 would look for each file under its own MD5
+        # Version 1 would take a second piece for a file.
+        return 1 + any(pin.is_appended for split in self.splits for pin in self.pins(split))
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -145,9 +229,11 @@ class SourcesLock(Lock):
 
 
 def _entry_text(entry: PinnedEntry) -> str:
-    head = json.dumps(entry.model_dump(exclude={"files"}, exclude_defaults=True))
+    text = json.dumps(entry.model_dump(exclude={"packs", "files"}, exclude_defaults=True))[:-1]
+    if entry.packs:
+        text += f', "packs": {_listed([pack.model_dump_json() for pack in entry.packs], 3)}'
     lines = [pin.model_dump_json(exclude_defaults=True) for pin in entry.files]
-    return f'{head[:-1]}, "files": {_listed(lines, 3)}}}'
+    return f'{text}, "files": {_listed(lines, 3)}}}'
 
 
 def _listed(items: list[str], depth: int, brackets: str = "[]") -> str:

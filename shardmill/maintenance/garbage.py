@@ -13,9 +13,10 @@ from pathlib import Path
 from shardmill.base.disk import remove
 from shardmill.base.errors import Error
 from shardmill.content.migration import noted_md5s
+from shardmill.content.packs import notes_apart_from
 from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import drops_a_column
-from shardmill.formats.sources_lock import Pin, SourcesLock
+from shardmill.formats.sources_lock import SourcesLock
 from shardmill.index.finished import recorded_files
 from shardmill.maintenance.local_objects import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
@@ -128,9 +129,11 @@ def _unused_in_store(
 ) -> dict[Path, int]:
     """The store's files, the records of finished work and the leftovers that nothing needs."""
     store, paths = store_of(project), []
-    pins = _pins_at(references, kept_commits)
-    noted = noted_md5s(store)
-    kept = needed | {md5 for pin in pins if (md5 := pin.md5 or noted.get(pin.digest))}
+    kept, digests, noted = set(needed), set[str](), noted_md5s(store)
+    for lock in references.files_at(kept_commits, SOURCES_LOCK):
+        for stored in SourcesLock.from_bytes(lock, SOURCES_LOCK).objects():
+            digests.update(pin.digest for pin in stored.pins)
+            kept.add(stored.md5 or noted.get(stored.pins[0].digest, ""))
     for record in sorted((project / BUILT).glob("*.json")):
         # Only the rows count: the notes on their making differ where an older catalog was kept.
         built = GenerationRecord.open(record, store)
@@ -142,16 +145,10 @@ def _unused_in_store(
         if not _is_needed(recorded_files(record).values(), needed):
             paths.append(record)
     paths += [Path(store.path(address)) for address in sorted(store.addresses() - kept)]
-    paths += Downloads.own(project).unused({pin.digest for pin in pins})
+    paths += Downloads.own(project).unused(digests)
+    paths += notes_apart_from(store, kept)
     paths += [path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))]
     return _sizes_of(paths)
-
-
-def _pins_at(references: References, commits: set[str]) -> list[Pin]:
-    pins: list[Pin] = []
-    for lock in references.files_at(commits, SOURCES_LOCK):
-        pins += SourcesLock.from_bytes(lock, SOURCES_LOCK).by_path().values()
-    return pins
 
 
 def _sizes_of(paths: list[Path]) -> dict[Path, int]:

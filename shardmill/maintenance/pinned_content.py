@@ -3,9 +3,11 @@
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +15,7 @@ from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.git import attempt, read_blobs
 from shardmill.content.migration import find_md5s
+from shardmill.content.packs import forget_read_ahead, read_ahead, read_span
 from shardmill.content.store import store_of
 from shardmill.formats.dvc_files import (
     LISTING_SUFFIX,
@@ -21,6 +24,7 @@ from shardmill.formats.dvc_files import (
     object_key,
     read_addresses,
 )
+from shardmill.formats.sources_lock import SourcesLock, Span
 from shardmill.params.sections import WITHHELD, Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, Project
 from shardmill.revisions.resolve import open_repository
@@ -42,6 +46,7 @@ class PinnedContent:
         if params.runtime.offline and "://" in getattr(self._objects.remote, "url", ""):
             self._objects = replace(self._objects, remote=None)
         self._md5s: dict[str, str] = {}  # by SHA-256
+        self._spans: dict[str, Span] = {}  # by SHA-256, of the files that lie in packs
         self._links: dict[tuple[str, str], str] = {}  # by path and SHA-256
 
     def locate(self, files: Sequence[StaleFile]) -> None:
@@ -55,6 +60,8 @@ class PinnedContent:
                 for pin in pieces
             }
             found = {name: pair for name, pair in pins.items() if pair[1]["digest"] in left}
+            if found and b'"packs"' in lock:
+                self._note_spans(lock, left)
             for (split, _), (path, pin) in found.items():
                 if link := pin.get("link"):
                     self._links[path, pin["digest"]] = pins[split, link][0]
@@ -63,6 +70,22 @@ class PinnedContent:
                 left.discard(pin["digest"])
         if unknown := wanted - self._md5s.keys():
             self._md5s |= find_md5s(self._project, unknown, self._read_listing)
+
+    def _note_spans(self, lock: bytes, digests: set[str]) -> None:
+        with suppress(Error):  # a lock that was committed damaged
+            for stored in SourcesLock.from_bytes(lock, SOURCES_LOCK).objects():
+                spans = stored.spans()
+                self._spans |= {p.digest: s for p, s in spans if s and p.digest in digests}
+
+    def grouped(self, files: Sequence[StaleFile]) -> list[list[StaleFile]]:
+        """Group the files by the pack that they lie in, in its order. Any other is alone."""
+        alone, packed = [], defaultdict(list)
+        for file in files:
+            if span := self._spans.get(pieces_of(file.version)[0][-1]):
+                packed[span.pack].append((span.offset, file.path, file))
+            else:
+                alone.append([file])
+        return alone + [[file for *_, file in sorted(own)] for own in packed.values()]
 
     def link_of(self, file: StaleFile) -> str | None:
         """The path of the other source that the file was a link to."""
@@ -76,10 +99,13 @@ class PinnedContent:
                     with _without_lead(out, lead, target.parent) as piece:
                         if is_local_trusted and (stored := self._stored(digest)):
                             _append(stored, piece)
+                        elif span := self._spans.get(digest):
+                            piece.write(self._unpack(span, file.path, is_local_trusted))
                         else:
                             self._fetch(self._md5s.get(digest), file.path, piece, is_local_trusted)
             if holds(target, file.version):
                 return
+            forget_read_ahead()
         raise Error(
             f"The DVC remote's copy of {file.path} is damaged. Run `shardmill verify --remote "
             "--repair` in a copy of the project that has the file."
@@ -137,19 +163,38 @@ class PinnedContent:
         cache, remote = self._objects.dvc_cache, self._objects.remote
         if md5 and cache and is_local_trusted and (cached := cache / object_key(md5)).is_file():
             return _append(cached, out)
-        cause = "DVC has no remote to ask" if remote is None else "the DVC remote lacks it"
-        if md5 and remote:
-            try:
+        try:
+            if md5 and remote:
                 hash_object(remote, md5, out)
                 return None
-            except MissingObject as error:
-                cause = str(error).rstrip(".")
+        except MissingObject as error:
+            raise self._absent(name, error) from None
+        raise self._absent(name)
+
+    def _unpack(self, span: Span, name: str, is_local_trusted: bool) -> bytes:
+        cache, remote = self._objects.dvc_cache, self._objects.remote
+        here = [
+            self._store.path(span.pack),
+            *([f"{cache}/{object_key(span.pack)}"] if cache else []),
+        ]
+        if is_local_trusted and (path := next(filter(os.path.isfile, here), None)):
+            return read_span(path, span)
+        if remote is None:
+            raise self._absent(name)
+        try:
+            return read_ahead(partial(remote.read, span.pack), span)
+        except MissingObject as error:
+            raise self._absent(name, error) from None
+
+    def _absent(self, name: str, error: MissingObject | None = None) -> Error:
+        cause = "the DVC remote lacks it" if self._objects.remote else "DVC has no remote to ask"
+        cause = str(error).rstrip(".") if error else cause
         if self._params.withholds_sources:
-            raise Error(
+            return Error(
                 f"{name} is not on this machine. {WITHHELD} Bring the file from a copy of the "
                 "project that has it, or set that key and refresh there. Then pull again."
             )
-        raise Error(
+        return Error(
             f"{name} is not on this machine, and {cause}. Run `shardmill refresh` or `dvc push` "
             "in a copy of the project that has the file, with a default remote, and pull again."
         )

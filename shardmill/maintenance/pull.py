@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from shardmill.base.disk import remove, replacing, require_space, sweep
 from shardmill.base.errors import Error
@@ -80,7 +81,7 @@ def _update(project: Project, content: PinnedContent, behind: list[StaleFile]) -
     for folder in {(project / file.path).parent for file in wanted}:
         sweep(folder)
     with ThreadPoolExecutor(_TRANSFERS, "pull") as pool:
-        list(pool.map(lambda file: _bring(project, content, file), wanted))
+        list(pool.map(partial(_bring, project, content), content.grouped(wanted)))
 
 
 def _set_aside(project: Project, content: PinnedContent, conflicts: list[StaleFile]) -> None:
@@ -92,15 +93,16 @@ def _set_aside(project: Project, content: PinnedContent, conflicts: list[StaleFi
                 content.write(file, temporary)
 
 
-def _bring(project: Project, content: PinnedContent, file: StaleFile) -> None:
-    with replacing(path := project / file.path) as temporary:
-        if target := content.link_of(file):
-            temporary.symlink_to(os.path.relpath(project / target, path.parent))
-        else:
-            content.write(file, temporary)
-        _require_unchanged(project, file)
-        if path.is_dir():
-            path.rmdir()  # emptied by the removals; anything else in it is the user's
+def _bring(project: Project, content: PinnedContent, files: list[StaleFile]) -> None:
+    for file in files:
+        with replacing(path := project / file.path) as temporary:
+            if target := content.link_of(file):
+                temporary.symlink_to(os.path.relpath(project / target, path.parent))
+            else:
+                content.write(file, temporary)
+            _require_unchanged(project, file)
+            if path.is_dir():
+                path.rmdir()  # emptied by the removals; anything else in it is the user's
 
 
 def _require_unchanged(project: Project, file: StaleFile) -> None:

@@ -128,8 +128,8 @@ def _files_in(top: Path) -> Iterator[str]:
 def _named_members(project: Project, out: str) -> dict[str, _Member]:
     """The files that an out's pins or document name, by their path below it."""
     if out == DOWNLOADS:
-        pins = load_pins(project).by_path()
-        return {name: _Member(pin.md5, pin.size) for name, pin in pins.items() if pin.md5}
+        objects = load_pins(project).objects()
+        return {one.name: _Member(one.md5, one.size) for one in objects if one.md5}
     if out not in DOCUMENTS:
         return {}
     from shardmill.formats.manifest import Manifest

@@ -40,7 +40,7 @@ def open_project(project: Project, params: Params, *, remote_only: bool) -> Open
     _require_pushed_outs(project, params)
     remote = Tier(_default_remote(project), has_only_copy=True)
     opened = OpenProject(project.root, Store(store.folder, remote=remote))
-    remote.sizes(load_pins(opened).md5s().values())  # in one request, not one for each file
+    remote.sizes(load_pins(opened).addresses().values())  # in one request, not one for each
     return opened
 
 

@@ -2,12 +2,12 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import cast, get_args
+from typing import IO, cast, get_args
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import note_part
@@ -44,6 +44,11 @@ def read(reading: Reading) -> Iterator[Chunk | BadRecord]:
         name: stored_file(file_of(name, source.piece), reading.paths[name], source.options)
         for name in source.files
     }
+    return read_files(files, reading)
+
+
+def read_files(files: Mapping[str, InputFile], reading: Reading) -> Iterator[Chunk | BadRecord]:
+    """The same, given the source's files by their names in the lock."""
     return with_masks_in_step(read_source(files, reading, depth=0), reading.declared)
 
 
@@ -53,6 +58,12 @@ def stored_file(name: str, path: Path, options: Options, size: int | None = None
         name, path.stat().st_size if size is None else size, options.max_expansion
     )
     return InputFile(name, _CLASH_PREFIX.sub("", name), lambda: path.open("rb"), expansion, path)
+
+
+def opened_file(name: str, open: Callable[[], IO[bytes]], options: Options, size: int) -> InputFile:
+    """Returns a file of the lock that has no path of its own. `open` gives a stream that seeks."""
+    expansion = ExpansionLimit(name, size, options.max_expansion)
+    return InputFile(name, _CLASH_PREFIX.sub("", name), open, expansion, is_ranged=True)
 
 
 def read_source(

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -56,7 +57,12 @@ class InputFile:
         """
         if self.is_ranged or len(head := self.head(_SMALL_BYTES)) == _SMALL_BYTES:
             return self
-        return replace(self, open=lambda: io.BytesIO(head))
+        return replace(self, open=partial(io.BytesIO, head))
+
+    def in_memory(self) -> "InputFile":
+        """Returns the file with its bytes held in memory."""
+        with self.open() as stream:
+            return replace(self, open=partial(io.BytesIO, stream.read()))
 
     def content(self) -> bytes:
         """Returns all the bytes of a file that is one record."""

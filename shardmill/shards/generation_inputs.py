@@ -1,38 +1,47 @@
 """The reshuffle's input: each generation's sources, as sources.lock pins them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
-from io import BufferedReader
+from functools import cache, partial
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
+from shardmill.base.digests import digest_of
 from shardmill.base.disk import remove
-from shardmill.base.errors import Error
+from shardmill.base.errors import Error, TransientError
+from shardmill.content.packs import forget_read_ahead, read_ahead, read_span
 from shardmill.content.store import store_of
-from shardmill.formats.sources_lock import SourcesLock, file_of
+from shardmill.formats.sources_lock import SourcesLock, Span, file_of
 from shardmill.jobs.exchange import Exchange
 from shardmill.params.options import Options
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
 from shardmill.readers.bookmark import Excerpt
-from shardmill.readers.dispatch import read, read_source, stored_file
+from shardmill.readers.dispatch import opened_file, read_files, read_source, stored_file
 from shardmill.readers.input_file import InputFile, RangedStream
 from shardmill.readers.layouts.file_set import FileSet
 from shardmill.readers.layouts.grouping import group_sources
 from shardmill.readers.reading import BadRecord, Chunk, Reading, Source
 from shardmill.sources.listing.placement import LockedEntry, LockedFile, locked_entries
 
+_UPLOADS = 8
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Input:
-    """A source, with each file's digest, and its path or its key in the exchange."""
+    """A source, with each file's digest, and its path or its key in the exchange.
+
+    For a file that has a span, its MD5 and its place are those of the pack that it lies in.
+    """
 
     source: Source
     digests: dict[str, str]
     md5s: dict[str, str | None]
     places: dict[str, str]
+    spans: dict[str, Span]
     size: int
 
     @property
@@ -41,18 +50,15 @@ class Input:
         known = source.name, source.format, source.options, dict(source.roles), self.digests
         return (*known, source.lead_line) if source.piece else known
 
-    def shared(self, exchange: Exchange, prefix: str) -> "Input":
-        places = {
-            name: exchange.share_stored(
-                place, self.md5s[name], f"{prefix}/{self.digests[name].replace(':', '-')}"
-            )
-            for name, place in self.places.items()
-        }
-        return replace(self, places=places)
-
     def only_file(self, exchange: Exchange) -> InputFile:
         ((name, place),) = self.places.items()
+        if name in self.spans:
+            return self._packed(name, exchange).in_memory()
         return _file_at(place, exchange, name, self.source.options, self.size)
+
+    def _packed(self, name: str, exchange: Exchange) -> InputFile:
+        place, span, digest = self.places[name], self.spans[name], self.digests[name]
+        return _file_in_pack(place, exchange, name, self.source.options, span, digest)
 
     def read(
         self,
@@ -69,14 +75,40 @@ class Input:
             yield from read_source({self.source.name: self.only_file(exchange)}, reading, depth=0)
             return
         with ExitStack() as stack:
-            paths = {
-                name: Path(place)
-                if Path(place).is_absolute()
-                else stack.enter_context(exchange.reading(place))
-                for name, place in self.places.items()
-            }
-            stack.callback(remove, scratch)
-            yield from read(Reading(self.source, paths, declared, chunk_bytes, scratch))
+            stack.callback(_remove_if_made, scratch)
+            files = {name: self._file(name, exchange, stack) for name in self.source.files}
+            yield from read_files(files, Reading(self.source, {}, declared, chunk_bytes, scratch))
+
+    def _file(self, name: str, exchange: Exchange, stack: ExitStack) -> InputFile:
+        """One of its files, which lies on this machine until `stack` ends if it is in no pack."""
+        if name in self.spans:
+            is_alone = len(self.places) == 1
+            return self.only_file(exchange) if is_alone else self._packed(name, exchange)
+        place = self.places[name]
+        path = Path(place) if os.path.isabs(place) else stack.enter_context(exchange.reading(place))
+        return stored_file(file_of(name, self.source.piece), path, self.source.options)
+
+
+def _remove_if_made(scratch: Path) -> None:
+    if os.access(scratch, os.F_OK):  # few readers make it, and an exception costs a small file much
+        remove(scratch)
+
+
+def shared_inputs(inputs: Sequence[Input], exchange: Exchange, prefix: str) -> tuple[Input, ...]:
+    """Let a cluster's workers read the inputs. A pack is sent once, for all the files in it."""
+    wanted = {
+        place: (item.md5s[name], item.md5s[name] or item.digests[name].replace(":", "-"))
+        for item in inputs
+        for name, place in item.places.items()
+    }
+
+    def share(place: str) -> str:
+        md5, name = wanted[place]
+        return exchange.share_stored(place, md5, f"{prefix}/{name}")
+
+    with ThreadPoolExecutor(_UPLOADS) as pool:
+        keys = dict(zip(wanted, pool.map(share, wanted), strict=True))
+    return tuple(replace(i, places={n: keys[p] for n, p in i.places.items()}) for i in inputs)
 
 
 @dataclass(frozen=True)
@@ -101,14 +133,36 @@ def _file_at(place: str, exchange: Exchange, name: str, options: Options, size: 
     )
 
 
+def _file_in_pack(
+    place: str, exchange: Exchange, name: str, options: Options, span: Span, digest: str
+) -> InputFile:
+    def open_file() -> BytesIO:
+        if os.path.isabs(place):  # the checksum stage has read it
+            return BytesIO(read_span(place, span))
+        content = read_ahead(partial(exchange.read_bytes, place), span)
+        if digest_of(content) != digest:
+            forget_read_ahead()
+            raise TransientError(
+                f"{name} does not match its pin, as it was read from the pack {span.pack}. Run "
+                "`shardmill verify --remote --repair` in a project that has a good copy."
+            )
+        return BytesIO(content)
+
+    return opened_file(name, open_file, options, span.size)
+
+
 def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -> FileSet:
-    work = Exchange.of_project(project)
+    work, options = Exchange.of_project(project), entry.options
+    # A dry run has not made its packs, and an input file without a path counts as at hand.
+    is_there = cache(lambda place: not os.path.isabs(place) or os.path.exists(place))
+
+    def input_file(file: LockedFile) -> InputFile:
+        if file.span and is_there(place := places[file.name]):
+            return _file_in_pack(place, work, file.name, options, file.span, file.digest)
+        return _file_at(places[file.name], work, file.name, options, file.size)
+
     return FileSet(
-        {
-            f.name: _file_at(places[f.name], work, f.name, entry.options, f.size)
-            for f in entry.files
-            if not f.is_appended
-        },
+        {file.name: input_file(file) for file in entry.files if not file.is_appended},
         entry.split,
         entry.format,
         entry.options,
@@ -140,9 +194,9 @@ def generation_inputs(
 ) -> list[GenerationInputs]:
     """List the inputs of each generation, by split and then by number, with sources by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
-    store = store_of(project)
+    locate = cache(store_of(project).locate)
     for entry in locked_entries(project, params, lock):
-        places = {file.name: store.locate(file.md5, str(file.path)) for file in entry.files}
+        places = {file.name: locate(file.md5, file.path) for file in entry.files}
         files = {file.name: file for file in entry.files}
         for source in _sources(entry, places, project):
             own = [files[name] for name in source.files]
@@ -151,6 +205,7 @@ def generation_inputs(
                 {file.name: file.digest for file in own},
                 {file.name: file.md5 for file in own},
                 {file.name: places[file.name] for file in own},
+                {file.name: file.span for file in own if file.span},
                 sum(file.size for file in own),
             )
             found[entry.split].setdefault(min(file.generation for file in own), []).append(item)

@@ -1,7 +1,6 @@
 """The first pass as a whole: dividing sources among scatter jobs, and adding up their results."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from shardmill.rows.cluster_pipeline import ClusterPipeline, on_cluster
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.division import scatter_all
 from shardmill.shards.generation import PREFIX, GenerationPlan, ReshuffleContext, Surveyed, Unread
-from shardmill.shards.generation_inputs import Input
+from shardmill.shards.generation_inputs import Input, shared_inputs
 from shardmill.shards.scatter import Scattered, ScatterJob
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.survey import Survey
@@ -71,8 +70,7 @@ def _jobs(
     }
     inputs = plan.inputs.inputs
     if not exchange.is_local:
-        with ThreadPoolExecutor(8) as pool:
-            inputs = tuple(pool.map(lambda i: i.shared(exchange, f"{PREFIX}/inputs"), inputs))
+        inputs = shared_inputs(inputs, exchange, f"{PREFIX}/inputs")
     folder, page_bytes = (
         plan.spill_folder(unread.settled),
         context.budget.page_bytes(plan.inputs.size),

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import sys
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import xxhash
 
-from shardmill.base.digests import hash_file
+from shardmill.base.digests import READ_BYTES, Hasher
 from shardmill.base.disk import sweep, write_bytes
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
@@ -24,7 +25,7 @@ from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
 from shardmill.project import DOWNLOADS, SOURCES_LOCK, VERIFIED, Project
 from shardmill.sources.jobs import map_here
-from shardmill.sources.keeping.checked import ExpectedFile, files_to_hash
+from shardmill.sources.keeping.checked import ExpectedFile, ExpectedSource, files_to_hash
 from shardmill.sources.listing.placement import PlacedEntry, pinned_entries
 
 _MOST_LISTED = 20
@@ -67,12 +68,14 @@ class Checksummed(StepResult):
 def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock) -> Checksummed:
     """Check the downloads that may have changed, and write data/verified.json."""
     entries = pinned_entries(project, params, lock)
+    _require_distinct_md5s(lock)
     checks = _checks(project, params, entries)
     # A file that is not kept here was hashed as it was pinned, and is whenever it is fetched.
     unsure, this_pass = files_to_hash(
         project, [check for check in checks if os.path.isabs(check.place)]
     )
-    unsure += [check for check in checks if not (os.path.isabs(check.place) or check.is_proven)]
+    elsewhere = (check for check in checks if not os.path.isabs(check.place))
+    unsure += [check for check in elsewhere if not all(s.is_proven for s in check.sources)]
     work = partial(_check, Exchange.of_project(project))
     results = map_here(runner, "checksum", work, unsure, params.runtime.workers)
     if failures := list(filter(None, results)):
@@ -86,7 +89,8 @@ def checksum(project: Project, params: Params, runner: Runner, lock: SourcesLock
     verified = Verified(splits={split: _summarise(entries) for split, entries in splits.items()})
     write_bytes(project / VERIFIED, verified.to_bytes())
     this_pass.save(project)
-    return Checksummed(lock, len(checks), sum(check.size for check in checks))
+    files = sum(len(check.sources) for check in checks)
+    return Checksummed(lock, files, sum(check.size for check in checks))
 
 
 def _checks(
@@ -96,31 +100,33 @@ def _checks(
     checks, generations = [], _generation_keys(params, entries)
     for placed, pinned in entries:
         starts = {r: pinned.prefix + placed.folder_of(r) for r in {p.role for p in pinned.files}}
-        for pin in pinned.files:
-            name = f"{placed.split}/{pin.name}"
-            declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
+        for stored in pinned.objects(placed.split):
+            sources = []
+            for pin in stored.pins:
+                declared = placed.entry.declared(pin.name.removeprefix(starts[pin.role]))
+                is_proven = declared in (None, pin.digest, pin.checksum)
+                name = f"{placed.split}/{pin.name}"
+                sources.append(ExpectedSource(name, pin.size, pin.digest, declared, is_proven))
             checks.append(
                 ExpectedFile(
-                    name,
-                    pin.size,
-                    pin.digest,
-                    pin.md5 or "",
-                    declared,
-                    declared in (None, pin.digest, pin.checksum),
-                    generations[placed.split, pin.generation],
-                    store.locate(pin.md5, f"{folder}/{name}"),
+                    stored.name,
+                    stored.size,
+                    stored.md5 or "",
+                    sources,
+                    stored.is_pack,
+                    generations[placed.split, stored.pins[0].generation],
+                    store.locate(stored.md5, f"{folder}/{stored.name}"),
                 )
             )
-    _require_distinct_md5s(checks)
     return checks
 
 
-def _require_distinct_md5s(checks: list[ExpectedFile]) -> None:
-    first: dict[str, ExpectedFile] = {}
-    for check in checks:
-        if check.md5 and (other := first.setdefault(check.md5, check)).pinned != check.pinned:
+def _require_distinct_md5s(lock: SourcesLock) -> None:
+    pins, first = lock.by_path(), dict[str, str]()
+    for name, pin in pins.items():
+        if pin.md5 and pins[other := first.setdefault(pin.md5, name)].digest != pin.digest:
             raise Error(
-                f"{other.name} and {check.name} differ, but have the same MD5, so DVC cannot keep "
+                f"{other} and {name} differ, but have the same MD5, so DVC cannot keep "
                 "both. Put one of them in an archive, or leave it out."
             )
 
@@ -140,19 +146,36 @@ def _generation_keys(
 
 
 def _check(exchange: Exchange, check: ExpectedFile) -> FailedCheck | None:
-    shown, declared = f"{DOWNLOADS}/{check.name}", [check.declared] if check.declared else []
     try:
-        with exchange.reading(check.place) as path:
-            hasher = hash_file(path, declared)
+        with exchange.reading(check.place) as path, open(path, "rb") as stream:
+            for source in check.sources:
+                # The last one takes in all the rest, so that appended bytes show.
+                size = sys.maxsize if source is check.sources[-1] else source.size
+                if failure := _judge(check, source, _hashed(stream, size, source)):
+                    return failure
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return FailedCheck(check, f"{shown} is missing. Run `dvc repro` to fetch it again.", False)
-    if mismatch := hasher.mismatch([check.pinned]):
+        message = f"{DOWNLOADS}/{check.name} is missing. Run `dvc repro` to fetch it again."
+        return FailedCheck(check, message, False)
+    return None
+
+
+def _hashed(stream: BinaryIO, size: int, source: ExpectedSource) -> Hasher:
+    hasher = Hasher([source.declared] if source.declared else [])
+    while chunk := stream.read(min(READ_BYTES, size - hasher.size)):
+        hasher.update(chunk)
+    return hasher
+
+
+def _judge(check: ExpectedFile, source: ExpectedSource, hasher: Hasher) -> FailedCheck | None:
+    shown = f"{source.name} in " if check.is_pack else ""
+    shown += f"{DOWNLOADS}/{check.name}"
+    if mismatch := hasher.mismatch([source.pinned]):
         message = (
             f"{shown} does not match {SOURCES_LOCK}: {mismatch}. It was edited or damaged on "
             "disk, and has been removed. Run `dvc repro` to fetch that file again."
         )
         return FailedCheck(check, message, True)
-    if mismatch := hasher.mismatch(declared):
+    if source.declared and (mismatch := hasher.mismatch([source.declared])):
         message = (
             f"{shown} does not match its checksum in params.yaml: {mismatch}. Restore the "
             "source or, if the change is meant, update the checksum."

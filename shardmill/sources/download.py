@@ -90,9 +90,9 @@ def _local_files_are_as_listed(pinning: Pinning) -> bool:
 
 
 def _check_out(project: Project, lock: SourcesLock) -> None:
+    md5s = lock.addresses()
     if confusable := abridged(confusable_names(lock), 3, "; "):
         log.warning("macOS and Windows cannot hold both %s. Rename one.", confusable)
-    md5s = {name: pin.md5 for name, pin in lock.by_path().items() if pin.md5}
     with replacing(project / DOWNLOADS) as folder:
         folder.mkdir()
         try:

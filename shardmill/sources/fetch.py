@@ -11,19 +11,19 @@ from shardmill.content.store import store_of
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner, ThreadRunner
 from shardmill.params.sections import Params
-from shardmill.project import SOURCES_LOCK, WORK, Project
+from shardmill.project import WORK, Project
 from shardmill.sources.fetching.obtain import Obtainer
 from shardmill.sources.generators.generator import forecast_generated, generate
 from shardmill.sources.growing.growth import Growth
 from shardmill.sources.keeping.downloads import UNKNOWN_DIGEST, Content, Downloads
 from shardmill.sources.keeping.impostors import refuse_impostor
-from shardmill.sources.keeping.local_copies import copy_changed
+from shardmill.sources.keeping.local_copies import LocalCopies
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
-from shardmill.sources.pins.pinning import Pinning, pin
+from shardmill.sources.packing import Contents, Packer, forecast_addresses
+from shardmill.sources.pins.pack_plan import files_to_pack
+from shardmill.sources.pins.pinning import Pinning, arranged, pin
 from shardmill.sources.plan import Listing, SourcePlan, Update, plan_sources
-
-Contents = dict[NeededFile, Content]
 
 
 def update_sources(project: Project, params: Params, update: Update, runner: Runner) -> Pinning:
@@ -41,15 +41,24 @@ def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
     listing = growth.in_pieces()
     growth.save_marks()
 
-    files = [file for _, own in listing for file in own if file not in growth.contents]
-    contents = _local_contents(plan, files, runner, dry_run=False)
+    copies, small = LocalCopies(plan), _to_pack(plan, listing)
+    files = [f for _, own in listing for f in own if f not in growth.contents and f not in small]
+    contents = _local_contents(copies, files, runner)
+    copies.save(is_complete=False)  # a download may yet fail
     obtained, fetched = obtainer.obtain([file for file in files if file not in contents])
     contents |= obtained | growth.contents
     downloads = {file: contents[file] for file in fetched} | growth.downloads
     _refuse_impostors(plan, contents, downloads)
-
     listing, generated = _with_generated(listing, partial(generate, obtainer))
-    pinning = pin(plan, listing, contents | generated, downloads)
+    contents |= generated
+
+    entries = arranged(plan, listing, contents)
+    packer = Packer(obtainer, copies, loose={content.md5 for content in contents.values()})
+    packed = packer.pack([pack for entry in entries for pack in entry.packs])
+    copies.save(is_complete=True)
+    downloads |= {file: packed.contents[file] for file in packed.fetched}
+
+    pinning = pin(plan, entries, contents | packed.contents, packed.addresses, downloads)
     plan.local_sources.note_held(pinning.lock, except_for=plan.read_from_remote)
     return pinning
 
@@ -65,18 +74,25 @@ def forecast(plan: SourcePlan) -> Pinning:
 
     files = [file for _, own in listing for file in own if file not in growth.contents]
     threads = ThreadRunner(Exchange.in_folder(plan.project / WORK))
-    contents = _local_contents(plan, files, threads, dry_run=True)
+    contents = _local_contents(LocalCopies(plan, dry_run=True), files, threads)
     remote = {
-        file: Content(file.digest or UNKNOWN_DIGEST, file.size or 0)
+        file: Content.pinned(file.pin)
+        if file.pin
+        else Content(file.digest or UNKNOWN_DIGEST, file.size or 0)
         for file in files
         if file not in contents
     }
     contents |= remote | growth.contents
-    downloads = {f: remote[f] for f in remote if plan.force or not f.pin} | growth.downloads
+    downloads = {f: remote[f] for f in remote if not f.is_behind and (plan.force or not f.pin)}
+    downloads |= growth.downloads
     _refuse_impostors(plan, contents, downloads)
 
     listing, generated = _with_generated(listing, partial(forecast_generated, plan))
-    return pin(plan, listing, contents | generated, downloads)
+    contents |= generated
+    small = _to_pack(plan, listing)
+    entries = arranged(plan, listing, {f: c for f, c in contents.items() if f not in small})
+    packs = [pack for entry in entries for pack in entry.packs]
+    return pin(plan, entries, contents, forecast_addresses(plan, packs, contents), downloads)
 
 
 def _prepare_store(project: Project) -> None:
@@ -93,31 +109,21 @@ def _prepare_store(project: Project) -> None:
         sweep(folder)
 
 
-def _local_contents(
-    plan: SourcePlan, files: Sequence[NeededFile], runner: Runner, *, dry_run: bool
-) -> Contents:
-    """The content of the files that have a local address: read here, or else taken as pinned."""
-    store, workers = store_of(plan.project), plan.params.runtime.workers
-    local = [file.local for file in files if file.local]
-    sizes = {pin.size for pin in plan.last_lock.by_path().values()}
-    by_path = copy_changed(local, store, runner, workers, sizes, force=plan.force, dry_run=dry_run)
-    contents = {file: by_path[file.local.path] for file in files if file.local}
-    for file in files:
-        if file.is_behind and file.pin:
-            if not store.has(file.pin.md5):
-                raise Error(
-                    f"{file.address} is pinned in {SOURCES_LOCK}, but that content is neither here "
-                    "nor on the DVC remote. Run `dvc push` in the copy that pinned it."
-                )
-            contents[file] = Content.pinned(file.pin)
-    return contents
+def _to_pack(plan: SourcePlan, listing: Listing) -> set[NeededFile]:
+    return {file for placed, files in listing for file in files_to_pack(plan, placed, files)}
+
+
+def _local_contents(copies: LocalCopies, files: Sequence[NeededFile], runner: Runner) -> Contents:
+    """The content of the files that are on this machine."""
+    by_path = copies.copy_changed([file.local for file in files if file.local], runner)
+    return {file: by_path[file.local.path] for file in files if file.local}
 
 
 def _refuse_impostors(
     plan: SourcePlan, contents: Contents, downloads: Mapping[NeededFile, Content]
 ) -> None:
     """Look into each new file. A download was looked into as it arrived."""
-    store = store_of(plan.project)
+    store = plan.store
     checked = {pin.digest for pin in plan.last_lock.by_path().values()}
     checked |= {content.digest for content in downloads.values()}
     for file, content in contents.items():

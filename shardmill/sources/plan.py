@@ -1,10 +1,13 @@
 """The plan of the sources: which files the next lock will name. Making it writes nothing."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from shardmill.base.errors import Error
 from shardmill.content.migration import load_pins
+from shardmill.content.packs import Packs
+from shardmill.content.store import Store, store_of
 from shardmill.formats.sources_lock import SourcesLock
 from shardmill.params.sections import Params
 from shardmill.project import Project
@@ -43,6 +46,15 @@ class SourcePlan:
     # Local files that are behind the lock. The build reads their pinned bytes from the DVC remote.
     read_from_remote: list[StaleFile]
     accepted_objections: list[str]  # what the stale-sources gate said, if `accept` overrode it
+
+    @cached_property
+    def packs(self) -> Packs:
+        return Packs(store_of(self.project), self.last_lock)
+
+    @cached_property
+    def store(self) -> Store:
+        """The project's store, which also gives the files that lie in packs."""
+        return replace(store_of(self.project), unpack=self.packs.read)
 
     @property
     def is_update(self) -> bool:

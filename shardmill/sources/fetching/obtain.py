@@ -10,11 +10,12 @@ from pathlib import Path
 from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.wording import abridged
-from shardmill.content.store import Store, store_of
+from shardmill.content.store import Store
 from shardmill.formats.sources_lock import Pin
+from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner
 from shardmill.params.sections import Params
-from shardmill.project import DOWNLOADS, Project
+from shardmill.project import DOWNLOADS, SOURCES_LOCK, Project
 from shardmill.sources.fetching.fetcher import EXCHANGE_FOLDER, Fetcher, exchange_key, fetch_files
 from shardmill.sources.fetching.mirrors import local_mirrors
 from shardmill.sources.fetching.partial import bytes_present
@@ -32,10 +33,14 @@ _MOST_LISTED = 100
 
 @dataclass(frozen=True)
 class Obtainer:
-    """Gets a plan's remote files: from this machine if it has them, and else by download."""
+    """Gets a plan's remote files: from this machine if it has them, and else by download.
+
+    With `keeps_here`, they are on their way into packs, and so are never sent to the remote.
+    """
 
     plan: SourcePlan
     runner: Runner
+    keeps_here: bool = False
 
     @property
     def project(self) -> Project:
@@ -51,15 +56,21 @@ class Obtainer:
 
     @cached_property
     def store(self) -> Store:
-        return store_of(self.project)
+        return replace(self.plan.store, keeps_here=self.keeps_here)
 
     @cached_property
     def downloads(self) -> Downloads:
-        return Downloads.own(self.project)
+        return Downloads(self.store.folder, self.store)
 
     @cached_property
     def shared(self) -> Downloads | None:
-        return Downloads.shared(self.project, self.params)
+        shared = Downloads.shared(self.project, self.params)
+        return shared and replace(shared, store=self.store)
+
+    @cached_property
+    def _exchange(self) -> Exchange:
+        exchange = self.runner.exchange
+        return replace(exchange, remote=None) if self.keeps_here else exchange
 
     @cached_property
     def _pins(self) -> dict[str, Pin]:
@@ -120,8 +131,11 @@ class Obtainer:
         """Bring the files into the store. Returns their contents, and those downloaded."""
         unclear = _shared_names(files) if self.params.runtime.offline else set()
         contents = {}
-        if not self.plan.force:
-            contents = {file: found for file in files if (found := self.nearby(file, unclear))}
+        for file in files:
+            if file.is_behind and file.pin:
+                contents[file] = self._behind(file, file.pin)
+            elif not self.plan.force and (found := self.nearby(file, unclear)):
+                contents[file] = found
         missing = [file for file in files if file not in contents]
         if missing and self.params.runtime.offline:
             raise Error(self._list_missing(missing, unclear))
@@ -138,13 +152,22 @@ class Obtainer:
                 self.downloads.forget(file.key)
         return contents, distinct
 
+    def _behind(self, file: NeededFile, pin: Pin) -> Content:
+        """The pinned content of a local file that this copy does not have."""
+        if not self.store.has(pin.md5):
+            raise Error(
+                f"{file.address} is pinned in {SOURCES_LOCK}, but that content is neither here "
+                "nor on the DVC remote. Run `dvc push` in the copy that pinned it."
+            )
+        return Content.pinned(pin)
+
     def _download(self, files: list[NeededFile]) -> list[Content]:
         """Download the files into the store, on this machine or on the cluster."""
         runner, fetcher = self.runner, self.fetcher
         downloads = self._writable_shared() or self.downloads
         if self.shared and downloads is not self.shared and not fetcher.force:
             self._borrow(self.shared, files)
-        exchange, workers = runner.exchange, max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
+        exchange, workers = self._exchange, max(self.params.runtime.workers, _LEAST_PARALLEL_FILES)
         if not exchange.bypasses_driver:
             _require_space_for(files, downloads, workers)
         here = partial(fetcher.into_store, downloads)
@@ -179,7 +202,7 @@ class Obtainer:
 
     def _collect(self, file: NeededFile, content: Content) -> None:
         """Bring a worker's download into the store."""
-        exchange, key = self.runner.exchange, exchange_key(content.digest)
+        exchange, key = self._exchange, exchange_key(content.digest)
         with self.store.incoming() as temporary:
             exchange.take_over(key, Path(temporary))
             hasher = self.store.take(temporary, [content.digest], link=True)

@@ -21,15 +21,24 @@ _RECORD = f"{STORE}/.checked.json"
 _DAY_NS = 86_400 * 10**9
 
 
-class ExpectedFile(NamedTuple):
-    """A download, with the size and the digests that the checksum stage expects of it."""
+class ExpectedSource(NamedTuple):
+    """A source file, with the size and the digests that the checksum stage expects of it."""
 
-    name: str  # below data/downloads
+    name: str  # after its split's
     size: int
     pinned: str
-    md5: str
     declared: str | None
     is_proven: bool  # whether `declared` was met when the file was pinned
+
+
+class ExpectedFile(NamedTuple):
+    """A file of data/downloads, with the source files that it holds: one, unless it is a pack."""
+
+    name: str
+    size: int
+    md5: str
+    sources: list[ExpectedSource]
+    is_pack: bool
     generation: str  # stands for its generation's files and the settings that they are read by
     place: str  # as `Store.locate` gives it
 
@@ -74,7 +83,7 @@ def files_to_hash(
         written, sealed = status.st_mtime_ns, bool(file.md5) and is_sealed(status, file.md5)
         state = f"{file[:-1]!r} {status.st_ino} {status.st_size} {written}"
         mark = xxhash.xxh3_64_intdigest(state.encode())
-        is_new = sealed and written > last.time_ns and file.declared in (None, file.pinned)
+        is_new = sealed and written > last.time_ns and _was_hashed_for_its_digests(file)
         if not (is_new or mark in last.marks):
             unsure.append(file)
         if sealed or is_settled(written, now):
@@ -82,3 +91,8 @@ def files_to_hash(
     # Where nothing has changed, the stage runs only because someone wants the bytes checked.
     is_asked = marks == last.marks
     return list(downloads) if is_asked else unsure, LastPass(time_ns=now, marks=frozenset(marks))
+
+
+def _was_hashed_for_its_digests(file: ExpectedFile) -> bool:
+    """A pack that DVC brought has been held only against its MD5, and not against each pin."""
+    return not file.is_pack and file.sources[0].declared in (None, file.sources[0].pinned)

@@ -10,13 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from shardmill.base.digests import Hasher, hash_file
+from shardmill.base.digests import Hasher, digest_of, hash_file
 from shardmill.base.disk import link_or_copy
 from shardmill.base.errors import Error
 from shardmill.base.values import Count
 from shardmill.content.migration import noted_md5s
 from shardmill.content.store import Store, store_of
 from shardmill.formats.document import Document
+from shardmill.formats.dvc_files import md5_of
 from shardmill.formats.sources_lock import Digest, Pin
 from shardmill.params.addresses import local_path
 from shardmill.params.sections import Params
@@ -36,6 +37,10 @@ class Content:
     size: int
     version: str | None = None
     md5: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(digest_of(data), len(data), md5=md5_of(data))
 
     @classmethod
     def hashed(cls, hasher: Hasher) -> Self:

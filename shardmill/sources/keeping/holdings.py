@@ -3,7 +3,7 @@
 That tells an edit made here from a file that the lock has left behind.
 """
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field
 
@@ -31,9 +31,6 @@ class Holdings(Document):
     committed: Versions = Field(default_factory=dict, alias="had")
     uncommitted: dict[str, list[str]] = Field(default_factory=dict, alias="tried")
     declined_heads: tuple[str, ...] = Field(default=(), alias="overruled")
-
-    def to_fields(self) -> dict[str, Any]:
-        return {"format_version": self.VERSION, **self.model_dump(mode="json", by_alias=True)}
 
     @classmethod
     def load(cls, project: Project, history: LockHistory, pinned: Versions) -> Self:
@@ -72,16 +69,19 @@ class Holdings(Document):
         uncommitted = {path: versions for path, versions in self.uncommitted.items() if versions}
         content = self.model_copy(
             update={"committed": committed, "uncommitted": uncommitted}
-        ).to_bytes()
+        ).to_compact_bytes()
         if not (record := project / _RECORD).exists() or record.read_bytes() != content:
             write_bytes(record, content)
 
 
 def _in_store(project: Project, pinned: Versions) -> Versions:
     """The pinned versions that the store itself has, which were therefore pinned here."""
-    store, md5s = store_of(project), load_pins(project).md5s() if pinned else {}
+    if not pinned:
+        return {}
+    store, objects = store_of(project), load_pins(project).objects()
+    here = {pin.digest for one in objects if one.md5 and store.is_here(one.md5) for pin in one.pins}
 
     def is_stored(digest: str) -> bool:
-        return was_stored(project, digest) or (digest in md5s and store.is_here(md5s[digest]))
+        return digest in here or was_stored(project, digest)
 
     return {p: v for p, v in pinned.items() if all(is_stored(d) for *_, d in pieces_of(v))}

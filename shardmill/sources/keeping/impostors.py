@@ -13,10 +13,14 @@ _NAMED_AS_PAGE = re.compile(r"(?i)\.(x?html?|md)$")
 
 def refuse_impostor(file: NeededFile, path: Path | str, place: str) -> None:
     """Stop at a page or a pointer, unless a `checksum` says that these bytes are meant."""
+    with open(path, "rb") as stream:
+        refuse_impostor_bytes(file, stream.read(HEAD_BYTES), place)
+
+
+def refuse_impostor_bytes(file: NeededFile, head: bytes, place: str) -> None:
+    """The same, given the file's first bytes."""
     if file.entry.declared(file.name):
         return
-    with open(path, "rb") as stream:
-        head = stream.read(HEAD_BYTES)
     if is_lfs_pointer(head):
         remedy = "Run `git lfs pull`" if file.local else "Use the address that downloads the file"
         raise Error(f"{place} is a Git LFS pointer, not the data. {remedy}.")

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from shardmill.base.digests import hash_file
 from shardmill.base.disk import require_space, write_bytes
@@ -18,9 +18,10 @@ from shardmill.project import Project
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.local import LocalFile
+from shardmill.sources.plan import SourcePlan
 
 _RECORD = ".local.json"
-_PURPOSE = "copying the local sources"
+COPYING = "copying the local sources"
 
 
 class KnownFiles(Document):
@@ -29,40 +30,73 @@ class KnownFiles(Document):
     files: dict[str, tuple[str, Digest, str]]
 
 
-def copy_changed(
-    files: Sequence[LocalFile],
-    store: Store,
-    runner: Runner,
-    workers: int,
-    pinned_sizes: Container[int],
-    *,
-    force: bool = False,
-    dry_run: bool = False,
-) -> dict[str, Content]:
-    """Each file's content, by path. Only what the store lacks is copied.
+class LocalCopies:
+    """One look at a plan's local files, which reads only those that have changed since the last."""
 
-    A file of a size that is pinned is probably there, so it is hashed before it is copied.
-    """
-    before = {} if force else _load(store)
-    contents, known, unread = {}, {}, {}
-    for file in files:
-        state, digest, md5 = before.get(file.path, ("", "", ""))
-        if state == file.state and (dry_run or store.has(md5)):
-            contents[file.path] = Content(digest, file.size, md5=md5)
-            known[file.path] = before[file.path]
-        else:
-            unread[file.path] = file
-    if unread:
-        if not dry_run:
-            sizes = [file.size for file in unread.values() if file.size not in pinned_sizes]
-            require_space(store.folder, store.space_for(sizes, workers), _PURPOSE)
-        read = partial(_read, store=None if dry_run else store, pinned_sizes=pinned_sizes)
-        results = map_here(runner, "download", read, list(unread.values()), workers)
-        for path, (content, state) in zip(unread, results, strict=True):
-            contents[path], known[path] = content, (state, content.digest, content.md5)
-    if not dry_run and known != before:
-        write_bytes(store.folder / _RECORD, KnownFiles(files=known).to_bytes())
-    return contents
+    def __init__(self, plan: SourcePlan, *, dry_run: bool = False) -> None:
+        self._plan, self._dry_run, self._store = plan, dry_run, store_of(plan.project)
+        self._before = {} if plan.force else _load(self._store)
+        self._known: dict[str, tuple[str, str, str]] = {}
+
+    def unchanged(self, file: LocalFile) -> Content | None:
+        """The file's content, if it is as it was when it was last read."""
+        known = self._before.get(file.path)
+        if known is None or known[0] != file.state:
+            return None
+        self._known[file.path] = known
+        return Content(known[1], file.size, md5=known[2])
+
+    def copy_changed(self, files: Sequence[LocalFile], runner: Runner) -> dict[str, Content]:
+        """Each file's content, by path. Only what the store lacks is copied."""
+        store, workers = self._store, self._plan.params.runtime.workers
+        contents, unread = {}, {}
+        for file in files:
+            if (content := self.unchanged(file)) and (self._dry_run or store.has(content.md5)):
+                contents[file.path] = content
+            else:
+                unread[file.path] = file
+        if unread:
+            if not self._dry_run:
+                sizes = [f.size for f in unread.values() if f.size not in self._pinned_sizes]
+                require_space(store.folder, store.space_for(sizes, workers), COPYING)
+            copied = map_here(runner, "download", self._copy, list(unread.values()), workers)
+            contents.update(zip(unread, copied, strict=True))
+        return contents
+
+    def read(self, file: LocalFile) -> tuple[bytes, Content]:
+        """Read a small file whole, and leave the store as it is."""
+        with _steady(file) as state, open(file.path, "rb", buffering=0) as stream:
+            data = stream.read()
+        return data, self._noted(file, state, Content.of(data))
+
+    def save(self, *, is_complete: bool) -> None:
+        """Record what is known. A file that a complete look has not met is forgotten."""
+        files = self._known if is_complete else self._before | self._known
+        if files != self._before:
+            record = KnownFiles.model_construct(files=files)
+            write_bytes(self._store.folder / _RECORD, record.to_compact_bytes())
+            self._before = dict(files)
+
+    @cached_property
+    def _pinned_sizes(self) -> set[int]:
+        return {stored.size for stored in self._plan.last_lock.objects()}
+
+    def _copy(self, file: LocalFile) -> Content:
+        """A file of a size that is pinned is probably there, so it is hashed first."""
+        store = self._store
+        with _steady(file) as state:
+            if not self._dry_run and file.size not in self._pinned_sizes:
+                hasher = store.take(file.path)
+            else:
+                hasher = hash_file(file.path, with_md5=True)
+                if not (self._dry_run or store.has(hasher.md5)):
+                    require_space(store.folder, file.size, COPYING)
+                    hasher = store.take(file.path)
+        return self._noted(file, state, Content.hashed(hasher))
+
+    def _noted(self, file: LocalFile, state: str, content: Content) -> Content:
+        self._known[file.path] = state, content.digest, content.md5
+        return content
 
 
 def unchanged_files(project: Project) -> Iterator[tuple[str, str, os.stat_result]]:
@@ -80,20 +114,13 @@ def _load(store: Store) -> dict[str, tuple[str, str, str]]:
         return {}  # it only saves hashing
 
 
-def _read(
-    file: LocalFile, store: Store | None, pinned_sizes: Container[int]
-) -> tuple[Content, str]:
-    """A file's content, which is then in the store, and the state that it was read in."""
+@contextmanager
+def _steady(file: LocalFile) -> Iterator[str]:
+    """Refuse a file that changes during the block. Yields the state to remember it by."""
     started = time.time_ns()
     try:
         status = os.stat(file.path)
-        if store and file.size not in pinned_sizes:
-            hasher = store.take(file.path)
-        else:
-            hasher = hash_file(file.path, with_md5=True)
-            if store and not store.has(hasher.md5):
-                require_space(store.folder, file.size, _PURPOSE)
-                hasher = store.take(file.path)
+        yield settled_state(status, started)
         changed = state_of(os.stat(file.path)) != state_of(status)
     except FileNotFoundError:
         raise Error(f"{file.address} was removed while it was being read. Run again.") from None
@@ -101,4 +128,3 @@ def _read(
         raise TransientError(
             f"{file.address} changed while it was being read. Let its writer finish first."
         )
-    return Content.hashed(hasher), settled_state(status, started)

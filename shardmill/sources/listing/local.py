@@ -25,6 +25,7 @@ class LocalFile(NamedTuple):
     path: str
     size: int
     state: str  # changes whenever the file does
+    is_link: bool
 
 
 def _base_and_pattern(project: Project, address: str) -> tuple[str, str]:
@@ -81,7 +82,9 @@ def _walk(
     if path in own:
         return
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
+        if is_link := stat.S_ISLNK(status.st_mode):
+            status = os.stat(path)
         children = os.listdir(path) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         if not os.path.lexists(path):
@@ -91,7 +94,7 @@ def _walk(
             "link, its target."
         ) from None
     if stat.S_ISREG(status.st_mode):
-        yield LocalFile(name, address, path, status.st_size, state_of(status))
+        yield LocalFile(name, address, path, status.st_size, state_of(status), is_link)
     elif children is None:
         raise Error(f"{address} is not a regular file. Save its content to one, or move it away.")
     elif (real := os.path.realpath(path)) not in above:  # a link to a folder above is a loop

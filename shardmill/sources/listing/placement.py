@@ -3,12 +3,15 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from shardmill.base.errors import Error
 from shardmill.content.migration import load_pins
-from shardmill.formats.sources_lock import Piece, PinnedEntry, SourcesLock
+from shardmill.formats.sources_lock import Piece, PinnedEntry, SourcesLock, Span, StoredObject
 from shardmill.params.addresses import is_remote
 from shardmill.params.entry import Entry
 from shardmill.params.options import Format, Options
@@ -38,19 +41,22 @@ class PlacedEntry:
         return "" if role is None or (len(folders) == 1 and are_files) else f"{role}/"
 
 
-@dataclass(frozen=True)
-class LockedFile:
-    """A pinned file, with its path in data/downloads."""
+class LockedFile(NamedTuple):
+    """A pinned file. `path` and `md5` are those of its file in data/downloads, which may be a pack.
+
+    `span` then says where in the pack it lies.
+    """
 
     name: str
     role: str | None
-    path: Path
+    path: str
     size: int
     digest: str
     md5: str | None
     generation: int
     link: str | None
     piece: Piece | None
+    span: Span | None
 
     @property
     def is_appended(self) -> bool:
@@ -124,25 +130,21 @@ def locked_entries(
     project: Project, params: Params, lock: SourcesLock | None = None
 ) -> list[LockedEntry]:
     """Each entry with its pinned files, which is what the reshuffle stage reads."""
-    entries = []
+    entries, folder = [], (project / DOWNLOADS).absolute()
     for placed, pinned in pinned_entries(project, params, lock):
-        folder = (project / DOWNLOADS / placed.split).absolute()
-        files = [
-            LockedFile(
-                p.name,
-                p.role,
-                folder / p.name,
-                p.size,
-                p.digest,
-                p.md5,
-                p.generation,
-                p.link,
-                p.piece,
-            )
-            for p in sorted(pinned.files, key=lambda pin: pin.name)
-        ]
+        objects = pinned.objects(placed.split)
+        files = [file for stored in objects for file in _files_in(stored, folder)]
+        files.sort(key=attrgetter("name"))
         entries.append(LockedEntry(placed.split, placed.entry.format, placed.entry.options, files))
     return entries
+
+
+def _files_in(stored: StoredObject, folder: Path) -> Iterator[LockedFile]:
+    path, md5 = f"{folder}/{stored.name}", stored.md5
+    for p, span in stored.spans():
+        yield LockedFile(
+            p.name, p.role, path, p.size, p.digest, md5, p.generation, p.link, p.piece, span
+        )
 
 
 def local_paths(project: Project, params: Params) -> list[str]:

@@ -2,81 +2,133 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from shardmill.base.errors import Error
-from shardmill.formats.sources_lock import Pin, PinnedEntry, SourcesLock
+from shardmill.formats.sources_lock import Pack, Pin, PinnedEntry, SourcesLock
 from shardmill.sources.fetching.remote_file import DATE_VERSION
 from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.links import links_among
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.pins.generations import Cap, Compaction, assign
+from shardmill.sources.pins.pack_plan import cut_into_packs
 
 Found = Sequence[tuple[PlacedEntry, Sequence[NeededFile]]]
 _Named = list[tuple[PlacedEntry, str, dict[str, NeededFile]]]
 
 
-def next_lock(
+@dataclass(frozen=True, eq=False)
+class PlannedPack:
+    """The files that are to share a pack, in order."""
+
+    files: list[NeededFile]
+
+    @property
+    def name(self) -> str:
+        return self.files[0].name
+
+    @property
+    def size(self) -> int:
+        return sum(file.size or 0 for file in self.files)
+
+
+class ArrangedEntry(NamedTuple):
+    """An entry's files by their names in the lock, with the generations of its split's names."""
+
+    placed: PlacedEntry
+    prefix: str
+    files: dict[str, NeededFile]
+    generations: Mapping[str, int]
+    packs: list[PlannedPack]
+
+
+def arrange(
     old: SourcesLock,
     found: Found,
-    contents: Mapping[NeededFile, Content],
+    loose: Mapping[NeededFile, Content],
     compaction: Compaction,
     generation_size: int | None = None,
-) -> SourcesLock:
-    """The lock that pins each found file at its content. What is unchanged keeps its line."""
-    today = datetime.now(UTC).date().isoformat()
-    dates = {pin.digest: pin.pinned for pin in old.by_path().values()}
-    splits, md5s = {}, old.md5s()
+) -> list[ArrangedEntry]:
+    """Give each found file its name and generation, and each that is not `loose` its pack.
+
+    Those go by their listed sizes, so that they can be read straight into their packs.
+    """
+    arranged = []
     for split in dict.fromkeys(placed.split for placed, _ in found):
-        before = {pin.name: pin for pin in old.pins(split)}
         entries = _named(old, [pair for pair in found if pair[0].split == split])
-        generations = _generations(entries, contents, before, compaction, generation_size)
-        pinned = []
+        sizes = {
+            name: loose[file].size if file in loose else file.size or 0
+            for _, _, named in entries
+            for name, file in named.items()
+        }
+        cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
+        known = {pin.name: pin.generation for pin in old.pins(split)}
+        generations = assign(sizes, known, compaction, cap)
         for placed, prefix, named in entries:
-            links = links_among({n: file.local.path for n, file in named.items() if file.local})
-            pins = []
-            for name, file in sorted(named.items()):
-                if file.is_behind and file.pin:
-                    moved = {"name": name, "generation": generations[name]}
-                    pins.append(file.pin.model_copy(update=moved))
-                    continue
-                content = contents[file]
-                pin = Pin(
-                    name=name,
-                    role=file.role,
-                    address=file.address,
-                    size=content.size,
-                    digest=content.digest,
-                    md5=content.md5 or md5s.get(content.digest),
-                    generation=generations[name],
-                    pinned=dates.get(content.digest, today),
-                    checksum=_other_checksum(file),
-                    etag=_etag(file, content, before.get(name)),
-                    link=links.get(name),
-                    piece=file.piece,
-                    rows=file.rows,
-                )
-                pins.append(pin)
-            pinned.append(PinnedEntry(source=placed.source, prefix=prefix, files=tuple(pins)))
-        splits[split] = tuple(pinned)
+            small = {name: sizes[name] for name, file in named.items() if file not in loose}
+            groups = cut_into_packs(small, generations)
+            packs = [PlannedPack([named[name] for name in names]) for names in groups]
+            arranged.append(ArrangedEntry(placed, prefix, named, generations, packs))
+    return arranged
+
+
+def next_lock(
+    old: SourcesLock,
+    entries: Sequence[ArrangedEntry],
+    contents: Mapping[NeededFile, Content],
+    addresses: Mapping[PlannedPack, str],
+) -> SourcesLock:
+    """The lock that pins each file at its content. What is unchanged keeps its line."""
+    pinner = _Pinner(old, contents)
+    splits: dict[str, tuple[PinnedEntry, ...]] = {}
+    for entry in entries:
+        split, source = entry.placed.split, entry.placed.source
+        packs = tuple(Pack(md5=addresses[pack], files=len(pack.files)) for pack in entry.packs)
+        pins = tuple(pinner.pins(entry))
+        pinned = PinnedEntry(source=source, prefix=entry.prefix, packs=packs, files=pins)
+        splits[split] = (*splits.get(split, ()), pinned)
     return SourcesLock(splits=splits)
 
 
-def _generations(
-    entries: _Named,
-    contents: Mapping[NeededFile, Content],
-    before: Mapping[str, Pin],
-    compaction: Compaction,
-    generation_size: int | None,
-) -> dict[str, int]:
-    """Give each file of one split its generation. `before` has that split's last pins."""
-    sizes = {name: contents[file].size for _, _, named in entries for name, file in named.items()}
-    cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
-    known = {name: pin.generation for name, pin in before.items()}
-    return assign(sizes, known, compaction, cap)
+class _Pinner:
+    """Makes the pins of the next lock from those of the last."""
+
+    def __init__(self, old: SourcesLock, contents: Mapping[NeededFile, Content]) -> None:
+        self._contents, self._before, self._md5s = contents, old.by_path(), old.md5s()
+        self._dates = {pin.digest: pin.pinned for pin in self._before.values()}
+        self._today = datetime.now(UTC).date().isoformat()
+
+    def pins(self, entry: ArrangedEntry) -> Iterator[Pin]:
+        links = links_among({name: file.local for name, file in entry.files.items() if file.local})
+        packed = {file for pack in entry.packs for file in pack.files}
+        for name, file in sorted(entry.files.items()):
+            loose = bool(packed) and file not in packed
+            place = {"name": name, "generation": entry.generations[name], "loose": loose}
+            if file.is_behind and file.pin:
+                yield file.pin.model_copy(update=place)
+                continue
+            content, before = self._contents[file], self._before.get(f"{file.split}/{name}")
+            fields = {
+                **place,
+                "role": file.role,
+                "address": file.address,
+                "size": content.size,
+                "digest": content.digest,
+                "md5": content.md5 or self._md5s.get(content.digest),
+                "pinned": self._dates.get(content.digest, self._today),
+                "checksum": _other_checksum(file),
+                "etag": _etag(file, content, before),
+                "link": links.get(name),
+                "piece": file.piece,
+                "rows": file.rows,
+            }
+            # Checking a million pins again would take longer than all the rest.
+            yield before if before and vars(before) == fields else Pin.model_validate(fields)
 
 
 def _partners(entries: _Named) -> Iterator[tuple[str, ...]]:

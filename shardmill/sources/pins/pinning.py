@@ -1,6 +1,6 @@
 """The result of a plan of the sources: the next lock, and how it came about."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
@@ -9,7 +9,7 @@ from shardmill.sources.generators.code_changes import with_code
 from shardmill.sources.keeping.downloads import Content
 from shardmill.sources.listing.needed import NeededFile
 from shardmill.sources.pins.generations import Compaction
-from shardmill.sources.pins.next_lock import next_lock
+from shardmill.sources.pins.next_lock import ArrangedEntry, PlannedPack, arrange, next_lock
 from shardmill.sources.plan import Listing, SourcePlan
 
 
@@ -23,17 +23,26 @@ class Pinning:
     downloads: Mapping[NeededFile, Content]  # what was downloaded or, in a forecast, would be
 
 
+def arranged(
+    plan: SourcePlan, listing: Listing, loose: Mapping[NeededFile, Content]
+) -> list[ArrangedEntry]:
+    """Name the listed files, and deal them into generations and, unless `loose`, into packs."""
+    _require_files_in_each_split(plan, listing)
+    cap = plan.params.shuffle.generation_size
+    return arrange(plan.last_lock, listing, loose, _compaction(plan), cap)
+
+
 def pin(
     plan: SourcePlan,
-    listing: Listing,
+    entries: Sequence[ArrangedEntry],
     contents: Mapping[NeededFile, Content],
+    addresses: Mapping[PlannedPack, str],
     downloads: Mapping[NeededFile, Content],
 ) -> Pinning:
-    """Make the next lock from the content of each listed file."""
-    _require_files_in_each_split(plan, listing)
-    project, params, last = plan.project, plan.params, plan.last_lock
-    lock = next_lock(last, listing, contents, _compaction(plan), params.shuffle.generation_size)
-    lock = with_code(project, params, last, lock, again=plan.reruns_generators)
+    """Make the next lock from the content of each file and the address of each pack."""
+    lock = next_lock(plan.last_lock, entries, contents, addresses)
+    lock = with_code(plan.project, plan.params, plan.last_lock, lock, again=plan.reruns_generators)
+    listing = [(entry.placed, list(entry.files.values())) for entry in entries]
     return Pinning(plan, lock, listing, downloads)
 
 

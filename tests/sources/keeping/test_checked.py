@@ -13,13 +13,13 @@ from tests.sources.sites import flip_a_byte
 
 @pytest.fixture
 def hashed(monkeypatch):
-    names, hash_file = [], checksum.hash_file
+    names, check = [], checksum._check
 
-    def noting(path, *args):
-        names.append(Path(path).name)
-        return hash_file(path, *args)
+    def noting(exchange, file):
+        names.append(Path(file.name).name)
+        return check(exchange, file)
 
-    monkeypatch.setattr(checksum, "hash_file", noting)
+    monkeypatch.setattr(checksum, "_check", noting)
     return names
 
 

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -241,7 +242,7 @@ def test_paired_files_carry_their_roles(site, files, names):
     site.use({"files": files}).download()
     (entry,) = locked_entries(site.project, site.params)
     assert {file.name: file.role for file in entry.files} == names
-    assert all(file.path.read_bytes() == b"n" for file in entry.files)
+    assert all(Path(file.path).read_bytes() == b"n" for file in entry.files)
 
 
 def test_a_source_beside_the_outs_never_takes_them_in(site):

@@ -59,7 +59,7 @@ def test_a_lock_saved_on_windows_is_the_same(resave):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format_version": 1', b'"format_version": 3', "Upgrade shardmill"),
+        (b'"format_version": 1', b'"format_version": 4', "Upgrade shardmill"),
         (b' "train": [', b'<<<<<<< HEAD\n "train": [', "line 2: a merge conflict"),
         (b'"name":"a.csv"', b'"name":"../../a.csv"', "files.0.name"),
         (b'"name":"a.csv"', b'"name":"(2)/a.csv"', "lists a name twice"),
