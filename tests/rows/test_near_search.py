@@ -14,7 +14,6 @@ from shardmill.columns.fingerprint import ReadColumn, RowHasher, SettledFacts
 from shardmill.rows.corpus_step import SignatureFiles
 from shardmill.rows.near import search
 from shardmill.rows.near.minhash import MinHasher
-from shardmill.rows.near.words import hash_words
 from shardmill.rows.signatures import MINHASH, write_signatures
 from tests.real_text import dictionary, fortunes
 from tests.rows.planted import edited, jaccard, shingles
@@ -142,14 +141,19 @@ def test_short_texts_are_alike_only_where_they_are_equal(tmp_path):
     assert repeats(tmp_path, sign([*texts, "no"]), 0.3) == {len(texts): 1}
 
 
-def test_words_ignore_case_punctuation_and_unicode_forms():
-    def words(text):
-        return hash_words([text])[0].tolist()
-
-    assert words("Caf\u00e9, ДОМ: \uff21-1 ΟΔΌΣ!") == words("cafe\u0301 дом\n\na 1 οδός")
-    assert words("我爱NLP。ภาษา") == words("我 爱 nlp ภ า ษ า")
-    assert len(set(words("ab ba a b abc हिन्दी 한국어"))) == 7
-    assert hash_words(["", "a b", "...", "c"])[1].tolist() == [0, 2, 0, 1]
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("Caf\u00e9, ДОМ: \uff21-1 ΟΔΌΣ! Straße", "cafe\u0301 дом\n\na 1 οδός strasse"),
+        ("我爱NLP。ภาษา", "我 爱 nlp ภ า ษ า"),
+        ("it costs\U0001f600only \u20b9five today\u2764\ufe0f", "it costs only five today"),
+        (" ".join(map(str, range(40_000))), "  ".join(map(str, range(40_000)))),
+    ],
+    ids=["case", "unspaced", "symbols", "long"],
+)
+def test_only_the_words_count(text, same):
+    first, second, other = sign([text, same, same[::-1]]).tolist()
+    assert first == second != other
 
 
 def test_a_signature_follows_from_its_own_text_alone():
@@ -159,7 +163,7 @@ def test_a_signature_follows_from_its_own_text_alone():
 
 def test_signatures_never_change():
     """Old generations keep theirs. If this must move, raise `Dedup.correction`."""
-    every_character = "".join(f"{chr(code)}a" for code in range(0x20, 0x500))
+    every_character = "".join(f"{chr(code)}a" for code in range(0x20, 0x700))
     texts = ["", "hi", "The quick brown fox jumps over the dog.", "床前明月光\uff0c疑是地上霜"]
     digest = xxhash.xxh3_64_hexdigest(sign([*texts, every_character]).tobytes())
-    assert digest == "03b48cd2779c42cb"
+    assert digest == "430ffeabb1e73b31"

@@ -17,9 +17,9 @@ import xxhash
 
 from shardmill.base.remarks import warn
 from shardmill.columns.fingerprint import Hashed, ReadColumn, RowHasher
-from shardmill.compute.lists import is_listlike, is_numeric, leaf_type, offsets_of, ranks_within
+from shardmill.compute.lists import is_listlike, is_numeric, leaf_type, offsets_of
 from shardmill.readers.column_names import fold
-from shardmill.rows.near.words import hash_words
+from shardmill.rows.word_runs import CHINESE_AND_JAPANESE, SOUTHEAST_ASIAN, Words, mixed
 
 VALUES = 128  # in a signature, of 16 bits each
 _WORDS = 5  # in a shingle
@@ -37,8 +37,6 @@ def odd_numbers(name: str, count: int) -> np.ndarray:
 # has several such hashes, each of which serves a few of the permutations.
 _NARROWINGS = odd_numbers("narrowings", 8)
 _PERMUTATIONS = odd_numbers("permutations", VALUES).astype(np.uint32).reshape(8, -1, 1)
-_PLACES = odd_numbers("places", _WORDS)
-(_MIXER,) = odd_numbers("mixer", 1)
 
 
 @dataclass
@@ -81,8 +79,7 @@ class MinHasher:
             least = np.full((VALUES, len(salts[part])), 2**32 - 1, np.uint32)
             for name, column, hashes in texts:
                 _lower_to_minima(least, *_shingles(name, _texts(column, part), hashes[part]))
-            least = _mixed(least ^ salts[part]) * _MIXER
-            signatures[part] = (least >> np.uint64(48)).T
+            signatures[part] = (mixed(least ^ salts[part]) >> np.uint64(48)).T
         return Hashed(signatures.view("<u8"))
 
 
@@ -128,17 +125,13 @@ def _shingles(name: str, texts: list[str], hashes: np.ndarray) -> tuple[np.ndarr
 
     `hashes` are those of the whole values, and are zero for missing ones.
     """
-    words, word_counts = hash_words(texts)
-    words = _mixed(words)
-    runs = max(len(words) - _WORDS + 1, 0)
-    sums = np.full(runs, xxhash.xxh3_64_intdigest(name.encode()), np.uint64)
-    for place, factor in enumerate(_PLACES):
-        sums += words[place : place + runs] * factor
-    counts = np.maximum(word_counts - _WORDS + 1, 0)
-    within_texts = np.repeat(offsets_of(word_counts)[:-1], counts) + ranks_within(counts)
+    words = Words(texts, CHINESE_AND_JAPANESE + SOUTHEAST_ASIAN)
+    runs = next((runs.hashes for runs in words.runs([_WORDS])), np.empty(0, np.uint64))
+    counts = np.maximum(words.counts - _WORDS + 1, 0)
     is_short = (counts == 0) & (hashes != 0)
-    shingles = np.insert(sums[within_texts], offsets_of(counts)[:-1][is_short], hashes[is_short])
-    return _mixed(shingles), counts + is_short
+    shingles = np.insert(runs, offsets_of(counts)[:-1][is_short], hashes[is_short])
+    shingles += np.uint64(xxhash.xxh3_64_intdigest(name.encode()))
+    return mixed(shingles), counts + is_short
 
 
 def _lower_to_minima(least: np.ndarray, shingles: np.ndarray, counts: np.ndarray) -> None:
@@ -155,10 +148,3 @@ def _lower_to_minima(least: np.ndarray, shingles: np.ndarray, counts: np.ndarray
             for factors, hashes in zip(_PERMUTATIONS, narrow, strict=True)
         ]
         least[:, rows[own]] = np.minimum(least[:, rows[own]], np.concatenate(minima))
-
-
-def _mixed(values: np.ndarray) -> np.ndarray:
-    """Spread each bit over the others, in place. Without this, all the steps would be linear."""
-    values *= _MIXER
-    values ^= values >> np.uint64(32)
-    return values
