@@ -6,11 +6,10 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from multiprocessing.connection import Connection
 
 import pyarrow as pa
 
-from shardmill.rows.map_process import MapCode, MapFailure, Mapped
+from shardmill.rows.map_process import Connection, MapCode, MapFailure, Mapped
 
 # Not multiprocessing: it would run a user's script again, and Dask's workers may not use it.
 _START = "import sys, shardmill.rows.map_process as m; m.main(*map(int, sys.argv[1:]))"
@@ -69,7 +68,7 @@ class MapPool:
                 stdout=2,  # the build's own output may have to be JSON
                 process_group=0,  # Ctrl-C is for the build, which then ends this
             )
-        self._processes.append(started := (process, Connection(ours.detach())))
+        self._processes.append(started := (process, Connection(ours)))
         started[1].send(self._code)
         return started
 
@@ -80,3 +79,6 @@ class MapPool:
         for process, _ in self._processes:
             process.kill()
             process.wait()
+        self._askers.shutdown()
+        for _, connection in self._processes:
+            connection.close()

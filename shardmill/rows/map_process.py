@@ -1,15 +1,17 @@
 """The process in which a `map` step's function runs. It answers each chunk with a chunk."""
 
+import gc
 import os
+import pickle
 import random
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,28 @@ from shardmill.base.lifetime import end_with
 from shardmill.jobs.user_code import EDITED, WatchedFiles, describe_failure, imported, is_in_project
 from shardmill.readers.python_values import as_numpy
 from shardmill.rows.python_rows import from_columns, plain_rows, to_columns, to_dicts
+
+
+class Connection:
+    """One end of a socket that carries pickles. Arrow's buffers pass it without another copy."""
+
+    def __init__(self, end: socket.socket) -> None:
+        with end:  # which stays open for as long as the file does
+            self._file = end.makefile("rwb")
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self._file, protocol=5)
+        self._file.flush()
+
+    def recv(self) -> Any:
+        try:
+            return pickle.load(self._file)
+        except pickle.UnpicklingError:  # the other end went in the middle of a message
+            raise EOFError from None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
 
 
 @dataclass(frozen=True)
@@ -178,6 +202,7 @@ def _serve(connection: Connection) -> None:
                     if code.files.have_changed():
                         raise Error(EDITED)
                     function = _made(found, code.args)
+                    gc.freeze()  # or each collection would walk all that the imports made
                 _seed(seed)
                 call = _map_batches if code.batch else _map_rows
                 answer = call(function, code, plain_rows(rows))
@@ -194,6 +219,6 @@ def _serve(connection: Connection) -> None:
 def main(descriptor: int, parent: int) -> None:
     end_with(parent)
     try:
-        _serve(Connection(descriptor))
+        _serve(Connection(socket.socket(fileno=descriptor)))
     except (EOFError, ConnectionError):
         os._exit(1)

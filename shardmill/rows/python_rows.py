@@ -21,7 +21,13 @@ from shardmill.readers.reading import CLASSES, SHAPE, TYPE, batch_of
 
 NUMBER_CELLS = b"shardmill.number_cells"  # field metadata: text that is known to spell numbers
 
-_PLAIN = {str, int, float, bool, bytes, list, dict}
+_ARROW_TYPES: dict[type, pa.DataType] = {
+    str: pa.string(),
+    bytes: pa.binary(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+}
 _KINDS = (types.is_integer, types.is_floating, types.is_decimal, types.is_timestamp, types.is_time)
 
 
@@ -118,11 +124,21 @@ def _column(values: list[Any], before: pa.Field, is_json: bool) -> tuple[pa.Fiel
     if types.is_map(before.type):  # its pairs have no type that Arrow could infer
         with suppress(*NO_ONE_TYPE):
             return before, pa.array(values, before.type)
-    array, shape = column_of(values if kinds <= _PLAIN else list(map(as_numpy, values)))
+    array, shape = _array_of(values, kinds)
     if not shape and NUMBER_CELLS not in metadata and _is_alike(array.type, before.type):
         with suppress(*NO_ONE_TYPE):
             return before, array if array.type == before.type else pa.array(values, before.type)
     return pa.field(name, array.type, metadata=shape), array
+
+
+def _array_of(values: list[Any], kinds: set[type]) -> tuple[pa.Array, dict[bytes, str] | None]:
+    """As `column_of`, but without a look at each value where their one class tells the type."""
+    if len(kinds) == 1 and (known := _ARROW_TYPES.get(*kinds)):
+        with suppress(OverflowError):
+            return pa.array(values, known), None
+    return column_of(
+        values if kinds <= {*_ARROW_TYPES, list, dict} else list(map(as_numpy, values))
+    )
 
 
 def _as_png(image: Any) -> bytes:
