@@ -20,6 +20,7 @@ from shardmill.formats.sources_lock import SourcesLock
 from shardmill.index.finished import recorded_files
 from shardmill.maintenance.local_objects import DAMAGED, files_below, inode_of
 from shardmill.maintenance.references import Ref, References, drop_old_tags
+from shardmill.maintenance.step_outputs import unused_step_outputs
 from shardmill.maintenance.sweep import Retention, Sweep
 from shardmill.params.parser import load_params
 from shardmill.project import BUILT, DOWNLOADS, DVC_LOCK, INDEXED, SOURCES_LOCK, WORK, Project
@@ -148,7 +149,7 @@ def _unused_in_store(
     paths += Downloads.own(project).unused(digests)
     paths += notes_apart_from(store, kept)
     paths += [path for name in (WORK, DAMAGED) for path in sorted((project / name).glob("*"))]
-    return _sizes_of(paths)
+    return _sizes_of(paths + unused_step_outputs(project))
 
 
 def _sizes_of(paths: list[Path]) -> dict[Path, int]:

@@ -9,6 +9,7 @@ import pytest
 from shardmill.compute.value_digest import value_digest
 from shardmill.jobs.reached_code import reached_digest
 from shardmill.project import STEP_CACHE
+from tests.projects import make_project, publish, set_params, write_rows
 from tests.rows.stepping import ids_of, noted, rows_of, stepped, stored_bytes, write_code
 
 CODE = """
@@ -163,3 +164,31 @@ def test_arrays_have_one_digest_just_if_they_have_the_same_values(kind, values):
         seen.setdefault(repr(array.to_pylist()), set()).add(value_digest(array))
     assert all(len(digests) == 1 for digests in seen.values())
     assert len(set.union(*seen.values())) == len(seen)
+
+
+@pytest.mark.slow
+def test_gc_keeps_only_the_entries_that_a_build_could_use_and_none_is_pushed(tmp_path, cli):
+    root, columns = tmp_path / "p", {"secret": {"drop": True}}
+    code = "def f(row): note(1); return row | {'secret': 'hush-hush'}"
+
+    def calls_with(least):
+        write_code(root, code)
+        steps = [{"map": "prep:f", "cache": True}, {"where": f"length(secret) > {least}"}]
+        set_params(root, rows={"steps": steps}, columns=columns)
+        publish(root)
+        return len(noted(root))
+
+    make_project(root, rows=20, remote="../../remote")
+    write_rows(root / "raw/b.csv", range(20, 25))
+    assert calls_with(0) == 25
+    code += " | {}"
+    assert calls_with(0) == 25
+    write_rows(root / "raw/b.csv", range(20, 26))
+    assert (calls_with(0), len(entries(root))) == (6, 5)
+
+    assert cli(root, "gc", "--yes")[0] == 0
+
+    assert (len(entries(root)), calls_with(1)) == (2, 0)
+    assert all(b"hush-hush" in path.read_bytes() for path in entries(root))
+    pushed = [path for path in (tmp_path / "remote").rglob("*") if path.is_file()]
+    assert pushed and not any(b"hush-hush" in path.read_bytes() for path in pushed)

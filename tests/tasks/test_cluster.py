@@ -73,10 +73,16 @@ def test_a_cluster_builds_the_same_bytes_though_a_worker_is_killed(
     client, workers = cluster
     params = PARAMS
     if exchange == "folder":  # the workers are sent the code, which they cannot import
-        params = {**PARAMS, "rows": {"map": "prep:clean", "where": "x < 1.5"}}
+        steps = [
+            {"map": "prep:clean", "cache": True},
+            {"where": "x < 1.5"},
+            {"join": "names.csv", "by": "y"},
+        ]
+        params = {**PARAMS, "rows": {"steps": steps}}
         for name in ("local", "driver"):
             (tmp_path / name).mkdir()
             (tmp_path / name / "prep.py").write_text(PREP)
+            (tmp_path / name / "names.csv").write_text("y,name\n1,one\n2,two\n")
     local = build(tmp_path / "local", FILES, **params)
     place = "s3://cluster/work" if exchange == "s3" else str(tmp_path / "shared")
     runtime = {"cluster": {"address": client.scheduler.address, "exchange": place}}
