@@ -26,7 +26,10 @@ class Agreement:
         caller = constructor and constructor.f_back
         place = caller and f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
         self._name = f"shardmill/{place}/{','.join(share.split for share in state.data)}"
-        self._note = json.dumps({"data": " and ".join(map(str, state.data)), **state.all_settings})
+        facts = {"data": " and ".join(map(str, state.data)), **state.all_settings}
+        if state.history:
+            facts["after"] = f"epoch {state.history[-1].epoch}, batch {state.history[-1].batch}"
+        self._note = json.dumps(facts)
         self._is_posted = self._is_settled = False
 
     def check(self, rank: int, world_size: int) -> None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from shardmill.base.errors import Error
+from shardmill.loading.history import History
 from shardmill.loading.planning.batching import Batching, whole_number
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.rank_steps import EpochSteps, Position
@@ -68,30 +68,42 @@ class Progress:
         self._loaded: State | None = None
         self._plan: Plan | None = None
         self._planner: _Planner | None = None
-        self._least_batches = 0
+        self._history = History((), {}, selection.mix.datasets)
+        self._first_epoch: int | None = None  # one that carries on, until it has begun
         self._even_epochs, self._drops_surplus = 0, False
         self._lengths_by_world_size: dict[int, list[int]] = {}
 
     @property
     def lengths_can_differ(self) -> bool:
         """Whether two epochs could have different numbers of steps, were they not evened out."""
-        batching = self._selection.batching
+        selection, epoch = self._selection, self.epoch
+        batching, schedule = selection.batching, selection.schedule
         if batching.fixed_rows or not batching.shuffle:
-            return False
-        return self._selection.varies_by_epoch or (
-            not batching.cut and self._plan_of(self.epoch).windows > 1
-        )
+            return schedule.rows_can_differ
+        if schedule.varies_by_epoch or batching.cut:
+            return schedule.varies_by_epoch
+        is_continued = epoch == schedule.continued_epoch
+        plan = selection.ordinary_plan(epoch) if is_continued else self._plan_of(epoch)
+        return plan.windows > 1
 
     def even_out(self, epochs: int) -> None:
         """Give the first epochs one length. States say so only if it can matter."""
         selection = self._selection
         batching = replace(selection.batching, epochs=epochs)
         if self.lengths_can_differ:
-            plans = (Plan(selection.components(epoch), batching, epoch) for epoch in range(epochs))
-            self._least_batches = max(plan.batches for plan in plans)
             selection.batching, self._plan, self._planner = batching, None, None
         self._even_epochs, self._lengths_by_world_size = epochs, {}
-        self._drops_surplus = batching.drop_last and batching.shuffle and not batching.fixed_rows
+        is_fixed = batching.fixed_rows and not selection.schedule.rows_can_differ
+        self._drops_surplus = batching.drop_last and batching.shuffle and not is_fixed
+
+    def carry_on(self, fields: object) -> None:
+        """Goes on from the state of a loader that may have had other data and settings."""
+        saved, schedule = State.read(fields), self._selection.schedule
+        history = History.ending_in(saved, self._selection.mix.datasets)
+        epoch, is_continued = history.next_epoch(schedule, self.initial().has_data_of(saved))
+        self._follow(history, epoch if is_continued else None)
+        self._loaded, self._first_epoch = None, schedule.continued_epoch
+        self.set_epoch(epoch)
 
     @property
     def epoch(self) -> int:
@@ -106,7 +118,8 @@ class Progress:
 
     def begin(self, world_size: int) -> Pass:
         self.end_pass()
-        self.current, self._loaded = Pass(self.steps(world_size)), None
+        self.current = Pass(self.steps(world_size))
+        self._loaded = self._first_epoch = None
         return self.current
 
     def plan_ahead(self, prepare: Callable[[Plan], None]) -> None:
@@ -114,13 +127,16 @@ class Progress:
         plan = self._plan_of(self.epoch)
         is_large = plan.rows >= _LEAST_ROWS_AHEAD or plan.bytes >= _LEAST_BYTES_AHEAD
         if is_large and self._planner is None:
-            self._planner = _Planner(plan.epoch + 1, self._new_plan, prepare)
+            self._planner = _Planner(plan.epoch + 1, self._selection.plan, prepare)
 
     def end_pass(self) -> None:
         self._epoch, self._position = self._place(in_loop=False)
         self.current = None
 
     def set_epoch(self, epoch: int) -> None:
+        # A loop that counts its epochs from 0 again must still start with the one that carries on.
+        if self._first_epoch is not None:
+            self._follow(self._history, min(epoch, self._first_epoch))
         saved, position = self._loaded, Position()
         if saved and saved.epoch == epoch:
             position = Position(saved.batch, saved.offset)
@@ -131,27 +147,37 @@ class Progress:
         self.set_epoch(epoch)
         self._position = self.steps(world_size).after(steps)
 
-    def save(self) -> dict[str, Any]:
+    def state(self) -> State:
         saved = self._loaded
         if saved and saved.epoch <= self._epoch <= saved.epoch + saved.finished:
-            return saved.to_fields()
+            return saved
         epoch, (batch, offset) = self._place(in_loop=True)
         finished = self.current is not None and self.current.is_finished
         place = {"epoch": epoch, "batch": batch, "offset": offset, "finished": finished}
         place["drops_surplus"] = self._drops_surplus
-        return self.initial().model_copy(update=place).to_fields()
+        state, history = self.initial(), self._history
+        past = {"history": history.places, "projects": history.projects | state.projects}
+        past["continued_epoch"] = self._selection.schedule.continued_epoch
+        return state.model_copy(update=place | past)
 
     def initial(self) -> State:
-        return State.initial(self._selection.mix, self._selection.batching)
+        return State.initial(self._selection.schedule.mixes, self._selection.batching)
 
     def load(self, fields: object) -> None:
         saved = self.initial().restore(fields)
-        plan, units = self._plan_of(saved.epoch), 1
-        if saved.offset and saved.batch < plan.batches:
-            units = plan.units(np.array([saved.batch]))[0]
-        if saved.batch > plan.batches or saved.offset >= units:
-            raise State.damaged(f"the epoch has no batch {saved.batch} at offset {saved.offset}")
-        self._loaded, self._drops_surplus = saved, saved.drops_surplus
+        before = self._history, self._selection.schedule.continued_epoch
+        history = self._history
+        if saved.history != history.places:
+            history = History(saved.history, saved.projects, self._selection.mix.datasets)
+        if saved.continued_epoch is not None and not saved.history:
+            raise State.damaged("it carries on from nothing")
+        self._follow(history, saved.continued_epoch)
+        try:
+            Position(saved.batch, saved.offset).check(self._plan_of(saved.epoch))
+        except Error:
+            self._follow(*before)
+            raise
+        self._loaded, self._drops_surplus, self._first_epoch = saved, saved.drops_surplus, None
         self.set_epoch(saved.epoch + saved.finished)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,8 +201,10 @@ class Progress:
         """
         if not self._drops_surplus or epoch >= self._even_epochs or world_size == 1:
             return 0
+        if epoch == self._selection.schedule.continued_epoch:
+            return 0
         if world_size not in self._lengths_by_world_size:
-            plans = map(self._new_plan, range(self._even_epochs))
+            plans = map(self._selection.ordinary_plan, range(self._even_epochs))
             lengths = [len(EpochSteps(plan, Position(), world_size)) for plan in plans]
             self._lengths_by_world_size[world_size] = lengths
         lengths = self._lengths_by_world_size[world_size]
@@ -185,12 +213,15 @@ class Progress:
     def _plan_of(self, epoch: int) -> Plan:
         if self._plan is None or self._plan.epoch != epoch:
             planner, self._planner = self._planner, None
-            self._plan = (planner and planner.plan_of(epoch)) or self._new_plan(epoch)
+            self._plan = (planner and planner.plan_of(epoch)) or self._selection.plan(epoch)
         return self._plan
 
-    def _new_plan(self, epoch: int) -> Plan:
-        selection = self._selection
-        return Plan(selection.components(epoch), selection.batching, epoch, self._least_batches)
+    def _follow(self, history: History, continued_epoch: int | None) -> None:
+        """Has an epoch carry on from a history, and drops the plans that were made otherwise."""
+        schedule = self._selection.schedule
+        if (history, continued_epoch) != (self._history, schedule.continued_epoch):
+            self._history, self._plan, self._planner = history, None, None
+            schedule.carry_on(continued_epoch, history.given)
 
 
 class EpochSampler:

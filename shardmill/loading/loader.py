@@ -46,13 +46,19 @@ class Loader:
 
     Give `batch_size` or `max_tokens`; both are per rank. docs/loading.md describes the arguments
     up to `group`, and docs/workers.md the rest.
+
+    A list as `data` is one epoch in stages, each of which comes after the one before. `after` is
+    the state of an earlier loader, whose revisions, views, weights and settings may all have been
+    others. The first epoch then has that state's number, and leaves out the rows that it had given:
+    a dataset repeats a row only when it has no others. A Mix with `rows` or `tokens` still gives
+    that many. If no row is left, an ordinary epoch follows, and so do all the later ones.
     """
 
     batch_sampler = None  # Lightning reads this of anything that has a sampler
 
     def __init__(
         self,
-        data: Dataset | Mix,
+        data: Dataset | Mix | Sequence[Dataset | Mix],
         batch_size: int | None = None,
         *,
         max_tokens: int | None = None,
@@ -68,6 +74,7 @@ class Loader:
         limit: int | None = None,
         drop_last: bool = False,
         epochs: int | None = None,
+        after: Mapping[str, Any] | None = None,
         columns: Sequence[str] | None = None,
         cast: Mapping[str, object] | None = None,
         row_ids: bool = False,
@@ -101,13 +108,15 @@ class Loader:
         self._form = BatchForm.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
         if max_tokens and not pack:
             selection.batching = replace(batching, multiple=self._form.multiple(selection.measured))
-        selection.check_lengths(overlong)
-        selection.announce()
         self._given_rank = given_rank(rank, world_size, group)
         self._progress = Progress(selection)
+        if after is not None:
+            self._progress.carry_on(after)
+        selection.check_lengths(overlong)
+        selection.announce()
         if epochs is not None:
             self._progress.even_out(epochs)
-        self._agreement = Agreement(self._progress.initial(), inspect.currentframe())
+        self._agreement = Agreement(self._progress.state(), inspect.currentframe())
         self._feed: Feed | None = None
         self._pipeline: Pipeline | None = None
         if (
@@ -147,6 +156,11 @@ class Loader:
         return self._pipeline.num_workers if self._pipeline else 0
 
     @property
+    def mix(self) -> Mix:
+        """The datasets of all the stages as one Mix, whose `locate` and `trace` take row ids."""
+        return self._selection.mix
+
+    @property
     def epoch(self) -> int:
         return self._progress.epoch
 
@@ -165,8 +179,9 @@ class Loader:
         return self._progress.steps(self.world_size).rows_dropped()
 
     def __repr__(self) -> str:
-        mix, batching = self._selection.mix, self._selection.batching
-        data = mix.datasets[0] if mix.rows == [len(mix.datasets[0])] else mix
+        mixes, batching = self._selection.schedule.mixes, self._selection.batching
+        stages = [mix.datasets[0] if mix.rows == [len(mix.datasets[0])] else mix for mix in mixes]
+        data = stages[0] if len(stages) == 1 else stages
         settings = [
             f"{field.name}={value!r}"
             for field in fields(batching)
@@ -220,10 +235,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out, as plain JSON. All ranks give the same."""
-        return self._progress.save()
+        return self._progress.state().to_fields()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._progress.load(dict(state) if isinstance(state, Mapping) else state)
+        """Go on from a state of the same data and settings. It holds what `after` was given."""
+        self._progress.load(state)
 
     def step_tokens(self, accumulate: int = 1, column: str | None = None) -> list[int]:
         """Real tokens, over all ranks, in each coming optimiser step of `accumulate` batches.

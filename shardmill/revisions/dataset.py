@@ -18,6 +18,7 @@ from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.in_use import keep_recorded, lock_build
 from shardmill.revisions.reader import Origin
 from shardmill.revisions.resolve import open_repository, resolve
+from shardmill.revisions.revision import Revision
 from shardmill.revisions.stored_tokenizers import load_chat_template, load_tokenizer
 from shardmill.revisions.views import View
 
@@ -49,7 +50,17 @@ class Dataset:
         repository = open_repository(
             path_or_git_url, remote=remote, cache_dir=cache_dir, cache_size=cache_size
         )
-        self._revision = resolve(repository, rev)
+        self._open(resolve(repository, rev), split)
+
+    @classmethod
+    def _of(cls, revision: Revision, split: str) -> Self:
+        data = cls.__new__(cls)
+        data._open(revision, split)
+        return data
+
+    def _open(self, revision: Revision, split: str) -> None:
+        self._revision = revision
+        self.repository = repository = revision.repository  # internal: which project it is of
         self._read_lock = lock_build(self._revision)
         self.split = split
         self.reader = self._revision.split(split)  # internal: the loader's way in

@@ -1,7 +1,9 @@
 """A view: which of a split's rows a Dataset stands for."""
 
+import ast
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +29,9 @@ log = logging.getLogger(__name__)
 
 # Gives a value for each of some rows of a generation.
 _Scan = Callable[[int, pa.RecordBatch], pa.Array]
+
+_TEXT = r"'(?:[^'\\]|\\.)*'" r'|"(?:[^"\\]|\\.)*"'
+_CALL = re.compile(rf"\.(?:(where|balanced)\(({_TEXT})\)|select\(\d+ rows, ([0-9a-f]{{16}})\))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +118,8 @@ class View:
                 )
             places = np.searchsorted(self.ids, ids)
         digest = xxhash.xxh3_64_hexdigest(ids.astype("<i8").data)
+        # The view's name has only this digest, and a later run may need to know what it gave.
+        write_cached(self.cache, f"{digest}.selected", pa.chunked_array([np.diff(ids, prepend=0)]))
         return self._narrowed(places, f"select({len(ids)} rows, {digest})")
 
     def balanced(self, name: str) -> "View":
@@ -142,6 +149,28 @@ class View:
         return replace(
             self, balanced_by=name, classes=classes.astype(np.min_scalar_type(len(distinct)))
         )
+
+    def named(self, name: str | None) -> "View":
+        """Makes the calls again that a view's `name` lists."""
+        view = self
+        for method, text, digest in _CALL.findall(f".{name or ''}"):
+            if method:
+                try:
+                    argument = ast.literal_eval(text)
+                except (SyntaxError, ValueError):
+                    break
+                view = view.where(argument) if method == "where" else view.balanced(argument)
+            elif (gaps := read_cached(self.cache, f"{digest}.selected")) is not None:
+                view = view.select(gaps.to_numpy().cumsum())
+            else:
+                raise Error(
+                    f"The run read the view {name}, and the ids that it selected are not in the "
+                    f"cache in {self.cache.folder}. Call select with those ids once more, on any "
+                    "revision that has as many rows, and make the loader again."
+                )
+        if view.name != name:
+            raise Error(f"The run read the view {name}, which this shardmill cannot make.")
+        return view
 
     def _narrowed(self, places: np.ndarray, step: str) -> "View":
         """The rows at these ascending places in this view."""

@@ -171,8 +171,8 @@ def test_a_version_1_state_still_loads(data):
     loader.load_state_dict(state)
     assert loader.state_dict() == state | {"settings": {"batch_size": 7}}
     assert ids(loader) == ids(Loader(data, 7))[57:]
-    with pytest.raises(Error, match="format version 2"):
-        loader.load_state_dict({**state, "format_version": 2})
+    with pytest.raises(Error, match="format version 3"):
+        loader.load_state_dict({**state, "format_version": 3})
 
 
 JSON = st.recursive(

@@ -16,6 +16,17 @@ def unpack(name, folder):
     return folder / "project"
 
 
+def check_carried_on(loader, given, rest):
+    """A loader has the rows of the batches `rest`, which a release had yet to give."""
+    found = sorted(row for batch in loader for row in batch["id"].tolist())
+    given, rest = (sorted(row for batch in own for row in batch) for own in (given, rest))
+    assert len(found) == len(rest) > 0
+    if len(loader.mix.datasets) == 1:
+        assert found == rest
+    else:  # other rows may make up a dataset's share, and repeats come last
+        assert len(set(found) - set(given)) >= len(set(rest) - set(given)) - 2
+
+
 @pytest.fixture(scope="module")
 def untouched(request, tmp_path_factory):
     return unpack(request.module.ARCHIVE, tmp_path_factory.mktemp("released"))

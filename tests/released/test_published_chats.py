@@ -8,7 +8,9 @@ import json
 
 import pytest
 
+from shardmill import Loader
 from tests.released import observing, observing_chats
+from tests.released.conftest import check_carried_on
 from tests.released.observing import key_paths, order, printed, run, shard_digests
 from tests.released.observing_chats import BAD_CELL, LOG, TAGS, contents
 
@@ -30,6 +32,16 @@ def test_epochs_keep_their_order_and_a_saved_state_resumes(untouched, expected, 
     resumed = observing_chats.loader(untouched, kind)
     resumed.load_state_dict(saved["state"])
     assert order(resumed) == saved["epochs"][1][saved["taken"] :] != []
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k, own in observing_chats.LOADERS.items() if "rank" not in own]
+)
+def test_a_run_carries_on_after_a_saved_state(untouched, expected, kind):
+    saved = expected["loaders"][kind]
+    given, rest = saved["epochs"][1][: saved["taken"]], saved["epochs"][1][saved["taken"] :]
+    loader = Loader(observing_chats.loader(untouched, kind).mix, 5, seed=9, after=saved["state"])
+    check_carried_on(loader, given, rest)
 
 
 @pytest.mark.slow

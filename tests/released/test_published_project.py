@@ -8,7 +8,9 @@ import os
 
 import pytest
 
+from shardmill import Loader
 from tests.released import observing
+from tests.released.conftest import check_carried_on
 from tests.released.observing import contents, key_paths, order, printed, run, shard_digests
 
 ARCHIVE = "project-0.1.0.tar.xz"
@@ -42,6 +44,14 @@ def test_epochs_keep_their_order_and_a_saved_state_resumes(untouched, expected, 
     resumed = observing.loader(untouched, kind)
     resumed.load_state_dict(saved["state"])
     assert order(resumed) == saved["epochs"][1][saved["taken"] :]
+
+
+@pytest.mark.parametrize("kind", [k for k, own in observing.LOADERS.items() if "rank" not in own])
+def test_a_run_carries_on_after_a_saved_state(untouched, expected, kind):
+    saved = expected["loaders"][kind]
+    given, rest = saved["epochs"][1][: saved["taken"]], saved["epochs"][1][saved["taken"] :]
+    loader = Loader(observing.loader(untouched, kind).mix, 5, seed=9, after=saved["state"])
+    check_carried_on(loader, given, rest)
 
 
 @pytest.mark.parametrize("command", observing.COMMANDS)

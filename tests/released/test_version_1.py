@@ -46,6 +46,10 @@ def test_the_index_gives_the_same_epoch_and_the_state_resumes_it(root):
     assert [batch["id"].tolist() for batch in loader] == EXPECTED["epoch"]
     loader.load_state_dict(json.loads((root / "state.json").read_text()))
     assert [batch["id"].tolist() for batch in loader] == EXPECTED["epoch"][2:]
+    [rest] = Loader(Dataset(root), 16, after=json.loads((root / "state.json").read_text()))
+    assert sorted(rest["id"].tolist()) == sorted(
+        row for own in EXPECTED["epoch"][2:] for row in own
+    )
 
 
 def test_both_locks_rebuild_the_same_generations_classes_and_order(root):

@@ -23,11 +23,21 @@ class Balance:
     and the rows of all the classes come from one read of their block.
     """
 
-    def __init__(self, subsets: Sequence[Subset], classes: np.ndarray, seed: int) -> None:
-        self.subsets, self._classes, self._seed = subsets, classes, seed
+    def __init__(
+        self,
+        subsets: Sequence[Subset],
+        classes: np.ndarray,
+        seed: int,
+        times: np.ndarray | None = None,
+    ) -> None:
+        self.subsets, self._classes, self._seed, self._times = subsets, classes, seed, times
         counts = np.bincount(classes)
         self.class_rows = counts[counts > 0]
         self.size = len(classes)
+
+    def least_given_first(self, times: np.ndarray, epoch: int) -> "Balance":
+        """Returns a series in which each class starts with the rows that have the least `times`."""
+        return Balance(self.subsets, self._classes, derive(self._seed, epoch), times)
 
     def draws(self, first: int, rows: int) -> list[Draw]:
         """Draws `rows` rows of the series, from row `first` on."""
@@ -60,6 +70,8 @@ class Balance:
     def _by_class(self) -> np.ndarray:
         """The rows, class after class. They are shuffled, so that a draw spreads over blocks."""
         order = permutation(derive(self._seed, "balance"), self.size)
+        if self._times is not None:
+            order = order[np.argsort(self._times[order], kind="stable")]
         return order[np.argsort(self._classes[order], kind="stable")]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,14 +24,48 @@ _FIRST_ROUND_DIVISOR = 8
 
 
 def lay_out(
-    stream: BlockSlices, places: np.ndarray, components: Sequence[Component], batching: Batching
-) -> tuple[int, np.ndarray]:
-    """Chooses the number of lanes, and returns it with the windows' bounds.
+    phases: Sequence[BlockSlices],
+    places: np.ndarray,
+    components: Sequence[Component],
+    batching: Batching,
+) -> tuple[int, np.ndarray, set[int]]:
+    """Returns the number of lanes, the windows' bounds, and the bounds at which seams start.
 
     The bounds are in the unit of `places`, which are the slices' bounds in rows or, if cut, in
-    tokens. Window w belongs to lane w % lanes and round w // lanes. A round holds at most about
-    `batching.window` bytes.
+    tokens. Window w belongs to lane w % lanes and round w // lanes. Each phase has rounds of its
+    own, and one that needs fewer lanes than another leaves the rest empty.
+
+    Where all batches must be full, the one in which a phase ends is a seam: a round by itself.
     """
+    full, end = batching.full_size, int(places[-1])
+    sizes, seams, done = [], set(), 0
+    firsts = bounds_of([len(phase) for phase in phases]).tolist()
+    for phase, (first, last) in zip(phases, pairwise(firsts), strict=True):
+        stop, seam = int(places[last]), 0
+        # A phase that is cut may end in rows without tokens, which lie in the batch after it.
+        if full and last < firsts[-1] and (stop % full or batching.cut):
+            stop -= stop % full
+            seam = min(full, end - stop)
+        if done < stop:
+            own = np.clip(places[first : last + 1], done, stop) - done
+            lanes, bounds = _lay_out_phase(phase, own, components, batching)
+            sizes.append(np.diff(bounds).reshape(-1, lanes))
+            done = stop
+        if seam and done == stop:
+            seams.add(done)
+            sizes.append(np.array([[seam]]))
+            done += seam
+    if not sizes:
+        return 1, np.array([0, 0]), seams
+    lanes = max(rounds.shape[1] for rounds in sizes)
+    padded = [np.pad(rounds, ((0, 0), (0, lanes - rounds.shape[1]))) for rounds in sizes]
+    return lanes, bounds_of(np.concatenate(padded).ravel()), seams
+
+
+def _lay_out_phase(
+    stream: BlockSlices, places: np.ndarray, components: Sequence[Component], batching: Batching
+) -> tuple[int, np.ndarray]:
+    """Chooses lanes and windows, so that a round holds at most about `batching.window` bytes."""
     sizes = stream.sizes(components)
     filled = bounds_of(sizes)
     total, end, full = int(filled[-1]), int(places[-1]), batching.full_size

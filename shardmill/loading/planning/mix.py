@@ -28,6 +28,8 @@ class Mix:
     takes it through its rows. Row ids count through the datasets in order.
 
     With `by="tokens"` the weights are shares of the epoch's tokens, and `rows` are averages.
+    `tokens=N` sizes the epoch by tokens in place of `rows`, and implies that. `tokens[i]` is then
+    what dataset i gives, to the nearest rows.
     """
 
     def __init__(
@@ -36,7 +38,8 @@ class Mix:
         weights: Sequence[float] | None = None,
         *,
         rows: int | None = None,
-        by: Literal["rows", "tokens"] = "rows",
+        tokens: float | None = None,
+        by: Literal["rows", "tokens"] | None = None,
     ) -> None:
         if not (
             isinstance(datasets, list | tuple)
@@ -44,20 +47,52 @@ class Mix:
             and all(isinstance(data, Dataset) for data in datasets)
         ):
             raise Error("Mix takes a list of datasets, as in Mix([first, second], [0.8, 0.2]).")
-        if by not in ("rows", "tokens"):
+        if by not in (None, "rows", "tokens"):
             raise Error(f'by must be "rows" or "tokens", not {by!r}.')
+        if tokens is not None:
+            if rows is not None or by == "rows":
+                other = 'by="rows"' if rows is None else "rows"
+                raise Error(f"tokens sizes and weighs a Mix by tokens, so leave out {other}.")
+            amounts = _token_shares(datasets, weights, tokens)
+            averages = [math.ceil(count) for count in map(_in_rows, amounts, datasets)]
+            self._share(datasets, averages, "tokens", amounts, is_sized=True)
+            return
         if by == "tokens" and weights is None:
             log.warning('by="tokens" has no effect without weights: the shares are the sizes.')
             by = "rows"
-        self.datasets, self.by = tuple(datasets), by
         sizes = [len(data) for data in datasets]
         total = sum(sizes) if rows is None else whole_number("rows", rows, least=1)
-        shares = sizes if weights is None else _checked(weights, datasets)
+        shares: Sequence[float] = sizes if weights is None else _checked(weights, datasets)
         if by == "tokens":
-            self.rows = apportion(total, list(map(_in_rows, shares, datasets)))
-        else:
-            self.rows = apportion(total, shares)
-        self.repeats = [rows / max(size, 1) for rows, size in zip(self.rows, sizes, strict=True)]
+            shares = list(map(_in_rows, shares, datasets))
+        self._share(datasets, apportion(total, shares), by or "rows", is_sized=rows is not None)
+
+    @classmethod
+    def _of_shares(
+        cls,
+        datasets: Sequence[Dataset],
+        rows: Sequence[int],
+        by: str = "rows",
+        tokens: Sequence[int] | None = None,
+        is_sized: bool = False,
+    ) -> "Mix":
+        """Makes the mix whose shares have been worked out before, as a state holds them."""
+        mix = cls.__new__(cls)
+        mix._share(datasets, rows, by, tokens, is_sized)
+        return mix
+
+    def _share(
+        self,
+        datasets: Sequence[Dataset],
+        rows: Sequence[int],
+        by: str,
+        tokens: Sequence[int] | None = None,
+        is_sized: bool = False,
+    ) -> None:
+        self.datasets, self.rows, self.by = tuple(datasets), list(rows), by
+        self.tokens = None if tokens is None else list(tokens)
+        self.is_sized = is_sized
+        self.repeats = [n / max(len(data), 1) for n, data in zip(rows, datasets, strict=True)]
         self.first_ids = [0, *accumulate(data.view.first_ids[-1] for data in datasets)]
 
     @property
@@ -92,15 +127,28 @@ class Mix:
 
 def _in_rows(tokens: float, data: Dataset) -> float:
     """The rows of a dataset that hold this many tokens, on average."""
-    if not tokens:
-        return 0
+    return tokens / _tokens_of(data) * len(data) if tokens else 0
+
+
+def _token_shares(
+    datasets: Sequence[Dataset], weights: Sequence[float] | None, tokens: float
+) -> list[int]:
+    """Shares `tokens`, which may be written as 9e9, among the datasets."""
+    is_whole_float = isinstance(tokens, float) and tokens.is_integer()
+    total = whole_number("tokens", int(tokens) if is_whole_float else tokens, least=1)
+    if weights is not None:
+        return apportion(total, _checked(weights, datasets))
+    return apportion(total, [len(data) and _tokens_of(data) for data in datasets])
+
+
+def _tokens_of(data: Dataset) -> int:
     populations = populations_of(data.view) if measured_columns(data.reader.manifest) else []
     if not (total := sum(population.tokens for population in populations)):
         raise Error(
             f'by="tokens" counts tokens, and {data!r} has none. Give a text column a tokenizer in '
             "params.yaml, or mix by rows."
         )
-    return tokens / total * len(data)
+    return total
 
 
 def _checked(weights: Sequence[float], datasets: Sequence[Dataset]) -> list[float]:

@@ -1,6 +1,6 @@
 """The plan: an epoch's batches, as a pure function of the index, the settings and the epoch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from weakref import WeakValueDictionary
 
@@ -14,16 +14,18 @@ from shardmill.loading.planning.counts import Count
 from shardmill.loading.planning.hashing import derive, permutation
 from shardmill.loading.planning.lanes import lay_out
 from shardmill.loading.planning.partitions import Partition
-from shardmill.loading.planning.ranges import bounds_of, grouped
+from shardmill.loading.planning.ranges import bounds_of, expand, grouped
 from shardmill.loading.planning.slices import (
     BlockSlices,
     Component,
+    by_phase,
     in_stored_order,
     interleaved,
 )
 from shardmill.loading.planning.token_stream import TokenStream
 
 _WINDOWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 1 << 20
 
 
 class Plan:
@@ -43,15 +45,16 @@ class Plan:
         self._measures = [component.lengths for component in components if component.lengths]
         self._key = derive(batching.seed, epoch)
         self._partitions: WeakValueDictionary[int, Partition] = WeakValueDictionary()
-        self._stream = in_stored_order(components)
+        phases = by_phase(in_stored_order(components), components)
+        self.bytes = sum(int(phase.sizes(components).sum()) for phase in phases)
+        if batching.shuffle and (self.bytes > batching.window or len(phases) > 1):
+            phases = [interleaved(phase, components, self._key) for phase in phases]
+        self._stream = phases[0] if len(phases) == 1 else BlockSlices.join(phases)
         self.rows = int(self._stream.bounds[-1])
-        self.bytes = int(self._stream.sizes(components).sum())
-        if batching.shuffle and self.bytes > batching.window:
-            self._stream = interleaved(self._stream, components, self._key)
         self._tokens = TokenStream(self._stream, self._measures) if batching.cut else None
         places = (self._tokens or self._stream).bounds
         self.size = int(places[-1])
-        self.lanes, self._windows = lay_out(self._stream, places, components, batching)
+        self.lanes, self._windows, self._seams = lay_out(phases, places, components, batching)
         self._counts = self._count_batches()
         self._add_batches(least - int(self._counts.sum()))
         self._shortest = self._counts.min(axis=1)
@@ -116,16 +119,44 @@ class Plan:
             totals[which] = before[partition.places(last)] - before[partition.places(first)]
         return totals
 
+    def given(self, batch: int, offset: int) -> Iterator[BlockSlices]:
+        """Yields the rows of which anything comes before the unit `offset` of batch `batch`.
+
+        The rounds before that batch's are a stretch of the stream, so only one needs partitions.
+        """
+        round_ = int(np.searchsorted(self.rounds, batch, "right")) - 1
+        start = int(self._windows[round_ * self.lanes])
+        done = self._tokens.rows_begun(start) if self._tokens else start
+        yield self._stream.between(0, done)
+        batches = np.arange(self.rounds[round_], batch + bool(offset))
+        windows, numbers = self.locate(batches)
+        found = [np.zeros(0, np.int64)]
+        for window, which in grouped(windows):
+            partition, start = self.partition(window), int(self._windows[window])
+            units = partition.starts[numbers[which]]
+            stops = np.where(
+                batches[which] == batch, units + offset, partition.stops[numbers[which]]
+            )
+            places = partition.places(units)
+            rows = partition.order[expand(places, partition.places(stops) - places)]
+            found.append(rows + np.int64(self._tokens.first_row(start) if self._tokens else start))
+        # A row that is cut comes in several pieces, which may lie in several windows.
+        positions = np.sort(np.concatenate(found))
+        positions = positions[(np.diff(positions, prepend=-1) > 0) & (positions >= done)]
+        for first in range(0, len(positions), _ROWS_AT_ONCE):
+            yield self._stream.single_rows(positions[first : first + _ROWS_AT_ONCE])
+
     def _partition(self, window: int) -> Partition:
         """Divides a window into batches, in the way that the settings ask for."""
         batching, key = self.batching, derive(self._key, "window", window)
         start, stop = self._windows[window : window + 2].tolist()
         count = int(self._counts.flat[window])
+        is_shuffled = batching.shuffle and start not in self._seams
         if self._tokens and batching.pack:
-            shuffle = key if batching.shuffle else None
+            shuffle = key if is_shuffled else None
             return self._tokens.partition(start, stop, batching.pack, batching.packed_rows, shuffle)
         if batching.fixed_rows:
-            order = permutation(key, stop - start) if batching.shuffle else np.arange(stop - start)
+            order = permutation(key, stop - start) if is_shuffled else np.arange(stop - start)
             return partitions.partition_evenly(order, batching.fixed_rows)
         lengths = self._lengths(window)
         if batching.pack:

@@ -1,12 +1,12 @@
 """Quotas: how many rows each dataset of a mix gives to an epoch, and which ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.loading.planning.balance import Balance, populations_of
+from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.mix import Mix
 from shardmill.loading.planning.ranges import apportion
 from shardmill.loading.planning.subsets import Draw, Subset
@@ -22,12 +22,13 @@ class Quota(NamedTuple):
     rows: int
 
 
-def quotas_of(mix: Mix, limit: int | None, seed: int) -> list[Quota]:
+def quotas_of(
+    mix: Mix, by_dataset: Sequence[Sequence[Subset | Balance]], limit: int | None
+) -> list[Quota]:
     """Shares each dataset's rows in an epoch among its populations."""
     quotas: list[Quota] = []
     shares = mix.rows if limit is None else apportion(min(limit, len(mix)), mix.rows)
-    for data, share, first_id in zip(mix.datasets, shares, mix.first_ids, strict=False):
-        populations = populations_of(data.view, first_id, seed)
+    for data, share, populations in zip(mix.datasets, shares, by_dataset, strict=True):
         sizes = [population.size for population in populations]
         if limit is not None and share <= len(data):
             taken = np.diff(np.minimum(np.cumsum([0, *sizes]), share)).tolist()
@@ -57,16 +58,19 @@ def _given_by_tokens(quotas: Sequence[Quota], epochs: int) -> list[int]:
     A fixed number of rows from each would meet the shares of tokens only on average. Here an epoch
     ends at the moment when all together have given its rows, so it meets them itself.
     """
+    return rows_at_total(
+        lambda time: [source.rows_after(time * rows / source.size) for source, rows in quotas],
+        epochs * sum(rows for _, rows in quotas),
+    )
+
+
+def rows_at_total(rows_at: Callable[[Fraction], list[int]], total: int) -> list[int]:
+    """Returns some counts, which rise with time, at the moment when they add up to `total`."""
 
     def given(moment: int) -> list[int]:
-        if not moment:
-            return [0] * len(quotas)
-        return [
-            population.rows_after(Fraction(moment * rows, _MOMENTS * population.size))
-            for population, rows in quotas
-        ]
+        counts = rows_at(Fraction(moment, _MOMENTS))
+        return counts if moment else [0] * len(counts)
 
-    total = epochs * sum(rows for _, rows in quotas)
     early, late = 0, _MOMENTS
     while sum(given(late)) < total:
         late *= 2

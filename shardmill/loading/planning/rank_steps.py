@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.base.errors import Error
 from shardmill.loading.planning.counts import Count, count_rows
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.ranges import bounds_of, divide
@@ -20,6 +21,17 @@ class Position(NamedTuple):
 
     batch: int = 0
     offset: int = 0
+
+    def check(self, plan: Plan) -> None:
+        """Refuses a saved position that the epoch does not have."""
+        units = 1
+        if self.offset and self.batch < plan.batches:
+            units = plan.units(np.array([self.batch]))[0]
+        if self.batch > plan.batches or self.offset >= units:
+            raise Error(
+                f"The loader state is damaged (the epoch has no batch {self.batch} at offset "
+                f"{self.offset}). Pass what Loader.state_dict() returned, unchanged."
+            )
 
 
 class RankSteps(NamedTuple):

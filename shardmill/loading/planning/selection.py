@@ -10,15 +10,18 @@ import numpy as np
 
 from shardmill.base.errors import Error
 from shardmill.formats.index_files import measured_columns
+from shardmill.formats.manifest import Column
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.counts import Count, count_learnt, count_tokens
+from shardmill.loading.planning.given import Given
 from shardmill.loading.planning.mix import Mix
-from shardmill.loading.planning.quotas import draws_of, quotas_of
-from shardmill.loading.planning.rank_steps import EpochSteps
+from shardmill.loading.planning.plan import Plan
+from shardmill.loading.planning.rank_steps import EpochSteps, Position
+from shardmill.loading.planning.schedule import Schedule
 from shardmill.loading.planning.shared_columns import shared_columns
 from shardmill.loading.planning.slices import Component
-from shardmill.loading.planning.subsets import Draw, Subset
+from shardmill.loading.planning.subsets import Draw, Subset, slices_of
 from shardmill.revisions.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -30,19 +33,18 @@ class Selection:
     """The rows and columns that a loader reads, and the components that they give each epoch."""
 
     def __init__(
-        self, data: Dataset | Mix, columns: Sequence[str] | None, batching: Batching
+        self,
+        data: Dataset | Mix | Sequence[Dataset | Mix],
+        columns: Sequence[str] | None,
+        batching: Batching,
     ) -> None:
-        if not isinstance(data, Dataset | Mix):
-            raise Error(
-                f"Loader reads a Dataset or a Mix, not {type(data).__name__}. Open one with "
-                'shardmill.Dataset("path/to/project").'
-            )
-        self.mix = data if isinstance(data, Mix) else Mix([data])
-        self.batching = batching
-        self.columns = shared_columns(self.mix, columns)
-        self._quotas = quotas_of(self.mix, batching.limit, batching.seed)
-        self._by_tokens = self.mix.by == "tokens" and batching.limit is None
-        self._last_draws: dict[int, list[Draw]] = {}
+        self.schedule = Schedule(data, batching)
+        self.mix, self.batching, self._names = self.schedule.mix, batching, columns
+        self._longest_epoch: dict[Batching, int] = {}
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return shared_columns(self.mix, self._names)
 
     @cached_property
     def measured(self) -> list[str]:
@@ -68,15 +70,7 @@ class Selection:
     @property
     def repeats(self) -> bool:
         """Whether an epoch can have some row more than once."""
-        return self._is_uneven or any(rows > population.size for population, rows in self._quotas)
-
-    @property
-    def varies_by_epoch(self) -> bool:
-        """Whether the epochs differ in their rows, as where a subset is not taken whole."""
-        is_whole = not self._is_uneven and all(
-            rows % population.size == 0 for population, rows in self._quotas
-        )
-        return self.batching.shuffle and self.batching.limit is None and not is_whole
+        return self.schedule.repeats
 
     def leader(self, name: str) -> str:
         """Returns the sequence that a column is in step with, which for most is itself."""
@@ -88,20 +82,37 @@ class Selection:
         by_column = (steps.totals(self._count_of(name, subsets), every) for name in columns)
         return list(map(sum, zip(*by_column, strict=True)))
 
-    def components(self, epoch: int) -> list[Component]:
-        """Returns the input of an epoch's plan."""
-        return [
-            replace(
-                self._components.get(subset) or subset.component(self.batching),
-                start=start,
-                rows=rows,
-            )
-            for subset, start, rows in self._draws(epoch)
-        ]
+    def plan(self, epoch: int) -> Plan:
+        if epoch == self.schedule.continued_epoch:
+            return self._plan(self.schedule.draws(epoch), epoch)
+        return self.ordinary_plan(epoch)
+
+    def ordinary_plan(self, epoch: int) -> Plan:
+        """Plans an epoch that carries on from nothing, as long as `batching.epochs` asks."""
+        batching, draws = self.batching, self.schedule.ordinary_draws
+        if batching not in self._longest_epoch:
+            plans = (self._plan(draws(other), other) for other in range(batching.epochs or 0))
+            self._longest_epoch[batching] = max((plan.batches for plan in plans), default=0)
+        return self._plan(draws(epoch), epoch, self._longest_epoch[batching])
 
     def subsets(self, epoch: int) -> list[Subset]:
-        """Returns the subset behind each of those components."""
-        return [draw.subset for draw in self._draws(epoch)]
+        """Returns the subset behind each component of an epoch's plan."""
+        return [draw.subset for draw in self.schedule.draws(epoch)]
+
+    def given(self, epoch: int, position: Position | None) -> Given:
+        """Returns what an epoch has given, with all that it carried on from, by a position.
+
+        None stands for the epoch's end.
+        """
+        before = self.schedule.given_before(epoch)
+        if position == Position():
+            return before
+        draws = self.schedule.draws(epoch)
+        if position is None:
+            return self.schedule.adding(before, draws, [slices_of(draws)])
+        plan = self.plan(epoch)
+        position.check(plan)
+        return self.schedule.adding(before, draws, plan.given(*position))
 
     def check_lengths(self, overlong: str) -> None:
         """Refuse rows that no batch can hold, unless they may each have a batch to themselves."""
@@ -112,7 +123,7 @@ class Selection:
         if room is None or batching.cut:
             return
         columns, count, longest = " or ".join(map(repr, self.measured)), 0, 0
-        for buckets in filter(None, (component.buckets for component in self._components.values())):
+        for buckets in filter(None, (self._component(s).buckets for s in self.schedule.subsets)):
             padded = round_up(np.maximum(buckets.lengths, 1), batching.multiple)
             count += int(buckets.counts[padded > room].sum())
             longest = max(longest, int(buckets.lengths[-1]))
@@ -135,9 +146,10 @@ class Selection:
 
     def announce(self) -> None:
         """Say which rows are repeated or left out."""
-        if len(self.mix.datasets) > 1:
-            log.info("Each epoch reads %r.", self.mix)
-        for population, rows in self._quotas:
+        stages = self.schedule.mixes
+        if len(stages) > 1 or len(self.mix.datasets) > 1:
+            log.info("Each epoch reads %s.", ", and then ".join(map(repr, stages)))
+        for population, rows in self.schedule.quotas:
             if isinstance(population, Balance):
                 each = rows / len(population.class_rows)
                 log.info(
@@ -159,12 +171,6 @@ class Selection:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "_components"}
 
-    @property
-    def _is_uneven(self) -> bool:
-        return self._by_tokens or any(
-            isinstance(population, Balance) for population, _ in self._quotas
-        )
-
     def _count_of(self, name: str, subsets: Sequence[Subset]) -> Count:
         """Returns the count of a column's tokens, which for a loss or tags are those learnt."""
         column, leader = self.columns.get(name), self.leader(name)
@@ -177,19 +183,20 @@ class Selection:
             return partial(count_learnt, subsets, name, is_cut)
         return partial(count_tokens, [subset.measure([leader]) for subset in subsets], is_cut)
 
-    def _draws(self, epoch: int) -> list[Draw]:
-        """Returns an epoch's draws. Those of the epoch before are kept, as it may still run."""
-        epoch, last = epoch if self.varies_by_epoch else 0, self._last_draws
-        if epoch not in last:
-            last = {number: draws for number, draws in last.items() if number == epoch - 1}
-            last[epoch] = draws_of(self._quotas, epoch, self._by_tokens)
-            self._last_draws = last
-        return last[epoch]
+    def _plan(self, draws: Sequence[Draw], epoch: int, least: int = 0) -> Plan:
+        described = {subset: self._component(subset) for subset in {d.subset for d in draws}}
+        components = [
+            replace(described[subset], start=start, rows=rows, blocks=blocks, phase=phase)
+            for subset, start, rows, blocks, phase in draws
+        ]
+        return Plan(components, self.batching, epoch, least)
+
+    def _component(self, subset: Subset) -> Component:
+        component = self._components.get(subset) or subset.component(self.batching)
+        if subset in self.schedule.subsets:  # any other belongs to one epoch
+            self._components[subset] = component
+        return component
 
     @cached_property
     def _components(self) -> dict[Subset, Component]:
-        """The component of each subset that an epoch can draw from."""
-        subsets: list[Subset] = []
-        for population, _ in self._quotas:
-            subsets += population.subsets if isinstance(population, Balance) else [population]
-        return {subset: subset.component(self.batching) for subset in subsets}
+        return {}

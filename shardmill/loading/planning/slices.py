@@ -22,7 +22,10 @@ class Component:
     """One input of a plan: the index of a subset, and which of its rows the epoch takes.
 
     It takes `rows` rows from `start` on, going round as often as that needs; by default, each row
-    once. Batches of a fixed size need no `buckets` and, unless cut, no `lengths`.
+    once. With `blocks`, only the rows of those that are set count. It comes after all the
+    components of an earlier `phase`.
+
+    Batches of a fixed size need no `buckets` and, unless cut, no `lengths`.
     """
 
     block_rows: np.ndarray
@@ -31,6 +34,8 @@ class Component:
     lengths: Measure | None = None
     rows: int | None = None
     start: int = 0
+    blocks: np.ndarray | None = None
+    phase: int = 0
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -85,6 +90,12 @@ class BlockSlices:
             self.component[first:last], self.block[first:last], starts, np.diff(kept)
         )
 
+    def single_rows(self, positions: np.ndarray) -> "BlockSlices":
+        """Returns a slice for each of the rows at these positions in the sequence."""
+        which = np.searchsorted(self.bounds, positions, "right") - 1
+        starts = self.start[which] + positions - self.bounds[which]
+        return BlockSlices(self.component[which], self.block[which], starts, np.ones_like(starts))
+
     def by_component(self) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each component that occurs, with the positions of its slices."""
         return grouped(self.component)
@@ -133,6 +144,13 @@ def in_stored_order(components: Sequence[Component]) -> BlockSlices:
     )
 
 
+def by_phase(stored: BlockSlices, components: Sequence[Component]) -> list[BlockSlices]:
+    """Divides the unshuffled stream into its phases."""
+    firsts = np.flatnonzero(np.diff([component.phase for component in components])) + 1
+    bounds = [0, *np.searchsorted(stored.component, firsts).tolist(), len(stored)]
+    return [stored[start:stop] for start, stop in pairwise(bounds)]
+
+
 def interleaved(stored: BlockSlices, components: Sequence[Component], key: int) -> BlockSlices:
     """Permutes each component's slices, and spreads them evenly among those of the others.
 
@@ -154,9 +172,11 @@ def interleaved(stored: BlockSlices, components: Sequence[Component], key: int) 
 def _slices_of(component: Component, number: int) -> BlockSlices:
     """Returns the slices that an epoch takes of a component: whole laps, then the rest."""
     blocks = np.flatnonzero(component.block_rows)
+    if component.blocks is not None:
+        blocks = blocks[component.blocks[blocks]]
     rows = component.block_rows[blocks].astype(np.int64)
     once = BlockSlices(np.full(len(blocks), number), blocks, component.bounds[blocks], rows)
-    size = int(component.bounds[-1])
+    size = int(once.bounds[-1])
     if component.rows is None or not size:
         return once
     laps, rest = divmod(component.rows, size)

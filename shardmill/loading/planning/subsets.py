@@ -46,6 +46,22 @@ class Subset:
         stored = self.reader.generations[self.generation].rows
         return stored if self.chosen is None else len(self.chosen)
 
+    @property
+    def subsets(self) -> list["Subset"]:
+        """The subsets that it draws from, as a population."""
+        return [self]
+
+    @property
+    def block_rows(self) -> np.ndarray:
+        return self._blocks[0]
+
+    @cached_property
+    def block_tokens(self) -> np.ndarray:
+        slices = in_stored_order([Component(*self._blocks)])
+        tokens = np.zeros(len(self.block_rows), np.int64)
+        tokens[slices.block] = slices.totals([self.measure()])
+        return tokens
+
     def stored(self, rows: np.ndarray) -> np.ndarray:
         """Returns these rows' positions in the generation."""
         return rows if self.chosen is None else self.chosen[rows]
@@ -94,9 +110,12 @@ class Subset:
         """Draws `rows` rows from row `first` on, starting again after the last."""
         return [Draw(self, first % self.size, rows)]
 
-    @property
+    @cached_property
     def tokens(self) -> int:
-        return self._marks[1][-1]
+        if self.chosen is not None:
+            return self._marks[1][-1]
+        buckets = generation_buckets(self.reader, self.generation)
+        return int(buckets.lengths @ buckets.counts)
 
     def rows_after(self, laps: Fraction) -> int:
         """Returns the rows that it has given when it has given its tokens `laps` times over."""
@@ -143,8 +162,23 @@ class Subset:
 
 
 class Draw(NamedTuple):
-    """What one epoch takes of a subset: `rows` rows from `start` on, going round if need be."""
+    """What one epoch takes of a subset: `rows` rows from `start` on, going round if need be.
+
+    With `blocks`, only the rows of those that are set count. Phases come one after another.
+    """
 
     subset: Subset
     start: int
     rows: int
+    blocks: np.ndarray | None = None
+    phase: int = 0
+
+
+def slices_of(draws: Sequence[Draw]) -> BlockSlices:
+    """Returns all the rows of some draws, in stored order."""
+    return in_stored_order(
+        [
+            Component(*draw.subset._blocks, rows=draw.rows, start=draw.start, blocks=draw.blocks)
+            for draw in draws
+        ]
+    )

@@ -38,8 +38,16 @@ class TokenStream:
         """Returns the rows with a token from `start` to `stop`, and the empty rows among them."""
         if start >= stop:
             return self._stream[:0]
-        first = self._edge(start)
-        return self._stream.between(first.rows - bool(first.before), self._edge(stop).rows)
+        return self._stream.between(self.first_row(start), self.rows_begun(stop))
+
+    def first_row(self, token: int) -> int:
+        """Returns the position in the stream of the first row of a window that starts here."""
+        edge = self._edge(token)
+        return edge.rows - bool(edge.before)
+
+    def rows_begun(self, token: int) -> int:
+        """Returns the number of rows that start before this token."""
+        return self._edge(token).rows
 
     def partition(
         self, start: int, stop: int, pack: int, batch_packs: int, key: int | None
