@@ -100,6 +100,16 @@ class Cache:
         self.touch(name)
         return content
 
+    def read_into(self, name: str, place: memoryview) -> bool:
+        """Fills `place` from an entry's start. Returns whether there was enough to fill it."""
+        try:
+            with open(self.path(name), "rb", buffering=0) as file:
+                size = file.readinto(place)
+        except OSError:
+            return False
+        self.touch(name)
+        return size == len(place)
+
     def put(self, name: str, content: bytes | memoryview) -> None:
         """Keep `content` if possible. A full or read-only disk does not stop training."""
         if len(content) > self.capacity:

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pyarrow as pa
-
 from shardmill.base.errors import Error
 from shardmill.base.file_state import settled_state, state_of
 from shardmill.base.sizes import format_size
@@ -25,7 +23,7 @@ from shardmill.formats.dvc_files import (
 )
 from shardmill.formats.manifest import File
 from shardmill.project import STORE
-from shardmill.revisions import streaming
+from shardmill.revisions import local_blocks, streaming
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.streaming import BlockSpan, CorruptObject
 from shardmill.storage.interface import MissingObject, NoWayToRemote
@@ -42,6 +40,7 @@ class Objects:
     dvc_cache: Path | None
     remote: Remote | None
     cache: Cache
+    has_streamed: bool = field(default=False, repr=False)
     _checked: set[str] = field(default_factory=set, repr=False)
     _reported: set[str] = field(default_factory=set, repr=False)
 
@@ -109,18 +108,18 @@ class Objects:
                 f"{format_size(self.cache.limit)}. Raise cache_size, or run `dvc pull`."
             )
 
-    def read_spans(self, spans: Sequence[BlockSpan]) -> list[bytes | memoryview]:
-        """The spans' bytes, each checked against its checksum."""
-        by_file = defaultdict(list)
+    def read_spans(self, spans: Sequence[BlockSpan]) -> list[memoryview]:
+        """The spans' bytes, each checked against its checksum where it then lies."""
+        contents: dict[int, memoryview] = {}
+        damages = {
+            address: self._read_local(wanted, contents)
+            for address, wanted in _by_file(spans).items()
+        }
         for i, span in enumerate(spans):
-            by_file[span.file.md5].append(i)
-        contents: dict[int, bytes | memoryview] = {}
-        damages = {}
-        for address, wanted in by_file.items():
-            damages[address] = self._read_local(spans, wanted, contents)
-        for i, span in enumerate(spans):
-            if i not in contents and (content := streaming.cached_span(self.cache, span)):
-                contents[i] = content
+            if i not in contents:
+                self.has_streamed = True
+                if content := streaming.cached_span(self.cache, span):
+                    contents[i] = content
         if missing := [i for i in range(len(spans)) if i not in contents]:
             files = [spans[i].file for i in missing]
             file = next((file for file in files if damages[file.md5]), files[0])
@@ -129,31 +128,32 @@ class Objects:
             contents.update(zip(missing, fetched, strict=True))
         return [contents[i] for i in range(len(spans))]
 
+    def prefetch(self, spans: Sequence[BlockSpan]) -> None:
+        """Asks the system to bring those spans that are local into its own cache."""
+        for wanted in _by_file(spans).values():
+            some = list(wanted.values())
+            if path := next(self._copies(some[0].file), None):
+                with suppress(OSError), open(path, "rb", buffering=0) as file:
+                    local_blocks.prefetch(file.fileno(), some)
+
     def _read_local(
-        self,
-        spans: Sequence[BlockSpan],
-        wanted: list[int],
-        contents: dict[int, bytes | memoryview],
+        self, wanted: dict[int, BlockSpan], contents: dict[int, memoryview]
     ) -> str | None:
         """Fill `contents` with the wanted spans of one file. Returns the damage met, if any."""
-        file, damage = spans[wanted[0]].file, None
+        file, damage = next(iter(wanted.values())).file, None
         for path in self._by_name(file.md5, file.path):
             try:
-                if (size := os.stat(path).st_size) != file.size:
-                    cause = f"it has {size:,} bytes, not {file.size:,}"
-                    damage = damage or self._damage(path, file.md5, file.path, cause)
-                    continue
-                whole = _map(path, [spans[i] for i in wanted])
+                size, found = local_blocks.read(path, wanted)
             except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
                 continue
-            for i in wanted:
-                content = whole[spans[i].offset : spans[i].offset + spans[i].size]
-                if spans[i].matches(content):
-                    contents[i] = content
-            if not (wanted := [i for i in wanted if i not in contents]):
+            contents.update(found)
+            if not (wanted := {i: span for i, span in wanted.items() if i not in found}):
                 self._note_use(path, file.md5, damage)
                 break
-            cause = f"the block at byte {spans[wanted[0]].offset:,} fails its checksum"
+            offset = next(iter(wanted.values())).offset
+            cause = f"the block at byte {offset:,} fails its checksum"
+            if size != file.size:
+                cause = f"it has {size:,} bytes, not {file.size:,}"
             damage = damage or self._damage(path, file.md5, file.path, cause)
         return damage
 
@@ -244,14 +244,9 @@ class Objects:
         self._report(damage)
 
 
-def _map(path: str, spans: list[BlockSpan]) -> memoryview:
-    """Map a file for one read.
-
-    The mapping needs no descriptor, and ends with the last batch that uses it, so resident
-    memory follows the read window and not the size of the data.
-    """
-    with pa.memory_map(path) as file:
-        if hasattr(os, "posix_fadvise"):
-            for span in spans:  # so that a cold disk gets all the requests at once
-                os.posix_fadvise(file.fileno(), span.offset, span.size, os.POSIX_FADV_WILLNEED)
-        return memoryview(file.read_buffer())
+def _by_file(spans: Sequence[BlockSpan]) -> dict[str, dict[int, BlockSpan]]:
+    """Groups spans by their file's address, each under its position."""
+    by_file: dict[str, dict[int, BlockSpan]] = defaultdict(dict)
+    for i, span in enumerate(spans):
+        by_file[span.file.md5][i] = span
+    return by_file

@@ -1,6 +1,6 @@
 """Reading one split of a revision, block by block."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,9 @@ from shardmill.formats.manifest import (
 )
 from shardmill.revisions.objects import Objects
 from shardmill.revisions.streaming import BlockSpan
+
+# Gives so many bytes to read blocks into.
+Room = Callable[[int], memoryview]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class SplitReader:
         """Whether any shard has to be streamed."""
         return not all(map(self._objects.is_local, self.manifest.splits[self.split].shards))
 
+    @property
+    def has_streamed(self) -> bool:
+        """Whether any block so far has come from the remote or from the streaming cache."""
+        return self._objects.has_streamed
+
     def path(self, file: File) -> Path:
         """Returns a checked file's path. Open it soon, as the cache may evict a fetched file."""
         return self._objects.path(file)
@@ -68,30 +76,44 @@ class SplitReader:
         """Returns a generation's block table."""
         return self._table(g)[0]
 
+    def is_as_stored(self, g: int, wanted: pa.Schema) -> bool:
+        """Whether blocks are uncompressed, and have only wanted columns and single numbers."""
+        table, schema = self._table(g)
+        types = dict(zip(wanted.names, wanted.types, strict=True))
+        return bool((table["size"][:1] == table["decoded_size"][:1]).all()) and all(
+            types[name] == stored if name in types else pa.types.is_primitive(stored)
+            for name, stored in zip(schema.names, schema.types, strict=True)
+        )
+
+    def prefetch(self, g: int, ids: np.ndarray) -> None:
+        """Asks the system to bring local blocks into its own cache, and does not wait for them."""
+        self._objects.prefetch(self._spans(g, ids))
+
     def read_blocks(
-        self, g: int, ids: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None
+        self,
+        g: int,
+        ids: Sequence[int] | np.ndarray,
+        columns: Sequence[str] | None = None,
+        room: Room | None = None,
     ) -> list[pa.RecordBatch]:
-        """Reads checked blocks in the order asked, with the revision's types and ORIGIN last."""
+        """Reads checked blocks in the order asked, with the revision's types and ORIGIN last.
+
+        They are read into the memory that `room` gives. Without it, local blocks are mapped.
+        """
         known = self.manifest.columns
         if unknown := [name for name in columns or () if name not in known]:
             raise Error(f"The data has no column {unknown[0]!r}. {suggest(unknown[0], known)}")
         wanted = known if columns is None else {name: known[name] for name in columns}
         table, schema = self._table(g)
-        chosen = table[np.asarray(ids, np.int64)]
-        shards = self.generations[g].shards
-        spans = [
-            BlockSpan(shards[shard], offset, size, checksum)
-            for shard, offset, size, checksum in chosen[
-                ["shard", "offset", "size", "checksum"]
-            ].tolist()
-        ]
+        ids = np.asarray(ids, np.int64)
+        spans = self._spans(g, ids, room)
         names = [*wanted, ORIGIN]
         types = dict(zip(schema.names, schema.types, strict=True))
         is_current = all(types.get(name) == column.arrow_type for name, column in wanted.items())
         is_whole = schema.names == names
         batches = []
         messages = self._objects.read_spans(spans)
-        for span, rows, message in zip(spans, chosen["rows"].tolist(), messages, strict=True):
+        for span, rows, message in zip(spans, table["rows"][ids].tolist(), messages, strict=True):
             try:
                 batch = decode_block(message, schema)
                 if not is_current:
@@ -117,6 +139,15 @@ class SplitReader:
         if number >= len(self.sources(g)):
             raise _inconsistent(self.generations[g].sources, f"it has no source {number}")
         return Origin(self.sources(g)[number].name, position)
+
+    def _spans(self, g: int, ids: np.ndarray, room: Room | None = None) -> list[BlockSpan]:
+        shards, blocks = self.generations[g].shards, self.blocks(g)[ids]
+        free = room(int(blocks["size"].sum())) if room else None
+        spans = []
+        for shard, _, offset, size, _, checksum in blocks.tolist():
+            place, free = (None, None) if free is None else (free[:size], free[size:])
+            spans.append(BlockSpan(shards[shard], offset, size, checksum, place))
+        return spans
 
     def _table(self, g: int) -> tuple[np.ndarray, pa.Schema]:
         if g not in self._tables:

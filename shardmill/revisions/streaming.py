@@ -31,29 +31,35 @@ class CorruptObject(Error):
 
 
 class BlockSpan(NamedTuple):
-    """A block's place in its shard, and its checksum."""
+    """A block's bytes in its shard, and its checksum. It is read into `place`, if it has one."""
 
     file: File
     offset: int
     size: int
     checksum: int
+    place: memoryview | None = None
 
     @property
     def cache_name(self) -> str:
         return f"{self.file.md5}.{self.offset}"
 
-    def matches(self, content: bytes | memoryview) -> bool:
+    def matches(self, content: memoryview) -> bool:
         return len(content) == self.size and checksum(content) == self.checksum
 
+    def received(self, content: memoryview) -> memoryview:
+        """Returns these bytes, in the span's place if it has one that they fit."""
+        if self.place is None or len(content) != self.size:
+            return content
+        self.place[:] = content
+        return self.place
 
-def cached_span(cache: Cache, span: BlockSpan) -> bytes | None:
-    content = cache.get(span.cache_name)
-    return content if content is not None and span.matches(content) else None
+
+def cached_span(cache: Cache, span: BlockSpan) -> memoryview | None:
+    place = span.place or memoryview(bytearray(span.size))
+    return place if cache.read_into(span.cache_name, place) and span.matches(place) else None
 
 
-def fetch_spans(
-    remote: Remote, cache: Cache, spans: Sequence[BlockSpan]
-) -> list[bytes | memoryview]:
+def fetch_spans(remote: Remote, cache: Cache, spans: Sequence[BlockSpan]) -> list[memoryview]:
     """Fetches the spans' bytes, in their order. Neighbours share a request."""
     remote.storage.connect()
     requests = list(_requests(spans))
@@ -116,13 +122,13 @@ def _requests(spans: Sequence[BlockSpan]) -> Iterator[list[BlockSpan]]:
         yield request
 
 
-def _fetch(remote: Remote, cache: Cache, request: list[BlockSpan]) -> Sequence[bytes | memoryview]:
+def _fetch(remote: Remote, cache: Cache, request: list[BlockSpan]) -> list[memoryview]:
     file, start = request[0].file, request[0].offset
     size = request[-1].offset + request[-1].size - start
 
     def attempt() -> list[memoryview]:
         whole = memoryview(remote.read(file.md5, start, size))
-        contents = [whole[span.offset - start :][: span.size] for span in request]
+        contents = [span.received(whole[span.offset - start :][: span.size]) for span in request]
         for span, content in zip(request, contents, strict=True):
             if not span.matches(content):
                 raise CorruptObject(f"the block at byte {span.offset:,} fails its checksum")

@@ -52,9 +52,9 @@ def reads(data, monkeypatch):
     """Each block that is read, with its generation."""
     found, read_blocks = [], data.reader.read_blocks
 
-    def recording(generation, blocks, columns=None):
+    def recording(generation, blocks, *rest):
         found.extend((generation, int(block)) for block in blocks)
-        return read_blocks(generation, blocks, columns)
+        return read_blocks(generation, blocks, *rest)
 
     monkeypatch.setattr(data.reader, "read_blocks", recording)
     return found

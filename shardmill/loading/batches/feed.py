@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import chain
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,10 @@ from shardmill.loading.planning.rank_steps import EpochSteps, RankSteps
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.slices import BlockSlices
 
-# A read asks for all its blocks at once, so a few threads keep a disk or a network busy.
+# A read asks for all its blocks at once, so a few threads keep a network busy.
 _THREADS = 4
+# Of windows that are quick to read, a round's worth divided by this is read before there is room.
+_AHEAD_DIVISOR = 16
 
 
 class _Loading(NamedTuple):
@@ -33,8 +35,23 @@ class _Loading(NamedTuple):
         return all(f.done() and not f.cancelled() and f.exception() is None for f in self)
 
 
+class _Threads:
+    """The threads of one pass, each of which starts only once it has work.
+
+    Windows that are quick to read share one, as more would only pass the GIL among them.
+    """
+
+    def __init__(self) -> None:
+        self.one = ThreadPoolExecutor(1, "shardmill-window")
+        self.several = ThreadPoolExecutor(_THREADS, "shardmill-window")
+
+    def close(self) -> None:
+        for pool in (self.one, self.several):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
 class Feed:
-    """The source of a rank's batches, which holds its windows of this round and of the next.
+    """The source of a rank's batches, which holds its windows of this round and some of the next.
 
     They outlive a pass, so that going on after a `break` reads nothing twice. Data that is one
     window outlives the epoch too. Near an epoch's end it also holds the next one's first window.
@@ -60,16 +77,16 @@ class Feed:
             if plan is self._plan and loading.has_succeeded
         }
         self._plan = plan
-        pool = ThreadPoolExecutor(_THREADS, "shardmill-window")
+        threads = _Threads()
         try:
             for coming in steps.of_rank(rank):
                 if len(coming.batches):
-                    yield from self._serve(pool, steps, rank, coming, convert)
+                    yield from self._serve(threads, steps, rank, coming, convert)
                 else:
                     yield self._read(plan, plan.slices(0)[:0]).no_rows(convert)
             self._open = {}
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            threads.close()
 
     def prepare(self, rank: int, plan: Plan) -> None:
         """Have ready all that the first batch of the coming epoch needs."""
@@ -80,18 +97,22 @@ class Feed:
 
     def _serve(
         self,
-        pool: ThreadPoolExecutor,
+        threads: _Threads,
         steps: EpochSteps,
         rank: int,
         coming: RankSteps,
         convert: Convert | None,
     ) -> Iterator[Batch]:
-        """Returns some batches of one round, and starts to read the windows of the next."""
+        """Yields some batches of one round, and reads the windows of the next meanwhile.
+
+        Windows that are quick to read wait in the system's cache until there is room for them.
+        """
         plan = steps.plan
         windows, numbers = plan.locate(coming.batches)
         order = windows.tolist()
         round_ = order[0] // plan.lanes
-        needed = list(dict.fromkeys([*order, *steps.windows_of(rank, round_ + 1)]))
+        present = list(dict.fromkeys(order))
+        needed = list(dict.fromkeys([*present, *steps.windows_of(rank, round_ + 1)]))
         self._open = {number: self._open[number] for number in needed if number in self._open}
         sources = {
             number: _batches(
@@ -104,10 +125,33 @@ class Feed:
             for number, which in grouped(windows)
         }
         batches = map(next, map(sources.__getitem__, order))
-        self._start(pool, plan, order[:1])
+        self._start(threads.several, plan, order[:1])
         first = next(batches)  # before the other windows want the network and the GIL
-        self._start(pool, plan, needed)
-        return chain([first], batches)
+        is_quick = self._open[order[0]].window.result().is_quick
+        pool = threads.one if is_quick else threads.several
+        if is_quick and (unread := [number for number in needed if number not in self._open]):
+            threads.several.submit(self._prefetch, plan, unread)
+        held = len(present) + -(-plan.lanes // _AHEAD_DIVISOR) if is_quick else len(needed)
+        self._start(pool, plan, needed[:held])
+        yield first
+        if coming.batches[-1] + steps.world_size >= plan.rounds[round_ + 1]:
+            # The rank leaves this round, so a window that has given its last batch makes room.
+            ends, done = dict(zip(order, range(1, len(order) + 1), strict=True)), 1
+            finished = sorted(ends, key=ends.__getitem__)
+            for number, successor in zip(finished, needed[held:], strict=False):
+                yield from islice(batches, ends[number] - done)
+                done = ends[number]
+                del sources[number], self._open[number]
+                self._start(pool, plan, [successor])
+        yield from batches
+
+    def _prefetch(self, plan: Plan, numbers: list[int]) -> None:
+        subsets = self._selection.subsets(plan.epoch)
+        slices = BlockSlices.join([plan.slices(number) for number in numbers])
+        for component, which in slices.by_component():
+            subset = subsets[component]
+            if subset.chosen is None:
+                subset.reader.prefetch(subset.generation, slices.block[which])
 
     def _start(self, pool: ThreadPoolExecutor, plan: Plan, numbers: Iterable[int]) -> None:
         for number in numbers:

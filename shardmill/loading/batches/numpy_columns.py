@@ -1,4 +1,6 @@
-"""A window's Arrow columns as NumPy arrays."""
+"""A window's Arrow columns as numbers in its buffer."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -6,50 +8,79 @@ import pyarrow.compute as pc
 
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.errors import Error
-from shardmill.loading.batches.memory import Memory
+from shardmill.loading.batches.buffer import WindowBuffer
+from shardmill.loading.planning.ranges import bounds_of
+
+
+class _Stretch(NamedTuple):
+    """Numbers that lie side by side in the buffer."""
+
+    offset: int
+    size: int
+    dtype: np.dtype
 
 
 class Numbers:
-    """A column's numbers, flat, collected a lot at a time.
+    """A column's numbers, flat, in a stretch of the buffer for each chunk.
 
     They keep their stored type, as that takes least memory, but all of them fit `dtype`.
     """
 
-    def __init__(self, name: str, dtype: np.dtype, memory: Memory) -> None:
-        self._name, self._dtype, self._memory = name, dtype, memory
-        self.values = self._room = np.zeros(0, bool)  # which widens to any type
+    def __init__(self, name: str, dtype: np.dtype, buffer: WindowBuffer) -> None:
+        self._name, self._dtype, self._buffer = name, dtype, buffer
+        self._stretches: list[_Stretch] = []
+        self.stored = dtype
 
-    def add(self, column: pa.ChunkedArray, share: float) -> None:
-        """Adds the next lot of rows, with which about `share` of the column has come."""
+    def add(self, column: pa.ChunkedArray) -> None:
+        """Adds the next lot of rows."""
         column = _numeric(self._name, column, self._dtype)
-        if chunks := list(map(_as_numpy, column.chunks)):
-            start = len(self.values)
-            self.extend(chunks, share)
-            if not np.can_cast(self.values.dtype, self._dtype):
-                _check_range(self._name, self.values[start:], self._dtype)
+        dtype = numpy_dtype(column.type)
+        may_not_fit = not np.can_cast(dtype, self._dtype)
+        for chunk in filter(len, column.chunks):
+            stretch = _Stretch(self._place(chunk, dtype), len(chunk), dtype)
+            self._stretches.append(stretch)
+            if may_not_fit:
+                _check_range(self._name, self._buffer.view(*stretch), self._dtype)
 
-    def extend(self, arrays: list[np.ndarray], share: float = 1) -> None:
-        start, dtype = len(self.values), np.promote_types(self.values.dtype, arrays[0].dtype)
-        stop = start + sum(map(len, arrays))
-        if stop > len(self._room) or dtype != self._room.dtype:
-            self._room = self._memory.take(max(stop, int(stop / share)), dtype)
-            self._room[:start] = self.values
-        np.concatenate(arrays, out=self._room[start:stop])
-        self.values = self._room[:stop]
+    def close(self, firsts: np.ndarray) -> np.ndarray:
+        """Settles the `stored` type, and finds each block's numbers, which start at `firsts`.
+
+        Number n then lies at the byte `n * stored.itemsize`, plus the shift returned for its block.
+        """
+        stretches, self._stretches = self._stretches, []
+        if not stretches:
+            return np.zeros_like(firsts)
+        self.stored = np.result_type(*{stretch.dtype for stretch in stretches})
+        bounds = bounds_of([stretch.size for stretch in stretches])[:-1]
+        shifts = np.array(list(map(self._as_stored, stretches))) - bounds * self.stored.itemsize
+        return shifts[np.searchsorted(bounds, firsts, "right") - 1]
+
+    def _place(self, chunk: pa.Array, dtype: np.dtype) -> int:
+        if dtype.kind == "b":  # Arrow holds these as bits
+            return self._buffer.append(chunk.to_numpy(zero_copy_only=False))
+        width = dtype.itemsize
+        offset = self._buffer.place(chunk.buffers()[1], chunk.offset * width, len(chunk) * width)
+        if chunk.null_count:
+            is_null = chunk.is_null().to_numpy(zero_copy_only=False)
+            self._buffer.view(offset, len(chunk), dtype)[is_null] = np.nan
+        return offset
+
+    def _as_stored(self, stretch: _Stretch) -> int:
+        """Whole numbers become floats in lots that have a null, and so must in the others."""
+        if stretch.dtype == self.stored:
+            return stretch.offset
+        return self._buffer.append(self._buffer.view(*stretch).astype(self.stored))
 
 
 def lengths(column: pa.ChunkedArray) -> np.ndarray:
     """Returns the length of each list. A null is empty."""
     found = pc.list_value_length(column)
-    return _as_numpy((found.fill_null(0) if found.null_count else found).combine_chunks())
-
-
-def _as_numpy(array: pa.Array) -> np.ndarray:
-    """Views an array without `to_numpy`, whose import of pandas would cost 0.5 s."""
-    if array.null_count or not len(array) or pa.types.is_boolean(array.type):
-        return array.to_numpy(zero_copy_only=False)
+    array = (found.fill_null(0) if found.null_count else found).combine_chunks()
+    # `to_numpy` would import pandas, which costs 0.5 s.
     dtype = numpy_dtype(array.type)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return np.frombuffer(
+        array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize
+    )
 
 
 def _cast_to_nan(name: str, column: pa.ChunkedArray) -> str:
@@ -80,13 +111,6 @@ def _numeric(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedA
         if not pa.types.is_floating(column.type):
             column = column.cast(pa.float64(), safe=False)
     return column
-
-
-def joined(lots: list[pa.ChunkedArray]) -> pa.Array:
-    """Joins lots into one array, with offsets wide enough for a window of any size."""
-    column = pa.chunked_array([chunk for lot in lots for chunk in lot.chunks], lots[0].type)
-    wide = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
-    return (column.cast(wide) if wide else column).combine_chunks()
 
 
 def _parsed(name: str, column: pa.ChunkedArray, dtype: np.dtype) -> pa.ChunkedArray:

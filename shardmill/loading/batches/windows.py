@@ -1,7 +1,7 @@
 """Reading a window's rows into memory, and handing out its batches."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, pairwise, repeat
@@ -12,15 +12,25 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error
-from shardmill.loading.batches.batch_gather import BatchRows, loaded_column
+from shardmill.loading.batches.batch_gather import (
+    ArrowValues,
+    BatchRows,
+    Dense,
+    LoadedColumn,
+    MultiHot,
+    Strings,
+)
+from shardmill.loading.batches.buffer import WindowBuffer
 from shardmill.loading.batches.memory import Memory
 from shardmill.loading.batches.output import Output
+from shardmill.loading.batches.sequences import Packed, Padded
 from shardmill.loading.planning.partitions import Partition
 from shardmill.loading.planning.plan import Plan
 from shardmill.loading.planning.ranges import bounds_of, expand
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.planning.slices import BlockSlices
 from shardmill.loading.planning.subsets import Subset
+from shardmill.revisions.reader import Room
 
 Batch = dict[str, Any]
 Convert = Callable[[np.ndarray], Any]
@@ -30,13 +40,19 @@ Lot = list[pa.ChunkedArray]
 # also all that keeping one batch can keep alive.
 _GATHER_BYTES = 1 << 20
 _GATHER_BATCHES = 256
-# A large window is read in lots, so that some are fetched and checked while another is copied.
+_BYTES_TO_FIND_A_ROW = 64
+# Blocks that are not kept whole are read in lots, some of which are decoded while one is copied.
 _LOT_BYTES = 8_000_000
 _LOTS_AHEAD = 4
 
 
 class Window:
-    """A window's rows, read into memory. With an `id_key`, batches have their row ids under it."""
+    """A window's rows, read into one buffer. With an `id_key`, batches have their row ids under it.
+
+    Blocks that are as the batches need them are read straight into the buffer, and their values
+    stay where they land. Of others, the buffer gets the wanted values once they are decoded. The
+    window `is_quick` if reading it took nothing but copying local bytes.
+    """
 
     def __init__(
         self,
@@ -49,30 +65,36 @@ class Window:
     ) -> None:
         self.slices, self.subsets = slices, selection.subsets(plan.epoch)
         schema = pa.schema((name, column.arrow_type) for name, column in selection.columns.items())
+        sizes = slices.sizes(plan.components)
+        size, rows = int(sizes.sum()), int(slices.bounds[-1])
+        buffer = WindowBuffer(memory, size)
+        columns = [_column(field, outputs[field.name], buffer) for field in schema]
+        used = [self.subsets[component] for component in set(slices.component.tolist())]
+        keeps_blocks = all(
+            subset.chosen is None and subset.reader.is_as_stored(subset.generation, schema)
+            for subset in used
+        ) and not any(map(_is_held_by_arrow, columns, schema.types))
         if id_key:
             outputs = {**outputs, id_key: Output(np.dtype(np.int64))}
-        self._columns = [loaded_column(name, output, memory) for name, output in outputs.items()]
+            columns.append(Dense(id_key, outputs[id_key], buffer))
+        read = partial(_read, self.subsets, schema, bool(id_key))
+        lots = [read(slices, buffer.room)] if keeps_blocks else _in_lots(read, slices, sizes)
+        for lot in lots:
+            for loaded, column in zip(columns, lot, strict=True):
+                loaded.add(column)
+        for loaded in columns:
+            loaded.close(slices.bounds[:-1])
+        self._columns = columns
+        self.is_quick = keeps_blocks and not any(subset.reader.has_streamed for subset in used)
+        self._blocks = np.arange(len(slices), dtype=np.min_scalar_type(len(slices))).repeat(
+            slices.rows
+        )
         self._is_array = {
             key: output.dtype is not None
             for name, output in outputs.items()
             for key in (name, *output.added_keys(name))
         }
-        filled, rows = bounds_of(slices.sizes(plan.components)), int(slices.bounds[-1])
-        size = max(int(filled[-1]), 1)
-        marks = np.linspace(0, size, max(size // _LOT_BYTES, 1) + 1)[1:-1]
-        ends = sorted({*np.searchsorted(filled, marks).tolist(), len(slices)})
-        lots = [slices[start:stop] for start, stop in pairwise([0, *ends])]
-        read = partial(_read, self.subsets, schema, bool(id_key))
-        for end, columns in zip(ends, _ahead(read, lots), strict=True):
-            for loaded, column in zip(self._columns, columns, strict=True):
-                loaded.add(column, max(filled[end], 1) / size)
-        for loaded in self._columns:
-            loaded.close(rows)
-        stored = size // max(rows, 1)
-        cast = sum(
-            o.dtype.itemsize * prod(o.shape) for o in outputs.values() if o.dtype is not None
-        )
-        self._rows_at_once = _GATHER_BYTES // max(stored, cast, 1)
+        self._rows_at_once = _GATHER_BYTES // _bytes_made(outputs.values(), size // max(rows, 1))
 
     def batches(
         self, partition: Partition, starts: np.ndarray, stops: np.ndarray, convert: Convert | None
@@ -84,8 +106,8 @@ class Window:
 
     def no_rows(self, convert: Convert | None) -> Batch:
         """Returns an empty batch, for a rank that has no rows in a step."""
-        zeros = np.zeros(2, np.int64)
-        return next(self._gather(BatchRows(zeros[:0], zeros, BatchRows(zeros[:0], zeros)), convert))
+        none, bounds = np.zeros(0, np.int64), np.zeros(2, np.int64)
+        return next(self._gather(BatchRows(none, none, bounds, none, bounds), convert))
 
     def _groups(
         self, partition: Partition, starts: np.ndarray, stops: np.ndarray
@@ -96,16 +118,16 @@ class Window:
         at_once = min(self._rows_at_once * len(sizes) // sizes.sum() + 1, _GATHER_BATCHES)
         for start in range(0, len(sizes), at_once):
             some = slice(start, start + at_once)
-            packs = None
+            packs = pack_bounds = None
             if partition.packs is not None:
                 counts = stops[some] - starts[some]
-                units = expand(starts[some], counts)
-                packs = BatchRows(
-                    partition.packs[units + 1] - partition.packs[units], bounds_of(counts)
-                )
+                units, pack_bounds = expand(starts[some], counts), bounds_of(counts)
+                packs = partition.packs[units + 1] - partition.packs[units]
             places = expand(first[some], sizes[some])
             trims = None if partition.trims is None else partition.trims[places]
-            yield BatchRows(partition.order[places], bounds_of(sizes[some]), packs, trims)
+            rows = partition.order.take(places).astype(np.int64, copy=False)
+            blocks = self._blocks.take(rows).astype(np.int64)
+            yield BatchRows(rows, blocks, bounds_of(sizes[some]), packs, pack_bounds, trims)
 
     def _gather(self, wanted: BatchRows, convert: Convert | None) -> Iterator[Batch]:
         # Chained maps leave no Python frame to run for each batch.
@@ -116,8 +138,45 @@ class Window:
         return map(dict, map(zip, repeat(tuple(self._is_array)), zip(*by_key, strict=True)))
 
 
-def _ahead(read: Callable[[BlockSlices], Lot], lots: Sequence[BlockSlices]) -> Iterator[Lot]:
-    """Yields the lots in order, while threads read the next few."""
+def _column(field: pa.Field, output: Output, buffer: WindowBuffer) -> LoadedColumn:
+    """Returns an empty column of the class that can give this output."""
+    if output.dtype is None:
+        if field.type in Strings.TYPES:
+            return Strings(field.name, output.kind, field.type, buffer)
+        return ArrowValues(field.name, output.kind)
+    if output.is_multi_hot:
+        return MultiHot(field.name, output.dtype, output.shape[0], buffer)
+    if output.padding is None:
+        return Dense(field.name, output, buffer)
+    if output.pack:
+        return Packed(field.name, output, buffer, output.pack)
+    return Padded(field.name, output, buffer)
+
+
+def _bytes_made(outputs: Collection[Output], stored: int) -> int:
+    """What gathering makes of a row of `stored` bytes, before its batch is wanted."""
+    made = stored if any(output.dtype is None for output in outputs) else 0
+    for output in outputs:
+        if output.padding or output.is_multi_hot:
+            made += _BYTES_TO_FIND_A_ROW
+        elif output.dtype is not None:
+            made += output.dtype.itemsize * prod(output.shape)
+    return max(made, 1)
+
+
+def _is_held_by_arrow(column: LoadedColumn, arrow_type: pa.DataType) -> bool:
+    """Whether a column of any size would be in memory twice if its blocks were kept."""
+    return isinstance(column, ArrowValues) and pa.types.is_nested(arrow_type)
+
+
+def _in_lots(
+    read: Callable[[BlockSlices], Lot], slices: BlockSlices, sizes: np.ndarray
+) -> Iterator[Lot]:
+    """Yields the slices' lots in order, while threads read the next few."""
+    filled = bounds_of(sizes)
+    marks = np.linspace(0, filled[-1], max(filled[-1] // _LOT_BYTES, 1) + 1)[1:-1]
+    ends = sorted({*np.searchsorted(filled, marks).tolist(), len(slices)})
+    lots = [slices[start:stop] for start, stop in pairwise([0, *ends])]
     if len(lots) == 1:
         yield read(lots[0])
         return
@@ -130,11 +189,18 @@ def _ahead(read: Callable[[BlockSlices], Lot], lots: Sequence[BlockSlices]) -> I
             yield coming.popleft().result()
 
 
-def _read(subsets: Sequence[Subset], schema: pa.Schema, with_ids: bool, slices: BlockSlices) -> Lot:
+def _read(
+    subsets: Sequence[Subset],
+    schema: pa.Schema,
+    with_ids: bool,
+    slices: BlockSlices,
+    room: Room | None = None,
+) -> Lot:
     """Reads a lot: the columns of some slices, which may belong to several subsets."""
     blocks: list[pa.RecordBatch] = [None] * len(slices)
     for component, which in slices.by_component():
-        found = subsets[component].read(slices[which], schema.names)
+        subset, some = subsets[component], slices[which]
+        found = _read_into(room, subset, some, schema) if room else subset.read(some, schema.names)
         table = _widened(pa.Table.from_batches(found).select(schema.names), schema)
         for position, block in zip(which.tolist(), table.to_batches(), strict=True):
             blocks[position] = block
@@ -144,6 +210,19 @@ def _read(subsets: Sequence[Subset], schema: pa.Schema, with_ids: bool, slices: 
             pa.chunked_array([slices.measure([subset.ids for subset in subsets], np.int64)])
         )
     return columns
+
+
+def _read_into(
+    room: Room, subset: Subset, slices: BlockSlices, schema: pa.Schema
+) -> list[pa.RecordBatch]:
+    """Reads the whole blocks of some slices into `room`, and returns the slices."""
+    ids, places = np.unique(slices.block, return_inverse=True)
+    found = subset.reader.read_blocks(subset.generation, ids.tolist(), schema.names, room)
+    skips = slices.start - bounds_of(subset.reader.blocks(subset.generation)["rows"])[slices.block]
+    return [
+        found[place] if rows == found[place].num_rows else found[place].slice(skip, rows)
+        for place, skip, rows in np.array([places, skips, slices.rows]).T.tolist()
+    ]
 
 
 def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:

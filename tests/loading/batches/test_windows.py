@@ -33,15 +33,16 @@ def reads(data, monkeypatch):
     """The blocks of each read."""
     found, read_blocks = [], data.reader.read_blocks
 
-    def recording(generation, blocks, columns):
+    def recording(generation, blocks, *rest):
         found.append(blocks)
-        return read_blocks(generation, blocks, columns)
+        return read_blocks(generation, blocks, *rest)
 
     monkeypatch.setattr(data.reader, "read_blocks", recording)
     return found
 
 
-def test_no_more_than_two_rounds_of_windows_are_held(data, monkeypatch):
+@pytest.mark.parametrize(("is_view", "most"), [(False, 140_000), (True, 230_000)])
+def test_little_more_than_a_round_is_held_or_two_if_slow_to_read(data, is_view, most, monkeypatch):
     alive = weakref.WeakSet()
 
     class Watched(feed.Window):
@@ -52,8 +53,9 @@ def test_no_more_than_two_rounds_of_windows_are_held(data, monkeypatch):
 
     monkeypatch.setattr(feed, "Window", Watched)
     assert data.reader.blocks(0)["decoded_size"].sum() > 5 * 100_000
-    held = [sum(window.size for window in list(alive)) for _ in Loader(data, 8, window=WINDOW)]
-    assert 0 < max(held) < 230_000
+    loader = Loader(data.where("id != 5") if is_view else data, 2, window=WINDOW)
+    held = [sum(window.size for window in list(alive)) for _ in loader]
+    assert 0 < max(held) < most
 
 
 def test_the_first_batch_waits_for_one_window_and_the_rest_are_read_ahead(data, monkeypatch):
@@ -107,13 +109,13 @@ def test_kept_batches_are_the_same_with_lots_reused_memory_and_plans_made_ahead(
 
 
 def test_memory_is_used_again_only_once_nothing_refers_to_it():
-    pool, kind = memory.Memory(), np.dtype(np.int32)
-    part = pool.take(1 << 20, kind)[5:][:10].reshape(2, 5)
-    other = pool.take(1 << 20, kind)
+    pool = memory.Memory()
+    part = pool.take(1 << 22)[5:][:10].reshape(2, 5)
+    other = pool.take(1 << 22)
     assert not np.shares_memory(part, other)
     part[:] = 7
     del part
-    assert pool.take(900_000, kind)[5:15].tolist() == [7] * 10
+    assert pool.take(3_600_000)[5:15].tolist() == [7] * 10
 
 
 @pytest.mark.parametrize(("window", "rows"), [("1GB", None), ("1GB", 2000), (WINDOW, None)])
