@@ -3,15 +3,17 @@
 import hashlib
 import pickle
 import socket
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import Context
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from prefect.context import TaskRunContext, serialize_context
+from prefect.context import SyncClientContext, TaskRunContext, hydrated_context, serialize_context
 from prefect.task_engine import run_task_sync
 
 from shardmill.base.errors import Error, require
@@ -27,6 +29,7 @@ from shardmill.tasks.prefect_runner import TASKS
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
+_SHARING_REFRESHES = 4  # so many can take turns on one worker and each keep its context
 # Workers write the shards, so these must be the versions that the manifest records.
 _SAME_EVERYWHERE = ("shardmill", "pyarrow")
 
@@ -50,9 +53,34 @@ def _pickled_context() -> bytes:
         return dumps(serialize_context())
 
 
+class _WorkerContext:
+    """The driver's Prefect context on a worker, with a client that its tasks there share.
+
+    Prefect would make the settings and two clients anew for each task, at more CPU than most jobs.
+    """
+
+    def __init__(self, pickled: bytes) -> None:
+        self._variables = Context()
+        entered = self._variables.run(self._enter, pickled)
+        weakref.finalize(self, self._variables.run, entered.close)
+
+    @staticmethod
+    def _enter(pickled: bytes) -> ExitStack:
+        with ExitStack() as stack:
+            stack.enter_context(hydrated_context(pickle.loads(pickled)))
+            stack.enter_context(SyncClientContext.get_or_create())
+            return stack.pop_all()
+
+    def run_task(self, verb: Verb, job: _Parcel) -> object:
+        parameters = {"step": _Parcel.run, "job": job}
+        return self._variables.copy().run(run_task_sync, TASKS[verb], parameters=parameters)
+
+
+_worker_context = lru_cache(_SHARING_REFRESHES)(_WorkerContext)
+
+
 def _run_task(verb: Verb, job: _Parcel, context: bytes) -> object:
-    parameters = {"step": _Parcel.run, "job": job}
-    return run_task_sync(TASKS[verb], parameters=parameters, context=pickle.loads(context))
+    return _worker_context(context).run_task(verb, job)
 
 
 @dataclass(frozen=True)

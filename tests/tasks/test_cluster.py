@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 
@@ -147,6 +148,11 @@ def test_workers_go_from_sources_to_remote_without_the_driver_though_one_is_kill
         run(root, "shardmill", "refresh", "--remote-only", env=env)
 
     assert workers[0].poll() is not None
+    module = "shardmill.tasks.cluster"
+    ((shared, made, *_),) = client.run(
+        lambda: tuple(sys.modules[module]._worker_context.cache_info())
+    ).values()
+    assert shared and made <= 4  # Prefect's context is made once for each verb, not for each task
     assert (root / "dvc.lock").read_bytes() == (local / "dvc.lock").read_bytes()
     sent = {path.rpartition("/")[2] for verb, path, _ in drivers.requests if verb == "PUT"}
     large = [*(local / "data/downloads").rglob("*.parquet"), *local.glob("data/shards/**/*.arrow")]
