@@ -1,6 +1,8 @@
 """The index stage's one step: reading the lengths of a few shards' sequences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,8 @@ import pyarrow.compute as pc
 from shardmill.base.errors import Error
 from shardmill.formats.blocks import checksum, decode_block
 from shardmill.jobs.exchange import Exchange
+
+_SPAN_BYTES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,9 @@ def measure(job: Measuring) -> list[int]:
     """Runs the job, and returns each column's greatest length."""
     by_column: list[list[np.ndarray]] = [[] for _ in job.columns]
     for shard in job.shards:
-        table = _read(job, shard)
-        for name, found in zip(job.columns, by_column, strict=True):
-            found.append(_lengths(table, name))
+        for table in _tables(job, shard):
+            for name, found in zip(job.columns, by_column, strict=True):
+                found.append(_lengths(table, name))
     longest = []
     for position, found in enumerate(by_column):
         lengths = np.concatenate(found)
@@ -62,19 +66,33 @@ def type_for(longest: int) -> np.dtype:
     return np.min_scalar_type(longest).newbyteorder("<")
 
 
-def _read(job: Measuring, shard: SharedShard) -> pa.Table:
-    with job.exchange.reading(shard.key) as path, pa.memory_map(str(path)) as file:
-        content = file.read_buffer()
-    blocks = []
-    for offset, size, expected in shard.blocks[["offset", "size", "checksum"]].tolist():
-        message = content[offset : offset + size]
-        if checksum(message) != expected:
-            raise Error(
-                f"{shard.path} is damaged (the block at byte {offset} fails its checksum). "
-                "Run `shardmill verify --repair`, or `dvc repro --force reshuffle`."
-            )
-        blocks.append(decode_block(message, job.schema))
-    return pa.Table.from_batches(blocks, job.schema)
+def _tables(job: Measuring, shard: SharedShard) -> Iterator[pa.Table]:
+    """A shard's rows, some blocks at a time. Read by range, a remote shard needs no local copy."""
+    blocks = shard.blocks[["offset", "size", "checksum"]].tolist()
+    for _, span in groupby(blocks, lambda block: block[0] // _SPAN_BYTES):
+        offsets, sizes, checksums = zip(*span, strict=True)
+        start = offsets[0]
+        content = job.exchange.read(shard.key, start, offsets[-1] + sizes[-1] - start)
+        batches = []
+        for offset, size, expected in zip(offsets, sizes, checksums, strict=True):
+            message = content[offset - start : offset - start + size]
+            if checksum(message) != expected:
+                message = _read_again(job, shard, offset, size, expected)
+            batches.append(decode_block(message, job.schema))
+        yield pa.Table.from_batches(batches, job.schema)
+
+
+def _read_again(
+    job: Measuring, shard: SharedShard, offset: int, size: int, expected: int
+) -> pa.Buffer:
+    """Read a block that failed its checksum, and may have been damaged only on its way."""
+    message = job.exchange.read(shard.key, offset, size)
+    if checksum(message) != expected:
+        raise Error(
+            f"{shard.path} is damaged (the block at byte {offset} fails its checksum). "
+            "Run `shardmill verify --repair`, or `dvc repro --force reshuffle`."
+        )
+    return message
 
 
 def _lengths(table: pa.Table, name: str) -> np.ndarray:

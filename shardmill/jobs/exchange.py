@@ -52,7 +52,7 @@ class Exchange:
         import pyarrow as pa  # here, so that downloading does not wait for it
 
         # Mapping spares a copy, but would turn a network file system's error into a crash.
-        if not self.is_local:
+        if not self.is_local or key.startswith(REMOTE_KEY):
             return pa.py_buffer(self.read_bytes(key, offset, size))
         with self.reading(key) as path, pa.memory_map(os.fspath(path)) as file:
             file.seek(min(offset, file.size()))

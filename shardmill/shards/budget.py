@@ -8,6 +8,7 @@ _MIN_WORKER_BYTES = 32_000_000
 _MAX_RUN_BYTES = 128_000_000  # larger runs are no faster, and must stay within 32-bit offsets
 _MAX_CHUNK_BYTES = 8_000_000
 _BYTES_PER_ENGINE_THREAD = 400_000_000  # its cache of words may grow to half of this
+_MAX_PAGE_BYTES = 500_000  # so that a page is taken, hashed and written within the cache
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,4 @@ class Budget:
     def page_bytes(self, total: int) -> int:
         """The size of a spill's pages, so that one from each run of `total` bytes fits in a run."""
         pages = min(max(8 * total // self.run_bytes, 64), 512)
-        return max(self.run_bytes // pages, 64)
+        return max(min(self.run_bytes // pages, _MAX_PAGE_BYTES), 64)

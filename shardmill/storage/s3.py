@@ -16,6 +16,7 @@ from botocore import exceptions as boto
 from botocore.config import Config
 from botocore.utils import get_environ_proxies
 from s3transfer.exceptions import RetriesExceededError
+from s3transfer.manager import TransferConfig, TransferManager
 
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
@@ -25,6 +26,7 @@ from shardmill.storage.signed import SignedRanges
 
 _CHUNK_BYTES = 1 << 18
 _MAX_PUT_BYTES = 1_000_000_000  # a larger file goes in parts, and then its MD5 is not checked
+_IN_PARTS = TransferConfig(multipart_threshold=32 << 20, multipart_chunksize=32 << 20)
 _PASSING_CODES = {
     "BadDigest", "ConditionalRequestConflict", "InternalError", "OperationAborted",
     "RequestTimeout", "ServiceUnavailable", "SlowDown", "Throttling", "ThrottlingException",
@@ -55,14 +57,14 @@ class _Client(NamedTuple):
 
 
 class S3Bucket(Bucket):
+    """A bucket on S3, or on a server that speaks its protocol."""
+
     _had_credentials = False
 
     @property
     def _is_directory_bucket(self) -> bool:
         """Those of S3 Express are signed with a session, and take no MD5."""
         return self.name.endswith("--x-s3")
-
-    """A bucket on S3, or on a server that speaks its protocol."""
 
     def make_client(self) -> _Client:
         settings, core = self.settings, botocore.session.Session()
@@ -201,8 +203,9 @@ class S3Bucket(Bucket):
 
     def write(self, key: str, source: Path) -> None:
         extra = self._on_upload() | self._customer_key()
-        with source.open("rb") as file, self._asking(key, to_change=True) as api:
-            api.upload_fileobj(file, self.name, self.prefix + key, extra)
+        # Given a path, the parts are sent from the file. Those of an open file are copied first.
+        with self._asking(key, to_change=True) as api, TransferManager(api, _IN_PARTS) as manager:
+            manager.upload(os.fspath(source), self.name, self.prefix + key, extra).result()
 
     def write_known(self, key: str, source: Path, md5: str) -> None:
         if source.stat().st_size > _MAX_PUT_BYTES:

@@ -157,3 +157,23 @@ def test_a_damaged_shard_is_named_and_the_last_index_stays(tmp_path):
     with pytest.raises(Error, match=f"{shard.name} is damaged"):
         index_again(tmp_path)
     assert index_files(tmp_path) == before
+
+
+def test_shards_are_measured_in_spans_and_a_span_damaged_on_its_way_is_read_again(
+    tmp_path, monkeypatch
+):
+    before = index_files(build(tmp_path, FILES, shuffle={"shards": 3}))
+    shutil.rmtree(tmp_path / ".shardmill/indexed")
+    shutil.rmtree(tmp_path / "data/index")
+    read, asked = Exchange.read_bytes, []
+
+    def damaging_the_first(exchange, key, offset=0, size=None):
+        asked.append(size)
+        content = read(exchange, key, offset, size)
+        return content[::-1] if len(asked) == 1 else content
+
+    monkeypatch.setattr(Exchange, "read_bytes", damaging_the_first)
+    monkeypatch.setattr("shardmill.index.measure._SPAN_BYTES", 1000)
+    index_again(tmp_path, shuffle={"shards": 3})
+    assert index_files(tmp_path) == before
+    assert max(filter(None, asked)) < Dataset(tmp_path).shards[0].stat().st_size / 2

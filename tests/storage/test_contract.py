@@ -73,7 +73,7 @@ def test_an_absent_object_is_missing_and_deleting_it_is_no_error(place, tmp_path
 
 
 def test_a_large_object_goes_up_and_comes_back(place):
-    content = random.Random(1).randbytes(9_000_000)
+    content = random.Random(1).randbytes(34_000_000)  # which S3 takes in two parts
     place.put({"large": content})
     with place.open().reading("large") as path:
         assert path.read_bytes() == content

@@ -27,11 +27,13 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
     mark, stop = excerpt.mark, excerpt.stop
     with _seekable(file, reading) as handle:
         metadata = pq.read_metadata(handle)
+        # Each time that a column's buffer is filled from a store costs a request.
+        buffers = max(_BUFFERS_BYTES, 2 * reading.chunk_bytes * file.is_ranged)
         opened = partial(
             pq.ParquetFile,
             handle,
             metadata=metadata,
-            buffer_size=max(4096, _BUFFERS_BYTES // max(1, metadata.num_columns)),
+            buffer_size=max(4096, buffers // max(1, metadata.num_columns)),
             pre_buffer=False,
             page_checksum_verification=True,
         )
