@@ -135,7 +135,9 @@ def prefect_server(folder: Path, log: Path) -> Iterator[str]:
 
 
 @contextmanager
-def dask_cluster(folder: Path, logs: Path, endpoint: str) -> Iterator[tuple[str, list[int]]]:
+def dask_cluster(
+    folder: Path, logs: Path, endpoint: str, code: Path
+) -> Iterator[tuple[str, list[int]]]:
     """Two workers of one thread, with S3 at `endpoint`. Yields the address, and the three pids."""
     (port,) = free_ports(1)
     address = f"tcp://127.0.0.1:{port}"
@@ -145,7 +147,7 @@ def dask_cluster(folder: Path, logs: Path, endpoint: str) -> Iterator[tuple[str,
     worker += ["--nthreads", "1", "--no-nanny", *quiet]
     with ExitStack() as stack:
         processes = [
-            stack.enter_context(running(command, folder, logs / f"dask-{number}.log"))
+            stack.enter_context(running(command, folder, logs / f"dask-{number}.log", code))
             for number, command in enumerate([scheduler, worker, worker])
         ]
         from distributed import Client

@@ -14,6 +14,7 @@ import yaml
 from benchmarks import tally
 from benchmarks.clocks import Stopwatch
 
+_IDLE_SECONDS = 2
 # In a mount namespace of its own, all that the refresh writes goes to one disk of a given size.
 _ON_A_NEW_MACHINE = """
 mount -t tmpfs -o size="$1" disk disk
@@ -60,7 +61,8 @@ def stored_rows(job: Job) -> dict:
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
     reader = open_revision(job.origin).split("train")
     shards = [shard for generation in reader.generations for shard in generation.shards]
-    return {"rows": tally.combine(tally.of_file(reader.path(shard)) for shard in shards)}
+    rows = tally.combine(tally.of_file(reader.path(shard)) for shard in shards)
+    return {"rows": rows, "shards": [shard.md5 for shard in shards]}
 
 
 def drive_a_cluster(job: Job) -> dict:
@@ -83,7 +85,10 @@ def drive_a_cluster(job: Job) -> dict:
         refresh(str(project), remote_only=True)
         send_records()
         figures.append({name: now - before[name] for name, now in clocks().items()})
-    return {"builds": figures}
+    before = clocks()
+    time.sleep(_IDLE_SECONDS)
+    idle = (clocks()["workers"] - before["workers"]) / _IDLE_SECONDS / len(workers)
+    return {"builds": figures, "idle": idle}
 
 
 def _new_project(project: Path, params: dict, remote: str) -> None:

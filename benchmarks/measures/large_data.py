@@ -17,6 +17,22 @@ from tests.seaweed import s3_client, seaweed
 
 BUCKET = "benchmark"
 _COLUMNS = {"label": {"type": "label"}}
+_WORKERS = 2  # those of `dask_cluster`
+_WARM_UP_ROWS = {"table": 120_000, "tokens": 12_000}  # 10 MB, which is four scatter jobs
+_COSTS = {
+    "MB": "MB of sources",
+    "seconds": "Seconds a GB",
+    "workers": "Workers' CPU seconds a GB",
+    "working": "The same, less what they use when idle",
+    "driver": "Driver's CPU seconds a GB",
+    "scheduler": "Scheduler's CPU seconds a GB, with its idle time",
+    "received": "Bytes that workers receive",
+    "sent": "Bytes that workers send",
+    "through": "Bytes through the driver",
+    "start": "A new worker's CPU seconds in a first build of 10 MB",
+    "idle": "Cores that an idle worker uses",
+}
+_ESTIMATE_GB, _NODES, _CORES, _LINK_GB_A_SECOND = 10_000, 40, 16, 1.25
 
 
 @dataclass(frozen=True)
@@ -32,9 +48,11 @@ class _Servers:
             client.upload_file(str(path), BUCKET, f"{prefix}/{path.name}")
         return sum(path.stat().st_size for path in paths)
 
-    def run(self, function: Any, expected: Any = None, **job: Any) -> dict:
+    def run(
+        self, function: Any, expected: Any = None, commit: str | None = None, **job: Any
+    ) -> dict:
         job = {"endpoint": self.endpoint, "prefect": self.prefect, **job}
-        return self.bench.run(Contender("shardmill", function, job, expected))
+        return self.bench.run(Contender("shardmill", function, job, expected, commit=commit))
 
     def origin(self, **sections: Any) -> Path:
         params = projects.params(f"s3://{BUCKET}/source", columns=_COLUMNS, **sections)
@@ -91,57 +109,96 @@ def _refreshes(steps: dict[str, dict]) -> str:
 
 
 def cluster(bench: Bench) -> Iterator[str]:
-    names = [name for name in ("table", "tokens") if bench.wants(name)] or ["table"]
+    names = [name for name in _WARM_UP_ROWS if bench.wants(name)] or ["table"]
+    commits, costs = dict.fromkeys([None, bench.against]), {}
     with _servers(bench) as servers:
-        costs = {n: _on_a_cluster(servers, n, getattr(workloads, n)(bench)) for n in names}
+        for name in names:
+            workload = getattr(workloads, name)(bench)
+            sizes = _upload_sources(servers, name, workload)
+            runs = [_on_a_cluster(servers, name, workload, sizes, commit) for commit in commits]
+            if any(run["shards"] != runs[0]["shards"] for run in runs):
+                bench.has_failed = True
+                raise CannotRun(f"{bench.against} made other shards of {name}")
+            costs |= {run["label"]: run for run in runs}
     yield (
-        "`refresh --remote-only` from S3 to S3, on a Dask scheduler with two workers. CPU is what "
-        "a GB of sources adds to a build of a few rows. Bytes are multiples of the sources' size."
+        "`refresh --remote-only` from S3 to S3, on a Dask scheduler with two workers. A GB's costs "
+        "are what it adds to a build of a few rows. Bytes are multiples of the sources' size."
     )
-    columns = {
-        "MB": "MB of sources",
-        "seconds": "Seconds a GB",
-        **{part: f"CPU s/GB, {part}" for part in ("driver", "scheduler", "workers")},
-        "received": "Workers receive",
-        "sent": "Workers send",
-        "through": "Driver, both ways",
+    rows = [
+        [title, *(number(cost[key]) for cost in costs.values())] for key, title in _COSTS.items()
+    ]
+    yield markdown(["", *costs], rows)
+    yield (
+        f"Minutes for {_ESTIMATE_GB:,} GB on {_NODES} nodes, each with {_CORES} cores and "
+        f"{8 * _LINK_GB_A_SECOND:g} Gbit/s. The parts overlap, so the largest is the estimate."
+    )
+    minutes = [_minutes_at_scale(cost) for cost in costs.values()]
+    rows = [[part, *(number(own[part]) for own in minutes)] for part in minutes[0]]
+    yield markdown(["", *costs], rows)
+
+
+def _minutes_at_scale(cost: dict) -> dict[str, float]:
+    """The arithmetic of docs/cluster.md."""
+    seconds_a_gb = {
+        "Workers' cores": cost["working"] / (_NODES * _CORES),
+        "Workers' links": max(cost["received"], cost["sent"]) / (_NODES * _LINK_GB_A_SECOND),
+        "Driver's core": cost["driver"],
     }
-    rows = [[name, *(number(cost[key]) for key in columns)] for name, cost in costs.items()]
-    yield markdown(["Workload", *columns.values()], rows)
+    return {part: seconds * _ESTIMATE_GB / 60 for part, seconds in seconds_a_gb.items()}
 
 
-def _on_a_cluster(servers: _Servers, name: str, workload: Workload) -> dict[str, float]:
-    folder, size = servers.folder / name, servers.upload(workload.raw, f"{name}/whole")
-    workloads.write_parts(folder / "few", getattr(workloads, f"{name}_part"), 1000, files=1)
-    servers.upload(folder / "few", f"{name}/few")
+def _upload_sources(servers: _Servers, name: str, workload: Workload) -> dict[str, int]:
+    """Upload the sources of three builds, and give their sizes in the order of building.
+
+    The first has enough jobs for both workers to pay for their imports.
+    """
+    sizes, part = {}, getattr(workloads, f"{name}_part")
+    for source, rows, files in ("warm-up", _WARM_UP_ROWS[name], 4), ("few", 1000, 1):
+        workloads.write_parts(raw := servers.folder / name / source, part, rows, 1, files=files)
+        sizes[source] = servers.upload(raw, f"{name}/{source}")
+    return sizes | {"whole": servers.upload(workload.raw, f"{name}/whole")}
+
+
+def _on_a_cluster(
+    servers: _Servers, name: str, workload: Workload, sizes: dict[str, int], commit: str | None
+) -> dict:
+    bench, label = servers.bench, f"{name}-{commit}" if commit else name
+    folder, logs, code = servers.folder / label, bench.work / "logs", bench.code_at(commit)
     with (
         counting_relay(servers.endpoint) as (for_workers, of_workers),
-        dask_cluster(folder, servers.bench.work / "logs", for_workers) as (scheduler, pids),
+        dask_cluster(folder, logs, for_workers, code) as (scheduler, pids),
         counting_relay(servers.endpoint) as (for_driver, with_s3),
         counting_relay(scheduler) as (address, with_dask),
     ):
         runtime = {
             "memory": 10**9,
-            "workers": 2,
+            "workers": _WORKERS,
             "cluster": {"address": address, "exchange": f"s3://{BUCKET}/exchange"},
         }
         sections = {"columns": _COLUMNS, "runtime": runtime}
         builds = [
             {
-                "project": folder / str(turn),
+                "project": folder / f"project-{source}",
                 "params": projects.params(f"s3://{BUCKET}/{name}/{source}", **sections),
-                "remote": f"s3://{BUCKET}/dvc-{name}-{turn}",
+                "remote": f"s3://{BUCKET}/dvc-{label}",
             }
-            for turn, source in enumerate(["few", "few", "whole"])
+            for source in sizes
         ]
         found = servers.run(
-            contenders.drive_a_cluster, endpoint=for_driver, builds=builds, pids=pids
+            contenders.drive_a_cluster, commit=commit, endpoint=for_driver, builds=builds, pids=pids
         )
-    servers.run(contenders.stored_rows, workload.rows, origin=builds[-1]["project"])
-    _, few, whole = found["builds"]
+    stored = servers.run(contenders.stored_rows, workload.rows, origin=builds[-1]["project"])
+    warm_up, few, whole = found["builds"]
     through = sum([*with_s3.take().values(), *with_dask.take().values()])
+    traffic = of_workers.take() | {"through": through}
+    a_gb = {key: (whole[key] - few[key]) / (sizes["whole"] / 1e9) for key in whole}
     return {
-        "MB": size / 1e6,
-        **{key: (whole[key] - few[key]) / (size / 1e9) for key in whole},
-        **{key: count / size for key, count in (of_workers.take() | {"through": through}).items()},
+        "label": label,
+        "shards": stored["shards"],
+        "MB": sizes["whole"] / 1e6,
+        "start": warm_up["workers"] / _WORKERS,
+        "idle": found["idle"],
+        "working": a_gb["workers"] - _WORKERS * found["idle"] * a_gb["seconds"],
+        **a_gb,
+        **{key: count / sum(sizes.values()) for key, count in traffic.items()},
     }
