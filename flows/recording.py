@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from textwrap import shorten
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
@@ -14,7 +13,6 @@ from prefect import get_client, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
 
-from shardmill.base.errors import GateError
 from shardmill.flows.connection import (
     ANSWER_SECONDS,
     START_SECONDS,
@@ -23,7 +21,7 @@ from shardmill.flows.connection import (
     server_answers,
     wait_until_recorded,
 )
-from shardmill.tasks.abandoned import INTERRUPTED
+from shardmill.flows.run_names import name_of_failure
 from shardmill.tasks.logs import forwarding_logs
 
 if TYPE_CHECKING:  # a stage has no need to import publishing
@@ -31,8 +29,6 @@ if TYPE_CHECKING:  # a stage has no need to import publishing
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-_NAME_LENGTH = 100
 
 
 @dataclass
@@ -54,7 +50,7 @@ def _current_run_id() -> UUID:
 
 
 def run_body(work: Callable[[], T]) -> T:
-    """Runs a flow's body, and keeps its result or error for `run_flow`."""
+    """Runs a flow's body, and keeps its result or error for `run_flow`. An error names the run."""
     body = _body_result.get() or _BodyResult()
     body.flow_run_id = _current_run_id()
     try:
@@ -62,6 +58,7 @@ def run_body(work: Callable[[], T]) -> T:
             body.result = work()
     except BaseException as error:
         body.error = error
+        _name_run(name_of_failure(error))
         raise
     return body.result
 
@@ -92,22 +89,10 @@ def run_flow(flow: Callable[[], object], unrecorded: Callable[[], T], *, is_temp
 
 def run_refresh_body(chain: Callable[[], "Outcome"]) -> "Outcome":
     """Runs a refresh's body, and names the run for how it ended, as Prefect's list shows names."""
-    try:
-        outcome = run_body(chain)
-    except BaseException as error:
-        _name_run(_name_of_failure(error))
-        raise
+    outcome = run_body(chain)
     get_run_logger().info("%s", outcome.describe())
     _name_run(f"Published {outcome.tag}" if outcome.published else "Nothing new")
     return outcome
-
-
-def _name_of_failure(error: BaseException) -> str:
-    if isinstance(error, GateError):
-        return "Stopped at a gate"
-    if not isinstance(error, Exception):
-        return INTERRUPTED
-    return shorten(f"Failed: {str(error) or type(error).__name__}", _NAME_LENGTH, placeholder=" …")
 
 
 def _name_run(name: str) -> None:

@@ -1,4 +1,8 @@
-"""A revision's figures on the page of the run that published it."""
+"""A revision's figures on the page of the run that published it.
+
+Prefect lists a run's artifacts by their random ids. So the sections are one artifact, in which they
+keep their order, and the charts are a second, because its Markdown shows no embedded picture.
+"""
 
 import base64
 import hashlib
@@ -16,12 +20,17 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from shardmill.base.git import remote_url
+from shardmill.base.wording import counted
 from shardmill.project import Project
-from shardmill.report.contents import Section, describe_changes, describe_figures, describe_warnings
-from shardmill.report.figures import compute_figures
+from shardmill.report.charts import stacked
+from shardmill.report.contents import CONTENTS
+from shardmill.report.section import Section, Subject
 from shardmill.revisions.resolve import open_revision
 
 log = logging.getLogger(__name__)
+
+# A card cuts each line of its description at its edge, even within a number.
+_CARD_CHARACTERS = 22
 
 # Punctuation is escaped. Prefect links what looks like an address even then, unless it is code.
 _SPECIAL = re.compile(r"(?P<link>[\w.+-]*(://|www\.|@)[\w.+:/@-]*)|[!-/:-@\[-`{-~]", re.IGNORECASE)
@@ -35,13 +44,10 @@ def publish_artifacts(
     try:
         with _sparing_the_refresh("the figures"):
             if tag == previous_tag:  # without a key, it stays out of the figures' history
-                note = f"**Nothing new**\n\n{_literal(tag)} is still the latest revision."
+                note = _card("Nothing new", [f"{tag} is still the latest revision."])
                 create_markdown_artifact(note, description=note)
                 return
-            prefix = key_prefix(project)
-            for section in _sections(project, tag, previous_tag, accepted):
-                with _sparing_the_refresh(section.key):
-                    _publish(section, f"{prefix}-{section.key}", tag)
+            _publish(_sections(project, tag, previous_tag, accepted), key_prefix(project), tag)
     except httpx.TransportError:  # each of the rest would wait out its own retries
         log.warning("The run's page will not show the figures: Prefect does not answer.")
 
@@ -57,14 +63,20 @@ def key_prefix(project: Project) -> str:
 def _sections(
     project: Project, tag: str, previous_tag: str | None, accepted: Sequence[str]
 ) -> list[Section]:
-    revision, sections = open_revision(project.root, tag), []
+    sections, previous = [], None
     if accepted:
-        note = f"Published with accept, though {'; and '.join(accepted)}."
-        sections.append(Section("accepted", "Gates overridden", note))
+        title, note = (
+            "Gates overridden",
+            f"Published with accept, though {'; and '.join(accepted)}.",
+        )
+        sections.append(Section("accepted", title, note, headlines=[title]))
     with _sparing_the_refresh("what changed"):
         previous = open_revision(project.root, previous_tag) if previous_tag else None
-        sections += [*describe_warnings(previous, revision), describe_changes(previous, revision)]
-    return sections + describe_figures(compute_figures(revision))
+    subject = Subject(open_revision(project.root, tag), previous, samples=0)
+    for describe in CONTENTS:
+        with _sparing_the_refresh("a section"):
+            sections += describe(subject)
+    return sections
 
 
 @contextmanager
@@ -77,17 +89,26 @@ def _sparing_the_refresh(what: str) -> Iterator[None]:
         log.warning("The run's page will not show %s: %s", what, error)
 
 
-def _publish(section: Section, key: str, tag: str) -> None:
-    # A run's page and a key's history show only descriptions, so each carries the gist.
-    description = f"**{_literal(f'{tag}: {section.title.strip()}')}**\n\n{_literal(section.note)}"
-    create_markdown_artifact(to_markdown(section) or description, key, description)
-    for number, chart in enumerate(section.charts, start=1):
-        address = f"data:image/svg+xml;base64,{base64.b64encode(chart.svg.encode()).decode()}"
-        create_image_artifact(address, f"{key}-chart-{number}", _literal(f"{tag}, {chart.title}"))
+def _publish(sections: Sequence[Section], prefix: str, tag: str) -> None:
+    # A run's page and a key's history show only descriptions, so this one carries the gist.
+    card = _card(tag, [line for section in sections for line in section.headlines])
+    with _sparing_the_refresh("the report"):
+        create_markdown_artifact("\n\n".join(map(to_markdown, sections)), f"{prefix}-report", card)
+    if charts := [chart for section in sections for chart in section.charts]:
+        svg = base64.b64encode(stacked(charts).svg.encode()).decode()
+        card = _card(tag, [counted(len(charts), "chart")])
+        create_image_artifact(f"data:image/svg+xml;base64,{svg}", f"{prefix}-charts", card)
+
+
+def _card(title: str, lines: Sequence[str]) -> str:
+    """Write a description whose lines are short enough to be shown whole."""
+    parts = [part for line in lines for part in wrap(line, _CARD_CHARACTERS)]
+    return "\n\n".join([f"**{_literal(title)}**", *map(_literal, parts)])
 
 
 def to_markdown(section: Section) -> str:
-    blocks = []
+    """Write a section's figures. Its examples are rows of the data, and stay out."""
+    blocks = [f"### {_literal(section.title)}", _literal(section.note)]
     if section.rows:
         rule = ["--:" if i >= section.numbers_from else ":--" for i in range(len(section.header))]
         lines = [_row(section.header), "|".join(["", *rule, ""]), *map(_row, section.rows)]
@@ -95,6 +116,8 @@ def to_markdown(section: Section) -> str:
     # Indented code has no closing mark for the text to imitate.
     lines = [part for line in section.lines for part in wrap(line, 90, subsequent_indent="    ")]
     blocks.append("\n".join(f"    {line}" for line in lines))
+    for command in section.commands:
+        blocks += [_literal(f"{command.caption}:"), f"    {command.line}"]
     return "\n\n".join(filter(None, blocks))
 
 

@@ -13,6 +13,7 @@ from shardmill.compute.audio_headers import whole_streams
 
 _MAX_SAMPLES = 2**27
 _FIT_16_BITS = ("PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW")
+_CLIP_RATE = 24_000
 _ZERO_CROSSINGS = 16
 _PASSBAND = 0.95  # of the lower rate's Nyquist frequency; the filter rolls off above it
 
@@ -64,6 +65,19 @@ def read_waveform(content: bytes, sample_rate: int | None) -> tuple[np.ndarray, 
     if sample_rate in (None, rate) or not len(samples):
         return samples, sample_rate or rate
     return _resample(samples, rate, sample_rate or rate), sample_rate or rate
+
+
+def mp3_clip(recording: Recording, seconds: int) -> bytes:
+    """Encode a recording's start as a small mono MP3, which every browser plays."""
+    soundfile = require("soundfile", "audio", "Encoding audio")
+    channels = recording.read(0, min(recording.length, seconds * recording.rate))
+    if not len(channels):
+        return b""
+    # The encoder aborts the process on a sample that is not finite.
+    mono = np.nan_to_num(channels).clip(-1, 1).mean(axis=1)
+    samples = _resample(mono, recording.rate, _CLIP_RATE)
+    soundfile.write(clip := io.BytesIO(), samples, _CLIP_RATE, format="MP3")
+    return clip.getvalue()
 
 
 def _resample(samples: np.ndarray, old_rate: int, new_rate: int) -> np.ndarray:

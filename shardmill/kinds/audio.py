@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
+from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Positive, Value
 from shardmill.kinds.kind import LENGTH_KEYS, Classes, ColumnKind, Conversions
@@ -16,9 +17,7 @@ if TYPE_CHECKING:
 
     from shardmill.formats.manifest import Column
 
-
-_MAX_PLAYED_BYTES = 200_000
-_PLAYED_FORMATS = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg"}
+_CLIP_SECONDS = 10
 
 
 class LogMel(Value):
@@ -72,8 +71,24 @@ class Audio(ColumnKind):
 
     @classmethod
     def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:
+        from shardmill.compute.waveform import Recording, mp3_clip
+
         content = value.as_py()
-        size, played_as = format_size(len(content)), _PLAYED_FORMATS.get(content[:4])
-        if played_as is None or len(content) > _MAX_PLAYED_BYTES:
+        size = format_size(len(content))
+        try:
+            recording = Recording(content)
+            clip = mp3_clip(recording, _CLIP_SECONDS)
+        except (Error, RuntimeError, ValueError):  # soundfile is missing, or cannot decode it
             return Preview(detail=size)
-        return Preview(detail=size, audio=data_address(f"audio/{played_as}", content))
+        seconds = recording.length / recording.rate
+        detail = f"{_duration(seconds)}, {recording.rate / 1000:g} kHz, {size}"
+        if seconds > _CLIP_SECONDS:
+            detail += f"; the first {_CLIP_SECONDS} s play"
+        return Preview(detail=detail, audio=data_address("audio/mpeg", clip) if clip else "")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.2f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes:,} min {rest} s"

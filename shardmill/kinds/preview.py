@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
+    from shardmill.formats.manifest import Column
+
 MAX_CHARACTERS = 300
 _MAX_NUMBERS = 8
 _MAX_PIXELS = 50_000_000
 _THUMBNAIL = (96, 96)
+_FRAMES_PICTURE = (240, 64)
+_DARK, _MIDDLE, _BRIGHT = "#1b1240", "#c0407a", "#fdf0a8"
 
 
 class Preview(NamedTuple):
@@ -34,6 +38,18 @@ class Preview(NamedTuple):
         detail = self.detail and f" <small>{escape(self.detail)}</small>"
         # In <bdi>, right-to-left text cannot take the detail beside it along.
         return f"{image}{audio}<bdi>{escape(self.text)}</bdi>{detail}"
+
+    def without_media(self) -> Preview:
+        if self.image or self.audio:
+            return Preview(self.text, f"{self.detail} (left out, to keep the page small)")
+        return self
+
+
+def length_unit(column: Column) -> str:
+    """Name one item of a sequence. A manifest does not say which frames were made from audio."""
+    if column.shape:
+        return "frame"
+    return "token" if column.number_dtype.kind in "iu" else "step"
 
 
 def plain_preview(value: pa.Scalar) -> Preview:
@@ -91,6 +107,25 @@ def thumbnail(source: bytes | np.ndarray) -> str:
         Image.alpha_composite(ground, image).convert("RGB").save(png := io.BytesIO(), "PNG")
     except (OSError, ValueError, Image.DecompressionBombError):
         return ""
+    return data_address("image/png", png.getvalue())
+
+
+def frames_picture(frames: np.ndarray) -> str:
+    """Draw `[frames, bands]` as a spectrogram, or return "" without Pillow."""
+    import numpy as np
+
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        return ""
+    finite = frames[np.isfinite(frames)]
+    # A log-mel's digital silence lies so far down that it would take most of the colours.
+    audible = finite[finite > finite.min()] if len(finite) else finite
+    low, high = np.percentile(audible, [2, 100]) if len(audible) else (0, 1)
+    levels = np.nan_to_num(np.interp(frames, [low, high], [0, 255])).astype(np.uint8)
+    image = Image.fromarray(levels.T[::-1]).resize(_FRAMES_PICTURE, Image.Resampling.BOX)
+    coloured = ImageOps.colorize(image, _DARK, _BRIGHT, _MIDDLE)
+    coloured.quantize(64).save(png := io.BytesIO(), "PNG")
     return data_address("image/png", png.getvalue())
 
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from shardmill.base.wording import counted
 from shardmill.kinds.kind import LENGTH_KEYS, Classes, ColumnKind, Conversions
-from shardmill.kinds.preview import Preview, numbers_preview
+from shardmill.kinds.preview import Preview, frames_picture, numbers_preview
 
 if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
     from shardmill.formats.manifest import Column
+
+_FEWEST_BANDS = 8
 
 
 class Sequence(ColumnKind):
@@ -42,4 +45,9 @@ class Sequence(ColumnKind):
     def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:
         steps = value.values
         numbers = steps.flatten() if steps.type.num_fields else steps
+        bands = len(numbers) // max(1, len(steps))
+        if bands >= _FEWEST_BANDS and column.number_dtype.kind == "f":
+            frames = numbers.to_numpy(zero_copy_only=False).astype(float).reshape(-1, bands)
+            if image := frames_picture(frames):
+                return Preview(detail=f"{counted(len(steps), 'frame')} of {bands:,}", image=image)
         return numbers_preview(numbers, [len(steps), *column.shape])

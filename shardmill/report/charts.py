@@ -23,15 +23,17 @@ _ORDERED = "#440154 #482878 #3e4989 #31688e #26828e #1f9e89 #35b779 #6ece58 #b5d
 class Chart:
     """A finished chart."""
 
-    title: str
-    svg: str
+    root: Element
+
+    @property
+    def svg(self) -> str:
+        return tostring(self.root, encoding="unicode")
 
 
 class _Canvas:
     """An SVG that is being drawn."""
 
     def __init__(self, title: str, height: int) -> None:
-        self.title = title
         size = {"width": "720", "height": str(height)}
         font = {"font-family": "system-ui, sans-serif", "font-size": "12"}
         self.root = Element(
@@ -69,7 +71,7 @@ class _Canvas:
                 self.box(x, bottom - height, step * 0.9, height, _BLUE, tip)
 
     def finish(self) -> Chart:
-        return Chart(self.title, tostring(self.root, encoding="unicode"))
+        return Chart(self.root)
 
 
 def bar_chart(title: str, bars: Sequence[tuple[str, float, str]]) -> Chart:
@@ -153,6 +155,16 @@ def mixing_chart(title: str, mixing: Mixing) -> Chart:
     canvas.text(_LEFT, bottom + 16, "first stored rows")
     canvas.text(_RIGHT, bottom + 16, "last stored rows", "end")
     return canvas.finish()
+
+
+def stacked(charts: Sequence[Chart]) -> Chart:
+    """Join charts into one, each below the last."""
+    root, top = Element("svg", charts[0].root.attrib), 0
+    for chart in charts:
+        SubElement(root, "svg", chart.root.attrib, y=str(top)).extend(chart.root)
+        top += int(chart.root.attrib["height"])
+    root.set("height", str(top))
+    return Chart(root)
 
 
 def _ticks(peak: int, most: int) -> range:

@@ -6,10 +6,9 @@ from jinja2 import Environment, StrictUndefined
 
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
-from shardmill.report.contents import describe_changes, describe_figures, describe_warnings
-from shardmill.report.figures import compute_figures
+from shardmill.report.contents import CONTENTS
+from shardmill.report.section import Subject
 from shardmill.revisions.revision import Revision
-from shardmill.revisions.shown_rows import sample_rows
 
 
 def render_page(name: str, revision: Revision, previous: Revision | None, samples: int) -> str:
@@ -17,8 +16,8 @@ def render_page(name: str, revision: Revision, previous: Revision | None, sample
 
     `name` is the project's, and `samples` the rows to show from each split.
     """
-    figures = compute_figures(revision)
-    splits = figures.splits.values()
+    subject = Subject(revision, previous, samples)
+    splits = subject.figures.splits.values()
     totals = {
         "rows": f"{sum(split.rows for split in splits):,}",
         "in shards": format_size(sum(split.bytes for split in splits)),
@@ -35,14 +34,5 @@ def render_page(name: str, revision: Revision, previous: Revision | None, sample
         tag=visible(revision.tag or "untagged"),
         digest=revision.digest,
         totals=totals,
-        sections=[
-            *describe_warnings(previous, revision),
-            describe_changes(previous, revision),
-            *describe_figures(figures),
-        ],
-        samples={
-            split: sample_rows(revision.split(split), samples)
-            for split, found in figures.splits.items()
-            if samples and found.rows
-        },
+        sections=[section for describe in CONTENTS for section in describe(subject)],
     )

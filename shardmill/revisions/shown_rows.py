@@ -1,14 +1,16 @@
 """A few rows of a split, as a person would want to see them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import accumulate
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.base.text import visible
+from shardmill.base.wording import counted
 from shardmill.formats.manifest import ORIGIN
 from shardmill.kinds.preview import MAX_CHARACTERS, Preview
 from shardmill.kinds.table import kind_of
@@ -16,6 +18,7 @@ from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.stored_tokenizers import load_tokenizer
 
 _MAX_COLUMNS = 40
+_MAX_MEDIA_BYTES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,30 @@ class Sample:
     rows: list[list[Preview]]
 
 
-def sample_rows(reader: SplitReader, count: int) -> Sample:
-    """Preview the first rows of each generation, which the shuffle made a random choice."""
-    names, preview = shown_columns(reader), row_previewer(reader)
-    total = sum(generation.rows for generation in reader.generations)
-    rows, first = [], 0
-    for g, generation in enumerate(reader.generations):
-        # Rounding the running total shares out exactly `count` rows.
-        share = count * (first + generation.rows) // max(1, total) - count * first // max(1, total)
-        stored = ((b, i) for b in stored_blocks(reader, g, names) for i in range(b.num_rows))
-        for place, (batch, i) in enumerate(islice(stored, share)):
-            origin = visible(reader.origin(g, batch[ORIGIN][i].as_py()))
-            rows.append([Preview(f"{first + place}"), *preview(batch, i), Preview(origin)])
-        first += generation.rows
-    return Sample(["Row", *map(visible, names), "From"], rows)
+class StoredRow(NamedTuple):
+    """The row at `position` of generation `g`. `values` is a batch of that row alone."""
+
+    g: int
+    position: int
+    values: pa.RecordBatch
+
+
+def preview_rows(reader: SplitReader, rows: Iterable[StoredRow]) -> Sample:
+    """Preview rows between their ids and their origins. Past a limit, media are left out."""
+    preview, firsts = row_previewer(reader), first_row_ids(reader)
+    table, media_bytes = [], 0
+    for g, position, values in rows:
+        cells = []
+        for cell in preview(values, 0):
+            media_bytes += len(cell.image) + len(cell.audio)
+            cells.append(cell if media_bytes <= _MAX_MEDIA_BYTES else cell.without_media())
+        origin = visible(reader.origin(g, values[ORIGIN][0].as_py()))
+        table.append([Preview(f"{firsts[g] + position}"), *cells, Preview(origin)])
+    return Sample(["Row", *map(visible, shown_columns(reader)), "From"], table)
+
+
+def first_row_ids(reader: SplitReader) -> list[int]:
+    return [0, *accumulate(generation.rows for generation in reader.generations)]
 
 
 def stored_blocks(reader: SplitReader, g: int, names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -69,6 +82,6 @@ def _previewer(reader: SplitReader, name: str) -> Callable[[pa.Scalar], Preview]
 
     def as_text(ids: pa.Scalar) -> Preview:
         text = tokenizer.decode(ids.values[: MAX_CHARACTERS * 4 + 4].to_pylist())
-        return Preview(visible(text, MAX_CHARACTERS), f"{len(ids):,} tokens")
+        return Preview(visible(text, MAX_CHARACTERS), counted(len(ids), "token"))
 
     return as_text

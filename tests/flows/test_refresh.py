@@ -119,7 +119,7 @@ def test_a_failed_refresh_is_a_failed_run_and_one_message(api, tmp_path):
     assert flow_run["state_type"] == "FAILED"
     assert "nowhere.csv" in flow_run["state"]["message"]
     assert flow_run["name"].startswith("Failed: ")
-    assert "nowhere.csv" in flow_run["name"]
+    assert flow_run["name"].endswith(": nowhere.csv does not exist")
 
 
 def test_a_runs_name_tells_an_idle_run_from_a_stopped_one(api, root):
@@ -134,10 +134,12 @@ def test_a_runs_name_tells_an_idle_run_from_a_stopped_one(api, root):
             refresh(str(root))
 
     runs = {run["name"]: run for run in runs_of(api, root)}
-    assert runs.keys() == {"Nothing new", "Stopped at a gate"}
+    [stopped] = runs.keys() - {"Nothing new"}
+    assert len(runs) == 2
+    assert stopped.startswith("Stopped at a gate: train fell from 200 to 50 rows")
 
     def messages():
-        ours = {"flow_run_id": {"any_": [runs["Stopped at a gate"]["id"]]}}
+        ours = {"flow_run_id": {"any_": [runs[stopped]["id"]]}}
         return [line["message"] for line in listed(api, "logs", logs=ours)]
 
     wait_for(lambda: "Finished in state Failed" in messages()[-1:])

@@ -65,8 +65,9 @@ def published(tmp_path_factory):
 
 def test_the_page_shows_every_figure_and_what_changed(published, report):
     page = report(published)
-    figures = ["changes", "splits", "columns", "quarantine", "classes", "mixing", "lengths"]
-    assert page.sections() == [*figures, "padding", "sample-train"]
+    figures = ["changes", "splits", "columns", "quarantine", "classes", "class-rows-1", "mixing"]
+    assert page.sections() == [*figures, "lengths", "longest", "padding", "sample-train"]
+    assert "300 rows (+100): 100 added, 0 removed, 0 changed." in page.texts
     assert {"data-v2", "What changed since data-v1", "300"} <= set(page.texts)
     first = bytes(Dataset(published).to_arrow()["text"][0].as_py()).decode()
     assert first in page.texts
@@ -75,7 +76,7 @@ def test_the_page_shows_every_figure_and_what_changed(published, report):
 def test_an_earlier_revision_is_shown_as_it_was(published, report):
     page = report(published, "data-v1", "--samples", "0")
     assert "200" in page.texts
-    assert not {"quarantine", "sample-train"} & set(page.sections())
+    assert not {"quarantine", "class-rows-1", "longest", "sample-train"} & set(page.sections())
 
 
 def test_hostile_labels_and_file_names_stay_text(published, report):
@@ -132,7 +133,7 @@ def test_every_kind_of_column_is_sampled(tmp_path, report):
     }
     declared = {"photo": {"type": "image"}, "pixels": {"type": "tensor", "shape": [3, 8, 9]}}
     page = report(build(tmp_path, {"a.parquet": columns}, columns=declared))
-    images = [attrs["src"] for tag, attrs in page.tags if tag == "img"]
+    images = {attrs["src"] for tag, attrs in page.tags if tag == "img"}
     assert [image[:22] for image in images] == ["data:image/png;base64,"] * 2
     assert {"0.5 1.5", "00 ff", "{'a': 1}", "null", "[3, 8, 9]"} <= set(page.texts)
 
@@ -176,8 +177,8 @@ def test_audio_plays_and_trained_tokens_are_decoded(tmp_path, report):
         "text": {"type": "text", "tokenizer": "bpe"},
     }
     page = report(build(tmp_path, {"a.parquet": columns}, columns=declared))
-    (player,) = [attrs["src"] for tag, attrs in page.tags if tag == "audio"]
-    assert player.startswith("data:audio/wav;base64,")
+    (player,) = {attrs["src"] for tag, attrs in page.tags if tag == "audio"}
+    assert player.startswith("data:audio/mpeg;base64,")
     assert {"hello there", "Lengths: frames or text"} <= set(page.texts)
 
 
@@ -194,8 +195,8 @@ def test_an_empty_split_and_thousands_of_classes_make_a_small_page(tmp_path, rep
     files = {"a.parquet": {"y": np.arange(3000)}, "b.parquet": {"y": pa.array([], pa.int64())}}
     sources = {"test": [{"url": "raw/b.parquet"}], "train": [{"url": "raw/a.parquet"}]}
     page = report(build(tmp_path, files, sources=sources, columns={"y": {"type": "label"}}))
-    assert page.sections()[3:] == ["classes", "mixing", "not-shown", "sample-train"]
-    assert (tmp_path / "page.html").stat().st_size < 200_000
+    assert page.sections()[3:] == ["classes", "class-rows-1", "mixing", "not-shown", "sample-train"]
+    assert (tmp_path / "page.html").stat().st_size < 250_000
 
 
 @given(st.text(st.characters()))

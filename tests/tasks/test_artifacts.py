@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 
 from shardmill.base.text import visible
 from shardmill.project import Project
-from shardmill.report.contents import Section
+from shardmill.report.section import Section
 from shardmill.tasks import artifacts
-from tests.projects import git
+from tests.projects import git, texts
 
 
 @given(st.lists(st.sampled_from([*"<>&;|\\`*_[]()!#~:/.@ a\n\t\"'$", "://"]), max_size=25))
@@ -27,32 +27,39 @@ def test_any_text_is_one_cell_and_one_line_of_plain_text(parts):
 
 @pytest.fixture
 def made(monkeypatch):
-    """Each artifact's description by its key. The table of splits is refused."""
-    descriptions = {}
+    """Each artifact's content and description, by the end of its key."""
+    found = {}
 
     def create(content, key=None, description=None):
-        if key and key.endswith("-splits"):
-            raise RuntimeError("the server is in trouble")
-        descriptions[key] = description.replace("\\", "")
+        found[key and key.split("-")[-1]] = content.replace("\\", ""), description.replace("\\", "")
 
     monkeypatch.setattr(artifacts, "create_markdown_artifact", create)
     monkeypatch.setattr(artifacts, "create_image_artifact", create)
-    return descriptions
+    return found
 
 
-def test_each_artifact_names_the_revision_and_one_that_fails_spares_the_rest(root, made):
+def test_sections_keep_their_order_and_one_that_fails_spares_the_rest(root, made, monkeypatch):
+    failing = Mock(side_effect=RuntimeError("a block is lost"))
+    monkeypatch.setattr(artifacts, "CONTENTS", [failing, *artifacts.CONTENTS])
     artifacts.publish_artifacts.fn(Project(root), "data-v1", "data-v7", ["train fell"])
 
-    prefix = artifacts.key_prefix(Project(root))
-    assert {f"{prefix}-{name}" for name in ("columns", "padding-chart-1")} <= set(made)
-    assert not {f"{prefix}-splits", f"{prefix}-changes"} & set(made)
-    assert all("data-v1" in description for description in made.values())
-    assert "though train fell" in made[f"{prefix}-accepted"]
+    assert made.keys() == {"report", "charts"}
+    assert all(description.startswith("**data-v1**") for _, description in made.values())
+    report, card = made["report"]
+    assert re.findall("^### (\\w+)", report, re.MULTILINE) == [
+        *("Gates", "What", "Splits", "Columns", "Class", "Mixing", "Lengths", "Padding")
+    ]
+    assert "though train fell" in report
+    assert card.split("\n\n") == ["**data-v1**", "Gates overridden", "train: 200 rows"]
+    assert not any(text in report for text in texts(root))
 
 
 def test_an_idle_run_posts_one_note_outside_the_history(root, made):
     artifacts.publish_artifacts.fn(Project(root), "data-v1", "data-v1")
-    assert made == {None: "**Nothing new**\n\ndata-v1 is still the latest revision."}
+    assert made.keys() == {None}
+    assert (
+        " ".join(made[None][1].split()) == "**Nothing new** data-v1 is still the latest revision."
+    )
 
 
 def test_clones_share_a_history_and_projects_of_one_name_do_not(tmp_path):

@@ -117,7 +117,7 @@ def test_a_schedule_publishes_a_new_file_and_a_clone_streams_both_revisions(tmp_
                 for a in served.api("artifacts/filter", of_the_run)
                 if a["key"]
             }
-            assert {"changes", "splits", "classes", "mixing", "lengths", "padding"} <= keys
+            assert keys == {"report", "charts"}
 
         git(tmp_path, "clone", "origin.git", "clone")
         cache, limit = tmp_path / "cache", 3_000_000
@@ -163,16 +163,20 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.click("[role=tab]", "Task Runs")
         page.wait_for_text("scatter")
         page.click("[role=tab]", "Artifacts")
-        page.wait_for_text("lengths-chart-1")
+        page.wait_for_text("train: 300 rows")
+        cut = (
+            "[...document.querySelectorAll('.truncate p')].some(p => p.scrollWidth > p.clientWidth)"
+        )
+        assert not page.evaluate(cut)
         of_the_run = {"flow_runs": {"id": {"any_": [ended["id"]]}}}
         keyed = [a for a in served.api("artifacts/filter", of_the_run) if a["key"]]
         ids = {a["key"].split("-", 2)[2]: a["id"] for a in keyed}
-        page.open(f"{served.ui}/artifacts/artifact/{ids['classes']}")
+        page.open(f"{served.ui}/artifacts/artifact/{ids['report']}")
         for label in LABELS:
             page.wait_for_text(label)
         assert page.evaluate("document.querySelectorAll('td :not(code)').length") == 0
         assert page.evaluate("window.ran") is None
-        page.open(f"{served.ui}/artifacts/artifact/{ids['classes-chart-1']}")
+        page.open(f"{served.ui}/artifacts/artifact/{ids['charts']}")
         page.wait("[...document.images].some(image => image.naturalWidth == 720)")
 
 
