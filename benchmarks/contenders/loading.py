@@ -63,25 +63,6 @@ def load_cut(job: Job) -> dict:
     return {**rate, "dropped": 0, "rows": tokens}
 
 
-def state_near_end(job: Job) -> dict:
-    """The state after 90% of an epoch, and the batch that follows it."""
-    loader = Loader(Dataset(job.project), **job.settings)
-    batches = iter(loader)
-    deque(islice(batches, len(loader) * 9 // 10), maxlen=0)
-    return {"state": loader.state_dict(), "next": tally.of_batches([next(batches)])}
-
-
-def first_batch(job: Job) -> dict:
-    """From opening the data to its length and first batch, resuming from `job.state` if given."""
-    with measured() as figures:
-        loader = Loader(Dataset(job.project), **job.settings)
-        if job.state:
-            loader.load_state_dict(job.state)
-        len(loader)
-        batch = next(iter(loader))
-    return {**figures, "rows": tally.of_batches([batch]) if job.state else None}
-
-
 def stream(job: Job) -> dict:
     """One epoch from S3, into an empty cache."""
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint

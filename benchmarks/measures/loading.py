@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import projects, simulated, workloads
+from benchmarks import projects, workloads
 from benchmarks.contenders import formats, loading, peer_loaders
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
-from benchmarks.tables import TIMES, figures
+from benchmarks.tables import figures
 from benchmarks.workloads import Workload
-from shardmill.formats.manifest import revision_of
 from shardmill.loading.planning.batching import DEFAULT_WINDOW
-from shardmill.project import MANIFEST
 
 FIXED = {"batch_size": 64}
 BUCKETED = {"max_tokens": 16_384}  # about 63 rows a batch
@@ -83,29 +81,3 @@ def waits(bench: Bench) -> Iterator[str]:
         "start, across each change of windows, and across the end of the epoch."
     )
     yield figures(outcomes, {"median": "Median, ms", "p99": "99th percentile", "most": "Longest"})
-
-
-def planning(bench: Bench) -> Iterator[str]:
-    # Short rows are the hard case: all ten million fit one window, and are sorted together.
-    workload = workloads.short_sequences(bench, 10_000_000)
-    job = {"project": projects.built(bench, workload), "settings": BUCKETED, "state": None}
-    late = bench.run(Contender("shardmill", loading.state_near_end, job))
-    resume = {**job, "state": late["state"]}
-    # A million rows make a thousand blocks, so this has the most blocks that a generation may.
-    million = workloads.short_sequences(bench, 1_000_000)
-    base = projects.built(bench, million)
-    stamp = revision_of((base / MANIFEST).read_bytes())
-    billion = bench.kept("billion", lambda out: simulated.repeated(base, out, 1000), stamp)
-    outcomes = bench.race(
-        [
-            Contender("shardmill", loading.first_batch, job),
-            Contender("shardmill-resumed", loading.first_batch, resume, late["next"]),
-            Contender("shardmill-billion", loading.first_batch, {**job, "project": billion}),
-        ]
-    )
-
-    yield (
-        f"To the exact length and the first batch, after imports: {workload.rows[0]:,} rows, "
-        f"and a simulated index of {1000 * million.rows[0]:,}."
-    )
-    yield figures(outcomes, TIMES | {"peak_mb": "Peak MB"})

@@ -70,7 +70,7 @@ class History:
             log.warning("The state's epoch is complete and no row is new, so the next begins.")
             return last.epoch + (not last.is_between_epochs), False
         known = Given.every_row(map(self._dataset, last.data))
-        new = sum(Supply(s.member, known.tallies(data)).unseen for data, s in drawn.items())
+        new = sum(Supply(supply.member, known).unseen for supply in drawn.values())
         epoch = last.epoch + (not is_left and not last.is_between_epochs)
         log.warning(
             "Epoch %d carries on from the state. Of %s rows, it leaves out %s that were given, "

@@ -1,5 +1,7 @@
 """Reading a split's index."""
 
+import ctypes
+import mmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,8 @@ from shardmill.formats.manifest import File
 
 if TYPE_CHECKING:
     from shardmill.revisions.reader import SplitReader
+
+_MOST_PAGES_KEPT = 1024
 
 
 def generation_buckets(reader: "SplitReader", generation: int) -> Buckets:
@@ -31,6 +35,7 @@ class Lengths:
         self._reader, self._rows = reader, reader.generations[generation].rows
         self._file = _index_file(reader, generation, index_files.lengths_key(column))
         self._seed = index_files.lengths_seed(reader.generations[generation], column)
+        self._pages_kept, self._arguments = 0, (reader, generation, column)
         try:
             self._lengths, self._checksums = self._map(reader.unchecked_path(self._file))
             self._is_checked = np.zeros(len(self._checksums), bool)
@@ -39,11 +44,31 @@ class Lengths:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         if not self._is_checked.all():
+            if self._pages_kept > _MOST_PAGES_KEPT:
+                self._let_go()
             pages = rows // index_files.PAGE_ROWS
             self._check(np.flatnonzero(np.bincount(pages[~self._is_checked[pages]])))
         return self._lengths[rows]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy maps the file again, as `_let_go` would erase an array that is not mapped."""
+        return Lengths, self._arguments
+
+    def _let_go(self) -> None:
+        """Leaves the mapped file to the system's cache.
+
+        A check reads a whole page for one block's rows, so a round's blocks would soon have most of
+        a large index count as this process's memory.
+        """
+        start, skipped = divmod(self._lengths.ctypes.data, mmap.PAGESIZE)
+        address, size = start * mmap.PAGESIZE, self._lengths.nbytes + skipped
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_DONTNEED
+        )
+        self._pages_kept = 0
+
     def _check(self, pages: np.ndarray) -> None:
+        self._pages_kept += len(pages)
         for page in pages.tolist():
             if not self._is_sound(page, self._lengths, self._checksums):
                 self._take_whole_copy()

@@ -199,3 +199,15 @@ def test_loading_a_state_of_other_data_says_what_differs_and_names_after(revisio
 def test_a_damaged_state_is_refused(revisions, damage):
     with pytest.raises(Error, match="The loader state is damaged"):
         Loader(revisions[0], 10, after=begun(revisions[0], 1)[1] | damage)
+
+
+def test_only_the_rows_of_one_round_are_held_singly(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.revisions.split_index._MOST_PAGES_KEPT", 0)
+    rows = 70_000  # three pages of the index, each of which is let go of again
+    data = dataset(tmp_path, {"id": range(rows), "tokens": [[1] * (n % 5) for n in range(rows)]})
+    settings = {"max_tokens": 2000, "window": "100kB"}
+    given, state = begun(data, 41, None, **settings)
+    loader = Loader(data, after=state, **settings)
+    tally = loader._selection.schedule.given_before(0).tally(data, 0)
+    assert 0 < len(tally.rows) < len(given) / 4
+    assert sorted(given + ids(loader)) == list(range(rows))

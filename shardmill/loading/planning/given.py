@@ -12,7 +12,8 @@ from shardmill.loading.planning.subsets import Subset
 from shardmill.revisions.dataset import Dataset
 from shardmill.revisions.row_matching import RowMatching
 
-_NO_ROWS = np.zeros(0, np.int64)
+_NONE = np.zeros(0, np.int32)
+_ROWS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,14 @@ class Tally:
 
     @classmethod
     def of(
-        cls, block_rows: np.ndarray, blocks: np.ndarray = _NO_ROWS, rows: np.ndarray = _NO_ROWS
+        cls, block_rows: np.ndarray, blocks: Sequence[np.ndarray], rows: Sequence[np.ndarray]
     ) -> "Tally":
         """Counts some blocks and some single rows, in any order."""
-        times = np.bincount(blocks, minlength=len(block_rows)).astype(np.int32)
-        return cls(bounds_of(block_rows), times, np.sort(rows.astype(np.int64, copy=False)))
+        bounds = bounds_of(block_rows)
+        times = np.bincount(np.concatenate([_NONE, *blocks]), minlength=len(block_rows))
+        single = np.concatenate([_NONE, *rows], dtype=_row_type(int(bounds[-1])))
+        single.sort()
+        return cls(bounds, times.astype(np.int32), single)
 
     @classmethod
     def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -45,21 +49,32 @@ class Tally:
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """Returns the times that each of these rows has been given."""
+        rows = rows.astype(self.rows.dtype, copy=False)  # or each search would widen `self.rows`
         singly = np.searchsorted(self.rows, rows, "right") - np.searchsorted(self.rows, rows)
         return self.blocks[np.searchsorted(self.bounds, rows, "right") - 1] + singly
 
     def levels(self, subset: Subset) -> Iterator["Level"]:
         """Divides a subset of the generation by the times that its rows have been given."""
-        sizes, rows = np.diff(self.bounds), subset.chosen
+        sizes = np.diff(self.bounds)
         is_whole = np.zeros(len(sizes), bool)
-        if rows is None:
+        if subset.chosen is None:
             is_ragged = np.diff(np.searchsorted(self.rows, self.bounds)) > 0
             is_whole = ~is_ragged & (sizes > 0)
-            rows = expand(self.bounds[:-1][is_ragged], sizes[is_ragged])
+            ragged = np.flatnonzero(is_ragged)
+            some = np.array_split(ragged, sizes[ragged].sum() // _ROWS_AT_ONCE + 1)
+            lots = (expand(self.bounds[blocks], sizes[blocks]) for blocks in some)
+        else:
+            lots = (
+                rows for rows in np.array_split(subset.chosen, subset.size // _ROWS_AT_ONCE + 1)
+            )
+        by_level = defaultdict(list)
+        for rows in lots:
+            times = self.times(rows)
+            for level in np.flatnonzero(np.bincount(times)).tolist():
+                by_level[level].append(rows[times == level].astype(self.rows.dtype))
         # Single rows come first, as in stored order they are the rest of the block that was begun.
-        times = self.times(rows)
-        for level in np.flatnonzero(np.bincount(times)).tolist():
-            yield Level(level, replace(subset, chosen=rows[times == level]))
+        for level in sorted(by_level):
+            yield Level(level, replace(subset, chosen=np.concatenate(by_level.pop(level))))
         for level in np.unique(self.blocks[is_whole]).tolist():
             yield Level(level, subset, is_whole & (self.blocks == level))
 
@@ -87,6 +102,7 @@ class Given:
     """The rows that have been given, each counted in the revision that it was read from."""
 
     _records: tuple["_Record", ...] = ()
+    _levels: dict[Subset, list[Level]] = field(default_factory=dict)
 
     @classmethod
     def every_row(cls, datasets: Iterable[Dataset]) -> "Given":
@@ -94,7 +110,7 @@ class Given:
         records = []
         for data in datasets:
             sizes = (data.reader.blocks(g)["rows"] for g in range(len(data.reader.generations)))
-            tallies = {g: Tally.of(rows, np.arange(len(rows))) for g, rows in enumerate(sizes)}
+            tallies = {g: Tally.of(own, [np.arange(len(own))], []) for g, own in enumerate(sizes)}
             records.append(_Record(data, tallies))
         return cls(tuple(records))
 
@@ -102,21 +118,31 @@ class Given:
         self, datasets: Sequence[Dataset], subsets: Sequence[Subset], lots: Iterable[BlockSlices]
     ) -> "Given":
         """Adds some slices. Those of component i are of `subsets[i]`, which is of `datasets[i]`."""
-        found: dict[Dataset, dict[int, list[Tally]]] = defaultdict(lambda: defaultdict(list))
+        blocks, rows = defaultdict(list), defaultdict(list)
         for slices in lots:
             for component, which in slices.by_component():
-                data, subset = datasets[component], subsets[component]
-                found[data][subset.generation].append(_tally_of(subset, slices[which]))
-        records = (_Record(data, _summed(tallies)) for data, tallies in found.items())
-        return Given((*self._records, *records))
+                key = datasets[component], subsets[component].generation
+                whole, single = _blocks_and_rows(subsets[component], slices[which])
+                blocks[key].append(whole)
+                rows[key].append(single)
+        tallies: dict[Dataset, dict[int, Tally]] = defaultdict(dict)
+        for data, g in blocks:
+            block_rows = data.reader.blocks(g)["rows"]
+            tallies[data][g] = Tally.of(block_rows, blocks[data, g], rows.pop((data, g)))
+        return Given((*self._records, *(_Record(*item) for item in tallies.items())))
 
-    def tallies(self, data: Dataset) -> dict[int, Tally]:
-        """Returns the tally of each generation of a dataset's split of which any row was given."""
-        found = defaultdict(list)
-        for record in self._records:
-            for g, tally in record.carried_to(data).items():
-                found[g].append(tally)
-        return _summed(found)
+    def tally(self, data: Dataset, g: int) -> Tally | None:
+        """Returns the tally of one of a dataset's generations, unless none of it was given."""
+        carried = (record.carried_to(data) for record in self._records)
+        found = [tallies[g] for tallies in carried if g in tallies]
+        return Tally.sum(found) if found else None
+
+    def levels(self, data: Dataset, subset: Subset) -> list[Level]:
+        """Divides one of a dataset's subsets by the times that its rows have been given."""
+        if subset not in self._levels:
+            tally = self.tally(data, subset.generation)
+            self._levels[subset] = list(tally.levels(subset)) if tally else [Level(0, subset)]
+        return self._levels[subset]
 
 
 @dataclass(frozen=True)
@@ -147,7 +173,7 @@ class _Record:
         if not (is_related and made and self.tallies.keys() & lost):
             return found
         old_firsts, new_firsts = self.data.view.first_ids, other.view.first_ids
-        given = [_NO_ROWS]
+        given = [_NONE]
         for matches in matching.matches():
             for g, which in grouped(np.searchsorted(old_firsts, matches.old, "right") - 1):
                 if g in self.tallies:
@@ -156,18 +182,19 @@ class _Record:
         ids = np.concatenate(given)
         for g in made:
             rows = ids[(new_firsts[g] <= ids) & (ids < new_firsts[g + 1])] - new_firsts[g]
-            found[g] = Tally.of(other.reader.blocks(g)["rows"], rows=rows)
+            found[g] = Tally.of(other.reader.blocks(g)["rows"], [], [rows])
         return found
 
 
-def _tally_of(subset: Subset, slices: BlockSlices) -> Tally:
-    block_rows = subset.reader.blocks(subset.generation)["rows"]
+def _blocks_and_rows(subset: Subset, slices: BlockSlices) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the stored blocks that some slices hold whole, and the stored rows of the others."""
     is_whole = np.zeros(len(slices), bool)
     if subset.chosen is None:
-        is_whole = slices.rows == block_rows[slices.block]
-    rows = expand(slices.start[~is_whole], slices.rows[~is_whole])
-    return Tally.of(block_rows, slices.block[is_whole], subset.stored(rows))
+        is_whole = slices.rows == subset.block_rows[slices.block]
+    rows = subset.stored(expand(slices.start[~is_whole], slices.rows[~is_whole]))
+    stored = subset.reader.generations[subset.generation].rows
+    return slices.block[is_whole], rows.astype(_row_type(stored))
 
 
-def _summed(tallies: dict[int, list[Tally]]) -> dict[int, Tally]:
-    return {g: Tally.sum(several) for g, several in tallies.items()}
+def _row_type(rows: int) -> type[np.signedinteger]:
+    return np.int32 if rows < 2**31 else np.int64

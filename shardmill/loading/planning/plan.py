@@ -25,7 +25,6 @@ from shardmill.loading.planning.slices import (
 from shardmill.loading.planning.token_stream import TokenStream
 
 _WINDOWS_AT_ONCE = 2048
-_ROWS_AT_ONCE = 1 << 20
 
 
 class Plan:
@@ -130,7 +129,6 @@ class Plan:
         yield self._stream.between(0, done)
         batches = np.arange(self.rounds[round_], batch + bool(offset))
         windows, numbers = self.locate(batches)
-        found = [np.zeros(0, np.int64)]
         for window, which in grouped(windows):
             partition, start = self.partition(window), int(self._windows[window])
             units = partition.starts[numbers[which]]
@@ -139,12 +137,11 @@ class Plan:
             )
             places = partition.places(units)
             rows = partition.order[expand(places, partition.places(stops) - places)]
-            found.append(rows + np.int64(self._tokens.first_row(start) if self._tokens else start))
-        # A row that is cut comes in several pieces, which may lie in several windows.
-        positions = np.sort(np.concatenate(found))
-        positions = positions[(np.diff(positions, prepend=-1) > 0) & (positions >= done)]
-        for first in range(0, len(positions), _ROWS_AT_ONCE):
-            yield self._stream.single_rows(positions[first : first + _ROWS_AT_ONCE])
+            first = self._tokens.first_row(start) if self._tokens else start
+            positions = first + np.flatnonzero(np.bincount(rows))
+            # A row that is cut may have come in the window before too.
+            yield self._stream.single_rows(positions[positions >= done])
+            done = max(done, int(positions[-1]) + 1)
 
     def _partition(self, window: int) -> Partition:
         """Divides a window into batches, in the way that the settings ask for."""

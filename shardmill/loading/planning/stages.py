@@ -6,7 +6,7 @@ and again. A new phase starts whenever a dataset moves on, so that no window shu
 among rows that have yet to come.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -16,7 +16,7 @@ from math import floor
 import numpy as np
 
 from shardmill.loading.planning.balance import Balance
-from shardmill.loading.planning.given import Given, Level, Tally
+from shardmill.loading.planning.given import Given, Level
 from shardmill.loading.planning.quotas import rows_at_total
 from shardmill.loading.planning.ranges import apportion
 from shardmill.loading.planning.rotation import Rotation
@@ -57,13 +57,10 @@ class Member:
 class Supply:
     """A member's rows, by the times that they have been given."""
 
-    def __init__(self, member: Member, tallies: Mapping[int, Tally]) -> None:
-        self.member, self._tallies = member, tallies
+    def __init__(self, member: Member, given: Given) -> None:
+        self.member, self._given = member, given
         self._balance = next((p for p in member.populations if isinstance(p, Balance)), None)
-        self._levels: list[Level] = []
-        for subset in member.subsets:
-            tally = tallies.get(subset.generation)
-            self._levels += tally.levels(subset) if tally else [Level(0, subset)]
+        self._levels = [own for s in member.subsets for own in given.levels(member.data, s)]
 
     @property
     def size(self) -> int:
@@ -115,7 +112,8 @@ class Supply:
         return int(subset.stored(np.array([floor(rows) % subset.size]))[0])
 
     def _times(self, subset: Subset) -> np.ndarray:
-        tally, rows = self._tallies.get(subset.generation), np.arange(subset.size)
+        tally = self._given.tally(self.member.data, subset.generation)
+        rows = np.arange(subset.size)
         return tally.times(subset.stored(rows)) if tally else np.zeros_like(rows)
 
 
@@ -134,7 +132,7 @@ class Stage:
         return not (self.is_sized or is_weighted)
 
     def supplies(self, given: Given) -> list[Supply]:
-        return [Supply(member, given.tallies(member.data)) for member in self.members]
+        return [Supply(member, given) for member in self.members]
 
     def shares(self, supplies: Sequence[Supply]) -> list[int]:
         """Returns the rows that are still to come from each member."""

@@ -102,7 +102,7 @@ class Subset:
         if not batching.cut:
             buckets = generation_buckets(self.reader, self.generation)
             if self.chosen is not None:
-                chosen = [lengths(np.arange(self.size))]
+                chosen = [in_stored_order([Component(*self._blocks)]).measure([lengths])]
                 buckets = make_buckets(chosen, self._blocks[0], len(buckets.edges))
         return Component(*self._blocks, buckets, lengths)
 
