@@ -131,7 +131,7 @@ class Tokenizer:
             return None
         alphabet = library().pre_tokenizers.ByteLevel.alphabet()
         bpe = as_byte_level_bpe(self.backend.to_str(), alphabet)
-        return bpe and Engine.load(bpe, self.backend)
+        return Engine.load(bpe, self.backend) if bpe else None
 
     @cached_property
     def _frame_ids(self) -> tuple[list[int], list[int]]:
