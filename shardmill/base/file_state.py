@@ -15,6 +15,11 @@ def state_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def changed_at_ns(state: str) -> int:
+    """When a file in this state last changed."""
+    return int(state.rpartition(" ")[2])
+
+
 def settled_state(status: os.stat_result, read_at_ns: int) -> str:
     """The file's state, or an empty text if a later write might leave that state as it is."""
     return state_of(status) if is_settled(status.st_ctime_ns, read_at_ns) else ""

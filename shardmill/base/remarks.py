@@ -45,6 +45,8 @@ class Remarks:
 
     def note_contents(self, digests: dict[str, str]) -> None:
         """Add to `contents`, which keeps only its first places, so that it stays small."""
+        if len(self.contents) == _MOST_CONTENTS and min(digests, default="") > max(self.contents):
+            return  # which spares each of many files a sort
         self.contents |= digests
         if len(self.contents) > _MOST_CONTENTS:
             self.contents = {p: self.contents[p] for p in sorted(self.contents)[:_MOST_CONTENTS]}

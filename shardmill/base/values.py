@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shardmill.base.sizes import parse_size
 
+_PLAIN_NAME = re.compile(r"(?a)\w[\w .-]*+(?:/\w[\w .-]*+)*+")
+
 
 class Value(BaseModel):
     """A frozen value that refuses unknown fields."""
@@ -14,8 +16,15 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+def is_plain_name(name: str) -> bool:
+    """Whether this is a relative path with nothing odd in it, as most of millions are."""
+    return len(name) < 256 and _PLAIN_NAME.fullmatch(name) is not None
+
+
 def check_name(name: str) -> str:
     """A name becomes a path below data/downloads, so it must stay there."""
+    if is_plain_name(name):
+        return name
     for part in name.split("/"):
         if part in ("", ".", ".."):
             raise ValueError("the name has an empty part, '.' or '..'")

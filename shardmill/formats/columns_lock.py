@@ -13,9 +13,13 @@ from shardmill.formats.document import Added, Lock
 def digest(*parts: object) -> str:
     """A short name for plain values and params. Defaults are left out, so new keys change none."""
 
+    dumped: dict[int, object] = {}  # a million sources may share one value
+
     def plain(value: object) -> object:
         assert isinstance(value, Value)
-        return value.model_dump(mode="json", exclude_defaults=True)
+        if id(value) not in dumped:
+            dumped[id(value)] = value.model_dump(mode="json", exclude_defaults=True)
+        return dumped[id(value)]
 
     text = json.dumps(parts, default=plain, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

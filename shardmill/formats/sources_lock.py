@@ -1,8 +1,8 @@
 """sources.lock: the inventory of every source file, with its pin and its generation."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from typing import Annotated, ClassVar, NamedTuple, Self
@@ -165,9 +165,13 @@ class SourcesLock(Lock):
         return cls(splits={})
 
     @classmethod
-    @lru_cache(maxsize=2)  # a refresh asks for the last lock and the next one many times
-    def from_bytes(cls, content: bytes, name: str) -> Self:  # type: ignore[override]
-        return super().from_bytes(content, name)
+    def from_bytes(cls, content: bytes, name: str) -> Self:
+        for recent in tuple(_recent):
+            if recent.content == content and isinstance(recent.lock, cls):
+                return recent.lock
+        lock = super().from_bytes(content, name)
+        _recent.append(_Recent(content, lock, is_written=False))
+        return lock
 
     def entry(self, split: str, source: str) -> PinnedEntry | None:
         return next((e for e in self.splits.get(split, ()) if e.source == source), None)
@@ -205,12 +209,20 @@ class SourcesLock(Lock):
 
     def to_bytes(self) -> bytes:
         """JSON with a line for each file, so that grep and `git diff` show whole files."""
+        for recent in tuple(_recent):
+            if recent.is_written and recent.lock is self:
+                return recent.content
+        content = self._text().encode()
+        _recent.append(_Recent(content, self, is_written=True))
+        return content
+
+    def _text(self) -> str:
         splits = [
             f"{json.dumps(split)}: {_listed([_entry_text(entry) for entry in entries], 2)}"
             for split, entries in self.splits.items()
         ]
         head = f'{{"format_version": {self._version()}, "splits": '
-        return f"{head}{_listed(splits, 1, '{}')}}}\n".encode()
+        return f"{head}{_listed(splits, 1, '{}')}}}\n"
 
     def _version(self) -> int:
         """The oldest version that a reader would get right."""
@@ -226,6 +238,18 @@ class SourcesLock(Lock):
             if len(set(names)) < len(names):
                 raise ValueError(f"{split} lists a name twice")
         return self
+
+
+class _Recent(NamedTuple):
+    """A lock with the bytes that it was read from or written as."""
+
+    content: bytes
+    lock: SourcesLock
+    is_written: bool
+
+
+# A refresh asks many times for the last lock and the next one, which may have a million pins.
+_recent = deque[_Recent](maxlen=2)
 
 
 def _entry_text(entry: PinnedEntry) -> str:

@@ -151,7 +151,9 @@ def hashed_files(stage: str, project: Project) -> list[HashedFile]:
         with suppress(FileNotFoundError):  # it is not checked out
             found.append(HashedFile(path := f"{folder}/{name}", member.md5, os.stat(path)))
     if out == DOWNLOADS:
-        from shardmill.sources.keeping.local_copies import unchanged_files
+        from shardmill.sources.keeping.known_files import KnownFiles
 
-        found += [HashedFile(*file) for file in unchanged_files(project)]
+        # DVC was told of the older ones as the last build was recorded.
+        recorded = (project / DVC_LOCK).stat().st_mtime_ns if (project / DVC_LOCK).exists() else 0
+        found += [HashedFile(*file) for file in KnownFiles.load(project).written_since(recorded)]
     return found

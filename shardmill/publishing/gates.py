@@ -167,10 +167,13 @@ def _quarantined(split: Split) -> int:
 
 def _emptied_entries(project: Project, last_tag: str) -> list[str]:
     """The entries that had files at the tag, and have none now."""
+    new = SourcesLock.load(project / SOURCES_LOCK)
+    if all(entry.files for entries in new.splits.values() for entry in entries):
+        return []
     # Judged against the tag, as a `dvc repro` may have rewritten the lock on disk since.
     content = git(project.root, "cat-file", "blob", f"refs/tags/{last_tag}:./{SOURCES_LOCK}")
     old = SourcesLock.from_bytes(os.fsencode(content), f"{SOURCES_LOCK} at {last_tag}")
-    return gone_empty(old, SourcesLock.load(project / SOURCES_LOCK))
+    return gone_empty(old, new)
 
 
 def _losses(

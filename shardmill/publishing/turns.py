@@ -15,6 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from shardmill.base.collector import collecting_young_garbage
 from shardmill.base.disk import remove
 from shardmill.base.errors import BusyError
 from shardmill.base.lifetime import PARENT_VARIABLE
@@ -96,6 +97,7 @@ def _turn(
                 time.sleep(_POLL_SECONDS)
 
         stack.callback(_held.reset, _held.set((*_held.get(), project.root)))
+        stack.enter_context(collecting_young_garbage())
         unfinished = _last_writer(project)
         remove(project / LENT_TURN)
         with suppress(OSError):  # `gc` must work on a full disk

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -92,6 +93,7 @@ def read_source(
     return read_file(own[0], reading, depth)
 
 
+@cache
 def _reader(module: str) -> ModuleType:
     return import_module(f"{__package__}.{module}")
 
@@ -119,7 +121,8 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
         is_part = source.has_partner or source.piece or starts_later
         if _MODULES[kind].startswith(("text.", "json.")) and not is_part:
             note_start(file, options)
-        reading = replace(reading, source=replace(source, format=cast(Format, kind)))
+        if source.format != kind:
+            reading = replace(reading, source=replace(source, format=cast(Format, kind)))
         records = _reader(_MODULES[kind]).read(file, reading)
         decimal = options.decimal
         is_delimited = kind in ("csv", "tsv", "xlsx")  # those readers remove separators themselves
@@ -128,7 +131,7 @@ def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk |
                 without_separators(r, reading.declared, decimal) if isinstance(r, Chunk) else r
                 for r in records
             )
-        if kind == "text":  # its reader applies the pattern
+        if kind == "text" and options.name_pattern:  # its reader applies the pattern
             options = options.model_copy(update={"name_pattern": None})
         if source.has_partner or kind in MEDIA:  # these get the path's columns elsewhere
             yield from records

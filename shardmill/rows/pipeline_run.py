@@ -35,10 +35,11 @@ class PipelineRun:
         chunk_bytes: int,
         settled: SettledFacts | None = None,
     ) -> None:
-        self._pipeline, self._split, self._steps = pipeline, split, pipeline.steps_of(split)
+        self._pipeline, self.split, self._steps = pipeline, split, pipeline.steps_of(split)
+        self.recipes, self.declared = recipes, pipeline.declared
         self.tallies = [StepTally(step.params.name) for step in self._steps]
         chunk_bytes //= max((step.expansion for step in pipeline.corpus_steps), default=1)
-        self._chunk_bytes = STEP_CHUNK_BYTES if self._steps else chunk_bytes
+        self.chunk_bytes = STEP_CHUNK_BYTES if self._steps else chunk_bytes
         self._signers = {}
         if settled is not None:
             self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}
@@ -46,6 +47,10 @@ class PipelineRun:
         content = RowContent(pipeline.context.columns)
         self._preparer = Preparer(recipes, row_params, self._signers, content)
         self.findings = self._preparer.findings
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._steps)
 
     @property
     def signed_as_numbers(self) -> set[str]:
@@ -63,13 +68,13 @@ class PipelineRun:
 
         For a part of a source, `part` has the bookmark to move on, and the notes to add to.
         """
-        source, prepare = f"{self._split}/{name}", self._preparer.prepare
+        source, prepare = f"{self.split}/{name}", self._preparer.prepare
         if part:
             prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
-        chunks = read(self._pipeline.declared, self._chunk_bytes)
+        chunks = read(self.declared, self.chunk_bytes)
         is_start = not (part and part[0].position)
         checked = partial(checked_chunks, self._pipeline.corpus_steps if is_start else (), source)
-        with naming_split(self._split):
+        with naming_split(self.split):
             if self._steps:
                 stepped = self._pipeline.stepped(self._steps, source, digests, chunks, self.tallies)
                 for prepared in prepare(source, checked(stepped)):

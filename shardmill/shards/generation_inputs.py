@@ -151,18 +151,37 @@ def _file_in_pack(
     return opened_file(name, open_file, options, span.size)
 
 
+class _EntryFiles(Mapping[str, InputFile]):
+    """An entry's input files by name. Each is made when it is asked for, which few of many are."""
+
+    def __init__(self, entry: LockedEntry, places: Mapping[str, str], project: Project) -> None:
+        self._files = {file.name: file for file in entry.files if not file.is_appended}
+        self._options, self._places = entry.options, places
+        self._work, self._made = Exchange.of_project(project), dict[str, InputFile]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, name: str) -> InputFile:
+        if name not in self._made:
+            self._made[name] = self._make(self._files[name], self._places[name])
+        return self._made[name]
+
+    def _make(self, file: LockedFile, place: str) -> InputFile:
+        # A dry run has not made its packs, and an input file without a path counts as at hand.
+        if file.span and (os.path.exists(place) or not os.path.isabs(place)):
+            return _file_in_pack(
+                place, self._work, file.name, self._options, file.span, file.digest
+            )
+        return _file_at(place, self._work, file.name, self._options, file.size)
+
+
 def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -> FileSet:
-    work, options = Exchange.of_project(project), entry.options
-    # A dry run has not made its packs, and an input file without a path counts as at hand.
-    is_there = cache(lambda place: not os.path.isabs(place) or os.path.exists(place))
-
-    def input_file(file: LockedFile) -> InputFile:
-        if file.span and is_there(place := places[file.name]):
-            return _file_in_pack(place, work, file.name, options, file.span, file.digest)
-        return _file_at(places[file.name], work, file.name, options, file.size)
-
     return FileSet(
-        {file.name: input_file(file) for file in entry.files if not file.is_appended},
+        _EntryFiles(entry, places, project),
         entry.split,
         entry.format,
         entry.options,

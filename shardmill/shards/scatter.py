@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -28,6 +29,7 @@ from shardmill.rows.cluster_pipeline import ClusterPipeline
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.pipeline_run import PipelineRun
 from shardmill.rows.signatures import GROUPS, HELD_OUT, SOURCE_ORIGINS, write_signatures
+from shardmill.rows.source_rows import JobSource, rows_of_sources
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import Order
@@ -119,11 +121,10 @@ def scatter(job: ScatterJob) -> Scattered:
         if excerpt:
             result.end = excerpt.mark
             part = result.end, result.notes
+        sources = [_job_source(item, exchange, scratch, excerpt) for item in job.inputs]
         try:
-            for number, item in enumerate(job.inputs, job.first):
-                read = partial(item.read, exchange, scratch=scratch, excerpt=excerpt)
-                for prepared, positions in run.rows(item.source.name, item.digests, read, part):
-                    spiller.add(number, prepared, positions)
+            for number, prepared, positions in rows_of_sources(run, sources, part):
+                spiller.add(job.first + number, prepared, positions)
         except Error as error:
             if not excerpt or isinstance(error, TransientError):
                 raise
@@ -134,6 +135,13 @@ def scatter(job: ScatterJob) -> Scattered:
     result.signed_as_numbers = run.signed_as_numbers
     save_record(exchange, f"{job.file}.json", result)
     return result
+
+
+def _job_source(
+    item: Input, exchange: Exchange, scratch: Path, excerpt: Excerpt | None
+) -> JobSource:
+    read = partial(item.read, exchange, scratch=scratch, excerpt=excerpt)
+    return JobSource(item.source.name, item.digests, read, item.size)
 
 
 def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
@@ -161,7 +169,7 @@ class _Spiller:
 
     def add(self, source: int, prepared: Prepared, source_positions: np.ndarray | None) -> None:
         start = np.uint64(source << POSITION_BITS)
-        origins = prepared.positions.astype(np.uint64) | start
+        origins = prepared.positions.astype(np.uint64) + start
         rows = prepared.rows.append_column(ORIGIN, pa.array(origins))
         if source_positions is not None:
             stored = source_positions.astype(np.uint64) | start

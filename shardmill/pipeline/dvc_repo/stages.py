@@ -15,11 +15,14 @@ from dvc.stage.exceptions import StageCmdFailedError
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
 
+from shardmill.base.git import git
 from shardmill.pipeline.command import command_failure, running_command
+from shardmill.pipeline.dvc_repo.local_deps import measure
 from shardmill.pipeline.dvc_repo.repository import explain, open_repo, targets_of
 from shardmill.pipeline.graph import is_as_written
 from shardmill.pipeline.outs import HashedFile, StoredOut
 from shardmill.project import CACHED_OUTS, DVC_YAML, STAGES, Project
+from shardmill.sources.keeping.known_files import KnownFiles
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +75,19 @@ class DvcStage:
                 # A push to a `version_aware` remote drops the hash of each dep that is a folder.
                 # Those hold local sources, whose changes the refresh has just pinned.
                 files = [f for f in files if f.hash_info or f in stage.params or not f.isdir()]
-            return any(file.status() for file in files if file.def_path not in apart_from)
+            return any(self._differs(file) for file in files if file.def_path not in apart_from)
+
+    def _differs(self, file: Any) -> bool:
+        if measured := self._measure(file):
+            return measured.address != file.hash_info.value
+        return bool(file.status())
+
+    def _measure(self, file: Any) -> StoredOut | None:
+        """Hash a dep that holds local sources. Any other file is left to DVC."""
+        stage = self._stage
+        if self.name != "download" or file not in stage.deps or file in stage.params:
+            return None
+        return measure(file, KnownFiles.load(self._project).md5_of)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -119,7 +134,7 @@ class DvcStage:
         with lock_repo(self._repo), self._repo.scm_context(quiet=True):
             _remember(self._repo, hashed)
             for file in (*stage.deps, *stage.outs):
-                if out := stored.get(file.def_path):
+                if out := stored.get(file.def_path) or self._measure(file):
                     file.ignore()
                     file.hash_name, file.hash_info = "md5", HashInfo("md5", out.address)
                     file.meta = Meta(size=out.size, nfiles=out.files)
@@ -175,8 +190,8 @@ def outdated_feeders(project: Project) -> list[str]:
     """The user's own stages that are out of date, among those that the four depend on."""
     with open_repo(project) as repo:
         try:
-            if all(stage.addressing in STAGES or not stage.cmd for stage in repo.index.stages):
-                return []  # which spares importing the library for graphs
+            if _has_only_our_stages(repo, project):
+                return []  # which spares a search of every folder, and the library for graphs
             graph = repo.index.graph  # in which a stage points to those that feed it
         except DvcException:
             return []  # a fault in some other pipeline, which need not stop this one
@@ -191,6 +206,14 @@ def outdated_feeders(project: Project) -> list[str]:
                 seen |= feeders
                 unvisited += feeders
         return sorted(outdated)
+
+
+def _has_only_our_stages(repo: Any, project: Project) -> bool:
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--")
+    names = git(Path(repo.root_dir), *listing, f":(glob)**/{DVC_YAML}").split("\0")[:-1]
+    if any(Path(repo.root_dir, name).resolve() != (project / DVC_YAML).resolve() for name in names):
+        return False
+    return all(stage.name in STAGES for stage in repo.stage.load_all(DVC_YAML))
 
 
 def _has_changed(stage: Any) -> bool:

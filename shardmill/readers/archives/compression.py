@@ -21,6 +21,7 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     # pzstd starts with a skippable frame.
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "zstd"),
 }
+_ANY_CODEC = re.compile(b"|".join(_CODECS))
 
 
 def decompressed(file: InputFile) -> InputFile:
@@ -30,9 +31,9 @@ def decompressed(file: InputFile) -> InputFile:
     """
     head = file.head(10)
     name = without_compression(file.name)
-    codec = next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)
-    if codec is None:
-        return replace(file, name=name)
+    if not _ANY_CODEC.match(head):
+        return file if name == file.name else replace(file, name=name)
+    codec = next(codec for magic, codec in _CODECS.items() if re.match(magic, head))
     charged = 0
 
     def open_plain() -> IO[bytes]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, cast
 
 from shardmill.params.options import Format, Options
 
@@ -40,6 +40,10 @@ _SIGNATURES: dict[FileKind, bytes] = {
     "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
     "json": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
 }
+_SIGNATURE = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (kind.encode(), magic) for kind, magic in _SIGNATURES.items()),
+    re.DOTALL,
+)
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
 _IDX = re.compile(r"idx\d-(ubyte|byte|short|int|float|double)$")
 _HIDDEN = re.compile(
@@ -103,5 +107,5 @@ def names_cifar_classes(name: str) -> bool:
 
 
 def kind_by_content(head: bytes) -> FileKind | None:
-    found = (kind for kind, magic in _SIGNATURES.items() if re.match(magic, head, re.DOTALL))
-    return next(found, None)
+    match = _SIGNATURE.match(head)
+    return cast(FileKind, match.lastgroup) if match else None

@@ -3,31 +3,22 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 
 from shardmill.base.digests import hash_file
-from shardmill.base.disk import require_space, write_bytes
+from shardmill.base.disk import require_space
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.file_state import settled_state, state_of
-from shardmill.content.store import Store, store_of
-from shardmill.formats.document import Document
-from shardmill.formats.sources_lock import Digest
+from shardmill.content.store import store_of
 from shardmill.jobs.runner import Runner
-from shardmill.project import Project
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.downloads import Content
+from shardmill.sources.keeping.known_files import KnownFiles
 from shardmill.sources.listing.local import LocalFile
 from shardmill.sources.plan import SourcePlan
 
-_RECORD = ".local.json"
 COPYING = "copying the local sources"
-
-
-class KnownFiles(Document):
-    """The state, digest and MD5 that each local path had when it was last read."""
-
-    files: dict[str, tuple[str, Digest, str]]
 
 
 class LocalCopies:
@@ -35,7 +26,7 @@ class LocalCopies:
 
     def __init__(self, plan: SourcePlan, *, dry_run: bool = False) -> None:
         self._plan, self._dry_run, self._store = plan, dry_run, store_of(plan.project)
-        self._before = {} if plan.force else _load(self._store)
+        self._before = {} if plan.force else KnownFiles.load(plan.project).files
         self._known: dict[str, tuple[str, str, str]] = {}
 
     def unchanged(self, file: LocalFile) -> Content | None:
@@ -73,8 +64,7 @@ class LocalCopies:
         """Record what is known. A file that a complete look has not met is forgotten."""
         files = self._known if is_complete else self._before | self._known
         if files != self._before:
-            record = KnownFiles.model_construct(files=files)
-            write_bytes(self._store.folder / _RECORD, record.to_compact_bytes())
+            KnownFiles.model_construct(files=files).save(self._plan.project)
             self._before = dict(files)
 
     @cached_property
@@ -97,21 +87,6 @@ class LocalCopies:
     def _noted(self, file: LocalFile, state: str, content: Content) -> Content:
         self._known[file.path] = state, content.digest, content.md5
         return content
-
-
-def unchanged_files(project: Project) -> Iterator[tuple[str, str, os.stat_result]]:
-    """The path, MD5 and status of each local file that is still as it was when it was read."""
-    for path, (state, _, md5) in _load(store_of(project)).items():
-        with suppress(OSError):
-            if state_of(status := os.stat(path)) == state:
-                yield path, md5, status
-
-
-def _load(store: Store) -> dict[str, tuple[str, str, str]]:
-    try:
-        return KnownFiles.from_bytes((store.folder / _RECORD).read_bytes(), _RECORD).files
-    except (OSError, Error):
-        return {}  # it only saves hashing
 
 
 @contextmanager

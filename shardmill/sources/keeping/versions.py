@@ -8,11 +8,13 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from shardmill.base.digests import READ_BYTES, Hasher
+from shardmill.base.values import is_plain_name
 from shardmill.params.addresses import is_hidden, is_remote, plain_path
 from shardmill.params.sections import Params
 from shardmill.project import Project
@@ -26,6 +28,8 @@ Versions = dict[str, str]  # by the file's path in the project
 
 def inside(project: Project, address: str) -> str | None:
     """The path in the project that a source's address names, if it names one."""
+    if is_plain_name(address):
+        return address
     if is_remote(address):
         return None
     path = os.path.normpath(os.path.expanduser(plain_path(address)))
@@ -67,22 +71,29 @@ def local_pins(project: Project, lock: bytes | None) -> Iterator[tuple[str, str,
                 for pin in entry["files"]:
                     pieces[pin["address"]].append(pin)
                 for address, pins in pieces.items():
+                    if len(pins) > 1:
+                        pins.sort(key=lambda pin: _of_piece(pin, "number"))
                     if path := inside(project, address):
-                        yield path, split, sorted(pins, key=lambda pin: _of_piece(pin, "number"))
+                        yield path, split, pins
     except (ValueError, LookupError, TypeError, AttributeError):
         return
 
 
 def versions_in(project: Project, lock: bytes | None) -> Versions:
+    return dict(_versions_in(project.root, lock))
+
+
+@lru_cache(maxsize=2)
+def _versions_in(root: Path, lock: bytes | None) -> Versions:
     def named(pin: Any) -> str:
         lead = _of_piece(pin, "lead")
         return f"{pin.get('size')}{f'-{lead}' if lead else ''}:{pin.get('digest')}"
 
-    return {path: " ".join(map(named, pins)) for path, _, pins in local_pins(project, lock)}
+    return {path: " ".join(map(named, pins)) for path, _, pins in local_pins(Project(root), lock)}
 
 
 def _of_piece(pin: Any, key: str) -> int:
-    return pin.get("piece", {}).get(key, 0)
+    return pin["piece"].get(key, 0) if "piece" in pin else 0
 
 
 def pieces_of(version: str) -> list[tuple[int, int, str]]:
