@@ -25,6 +25,7 @@ from benchmarks.measures import (
     remote,
     sequences,
     shuffling,
+    small_files,
     workers,
 )
 
@@ -47,7 +48,7 @@ BENCHMARKS = {
     "corpus": corpus.blocks,
     "near-duplicates": near_duplicates.build,
     "refresh": changes.refresh,
-    "loose-files": changes.loose_files,
+    "loose-files": small_files.loose_files,
     "remote-only": large_data.remote_only,
     "cluster": large_data.cluster,
 }

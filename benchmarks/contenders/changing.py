@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace as Job
 
-import pyarrow as pa
-
 from benchmarks import tally, workloads
 from benchmarks.contenders.commands import new_project, timed
 from shardmill.project import SHARDS
@@ -15,7 +13,7 @@ from shardmill.project import SHARDS
 _EMPTY_FLOW = "from prefect import flow\n\nflow(lambda: None, name='empty')()\n"
 
 
-class _Refreshed:
+class Refreshed:
     """A project that pushes to a folder, and the figures of its refreshes by name."""
 
     def __init__(self, job: Job) -> None:
@@ -32,6 +30,7 @@ class _Refreshed:
         if expected and tally.of_folder(self.root / SHARDS) != expected:
             raise SystemExit(f"after the refresh {name!r} the revision holds other rows")
         figures["pushed"] = (_bytes_below(self._remote) - before) / 1e6
+        figures["objects"] = sum(path.is_file() for path in self._remote.rglob("*"))
         self.runs.setdefault(name, []).append(figures)
 
     def empty_flow(self) -> None:
@@ -48,7 +47,7 @@ class _Refreshed:
 
 def additions(job: Job) -> dict:
     """`job.files` files with `job.rows`, then `job.repeats` times nothing, and `job.added` rows."""
-    project, part = _Refreshed(job), workloads.table_part
+    project, part = Refreshed(job), workloads.table_part
     rows = workloads.write_parts(project.raw, part, job.rows, files=job.files)
     project.refresh("first", None)
     for repeat in range(1, job.repeats + 1):
@@ -57,22 +56,6 @@ def additions(job: Job) -> dict:
         added = workloads.write_parts(project.raw / str(repeat), part, job.added, repeat, files=1)
         rows = tally.combine([rows, added])
         project.refresh("1% added", rows if repeat == job.repeats else None)
-    return project.medians()
-
-
-def small_files(job: Job) -> dict:
-    """`job.files` text files in folders of a thousand, then nothing, then a hundredth more."""
-    project, texts = _Refreshed(job), []
-    for name, count in {
-        "first": job.files,
-        "nothing changed": 0,
-        "1% added": job.files // 100,
-    }.items():
-        for number in range(len(texts), len(texts) + count):
-            texts.append(f"This is file {number}.")
-            (folder := project.raw / str(number // 1000)).mkdir(exist_ok=True)
-            (folder / f"{number}.txt").write_text(texts[-1] + "\n")
-        project.refresh(name, tally.of_table(pa.table({"text": texts})))
     return project.medians()
 
 

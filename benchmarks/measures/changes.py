@@ -18,15 +18,11 @@ def refresh(bench: Bench) -> Iterator[str]:
     yield refreshes(bench, changing.additions, projects.params("raw"), **job)
 
 
-def loose_files(bench: Bench) -> Iterator[str]:
-    files = bench.scaled(100_000)
-    yield f"`shardmill refresh` on {files:,} files of one line, with a folder as remote."
-    yield refreshes(bench, changing.small_files, projects.params("raw"), files=files)
-
-
-def refreshes(bench: Bench, function: Callable, params: dict, **job: object) -> str:
+def refreshes(
+    bench: Bench, function: Callable, params: dict, columns: dict = COLUMNS, **job: object
+) -> str:
     """The table of a contender's refreshes, which report to a running Prefect server."""
     with bench.scratch() as folder, prefect_server(folder, bench.work / "logs/prefect.log") as api:
         job |= {"params": params, "prefect": api, "repeats": bench.repeats}
         ours = Contender("shardmill", function, job, limit_seconds=1800, is_compared=True)
-        return steps(bench.race([ours], repeats=1), "Refresh", COLUMNS)
+        return steps(bench.race([ours], repeats=1), "Refresh", columns)

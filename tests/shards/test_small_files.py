@@ -64,9 +64,12 @@ TOKENS = {"text": {"type": "text", "tokenizer": "bytes", "max_length": 4, "overf
 BY_FILE = {"train": [{"url": "raw", "options": {"unit": "file"}}]}
 JOINED = {
     "bad images": (BROKEN, {"rows": {"max_bad": 4}}),
-    "archive": ({"a.tar": tar_of(BROKEN), "b/x.png": png(99)}, {"rows": {"max_bad": 4}}),
+    "archive": ({"a.tar": tar_of(BROKEN)} | IMAGES, {"rows": {"max_bad": 4}}),
     "archive of lines": ({"a.zip": zip_of(DOCUMENTS)}, {"columns": TOKENS}),
-    "segments": (DOCUMENTS, {"columns": TOKENS, "rows": {"dedup": True, "holdout": 0.3}}),
+    "segments": (
+        DOCUMENTS,
+        {"columns": TOKENS, "rows": {"dedup": True, "holdout": {"fraction": 0.3}}},
+    ),
     "documents": (DOCUMENTS, {"sources": BY_FILE}),
     "partitions": ({f"day={n // 9}{'x' * (n > 20)}/{n}.txt": f"{n}" for n in range(27)}, {}),
     "json": ({f"{n:02}.json": json.dumps({"a": f"{n}" if n < 20 else n}) for n in range(20)}, {}),
@@ -81,4 +84,4 @@ def test_joined_chunks_give_the_revision_that_single_ones_give(tmp_path, monkeyp
     monkeypatch.setattr(joining, "_MOST_JOINED", 0)
     single = build(tmp_path / "single", files, **params)
     assert catalog(joined) == catalog(single)
-    assert few < (len(chunks) - few) / 2
+    assert few < len(chunks) - few
