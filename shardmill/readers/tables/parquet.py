@@ -27,8 +27,9 @@ def read(file: InputFile, reading: Reading) -> Iterator[Chunk]:
     mark, stop = excerpt.mark, excerpt.stop
     with _seekable(file, reading) as handle:
         metadata = pq.read_metadata(handle)
-        # Each time that a column's buffer is filled from a store costs a request.
-        buffers = max(_BUFFERS_BYTES, 2 * reading.chunk_bytes * file.is_ranged)
+        buffers = _BUFFERS_BYTES
+        if file.is_ranged and mark.offset:  # past the short head, as each refill costs a request
+            buffers = max(buffers, 2 * reading.chunk_bytes)
         opened = partial(
             pq.ParquetFile,
             handle,
