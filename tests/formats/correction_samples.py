@@ -462,6 +462,13 @@ SAMPLES = {
             },
             dedup=True,
         ),
+        shaped(
+            {
+                "a.csv": "n,text\n1,one two three four five six\n2,One two three four five; six!\n"
+                "3,one two three four five ten\n4,\n5,\n6,one\n7,One\n8,one\n"
+            },
+            dedup={"by": "text", "near": 0.8},
+        ),
     ],
     "holdout": [
         shaped({"a.csv": DAYS}, holdout={"fraction": 0.3}),

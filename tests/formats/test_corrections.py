@@ -57,7 +57,7 @@ PINS = {
     "type: sequence": (0, "38dbfd32a8de4658"),
     "type: tensor": (0, "db01337e9d695281"),
     "type: text": (2, "4bc147c4161e1770"),
-    "dedup": (2, "d1e798bdb6e5af83"),
+    "dedup": (2, "dfc57043488dac22"),
     "holdout": (2, "68a34e40b2bc179c"),
     "map": (0, "398dfce40e59f170"),
     "where": (1, "7e35843a3b1181c8"),
