@@ -60,7 +60,8 @@ def in_row_order(paths: Sequence[Path], kind: str, rows: int) -> Iterator[np.nda
 def source_origins(files: Mapping[str, Sequence[Path]], origins: np.ndarray) -> np.ndarray:
     """The origins that a generation's shards have for these origins of its signatures.
 
-    `files` are its signatures by kind. Without row steps, the two are the same.
+    `files` are its signatures by kind. Without row steps, the two are the same. A generation that
+    0.2.0 built with row steps has no SOURCE_ORIGINS, so its rows must be read again to tell.
     """
     found, order = origins.copy(), origins.argsort()
     wanted = origins[order]

@@ -31,6 +31,7 @@ from shardmill.project import WORK, Project
 from shardmill.readers.column_names import fold, twins
 from shardmill.revisions.previous import Previous
 from shardmill.rows.pipeline import RowPipeline
+from shardmill.rows.signatures import MINHASH
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import GenerationRecord, adopt, find_record
 from shardmill.shards.generation_inputs import GenerationInputs
@@ -90,16 +91,21 @@ class GenerationPlan:
         """The splits that its sources give rows to."""
         return splits_of(self.inputs.split, self.row_params)
 
-    def spill_folder(self, settled: SettledFacts) -> str:
+    def spill_folder(self, settled: SettledFacts | None) -> str:
+        if settled is None:
+            return f"{self.work}-unsigned"
         return f"{self.work}-{digest(sorted(settled.text), sorted(settled.twin_names))}"
 
 
 @dataclass(frozen=True)
 class Unread:
-    """A generation whose sources are to be read, with what is settled of its columns so far."""
+    """A generation whose sources are to be read, with what is settled of its columns so far.
+
+    Only signatures depend on `settled`. Where it is None, none are made.
+    """
 
     plan: GenerationPlan
-    settled: SettledFacts = field(default_factory=SettledFacts)
+    settled: SettledFacts | None = field(default_factory=SettledFacts)
 
 
 @dataclass(frozen=True)
@@ -221,9 +227,27 @@ def finished_earlier(context: ReshuffleContext, selected: Selected) -> Finished 
     return Finished(selected.plan, selected.surveyed.survey, built, is_new=False) if built else None
 
 
-def drop_spills(context: ReshuffleContext, surveyed: Surveyed, settled: SettledFacts) -> Surveyed:
+def to_read_again(selected: Selected) -> Unread:
+    """Have a generation's rows spilled. A MinHash costs as much as the rest, so it is made once."""
+    has_minhash = any(kind.startswith(MINHASH) for kind in selected.surveyed.signatures)
+    return Unread(selected.plan, None if has_minhash else selected.columns.settled)
+
+
+def after_reading_again(selected: Selected, read: Surveyed) -> Selected:
+    """Give a generation the result of `to_read_again`, with all that signing its rows gave."""
+    if to_read_again(selected).settled is None:
+        earlier, remarks = selected.surveyed, read.survey.remarks
+        remarks.parts |= earlier.survey.remarks.parts
+        remarks.warnings = earlier.survey.remarks.warnings
+        read = replace(read, signatures=earlier.signatures)
+    return replace(selected, surveyed=read)
+
+
+def drop_spills(
+    context: ReshuffleContext, surveyed: Surveyed, settled: SettledFacts | None
+) -> Surveyed:
     """Free the room of its spills, and that of any shards. What the sources showed is kept."""
     plan = surveyed.plan
-    for folder in {plan.work, plan.spill_folder(SettledFacts()), plan.spill_folder(settled)}:
+    for folder in {plan.work, *map(plan.spill_folder, (None, SettledFacts(), settled))}:
         context.runner.exchange.remove(folder)
     return replace(surveyed, runs=None)

@@ -35,11 +35,13 @@ from shardmill.shards.generation import (
     Selected,
     Surveyed,
     Unread,
+    after_reading_again,
     confirm_survey,
     drop_spills,
     finished_earlier,
     settle_columns,
     start_generation,
+    to_read_again,
 )
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.learn import learn_recipes
@@ -176,9 +178,11 @@ def _finish(context: ReshuffleContext, generations: Sequence[Selected]) -> list[
 
 def _with_spills(context: ReshuffleContext, generations: Sequence[Selected]) -> list[Selected]:
     """The same generations, after reading those whose rows are not spilled."""
-    unread = [Unread(g.plan, g.columns.settled) for g in generations if g.surveyed.runs is None]
+    unread = [to_read_again(g) for g in generations if g.surveyed.runs is None]
     read = iter(scatter_generations(context, unread))
-    return [replace(g, surveyed=next(read)) if g.surveyed.runs is None else g for g in generations]
+    return [
+        after_reading_again(g, next(read)) if g.surveyed.runs is None else g for g in generations
+    ]
 
 
 def _groups(context: ReshuffleContext, generations: list[T]) -> list[list[T]]:

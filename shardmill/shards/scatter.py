@@ -63,7 +63,7 @@ class ScatterJob:
     inputs: tuple[Input, ...]
     recipes: Mapping[str, Recipe]
     row_params: Rows
-    settled: SettledFacts
+    settled: SettledFacts | None
     order: Order
     budget: Budget
     page_bytes: int

@@ -8,6 +8,7 @@ import pytest
 from shardmill import Dataset, Error
 from shardmill.formats.manifest import POSITION_BITS
 from shardmill.params.parser import parse_params
+from shardmill.rows.near.minhash import MinHasher
 from shardmill.rows.signatures import source_origins
 from shardmill.shards import reshuffle, scatter
 from tests.building import build
@@ -131,6 +132,18 @@ def test_a_new_file_and_a_new_threshold_read_only_what_they_change(tmp_path, pag
     assert ids(shuffled(tmp_path, rows={"dedup": {"by": "text", "near": 0.5}})) == [*range(50), 52]
     assert read == ["a.jsonl"]
     assert catalog(tmp_path).generations()[0] == before.generations()[0]
+
+
+def test_a_new_threshold_signs_no_row_and_gives_what_a_fresh_build_does(
+    tmp_path, monkeypatch, pages
+):
+    longer = [f"{page} {pages[n + 50][: len(page) // 2]}" for n, page in enumerate(pages[:20])]
+    files = {"a.jsonl": jsonl(pages[:20] + longer)}
+    rows = {"where": "id > 0", "holdout": {"fraction": 0.3}, "dedup": {"by": "text", "near": 0.4}}
+    fresh = Dataset(build(tmp_path / "fresh", files, rows=rows))
+    assert len(Dataset(build(tmp_path / "moved", files, rows=rows | NEAR))) > len(fresh)
+    monkeypatch.setattr(MinHasher, "__call__", None)
+    assert Dataset(build(tmp_path / "moved", rows=rows)).revision == fresh.revision
 
 
 def test_the_budget_and_the_workers_change_no_byte(tmp_path, pages):
