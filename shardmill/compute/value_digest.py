@@ -21,20 +21,20 @@ def _update(running: xxhash.xxh3_128, array: pa.Array) -> None:
     if array.null_count == len(array):
         return
     if array.null_count:
-        running.update(np.packbits(array.is_null().to_numpy(zero_copy_only=False)))
+        running.update(np.packbits(array.is_null().to_numpy(zero_copy_only=False)).data)
         array = array.drop_null()
     if types.is_struct(kind):
         for child in array.flatten():
             _update(running, child)
     elif is_listlike(kind):
-        running.update(lengths_of(array))
+        running.update(lengths_of(array).data)
         _update(running, array.flatten())
     elif kind in (pa.string(), pa.binary()):
         running.update(pc.binary_length(array).to_numpy())
         offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
         running.update(memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]])
     elif types.is_boolean(kind):
-        running.update(np.packbits(array.to_numpy(zero_copy_only=False)))
+        running.update(np.packbits(array.to_numpy(zero_copy_only=False)).data)
     elif types.is_primitive(kind):
         width = kind.byte_width
         running.update(array.buffers()[1].slice(array.offset * width, len(array) * width))

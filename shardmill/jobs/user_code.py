@@ -3,12 +3,15 @@
 import ast
 import hashlib
 import os
+import re
+import symtable
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +72,25 @@ def code_files(root: Path, function: str) -> list[str]:
                 found.add(path)
                 waiting += _imports(path, package)
     return sorted(path.relative_to(root).as_posix() for path in found)
+
+
+def require_defined(root: Path, function: str) -> None:
+    """Refuse a function that its module in the project plainly lacks, without importing that."""
+    module, _, name = function.partition(":")
+    parts = module.split(".")
+    for path, package in _files_run_by(root, parts):
+        if parts not in (package, [*package, path.stem]):
+            continue  # a package above the module
+        source = path.read_bytes()
+        if re.search(rb"import\s+\*|\b(globals|vars|locals|exec|setattr|__getattr__)\b", source):
+            return
+        try:
+            names = symtable.symtable(decode_source(source), path.name, "exec").get_identifiers()
+        except (SyntaxError, ValueError):
+            return  # importing it gives the message
+        if name not in names:
+            raise Error(f"does not exist. {suggest(name, names)}")
+        return
 
 
 def named_paths(root: Path, value: object) -> Iterator[str]:

@@ -106,7 +106,7 @@ class Rows(Value):
     map: Annotated[ShortMap | None, BeforeValidator(_spelt_out)] = None
     where: Text | None = None
     # Not in this value's digest, since a generation depends only on the steps of its own split.
-    steps: Steps | None = Field(None, exclude=True)
+    steps: Steps | None = Field(default=None, exclude=True)
     max_bad: Count = 0
     dedup: Annotated[Any, StepKey("shardmill.rows.dedup:Dedup")] = None
     holdout: Holdout | None = None

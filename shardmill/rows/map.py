@@ -15,7 +15,7 @@ from shardmill.base.wording import first_few
 from shardmill.columns.convert import Converter, Recipe
 from shardmill.compute.rejected import BAD_VALUES, find_bad_rows
 from shardmill.jobs.reached_code import reached_digest
-from shardmill.jobs.user_code import code_digest, code_files, named_paths
+from shardmill.jobs.user_code import code_digest, code_files, named_paths, require_defined
 from shardmill.kinds.kind import ColumnKind
 from shardmill.params.entry import FunctionName
 from shardmill.params.step_keys import StepParams
@@ -49,6 +49,12 @@ class Map(RowStep):
 
     def digest_parts(self) -> Sequence[str]:
         return [self.watched.digest]  # stored digests have this for an installed function too
+
+    def check(self) -> None:
+        try:
+            require_defined(self.context.root, self.params.map)
+        except Error as error:
+            raise Error(f"The {self.name} function {self.params.map} {error}") from None
 
     def cache_parts(self) -> Sequence[str]:
         """Its data files, and of its modules only the code that it can reach."""

@@ -161,7 +161,7 @@ def _flaw_of_batch(result: object, rows: int) -> str | None:
     if not (isinstance(result, Mapping) and result):
         return "an empty dict" if isinstance(result, Mapping) else f"a {type(result).__name__}"
     for name, values in result.items():
-        if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0)):
+        if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0):
             return f"a {type(values).__name__} for {name!r}"
         if len(values) != rows:
             return f"{len(values):,} values of {name!r} for {rows:,} rows"

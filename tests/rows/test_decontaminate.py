@@ -53,6 +53,7 @@ def test_it_drops_the_rows_that_a_search_for_each_run_would(tmp_path, length):
     assert ids_of(tmp_path, "test") == list(range(len(tests)))
 
 
+@pytest.mark.slow
 def test_train_follows_the_other_split_as_earlier_steps_leave_it(tmp_path):
     write_code(tmp_path, "def rename(row): return {'id': row['id'], 'text': row['question']}")
     steps = [

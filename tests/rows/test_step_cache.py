@@ -78,7 +78,8 @@ def test_an_entry_holds_no_unchanged_column_and_a_damaged_one_is_made_again(tmp_
     assert [called_on(0), called_on(2)] == [(9, False), (0, True)]
     (entry,) = entries(tmp_path)
     content = entry.read_bytes()
-    assert b"private" not in content
+    stored = pa.ipc.open_stream(content[16:]).read_all()
+    assert pa.string() not in stored.schema.types
     entry.write_bytes(content[:-40] + b"\1" + content[-39:])
     assert called_on(3) == (9, False)
 
@@ -189,6 +190,6 @@ def test_gc_keeps_only_the_entries_that_a_build_could_use_and_none_is_pushed(tmp
     assert cli(root, "gc", "--yes")[0] == 0
 
     assert (len(entries(root)), calls_with(1)) == (2, 0)
-    assert all(b"hush-hush" in path.read_bytes() for path in entries(root))
-    pushed = [path for path in (tmp_path / "remote").rglob("*") if path.is_file()]
-    assert pushed and not any(b"hush-hush" in path.read_bytes() for path in pushed)
+    pushed = [path.read_bytes() for path in (tmp_path / "remote").rglob("*") if path.is_file()]
+    secrets = [b"hush-hush", *(entry.read_bytes() for entry in entries(root))]
+    assert pushed and not any(secret in content for content in pushed for secret in secrets)

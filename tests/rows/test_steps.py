@@ -108,6 +108,7 @@ def test_a_mistake_in_a_step_is_refused_as_params_are_read(rows, message):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
+        ({"map": "prep:slwo", "splits": "test"}, "prep:slwo does not exist. Did you mean 'slow'"),
         ({"where": "id <"}, "not a SQL condition"),
         ({"where": "txet = 'a'", "splits": "test"}, "Did you mean 'text'"),
         ({"join": "raw/test/b.csv", "by": "id"}, "Did you mean 'a.csv'"),
@@ -138,6 +139,7 @@ BATCHED = """
 """
 
 
+@pytest.mark.slow
 def test_a_class_is_made_once_in_each_process_and_batches_follow_from_the_file(tmp_path):
     def lines(ids):
         return "".join(json.dumps({"id": n, "text": "x" * 900}) + "\n" for n in ids)
