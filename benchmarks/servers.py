@@ -1,21 +1,30 @@
-"""Loopback servers: HTTP with a cap on each connection, a relay that counts, and Prefect."""
+"""Loopback servers: HTTP with a cap on each connection, S3, a relay that counts, and Prefect."""
 
 import math
+import os
 import re
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from benchmarks.harness import CannotRun, running
 from tests.seaweed import free_ports
 
 _PIECE = 1 << 18
+_LONG_AGO = "Mon, 01 Jan 2024 00:00:00 GMT"
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 128
 
 
 @contextmanager
@@ -61,6 +70,59 @@ def capped_http(content: bytes, bytes_per_second: float) -> Iterator[str]:
         yield f"{address}/file.bin"
 
 
+@contextmanager
+def s3_objects(
+    folder: Path, delay_seconds: float = 0, bytes_per_second: float = math.inf
+) -> Iterator[str]:
+    """Yields an endpoint that serves each folder of `folder` as a bucket, for reading only.
+
+    It leaves the copying to the system, so that it is not the limit. Each request is delayed, and
+    all the answers share one link of the given speed.
+    """
+    link, free_at = threading.Lock(), 0.0
+
+    def arrival(size: int) -> float:
+        nonlocal free_at
+        with link:
+            free_at = max(free_at, time.monotonic() + delay_seconds) + size / bytes_per_second
+            return free_at
+
+    class Handler(socketserver.StreamRequestHandler):
+        disable_nagle_algorithm = True
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):
+                while request := "".join(map(bytes.decode, takewhile(bytes.strip, self.rfile))):
+                    self.answer(request)
+
+        def answer(self, request: str) -> None:
+            method, target, _ = request.split(maxsplit=2)
+            key = os.path.normpath(unquote(urlsplit(target).path))
+            if not os.path.isfile(path := f"{folder}{key}"):
+                self.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                return
+            with open(path, "rb", buffering=0) as file:
+                head, first, size = _range_head(request, os.fstat(file.fileno()).st_size)
+                size = size if method == "GET" else 0
+                time.sleep(max(arrival(size) - time.monotonic(), 0))
+                self.wfile.write(head.encode())
+                if size:
+                    self.connection.sendfile(file, first, size)
+
+    with _serving(_Server(("127.0.0.1", 0), Handler)) as address:
+        yield address
+
+
+def _range_head(request: str, whole: int) -> tuple[str, int, int]:
+    """The head of the answer for an object of `whole` bytes, and its body's offset and size."""
+    lines, first, stop = ["HTTP/1.1 200 OK"], 0, whole
+    if wanted := re.search(r"(?im)^range: bytes=(\d+)-(\d*)", request):
+        first, stop = int(wanted[1]), min(int(wanted[2] or whole) + 1, whole)
+        lines = ["HTTP/1.1 206 Partial Content", f"Content-Range: bytes {first}-{stop - 1}/{whole}"]
+    lines += [f"Content-Length: {stop - first}", 'ETag: "1"', f"Last-Modified: {_LONG_AGO}"]
+    return "\r\n".join([*lines, "", ""]), first, stop - first
+
+
 @dataclass
 class Traffic:
     """The sizes of the pieces that a relay's clients have sent and received."""
@@ -77,46 +139,26 @@ class Traffic:
 
 
 @contextmanager
-def counting_relay(
-    endpoint: str, delay_seconds: float = 0, bytes_per_second: float = math.inf
-) -> Iterator[tuple[str, Traffic]]:
-    """Yields an address that stands for `endpoint`, and what passes through it.
+def counting_relay(endpoint: str) -> Iterator[tuple[str, Traffic]]:
+    """Yields an address that stands for `endpoint`, and what passes through it."""
+    traffic = Traffic()
 
-    Each request is delayed, and all the answers share one link of the given speed.
-    """
-    traffic, link, free_at = Traffic(), threading.Lock(), 0.0
-
-    def send(size: int) -> float:
-        traffic.sent.append(size)
-        return delay_seconds
-
-    def receive(size: int) -> float:
-        nonlocal free_at
-        traffic.received.append(size)
-        with link:
-            free_at = max(free_at, now := time.monotonic()) + size / bytes_per_second
-            return free_at - now
-
-    def copy(source: socket.socket, target: socket.socket, wait: Callable[[int], float]) -> None:
+    def copy(source: socket.socket, target: socket.socket, sizes: list[int]) -> None:
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while piece := source.recv(_PIECE):
-                if seconds := wait(len(piece)):
-                    time.sleep(seconds)
+                sizes.append(len(piece))
                 target.sendall(piece)
             target.shutdown(socket.SHUT_WR)
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             with socket.create_connection(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as far:
-                threading.Thread(target=copy, args=(self.request, far, send), daemon=True).start()
-                copy(far, self.request, receive)
+                sending = (self.request, far, traffic.sent)
+                threading.Thread(target=copy, args=sending, daemon=True).start()
+                copy(far, self.request, traffic.received)
 
-    class Server(socketserver.ThreadingTCPServer):
-        daemon_threads = True
-        request_queue_size = 128
-
-    with _serving(Server(("127.0.0.1", 0), Handler)) as address:
+    with _serving(_Server(("127.0.0.1", 0), Handler)) as address:
         yield address.replace("http", endpoint.partition(":")[0]), traffic
 
 

@@ -1,7 +1,6 @@
 """Whole commands, start-up included: shardmill, DVC and the downloaders."""
 
 import hashlib
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,22 +8,8 @@ from types import SimpleNamespace as Job
 
 import yaml
 
-from benchmarks import tally
 from benchmarks.clocks import Stopwatch
-from shardmill.project import DOWNLOADS, SHARDS
-
-
-def push(job: Job) -> dict:
-    """Build and push to S3, leaving in `job.clone` a Git clone that has no data."""
-    os.environ["AWS_ENDPOINT_URL"] = job.endpoint
-    project = new_project(Path(job.scratch) / "project", job)
-    timed(project, "dvc", "remote", "add", "--default", "s3", job.url)
-    timed(project, "dvc", "repro")
-    timed(project, "dvc", "push")
-    timed(project, "git", "add", "--all")
-    timed(project, "git", "commit", "--message", "Build")
-    timed(project, "git", "clone", ".", job.clone)
-    return {"shard_bytes": sum(p.stat().st_size for p in tally.data_files(project / SHARDS))}
+from shardmill.project import DOWNLOADS
 
 
 def shardmill_download(job: Job) -> dict:

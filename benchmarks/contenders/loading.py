@@ -13,6 +13,7 @@ from types import SimpleNamespace as Job
 from urllib.parse import urlsplit
 
 import numpy as np
+import psutil
 
 from benchmarks import tally
 from benchmarks.clocks import measured, one_epoch, whole_epochs_rate
@@ -20,6 +21,7 @@ from shardmill import Dataset, Loader
 
 STEP_SECONDS = 0.01
 STEPS_A_SIDE = 300
+SECONDS_BETWEEN_LOOKS = 0.05
 
 
 def load(job: Job) -> dict:
@@ -31,6 +33,46 @@ def load(job: Job) -> dict:
         if job.check:
             rows[workload] = tally.of_batches(loader)
     return {**figures, "rows": rows}
+
+
+def second_epoch(job: Job) -> dict:
+    """Times and rows/s of the second epoch, and the most private memory that loading adds."""
+    import torch  # noqa: F401
+
+    imported, peak = _private_bytes(), 0
+    loader = Loader(Dataset(job.project), **job.settings)
+
+    def look() -> None:
+        nonlocal peak
+        while not done.wait(SECONDS_BETWEEN_LOOKS):
+            peak = max(peak, _private_bytes())
+
+    done = threading.Event()
+    threading.Thread(target=look, daemon=True).start()
+    deque(loader, maxlen=0)
+    with measured() as figures:
+        deque(loader, maxlen=0)
+    done.set()
+    private = max(peak, _private_bytes()) - imported
+    return {
+        **figures,
+        "rows_s": len(Dataset(job.project)) / figures["seconds"],
+        "private_mb": private / 1e6,
+        "windows": private / job.settings["window"],
+        "rows": _what_came(loader, job.settings) if job.check else None,
+    }
+
+
+def _what_came(loader: Loader, settings: dict) -> object:
+    """The rows' tally or, where they are packed, the tokens, none of which is 0 as padding is."""
+    if "pack" in settings:
+        return sum(int(batch["ids"].count_nonzero()) for batch in loader)
+    return tally.of_batches(loader)
+
+
+def _private_bytes() -> int:
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
 
 
 def waits(job: Job) -> dict:
@@ -70,7 +112,7 @@ def stream(job: Job) -> dict:
     import boto3  # noqa: F401
 
     def epoch() -> Loader:
-        return Loader(Dataset(job.project), **job.settings)
+        return Loader(Dataset(job.project, remote=job.remote), **job.settings)
 
     return {**one_epoch(epoch), "rows": tally.of_batches(epoch()) if job.check else None}
 
@@ -85,8 +127,9 @@ def fetch_ranges(job: Job) -> dict:
     os.environ["AWS_ENDPOINT_URL"] = job.endpoint
     client = boto3.client("s3", config=Config(signature_version="s3v4"))
     own, ranges = threading.local(), []
+    bucket, _, prefix = job.remote.removeprefix("s3://").partition("/")
     for shard in Dataset(job.project).reader.manifest.splits["train"].shards:
-        place = {"Bucket": job.bucket, "Key": f"{job.prefix}/{object_key(shard.md5)}"}
+        place = {"Bucket": bucket, "Key": f"{prefix}/{object_key(shard.md5)}"}
         target = client.generate_presigned_url("get_object", place).removeprefix(job.endpoint)
         ranges += [(target, start) for start in range(0, shard.size, job.size)]
 

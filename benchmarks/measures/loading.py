@@ -1,10 +1,11 @@
-"""Loading from local disk: speed beside the peers, waits, and the time to plan."""
+"""Loading from local disk: speed within the window and beyond it, waits, and the time to plan."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import projects, workloads
 from benchmarks.contenders import formats, loading, peer_loaders
+from benchmarks.contenders.padding import lengths_of
 from benchmarks.harness import Bench, CannotRun, Contender, Outcome
 from benchmarks.tables import figures
 from benchmarks.workloads import Workload
@@ -66,6 +67,31 @@ def loaders(bench: Bench) -> Iterator[str]:
     yield figures(outcomes, columns)
 
 
+def beyond_the_window(bench: Bench) -> Iterator[str]:
+    tokens, table = workloads.tokens(bench), workloads.table(bench)
+    count, window = int(lengths_of(tokens.raw).sum()), bench.scaled(DEFAULT_WINDOW)
+    cases = {
+        "shardmill-padded": (tokens, BUCKETED, tokens.rows),
+        "shardmill-packed": (tokens, BLOCKS, count),
+        "shardmill-cut": (tokens, BLOCKS | {"cut": True}, count),
+        "shardmill-table": (table, FIXED, table.rows),
+    }
+    contenders = []
+    for name, (workload, settings, rows) in cases.items():
+        job = {
+            "project": projects.built(bench, workload),
+            "settings": settings | {"window": window},
+        }
+        contenders.append(Contender(name, loading.second_epoch, job, rows, is_compared=True))
+    outcomes = bench.race(contenders, repeats=1)
+    yield (
+        f"A second epoch of tokens or of the table, through a window of {window / 1e6:,.0f} "
+        "MB. Private memory is the most in both epochs, beyond that of the imports."
+    )
+    memory = {"private_mb": "Private MB", "windows": "× the window"}
+    yield figures(outcomes, {"rows_s": "Rows/s", "cpu": "CPU seconds", **memory})
+
+
 def waits(bench: Bench) -> Iterator[str]:
     tokens, table = workloads.tokens(bench), workloads.table(bench)
     window = {"window": bench.scaled(DEFAULT_WINDOW)}
@@ -73,7 +99,7 @@ def waits(bench: Bench) -> Iterator[str]:
     contenders = []
     for name, (workload, settings) in cases.items():
         job = {"project": projects.built(bench, workload), "settings": settings | window}
-        contenders.append(Contender(name, loading.waits, job))
+        contenders.append(Contender(name, loading.waits, job, is_compared=True))
     outcomes = bench.race(contenders, repeats=1)
     yield (
         f"The wait for each batch but the first, beside a step of {loading.STEP_SECONDS * 1000:g} "

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import projects, workloads
+from benchmarks import projects, tally, workloads
 from benchmarks.contenders import commands, loading, peer_loaders
-from benchmarks.harness import Bench, CannotRun, Contender, Outcome
+from benchmarks.harness import Bench, CannotRun, Contender, Outcome, Outcomes
 from benchmarks.measures.loading import BUCKETED, converted
-from benchmarks.servers import capped_http, counting_relay
+from benchmarks.servers import capped_http, s3_objects
 from benchmarks.tables import RATES, TIMES, figures
 from benchmarks.workloads import Workload
 from shardmill.loading.planning.batching import DEFAULT_WINDOW
-from tests.seaweed import s3_client, seaweed
+from shardmill.project import MANIFEST, SHARDS, STORE
 
 BUCKET = "benchmark"
 FAR_SECONDS, FAR_BYTES_A_SECOND = 0.03, 200e6
+_SPEEDS = {"first_batch": "Seconds to the first batch", "mb_s": "MB/s", "cpu_gb": "CPU s a GB"}
 _RANGES = {
     "large-ranges": {"size": 4_000_000, "threads": 24, "is_shuffled": False},
     "block-ranges": {"size": 256_000, "threads": 48, "is_shuffled": True},
@@ -47,67 +48,66 @@ def download(bench: Bench) -> Iterator[str]:
 
 
 def s3(bench: Bench) -> Iterator[str]:
-    workload = workloads.tokens_sample(bench)
-    with _pushed(bench, workload) as (endpoint, clone, _):
-        job = {"endpoint": endpoint, "project": clone, "settings": BUCKETED}
-        contenders = [Contender("shardmill", loading.stream, job, workload.rows)]
+    sample, workload = workloads.tokens_sample(bench), workloads.tokens(bench)
+    with _served(bench, sample) as (job, bucket, _):
+        contenders = [Contender("shardmill", loading.stream, job, sample.rows)]
         unprepared = {}
         try:
-            for path in converted(bench, workload, "litdata").iterdir():
-                s3_client(endpoint).upload_file(str(path), BUCKET, f"litdata/{path.name}")
+            if bench.wants("litdata"):
+                (bucket / "litdata").symlink_to(converted(bench, sample, "litdata"))
         except CannotRun as reason:
             unprepared["litdata"] = Outcome(problem=str(reason))
         else:
-            job = {"endpoint": endpoint, "url": f"s3://{BUCKET}/litdata"}
+            job = {"endpoint": job["endpoint"], "url": f"s3://{BUCKET}/litdata"}
             stream = peer_loaders.stream_litdata
-            contenders.append(Contender("litdata", stream, job, workload.rows, is_peer=True))
+            contenders.append(Contender("litdata", stream, job, sample.rows, is_peer=True))
         outcomes = bench.race(contenders) | unprepared
-    yield f"An epoch of tokens, {workload.size / 1e6:,.0f} MB, from SeaweedFS into an empty cache."
+    yield f"An epoch of the tokens sample, {sample.size / 1e6:,.0f} MB, into an empty cache."
     yield figures(outcomes, {"first_batch": "Seconds to the first batch", **RATES})
+
+    with _served(bench, workload) as (job, _, size):
+        ours = Contender("shardmill", loading.stream, job, workload.rows, is_compared=True)
+        outcomes = _with_speeds(bench.race([ours]), size)
+    yield f"The same for all of tokens, {size / 1e6:,.0f} MB, which is beyond the window."
+    yield figures(outcomes, _SPEEDS)
 
 
 def s3_far(bench: Bench) -> Iterator[str]:
     workload = workloads.tokens(bench)
-    with (
-        _pushed(bench, workload) as (endpoint, clone, size),
-        counting_relay(endpoint, FAR_SECONDS, FAR_BYTES_A_SECOND) as (relay, _),
-    ):
-        settings = {**BUCKETED, "window": bench.scaled(DEFAULT_WINDOW)}
-        job = {"endpoint": relay, "project": clone, "bucket": BUCKET, "prefix": "dvc"}
-        outcomes = bench.race(
-            [
-                Contender("shardmill", loading.stream, job | {"settings": settings}, workload.rows),
-                *(
-                    Contender(name, loading.fetch_ranges, job | own)
-                    for name, own in _RANGES.items()
-                ),
-            ]
-        )
-    for run in (run for outcome in outcomes.values() for run in outcome.runs):
-        run["mb_s"] = size / 1e6 / run["seconds"]
+    with _served(bench, workload, FAR_SECONDS, FAR_BYTES_A_SECOND) as (job, _, size):
+        ours = Contender("shardmill", loading.stream, job, workload.rows, is_compared=True)
+        others = [Contender(name, loading.fetch_ranges, job | own) for name, own in _RANGES.items()]
+        outcomes = _with_speeds(bench.race([ours, *others]), size)
     yield (
         f"An epoch of tokens, {size / 1e6:,.0f} MB, from opening the data to the last batch, at "
         f"{FAR_SECONDS * 1000:g} ms a request and {FAR_BYTES_A_SECOND / 1e6:g} MB/s. "
         "The others only fetch the same shards, in order by 4 MB, and at random by the block."
     )
-    yield figures(
-        outcomes,
-        {"first_batch": "Seconds to the first batch", "mb_s": "MB/s", "cpu": "CPU seconds"},
-    )
+    yield figures(outcomes, _SPEEDS | {"share": "Share of the link, %"})
+
+
+def _with_speeds(outcomes: Outcomes, size: int) -> Outcomes:
+    for run in (run for outcome in outcomes.values() for run in outcome.runs):
+        run["mb_s"], run["cpu_gb"] = size / 1e6 / run["seconds"], run["cpu"] / (size / 1e9)
+        run["share"] = 100 * size / run["seconds"] / FAR_BYTES_A_SECOND
+    return outcomes
 
 
 @contextmanager
-def _pushed(bench: Bench, workload: Workload) -> Iterator[tuple[str, Path, int]]:
-    """Yields an S3 server holding the built workload, a clone with no data, and its size."""
-    if not shutil.which("weed"):
-        raise CannotRun("it needs SeaweedFS's `weed` on PATH")
-    with bench.scratch() as folder, seaweed(folder / "s3") as endpoint:
-        s3_client(endpoint).create_bucket(Bucket=BUCKET)
+def _served(bench: Bench, workload: Workload, *link: float) -> Iterator[tuple[dict, Path, int]]:
+    """Yields a job for a project whose data is only on S3, the bucket's folder, and the size."""
+    built = projects.built(bench, workload)
+    with bench.scratch() as folder, s3_objects(folder, *link) as endpoint:
+        project, bucket = folder / "project", folder / BUCKET
+        (project / MANIFEST).parent.mkdir(parents=True)
+        for name in (MANIFEST, "params.yaml"):
+            shutil.copy(built / name, project / name)
+        bucket.mkdir()
+        (bucket / "dvc").symlink_to(built / STORE)
         job = {
             "endpoint": endpoint,
-            "url": f"s3://{BUCKET}/dvc",
-            "params": projects.params(workload.raw),
-            "clone": folder / "clone",
+            "project": project,
+            "remote": f"s3://{BUCKET}/dvc",
+            "settings": {**BUCKETED, "window": bench.scaled(DEFAULT_WINDOW)},
         }
-        size = bench.run(Contender("shardmill", commands.push, job))["shard_bytes"]
-        yield endpoint, folder / "clone", size
+        yield job, bucket, sum(path.stat().st_size for path in tally.data_files(built / SHARDS))
