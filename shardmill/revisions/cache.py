@@ -67,6 +67,15 @@ def _note_name(path: str) -> str:
     return f"{hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()}.note"
 
 
+def _write(path: str, content: memoryview) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
+
+
 @dataclass
 class Cache:
     """A folder of entries that evicts the least recently used when it exceeds `limit` bytes."""
@@ -115,8 +124,9 @@ class Cache:
         if len(content) > self.capacity:
             return
         try:
-            with self.writing(name) as temporary, open(temporary, "wb") as file:
-                file.write(content)
+            # Each call of the system passes the GIL to another fetching thread, so there are few.
+            with self.writing(name, len(content)) as temporary:
+                _write(temporary, memoryview(content))
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
@@ -127,19 +137,18 @@ class Cache:
         return (self.get(_note_name(path)) or b"").decode(errors="replace")
 
     def put_note(self, path: str, note: str) -> None:
-        with suppress(OSError), self.writing(_note_name(path)) as temporary:
+        with suppress(OSError), self.writing(_note_name(path), len(note)) as temporary:
             Path(temporary).write_text(note)
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[str]:
-        """Yields a path to write, which becomes the entry if the block succeeds."""
+    def writing(self, name: str, size: int) -> Iterator[str]:
+        """Yields a path to write `size` bytes to, which becomes the entry if the block succeeds."""
         path = self.path(name)
         temporary = f"{path}.{os.urandom(4).hex()}{TEMPORARY_SUFFIX}"
         if not os.path.isdir(folder := os.path.dirname(path)):
             os.makedirs(folder, exist_ok=True)
         try:
             yield temporary
-            size = os.stat(temporary).st_size
             os.replace(temporary, path)
         except BaseException:
             with suppress(OSError):

@@ -76,7 +76,10 @@ class Objects:
                 if found := self._whole_copy(file)[0]:
                     return found
                 try:
-                    with self.cache.writing(file.md5) as temporary, open(temporary, "wb") as out:
+                    with (
+                        self.cache.writing(file.md5, file.size) as temporary,
+                        open(temporary, "wb") as out,
+                    ):
                         streaming.fetch_object(remote, file.md5, file.path, out)
                 except OSError as error:
                     raise Error(

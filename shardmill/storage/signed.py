@@ -1,46 +1,53 @@
 """Ranges by URLs that boto3 signs once an object.
 
-A 256 kB range costs about 0.5 ms of CPU this way and 1.7 ms through boto3, and on a fast network
-that cost is what bounds streaming.
+On a fast network, the CPU that a request takes is what bounds streaming. The standard library's
+client takes less than urllib3, and far less than boto3.
 """
 
 import os
 import ssl
 import time
+import weakref
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.httpsession import get_cert_path
 
-_KEPT_CONNECTIONS = 64
 # boto3 renews temporary credentials at least ten minutes before they expire.
 _SIGNATURE_SECONDS = 300
 _REFUSALS_BEFORE_GIVING_UP = 20
 
 
 class _Signed(NamedTuple):
-    pool: urllib3.HTTPConnectionPool
+    host: str
     target: str
     time: float
+
+
+class _Answer(NamedTuple):
+    """A response's status, and its content if that is the range."""
+
+    status: int
+    content: bytes | None
 
 
 class SignedRanges:
     """A quick way to read ranges of S3 objects, by signed URLs."""
 
     def __init__(self, client: Any, bucket: str, authorities: str | None, timeout: float) -> None:
-        self._client, self._bucket = client, bucket
+        self._client, self._bucket, self._timeout = client, bucket, timeout
         self._signed: dict[str, _Signed] = {}
         self._refusals = 0
-        context = None
+        self._idle: dict[str, list[HTTPConnection]] = {}
+        weakref.finalize(self, _close, self._idle)
+        self._context = None
         if client.meta.endpoint_url.startswith("https:"):
             # One for all connections, as loading the authorities costs more than a handshake.
             place = authorities or os.environ.get("AWS_CA_BUNDLE") or get_cert_path(True)
-            context = ssl.create_default_context(cafile=place)
-        self._pools = urllib3.PoolManager(
-            maxsize=_KEPT_CONNECTIONS, timeout=timeout, retries=False, ssl_context=context
-        )
+            self._context = ssl.create_default_context(cafile=place)
 
     def get(self, key: str, offset: int, size: int) -> bytes | None:
         """Read a range.
@@ -53,32 +60,54 @@ class SignedRanges:
             signed = self._signed.get(key)
             if signed is None or time.time() - signed.time > _SIGNATURE_SECONDS:
                 signed = self._signed[key] = self._sign(key)
-            response = signed.pool.urlopen(
-                "GET",
-                signed.target,
-                headers={"Range": f"bytes={offset}-{offset + size - 1}"},
-                redirect=False,
-                assert_same_host=False,
-                preload_content=False,
-                decode_content=False,
-            )
-            try:
-                if response.status == 206:
-                    self._refusals = 0
-                    return response.read()
-                # An outage or an absent object says nothing against signed URLs.
-                self._refusals += response.status <= 403
-                response.close()
-            finally:
-                response.release_conn()
-        except (BotoCoreError, ClientError, urllib3.exceptions.HTTPError, OSError, RuntimeError):
+            status, content = self._ask(signed, f"bytes={offset}-{offset + size - 1}")
+            if content is not None:
+                self._refusals = 0
+                return content
+            # An outage or an absent object says nothing against signed URLs.
+            self._refusals += status <= 403
+        except (BotoCoreError, ClientError, HTTPException, OSError, RuntimeError):
             pass  # the last is botocore's error for a renewal that gave expired credentials
         self._signed.pop(key, None)
         return None
 
+    def _ask(self, signed: _Signed, extent: str) -> _Answer:
+        """Asks on an idle connection or, if the server has closed that, on a new one."""
+        idle = self._idle.setdefault(signed.host, [])
+        with suppress(IndexError, ConnectionError, ssl.SSLError):
+            return _request(idle.pop(), signed.target, extent, idle)
+        return _request(self._connection(signed.host), signed.target, extent, idle)
+
+    def _connection(self, host: str) -> HTTPConnection:
+        if self._context:
+            return HTTPSConnection(host, timeout=self._timeout, context=self._context)
+        return HTTPConnection(host, timeout=self._timeout)
+
     def _sign(self, key: str) -> _Signed:
         place = {"Bucket": self._bucket, "Key": key}
-        url = self._client.generate_presigned_url("get_object", place)
-        parts = urlsplit(url)
-        pool = self._pools.connection_from_url(f"{parts.scheme}://{parts.netloc}")
-        return _Signed(pool, f"{parts.path}?{parts.query}".removesuffix("?"), time.time())
+        parts = urlsplit(self._client.generate_presigned_url("get_object", place))
+        return _Signed(parts.netloc, f"{parts.path}?{parts.query}".removesuffix("?"), time.time())
+
+
+def _request(
+    connection: HTTPConnection, target: str, extent: str, idle: list[HTTPConnection]
+) -> _Answer:
+    """Makes one request. The connection then joins those that are `idle`, or else is closed."""
+    content = None
+    try:
+        connection.request("GET", target, headers={"Range": extent})
+        with connection.getresponse() as response:
+            if response.status == 206:
+                content = response.read()
+            return _Answer(response.status, content)
+    finally:
+        if content is None:
+            connection.close()
+        else:
+            idle.append(connection)
+
+
+def _close(idle: dict[str, list[HTTPConnection]]) -> None:
+    for connections in idle.values():
+        for connection in connections:
+            connection.close()
