@@ -32,6 +32,7 @@ from benchmarks.measures import (
 # In the order of the page.
 BENCHMARKS = {
     "loaders": loading.loaders,
+    "beyond-the-window": loading.beyond_the_window,
     "cut": blocks.cut,
     "waits": loading.waits,
     "planning": planning.planning,

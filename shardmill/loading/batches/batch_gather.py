@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from shardmill.kinds.kind import ColumnKind
 from shardmill.loading.batches import numpy_columns
-from shardmill.loading.batches.buffer import WindowBuffer, runs_of_size
+from shardmill.loading.batches.buffer import WindowBuffer
 from shardmill.loading.batches.output import Output
 from shardmill.loading.planning.ranges import bounds_of, expand
 
@@ -29,13 +29,11 @@ _BYTE = np.dtype(np.uint8)
 class BatchRows:
     """The rows that some batches are made of. Batch i has `rows[bounds[i]:bounds[i + 1]]`.
 
-    `blocks` has the number of each row's block, or slice of one, in the window. When packing,
-    `packs` has the number of rows in each packed row, and `pack_bounds` divides those among the
-    batches. Where rows are cut, `trims` holds the range of each that is wanted.
+    When packing, `packs` has the number of rows in each packed row, and `pack_bounds` divides those
+    among the batches. Where rows are cut, `trims` holds the range of each that is wanted.
     """
 
     rows: np.ndarray
-    blocks: np.ndarray
     bounds: np.ndarray
     packs: np.ndarray | None = None
     pack_bounds: np.ndarray | None = None
@@ -66,39 +64,34 @@ class LoadedColumn(ABC):
         """Adds the next lot of rows. No block is divided between its chunks."""
 
     @abstractmethod
-    def close(self, firsts: np.ndarray) -> None:
-        """Ends the column, whose blocks start at the rows `firsts`."""
+    def close(self, blocks: np.ndarray) -> None:
+        """Ends the column, whose block i has the rows from `blocks[i]` to `blocks[i + 1]`."""
 
     @abstractmethod
     def gather(self, wanted: BatchRows) -> list[Iterable]: ...
 
 
 class Dense(LoadedColumn):
-    """A column of numbers, labels or tensors, whose rows all have one shape."""
+    """A column of numbers, labels or tensors, whose rows all have one shape.
 
-    def __init__(self, name: str, output: Output, buffer: WindowBuffer) -> None:
+    Its rows are laid end to end. They are often so small that finding each in its block would
+    take longer than that copy.
+    """
+
+    def __init__(self, name: str, output: Output, buffer: WindowBuffer, rows: int) -> None:
         assert output.dtype is not None
-        self._dtype, self._shape, self._buffer = output.dtype, output.shape, buffer
-        self._numbers = numpy_columns.Numbers(name, output.dtype, buffer)
+        self._dtype, self._shape = output.dtype, (rows, *output.shape)
+        self._numbers = numpy_columns.FlatNumbers(name, output.dtype, buffer, prod(self._shape))
+        self.size = prod(self._shape) * output.dtype.itemsize
 
     def add(self, column: pa.ChunkedArray) -> None:
         self._numbers.add(column)
 
-    def close(self, firsts: np.ndarray) -> None:
-        self._shifts = self._numbers.close(firsts * prod(self._shape))
+    def close(self, blocks: np.ndarray) -> None:
+        pass
 
     def gather(self, wanted: BatchRows) -> list[Iterable]:
-        stored, content = self._numbers.stored, self._buffer.bytes
-        if self._shape:
-            size = stored.itemsize * prod(self._shape)
-            offsets = self._shifts.take(wanted.blocks, mode="clip")
-            offsets += wanted.rows * size
-            runs = runs_of_size(content, size)[offsets]
-            taken = np.ndarray((len(offsets), *self._shape), stored, runs)
-        else:
-            places = (self._shifts // stored.itemsize).take(wanted.blocks, mode="clip")
-            places += wanted.rows
-            taken = content.view(stored).take(places, mode="clip")
+        taken = self._numbers.values.reshape(self._shape).take(wanted.rows, axis=0, mode="clip")
         return [wanted.split(taken.astype(self._dtype, copy=False))]
 
 
@@ -116,16 +109,18 @@ class Lists(LoadedColumn):
         self._lengths.append(numpy_columns.lengths(column))
         self._numbers.add(pc.list_flatten(column))
 
-    def close(self, firsts: np.ndarray) -> None:
+    def close(self, blocks: np.ndarray) -> None:
         self._bounds, self._lengths = bounds_of(np.concatenate(self._lengths)), []
-        self._shifts = self._numbers.close(self._bounds[firsts] * prod(self._shape))
+        self._shifts = self._numbers.close(self._bounds[blocks[:-1]] * prod(self._shape))
+        numbers = np.arange(len(blocks) - 1, dtype=np.min_scalar_type(len(blocks)))
+        self._block_of = numbers.repeat(blocks[1:] - blocks[:-1])
         self._stored = self._numbers.stored
         self._step_bytes = self._stored.itemsize * prod(self._shape)
 
     def _locate(self, wanted: BatchRows) -> tuple[np.ndarray, np.ndarray]:
         """Each row's offset in the buffer, and its length."""
         starts = self._bounds.take(wanted.rows)
-        offsets = starts * self._step_bytes + self._shifts.take(wanted.blocks)
+        offsets = starts * self._step_bytes + self._shifts.take(self._block_of.take(wanted.rows))
         return offsets, self._bounds[1:].take(wanted.rows) - starts
 
 
@@ -171,8 +166,8 @@ class Strings(Lists):
         self._numbers.add(pa.chunked_array(contents, pa.uint8()))
         self._valid.append(column.is_valid().combine_chunks())
 
-    def close(self, firsts: np.ndarray) -> None:
-        super().close(firsts)
+    def close(self, blocks: np.ndarray) -> None:
+        super().close(blocks)
         self._valid = [pa.concat_arrays(self._valid)]
 
     def gather(self, wanted: BatchRows) -> list[Iterable]:
@@ -196,7 +191,7 @@ class ArrowValues(LoadedColumn):
     def add(self, column: pa.ChunkedArray) -> None:
         self._chunks += column.chunks or [pa.nulls(0, column.type)]
 
-    def close(self, firsts: np.ndarray) -> None:
+    def close(self, blocks: np.ndarray) -> None:
         self._values, self._chunks = pa.concat_arrays(self._chunks), []
 
     def gather(self, wanted: BatchRows) -> list[Iterable]:

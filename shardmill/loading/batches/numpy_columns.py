@@ -20,10 +20,39 @@ class _Stretch(NamedTuple):
     dtype: np.dtype
 
 
-class Numbers:
-    """A column's numbers, flat, in a stretch of the buffer for each chunk.
+class FlatNumbers:
+    """A column's `count` numbers, copied end to end into the buffer.
 
     They keep their stored type, as that takes least memory, but all of them fit `dtype`.
+    """
+
+    def __init__(self, name: str, dtype: np.dtype, buffer: WindowBuffer, count: int) -> None:
+        self._name, self._dtype, self._buffer, self._count = name, dtype, buffer, count
+        self._filled = _Stretch(0, 0, np.dtype(bool))  # which widens to any type
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._buffer.view(*self._filled)
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        """Adds the next lot of rows."""
+        column = _numeric(self._name, column, self._dtype)
+        offset, start, before = self._filled
+        dtype = np.promote_types(before, numpy_dtype(column.type))
+        if not start or dtype != before:
+            offset = self._buffer.reserve(self._count * dtype.itemsize)
+            self._buffer.view(offset, start, dtype)[:] = self.values
+        self._filled = _Stretch(offset, start + len(column), dtype)
+        if len(column):
+            np.concatenate(list(map(_as_numpy, column.chunks)), out=self.values[start:])
+        if not np.can_cast(dtype, self._dtype):
+            _check_range(self._name, self.values[start:], self._dtype)
+
+
+class Numbers:
+    """A column's numbers, in a stretch of the buffer for each chunk, which stays where it lies.
+
+    They too keep their stored type.
     """
 
     def __init__(self, name: str, dtype: np.dtype, buffer: WindowBuffer) -> None:
@@ -56,14 +85,10 @@ class Numbers:
         return shifts[np.searchsorted(bounds, firsts, "right") - 1]
 
     def _place(self, chunk: pa.Array, dtype: np.dtype) -> int:
-        if dtype.kind == "b":  # Arrow holds these as bits
-            return self._buffer.append(chunk.to_numpy(zero_copy_only=False))
+        if dtype.kind == "b" or chunk.null_count:  # Arrow holds both as bits
+            return self._buffer.append(_as_numpy(chunk))
         width = dtype.itemsize
-        offset = self._buffer.place(chunk.buffers()[1], chunk.offset * width, len(chunk) * width)
-        if chunk.null_count:
-            is_null = chunk.is_null().to_numpy(zero_copy_only=False)
-            self._buffer.view(offset, len(chunk), dtype)[is_null] = np.nan
-        return offset
+        return self._buffer.place(chunk.buffers()[1], chunk.offset * width, len(chunk) * width)
 
     def _as_stored(self, stretch: _Stretch) -> int:
         """Whole numbers become floats in lots that have a null, and so must in the others."""
@@ -75,12 +100,15 @@ class Numbers:
 def lengths(column: pa.ChunkedArray) -> np.ndarray:
     """Returns the length of each list. A null is empty."""
     found = pc.list_value_length(column)
-    array = (found.fill_null(0) if found.null_count else found).combine_chunks()
-    # `to_numpy` would import pandas, which costs 0.5 s.
+    return _as_numpy((found.fill_null(0) if found.null_count else found).combine_chunks())
+
+
+def _as_numpy(array: pa.Array) -> np.ndarray:
+    """Views an array without `to_numpy`, whose import of pandas would cost 0.5 s."""
+    if array.null_count or not len(array) or pa.types.is_boolean(array.type):
+        return array.to_numpy(zero_copy_only=False)
     dtype = numpy_dtype(array.type)
-    return np.frombuffer(
-        array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize
-    )
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _cast_to_nan(name: str, column: pa.ChunkedArray) -> str:

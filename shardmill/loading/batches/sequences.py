@@ -35,8 +35,8 @@ class _Sequences(Lists):
 class Padded(_Sequences):
     """A column of sequences, each of which is padded to fill one row of the batch."""
 
-    def close(self, firsts: np.ndarray) -> None:
-        super().close(firsts)
+    def close(self, blocks: np.ndarray) -> None:
+        super().close(blocks)
         longest = int((self._bounds[1:] - self._bounds[:-1]).max(initial=0))
         self._widest = widest = self._padding.width(longest)
         # A run as long as any batch is wide can then start at any row, or end at any: one that
@@ -93,8 +93,8 @@ class Packed(_Sequences):
         super().__init__(name, output, buffer)
         self._capacity = capacity
 
-    def close(self, firsts: np.ndarray) -> None:
-        super().close(firsts)
+    def close(self, blocks: np.ndarray) -> None:
+        super().close(blocks)
         self._blank = self._buffer.reserve(self._capacity * self._step_bytes)
 
     def gather(self, wanted: BatchRows) -> list[Iterable]:

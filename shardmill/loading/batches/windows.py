@@ -49,9 +49,9 @@ _LOTS_AHEAD = 4
 class Window:
     """A window's rows, read into one buffer. With an `id_key`, batches have their row ids under it.
 
-    Blocks that are as the batches need them are read straight into the buffer, and their values
-    stay where they land. Of others, the buffer gets the wanted values once they are decoded. The
-    window `is_quick` if reading it took nothing but copying local bytes.
+    Blocks of sequences, text or files are read straight into the buffer, and their values stay
+    where they land. If blocks must be decoded, or are mostly of other columns, the buffer gets the
+    wanted values alone. The window `is_quick` if reading it took only a copy of local bytes.
     """
 
     def __init__(
@@ -68,27 +68,22 @@ class Window:
         sizes = slices.sizes(plan.components)
         size, rows = int(sizes.sum()), int(slices.bounds[-1])
         buffer = WindowBuffer(memory, size)
-        columns = [_column(field, outputs[field.name], buffer) for field in schema]
+        columns = [_column(field, outputs[field.name], buffer, rows) for field in schema]
         used = [self.subsets[component] for component in set(slices.component.tolist())]
-        keeps_blocks = all(
-            subset.chosen is None and subset.reader.is_as_stored(subset.generation, schema)
-            for subset in used
-        ) and not any(map(_is_held_by_arrow, columns, schema.types))
+        is_as_stored = all(subset.is_as_stored(schema) for subset in used)
+        keeps_blocks = is_as_stored and _are_mostly_in_place(columns, schema, size)
         if id_key:
             outputs = {**outputs, id_key: Output(np.dtype(np.int64))}
-            columns.append(Dense(id_key, outputs[id_key], buffer))
+            columns.append(Dense(id_key, outputs[id_key], buffer, rows))
         read = partial(_read, self.subsets, schema, bool(id_key))
         lots = [read(slices, buffer.room)] if keeps_blocks else _in_lots(read, slices, sizes)
         for lot in lots:
             for loaded, column in zip(columns, lot, strict=True):
                 loaded.add(column)
         for loaded in columns:
-            loaded.close(slices.bounds[:-1])
+            loaded.close(slices.bounds)
         self._columns = columns
-        self.is_quick = keeps_blocks and not any(subset.reader.has_streamed for subset in used)
-        self._blocks = np.arange(len(slices), dtype=np.min_scalar_type(len(slices))).repeat(
-            slices.rows
-        )
+        self.is_quick = is_as_stored and not any(subset.reader.has_streamed for subset in used)
         self._is_array = {
             key: output.dtype is not None
             for name, output in outputs.items()
@@ -107,7 +102,7 @@ class Window:
     def no_rows(self, convert: Convert | None) -> Batch:
         """Returns an empty batch, for a rank that has no rows in a step."""
         none, bounds = np.zeros(0, np.int64), np.zeros(2, np.int64)
-        return next(self._gather(BatchRows(none, none, bounds, none, bounds), convert))
+        return next(self._gather(BatchRows(none, bounds, none, bounds), convert))
 
     def _groups(
         self, partition: Partition, starts: np.ndarray, stops: np.ndarray
@@ -126,8 +121,7 @@ class Window:
             places = expand(first[some], sizes[some])
             trims = None if partition.trims is None else partition.trims[places]
             rows = partition.order.take(places).astype(np.int64, copy=False)
-            blocks = self._blocks.take(rows).astype(np.int64)
-            yield BatchRows(rows, blocks, bounds_of(sizes[some]), packs, pack_bounds, trims)
+            yield BatchRows(rows, bounds_of(sizes[some]), packs, pack_bounds, trims)
 
     def _gather(self, wanted: BatchRows, convert: Convert | None) -> Iterator[Batch]:
         # Chained maps leave no Python frame to run for each batch.
@@ -138,7 +132,7 @@ class Window:
         return map(dict, map(zip, repeat(tuple(self._is_array)), zip(*by_key, strict=True)))
 
 
-def _column(field: pa.Field, output: Output, buffer: WindowBuffer) -> LoadedColumn:
+def _column(field: pa.Field, output: Output, buffer: WindowBuffer, rows: int) -> LoadedColumn:
     """Returns an empty column of the class that can give this output."""
     if output.dtype is None:
         if field.type in Strings.TYPES:
@@ -147,7 +141,7 @@ def _column(field: pa.Field, output: Output, buffer: WindowBuffer) -> LoadedColu
     if output.is_multi_hot:
         return MultiHot(field.name, output.dtype, output.shape[0], buffer)
     if output.padding is None:
-        return Dense(field.name, output, buffer)
+        return Dense(field.name, output, buffer, rows)
     if output.pack:
         return Packed(field.name, output, buffer, output.pack)
     return Padded(field.name, output, buffer)
@@ -164,9 +158,12 @@ def _bytes_made(outputs: Collection[Output], stored: int) -> int:
     return max(made, 1)
 
 
-def _is_held_by_arrow(column: LoadedColumn, arrow_type: pa.DataType) -> bool:
-    """Whether a column of any size would be in memory twice if its blocks were kept."""
-    return isinstance(column, ArrowValues) and pa.types.is_nested(arrow_type)
+def _are_mostly_in_place(columns: Sequence[LoadedColumn], schema: pa.Schema, size: int) -> bool:
+    """Whether little would be in memory twice, if blocks of `size` bytes were kept whole."""
+    for column, arrow_type in zip(columns, schema.types, strict=True):
+        if isinstance(column, ArrowValues) and pa.types.is_nested(arrow_type):
+            return False
+    return sum(column.size for column in columns if isinstance(column, Dense)) <= size // 8
 
 
 def _in_lots(
@@ -199,8 +196,7 @@ def _read(
     """Reads a lot: the columns of some slices, which may belong to several subsets."""
     blocks: list[pa.RecordBatch] = [None] * len(slices)
     for component, which in slices.by_component():
-        subset, some = subsets[component], slices[which]
-        found = _read_into(room, subset, some, schema) if room else subset.read(some, schema.names)
+        found = subsets[component].read(slices[which], schema.names, room)
         table = _widened(pa.Table.from_batches(found).select(schema.names), schema)
         for position, block in zip(which.tolist(), table.to_batches(), strict=True):
             blocks[position] = block
@@ -210,19 +206,6 @@ def _read(
             pa.chunked_array([slices.measure([subset.ids for subset in subsets], np.int64)])
         )
     return columns
-
-
-def _read_into(
-    room: Room, subset: Subset, slices: BlockSlices, schema: pa.Schema
-) -> list[pa.RecordBatch]:
-    """Reads the whole blocks of some slices into `room`, and returns the slices."""
-    ids, places = np.unique(slices.block, return_inverse=True)
-    found = subset.reader.read_blocks(subset.generation, ids.tolist(), schema.names, room)
-    skips = slices.start - bounds_of(subset.reader.blocks(subset.generation)["rows"])[slices.block]
-    return [
-        found[place] if rows == found[place].num_rows else found[place].slice(skip, rows)
-        for place, skip, rows in np.array([places, skips, slices.rows]).T.tolist()
-    ]
 
 
 def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:

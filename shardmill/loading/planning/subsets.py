@@ -19,7 +19,7 @@ from shardmill.loading.planning.batching import Batching
 from shardmill.loading.planning.ranges import bounds_of, expand
 from shardmill.loading.planning.slices import BlockSlices, Component, Measure, in_stored_order
 from shardmill.revisions.chosen_rows import read_groups
-from shardmill.revisions.reader import SplitReader
+from shardmill.revisions.reader import Room, SplitReader
 from shardmill.revisions.split_index import Lengths, generation_buckets
 
 # Where rows are repeated, a block that would grow more than this many times is read more than
@@ -77,11 +77,17 @@ class Subset:
             np.maximum, (lengths[self.stored(rows)].astype(np.int64) for lengths in mapped)
         )
 
-    def read(self, slices: BlockSlices, columns: Sequence[str]) -> list[pa.RecordBatch]:
+    def is_as_stored(self, schema: pa.Schema) -> bool:
+        """Whether its blocks hold little else than its rows of `schema`, ready for use."""
+        return self.chosen is None and self.reader.is_as_stored(self.generation, schema)
+
+    def read(
+        self, slices: BlockSlices, columns: Sequence[str], room: Room | None = None
+    ) -> list[pa.RecordBatch]:
         """Reads the rows of some of its slices, as one record batch for each slice."""
         if self.chosen is None:
             ids, places = np.unique(slices.block, return_inverse=True)
-            found = self.reader.read_blocks(self.generation, ids.tolist(), columns)
+            found = self.reader.read_blocks(self.generation, ids.tolist(), columns, room)
             skips = slices.start - self._bounds[slices.block]
             return [
                 found[place] if rows == found[place].num_rows else found[place].slice(skip, rows)

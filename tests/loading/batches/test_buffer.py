@@ -28,7 +28,7 @@ def row(n):
         "count": None if n % 97 == 0 else n,
         "odd": n % 2 == 1,
         "text": None if n % 5 == 0 else "é" * (n % 4),
-        "blob": bytes([n % 256]) * (n % 3),
+        "blob": bytes([n % 256]) * (n % 3) * 300,
         "day": datetime.date(2000, 1, 1) + datetime.timedelta(n),
     }
 
@@ -89,7 +89,7 @@ def test_kept_batches_hold_the_values_that_were_put_in(stored, kind, seed, monke
     loader = Loader(
         stored[kind],
         **batching,
-        window=str(random.choice(["100kB", "1GB"])),
+        window=str(random.choice(["200kB", "1GB"])),
         padding={"tokens": Padding(fill, side), "steps": Padding(0, side, 4)},
         cast={"count": "float32", "steps": "float32"},
     )
