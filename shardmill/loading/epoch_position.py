@@ -100,7 +100,8 @@ class Progress:
         """Goes on from the state of a loader that may have had other data and settings."""
         saved, schedule = State.read(fields), self._selection.schedule
         history = History.ending_in(saved, self._selection.mix.datasets)
-        epoch, is_continued = history.next_epoch(schedule, self.initial().has_data_of(saved))
+        is_same_data = self.initial().has_data_of(history.places[-1])
+        epoch, is_continued = history.next_epoch(schedule, is_same_data)
         self._follow(history, epoch if is_continued else None)
         self._loaded, self._first_epoch = None, schedule.continued_epoch
         self.set_epoch(epoch)

@@ -35,7 +35,7 @@ class History:
     @classmethod
     def ending_in(cls, state: State, datasets: Sequence[Dataset]) -> "History":
         """Returns a state's history and the state itself, if it has any project of `datasets`."""
-        history = cls([*state.history, state.place], state.projects, datasets)
+        history = cls(state.places, state.projects, datasets)
         if not any(history._reopener.is_related(share.revision) for share in state.data):
             then = " and ".join(map(state.describe, state.data)) or "no data"
             now = " or ".join(dict.fromkeys(data.repository.name for data in datasets))
@@ -68,10 +68,10 @@ class History:
         unseen = sum(supply.unseen for supply in drawn.values())
         if not unseen or (last.has_ended and is_same_data):
             log.warning("The state's epoch is complete and no row is new, so the next begins.")
-            return last.epoch + (not last.is_between_epochs), False
+            return last.following_epoch, False
         known = Given.every_row(map(self._dataset, last.data))
         new = sum(Supply(supply.member, known).unseen for supply in drawn.values())
-        epoch = last.epoch + (not is_left and not last.is_between_epochs)
+        epoch = last.epoch if is_left else last.following_epoch
         log.warning(
             "Epoch %d carries on from the state. Of %s rows, it leaves out %s that were given, "
             "until their dataset has no others, and %s are new.",

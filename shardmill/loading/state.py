@@ -81,6 +81,10 @@ class Place(Value):
         return self.epoch - self.is_between_epochs
 
     @property
+    def following_epoch(self) -> int:
+        return self.last_epoch + 1
+
+    @property
     def is_continued(self) -> bool:
         """Whether `last_epoch` was begun by an earlier loader."""
         return self.last_epoch == self.continued_epoch
@@ -143,16 +147,20 @@ class State(Document, Place):
         return cls.from_fields(dict(fields) if isinstance(fields, Mapping) else fields, _NAME)
 
     @property
-    def place(self) -> Place:
-        return Place(**{name: getattr(self, name) for name in Place.model_fields})
+    def places(self) -> tuple[Place, ...]:
+        """Its history and itself, unless its loader has yet to begin its first, ordinary epoch."""
+        is_waiting = self.is_between_epochs and self.continued_epoch is None
+        if is_waiting and self.history and self.epoch == self.history[-1].following_epoch:
+            return self.history
+        return *self.history, Place(**{name: getattr(self, name) for name in Place.model_fields})
 
     def describe(self, share: DatasetShare) -> str:
         project = self.projects.get(share.revision)
         return f"{share} in {project}" if project else str(share)
 
-    def has_data_of(self, saved: "State") -> bool:
-        """Whether an epoch of this state's data is one of the saved state's."""
-        if saved.history or any(share.stage for share in saved.data):
+    def has_data_of(self, saved: Place) -> bool:
+        """Whether an epoch of this state's data is one of the saved place's."""
+        if saved.continued_epoch is not None or any(share.stage for share in saved.data):
             return saved.data == self.data
         # One ordinary epoch has the same rows whether or not its size was given.
         then, now = (

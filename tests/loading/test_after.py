@@ -73,6 +73,13 @@ def test_after_an_epochs_end_come_the_new_rows_or_else_an_ordinary_epoch(
     assert plain(same) == plain(loader)
 
 
+def test_a_loader_that_was_never_used_has_given_nothing(revisions):
+    given, state = begun(revisions[0].where("id < 50"), 5)
+    unused = Loader(Mix([revisions[0].where("id < 40")], rows=9), 10, after=state)
+    assert unused.epoch == 1
+    assert sorted(given + ids(Loader(revisions[0], 10, after=saved(unused)))) == list(range(200))
+
+
 def test_a_loop_that_counts_epochs_from_0_starts_with_the_rest(revisions):
     loader = Loader(revisions[0], 10)
     loader.set_epoch(3)

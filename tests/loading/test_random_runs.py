@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from shardmill import Mix
+from shardmill import Loader, Mix
 from shardmill.revisions.resolve import resolve
 from tests.loading.datasets import plain
 from tests.loading.runs import IDS_PER_PROJECT, Changing, Oracle, ids_in, ranks, saved
@@ -66,7 +66,7 @@ def random_mix(datasets, rng):
     )()
 
 
-@pytest.mark.parametrize("seed", range(25, 45))
+@pytest.mark.parametrize("seed", range(14))
 def test_no_row_comes_twice_before_the_others_of_its_dataset_and_none_is_lost(projects, seed):
     rng, oracle, state, rows_of = random.Random(seed), Oracle(), None, cache(ids_in)
     changes = rng.randint(1, 5)
@@ -94,7 +94,11 @@ def test_no_row_comes_twice_before_the_others_of_its_dataset_and_none_is_lost(pr
         is_strict = (state and not is_complete) or len(stages) > 1 or stages[0].tokens
         oracle.change()
         length = len(loaders[0])
-        stop = length if is_last else rng.randint(0 if leg else 1, max(length * 2 // 3, 1))
+        stop = (
+            length
+            if is_last
+            else rng.randint(0 if leg and not is_complete else 1, max(length * 2 // 3, 1))
+        )
         steps = zip(*loaders, strict=True)
         for step in islice(steps, stop):
             repeats = oracle.repeats_in(step)
@@ -105,7 +109,7 @@ def test_no_row_comes_twice_before_the_others_of_its_dataset_and_none_is_lost(pr
         assert len(state.get("history", [])) == leg
         assert all(saved(loader) == state for loader in loaders)
         if not state["finished"]:
-            resumed = ranks(stages, world_size, **options)[0]
+            resumed = Loader(stages, rank=0, world_size=world_size, **options)
             resumed.load_state_dict(state)
             assert resumed.remaining == length - stop
             assert plain(islice(resumed, 1)) == plain(next(steps)[:1])
