@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import socket
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,33 @@ def test_passing_faults_do_not_change_the_rows(clone, store, rows, fault):
 
     store.fault = twice_each
     assert Dataset(clone).to_arrow() == rows
+
+
+def test_blocks_end_in_their_room_from_the_remote_and_from_a_damaged_cache(clone, store, published):
+    ids, reader = [5, 0, 1, 9], Dataset(clone).reader
+    expected = Dataset(published / "project").reader.read_blocks(0, ids)
+    size, faults = int(reader.blocks(0)["size"][ids].sum()), ["flip", "flip"]
+    store.fault = lambda request: faults.pop() if faults else None
+    for turn in ("remote", "cache", "damaged cache"):
+        if turn == "damaged cache":
+            for path in entries():
+                flip(path)
+        room = bytearray(size)
+        blocks = reader.read_blocks(0, ids, room=lambda _, room=room: memoryview(room))
+        assert blocks == expected
+        room[:] = bytes(size)
+        assert not any(origin for block in blocks for origin in block["__origin"].to_pylist())
+
+
+def test_a_connection_that_the_server_closed_is_replaced_without_boto3(clone, store, rows):
+    data, asked = Dataset(clone), []
+    store.fault = lambda request: asked.append(request)
+    data.reader.blocks(0)
+    for connection in {request.connection for request in asked}:
+        connection.shutdown(socket.SHUT_RDWR)
+    asked.clear()
+    assert data[0] == rows.to_pylist()[0]
+    assert ["X-Amz-Signature" in request.path for request in asked] == [True]
 
 
 def test_a_stalled_request_is_abandoned_and_made_again(clone, store, rows):
