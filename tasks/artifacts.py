@@ -12,7 +12,7 @@ import re
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from textwrap import wrap
+from textwrap import TextWrapper, wrap
 
 import httpx
 from prefect import task
@@ -30,7 +30,8 @@ from shardmill.revisions.resolve import open_revision
 log = logging.getLogger(__name__)
 
 # A card cuts each line of its description at its edge, even within a number.
-_CARD_CHARACTERS = 22
+_CARD_CHARACTERS = 26
+_CODE_CHARACTERS = 60  # and code does not wrap
 
 # Punctuation is escaped. Prefect links what looks like an address even then, unless it is code.
 _SPECIAL = re.compile(r"(?P<link>[\w.+-]*(://|www\.|@)[\w.+:/@-]*)|[!-/:-@\[-`{-~]", re.IGNORECASE)
@@ -114,7 +115,8 @@ def to_markdown(section: Section) -> str:
         lines = [_row(section.header), "|".join(["", *rule, ""]), *map(_row, section.rows)]
         blocks.append("\n".join(lines))
     # Indented code has no closing mark for the text to imitate.
-    lines = [part for line in section.lines for part in wrap(line, 90, subsequent_indent="    ")]
+    wrapper = TextWrapper(_CODE_CHARACTERS, subsequent_indent="    ", break_on_hyphens=False)
+    lines = [part for line in section.lines for part in wrapper.wrap(line)]
     blocks.append("\n".join(f"    {line}" for line in lines))
     for command in section.commands:
         blocks += [_literal(f"{command.caption}:"), f"    {command.line}"]

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("rev", nargs="?", metavar="REV", help="a tag or commit (default: the latest build)")
     add("--against", metavar="REV", help="show changes since this (default: the tag before)")
-    add("--samples", type=int, default=10, metavar="N", help="rows to show a split (default: 10)")
+    add("--samples", type=int, default=10, metavar="N", help="most rows in a table (default: 10)")
     add(
         "-o",
         "--output",

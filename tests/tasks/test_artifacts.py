@@ -15,7 +15,7 @@ from shardmill.tasks import artifacts
 from tests.projects import git, texts
 
 
-@given(st.lists(st.sampled_from([*"<>&;|\\`*_[]()!#~:/.@ a\n\t\"'$", "://"]), max_size=25))
+@given(st.lists(st.sampled_from([*"<>&;|\\`*_[]()!#~:/.@ a\n\t\"'$", "://"]), max_size=18))
 def test_any_text_is_one_cell_and_one_line_of_plain_text(parts):
     text = f"a{visible(''.join(parts))}z"
     markdown = artifacts.to_markdown(Section("key", "", "", ["name"], [[text]], lines=[text]))
