@@ -71,6 +71,7 @@ class Progress:
         self._history = History((), {}, selection.mix.datasets)
         self._first_epoch: int | None = None  # one that carries on, until it has begun
         self._even_epochs, self._drops_surplus = 0, False
+        self.is_followed = False  # by a trainer that asks for each epoch's length
         self._lengths_by_world_size: dict[int, list[int]] = {}
 
     @property
@@ -110,12 +111,21 @@ class Progress:
     def epoch(self) -> int:
         return self._place(in_loop=self.current is not None and self.current.is_open)[0]
 
+    @property
+    def continued_epoch(self) -> int | None:
+        return self._selection.schedule.continued_epoch
+
     def steps(self, world_size: int, position: Position | None = None) -> EpochSteps:
         """The steps of this epoch from `position` on; by default, those still to come."""
         epoch, coming = self._place(in_loop=self.current is not None and self.current.is_open)
         return EpochSteps(
             self._plan_of(epoch), position or coming, world_size, self._surplus(epoch, world_size)
         )
+
+    def length(self, epoch: int, world_size: int) -> int:
+        """Returns the steps of an ordinary epoch."""
+        plan = self._selection.ordinary_plan(epoch)
+        return len(EpochSteps(plan, Position(), world_size, self._surplus(epoch, world_size)))
 
     def begin(self, world_size: int) -> Pass:
         self.end_pass()
@@ -143,10 +153,10 @@ class Progress:
             position = Position(saved.batch, saved.offset)
         self._epoch, self._position, self.current = epoch, position, None
 
-    def seek(self, epoch: int, steps: int, world_size: int) -> None:
+    def restart(self) -> None:
+        """Goes to the start of the first epoch, wherever a loaded state stood."""
         self._loaded = None
-        self.set_epoch(epoch)
-        self._position = self.steps(world_size).after(steps)
+        self.set_epoch(0)
 
     def state(self) -> State:
         saved = self._loaded
@@ -233,6 +243,14 @@ class EpochSampler:
 
     def set_epoch(self, epoch: int) -> None:
         self._progress.set_epoch(whole_number("epoch", epoch))
+        if self._progress.is_followed:
+            return
+        if self._progress.epoch == self._progress.continued_epoch:
+            raise Error(
+                "This Loader's epoch carries on from other data, so its length is not that of the "
+                "others, and Lightning would leave rows out. Add the callback FollowLoader, from "
+                "shardmill.integrations.lightning. In a loop of your own, call loader.set_epoch."
+            )
         if epoch >= self._epochs and self._progress.lengths_can_differ:
             warnings.warn(
                 "This Loader's epochs can differ in length, and a trainer that reads the length "

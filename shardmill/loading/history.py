@@ -79,8 +79,12 @@ class History:
         )  # fmt: skip
         return epoch, True
 
+    def selection(self, place: Place) -> Selection:
+        """Opens the data of a place again, with its settings."""
+        return Selection(self._mixes(place), None, place.batching())
+
     def _replay(self, place: Place, before: Given) -> Given:
-        selection = Selection(self._mixes(place), None, place.batching())
+        selection = self.selection(place)
         selection.schedule.carry_on(place.continued_epoch, lambda: before)
         position = None if place.has_ended else Position(place.batch, place.offset)
         return selection.given(place.last_epoch, position)

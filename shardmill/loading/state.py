@@ -17,7 +17,10 @@ _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
 
-_CARRY_ON = "To carry on without repeating a row, make the loader with after=state."
+_CARRY_ON = (
+    "To carry on without repeating a row, make the loader with after=state, or under Lightning add "
+    "the callback shardmill.integrations.lightning.FollowLoader(carry_on=True)."
+)
 
 
 class DatasetShare(Value):
@@ -169,22 +172,27 @@ class State(Document, Place):
         )
         return then == now
 
-    def restore(self, fields: object) -> "State":
-        """Reads a saved state, and refuses it unless its position means the same for this one."""
-        saved = State.read(fields)
+    def difference(self, saved: "State") -> str | None:
+        """Says why a saved state's position does not mean the same for this one, if it does not."""
         if not self.has_data_of(saved):
-            raise Error(
-                f"The loader state is for other data: {_difference(saved.data, self.data)}. "
-                f"{_CARRY_ON} Otherwise open the state's data with Dataset(rev=...) and the same "
-                "view, or start a new epoch with set_epoch()."
-            )
+            return f"The loader state is for other data: {_difference(saved.data, self.data)}"
         saved.check_settings()
         theirs, ours = saved.all_settings, self.all_settings
         if changed := [key for key in ours if theirs[key] != ours[key]]:
             then, now = (", ".join(f"{key}={s[key]}" for key in changed) for s in (theirs, ours))
+            return f"The loader state was saved with {then}, but this loader has {now}"
+        return None
+
+    def restore(self, fields: object) -> "State":
+        """Reads a saved state, and refuses it unless its position means the same for this one."""
+        saved = State.read(fields)
+        if difference := self.difference(saved):
+            same = "open the state's data with Dataset(rev=...) and the same view"
+            if self.has_data_of(saved):
+                same = "use the saved settings"
             raise Error(
-                f"The loader state was saved with {then}, but this loader has {now}. {_CARRY_ON} "
-                "Otherwise use the saved settings, or start a new epoch with set_epoch()."
+                f"{difference}. {_CARRY_ON} Otherwise {same}, or start a new epoch with "
+                "set_epoch()."
             )
         return saved.model_copy(update={"settings": self.settings})
 

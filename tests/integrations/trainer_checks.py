@@ -54,8 +54,31 @@ def trains_on_each_token_once_an_epoch_and_resumes(data, folder, sizing):
     assert saved["stateful_callbacks"]["shardmill"]["data"] == [data.record()]
     with pytest.raises(Error, match="seed=0, but this loader has seed=1"):
         train(checkpoint, seed=1)
-    with pytest.raises(Error, match="gradient_accumulation_steps = 3"):
-        train(checkpoint, gradient_accumulation_steps=2)
+    assert train(checkpoint, gradient_accumulation_steps=2)[1] == train(checkpoint)[1]
+
+
+class Counting(torch.nn.Module):
+    """A model that notes the ids that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.batches = torch.nn.Parameter(torch.zeros(1)), []
+
+    def forward(self, id, **_):
+        self.batches.append(id.tolist())
+        return {"loss": self.weight.sum()}
+
+
+def carries_on_with_more_rows(data, folder):
+    def train(rows, checkpoint=None, **settings):
+        model, loader = Counting(), Loader(data.select(range(rows)), max_tokens=40, window=700)
+        trainer = trainer_for(folder, model, loader, settings, carry_on=True)
+        trainer.train(checkpoint)
+        trainer.accelerator.wait_for_everyone()
+        return gather_object([row for batch in model.batches for row in batch])
+
+    given = train(40, max_steps=1) + train(ROWS, True, num_train_epochs=2)
+    assert sorted(given) == sorted([*range(ROWS)] * 2)
 
 
 def evaluates_each_token_once(data, folder, sizing):
@@ -110,7 +133,11 @@ def a_classifier_predicts_each_row_once_in_order(data, folder):
 
 
 BY_SIZING = [trains_on_each_token_once_an_epoch_and_resumes, evaluates_each_token_once]
-OTHERS = [a_rank_without_rows_changes_nothing, a_classifier_predicts_each_row_once_in_order]
+OTHERS = [
+    carries_on_with_more_rows,
+    a_rank_without_rows_changes_nothing,
+    a_classifier_predicts_each_row_once_in_order,
+]
 CHECKS = [(check, [name]) for check in BY_SIZING for name in SIZINGS] + [(c, []) for c in OTHERS]
 
 if __name__ == "__main__":

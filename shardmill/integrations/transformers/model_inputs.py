@@ -20,22 +20,19 @@ class StandIn(dict[str, Any]):
 class ModelInputs(DataLoaderStateMixin):
     """A Loader's batches as a model's arguments, for Trainer to iterate over.
 
-    Every pass starts at the start of the epoch that was set, less `skipped` steps. Before a packed
-    batch is handed out, `check_packing` is given the number of packed rows that a batch can have.
+    Before a packed batch is handed out, `check_packing` is given the number of packed rows that a
+    batch can have.
     """
 
-    def __init__(
-        self, loader: Loader, model: Any, check_packing: Callable[[int], None], skipped: int = 0
-    ) -> None:
-        self.loader, self._model, self._skipped = loader, model, skipped
+    def __init__(self, loader: Loader, model: Any, check_packing: Callable[[int], None]) -> None:
+        self.loader, self._model = loader, model
         self._check_packing = check_packing
         self.dataset = range(len(loader._selection.mix))  # Trainer asks only for its length
         self.gradient_state = GradientState()
         self.has_rows = True
-        self.set_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
-        self.loader._progress.seek(epoch, self._skipped, self.loader.world_size)
+        self.loader.set_epoch(epoch)
 
     def __len__(self) -> int:
         return len(self.loader)

@@ -1,7 +1,6 @@
 """Trainer, for data that divides itself among ranks and whose batches differ in size."""
 
 import inspect
-import math
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,9 +23,12 @@ class Trainer(transformers.Trainer):
 
     The Loader decides the batches. A causal language model gets `causal_lm` of the one token
     column; for any other model, the Loader's `batch_transform` makes the arguments.
+
+    With `carry_on`, a checkpoint of other data or batch settings resumes too, without the rows that
+    its epoch had trained on.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, carry_on: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
         if given.get("data_collator") and isinstance(self.train_dataset, Loader):
@@ -43,34 +45,61 @@ class Trainer(transformers.Trainer):
             )
         self._loss_and_weight: Tensor | None = None
         self._packing_tried: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self.add_callback(DataRecord())
+        self._carry_on = carry_on
+        self._data_record: DataRecord | None = None
 
     def get_train_dataloader(self) -> Any:
-        if not isinstance(loader := self.train_dataset, Loader):
-            return super().get_train_dataloader()
-        inputs, args = self._inputs(loader), self.args
-        # Trainer reads the length once, so every epoch must have it.
-        if loader._selection.batching.epochs is None:
-            updates = math.ceil(max(len(inputs), 1) / args.gradient_accumulation_steps)
-            epochs = args.max_steps / updates if args.max_steps > 0 else args.num_train_epochs
-            loader._progress.even_out(max(math.ceil(epochs), 1))
-        return inputs
+        if isinstance(loader := self.train_dataset, Loader):
+            return self._inputs(loader)
+        return super().get_train_dataloader()
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, ModelInputs):
-            return self._inputs(dataloader.loader, skipped=num_batches)
+            return dataloader  # its Loader is in its place already
         return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(loader := self.train_dataset, Loader):
+            return super()._inner_training_loop(*args, **kwargs)
+        checkpoint = kwargs["resume_from_checkpoint"]
+        self._data_record = record = DataRecord(loader, self.args, checkpoint, self._carry_on)
+        # It comes first, as another callback may save a checkpoint.
+        self.callback_handler.callbacks.insert(0, record)
+        try:
+            return super()._inner_training_loop(*args, **kwargs)
+        finally:
+            self.remove_callback(record)
+            self._data_record = None
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        epochs, *others, steps = super().set_initial_training_values(args, dataloader)
+        if self._data_record:
+            epochs, steps = self._data_record.end()
+        return epochs, *others, steps
+
+    def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        place = super()._init_training_state(*args, **kwargs)
+        record = self._data_record
+        return (record.first_epoch, record.first_batch) if record else place
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        if record := self._data_record:
+            kwargs["steps_in_epoch"] = batches = record.batches_in(kwargs["epoch"])
+            kwargs["num_update_steps_per_epoch"] = record.steps_for(batches)
+        super()._run_epoch(*args, **kwargs)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data: Any = self.eval_dataset
         if eval_dataset is not None:
             data = data[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
         if isinstance(data, Loader):
+            data._progress.restart()
             return self._inputs(data)
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, Loader):
+            test_dataset._progress.restart()
             return self._inputs(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
@@ -114,7 +143,7 @@ class Trainer(transformers.Trainer):
         if self._loss_and_weight is not None and weight > 0:
             self._loss_and_weight += torch.stack([loss.detach().mean() * weight, weight])
 
-    def _inputs(self, loader: Loader, skipped: int = 0) -> ModelInputs:
+    def _inputs(self, loader: Loader) -> ModelInputs:
         if self.get_sp_size() > 1:
             raise Error(
                 "A Loader cannot feed DeepSpeed's sequence parallelism, whose adapter hides the "
@@ -132,7 +161,7 @@ class Trainer(transformers.Trainer):
                 f"{self.args.world_size // peers} that need different data. Leave out rank and "
                 "world_size, or pass the data-parallel group as Loader(group=...)."
             )
-        return ModelInputs(loader, self.model, self._check_packing, skipped)
+        return ModelInputs(loader, self.model, self._check_packing)
 
     def _check_packing(self, packed_rows: int) -> None:
         """Tries packing on the model once. It is on its devices by the time of the first batch."""
