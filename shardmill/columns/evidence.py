@@ -1,8 +1,11 @@
 """What was seen of a column in some sources, in a form that adds up over all of them."""
 
 from dataclasses import dataclass, field, replace
+from operator import not_
+from typing import Annotated
 
 import pyarrow as pa
+from pydantic import Field
 
 from shardmill.base.errors import Error
 from shardmill.columns import cells
@@ -25,13 +28,14 @@ class SeenForm:
     """One form in which a column came from a source.
 
     `role` names the kind that converted it, if any. `cells` is text that may turn out to be
-    numbers.
+    numbers. `described` is the text of the ColumnDescription that it came with.
     """
 
     arrow: str
     role: str | None
     shape: tuple[int, ...]
     cells: bool
+    described: Annotated[str, Field(exclude_if=not_)] = ""
 
 
 @dataclass
@@ -76,7 +80,8 @@ class Seen:
         for form, source in typed or self.forms:
             for place, (known, first) in enumerate(forms):
                 arrow_type = common_type(decode_type(known.arrow), decode_type(form.arrow))
-                if arrow_type is not None and (known.role, known.cells) == (form.role, form.cells):
+                is_alike = replace(known, arrow=form.arrow, shape=form.shape) == form
+                if arrow_type is not None and is_alike:
                     shape = known.shape or form.shape
                     forms[place] = replace(known, arrow=encode_type(arrow_type), shape=shape), first
                     break

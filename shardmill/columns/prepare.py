@@ -20,6 +20,7 @@ from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, tim
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, Signer
 from shardmill.columns.holdout import HoldoutInput, SplitAssigner
+from shardmill.columns.inherited import InheritedColumns
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
@@ -100,11 +101,6 @@ class Preparer:
         self._recipes, self._row_params = recipes, row_params
         self._signers, self._content = signers, content
         self.findings = Findings()
-        self._made = {segment_column(recipes)} | {
-            recipe.params.follower(name)
-            for name, recipe in recipes.items()
-            if not recipe.params.tags
-        }
         self._dropped = {name for name, recipe in recipes.items() if recipe.params.drop}
         self._filled = [name for name, r in recipes.items() if r.params.missing is not None]
         holdout = row_params.holdout
@@ -162,6 +158,9 @@ class Preparer:
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
         """Convert, sign, assign and cut a chunk whose first row has the position `start`."""
         fields, arrays, shapes = self._plain_columns(chunk.rows)
+        self._inherited = inherited = InheritedColumns(fields, self._recipes, self._source)
+        self._require_free_names(fields)
+        arrays = inherited.with_gaps_marked(arrays)
         for name, column in fields.items():
             self._update_converter(name, column, arrays[name], shapes[name])
         kept, converted = self._convert(chunk, arrays)
@@ -188,7 +187,7 @@ class Preparer:
             converted = {name: array.take(rows) for name, array in converted.items()}
 
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
-        rows = rows[cut(converted, self._recipes, self.findings)]
+        rows = rows[cut(converted, inherited.to_cut, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_cells(schema, converted)
         self._note_odd_cells(chunk, schema, arrays)
@@ -205,7 +204,8 @@ class Preparer:
     ) -> None:
         """Set the converter for a column of this chunk, if the params or its reader type it."""
         converter = self._converters.pop(name, None)
-        recipe = self._recipes.get(name) or recipe_from_reader(field)
+        recipe = self._inherited.to_convert.get(name) or self._inherited.recipe_for(name)
+        recipe = recipe or recipe_from_reader(field)
         if recipe is None:
             return
         if converter is None:
@@ -249,8 +249,8 @@ class Preparer:
         for name, column, array in zip(names, rows.schema, rows.columns, strict=True):
             if name == ORIGIN:  # a shard as a source: its rows get new origins
                 continue
-            if name in fields or name in self._made:
-                raise Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
+            if name in fields:
+                raise self._taken(name)
             try:
                 arrays[name], shapes[name] = make_plain(column, array)
             except (Error, pa.ArrowNotImplementedError) as error:
@@ -261,6 +261,19 @@ class Preparer:
             arrays[name] = pa.nulls(rows.num_rows)
         return fields, arrays, shapes
 
+    def _require_free_names(self, names: Iterable[str]) -> None:
+        """Refuse a column that has the name of one that conversion makes."""
+        made = {segment_column(self._inherited.to_cut)} | {
+            recipe.params.follower(name)
+            for name, recipe in self._inherited.to_convert.items()
+            if not recipe.params.tags
+        }
+        if taken := [name for name in names if name in made]:
+            raise self._taken(taken[0])
+
+    def _taken(self, name: str) -> Error:
+        return Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
+
     def _convert(
         self, chunk: Chunk, arrays: dict[str, pa.Array]
     ) -> tuple[np.ndarray, dict[str, pa.Array]]:
@@ -269,9 +282,10 @@ class Preparer:
         Return the rows that every conversion accepts, and their values.
         """
         rows = _GoodRows(chunk, arrays, self._quarantine)
+        rows.leave_out(self._inherited.out_of_step(arrays))
         for name in sorted(self._converters.keys() & arrays.keys()):
             self._convert_column(name, rows)
-        for name, recipe in sorted(self._recipes.items()):
+        for name, recipe in sorted(self._inherited.to_convert.items()):
             if recipe.followers(name) and name in rows.arrays:
                 nested = [own for own, array in arrays.items() if pa.types.is_nested(array.type)]
                 _encode_with_follower(FollowedEncoder(name, recipe, nested), rows)
@@ -312,7 +326,9 @@ class Preparer:
             seen.numberings.setdefault(numbering, self._source)
         if read_as is not None and MERGED in (read_as.metadata or {}):
             seen.traits.setdefault(CHANGED, self._source)
-        seen.note_form(SeenForm(_encoded(array.type), role, shape, bool(decimal)), self._source)
+        described = self._inherited.description_text(name)
+        form = SeenForm(_encoded(array.type), role, shape, bool(decimal), described)
+        seen.note_form(form, self._source)
         traits: set[str] = set()
         if stored_type(role) == "label":
             labels = pc.unique(items := items_of(array)).drop_null().to_pylist()

@@ -1,6 +1,6 @@
 """The columns and classes of a build, settled once all its sources have been seen."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,6 +10,12 @@ from shardmill.base.remarks import warn
 from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
+from shardmill.columns.inherited import (
+    descriptions_seen,
+    follows_parent,
+    parents_classes,
+    warn_of_other_numbers,
+)
 from shardmill.columns.labels import (
     class_name,
     grow_classes,
@@ -66,11 +72,15 @@ class Schema:
 
 
 def settle_schema(
-    findings: Findings, declared: Mapping[str, ColumnKind], lock: ColumnsLock
+    findings: Findings,
+    declared: Mapping[str, ColumnKind],
+    lock: ColumnsLock,
+    inherited: Mapping[str, Sequence[Classes]],
 ) -> Schema:
     """Settle a build's columns from the findings of all its sources.
 
     Columns keep the spelling, order and class numbers in `lock`, which this updates.
+    `inherited` has a label column's classes in each parent.
     """
     key = digest(declared)
     spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
@@ -85,7 +95,7 @@ def settle_schema(
     order = dict.fromkeys([*(name for name in lock.schemas.get(key, {}) if name in seen), *seen])
     columns = {name: settle_column(name, seen[name]) for name in order}
     classes = {
-        name: _classes(name, seen[name], declared.get(name), lock)
+        name: _classes(name, seen[name], declared.get(name), lock, inherited.get(name, ()))
         for name, column in columns.items()
         if column.type == "label"
     }
@@ -174,8 +184,10 @@ def _by_column(findings: Findings, spellings: Mapping[str, str]) -> dict[str, Se
     return seen
 
 
-def _classes(name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock) -> Classes:
-    """Settle a label column's classes: the declared ones, or those in `lock` and then the new."""
+def _classes(
+    name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock, pinned: Sequence[Classes]
+) -> Classes:
+    """Settle a label column's classes: those declared, a parent's, or `lock`'s and the new."""
     if params and params.classes is not None:
         return params.classes
     if params and params.num_classes is not None:
@@ -183,6 +195,11 @@ def _classes(name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock
     known = lock.classes.get(name, ())
     integers = TEXT not in seen.traits and all(map(is_integer_name, seen.labels))
     numbered = _numbered_source(seen)
+    parents = parents_classes(seen, pinned)
+    if parents and follows_parent(seen, parents[0], known, bool(numbered)):
+        known, integers = parents[0], parents[0] == tuple(range(len(parents[0])))
+    elif parents and descriptions_seen(seen):
+        known = known or parents[0]
     if numbered and not (integers and known == tuple(range(len(known)))):
         raise Error(
             f"Column {name!r} has numbers as labels in {numbered}, but its classes are names. "
@@ -192,4 +209,6 @@ def _classes(name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock
         taken = set(map(class_name, known))
         known += tuple(name for name in seen.class_names if name not in taken)
     lock.classes[name] = grow_classes(known, seen.labels, integers)
+    if descriptions_seen(seen):
+        warn_of_other_numbers(name, lock.classes[name], parents)
     return lock.classes[name]

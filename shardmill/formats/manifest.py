@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.values import Value
 from shardmill.formats.document import Added, Document
+from shardmill.formats.parent import Parent
 
 # The one column of a shard that is not the user's: uint64, a source's number within its
 # generation above POSITION_BITS bits of the row's position in that source.
@@ -217,6 +218,7 @@ class Manifest(Document):
     overlap: dict[str, dict[str, NonNegativeInt]] = Field(default_factory=dict)
     length: str | None = None
     key: Annotated[str | None, Added()] = None  # the column that names each row's record
+    parents: Annotated[tuple[Parent, ...], Added()] = ()
     warnings: Annotated[tuple[str, ...], Added()] = ()
 
     def generations(self) -> list[Generation]:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from shardmill.base.values import Count, Positive, SplitName, Value, check_name
 from shardmill.formats.document import Lock
+from shardmill.formats.parent import PinnedParent
 
 Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
 Md5 = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
@@ -63,7 +64,7 @@ class Pin(Value):
     etag: Text | None = None
     link: Text | None = None  # the name of the entry's file that it is a link to
     piece: Piece | None = None
-    rows: Count | None = None  # of a generator's file
+    rows: Count | None = None  # of a generator's or a parent's file
     loose: bool = False  # whether it lies in no pack, though its entry has some
 
     @property
@@ -121,6 +122,7 @@ class PinnedEntry(Value):
     source: Text
     prefix: Annotated[str, Field(pattern=r"^(\(\d+\)/)?$")] = ""
     code: Digest | None = None  # of the files of a generator, when it gave these rows
+    parent: PinnedParent | None = None
     packs: tuple[Pack, ...] = ()
     files: tuple[Pin, ...]
 
@@ -178,6 +180,11 @@ class SourcesLock(Lock):
 
     def pins(self, split: str) -> Iterator[Pin]:
         return (pin for entry in self.splits.get(split, ()) for pin in entry.files)
+
+    def parents(self) -> list[PinnedParent]:
+        """The revision behind each `dataset` source, train's first."""
+        splits = sorted(self.splits, key=lambda split: (split != "train", split))
+        return [entry.parent for split in splits for entry in self.splits[split] if entry.parent]
 
     def by_path(self) -> dict[str, Pin]:
         """Every file by `split/name`, which is also its path below data/downloads."""

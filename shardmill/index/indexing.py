@@ -55,7 +55,7 @@ def index(project: Project, params: Params, runner: Runner, catalog: Manifest) -
 
 def _length_column(catalog: Manifest, params: Params) -> str | None:
     sequences = index_files.sequence_columns(catalog)
-    name = params.index.length
+    name = params.index.length or catalog.length  # a catalog has only its parents'
     if name is None:
         return sequences[0] if len(sequences) == 1 else None
     if name in catalog.columns and (leader := catalog.columns[name].follows):

@@ -8,6 +8,7 @@ from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from shardmill.base.errors import Error
+from shardmill.base.git import without_secrets
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _SECRET_PARAMETER = re.compile(
@@ -84,6 +85,23 @@ def check_address(address: str) -> str:
         )
     if not _has_host(address):
         raise ValueError("this URL has no valid host and port. Correct it.")
+    return address
+
+
+def is_git_address(address: str) -> bool:
+    return bool(scheme_of(address) or re.match(r"[\w.-]+@[\w.-]+:", address))
+
+
+def check_project_address(address: str) -> str:
+    """Validate a project's folder or Git URL. The messages never repeat it either."""
+    address = address.strip()
+    if not address or not address.isprintable() or address.startswith("$"):
+        raise ValueError("expected a project's folder or Git URL, on one line.")
+    if scheme_of(address) and (without_secrets(address) != address or "?" in address):
+        raise ValueError(
+            "this URL holds credentials, which DVC would copy into dvc.lock. Leave them out, and "
+            "let Git supply them, from an SSH key or a credential helper."
+        )
     return address
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBo
 from shardmill.base.digests import parse_digest
 from shardmill.base.errors import suggest
 from shardmill.base.values import Value
-from shardmill.params.addresses import check_address, is_remote, scheme_of
+from shardmill.params.addresses import check_address, check_project_address, is_remote, scheme_of
 from shardmill.params.options import Format, Options
 from shardmill.params.presets import PRESETS
 
@@ -23,7 +23,9 @@ _KEYS_BY_KIND = {
     "files": _FETCH_KEYS,
     "preset": {"checksum", "mirrors", "endpoint_url", "anonymous"},
     "generator": {"args", "rows"},
+    "dataset": {"rev", "split", "where", "decode", "remote"},
 }
+ENTRY_KINDS = frozenset(_KEYS_BY_KIND)
 
 
 def _variable_name(name: str) -> str:
@@ -72,6 +74,7 @@ def _role(name: str) -> str:
 Address = Annotated[str, AfterValidator(check_address)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Role = Annotated[str, AfterValidator(_role)]
+Text = Annotated[str, Field(min_length=1)]
 
 
 class Entry(Value):
@@ -84,6 +87,12 @@ class Entry(Value):
     generator: FunctionName | None = None
     args: dict[str, JsonValue] = Field(default_factory=dict)
     rows: Annotated[int, Field(strict=True, ge=0)] | None = None
+    dataset: Annotated[str, AfterValidator(check_project_address)] | None = None
+    rev: Text | None = None
+    split: Text = "train"
+    where: Text | None = None
+    decode: dict[Text, Text] = Field(default_factory=dict)
+    remote: Address | None = None
     checksum: Annotated[str | dict[str, str] | None, BeforeValidator(_checksums)] = None
     mirrors: tuple[Address, ...] = ()
     token_env: Variable | None = None

@@ -82,7 +82,7 @@ class Params(Value):
     @classmethod
     def _key_is_the_default_group(cls, rows: Rows) -> Rows:
         holdout = rows.holdout
-        if not holdout or "by" in holdout.model_fields_set:
+        if not (holdout and rows.key) or "by" in holdout.model_fields_set:
             return rows
         return rows.model_copy(update={"holdout": holdout.model_copy(update={"by": rows.key})})
 

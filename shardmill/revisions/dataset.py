@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.formats.manifest import ORIGIN, Column
+from shardmill.formats.parent import Parent
 from shardmill.kinds.table import kind_of
 from shardmill.revisions.cache import DEFAULT_CACHE_SIZE
+from shardmill.revisions.described import describe_revision, described_field
 from shardmill.revisions.display import contents, rows_as_html
 from shardmill.revisions.in_use import keep_recorded, lock_build
 from shardmill.revisions.reader import Origin
@@ -95,6 +97,11 @@ class Dataset:
         return {name: list(names) for name, names in self._revision.manifest.classes.items()}
 
     @property
+    def parents(self) -> list[Parent]:
+        """The revisions that this one took rows from, as `dataset` sources."""
+        return list(self._revision.manifest.parents)
+
+    @property
     def shards(self) -> list[Path]:
         """Arrow IPC files on this machine, in stored order. Any that are remote are fetched."""
         if self.view.name:
@@ -127,7 +134,7 @@ class Dataset:
         """The Jinja template that a chat column was rendered with."""
         return load_chat_template(self.reader, column)
 
-    def record(self) -> dict[str, str | int | None]:
+    def record(self) -> dict[str, Any]:
         """What a run should log, as plain JSON. `rev=record["revision"]` opens it again.
 
         A build that is not published is kept from now on, until `shardmill gc --keep` gives it up.
@@ -142,11 +149,13 @@ class Dataset:
             "tag": self.tag,
             "rows": len(self),
             **({"view": self.view.name} if self.view.name else {}),
+            **({"parents": [p.model_dump() for p in self.parents]} if self.parents else {}),
         }
 
     def to_arrow(self) -> pa.Table:
-        """The user's columns in stored order."""
-        schema = pa.schema([(name, column.arrow_type) for name, column in self.columns.items()])
+        """The user's columns in stored order. Their fields hold what `build` needs to keep them."""
+        descriptions = describe_revision(self.reader)
+        schema = pa.schema([described_field(self.reader, n, d) for n, d in descriptions.items()])
         self._require_fixed_rows()
         batches = [pa.record_batch(rows.columns[:-1], schema) for rows in self.view.batches()]
         return pa.Table.from_batches(batches, schema)

@@ -17,13 +17,11 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill.base.errors import Error, suggest
-from shardmill.compute.class_names import named, names_array
-from shardmill.compute.conditions import Condition
-from shardmill.formats.manifest import ORIGIN
 from shardmill.revisions.cache import Cache
 from shardmill.revisions.cached_values import read_cached, write_cached
 from shardmill.revisions.chosen_rows import read_rows
 from shardmill.revisions.reader import SplitReader
+from shardmill.revisions.row_filter import RowFilter
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +54,13 @@ class View:
         balance = [] if self.balanced_by is None else [f"balanced({self.balanced_by!r})"]
         return ".".join([*self.steps, *balance]) or None
 
+    def conditions(self) -> list[str] | None:
+        """The conditions that made it, or None if it took any other call than `where`."""
+        calls = _CALL.findall(f".{self.name or ''}")
+        if any(method != "where" for method, _, _ in calls):
+            return None
+        return [ast.literal_eval(text) for _, text, _ in calls]
+
     @cached_property
     def first_ids(self) -> list[int]:
         """The id of each generation's first row, and then the number of stored rows."""
@@ -83,25 +88,9 @@ class View:
                 f"where takes a condition in SQL, such as \"lang = 'en'\", not "
                 f"{type(text).__name__}. To choose rows in Python, give their ids to select."
             )
-        condition, manifest = Condition(text, "where"), self.reader.manifest
-        columns = condition.columns(manifest.columns)
-        classes = {name: manifest.classes[name] for name in columns if name in manifest.classes}
-        names = {name: names_array(some) for name, some in classes.items()}
-        for name, sought in condition.sought_texts(columns):
-            known = list(map(str, classes.get(name, ())))
-            if known and sought not in known:
-                log.warning("where: %r has no class %r. %s", name, sought, suggest(sought, known))
-
-        def judge(g: int, rows: pa.RecordBatch) -> pa.Array:
-            shown = pa.record_batch({n: named(rows[n], names.get(n)) for n in rows.schema.names})
-            chosen, failed = condition.judge(shown)
-            if failed.any():
-                row = shown.slice(failed.argmax(), 1)
-                origin = self.reader.origin(g, row[ORIGIN][0].as_py())
-                raise Error(f"{condition.failure(row)} The row is from {origin}.")
-            return pa.array(chosen)
-
-        masks = self._scanned(columns, judge, ["where", text, classes, version("duckdb")])
+        sieve = RowFilter(self.reader, text)
+        recipe = ["where", text, sieve.classes, version("duckdb")]
+        masks = self._scanned(sieve.columns, sieve.judge, recipe)
         chosen = np.flatnonzero(pa.chunked_array(masks, pa.bool_()).to_numpy())
         view = self._narrowed(chosen, f"where({text!r})")
         if self.rows and not view.rows:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.base.errors import Error, suggest
+from shardmill.params.entry import ENTRY_KINDS
 from shardmill.params.parser import load_params
 from shardmill.params.sections import Params
 from shardmill.pipeline.reproduce import is_frozen, reproduce
@@ -26,13 +27,12 @@ from shardmill.scaffold.new_project import (
     require_room_for_project,
     source_address,
 )
+from shardmill.scaffold.parents import entry_of_dataset, parent_address
 from shardmill.scaffold.splits import sources_by_split
 from shardmill.scaffold.tables import is_table, write_table
 from shardmill.sources.fetch import update_sources
 from shardmill.sources.pins.changes import changes_of
 from shardmill.sources.plan import Update
-
-_ENTRY_KINDS = {"url", "url_env", "files", "preset", "generator"}
 
 
 def build(
@@ -40,11 +40,13 @@ def build(
 ) -> Dataset:
     """Build `source` in the folder `project`, and open its train split.
 
-    `source` is a path or URL, a DataFrame, an Arrow table, a `datasets.Dataset`, an entry of
-    params.yaml as a dict, a list of those, or a dict of them by split. The keywords are the other
-    sections of params.yaml, such as `columns`. Called again, it does only what changed. It
-    waits for any other writer, so every rank of a job may call it. With `publish`, the build
-    goes through the gates and is pushed, committed and tagged, as by `shardmill refresh`.
+    `source` is a path or URL, a DataFrame, an Arrow table, a `datasets.Dataset`, a Dataset or a
+    `where` view of one, an entry of params.yaml as a dict, a list of those, or a dict of them by
+    split. The keywords are the other sections of params.yaml, such as `columns`.
+
+    Called again, it does only what changed. It waits for any other writer, so every rank of a job
+    may call it. With `publish`, the build goes through the gates and is pushed, committed and
+    tagged, as by `shardmill refresh`.
     """
     home = Project(Path(project).expanduser().resolve())
     given = {name: _section(name, keys) for name, keys in sections.items() if keys is not None}
@@ -116,7 +118,7 @@ def _sources(source: Any, project: Project, folder: Path) -> tuple[dict[str, Any
     """The `sources` section, and by its name in the project each table, written in `folder`."""
     if isinstance(source, str | os.PathLike):
         return sources_by_split(project, [source_address(project, os.fspath(source))]), {}
-    is_by_split = isinstance(source, Mapping) and _ENTRY_KINDS.isdisjoint(source)
+    is_by_split = isinstance(source, Mapping) and ENTRY_KINDS.isdisjoint(source)
     splits = (
         {str(name): items for name, items in source.items()} if is_by_split else {"train": source}
     )
@@ -137,15 +139,22 @@ def _sources(source: Any, project: Project, folder: Path) -> tuple[dict[str, Any
 def _entry(item: object, project: Project) -> dict[str, Any]:
     if isinstance(item, str | os.PathLike):
         item = {"url": item}
-    if not isinstance(item, Mapping) or _ENTRY_KINDS.isdisjoint(item):
+    if isinstance(item, Dataset):
+        item = entry_of_dataset(item)
+    elif isinstance(item, Mapping) and isinstance(item.get("dataset"), Dataset):
+        others = {key: value for key, value in item.items() if key not in ("dataset", "where")}
+        item = entry_of_dataset(item["dataset"], item.get("where")) | others
+    if not isinstance(item, Mapping) or ENTRY_KINDS.isdisjoint(item):
         raise Error(
             f"build cannot take a {type(item).__name__} as a source. Give a path, a URL, a "
-            "DataFrame, an Arrow table or a datasets.Dataset. `pyarrow.table(columns)` and "
+            "DataFrame, an Arrow table or a Dataset. `pyarrow.table(columns)` and "
             "`pyarrow.Table.from_pylist(rows)` make a table of Python values."
         )
     entry = _plain("the source", dict(item))
     if isinstance(entry.get("url"), str):
         entry["url"] = source_address(project, entry["url"])
+    if isinstance(entry.get("dataset"), str):
+        entry["dataset"] = parent_address(project, entry["dataset"])
     if isinstance(entry.get("files"), dict):
         entry["files"] = {k: source_address(project, str(v)) for k, v in entry["files"].items()}
     return entry

@@ -15,6 +15,7 @@ from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Finished, ReshuffleContext
+from shardmill.shards.inheritance import Inheritance
 
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {
@@ -37,6 +38,7 @@ def write_catalog(
     context: ReshuffleContext,
     splits: dict[str, Split],
     schema: Schema,
+    inheritance: Inheritance,
     key: str | None,
     overlap: dict[str, dict[str, int]],
     warnings: Sequence[str],
@@ -49,13 +51,16 @@ def write_catalog(
     sweep((context.project / SHARDS).parent)
     with replacing(context.project / SHARDS) as folder:
         folder.mkdir()
+        columns = _with_recipes(context, schema.columns, inheritance, folder)
         catalog = Manifest(
             libraries={name: version(name) for name in ("shardmill", "pyarrow")},
-            columns=_with_recipes(context, schema.columns, folder),
+            columns=columns,
             classes=schema.classes,
             splits=splits,
             overlap=overlap,
-            key=key,
+            length=inheritance.length(columns),
+            key=key or inheritance.key(),
+            parents=inheritance.parents,
             warnings=tuple(warnings),
         )
         for path in list(folder.iterdir()):  # the tokenizers and templates
@@ -70,7 +75,7 @@ def write_catalog(
 
 
 def _with_recipes(
-    context: ReshuffleContext, settled: Mapping[str, Column], folder: Path
+    context: ReshuffleContext, settled: Mapping[str, Column], inheritance: Inheritance, folder: Path
 ) -> dict[str, Column]:
     columns = dict(settled)
     written: dict[str, File] = {}
@@ -97,7 +102,7 @@ def _with_recipes(
         for follower in recipe.followers(name):
             in_step = {"type": "sequence", "multiple": False, "follows": name}
             columns[follower] = columns[follower].model_copy(update=in_step)
-    return columns
+    return inheritance.completed(columns, stored)
 
 
 def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:

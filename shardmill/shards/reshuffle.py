@@ -44,6 +44,7 @@ from shardmill.shards.generation import (
     to_read_again,
 )
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
+from shardmill.shards.inheritance import Inheritance, pinned_classes, with_inherited_holdout
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.scatter_pass import scatter_generations
 from shardmill.shards.spill import DamagedSpill
@@ -62,7 +63,7 @@ _LEAST_BYTES_FOR_ENGINE = 500_000  # less text is tokenized in the time that it 
 def reshuffle(project: Project, params: Params, runner: Runner, pins: SourcesLock) -> Reshuffled:
     for folder in (project / BUILT, project / WORK / PREFIX):
         sweep(folder, deep=True)
-    budget = Budget.of(params.runtime)
+    budget, params = Budget.of(params.runtime), with_inherited_holdout(params, pins)
     try:
         return _reshuffle(project, params, runner, pins, budget)
     except EngineDiffers:
@@ -87,7 +88,7 @@ def _reshuffle(
         context = ReshuffleContext(project, params, recipes, runner, budget, previous, pipeline)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                result = _build(context, inputs, lock, remarks)
+                result = _build(context, inputs, pins, lock, remarks)
                 break
             except DamagedSpill:
                 if attempt == _ATTEMPTS:
@@ -105,6 +106,7 @@ def _clear_work(project: Project, runner: Runner) -> None:
 def _build(
     context: ReshuffleContext,
     inputs: Sequence[GenerationInputs],
+    pins: SourcesLock,
     lock: ColumnsLock,
     remarks: Remarks,
 ) -> Reshuffled:
@@ -115,7 +117,7 @@ def _build(
         said.add(earlier)
     findings = _all_findings(context, surveyed)
     with collecting(said):
-        schema = settle_schema(findings, context.params.columns, lock)
+        schema = settle_schema(findings, context.params.columns, lock, pinned_classes(pins))
     key = stored_key(context.params.rows.key, findings, schema.columns)
     columns = [settle_columns(context, generation, schema) for generation in surveyed]
     confirmed = [confirm_survey(context, *pair) for pair in zip(surveyed, columns, strict=True)]
@@ -133,7 +135,12 @@ def _build(
     with collecting(said):
         check_result(finished, splits, schema, context.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
-    catalog, stored = write_catalog(context, splits, schema, key, dropped.overlap, warnings)
+    inheritance = Inheritance(
+        context.project, context.params, pins.parents(), inputs, findings, schema
+    )
+    catalog, stored = write_catalog(
+        context, splits, schema, inheritance, key, dropped.overlap, warnings
+    )
     warnings += _edits_under_holdout(context, catalog)
     written = _written_by_split(finished)
     steps = step_totals(context.pipeline, surveyed)

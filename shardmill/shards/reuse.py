@@ -20,6 +20,7 @@ from shardmill.rows.dedup import without_threshold
 from shardmill.rows.pipeline import RowPipeline
 from shardmill.shards.built import current_records, is_reusable, previous_generations
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
+from shardmill.shards.inheritance import with_inherited_holdout
 from shardmill.shards.learn import learn_recipes
 from shardmill.shards.step_sources import pipeline_over
 from shardmill.sources.listing.placement import locked_entries
@@ -131,6 +132,7 @@ def with_true_cost(project: Project, params: Params, changes: Changes) -> Change
 
 def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[GenerationInputs]:
     """The generations of `pins` that neither the working store nor the last build has ready."""
+    params = with_inherited_holdout(params, pins)
     with collecting():  # the build itself says what it finds
         generations = generation_inputs(project, params, pins)
     offline = params.model_copy(update={"runtime": Runtime(offline=True)})

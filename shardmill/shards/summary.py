@@ -7,6 +7,7 @@ from itertools import islice
 
 from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
+from shardmill.base.text import visible
 from shardmill.base.wording import abridged, first_few
 from shardmill.formats.manifest import Column, Generation, Manifest
 from shardmill.project import SHARDS
@@ -46,6 +47,7 @@ def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[
             {f"rows are also in {k}": n for k, n in catalog.overlap.get(name, {}).items()}
         )
         yield from (f"  {count:,} {what}" for what, count in counts.items() if count)
+    yield from (f"parent: {visible(str(parent))}" for parent in catalog.parents)
     yield f"columns: {_columns(catalog.columns)}"
     for name, classes in islice(catalog.classes.items(), _COLUMNS_SHOWN):
         shown = ", ".join(map(repr, classes[:_CLASSES_SHOWN]))

@@ -194,7 +194,10 @@ def _remove_damaged(project: Project, checks: list[ExpectedFile]) -> None:
 
 
 def _summarise(entries: list[PinnedEntry]) -> VerifiedSplit:
-    listing = [[(p.name, p.role, p.digest, p.generation) for p in e.files] for e in entries]
+    listing: list[object] = [
+        [(p.name, p.role, p.digest, p.generation) for p in e.files] for e in entries
+    ]
+    listing += [[entry.parent.model_dump_json()] for entry in entries if entry.parent]
     sizes = [pin.size for entry in entries for pin in entry.files]
     digest = hashlib.sha256(json.dumps(listing).encode()).hexdigest()
     return VerifiedSplit(files=len(sizes), size=sum(sizes), digest=f"sha256:{digest}")

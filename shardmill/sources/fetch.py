@@ -49,7 +49,7 @@ def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
     contents |= obtained | growth.contents
     downloads = {file: contents[file] for file in fetched} | growth.downloads
     _refuse_impostors(plan, contents, downloads)
-    listing, generated = _with_generated(listing, partial(generate, obtainer))
+    listing, generated = _with_made(listing, partial(_make, obtainer))
     contents |= generated
 
     entries = arranged(plan, listing, contents)
@@ -87,7 +87,7 @@ def forecast(plan: SourcePlan) -> Pinning:
     downloads |= growth.downloads
     _refuse_impostors(plan, contents, downloads)
 
-    listing, generated = _with_generated(listing, partial(forecast_generated, plan))
+    listing, generated = _with_made(listing, partial(_forecast_made, plan))
     contents |= generated
     small = _to_pack(plan, listing)
     entries = arranged(plan, listing, {f: c for f, c in contents.items() if f not in small})
@@ -133,14 +133,30 @@ def _refuse_impostors(
                 refuse_impostor(file, path, file.address)
 
 
-def _with_generated(
+def _make(obtainer: Obtainer, placed: PlacedEntry) -> Contents:
+    if placed.entry.generator:
+        return generate(obtainer, placed)
+    from shardmill.sources.parents.parent_files import derive  # imports Arrow
+
+    return derive(obtainer, placed)
+
+
+def _forecast_made(plan: SourcePlan, placed: PlacedEntry) -> Contents:
+    if placed.entry.generator:
+        return forecast_generated(plan, placed)
+    from shardmill.sources.parents.parent_files import forecast_derived
+
+    return forecast_derived(plan, placed)
+
+
+def _with_made(
     listing: Listing, files_of: Callable[[PlacedEntry], Contents]
 ) -> tuple[Listing, Contents]:
-    """The listing with each generator's files added, and the content of those files."""
+    """The listing with each generator's and parent's files added, and their content."""
     whole: Listing = []
     contents: Contents = {}
     for placed, files in listing:
-        made = files_of(placed) if placed.entry.generator else {}
+        made = files_of(placed) if placed.entry.generator or placed.entry.dataset else {}
         whole.append((placed, [*files, *made]))
         contents |= made
     return whole, contents

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error
 from shardmill.readers.limits import MAX_NESTING
 from shardmill.readers.reading import CLASSES, NUMBERING, SHAPE, TYPE, batch_of
+from shardmill.readers.tables.described import described_metadata
 
 
 def leaf_types(arrow_type: pa.DataType, place: str, depth: int = 0) -> list[pa.DataType]:
@@ -69,7 +70,9 @@ def _column(
 ) -> tuple[pa.Field, pa.Array]:
     """Unwraps a column's Arrow type, and notes its shape, classes or kind of media."""
     kind, names, metadata = feature.get("_type"), feature.get("names"), {}
-    if isinstance(field.type, pa.FixedShapeTensorType):
+    if described := described_metadata(field, place):
+        metadata = described
+    elif isinstance(field.type, pa.FixedShapeTensorType):
         metadata = {SHAPE: json.dumps(field.type.shape)}
         values = _in_logical_order(values, metadata)
     elif isinstance(field.type, pa.BaseExtensionType):

@@ -66,7 +66,9 @@ def local_pins(project: Project, lock: bytes | None) -> Iterator[tuple[str, str,
     """
     try:
         for split, entries in json.loads(lock or b"")["splits"].items():
-            for entry in (e for e in entries if not e["source"].startswith("generator ")):
+            for entry in entries:
+                if entry["source"].startswith("generator ") or "parent" in entry:
+                    continue
                 pieces = defaultdict(list)
                 for pin in entry["files"]:
                     pieces[pin["address"]].append(pin)

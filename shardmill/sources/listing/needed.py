@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardmill.base.errors import Error
+from shardmill.formats.parent import PinnedParent
 from shardmill.formats.sources_lock import Piece, Pin
 from shardmill.params.addresses import reveal
 from shardmill.params.entry import Entry
@@ -34,6 +35,8 @@ class NeededFile:
     local: LocalFile | None = None
     piece: Piece | None = None
     rows: int | None = None
+    parent: PinnedParent | None = None
+    parent_generation: int | None = None
     is_behind: bool = False  # a local file that this copy does not have, and takes as pinned
 
     @property

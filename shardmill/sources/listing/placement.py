@@ -90,6 +90,9 @@ def _source_of(entry: Entry) -> str:
     if entry.generator:
         args = f" {json.dumps(entry.args, sort_keys=True)}" if entry.args else ""
         return f"generator {entry.generator}{args}"
+    if entry.dataset:  # without `rev`, so that another revision can keep the files that it shares
+        chosen = entry.model_dump(include={"split", "where", "decode"}, exclude_defaults=True)
+        return f"dataset {entry.dataset} {json.dumps(chosen, sort_keys=True)}".removesuffix(" {}")
     if entry.files:
         return ", ".join(f"{role}: {address}" for role, address in sorted(entry.files.items()))
     return f"preset {entry.preset}" if entry.preset else entry.addresses[None]

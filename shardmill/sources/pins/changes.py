@@ -37,6 +37,7 @@ class Changes:
     unchecked: list[str] = field(default_factory=list)
     empty_entries: list[str] = field(default_factory=list)
     only_grew: list[str] = field(default_factory=list)
+    parents: list[str] = field(default_factory=list)  # those that the last lock did not name
     merged: int = 0
     download_bytes: int = 0
     rewrite_bytes: int = 0
@@ -46,11 +47,13 @@ class Changes:
 
     @property
     def moved(self) -> bool:
-        return any((self.added, self.changed, self.removed, self.merged, self.rewrite_bytes))
+        files = self.added or self.changed or self.removed
+        return any((files, self.parents, self.merged, self.rewrite_bytes))
 
     def describe(self) -> str:
         lines = []
         for title, names in (
+            ("Parent", self.parents),
             ("Added", self.added),
             ("Changed", self.changed),
             ("Removed", self.removed),
@@ -102,6 +105,7 @@ def changes_of(pinning: Pinning) -> Changes:
         unchecked=sorted(unchecked),
         empty_entries=gone_empty(last_lock, pinning.lock),
         only_grew=_only_grew(pinning),
+        parents=[str(p) for p in pinning.lock.parents() if p not in last_lock.parents()],
         merged=_count_merged(old, new) if moved else 0,
         download_bytes=sum(content.size for content in pinning.downloads.values()),
         rewrite_bytes=rewrite_bytes,

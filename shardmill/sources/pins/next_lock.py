@@ -68,6 +68,7 @@ def arrange(
         }
         cap = Cap(generation_size, partial(_partners, entries)) if generation_size else Cap()
         known = {pin.name: pin.generation for pin in old.pins(split)}
+        known |= _like_the_parents(entries, known)
         generations = assign(sizes, known, compaction, cap)
         for placed, prefix, named in entries:
             small = {name: sizes[name] for name, file in named.items() if file not in loose}
@@ -75,6 +76,21 @@ def arrange(
             packs = [PlannedPack([named[name] for name in names]) for names in groups]
             arranged.append(ArrangedEntry(placed, prefix, named, generations, packs))
     return arranged
+
+
+def _like_the_parents(entries: _Named, known: Mapping[str, int]) -> dict[str, int]:
+    """Keep a parent's generations apart, so that a change in one costs no other its shards."""
+    groups: dict[tuple[str, int], list[str]] = {}
+    for placed, _, named in entries:
+        for name, file in named.items():
+            if file.parent_generation is not None:
+                groups.setdefault((placed.source, file.parent_generation), []).append(name)
+    generations, free = {}, count(max(known.values(), default=-1) + 1)
+    for names in groups.values():
+        taken = [known[name] for name in names if name in known]
+        number = min(taken) if taken else next(free)
+        generations |= {name: number for name in names if name not in known}
+    return generations
 
 
 def next_lock(
@@ -90,7 +106,10 @@ def next_lock(
         split, source = entry.placed.split, entry.placed.source
         packs = tuple(Pack(md5=addresses[pack], files=len(pack.files)) for pack in entry.packs)
         pins = tuple(pinner.pins(entry))
-        pinned = PinnedEntry(source=source, prefix=entry.prefix, packs=packs, files=pins)
+        parent = next((file.parent for file in entry.files.values()), None)
+        pinned = PinnedEntry(
+            source=source, prefix=entry.prefix, parent=parent, packs=packs, files=pins
+        )
         splits[split] = (*splits.get(split, ()), pinned)
     return SourcesLock(splits=splits)
 

@@ -6,7 +6,7 @@ from shardmill.base.errors import Error
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({}, "expected one of url, url_env, files, preset, generator, but found none"),
+        ({}, "expected one of url, url_env, files, preset, generator, dataset, but found none"),
         ({"url": "raw", "preset": "mnist"}, "found url and preset"),
         ({"preset": "fashion_mnist"}, "Did you mean 'fashion-mnist'"),
         ({"preset": "mnist/tset"}, "Did you mean 'test'"),

@@ -89,6 +89,7 @@ def test_a_dry_run_foresees_the_refresh_and_writes_nothing(site, server):
         "unchecked": [],
         "empty_entries": [],
         "only_grew": [],
+        "parents": [],
         "merged": 0,
         "download_bytes": 20,
         "rewrite_bytes": 1022,

@@ -1,0 +1,1 @@
+"""Another revision as a source: its rows become Arrow files, pinned like downloads."""
