@@ -15,7 +15,7 @@ from shardmill.formats.document import Document
 from shardmill.formats.dvc_files import md5_of
 from shardmill.formats.sources_lock import Md5, SourcesLock, Span
 
-_NOTES = "packs"
+NOTES = "packs"  # their folder in the store
 _LEAST_AHEAD_BYTES, _MOST_AHEAD_BYTES = 1 << 16, 1 << 23
 
 
@@ -42,7 +42,7 @@ class Packs:
     def add(self, temporary: str, address: str, files: Sequence[tuple[str, int]]) -> None:
         """Admit a finished pack to the store, given the MD5 and size of each file in it."""
         note = _Note(files=tuple(files))
-        write_bytes(self._store.folder / _NOTES / address, note.to_compact_bytes())
+        write_bytes(self._store.folder / NOTES / address, note.to_compact_bytes())
         self._store.admit(temporary, address)
         self._added.update(_spans_in(address, files))
 
@@ -88,7 +88,7 @@ class Packs:
 
 def notes_apart_from(store: Store, packs: Collection[str]) -> list[Path]:
     """List the store's notes of all other packs than these."""
-    return sorted(path for path in store.folder.glob(f"{_NOTES}/[!.]*") if path.name not in packs)
+    return sorted(path for path in store.folder.glob(f"{NOTES}/[!.]*") if path.name not in packs)
 
 
 def _spans_in(pack: str, files: Sequence[tuple[str, int]]) -> Iterator[tuple[str, Span]]:

@@ -7,6 +7,7 @@ from functools import partial
 from shardmill.base.disk import sweep
 from shardmill.base.errors import Error
 from shardmill.content.migration import save_pins
+from shardmill.content.packs import NOTES
 from shardmill.content.store import store_of
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.runner import Runner, ThreadRunner
@@ -105,7 +106,7 @@ def _prepare_store(project: Project) -> None:
         raise Error(
             f"{store.folder} cannot be written ({error.strerror}). Check its permissions."
         ) from None
-    for folder in (project.root, project / "data", store.folder):
+    for folder in (project.root, project / "data", store.folder, store.folder / NOTES):
         sweep(folder)
 
 
