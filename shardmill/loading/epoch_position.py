@@ -167,8 +167,11 @@ class Progress:
         place = {"epoch": epoch, "batch": batch, "offset": offset, "finished": finished}
         place["drops_surplus"] = self._drops_surplus
         state, history = self.initial(), self._history
-        past = {"history": history.places, "projects": history.projects | state.projects}
-        past["continued_epoch"] = self._selection.schedule.continued_epoch
+        past: dict[str, Any] = {
+            "history": history.places,
+            "projects": history.projects | state.projects,
+            "continued_epoch": self._selection.schedule.continued_epoch,
+        }
         return state.model_copy(update=place | past)
 
     def initial(self) -> State:

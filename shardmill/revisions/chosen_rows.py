@@ -18,21 +18,26 @@ def read_rows(
     table = reader.blocks(g)
     if positions is None:
         return (reader.read_blocks(g, some, columns) for some in _lots(table["decoded_size"]))
-    groups = np.split(positions, np.searchsorted(positions, table["rows"].cumsum(dtype=np.int64)))
-    lots = read_groups(reader, g, [group for group in groups if len(group)], columns)
+    ends = table["rows"].cumsum(dtype=np.int64)
+    groups = np.split(positions, np.searchsorted(positions, ends))
+    lots = read_groups(reader, g, ends, [group for group in groups if len(group)], columns)
     return ([blocks.take(places)] for blocks, places, _ in lots)
 
 
 def read_groups(
-    reader: SplitReader, g: int, groups: Sequence[np.ndarray], columns: Sequence[str] | None
+    reader: SplitReader,
+    g: int,
+    ends: np.ndarray,
+    groups: Sequence[np.ndarray],
+    columns: Sequence[str] | None,
 ) -> Iterator[tuple[pa.RecordBatch, np.ndarray, list[int]]]:
     """Reads groups of rows, each of which lies in one block, some groups at a time.
 
-    It yields their blocks joined, the rows' places there, and the groups' sizes. Joining costs a
-    copy, but less than a take from each block would.
+    `ends` are the rows at which the generation's blocks end. It yields the groups' blocks joined,
+    the rows' places there, and the groups' sizes. Joining costs a copy, but less than a take from
+    each block would.
     """
     table = reader.blocks(g)
-    ends = table["rows"].cumsum(dtype=np.int64)
     blocks = np.searchsorted(ends, [group[0] for group in groups], "right")
     for lot in _lots(table["decoded_size"][blocks]):
         ids, nth = np.unique(blocks[lot], return_inverse=True)

@@ -211,10 +211,14 @@ def test_a_damaged_state_is_refused(revisions, damage):
 def test_only_the_rows_of_one_round_are_held_singly(tmp_path, monkeypatch):
     monkeypatch.setattr("shardmill.revisions.split_index._MOST_PAGES_KEPT", 0)
     rows = 70_000  # three pages of the index, each of which is let go of again
-    data = dataset(tmp_path, {"id": range(rows), "tokens": [[1] * (n % 5) for n in range(rows)]})
-    settings = {"max_tokens": 2000, "window": "100kB"}
+    data = dataset(tmp_path, {"id": range(rows), "tokens": [[n] * (n % 40) for n in range(rows)]})
+    settings = {"max_tokens": 20_000, "window": "500kB"}
     given, state = begun(data, 41, None, **settings)
     loader = Loader(data, after=state, **settings)
     tally = loader._selection.schedule.given_before(0).tally(data, 0)
     assert 0 < len(tally.rows) < len(given) / 4
-    assert sorted(given + ids(loader)) == list(range(rows))
+    batches = list(loader)
+    assert sorted(given + ids(batches)) == list(range(rows))
+    for batch in batches:
+        tokens = batch["id"].repeat_interleave(batch["id"] % 40)
+        assert batch["tokens"][batch["tokens_mask"]].tolist() == tokens.tolist()

@@ -44,6 +44,7 @@ _BYTES_TO_FIND_A_ROW = 64
 # Blocks that are not kept whole are read in lots, some of which are decoded while one is copied.
 _LOT_BYTES = 8_000_000
 _LOTS_AHEAD = 4
+_CHOSEN_DIVISOR = 8
 
 
 class Window:
@@ -70,7 +71,11 @@ class Window:
         buffer = WindowBuffer(memory, size)
         columns = [_column(field, outputs[field.name], buffer, rows) for field in schema]
         used = [self.subsets[component] for component in set(slices.component.tolist())]
-        is_as_stored = all(subset.is_as_stored(schema) for subset in used)
+        # A few chosen rows, such as those left of the blocks that a run had begun, are copied in.
+        is_chosen = np.array([subset.chosen is not None for subset in self.subsets], bool)
+        is_as_stored = sizes[is_chosen[slices.component]].sum() <= size // _CHOSEN_DIVISOR and all(
+            subset.reader.is_as_stored(subset.generation, schema) for subset in used
+        )
         keeps_blocks = is_as_stored and _are_mostly_in_place(columns, schema, size)
         if id_key:
             outputs = {**outputs, id_key: Output(np.dtype(np.int64))}

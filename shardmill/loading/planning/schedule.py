@@ -146,7 +146,7 @@ class Schedule:
         if mix is not self.mix:
             names = list(map(_name, self.mix.datasets))
             places = [names.index(_name(data)) for data in mix.datasets]
-        tokens = mix.tokens or [None] * len(places)
+        tokens: Sequence[int | None] = mix.tokens or [None for _ in places]
         members = [
             Member(data, self._populations[place], len(data), rows, own_tokens)
             for data, place, rows, own_tokens in zip(

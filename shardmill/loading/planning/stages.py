@@ -97,8 +97,8 @@ class Supply:
         all_times = sorted({level.times for level in self._levels})
         flows, begin = [], Fraction(0)
         # The top level needs no turn of its own, as the others have caught up with it by then.
-        for times in all_times[:-1] if all_times[-1] else all_times:
-            levels = [level for level in self._levels if level.times == times]
+        for count in all_times[:-1] if all_times[-1] else all_times:
+            levels = [level for level in self._levels if level.times == count]
             rotations = [Rotation(level, origins[level.subset.generation]) for level in levels]
             duration = amount(rotations) / (laps * amount(whole))
             flows += [_Flow(rotation, begin, duration, by_tokens) for rotation in rotations]

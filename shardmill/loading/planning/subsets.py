@@ -77,10 +77,6 @@ class Subset:
             np.maximum, (lengths[self.stored(rows)].astype(np.int64) for lengths in mapped)
         )
 
-    def is_as_stored(self, schema: pa.Schema) -> bool:
-        """Whether its blocks hold little else than its rows of `schema`, ready for use."""
-        return self.chosen is None and self.reader.is_as_stored(self.generation, schema)
-
     def read(
         self, slices: BlockSlices, columns: Sequence[str], room: Room | None = None
     ) -> list[pa.RecordBatch]:
@@ -96,7 +92,8 @@ class Subset:
         ranges = zip(slices.start.tolist(), slices.rows.tolist(), strict=True)
         groups = [self.chosen[start : start + rows] for start, rows in ranges]
         taken: list[pa.RecordBatch] = []
-        for blocks, places, sizes in read_groups(self.reader, self.generation, groups, columns):
+        lots = read_groups(self.reader, self.generation, self._stored_ends, groups, columns)
+        for blocks, places, sizes in lots:
             taken += map(taker(blocks)(places).slice, accumulate(sizes, initial=0), sizes)
         return taken
 
@@ -140,6 +137,10 @@ class Subset:
         sizes = np.diff(rows)
         slices = in_stored_order([Component(sizes, sizes)])
         return rows.tolist(), bounds_of(slices.totals([self.measure()])).tolist()
+
+    @cached_property
+    def _stored_ends(self) -> np.ndarray:
+        return self.reader.blocks(self.generation)["rows"].cumsum(dtype=np.int64)
 
     @cached_property
     def _bounds(self) -> np.ndarray:
