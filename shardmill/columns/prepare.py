@@ -6,7 +6,7 @@ numbers, duplicates) waits until the rows are gathered, so each source is decode
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.compute.lists import items_of
 from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.formats.corrections import REASONS
+from shardmill.formats.dropped_rows import QUARANTINE, Drop, off_record
 from shardmill.formats.manifest import ORIGIN, encode_type
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
@@ -63,7 +64,7 @@ class _GoodRows:
     """A chunk's columns while they are converted, less the rows that have proved bad."""
 
     def __init__(
-        self, chunk: Chunk, arrays: Mapping[str, pa.Array], quarantine: Callable[[BadRecord], None]
+        self, chunk: Chunk, arrays: Mapping[str, pa.Array], quarantine: Callable[[int, str], None]
     ) -> None:
         self.arrays = dict(arrays)
         self.kept = np.arange(chunk.rows.num_rows)  # each remaining row's place in the chunk
@@ -80,7 +81,7 @@ class _GoodRows:
         is_good = np.ones(len(self), bool)
         for row, reason in bad:
             is_good[row] = False
-            self._quarantine(BadRecord(self.place(row), subject + reason))
+            self._quarantine(int(self.kept[row]), subject + reason)
         if is_good.all():
             return False
         self.kept = self.kept[is_good]
@@ -108,20 +109,28 @@ class Preparer:
             holdout and holdout.shares and not holdout.by and not row_params.dedup
         )
 
-    def prepare(self, source: str, items: Iterable[Chunk | BadRecord]) -> Iterator[Prepared]:
+    def prepare(
+        self, source: str, items: Iterable[Chunk | BadRecord], drop: Drop = off_record
+    ) -> Iterator[Prepared]:
+        """Prepare a source. `drop` gets the rows that are left out here, and not the bad items."""
         bad_before = len(self.findings.bad)
-        yield from self.prepare_part(source, items, Bookmark(), notes := SourceNotes())
+        yield from self.prepare_part(source, items, drop, Bookmark(), notes := SourceNotes())
         self._require_key()
         notes.conclude(self.findings, source, self._row_params.holdout, bad_before)
 
     def prepare_part(
-        self, source: str, items: Iterable[Chunk | BadRecord], mark: Bookmark, notes: SourceNotes
+        self,
+        source: str,
+        items: Iterable[Chunk | BadRecord],
+        drop: Drop,
+        mark: Bookmark,
+        notes: SourceNotes,
     ) -> Iterator[Prepared]:
         """Prepare a part of a source.
 
         `items` follow `mark`, which is moved past them. `notes` are left to be concluded.
         """
-        self._source, self._notes = source, notes
+        self._source, self._notes, self._drop = source, notes, drop
         self._converters: dict[str, Converter] = {}
         self._shapes = mark.learned.setdefault("shapes", {})
         self._first_cells = mark.learned.setdefault("first cells", {})
@@ -155,6 +164,11 @@ class Preparer:
             # A traceback must not show the library's error, which quotes the record.
             raise too_many_bad(self.findings.bad, self._row_params.max_bad) from None
 
+    def _quarantine_row(self, chunk: Chunk, start: int, row: int, reason: str) -> None:
+        position = start + row if chunk.records is None else int(chunk.records[row])
+        self._drop(QUARANTINE, [position], [reason])
+        self._quarantine(BadRecord(chunk.place(row), reason))
+
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
         """Convert, sign, assign and cut a chunk whose first row has the position `start`."""
         fields, arrays, shapes = self._plain_columns(chunk.rows)
@@ -163,7 +177,8 @@ class Preparer:
         arrays = inherited.with_gaps_marked(arrays)
         for name, column in fields.items():
             self._update_converter(name, column, arrays[name], shapes[name])
-        kept, converted = self._convert(chunk, arrays)
+        quarantine = partial(self._quarantine_row, chunk, start)
+        kept, converted = self._convert(_GoodRows(chunk, arrays, quarantine))
         if not len(kept):
             return None
 
@@ -181,7 +196,7 @@ class Preparer:
             self._notes.dealt |= dict.fromkeys(read)
         if sides and sides.failed:
             for row, reason in sorted(sides.failed.items()):
-                self._quarantine(BadRecord(chunk.place(int(kept[row])), reason()))
+                quarantine(int(kept[row]), reason())
             if not len(rows := np.delete(rows, list(sides.failed))):
                 return None
             converted = {name: array.take(rows) for name, array in converted.items()}
@@ -274,14 +289,12 @@ class Preparer:
     def _taken(self, name: str) -> Error:
         return Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
 
-    def _convert(
-        self, chunk: Chunk, arrays: dict[str, pa.Array]
-    ) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    def _convert(self, rows: _GoodRows) -> tuple[np.ndarray, dict[str, pa.Array]]:
         """Convert a chunk's columns.
 
         Return the rows that every conversion accepts, and their values.
         """
-        rows = _GoodRows(chunk, arrays, self._quarantine)
+        arrays = dict(rows.arrays)  # as they were read
         rows.leave_out(self._inherited.out_of_step(arrays))
         for name in sorted(self._converters.keys() & arrays.keys()):
             self._convert_column(name, rows)

@@ -60,6 +60,13 @@ class Shard(File):
     rows: NonNegativeInt
 
 
+class DroppedFile(File):
+    """A record of dropped rows. `checksum` is of its values, and so the same from any writer."""
+
+    rows: NonNegativeInt
+    checksum: _ShortDigest
+
+
 class Column(Value):
     """A column as stored. `type` is one of a fixed set of layouts, whatever its kind.
 
@@ -160,6 +167,8 @@ class Generation(Value):
     index: dict[str, File] = Field(default_factory=dict)
     counts: Annotated[dict[str, NonNegativeInt], Added()] = Field(default_factory=dict)
     steps: Annotated[tuple[StepRows, ...], Added()] = ()
+    dropped: Annotated[DroppedFile | None, Added()] = None  # all but its duplicates
+    repeats: Annotated[DroppedFile | None, Added()] = None
     # Readers of version 1 take any unknown field for damage. This has them ask for an upgrade.
     built_from: Annotated[Provenance | None, Added(version=2)] = None
 
@@ -167,10 +176,14 @@ class Generation(Value):
         """List the files that hold its rows and say where they came from."""
         return [*self.shards, self.blocks, self.sources, *filter(None, [self.quarantine])]
 
+    def dropped_files(self) -> list[DroppedFile]:
+        """List the records of the rows that its sources lost. A holdout's are those of train."""
+        return list(filter(None, [self.dropped, self.repeats]))
+
     def files(self) -> list[File]:
         built = self.built_from
         for_reuse = [built.survey, *built.fingerprints.values()] if built else []
-        return [*self.row_files(), *self.index.values(), *for_reuse]
+        return [*self.row_files(), *self.dropped_files(), *self.index.values(), *for_reuse]
 
     def moved(self, number: int, place: Callable[[str], str]) -> "Generation":
         """Copy it under another number, with each file at `place(path)`."""
@@ -202,6 +215,18 @@ class Split(Value):
         return [shard for generation in self.generations for shard in generation.shards]
 
 
+class ReadAs(Value):
+    """The params by which the sources were read, with which dropped rows are read again.
+
+    `entries` has each entry's `format` and `options`, by split and in the order of sources.lock.
+    `types` are the columns' declared ones, and `hidden` names the columns that have `drop: true`.
+    """
+
+    entries: dict[str, tuple[dict[str, Any], ...]]
+    types: dict[str, str]
+    hidden: tuple[str, ...]
+
+
 class Manifest(Document):
     """The list of all that a revision holds.
 
@@ -220,6 +245,7 @@ class Manifest(Document):
     key: Annotated[str | None, Added()] = None  # the column that names each row's record
     parents: Annotated[tuple[Parent, ...], Added()] = ()
     warnings: Annotated[tuple[str, ...], Added()] = ()
+    read_as: Annotated[ReadAs | None, Added()] = None  # only if it has a record of dropped rows
 
     def generations(self) -> list[Generation]:
         return [generation for split in self.splits.values() for generation in split.generations]

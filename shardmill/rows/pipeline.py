@@ -13,6 +13,7 @@ from shardmill.base.disk import replacing
 from shardmill.base.errors import Error
 from shardmill.base.remarks import collecting
 from shardmill.formats.columns_lock import digest
+from shardmill.formats.dropped_rows import Drop, off_record
 from shardmill.formats.dvc_files import md5_of_file
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.user_code import EDITED
@@ -188,13 +189,14 @@ class RowPipeline:
         digests: Mapping[str, str],
         chunks: Iterable[Chunk | BadRecord],
         tallies: Sequence[StepTally],
+        drop: Drop = off_record,
     ) -> SteppedSource:
         """Pass a source's chunks through these steps, each of which adds to its tally."""
         work = []
         for step, tally in zip(steps, tallies, strict=True):
             folder = self.cache_folders.get(step.name)
             submit = self.cache.submitter(step, folder, source, digests) if folder else step.submit
-            work.append(StepAtWork(step, submit, tally))
+            work.append(StepAtWork(step, submit, tally, drop))
         return SteppedSource(work, source, chunks)
 
     def for_job(self, exchange: Exchange) -> AbstractContextManager["RowPipeline"]:

@@ -1,6 +1,6 @@
 """One job's way from a source to prepared rows: reader, row steps, conversion and holdout."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,8 +12,10 @@ from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.prepare import Prepared, Preparer
 from shardmill.columns.row_content import RowContent
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.formats.dropped_rows import QUARANTINE, Drop, off_record
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
+from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.corpus_step import checked_chunks
 from shardmill.rows.pipeline import Read, RowPipeline
 from shardmill.rows.step import STEP_CHUNK_BYTES
@@ -63,22 +65,37 @@ class PipelineRun:
         digests: Mapping[str, str],
         read: Read,
         part: tuple[Bookmark, SourceNotes] | None = None,
+        drop: Drop = off_record,
     ) -> Iterator[tuple[Prepared, np.ndarray | None]]:
         """A source's prepared chunks, each with its rows' positions before any row steps.
 
         For a part of a source, `part` has the bookmark to move on, and the notes to add to.
+        `drop` gets every row that is left out.
         """
         source, prepare = f"{self.split}/{name}", self._preparer.prepare
         if part:
             prepare = partial(self._preparer.prepare_part, mark=part[0], notes=part[1])
-        chunks = read(self.declared, self.chunk_bytes)
-        is_start = not (part and part[0].position)
-        checked = partial(checked_chunks, self._pipeline.corpus_steps if is_start else (), source)
+        start = part[0].position if part else 0
+        chunks = _noting_bad(read(self.declared, self.chunk_bytes), start, drop)
+        checked = partial(checked_chunks, () if start else self._pipeline.corpus_steps, source)
         with naming_split(self.split):
             if self._steps:
-                stepped = self._pipeline.stepped(self._steps, source, digests, chunks, self.tallies)
-                for prepared in prepare(source, checked(stepped)):
+                stepped = self._pipeline.stepped(
+                    self._steps, source, digests, chunks, self.tallies, drop
+                )
+                for prepared in prepare(source, checked(stepped), drop):
                     yield prepared, stepped.source_positions(prepared.positions)
             else:
-                for prepared in prepare(source, checked(chunks)):
+                for prepared in prepare(source, checked(chunks), drop):
                     yield prepared, None
+
+
+def _noting_bad(
+    items: Iterable[Chunk | BadRecord], position: int, drop: Drop
+) -> Iterator[Chunk | BadRecord]:
+    """Pass on a reader's items, of which the first is at `position`, and record the bad ones."""
+    for item in items:
+        if isinstance(item, BadRecord):
+            drop(QUARANTINE, [position], [item.reason])
+        position += 1 if isinstance(item, BadRecord) else len(item.rows)
+        yield item

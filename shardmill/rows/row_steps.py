@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import count, note_part
+from shardmill.formats.dropped_rows import QUARANTINE, Drop, off_record
 from shardmill.formats.manifest import ORIGIN
 from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.batching import in_whole_batches
@@ -27,6 +28,7 @@ class StepAtWork:
     step: RowStep
     submit: Submit
     tally: StepTally
+    drop: Drop = off_record
 
 
 class SteppedSource:
@@ -95,10 +97,13 @@ def _outcome(work: StepAtWork, chunk: StepInput, wait: Callable[[], StepOutput])
     if flaw := _flaw(output, len(chunk.rows)):
         raise Error(f"{chunk.source}: the step {step.name} gave {flaw}. Correct its `apply`.")
     work.tally.note(chunk, output, time.perf_counter() - started)
-    for row, reason in output.bad.items():
-        yield BadRecord(chunk.place(row), reason if isinstance(reason, str) else reason())
+    for row, why in output.bad.items():
+        reason = why if isinstance(why, str) else why()
+        work.drop(QUARANTINE, [chunk.positions[row]], [reason])
+        yield BadRecord(chunk.place(row), reason)
     dropped = DroppedRows.of(chunk, output)
     work.tally.note_dropped(dropped)
+    work.drop(work.tally.name, dropped.positions, dropped.reasons)
     count(f"rows left out by {step.name}", len(dropped.positions))
     kept = len(chunk.rows) - len(output.bad) - len(dropped.positions)
     count(f"rows added by {step.name}", len(output.parents) - kept)

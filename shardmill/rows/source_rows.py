@@ -1,6 +1,6 @@
 """The prepared rows of a job's sources, of which small ones are converted many at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from shardmill.columns.findings import naming_split
 from shardmill.columns.prepare import Prepared
 from shardmill.columns.source_notes import SourceNotes
+from shardmill.formats.dropped_rows import Drop
 from shardmill.formats.manifest import POSITION_BITS
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.reading import BadRecord, Chunk
@@ -41,12 +42,18 @@ class SourceRows(NamedTuple):
 
 
 def rows_of_sources(
-    run: PipelineRun, sources: Sequence[JobSource], part: tuple[Bookmark, SourceNotes] | None = None
+    run: PipelineRun,
+    sources: Sequence[JobSource],
+    drop_for: Callable[[int], Drop],
+    part: tuple[Bookmark, SourceNotes] | None = None,
 ) -> Iterator[SourceRows]:
-    """Yields the rows of each source in turn. `part` is as for `PipelineRun.rows`."""
+    """Yields the rows of each source in turn. `part` is as for `PipelineRun.rows`.
+
+    `drop_for` gives what records the dropped rows of the source with a number.
+    """
     if part or run.has_steps:  # a step's batches and cache go by the source
         for number, source in enumerate(sources):
-            for rows in run.rows(source.name, source.digests, source.read, part):
+            for rows in run.rows(source.name, source.digests, source.read, part, drop_for(number)):
                 yield SourceRows(number, *rows)
         return
     joiner = Joiner(run.recipes, run.chunk_bytes)
@@ -56,33 +63,43 @@ def rows_of_sources(
             head = list(islice(items, 2)) if source.size < _SMALL_BYTES else []
         if len(head) == 1 and joiner.hold(head[0]):
             continue
-        yield from _joined_rows(run, joiner.release(), sources, number)
+        yield from _joined_rows(run, joiner.release(), sources, number, drop_for)
         is_one_item = len(head) == 1
         joiner.propose(head[0] if is_one_item else None)
         own = head if is_one_item else joiner.members(chain(head, items))
-        for prepared in _prepared(run, source, own):
+        for prepared in _prepared(run, source, own, drop_for(number)):
             joiner.confirm()
             yield SourceRows(number, prepared)
         if not is_one_item:
             joiner.propose(None)  # a member does not show all that a whole source does
-    yield from _joined_rows(run, joiner.release(), sources, len(sources))
+    yield from _joined_rows(run, joiner.release(), sources, len(sources), drop_for)
 
 
 def _prepared(
-    run: PipelineRun, source: JobSource, items: Iterable[Chunk | BadRecord]
+    run: PipelineRun, source: JobSource, items: Iterable[Chunk | BadRecord], drop: Drop
 ) -> Iterator[Prepared]:
-    return (prepared for prepared, _ in run.rows(source.name, source.digests, lambda *_: items))
+    rows = run.rows(source.name, source.digests, lambda *_: items, drop=drop)
+    return (prepared for prepared, _ in rows)
 
 
 def _joined_rows(
-    run: PipelineRun, joined: Joined | None, sources: Sequence[JobSource], stop: int
+    run: PipelineRun,
+    joined: Joined | None,
+    sources: Sequence[JobSource],
+    stop: int,
+    drop_for: Callable[[int], Drop],
 ) -> Iterator[SourceRows]:
     """Prepare as one the sources before `stop`, and leave the findings as if each went alone."""
     if joined is None:
         return
     first, findings = stop - len(joined), run.findings
     bad_before, kept = len(findings.bad), np.zeros(len(joined), np.int64)
-    for prepared in _prepared(run, sources[first], [joined.chunk]):
+
+    def drop(step: str, rows: Sequence[int] | np.ndarray, reasons: Sequence[str]) -> None:
+        parts, positions = joined.locate(np.asarray(rows))
+        drop_for(first)(step, parts << POSITION_BITS | positions, reasons)
+
+    for prepared in _prepared(run, sources[first], [joined.chunk], drop):
         parts, positions = joined.locate(prepared.positions)
         kept += np.bincount(parts[prepared.starts_record], minlength=len(joined))
         yield SourceRows(first, replace(prepared, positions=parts << POSITION_BITS | positions))

@@ -123,7 +123,7 @@ def previous_generations(
     if previous is None:
         return {}
     found = {
-        name: generation
+        name: generation.model_copy(update={"repeats": None})  # every build finds its own
         for name, split in previous.manifest.splits.items()
         for generation in split.generations
         if generation.built_from and generation.built_from.inputs == inputs

@@ -10,26 +10,42 @@ from shardmill.base.errors import Error
 from shardmill.columns.schema import Schema
 from shardmill.content.store import Store, store_of
 from shardmill.formats.dvc_files import md5_of_file
-from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
+from shardmill.formats.manifest import (
+    Column,
+    DroppedFile,
+    File,
+    Generation,
+    Manifest,
+    ReadAs,
+    Split,
+)
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
 from shardmill.shards.generation import Finished, ReshuffleContext
 from shardmill.shards.inheritance import Inheritance
+from shardmill.sources.listing.placement import placed_entries
 
+_GENERATION_NOTES = {"built_from", "counts", "steps", "dropped", "repeats"}
 # What a catalog says about its making, as against what it holds.
 _NOTES: dict[str, Any] = {
     "libraries": True,
     "warnings": True,
+    "read_as": True,
     "columns": {"__all__": {"tokenizer": {"path"}}},
-    "splits": {"__all__": {"generations": {"__all__": {"built_from", "counts", "steps"}}}},
+    "splits": {"__all__": {"generations": {"__all__": _GENERATION_NOTES}}},
 }
 
 
-def placed_splits(context: ReshuffleContext, parts: Sequence[Finished]) -> dict[str, Split]:
+def placed_splits(
+    context: ReshuffleContext, parts: Sequence[Finished], repeats: Sequence[DroppedFile | None]
+) -> dict[str, Split]:
     splits: dict[str, list[Generation]] = {split: [] for split in sorted(context.params.sources)}
-    for part in parts:
-        for split, generation in part.built.with_project_paths(part.plan.inputs.number).items():
+    for part, file in zip(parts, repeats, strict=True):
+        inputs = part.plan.inputs
+        placed = part.built.with_project_paths(inputs.number)
+        placed[inputs.split] = placed[inputs.split].model_copy(update={"repeats": file})
+        for split, generation in placed.items():
             splits.setdefault(split, []).append(generation)
     return {name: Split(generations=tuple(found)) for name, found in splits.items()}
 
@@ -62,6 +78,7 @@ def write_catalog(
             key=key or inheritance.key(),
             parents=inheritance.parents,
             warnings=tuple(warnings),
+            read_as=_read_as(context, splits),
         )
         for path in list(folder.iterdir()):  # the tokenizers and templates
             store.admit(path, md5_of_file(path))
@@ -72,6 +89,23 @@ def write_catalog(
         store.check_out(folder, md5s)
         write_file(folder, CATALOG.removeprefix(f"{SHARDS}/"), content)
     return catalog, stored
+
+
+def _read_as(context: ReshuffleContext, splits: Mapping[str, Split]) -> ReadAs | None:
+    """The params that it takes to read dropped rows again, if any are on record."""
+    if not any(g.dropped_files() for split in splits.values() for g in split.generations):
+        return None
+    params = context.params
+    entries: dict[str, list[dict[str, Any]]] = {split: [] for split in sorted(params.sources)}
+    for placed in placed_entries(params):
+        keys = {"format", "options"}
+        own = placed.entry.model_dump(mode="json", include=keys, exclude_defaults=True)
+        entries[placed.split].append(own)
+    return ReadAs(
+        entries={split: tuple(own) for split, own in entries.items()},
+        types=dict(sorted(context.pipeline.declared.items())),
+        hidden=tuple(sorted(name for name, column in params.columns.items() if column.drop)),
+    )
 
 
 def _with_recipes(
@@ -117,9 +151,8 @@ def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:
     old, new = (m.model_dump_json(exclude=_NOTES) for m in (previous.manifest, catalog))
     if old != new:
         return False
-    # Earlier releases did not record the steps, so only those that are on record must be the same.
     pairs = zip(previous.manifest.generations(), catalog.generations(), strict=True)
-    if any(before.steps and before.steps != now.steps for before, now in pairs):
+    if not all(_has_same_records(before, now) for before, now in pairs):
         return False
     try:
         for file in previous.manifest.files():
@@ -128,3 +161,11 @@ def _can_stand_for(store: Store, previous: Revision, catalog: Manifest) -> bool:
     except Error:
         return False
     return True
+
+
+def _has_same_records(before: Generation, now: Generation) -> bool:
+    """Earlier releases recorded neither steps nor dropped rows, so only what they have counts."""
+    if before.steps and before.steps != now.steps:
+        return False
+    checksums = {file.path: file.checksum for file in now.dropped_files()}
+    return all(checksums.get(file.path) == file.checksum for file in before.dropped_files())

@@ -212,6 +212,7 @@ class _DividedFile:
             for part in (self.done[part.file] for part in self.parts):
                 whole.survey.add(part.survey)
                 whole.runs += part.runs
+                whole.dropped += part.dropped
                 whole.signatures |= part.signatures
                 whole.signed_as_numbers |= part.signed_as_numbers
                 if len(findings.bad) > job.row_params.max_bad:

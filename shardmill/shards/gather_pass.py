@@ -18,6 +18,7 @@ from shardmill.readers.reading import SHAPE
 from shardmill.rows.signatures import merge_signatures
 from shardmill.shards.assemble import assemble, file_in, write_file
 from shardmill.shards.built import GenerationRecord
+from shardmill.shards.drop_log import merge_parts
 from shardmill.shards.gather import Gathered, GatherJob, Layout, gather
 from shardmill.shards.generation import Finished, GenerationPlan, ReshuffleContext, Selected
 from shardmill.shards.merge import MergeJob, merge, plan_merges
@@ -166,6 +167,10 @@ def _seal(
             generations[split] = assemble(
                 folder, split, plan.inputs, survey, own, schema, provenance
             )
+        if parts := selected.surveyed.drop_parts:
+            split = plan.inputs.split
+            dropped = merge_parts(parts, folder, f"{split}/dropped.parquet")
+            generations[split] = generations[split].model_copy(update={"dropped": dropped})
         built = GenerationRecord.from_folder(context.project, folder, generations)
     return Finished(plan, survey, built, is_new=True)
 

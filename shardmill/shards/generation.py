@@ -34,6 +34,7 @@ from shardmill.rows.pipeline import RowPipeline
 from shardmill.rows.signatures import MINHASH
 from shardmill.shards.budget import Budget
 from shardmill.shards.built import GenerationRecord, adopt, find_record
+from shardmill.shards.drop_log import DropPart
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
 from shardmill.shards.reuse import inputs_key, row_params_of
@@ -114,7 +115,7 @@ class Surveyed:
 
     `signatures` has the files of each kind. `signed_as_numbers` names the columns whose cells were
     hashed as numbers, and is None if an earlier build read them. `runs` is None unless the rows are
-    spilled.
+    spilled. `drop_parts` has the files of the rows that this build dropped while it read them.
     """
 
     plan: GenerationPlan
@@ -122,6 +123,7 @@ class Surveyed:
     signatures: Mapping[str, Sequence[Path]]
     signed_as_numbers: frozenset[str] | None = None
     runs: tuple[Run, ...] | None = None
+    drop_parts: Sequence[tuple[DropPart, Path]] = ()
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ from shardmill.shards.generation import (
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.inheritance import Inheritance, pinned_classes, with_inherited_holdout
 from shardmill.shards.learn import learn_recipes
+from shardmill.shards.repeats import record_repeats
 from shardmill.shards.scatter_pass import scatter_generations
 from shardmill.shards.spill import DamagedSpill
 from shardmill.shards.step_sources import pipeline_over
@@ -131,7 +132,7 @@ def _build(
     require_something_to_learn(finished, context.params.columns)
 
     lock.save(context.project / COLUMNS_LOCK)
-    splits = placed_splits(context, finished)
+    splits = placed_splits(context, finished, record_repeats(context, surveyed, dropped.repeats))
     with collecting(said):
         check_result(finished, splits, schema, context.params.rows)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old

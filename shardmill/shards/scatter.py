@@ -31,6 +31,7 @@ from shardmill.rows.pipeline_run import PipelineRun
 from shardmill.rows.signatures import GROUPS, HELD_OUT, SOURCE_ORIGINS, write_signatures
 from shardmill.rows.source_rows import JobSource, rows_of_sources
 from shardmill.shards.budget import Budget
+from shardmill.shards.drop_log import DropLog, DropPart
 from shardmill.shards.generation_inputs import Input
 from shardmill.shards.order import Order
 from shardmill.shards.spill import (
@@ -83,6 +84,7 @@ class Scattered:
     runs: list[Run] = field(default_factory=list)
     signatures: dict[str, tuple[str, int]] = field(default_factory=dict)
     signed_as_numbers: set[str] = field(default_factory=set)
+    dropped: list[DropPart] = field(default_factory=list)
     end: Bookmark = field(default_factory=Bookmark)
     notes: SourceNotes = field(default_factory=SourceNotes)
     failure: str | None = None
@@ -122,8 +124,10 @@ def scatter(job: ScatterJob) -> Scattered:
             result.end = excerpt.mark
             part = result.end, result.notes
         sources = [_job_source(item, exchange, scratch, excerpt) for item in job.inputs]
+        log = DropLog(exchange, job.file, job.first, job.budget.chunk_bytes)
+        rows = rows_of_sources(run, sources, lambda number: partial(log.add, number), part)
         try:
-            for number, prepared, positions in rows_of_sources(run, sources, part):
+            for number, prepared, positions in rows:
                 spiller.add(job.first + number, prepared, positions)
         except Error as error:
             if not excerpt or isinstance(error, TransientError):
@@ -131,8 +135,9 @@ def scatter(job: ScatterJob) -> Scattered:
             result.failure = str(error)
             return result
         spiller.flush()
+        log.flush()
         _note_what_ran(job, run.findings)
-    result.signed_as_numbers = run.signed_as_numbers
+    result.signed_as_numbers, result.dropped = run.signed_as_numbers, log.parts
     save_record(exchange, f"{job.file}.json", result)
     return result
 

@@ -122,11 +122,13 @@ def _add_up(
             signatures.setdefault(kind, []).append(_collect(context, key, expected))
     signed_as_numbers = frozenset(name for result in results for name in result.signed_as_numbers)
     runs = tuple(run for result in results for run in result.runs)
-    return Surveyed(plan, survey, signatures, signed_as_numbers, runs)
+    parts = (part for result in results for part in result.dropped)
+    dropped = [(part, _collect(context, part.key, part.checksum)) for part in parts]
+    return Surveyed(plan, survey, signatures, signed_as_numbers, runs, dropped)
 
 
 def _collect(context: ReshuffleContext, key: str, expected: int) -> Path:
-    """Bring a job's file of signatures to this machine, and check it."""
+    """Bring a job's file of signatures or of dropped rows to this machine, and check it."""
     exchange = context.runner.exchange
     path = context.project / WORK / PREFIX / "collected" / digest(key)
     exchange.collect(key, path)
