@@ -1,4 +1,4 @@
-"""`shardmill rows` shows or exports a revision's rows, or those that differ from another's."""
+"""`shardmill rows` shows or exports a revision's rows, or those that were dropped or differ."""
 
 import argparse
 import csv
@@ -6,6 +6,9 @@ import logging
 import shutil
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.project import Project
@@ -19,9 +22,13 @@ from shardmill.revisions.resolve import open_repository, resolve
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.row_matching import RowMatching
 
+if TYPE_CHECKING:
+    from shardmill.dropped.listing import DroppedListing
+
 log = logging.getLogger(__name__)
 
 _ROWS_ON_A_SCREEN = 20
+_EVERY_STEP = ""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +42,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tokens", action="store_true", help="leave tokenized text as its ids")
     which = parser.add_mutually_exclusive_group().add_argument
     which("--diff", metavar="REV", help="the rows that were changed, removed or added since REV")
+    which(
+        "--dropped",
+        nargs="?",
+        const=_EVERY_STEP,
+        metavar="STEP",
+        help="the rows that the build left out, or that this step did, each with its reason",
+    )
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", action="store_true", help="print JSON Lines")
     form("-o", "--output", type=Path, metavar="FILE", help="write a .parquet, .csv or .jsonl file")
@@ -45,9 +59,9 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"--limit is {args.limit}. Give a number of rows.")
     revision = resolve(open_repository(args.project or Project.find().root), args.rev)
     _kept_while_read = lock_build(revision)
-    listing = _listing(revision, args)
     is_text = not (args.json or args.output)
-    columns = _columns(listing, args.columns, with_ids=is_text)
+    listing = _listing(revision, args, is_text)
+    columns = _columns(listing.schema, args.columns, with_ids=is_text)
     is_screen = is_text and sys.stdout.isatty()
     limit = _ROWS_ON_A_SCREEN if is_screen and args.limit is None else args.limit
     rows = listing.chosen(columns, args.where, limit)
@@ -64,17 +78,25 @@ def run(args: argparse.Namespace) -> None:
         log.info("These are the first %d rows. --limit N shows more.", limit)
 
 
-def _listing(revision: Revision, args: argparse.Namespace) -> Listing:
+def _listing(
+    revision: Revision, args: argparse.Namespace, is_text: bool
+) -> "Listing | DroppedListing":
+    if args.dropped is not None:
+        # Only this listing waits for the readers.
+        from shardmill.dropped.listing import DroppedListing
+        from shardmill.dropped.rows import DroppedRows
+
+        return DroppedListing(DroppedRows(revision, args.split, args.dropped or None), is_text)
     if args.diff is None:
         return StoredRows(revision.split(args.split), args.tokens).listing()
     earlier = resolve(revision.repository, args.diff)
     return DifferingRows(RowMatching.of(earlier, revision, args.split), args.tokens).listing()
 
 
-def _columns(listing: Listing, given: str | None, with_ids: bool) -> list[str]:
+def _columns(schema: pa.Schema, given: str | None, with_ids: bool) -> list[str]:
     if given is None:
-        return [f.name for f in listing.schema if with_ids or Role.of(f).type != ROW_ID]
-    if given in listing.schema.names:
+        return [f.name for f in schema if with_ids or Role.of(f).type != ROW_ID]
+    if given in schema.names:
         return [given]
     names = next(csv.reader([given.replace("\n", " ")], skipinitialspace=True))
     return list(dict.fromkeys(names)) or [given]

@@ -165,6 +165,17 @@ class Dataset:
         g, row = self._stored_row(self._position(index, self._rows, self.split))
         return self.reader.origin(g, row[ORIGIN][0].as_py())
 
+    def dropped(self, step: str | None = None) -> pa.Table:
+        """The rows that the build left out of this split's sources, or that one step did.
+
+        The columns are `step`, `source`, `position`, `reason` and `row`. Each row is read again
+        from its pinned source, and is null if that is out of reach or the record cannot be parsed.
+        """
+        # The one call here that needs the readers, which training therefore never imports.
+        from shardmill.dropped.rows import DroppedRows
+
+        return DroppedRows(self._revision, self.split, step).to_arrow()
+
     def __len__(self) -> int:
         return self.view.rows
 

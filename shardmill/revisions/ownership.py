@@ -41,9 +41,9 @@ def folder_in_repository(root: Path) -> str:
     return git(root, "rev-parse", "--show-prefix").rstrip("/") or "."
 
 
-def lock_name(commit: str, folder: str) -> str:
-    """Git's name for the dvc.lock of the project in `folder`."""
-    return f"{commit}:{posixpath.normpath(f'{folder}/{DVC_LOCK}')}"
+def lock_name(commit: str, folder: str, lock: str = DVC_LOCK) -> str:
+    """Git's name for a lock of the project in `folder`."""
+    return f"{commit}:{posixpath.normpath(f'{folder}/{lock}')}"
 
 
 def declared_project(message: str) -> str | None:

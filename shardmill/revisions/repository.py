@@ -85,9 +85,9 @@ class Repository:
         """The project that published a tagged commit, if that is not this one."""
         return other_owners(self.folder, self._project_folder(commit), [commit]).get(commit)
 
-    def lock_at(self, commit: str) -> bytes:
-        """The project's dvc.lock, which is empty if the commit has none."""
-        [lock] = read_blobs(self.folder, [lock_name(commit, self._project_folder(commit))])
+    def lock_at(self, commit: str, name: str = DVC_LOCK) -> bytes:
+        """One of the project's locks, which is empty if the commit has none."""
+        [lock] = read_blobs(self.folder, [lock_name(commit, self._project_folder(commit), name)])
         return lock or b""
 
     def outs_at(self, commit: str, rev: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The reshuffle's input: each generation's sources, as sources.lock pins them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -151,13 +151,12 @@ def _file_in_pack(
     return opened_file(name, open_file, options, span.size)
 
 
-class _EntryFiles(Mapping[str, InputFile]):
+class EntryFiles(Mapping[str, InputFile]):
     """An entry's input files by name. Each is made when it is asked for, which few of many are."""
 
-    def __init__(self, entry: LockedEntry, places: Mapping[str, str], project: Project) -> None:
+    def __init__(self, entry: LockedEntry, make: Callable[[LockedFile], InputFile]) -> None:
         self._files = {file.name: file for file in entry.files if not file.is_appended}
-        self._options, self._places = entry.options, places
-        self._work, self._made = Exchange.of_project(project), dict[str, InputFile]()
+        self._make, self._made = make, dict[str, InputFile]()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
@@ -167,37 +166,39 @@ class _EntryFiles(Mapping[str, InputFile]):
 
     def __getitem__(self, name: str) -> InputFile:
         if name not in self._made:
-            self._made[name] = self._make(self._files[name], self._places[name])
+            self._made[name] = self._make(self._files[name])
         return self._made[name]
 
-    def _make(self, file: LockedFile, place: str) -> InputFile:
-        # A dry run has not made its packs, and an input file without a path counts as at hand.
-        if file.span and (os.path.exists(place) or not os.path.isabs(place)):
-            return _file_in_pack(
-                place, self._work, file.name, self._options, file.span, file.digest
-            )
-        return _file_at(place, self._work, file.name, self._options, file.size)
+
+def _input_file(
+    work: Exchange, options: Options, places: Mapping[str, str], file: LockedFile
+) -> InputFile:
+    place = places[file.name]
+    # A dry run has not made its packs, and an input file without a path counts as at hand.
+    if file.span and (os.path.exists(place) or not os.path.isabs(place)):
+        return _file_in_pack(place, work, file.name, options, file.span, file.digest)
+    return _file_at(place, work, file.name, options, file.size)
 
 
-def _file_set(entry: LockedEntry, places: Mapping[str, str], project: Project) -> FileSet:
+def _file_set(entry: LockedEntry, files: EntryFiles, scratch: Path) -> FileSet:
     return FileSet(
-        _EntryFiles(entry, places, project),
+        files,
         entry.split,
         entry.format,
         entry.options,
-        project / WORK,
+        scratch,
         entry.options.members,
         roles={file.name: file.role for file in entry.files if file.role},
         links={file.name: file.link for file in entry.files if file.link},
     )
 
 
-def _sources(entry: LockedEntry, places: Mapping[str, str], project: Project) -> Iterator[Source]:
-    """What was appended to a file is a source of its own, if the file is one."""
+def sources_of_entry(entry: LockedEntry, files: EntryFiles, scratch: Path) -> Iterator[Source]:
+    """Group an entry's files. What was appended to a file is a source too, if the file is one."""
     later: dict[str, list[LockedFile]] = {}
     for file in (file for file in entry.files if file.piece):
         later.setdefault(file_of(file.name, file.piece), []).append(file)
-    for source in group_sources(_file_set(entry, places, project)):
+    for source in group_sources(_file_set(entry, files, scratch)):
         if len(source.files) > 1 and (growing := later.keys() & source.files):
             raise Error(
                 f"{entry.split}/{min(growing)} gives rows only together with other files, so it "
@@ -213,11 +214,12 @@ def generation_inputs(
 ) -> list[GenerationInputs]:
     """List the inputs of each generation, by split and then by number, with sources by name."""
     found: dict[str, dict[int, list[Input]]] = {split: {} for split in params.sources}
-    locate = cache(store_of(project).locate)
+    locate, work = cache(store_of(project).locate), Exchange.of_project(project)
     for entry in locked_entries(project, params, lock):
         places = {file.name: locate(file.md5, file.path) for file in entry.files}
         files = {file.name: file for file in entry.files}
-        for source in _sources(entry, places, project):
+        inputs = EntryFiles(entry, partial(_input_file, work, entry.options, places))
+        for source in sources_of_entry(entry, inputs, project / WORK):
             own = [files[name] for name in source.files]
             item = Input(
                 source,

@@ -135,11 +135,15 @@ def locked_entries(
     """Each entry with its pinned files, which is what the reshuffle stage reads."""
     entries, folder = [], (project / DOWNLOADS).absolute()
     for placed, pinned in pinned_entries(project, params, lock):
-        objects = pinned.objects(placed.split)
-        files = [file for stored in objects for file in _files_in(stored, folder)]
-        files.sort(key=attrgetter("name"))
+        files = locked_files(pinned, placed.split, folder)
         entries.append(LockedEntry(placed.split, placed.entry.format, placed.entry.options, files))
     return entries
+
+
+def locked_files(pinned: PinnedEntry, split: str, folder: Path) -> list[LockedFile]:
+    """An entry's files by name, given the folder of the downloads."""
+    files = (file for stored in pinned.objects(split) for file in _files_in(stored, folder))
+    return sorted(files, key=attrgetter("name"))
 
 
 def _files_in(stored: StoredObject, folder: Path) -> Iterator[LockedFile]:
