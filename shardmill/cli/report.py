@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
+from shardmill.dropped.rows import RowReader
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
 from shardmill.report.metrics import metrics_of
@@ -49,7 +50,9 @@ def run(args: argparse.Namespace) -> None:
     previous = (
         open_revision(project.root, args.against) if args.against else _before(project, revision)
     )
-    page = render_page(project.root.name, revision, previous, args.samples)
+    page = render_page(
+        project.root.name, revision, previous, args.samples, RowReader(revision).read
+    )
     write_bytes(args.output, page.encode())
     print(args.output)
 

@@ -7,16 +7,22 @@ from jinja2 import Environment, StrictUndefined
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.report.contents import CONTENTS
-from shardmill.report.section import Subject
+from shardmill.report.section import ReadRows, Subject, without_sources
 from shardmill.revisions.revision import Revision
 
 
-def render_page(name: str, revision: Revision, previous: Revision | None, samples: int) -> str:
+def render_page(
+    name: str,
+    revision: Revision,
+    previous: Revision | None,
+    samples: int,
+    read_rows: ReadRows = without_sources,
+) -> str:
     """Render a revision's report as HTML.
 
     `name` is the project's, and `samples` the rows to show from each split.
     """
-    subject = Subject(revision, previous, samples)
+    subject = Subject(revision, previous, samples, read_rows)
     splits = subject.figures.splits.values()
     totals = {
         "rows": f"{sum(split.rows for split in splits):,}",

@@ -1,14 +1,26 @@
 """What a section of the report is made from, and what it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import pyarrow as pa
+
+from shardmill.base.errors import Error
+from shardmill.formats.manifest import Generation, SourceRecord
 from shardmill.report.charts import Chart
 from shardmill.report.commands import Command
 from shardmill.report.figures import Figures, compute_figures
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.shown_rows import Sample
+
+# Reads the rows at some positions of a source, given its split and generation. A bad record is
+# None. The report's caller supplies this, since it takes the readers.
+ReadRows = Callable[[str, Generation, SourceRecord, Sequence[int]], list[pa.RecordBatch | None]]
+
+
+def without_sources(*_: object) -> list[pa.RecordBatch | None]:
+    raise Error("The sources were not read for this report.")
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Subject:
     revision: Revision
     previous: Revision | None
     samples: int = 0
+    read_rows: ReadRows = without_sources
 
     @cached_property
     def figures(self) -> Figures:

@@ -65,7 +65,16 @@ def published(tmp_path_factory):
 
 def test_the_page_shows_every_figure_and_what_changed(published, report):
     page = report(published)
-    figures = ["changes", "splits", "columns", "quarantine", "classes", "class-rows-1", "mixing"]
+    figures = [
+        "changes",
+        "splits",
+        "funnel",
+        "columns",
+        "quarantine",
+        "classes",
+        "class-rows-1",
+        "mixing",
+    ]
     assert page.sections() == [*figures, "lengths", "longest", "padding", "sample-train"]
     assert "300 rows (+100): 100 added, 0 removed, 0 changed." in page.texts
     assert {"data-v2", "What changed since data-v1", "300"} <= set(page.texts)
