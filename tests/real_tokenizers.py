@@ -1,4 +1,4 @@
-"""Three public tokenizers, and the one set-up step that goes beyond loopback to fetch them.
+"""Three public tokenizers and a model, and the set-up steps that go beyond loopback to fetch them.
 
 They are kept in the tests' own Hub cache, where the tests, which run offline, find them by name.
 """
@@ -14,6 +14,7 @@ from filelock import FileLock
 GPT2 = "openai-community/gpt2"
 BERT = "google-bert/bert-base-cased"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _FETCH = """
 import sys
@@ -33,6 +34,16 @@ def fetch():
             command = [sys.executable, "-c", _FETCH, GPT2, BERT, SMOL]
             subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "0"}, check=True)
             (home / "fetched").touch()
+
+
+@cache
+def fetch_embedder():
+    files = ["config.json", "model.safetensors", "tokenizer*.json"]
+    code = f"import huggingface_hub as h; h.snapshot_download({EMBEDDER!r}, allow_patterns={files})"
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"HF_HUB_OFFLINE": "0"}, check=True
+    )
+    return EMBEDDER
 
 
 def load(name, **settings):

@@ -22,6 +22,7 @@ from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
 from shardmill.params.step_keys import ROW_STEPS, row_step_class
 from tests.projects import make_project, prefect_server, publish, run, tags, write_rows  # noqa: F401
+from tests.real_tokenizers import fetch_embedder
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -29,6 +30,7 @@ TUTORIAL = [
     PAGES[0],
     *(CHECKOUT / "docs" / f"{name}.md" for name in ("build", "refresh", "revisions", "loading")),
 ]
+CURATION = CHECKOUT / "docs" / "curation.md"
 IN_SHELL = """
 import os, subprocess
 done = subprocess.run(["bash", "-ec", {code!r} + "pwd"], stdout=subprocess.PIPE, check=True)
@@ -70,9 +72,24 @@ def test_the_tutorial_runs_in_order(tmp_path, prefect_server):  # noqa: F811
 
 
 @pytest.mark.slow
+def test_curating_a_corpus_scores_each_row_once(tmp_path, prefect_server):  # noqa: F811
+    fetch_embedder()
+    (tmp_path / "start").mkdir()
+    log = follow([CURATION], tmp_path / "start", prefect_server).stderr
+    assert tags(tmp_path / "corpus") == ["data-v1", "data-v2", "data-v3"]
+    lines = re.findall(r"score: (\d+) rows in, \d+ out, [\d.]+ s(?:, (\d+) rows from)?", log)
+    (first, _), (second, cached_second), (third, cached_third) = lines
+    assert int(first) < int(second) == int(third)
+    assert "wrote generation 1 whole, kept 1 unchanged" in log
+    assert not cached_second  # the first file was not even read
+    tests = (tmp_path / "corpus/raw/test/with.jsonl").read_text().count("\n")
+    assert int(third) - tests <= int(cached_third) < int(third)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "sh", "python") and page not in TUTORIAL],
+    [page for page in PAGES if blocks(page, "sh", "python") and page not in (*TUTORIAL, CURATION)],
     ids=lambda page: page.name,
 )
 def test_commands_and_snippets_run(page, published, tmp_path, prefect_server):  # noqa: F811

@@ -2,10 +2,7 @@
 
 import io
 import json
-import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +18,7 @@ from shardmill.rows.batching import in_whole_batches
 from shardmill.rows.step import StepInput
 from shardmill.shards import step_totals
 from tests.real_text import fortunes
+from tests.real_tokenizers import fetch_embedder
 from tests.rows.stepping import SPLITS, ids_of, noted, rows_of, stepped, stored_bytes, write_code
 from tests.test_docs import CHECKOUT
 
@@ -230,12 +228,7 @@ def test_the_model_of_the_docs_gives_the_embeddings_that_it_gives_alone(tmp_path
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    files = ["config.json", "model.safetensors", "tokenizer*.json"]
-    fetch = f"import huggingface_hub as h; h.snapshot_download({name!r}, allow_patterns={files})"
-    subprocess.run(
-        [sys.executable, "-c", fetch], env=os.environ | {"HF_HUB_OFFLINE": "0"}, check=True
-    )
+    name = fetch_embedder()
     page = (CHECKOUT / "docs/rows.md").read_text().partition("## Run a model")[2]
     write_code(tmp_path, page.split("```python\n")[1].partition("```")[0])
     texts = [text[:200] for text in fortunes("en")[:20]]
