@@ -26,6 +26,7 @@ from shardmill.columns.overflow import cut, out_of_step, segment_column
 from shardmill.columns.plain import make_plain
 from shardmill.columns.row_content import RowContent
 from shardmill.columns.row_key import ROWS_WITHOUT_KEY, require_key
+from shardmill.columns.shrinking import shrunk_columns
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.compute.lists import items_of
@@ -202,6 +203,9 @@ class Preparer:
             converted = {name: array.take(rows) for name, array in converted.items()}
 
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
+        # Rows are signed and dealt as they came, so that a new `resize` moves none of them.
+        kinds = {name: converter.recipe.params for name, converter in self._converters.items()}
+        converted |= shrunk_columns(converted, kinds, self._source)
         rows = rows[cut(converted, inherited.to_cut, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_cells(schema, converted)

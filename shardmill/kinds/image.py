@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import StrictBool, model_validator
 
 from shardmill.base.causes import BadValue
 from shardmill.base.errors import require
 from shardmill.base.sizes import format_size
-from shardmill.kinds.kind import Classes, ColumnKind, Conversions
+from shardmill.base.values import Positive
+from shardmill.kinds.kind import Classes, ColumnKind, Conversions, Name
 from shardmill.kinds.preview import Preview, thumbnail
 
+# COCO's column of boxes. Whatever changes an image's size must be told what to do with it.
+BOXES = "boxes"
 _MAX_PIXELS = 89_000_000
 
 if TYPE_CHECKING:
@@ -20,11 +25,24 @@ if TYPE_CHECKING:
 
 
 class Image(ColumnKind):
-    """An image file in each row. It is stored as it came, once it has proved to decode."""
+    """An image file in each row. It is stored as it came, once it has proved to decode.
+
+    `resize` concerns the row's masks and boxes too, so `columns/shrinking.py` applies it.
+    """
 
     STORED_AS = "image"
     HOLDS_FILES = True
     MAGIC = rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP"
+
+    resize: Positive | None = None
+    boxes: Name | Literal[False] | None = None
+    mask: StrictBool | None = None
+
+    @model_validator(mode="after")
+    def _boxes_follow_a_resize(self) -> Self:
+        if self.boxes is not None and self.resize is None:
+            raise ValueError("boxes says what follows a resize. Add resize, or remove it.")
+        return self
 
     def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
         from shardmill.compute.media import as_files, decode_each
@@ -41,6 +59,18 @@ class Image(ColumnKind):
 
         decode_each(files, check, "image")
         return files
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("pillow",) if self.resize else ()
+
+    @property
+    def partner(self) -> str | None:
+        return self.boxes or None
+
+    @property
+    def partner_type(self) -> str | None:
+        return "sequence" if self.boxes else None
 
     @classmethod
     def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:

@@ -144,7 +144,10 @@ class ColumnKind(Value):
         if self.drop and given:
             raise ValueError(f"{min(given)} has no effect on a column that is dropped. Remove it.")
         if stray := given.difference(self.allowed_keys()):
-            raise ValueError(f"{min(stray)} does not apply to type {self.type}. Remove it.")
+            raise ValueError(
+                f"{min(stray)} does not apply to type {self.type}. Remove it. The keys of that "
+                f"type are {', '.join(self.allowed_keys()[1:])}."
+            )
         if self.overflow == "split" and self.max_length is None:
             raise ValueError("`overflow: split` needs max_length, the length of a segment.")
         return self

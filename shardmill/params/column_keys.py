@@ -41,6 +41,8 @@ def _with_partners(columns: dict[str, ColumnKind]) -> dict[str, ColumnKind]:
             whose = "the column itself" if partner == name else "another column's tags"
             raise ValueError(f"{name} names {whose}. Name a column of its own.")
         own = declared.setdefault(partner, kind_named(wanted)(type=wanted))
+        if (own.type, wanted) == ("tensor", "sequence"):  # as many boxes in every row
+            continue
         if own.drop and not column.tags:
             declared[partner] = kind_named(wanted)(type=wanted, drop=True)
         elif own.type != wanted or own.tokenizer or own.multiple or own.drop:

@@ -88,11 +88,11 @@ def test_resizing_agrees_with_pillow_at_any_size(stored, size, mode):
     pixels = np.random.default_rng(0).integers(0, 256, (*stored, 3), np.uint8)
     content = encode(pixels, mode=mode)
 
-    resized = Image(size, mode=mode).decode(content, 0)
+    resized = Image(size, mode=mode).decode(content, 0).pixels
 
     expected = PIL.Image.open(io.BytesIO(content)).resize(size[::-1], PIL.Image.BILINEAR)
     np.testing.assert_allclose(resized.transpose(1, 2, 0), np.atleast_3d(expected) * 1.0, atol=2)
-    assert Image(size, mode=mode, crop=True).decode(content, 0).shape == resized.shape
+    assert Image(size, mode=mode, crop=True).decode(content, 0).pixels.shape == resized.shape
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
@@ -293,8 +293,8 @@ def test_a_photo_is_turned_as_its_exif_says(format, orientation):
     content = photo(gradient(40, 96), orientation, format)
     upright = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(content)))
 
-    np.testing.assert_array_equal(Image().decode(content, 0).transpose(1, 2, 0), upright)
-    small = Image((24, 10)).decode(content, 0).transpose(1, 2, 0)
+    np.testing.assert_array_equal(Image().decode(content, 0).pixels.transpose(1, 2, 0), upright)
+    small = Image((24, 10)).decode(content, 0).pixels.transpose(1, 2, 0)
     np.testing.assert_allclose(small, np.array(upright.resize((10, 24), 2), float), atol=6)
 
 
@@ -302,8 +302,8 @@ def test_masks_are_turned_too_and_nothing_is_if_asked():
     numbers = np.arange(6, dtype=np.uint8).reshape(2, 3)
     content = photo(numbers, 6, "PNG")
 
-    assert Image(mode="P").decode(content, 0).tolist() == np.rot90(numbers, -1).tolist()
-    assert Image(mode="L", upright=False).decode(content, 0).tolist() == [numbers.tolist()]
+    assert Image(mode="P").decode(content, 0).pixels.tolist() == np.rot90(numbers, -1).tolist()
+    assert Image(mode="L", upright=False).decode(content, 0).pixels.tolist() == [numbers.tolist()]
 
 
 @pytest.mark.parametrize("stored", ["RGBA", "LA", "P"])
@@ -312,8 +312,12 @@ def test_transparency_is_laid_on_white(stored, mode):
     ink = np.zeros((1, 3, 4), np.uint8)
     ink[..., 3] = 0, 102, 255
 
-    assert Image(mode=mode).decode(encode(ink, mode=stored), 0)[0].tolist() == [[255, 153, 0]]
-    assert Image(mode="RGBA").decode(encode(ink, mode=stored), 0)[3].tolist() == [[0, 102, 255]]
+    assert Image(mode=mode).decode(encode(ink, mode=stored), 0).pixels[0].tolist() == [
+        [255, 153, 0]
+    ]
+    assert Image(mode="RGBA").decode(encode(ink, mode=stored), 0).pixels[3].tolist() == [
+        [0, 102, 255]
+    ]
 
 
 def deep_png(values):
@@ -336,7 +340,7 @@ def test_16_bit_images_keep_their_shades(channels):
     expected = np.broadcast_to(colours * alpha + 1 - alpha, (3, 6, 4))
 
     for decoder, rows in ((Image(), slice(None)), (Image(4, crop=True), slice(1, 5))):
-        [image] = decoder.finish(decoder.decode(deep_png(values), 0)[None])
+        [image] = decoder.finish(decoder.decode(deep_png(values), 0).pixels[None])
         np.testing.assert_allclose(image, expected[:, rows], atol=1e-6)
 
 
@@ -344,7 +348,7 @@ def test_16_bit_images_keep_their_shades(channels):
 def test_a_scan_of_12_bits_is_resized_with_all_its_shades(format):
     scan = np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)
 
-    [found] = Image(8, mode="L").decode(encode(scan, format), 0)
+    [found] = Image(8, mode="L").decode(encode(scan, format), 0).pixels
 
     expected = PIL.Image.fromarray(scan.astype("f4")).resize((8, 8), PIL.Image.BILINEAR)
     np.testing.assert_allclose(found * 257, expected, atol=0.01)

@@ -17,6 +17,7 @@ class Target(NamedTuple):
     name: str
     collate_rows: Collate
     has_transform: bool  # which takes the rows one by one, so their shapes may differ
+    batch: Mapping[str, Any]  # for a decoder that changes other columns in step with its own
 
 
 class Decoder(ABC):
@@ -27,6 +28,11 @@ class Decoder(ABC):
 
     # The kind of column that it decodes. Every decoder also takes plain `bytes`.
     KIND: ClassVar[str] = "bytes"
+
+    def check(  # noqa: B027
+        self, name: str, columns: Mapping[str, Column], decode: Mapping[str, "Decoder"]
+    ) -> None:
+        """Refuse to decode the column `name` beside a loader's other columns and decoders."""
 
     @abstractmethod
     def decode(self, content: bytes, seed: int) -> Any:
@@ -75,3 +81,4 @@ def check_decoders(decode: object, columns: Mapping[str, Column]) -> None:
                 f"{column.describe()}. Remove it from decode; a batch_transform can scale "
                 "numbers."
             )
+        decoder.check(name, columns, decode)

@@ -1,44 +1,52 @@
 """The decoder of image files."""
 
-import io
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from numbers import Real
+from random import Random
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import torch
-from torch.nn.functional import interpolate
 
 from shardmill.base.errors import Error, require, suggest
+from shardmill.formats.manifest import Column
+from shardmill.kinds.image import BOXES
+from shardmill.loading.decoders.crops import (
+    Bounds,
+    Crop,
+    Size,
+    centre_crop,
+    moved_boxes,
+    random_crop,
+)
 from shardmill.loading.decoders.decoder import Decoder, Target
 
-if TYPE_CHECKING:
-    import PIL.Image
-
 _MODES = ("RGB", "L", "RGBA", "P")
+_SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 _VALUES_IN_CACHE = 1 << 16
 
 
-def _is_count(value: object) -> bool:
-    return type(value) is int and value > 0
+class Decoded(NamedTuple):
+    """One row's pixels, and how they were taken from its image."""
 
-
-def _centre_box(height: int, width: int, rows: int, columns: int) -> tuple[int, int, int, int]:
-    """Find the largest box around the centre with the proportions of `rows` to `columns`."""
-    scale = min(height / rows, width / columns)
-    kept_height, kept_width = max(1, round(rows * scale)), max(1, round(columns * scale))
-    top, left = (height - kept_height) // 2, (width - kept_width) // 2
-    return left, top, left + kept_width, top + kept_height
+    pixels: np.ndarray
+    crop: Crop
+    is_flipped: bool
 
 
 @dataclass(frozen=True)
 class Image(Decoder):
-    """Decode to float32 `[channels, height, width]`: `(pixel / 255 - mean) / std`.
+    """Decode to `[channels, height, width]`: float32 `(pixel / 255 - mean) / std`, or uint8.
 
     `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
-    `crop` cut to its proportions around the centre. Mode "P" is for masks: it gives each pixel's
-    class number as int64 `[height, width]`, and resizes without blending.
+    `crop=True` cut to its proportions around the centre. `crop="random"` keeps a share of the
+    area within `scale`, whose proportions are those of `size` times a factor within `ratio`.
+    `flip` mirrors half of the images. `boxes` names a column of (x, y, width, height) to follow.
+
+    Mode "P" is for masks: it gives each pixel's class number as int64 `[height, width]`, and
+    resizes without blending.
 
     A photo is turned as its EXIF says, unless `upright` is false. Transparency is laid on white.
     """
@@ -47,7 +55,12 @@ class Image(Decoder):
 
     size: int | tuple[int, int] | None = None
     _: KW_ONLY
-    crop: bool = False
+    crop: bool | Literal["random"] = False
+    scale: Bounds = _SCALE
+    ratio: Bounds = _RATIO
+    flip: bool = False
+    boxes: str | Literal[False] | None = None
+    dtype: Literal["float32", "uint8"] = "float32"
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     mode: Literal["RGB", "L", "RGBA", "P"] = "RGB"
@@ -55,16 +68,39 @@ class Image(Decoder):
 
     def __post_init__(self) -> None:
         require("PIL.Image", "image", "Decoding images")
-        if self.mode not in _MODES:
-            raise Error(f"Image: {self.mode!r} is not a mode. {suggest(self.mode, _MODES)}")
-        if self._shape is not None and not (
-            len(self._shape) == 2 and all(map(_is_count, self._shape))
-        ):
+        require("simplejpeg", "image", "Decoding images")
+        object.__setattr__(self, "scale", _bounds("scale", self.scale, 1, "(0.08, 1)"))
+        object.__setattr__(self, "ratio", _bounds("ratio", self.ratio, math.inf, "(0.75, 1.33)"))
+        dtype = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        object.__setattr__(self, "dtype", dtype)
+        self._check_geometry()
+        self._check_colours()
+
+    def _check_geometry(self) -> None:
+        sides = self.size if isinstance(self.size, Sequence) else (self.size, self.size)
+        if self.size is not None and not (len(sides) == 2 and all(map(_is_count, sides))):
             raise Error(f"Image: size is {self.size!r}. Give (height, width), or one side.")
+        if self.crop not in (False, True, "random"):
+            raise Error(f'Image: crop is {self.crop!r}. Give True for the centre, or "random".')
         if self.crop and self.size is None:
             raise Error("Image: crop needs a size to crop to. Give one.")
-        if self.mode == "P" and (np.any(self.mean) or np.any(np.asarray(self.std) != 1)):
+        if self.crop != "random" and (self.scale, self.ratio) != (_SCALE, _RATIO):
+            raise Error('Image: scale and ratio bound a random crop. Add crop="random".')
+        if self.flip not in (False, True):
+            raise Error(f"Image: flip is {self.flip!r}. Give True to mirror half of the images.")
+        if self.boxes and not isinstance(self.boxes, str):
+            raise Error(f'Image: boxes is {self.boxes!r}. Name a column, as in boxes="boxes".')
+
+    def _check_colours(self) -> None:
+        if self.mode not in _MODES:
+            raise Error(f"Image: {self.mode!r} is not a mode. {suggest(self.mode, _MODES)}")
+        if self.dtype not in ("float32", "uint8"):
+            raise Error(f'Image: dtype is {self.dtype}. Give "float32" or "uint8".')
+        is_normalised = np.any(self.mean) or np.any(np.asarray(self.std) != 1)
+        if is_normalised and self.mode == "P":
             raise Error('Image: mode "P" gives class numbers, not colours. Remove mean and std.')
+        if is_normalised and self.dtype == "uint8":
+            raise Error("Image: uint8 cannot hold normalised pixels. Remove mean and std.")
         for name, value in (("mean", self.mean), ("std", self.std)):
             numbers = np.asarray(value)
             if (
@@ -80,91 +116,91 @@ class Image(Decoder):
             raise Error(f"Image: std is {self.std!r}. Pixels are divided by it: make it above 0.")
 
     @cached_property
-    def _shape(self) -> tuple[int, ...] | None:
-        if self.size is None:
-            return None
-        return tuple(self.size) if isinstance(self.size, Sequence) else (self.size, self.size)
+    def _output(self) -> Size | None:
+        if isinstance(self.size, Sequence):
+            return self.size[1], self.size[0]
+        return None if self.size is None else (self.size, self.size)
 
-    def decode(self, content: bytes, seed: int) -> np.ndarray:
-        """Return the pixels as uint8, a quarter of the bytes to send between processes.
+    @property
+    def _draws(self) -> tuple[object, ...]:
+        """What decides a row's crop and flip, beside its seed."""
+        proportions = self._output[0] / self._output[1] if self.crop and self._output else None
+        return self.crop, self.scale, self.ratio, self.flip, proportions
 
-        Those of a 16-bit image are float32 on the same scale, so that one batch can hold both.
-        """
-        from PIL import Image as pillow
-
-        from shardmill.compute import pixels
-
-        image: pillow.Image = pillow.open(io.BytesIO(content))
-        has_16_bits = pixels.has_16_bits(image)
-        orientation = pixels.orientation_of(image) if self.upright else 1
-        if self.mode == "P":
-            return self._class_numbers(pixels.turned(image, orientation))
-        if has_16_bits:
-            return self._fitted(pixels.deep_pixels(content, self.mode, orientation))
-        if image.mode in ("I", "F"):
-            raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
-        if self._shape:
-            # A JPEG decodes straight to a half, a quarter or an eighth, never below the target.
-            height, width = self._shape[::-1] if orientation in pixels.SIDEWAYS else self._shape
-            image.draft(self.mode, (width, height))
-        image = pixels.turned(pixels.in_mode(image, self.mode), orientation)
-        if self._shape and self.crop:
-            image = image.crop(_centre_box(image.height, image.width, *self._shape))
-        # PyTorch's resize is vectorised and Pillow's is not. It is fastest on four bytes a pixel.
-        packed = bytearray(image.tobytes("raw", "RGBX" if self.mode == "RGB" else self.mode))
-        return self._resized(np.frombuffer(packed, np.uint8).reshape(image.height, image.width, -1))
-
-    def _fitted(self, pixels: np.ndarray) -> np.ndarray:
-        """Crop and resize `[height, width, channels]`."""
-        if self._shape and self.crop:
-            left, top, right, bottom = _centre_box(len(pixels), pixels.shape[1], *self._shape)
-            pixels = pixels[top:bottom, left:right]
-        return self._resized(pixels)
-
-    def _resized(self, pixels: np.ndarray) -> np.ndarray:
-        """Resize `[height, width, channels]`, and put the channels first."""
-        pixels = pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
-        if self._shape not in (None, pixels.shape[2:]):
-            tensor = torch.from_numpy(pixels)
-            pixels = interpolate(tensor, self._shape, mode="bilinear", antialias=True).numpy()
-        return np.ascontiguousarray(pixels[0, : len(self.mode)])
-
-    def collate(self, rows: Iterator[np.ndarray], target: Target) -> dict[str, Any]:
-        """Stack the images. For a transform, images of different shapes stay a list."""
-        images: list[np.ndarray] = []
-        for image in rows:
-            images.append(image)
-            if image.shape != images[0].shape and not target.has_transform:
+    def check(
+        self, name: str, columns: Mapping[str, Column], decode: Mapping[str, Decoder]
+    ) -> None:
+        """Refuse settings that would leave a row's masks or boxes out of step with its image."""
+        images = {key: other for key, other in decode.items() if isinstance(other, Image)}
+        for key, other in images.items():
+            if (self.crop == "random" or self.flip) and other._draws != self._draws:
                 raise Error(
-                    f"its shape is {list(image.shape)}, and another in the batch has "
-                    f"{list(images[0].shape)}. Give Image a size."
+                    f"{name!r} and {key!r} would be cropped or flipped differently. Give both the "
+                    "same crop, scale, ratio and flip, and sizes of the same proportions."
                 )
+            if self.boxes and key != name and other.boxes == self.boxes:
+                raise Error(f"{name!r} and {key!r} both move {self.boxes!r}. Give boxes to one.")
+        if self.boxes:
+            _check_boxes(self.boxes, columns)
+        is_settled = any(other.boxes is not None for other in images.values())
+        has_boxes = BOXES in columns and columns[BOXES].shape[-1:] == (4,)
+        if has_boxes and (self.size or self.flip) and not is_settled:
+            raise Error(
+                f"Image resizes or flips {name!r}, and {BOXES!r} would no longer fit it. Give "
+                f'boxes="{BOXES}" to move them with it, or boxes=False to leave them as they are.'
+            )
+
+    def decode(self, content: bytes, seed: int) -> Decoded:
+        """Decode to uint8, a quarter of float32's bytes to send between processes.
+
+        The pixels of a 16-bit image are float32 on the same scale, so that a batch can hold both.
+        """
+        from shardmill.loading.decoders.image_pixels import ImageFile
+
+        file, random = ImageFile(content, self.upright), Random(seed)
+        output = self._output or file.size
+        is_flipped = random.random() < 0.5 and self.flip
+        if self.crop == "random":
+            crop = random_crop(file.size, output, self.scale, self.ratio, random)
+        else:
+            crop = centre_crop(file.size, output) if self.crop else Crop(0, 0, *file.size)
+        if self.mode == "P":
+            pixels = file.class_numbers(crop, output)
+        else:
+            pixels = file.colours(self.mode, crop, output)
+        if self.dtype == "uint8" and pixels.dtype != np.uint8:
+            pixels = _as_bytes(pixels)
+        pixels = np.ascontiguousarray(pixels[..., ::-1] if is_flipped else pixels)
+        return Decoded(pixels, crop, is_flipped)
+
+    def collate(self, rows: Iterator[Decoded], target: Target) -> dict[str, Any]:
+        """Stack the images. For a transform, images of different shapes stay a list."""
+        decoded: list[Decoded] = []
+        for row in rows:
+            decoded.append(row)
+            shape, first = row.pixels.shape, decoded[0].pixels.shape
+            if shape != first and not target.has_transform:
+                raise Error(
+                    f"its shape is {list(shape)}, and another in the batch has {list(first)}. "
+                    "Give Image a size."
+                )
+        batch = {target.name: self._stacked([row.pixels for row in decoded])}
+        if self.boxes:
+            batch[self.boxes] = _followed(self.boxes, target.batch, decoded)
+        return batch
+
+    def _stacked(self, images: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         if not images:
             channels = () if self.mode == "P" else (len(self.mode),)
-            return {target.name: np.empty((0, *channels, *(self._shape or (0, 0))), np.uint8)}
-        have_one_shape = len({image.shape for image in images}) == 1
-        return {target.name: np.stack(images) if have_one_shape else images}
+            return np.empty((0, *channels, *(self._output or (0, 0))[::-1]), np.uint8)
+        return np.stack(images) if len({image.shape for image in images}) == 1 else images
 
     def finish(self, values: np.ndarray | list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        if self.dtype == "uint8":
+            return values
         if isinstance(values, list):
             return [self._normalise(image[None])[0] for image in values]
         return self._normalise(values)
-
-    def _class_numbers(self, image: "PIL.Image.Image") -> np.ndarray:
-        from PIL.Image import Resampling
-
-        if image.mode in ("PA", "LA"):
-            image = image.getchannel(0)
-        if len(image.getbands()) > 1 or image.mode == "F":
-            raise Error(
-                f"it has {image.mode} pixels, not class numbers. Save it with a palette, "
-                'or decode it with mode="RGB" and number its colours in a transform.'
-            )
-        if self._shape and self.crop:
-            image = image.crop(_centre_box(image.height, image.width, *self._shape))
-        if self._shape:
-            image = image.resize((self._shape[1], self._shape[0]), Resampling.NEAREST)
-        return np.array(image)
 
     def _normalise(self, pixels: np.ndarray) -> np.ndarray:
         """Scale `[B, C, H, W]` to float32, in pieces that stay in the processor's cache."""
@@ -181,3 +217,45 @@ class Image(Decoder):
             piece *= scale
             piece -= shift
         return out
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _bounds(name: str, given: Any, most: float, example: str) -> Bounds:
+    is_pair = isinstance(given, Sequence) and len(given) == 2
+    if is_pair and all(isinstance(bound, Real) for bound in given):
+        low, high = map(float, given)
+        if 0 < low <= high <= most and math.isfinite(high):
+            return low, high
+    raise Error(f"Image: {name} is {given!r}. Give the least and the most, such as {example}.")
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype.kind == "f":
+        return pixels.round().astype(np.uint8)
+    if pixels.min() < 0 or pixels.max() > 255:
+        raise Error("it has class numbers that uint8 cannot hold. Remove dtype.")
+    return pixels.astype(np.uint8)
+
+
+def _check_boxes(name: str, columns: Mapping[str, Column]) -> None:
+    if name not in columns:
+        raise Error(f"Image: boxes names {name!r}, which is not loaded. {suggest(name, columns)}")
+    if columns[name].shape[-1:] != (4,):
+        raise Error(
+            f"Image: boxes names {name!r}, which is {columns[name].describe()}. Boxes have four "
+            "numbers each: declare it as {type: sequence, shape: [4]}."
+        )
+
+
+def _followed(name: str, batch: Mapping[str, Any], rows: list[Decoded]) -> np.ndarray:
+    """Move each row's boxes as its image was moved. Their padding stays as it is."""
+    stored, is_real = batch[name], batch.get(f"{name}_mask")
+    boxes = stored.astype(stored.dtype if stored.dtype.kind == "f" else np.float32)
+    for position, (pixels, crop, is_flipped) in enumerate(rows):
+        real = ... if is_real is None else is_real[position]
+        output = pixels.shape[-1], pixels.shape[-2]
+        boxes[position, real] = moved_boxes(boxes[position, real], crop, output, is_flipped)
+    return boxes
