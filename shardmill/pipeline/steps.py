@@ -64,7 +64,7 @@ def index(
 
     indexed = index(project, params, runner, catalog_of(project, reshuffled))
     write_metrics(project)
-    if params.columns:
+    if params.columns or indexed.manifest.parents:
         return indexed
     return replace(indexed, suggestions=suggest_columns(open_workspace(project)))
 

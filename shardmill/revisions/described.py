@@ -30,12 +30,14 @@ def describe_generation(manifest: Manifest, generation: Generation) -> dict[str,
     return descriptions
 
 
-def described_field(reader: SplitReader, name: str, description: ColumnDescription) -> pa.Field:
-    """A column's field, which holds its description, and its tokenizer and template whole."""
+def described_field(
+    reader: SplitReader, name: str, description: ColumnDescription, with_files: bool = True
+) -> pa.Field:
+    """A column's field, which holds its description and perhaps its tokenizer and template."""
     column, text = reader.manifest.columns[name], description.to_text()
     metadata = {DESCRIPTION: text.encode()} if text else {}
     for attribute, key in FILE_KEYS.items():
-        if isinstance(file := getattr(column, attribute), File):
+        if with_files and isinstance(file := getattr(column, attribute), File):
             metadata[key] = reader.read(file)
     return pa.field(name, column.arrow_type, metadata=metadata or None)
 

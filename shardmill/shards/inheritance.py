@@ -1,8 +1,9 @@
 """What a build takes over from the revisions that its rows come from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 
@@ -21,7 +22,7 @@ from shardmill.jobs.exchange import Exchange
 from shardmill.kinds.kind import Classes
 from shardmill.params.sections import Params
 from shardmill.project import Project
-from shardmill.shards.generation_inputs import GenerationInputs
+from shardmill.shards.generation_inputs import GenerationInputs, Input
 
 # Stores a file's text, given its kind and its column's name.
 StoreFile = Callable[[str, str, str], File]
@@ -117,8 +118,8 @@ class Inheritance:
         }
 
     def _file_text(self, name: str, kind: str, md5: str, source: str) -> str:
-        """Read a tokenizer or a template from the schema of the source that named it."""
-        for field in self._schema_of(source):
+        """Read a tokenizer or a template from a schema that holds it. `source` named it."""
+        for field in chain.from_iterable(map(self._fields_of, self._candidates(source))):
             content = (field.metadata or {}).get(FILE_KEYS[kind], b"")
             if content and md5_of(content) == md5:
                 return content.decode()
@@ -128,20 +129,21 @@ class Inheritance:
             "{type: sequence} to keep only its numbers."
         )
 
-    def _schema_of(self, source: str) -> Sequence[pa.Field]:
+    def _candidates(self, source: str) -> Iterator[Input]:
+        """The source with this name, and then the Arrow files, among which are a parent's."""
+        items = [(f"{g.split}/{item.source.name}", item) for g in self.inputs for item in g.inputs]
+        items = [(name, item) for name, item in items if len(item.places) == 1]
+        yield from (item for name, item in items if name == source)
+        yield from (item for name, item in items if name.endswith(".arrow"))
+
+    def _fields_of(self, item: Input) -> list[pa.Field]:
+        """The fields of an Arrow or Parquet file. Any other has none."""
         from pyarrow import parquet
 
-        items = (
-            item
-            for generation in self.inputs
-            for item in generation.inputs
-            if f"{generation.split}/{item.source.name}" == source and len(item.places) == 1
-        )
-        for item in items:
-            file = item.only_file(Exchange.of_project(self.project))
-            for read in (lambda handle: pa.ipc.open_file(handle).schema, parquet.read_schema):
-                with file.open() as handle, suppress(pa.ArrowInvalid):
-                    return list(read(handle))
+        file = item.only_file(Exchange.of_project(self.project))
+        for read in (lambda handle: pa.ipc.open_file(handle).schema, parquet.read_schema):
+            with file.open() as handle, suppress(pa.ArrowInvalid):
+                return list(read(handle))
         return []
 
 

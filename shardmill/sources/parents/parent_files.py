@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Files = dict[NeededFile, Content]
 
+_SHORTEST_DIGEST = 8
 _FILE_NAME = re.compile(r"rows-(\d+)-(\d+)\.arrow$")
 
 
@@ -47,7 +48,7 @@ class _Deriver:
         self._plan, self._placed, self._obtainer = plan, placed, obtainer
         self._entry = placed.entry
         pinned = plan.last_lock.entry(placed.split, placed.source)
-        self._parent = pinned and pinned.parent
+        self._parent = pinned.parent if pinned else None
         self._pinned = self._pinned_files(pinned) if pinned else {}
 
     def files(self) -> Files:
@@ -63,7 +64,8 @@ class _Deriver:
         rev = self._entry.rev
         if rev != parent.rev or self._plan.force:
             return True
-        is_fixed = rev is not None and (rev == parent.tag or parent.revision.startswith(rev))
+        is_digest = len(rev or "") >= _SHORTEST_DIGEST and parent.revision.startswith(rev or "")
+        is_fixed = is_digest or (rev is not None and rev == parent.tag)
         return self._plan.reruns_generators and not is_fixed
 
     def _follow(self) -> Files:
@@ -115,6 +117,8 @@ class _Deriver:
                 log.info("Reading generation %d of %s", generation.number, name)
                 made = enumerate(rows.write(g, self._obtainer.store))
                 files |= {needed(part, count): content for part, (content, count) in made}
+        if self._entry.where and all(file.rows == 0 for file in files):
+            log.warning("%s: `where` chooses none of the parent's rows.", self._placed.place)
         return files
 
     def _needed(self, address: str, generation: int, part: int, rows: int | None) -> NeededFile:

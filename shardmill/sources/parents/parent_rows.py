@@ -20,6 +20,11 @@ from shardmill.sources.generators.generated import write_file
 from shardmill.sources.keeping.downloads import Content
 
 
+def _holds_tokenizers(g: int) -> bool:
+    """Only the first generation's files do, as a tokenizer may outweigh a small one's rows."""
+    return g == 0
+
+
 class ParentRows:
     """A split of a parent under an entry's `where` and `decode`, which are checked at once."""
 
@@ -35,13 +40,14 @@ class ParentRows:
         descriptions = describe_generation(manifest, generation)
         columns = [(n, c.arrow, descriptions[n]) for n, c in manifest.columns.items()]
         shards = [shard.md5 for shard in generation.shards]
-        return digest(shards, columns, self._entry.where, sorted(self._entry.decode.items()))
+        return digest(shards, columns, self._entry.where, self._decoded, _holds_tokenizers(g))
 
     def write(self, g: int, store: Store) -> list[tuple[Content, int]]:
         """Write generation `g` into the store. Returns each file, and its number of rows."""
-        batches, made = self._batches(g), []
+        schema = self._schema(g)
+        batches, made = self._batches(g, schema), []
         # A file without rows keeps on record that this generation gave none.
-        first = next(batches, pa.record_batch([], pa.schema([])))
+        first = next(batches, pa.RecordBatch.from_pylist([], schema))
         while first is not None:
             with store.incoming() as path:
                 rows, first = write_file(path, first, batches, float("inf"))
@@ -50,11 +56,10 @@ class ParentRows:
             made.append((Content.hashed(hasher), rows))
         return made
 
-    def _batches(self, g: int) -> Iterator[pa.RecordBatch]:
+    def _batches(self, g: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """The chosen rows. Each block is read once, and only those rows are kept."""
         if not self._reader.generations[g].rows:
             return
-        schema = self._schema(g)
         for blocks in read_rows(self._reader, g, None):
             rows = pa.concat_batches(blocks)
             if self._filter:
@@ -71,7 +76,10 @@ class ParentRows:
     def _schema(self, g: int) -> pa.Schema:
         reader = self._reader
         descriptions = describe_generation(reader.manifest, reader.generations[g])
-        fields = {name: described_field(reader, name, d) for name, d in descriptions.items()}
+        fields = {
+            name: described_field(reader, name, description, _holds_tokenizers(g))
+            for name, description in descriptions.items()
+        }
         fields |= {new: pa.field(new, pa.string()) for _, new in self._decoded}
         return pa.schema(fields.values())
 

@@ -85,7 +85,8 @@ def _like_the_parents(entries: _Named, known: Mapping[str, int]) -> dict[str, in
         for name, file in named.items():
             if file.parent_generation is not None:
                 groups.setdefault((placed.source, file.parent_generation), []).append(name)
-    generations, free = {}, count(max(known.values(), default=-1) + 1)
+    generations: dict[str, int] = {}
+    free = count(max(known.values(), default=-1) + 1)
     for names in groups.values():
         taken = [known[name] for name in names if name in known]
         number = min(taken) if taken else next(free)

@@ -110,15 +110,27 @@ def test_a_subset_of_remote_data_reads_it_once_and_keeps_only_its_own_rows(clone
     assert sorted(texts(child)) == sorted(t for t in texts(parent.repository.name) if len(t) == 10)
 
 
-def test_build_takes_a_view_behind_a_git_url(project):
-    parent = Dataset(project.as_uri(), rev="data-v1")
+def test_build_takes_a_view_behind_a_git_url_and_keeps_no_token(
+    project, store, monkeypatch, caplog
+):
+    git(project.parent, "clone", "-q", "--bare", "project", "origin.git")
+    git(project.with_name("origin.git"), "update-server-info")
+    store.folder = project.parent
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    url = f"127.0.0.1:{store.server_port}/bucket/dvc/origin.git"
+    remote = str(project.with_name("remote"))
+    parent = Dataset(f"http://me:hunter2@{url}", rev="data-v1", remote=remote)
     view = parent.where(WHERE).where("length(text) < 12 OR length(text) > 45")
     child = shardmill.build(view, project.with_name("child"))
     assert sorted(texts(child.repository.name)) == sorted(
         bytes(r["text"]).decode() for r in view[:]
     )
     assert (child.columns, child.classes) == (parent.columns, parent.classes)
-    assert [(own.project, own.tag) for own in child.parents] == [(project.as_uri(), "data-v1")]
+    assert [(own.project, own.tag) for own in child.parents] == [(f"http://{url}", "data-v1")]
+    written = (path for path in project.with_name("child").rglob("*") if path.is_file())
+    assert not [path for path in written if b"hunter2" in path.read_bytes()]
+    assert "hunter2" not in caplog.text
     with pytest.raises(Error, match=r"not the view select.*to_arrow"):
         shardmill.build(parent.select([1]), project.with_name("other"))
 

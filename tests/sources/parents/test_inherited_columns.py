@@ -204,6 +204,17 @@ def test_a_child_follows_its_parents_new_numbers_and_tokenizer(tmp_path):
         )
 
 
+def test_a_tokenizer_is_stored_once_and_found_though_its_generation_gives_no_row(tmp_path):
+    small(tmp_path / "parent", "p,x\n", tokenizer="bpe")
+    (tmp_path / "parent/raw/b.csv").write_text("text,kind\nq,y\n")
+    data = Dataset(small(tmp_path / "parent", "p,x\n", tokenizer="bpe"))
+    child = derived(tmp_path / "child", "../parent", {"where": "kind = 'y'"})
+    assert (child.columns, len(child)) == (data.columns, 1)
+    assert child.tokenizer().decode(child[0]["text"]) == "q"
+    files = sorted((tmp_path / "child/data/downloads/train").iterdir())
+    assert [b"added_tokens" in path.read_bytes() for path in files] == [True, False]
+
+
 def test_unlabelled_rows_stay_unlabelled(tmp_path):
     features = {"info": {"features": {"kind": {"_type": "ClassLabel", "names": ["a", "b"]}}}}
     table = pa.table(
