@@ -78,8 +78,9 @@ class FollowLoader(Callback):
             self._record = self._record.model_copy(update=ended)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        while self._frequencies:
-            config, config.frequency = self._frequencies.pop()
+        for config, frequency in self._frequencies:
+            config.frequency = frequency
+        self._frequencies.clear()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
