@@ -23,6 +23,7 @@ CORRECTIONS = {
     # Readers, by format.
     "arrow": 1,
     "audio": 1,
+    "bytes": 0,
     "cifar": 0,
     "coco": 2,
     "csv": 2,

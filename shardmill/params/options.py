@@ -9,7 +9,7 @@ from shardmill.base.values import Value
 
 Format = Literal[
     "csv", "tsv", "jsonl", "json", "text", "parquet", "arrow", "xlsx", "npy", "npz", "pt",
-    "image", "audio", "webdataset", "coco", "idx", "cifar",
+    "image", "audio", "bytes", "webdataset", "coco", "idx", "cifar",
 ]  # fmt: skip
 
 

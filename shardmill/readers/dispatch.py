@@ -18,7 +18,7 @@ from shardmill.params.options import Format, Options
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.bookmark import DIVISIBLE
 from shardmill.readers.input_file import InputFile, reporting_damage
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, FileKind, kind_by_content, kind_by_name
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, FileKind, kind_by_content, kind_by_name, kind_of_row
 from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import ExpansionLimit
 from shardmill.readers.media.photo_frames import with_masks_in_step
@@ -100,6 +100,9 @@ def _reader(module: str) -> ModuleType:
 
 def read_file(file: InputFile, reading: Reading, depth: int) -> Iterator[Chunk | BadRecord]:
     """Yields the records of one file, which may be compressed or an archive."""
+    if kind_of_row(file.name, reading.source.format) == "bytes":  # as it is, whatever it holds
+        yield from _reader("media.media_files").read(file, reading)
+        return
     with reporting_damage(file.place, "a compressed file"):
         packed = file.in_memory_if_small()
         file = decompressed(packed)

@@ -13,7 +13,7 @@ from shardmill.params.options import Format, Options
 from shardmill.readers.bookmark import Excerpt
 
 # Field metadata by which a reader tells what the Arrow type alone does not.
-TYPE = b"shardmill.type"  # b"label", b"image", b"audio" or b"json"
+TYPE = b"shardmill.type"  # b"label", b"image", b"audio", b"bytes" or b"json"
 SHAPE = b"shardmill.shape"  # a JSON list: the shape of a tensor stored as a flat fixed-size list
 UNTYPED = b"shardmill.untyped"  # cells that may be numbers; the value is the decimal mark
 CLASSES = b"shardmill.classes"  # a JSON list: names for an integer label's values

@@ -19,11 +19,11 @@ from shardmill.formats.manifest import Split
 from shardmill.kinds.kind import ColumnKind
 from shardmill.params.row_keys import Rows
 from shardmill.readers.column_names import fold
-from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
+from shardmill.readers.layouts.kinds import FILE_A_ROW, kind_by_name
 from shardmill.shards.generation import Finished
 from shardmill.shards.generation_inputs import Input
 
-_SURE_OF_THEIR_ROWS = {*MEDIA, "parquet", "arrow"}
+_SURE_OF_THEIR_ROWS = {*FILE_A_ROW, "parquet", "arrow"}
 _LARGE_BYTES = 10_000
 # With this many files of one row each, a file is plainly meant to be a row.
 _MANY_FILES = 10

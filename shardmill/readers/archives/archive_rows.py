@@ -12,7 +12,7 @@ from shardmill.readers.dispatch import read_source
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet, chosen_members
 from shardmill.readers.layouts.grouping import group_sources
-from shardmill.readers.layouts.kinds import MEDIA, kind_by_name, without_compression
+from shardmill.readers.layouts.kinds import FILE_A_ROW, MEDIA, kind_by_name, kind_of_row, without_compression
 from shardmill.readers.layouts.lone_parts import check_documents
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
 from shardmill.readers.media import media_files, webdataset
@@ -39,7 +39,7 @@ class ArchiveSources:
 
     def read(self) -> Iterator[Chunk | BadRecord]:
         # These are a row each, so many make a chunk.
-        for kind, run in groupby(self.sources, _kind_of_row):
+        for kind, run in groupby(self.sources, _format_of_row):
             if kind == "webdataset":
                 yield from webdataset.read(run, self.members, self.place, self.reading)
             elif kind:
@@ -66,7 +66,7 @@ def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[Arch
         chosen_members(list(found.files), outer.options.members, file.place)
         # A table beside the archive may name its media, and has the entry's format.
         is_media = outer.has_partner and all(kind_by_name(name) in MEDIA for name in found.files)
-        format = None if is_media and outer.format not in (*MEDIA, "webdataset") else outer.format
+        format = None if is_media and outer.format not in (*FILE_A_ROW, "webdataset") else outer.format
         options = outer.options.model_copy(update={"members": ()})
         files = FileSet(
             found.files, outer.split, format, options, reading.scratch, outer.options.members,
@@ -90,13 +90,13 @@ def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[Arch
         yield ArchiveSources(file.place, members, sources, reading, depth + 1)
 
 
-def _kind_of_row(source: Source) -> str | None:
+def _format_of_row(source: Source) -> str | None:
     """Returns the format of a source that is just one row, or None for any other."""
     if source.join == "sample":
         return "webdataset"
-    kind = kind_by_name(source.name)
+    kind = kind_of_row(source.name, source.format)
     is_plain = without_compression(source.name) == source.name and not source.join
-    return kind if kind in MEDIA and is_plain and source.format in (None, kind) else None
+    return kind if is_plain and source.format in (None, kind) else None
 
 
 def _redundant_folders(names: list[str]) -> int:

@@ -107,7 +107,7 @@ def _sources(files: FileSet, names: list[str], notes: list[str]) -> list[Source]
         return tables
     if files.format in MEDIA:
         names = _of_format(names, files.format)
-    if files.is_plain:
+    if files.is_plain or files.format == "bytes":
         return [files.source(name) for name in names]
     pairs = pair_by_name(files, names)
     alone = sorted(set(names).difference(*(source.files for source in pairs)))

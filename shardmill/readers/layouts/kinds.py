@@ -56,6 +56,7 @@ _CIFAR_META = re.compile(r"(^|/)((batches\.)?meta(\.txt)?|(fine|coarse)_label_na
 TABLE_LOG = "_delta_log"
 ARCHIVES = ("zip", "tar")
 MEDIA = ("image", "audio")
+FILE_A_ROW = (*MEDIA, "bytes")
 TABLES = ("csv", "tsv", "jsonl", "parquet", "arrow")
 LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
 
@@ -93,6 +94,14 @@ def kind_by_name(name: str) -> FileKind | None:
     name = without_compression(name).lower()
     _, dot, suffix = name.rpartition(".")
     return _BY_SUFFIX.get(suffix if dot else "") or ("idx" if _IDX.search(name) else None)
+
+
+def kind_of_row(name: str, format: Format | None) -> FileKind | None:
+    """Tell what a file is stored as if it is one row: an image, a recording, or its bytes."""
+    kind = kind_by_name(name)
+    if format == "bytes" and kind not in ARCHIVES:
+        return format
+    return kind if kind in MEDIA else None
 
 
 def can_grow(name: str, format: Format | None, options: Options) -> bool:

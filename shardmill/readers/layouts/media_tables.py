@@ -1,4 +1,4 @@
-"""Which table names which images or recordings."""
+"""Which table names which images, recordings or other files."""
 
 import posixpath
 import re
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import warn
-from shardmill.params.options import Options
+from shardmill.params.options import Format, Options
 from shardmill.readers.archives.archives import first_names
 from shardmill.readers.layouts.file_set import FileSet, matching
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, TABLES, kind_by_name
+from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, TABLES, kind_by_name, kind_of_row
 from shardmill.readers.reading import Source
 
 _METADATA = re.compile(
@@ -41,6 +41,12 @@ def tables_among(names: Sequence[str], options: Options) -> list[str]:
     if options.table:
         return matching(names, [options.table])
     return list(filter(_METADATA.search, names))
+
+
+def media_among(names: Sequence[str], format: Format | None, options: Options) -> list[str]:
+    """Returns the files that a table may name. With `format: bytes`, that is all but the tables."""
+    tables = set(tables_among(names, options))
+    return [name for name in names if kind_of_row(name, format) and name not in tables]
 
 
 def media_by_table(tables: Sequence[str], media: Sequence[str]) -> dict[str, list[str]]:
@@ -79,7 +85,7 @@ def find_tables(files: FileSet, names: list[str]) -> list[Source] | None:
     if not options.table and files.format in (*MEDIA, "webdataset"):
         return None
     archives = [name for name in names if kind_by_name(name) in ARCHIVES]
-    loose = [name for name in names if kind_by_name(name) in MEDIA]
+    loose = media_among(names, files.format, options)
     media = sorted(loose + archives)
     packed_media, packed_tables = _look_into_archives(files, names, archives)
     examples = loose[:1] + packed_media
@@ -105,7 +111,7 @@ def _for_named_table(
             return _source_for_each(files, tables, media)
         raise Error(
             f"{tables[0]} has no images or recordings beside it. Point `url` at the folder that "
-            "holds both."
+            "holds both, or set `format: bytes` for files of another kind."
         )
     if not archives:
         raise no_table(names, files.options)
@@ -145,7 +151,7 @@ def _look_into_archives(
     examples, tables = [], []
     for archive, start in starts_of_archives(files, names, archives).items():
         paths = [f"{archive}/{name}" for name in start]
-        if media := [path for path in paths if kind_by_name(path) in MEDIA]:
+        if media := media_among(paths, files.format, files.options):
             examples.append(media[0])
         else:
             tables += [path for path in paths if kind_by_name(path) in TABLES]

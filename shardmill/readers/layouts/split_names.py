@@ -11,7 +11,7 @@ from shardmill.base.errors import Error
 from shardmill.base.remarks import warn
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, kind_by_name, without_compression
+from shardmill.readers.layouts.kinds import ARCHIVES, kind_by_name, kind_of_row, without_compression
 from shardmill.readers.reading import Reading, Source
 
 _SPLITS = {
@@ -156,7 +156,7 @@ def _is_part_set_aside(files: FileSet, sources: list[Source], name: str) -> bool
 
 
 def _is_row(files: FileSet, source: Source) -> bool:
-    return bool(source.key) or kind_by_name(source.name) in MEDIA or files.options.unit == "file"
+    return bool(source.key or kind_of_row(source.name, files.format)) or files.options.unit == "file"
 
 
 def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:

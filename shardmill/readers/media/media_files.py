@@ -1,4 +1,4 @@
-"""Images and audio, a row a file. They stay encoded; the build checks that they decode."""
+"""Images, audio and plain bytes, a row a file. They stay as they are encoded."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache

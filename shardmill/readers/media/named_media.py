@@ -1,4 +1,4 @@
-"""A table's rows, each with the image or recording that it names."""
+"""A table's rows, each with the image, recording or other file that it names."""
 
 import posixpath
 import re
@@ -17,8 +17,8 @@ from shardmill.readers.archives.archives import unpacked
 from shardmill.readers.dispatch import read_file
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import matching, nfc
-from shardmill.readers.layouts.kinds import MEDIA, kind_by_name
-from shardmill.readers.layouts.media_tables import media_by_table, no_table, tables_among
+from shardmill.readers.layouts.kinds import FILE_A_ROW, MEDIA, kind_by_name, kind_of_row
+from shardmill.readers.layouts.media_tables import media_among, media_by_table, no_table, tables_among
 from shardmill.readers.layouts.path_columns import columns_from_name, with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.layouts.split_names import check_named_media
@@ -39,7 +39,7 @@ _HOLDS_CLASSES = re.compile(r"class|label|target|categor|^y$", re.IGNORECASE)
 def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
     """Yields each table's rows with their files. The table comes first, or lies in an archive."""
     source, options = reading.source, reading.source.options
-    format = None if source.format in MEDIA else source.format
+    format = None if source.format in FILE_A_ROW else source.format
     for_table = options.model_copy(update={"name_pattern": None})
     side_reading = replace(reading, chunk_bytes=max(1, reading.chunk_bytes // 2))
     as_table = replace(
@@ -48,7 +48,7 @@ def read(files: Sequence[InputFile], reading: Reading, depth: int) -> Records:
     with ExitStack() as stack:
         found = {file.place: file for file in unpacked(files, reading.scratch, stack)}
         chosen = matching(found, options.members) if options.members else []
-        media = [place for place in chosen or found if kind_by_name(place) in MEDIA]
+        media = media_among(chosen or list(found), source.format, options)
         tables = [files[0].place] if files[0].place in found else tables_among(list(found), options)
         if not tables:
             raise no_table(list(found), options)
@@ -111,7 +111,7 @@ class MediaTable:
 
         The empty name stands for their kind.
         """
-        kind = str(kind_by_name(media[0].name)) if media else "image"
+        kind = self._kind_of(media)
         if not self._reading.source.options.file_column:
             ending = f"_{FILE_NAME}"
             named = {c.removesuffix(ending): c for c in self._start if c.endswith(ending)}
@@ -119,11 +119,11 @@ class MediaTable:
                 return named
         column = self.column_naming(media)
         if column is None and self._start:
+            other = "`layout: plain`" if kind == "bytes" else f"`format: {kind}`"
             raise Error(
                 f"{self._file.place} has no column `{FILE_NAME}`, and none of its columns "
                 f"({', '.join(islice(self._start, 12))}) names the files beside it. Set "
-                f"options.file_column to the one that does, or `format: {kind}` to read only "
-                "the files."
+                f"options.file_column to the one that does, or {other} to read only the files."
             )
         return {"": column} if column else {}
 
@@ -145,7 +145,7 @@ class MediaTable:
             found = [file for file in files if isinstance(file, InputFile)]
             check_named_media(place, found, reading)
             unnamed.difference_update(file.place for file in found)
-            kind = str(kind_by_name(found[0].name)) if found else "image"
+            kind = self._kind_of(found)
             name = column or kind
             if name == naming:
                 renames[name] = FILE_NAME if len(columns) == 1 else f"{name}_{FILE_NAME}"
@@ -160,6 +160,10 @@ class MediaTable:
         sides.append(Side(role, place, (_renamed(record, renames) for record in self._read())))
         count("files that no row of their table names, which are not read", len(unnamed))
         return side_by_side(sorted(sides, key=lambda side: side.role or "") if role else sides)
+
+    def _kind_of(self, files: Sequence[InputFile]) -> str:
+        # Without a file every row is a bad record, so any kind will do.
+        return str(kind_of_row(files[0].name, self._reading.source.format)) if files else "image"
 
     def _segments_of(self, files: list[InputFile | BadRecord]) -> Iterable[InputFile | BadRecord]:
         """Returns each row's recording, or the segment of it that the row gives."""
