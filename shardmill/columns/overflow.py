@@ -1,5 +1,6 @@
 """Applying each column's max_length, to it and to the columns that keep step with it."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -18,6 +19,12 @@ from shardmill.columns.text.followed import (
     truncation_of_pairs,
 )
 from shardmill.compute.lists import lengths_of
+from shardmill.compute.recordings import truncated
+from shardmill.kinds.audio import Audio
+
+_NAMED_AS_TRANSCRIPT = re.compile(
+    r"(?i)(^|[\W_])(te?xt|transcript\w*|sentence|translation|words|phonemes)$"
+)
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
@@ -44,6 +51,17 @@ def out_of_step(
         yield row, f"columns that are split in step must have one length, but {found} items"
 
 
+def too_long(arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]) -> dict[int, str]:
+    """Find the rows that `overflow: drop` leaves out, each with its reason."""
+    reasons: dict[int, str] = {}
+    for name, recipe in sorted(recipes.items()):
+        if recipe.params.overflow == "drop" and recipe.max_length and name in arrays:
+            rows = np.flatnonzero(recipe.params.lengths(arrays[name]) > recipe.max_length)
+            reason = f"{name!r} is longer than its max_length, {recipe.max_length:,}"
+            reasons = dict.fromkeys(rows.tolist(), reason) | reasons
+    return reasons
+
+
 def cut(
     arrays: dict[str, pa.Array], recipes: Mapping[str, Recipe], findings: Findings
 ) -> np.ndarray | slice:
@@ -53,10 +71,12 @@ def cut(
     """
     for name, recipe in recipes.items():
         first_lengths = arrays.pop(first_length_key(name), None)
-        if name not in arrays or not recipe.max_length:
+        if name not in arrays or not recipe.max_length or recipe.params.overflow == "drop":
             continue
-        lengths = lengths_of(arrays[name])
+        lengths = recipe.params.lengths(arrays[name])
         excess = np.maximum(lengths - recipe.max_length, 0)
+        if isinstance(recipe.params, Audio) and excess.any():
+            _refuse_whole_transcript(name, arrays, recipes)
         findings.cut_rows[name] += int(np.count_nonzero(excess))
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
@@ -72,6 +92,30 @@ def cut(
     return rows
 
 
+def _refuse_whole_transcript(
+    name: str, arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]
+) -> None:
+    """Refuse to cut the audio in `name`, if a model would learn words that it cannot hear."""
+    for other in sorted(arrays.keys() - {name}):
+        if _is_transcript(other, recipes.get(other), recipes[name]):
+            raise Error(
+                f"columns.{name}.max_length would cut recordings, and their transcripts in "
+                f"{other!r} would keep words that are no longer spoken. Set `overflow: drop` on "
+                f"{name!r} to leave such rows out, or raise max_length."
+            )
+
+
+def _is_transcript(name: str, recipe: Recipe | None, audio: Recipe) -> bool:
+    """Whether a column is tokenized or named as a transcript. Other text may be a file's name."""
+    if recipe is None:
+        return bool(_NAMED_AS_TRANSCRIPT.search(name))
+    params = recipe.params
+    has_item_a_frame = params.STORED_AS == "sequence" and recipe.max_length == audio.max_length
+    if params.drop or params.STORED_AS == "label" or has_item_a_frame:
+        return False
+    return bool(params.tokenizer or _NAMED_AS_TRANSCRIPT.search(name))
+
+
 def _truncate(
     arrays: dict[str, pa.Array],
     name: str,
@@ -80,9 +124,12 @@ def _truncate(
     first_lengths: pa.Array | None,
 ) -> None:
     """Truncate a column and its followers. A pair has the `first_lengths` of its first texts."""
-    limit = recipe.max_length or 0
+    params, limit = recipe.params, recipe.max_length or 0
+    if isinstance(params, Audio) and params.sample_rate:
+        arrays[name] = truncated(arrays[name], params.sample_rate, limit, params.truncate_side)
+        return
     if first_lengths is None:
-        kept = truncation(lengths, limit, recipe.params.truncate_side, recipe.special_at_ends)
+        kept = truncation(lengths, limit, params.truncate_side, recipe.special_at_ends)
     else:
         kept = truncation_of_pairs(lengths, first_lengths.to_numpy(), limit, recipe)
     for own in arrays.keys() & {name, *recipe.followers(name), endings_key(name)}:

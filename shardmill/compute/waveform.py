@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 from functools import lru_cache
 
 import numpy as np
@@ -48,6 +49,24 @@ class Recording:
         if len(parts) == 1:
             return parts[0]
         return np.concatenate([np.empty((0, self.channels), dtype), *parts])
+
+    def length_at(self, rate: int) -> int:
+        """Count the samples that it has once it is resampled to `rate`."""
+        return -(-self.length * rate // self.rate)
+
+    def as_wav(self, start: int, stop: int) -> bytes:
+        """Encode a segment without loss. libsndfile would write the time into a float WAV."""
+        encoding, dtype = (1, "int16") if self.has_16_bits else (3, "float32")
+        samples = self.read(start, stop, dtype)
+        if start < stop and not len(samples):
+            raise ValueError("it is cut short before the row's segment")
+        step = self.channels * samples.itemsize
+        header = struct.pack(
+            "<4sI8sIHHIIHH4sI", b"RIFF", 36 + samples.nbytes, b"WAVEfmt ", 16, encoding,
+            self.channels, self.rate, self.rate * step, step, 8 * samples.itemsize,
+            b"data", samples.nbytes,
+        )  # fmt: skip
+        return header + samples.tobytes()
 
 
 def _check_size(samples: float) -> None:

@@ -48,9 +48,33 @@ def sequence_columns(manifest: Manifest) -> list[str]:
     return [n for n, c in manifest.columns.items() if c.type == "sequence" and not c.follows]
 
 
+def sample_rates(manifest: Manifest) -> dict[str, int]:
+    """Returns the columns of recordings that have lengths, each with the rate that counts them."""
+    return {name: c.sample_rate for name, c in manifest.columns.items() if c.sample_rate}
+
+
+def indexed_columns(manifest: Manifest) -> list[str]:
+    """The columns that have a file of lengths, among them any numbers that index.length names."""
+    names = [*sequence_columns(manifest), *sample_rates(manifest), *measured_columns(manifest)]
+    return list(dict.fromkeys(names))
+
+
 def measured_columns(manifest: Manifest) -> list[str]:
-    """The columns whose longest sequence is a row's length."""
-    return sequence_columns(manifest) if manifest.length is None else [manifest.length]
+    """The columns whose greatest length is a row's. Recordings outweigh any sequence."""
+    if manifest.length is not None:
+        return [manifest.length]
+    return list(sample_rates(manifest)) or sequence_columns(manifest)
+
+
+def measures_sequences(manifest: Manifest) -> bool:
+    """Whether a row's length is that of sequences, which alone can be packed."""
+    return all(manifest.columns[name].type == "sequence" for name in measured_columns(manifest))
+
+
+def measured_rate(manifest: Manifest) -> int | None:
+    """The samples in a second, if a row's length is that of its recordings."""
+    rates = {manifest.columns[name].sample_rate for name in measured_columns(manifest)}
+    return rates.pop() if len(rates) == 1 else None
 
 
 def write_lengths(path: Path, pieces: Iterable[np.ndarray], longest: int, seed: int) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from shardmill.base.dtypes import numpy_dtype
 from shardmill.base.values import Value
@@ -84,6 +84,7 @@ class Column(Value):
     follows: Annotated[str | None, Added()] = None  # the sequence that this one is in step with
     template: Annotated[File | None, Added()] = None
     pad_id: Annotated[NonNegativeInt | None, Added()] = None  # what its tokenizer pads with
+    sample_rate: Annotated[PositiveInt | None, Added()] = None  # at which recordings are measured
     multiple: Annotated[bool, Added(version=2)] = False  # a label that is a list of classes
     kind: Annotated[str | None, Added()] = None  # a kind that extends the one that `type` names
 
@@ -105,7 +106,7 @@ class Column(Value):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         yield None, self.describe()
-        shown = {"tokenizer", "max_length", "follows"}
+        shown = {"tokenizer", "max_length", "follows", "sample_rate"}
         yield from ((k, getattr(v, "path", v)) for k, v in self if k in shown and v is not None)
 
     def describe(self) -> str:

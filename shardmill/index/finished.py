@@ -22,7 +22,8 @@ from shardmill.revisions.previous import previous_build
 
 def lengths_recipe(catalog: Manifest, generation: Generation) -> str:
     """The key of a generation's lengths. Its block table's MD5 stands for its rows."""
-    return digest(index_files.VERSION, generation.blocks.md5, index_files.sequence_columns(catalog))
+    columns, rates = index_files.indexed_columns(catalog), index_files.sample_rates(catalog)
+    return digest(index_files.VERSION, generation.blocks.md5, columns, *rates.items())
 
 
 def buckets_recipe(catalog: Manifest, generation: Generation, buckets: int) -> str:

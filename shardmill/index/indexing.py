@@ -14,7 +14,7 @@ from shardmill.content.store import Store, store_of
 from shardmill.formats import index_files
 from shardmill.formats.blocks import decode_blocks
 from shardmill.formats.dvc_files import md5_of
-from shardmill.formats.manifest import File, Generation, Manifest, Split
+from shardmill.formats.manifest import Column, File, Generation, Manifest, Split
 from shardmill.index.finished import FinishedIndexes, buckets_recipe, lengths_recipe
 from shardmill.index.measure import Measuring, SharedShard, measure, type_for
 from shardmill.index.summary import Indexed
@@ -50,33 +50,56 @@ def index(project: Project, params: Params, runner: Runner, catalog: Manifest) -
         out.mkdir()
         finished.store.check_out(out, {f.path.removeprefix(f"{INDEX}/"): f.md5 for f in files})
         (out / Path(MANIFEST).name).write_bytes(manifest.to_bytes())
-    return Indexed(manifest, params.index.buckets)
+    return Indexed(manifest, params.index.buckets, _seconds(finished, manifest))
 
 
 def _length_column(catalog: Manifest, params: Params) -> str | None:
-    sequences = index_files.sequence_columns(catalog)
     name = params.index.length or catalog.length  # a catalog has only its parents'
     if name is None:
-        return sequences[0] if len(sequences) == 1 else None
-    if name in catalog.columns and (leader := catalog.columns[name].follows):
-        return leader
-    if name in sequences:
-        return name
+        measured = index_files.measured_columns(catalog)
+        return measured[0] if len(measured) == 1 else None
+    usable = [own for own, column in catalog.columns.items() if _has_lengths(column)]
+    if name in usable:
+        return catalog.columns[name].follows or name
     if name not in catalog.columns:
-        cause = f"there is no such column. {suggest(name, sequences)}"
+        cause = f"there is no such column. {suggest(name, usable)}"
     else:
         cause = (
-            f"it is {catalog.columns[name].describe()}, not a sequence. Give text a tokenizer "
-            "or audio log_mel under columns, or remove index.length."
+            f"it is {catalog.columns[name].describe()}, not a sequence or whole numbers. Give "
+            "text a tokenizer or audio a sample_rate under columns, or remove index.length."
         )
     raise Error(f"{PARAMS}: index.length names {name!r}, but {cause}")
+
+
+def _has_lengths(column: Column) -> bool:
+    are_whole_numbers = column.type == "number" and column.number_dtype.kind in "iu"
+    return column.type == "sequence" or bool(column.sample_rate) or are_whole_numbers
+
+
+def _seconds(finished: FinishedIndexes, manifest: Manifest) -> dict[str, float]:
+    """Add up each split's recordings, if they are what is measured."""
+    if not (rate := index_files.measured_rate(manifest)):
+        return {}
+
+    def samples(generation: Generation) -> int:
+        file = generation.index[index_files.BUCKETS]
+        path = finished.store.local_path(file.md5)
+        rows = _block_rows(finished.project, generation)
+        buckets = index_files.read_buckets(path, file.path, rows)
+        return int(buckets.lengths @ buckets.counts)
+
+    return {
+        name: sum(samples(generation) for generation in split.generations if generation.rows) / rate
+        for name, split in manifest.splits.items()
+    }
 
 
 def _measure_new_generations(
     finished: FinishedIndexes, catalog: Manifest, params: Params, runner: Runner
 ) -> None:
     """Make the files of lengths that no earlier build has made."""
-    columns, exchange = tuple(index_files.sequence_columns(catalog)), runner.exchange
+    columns = {name: catalog.columns[name] for name in index_files.indexed_columns(catalog)}
+    exchange = runner.exchange
     generations = {lengths_recipe(catalog, g): g for g in catalog.generations() if g.rows}
     try:
         work = {
@@ -103,7 +126,7 @@ def _measure_new_generations(
 def _jobs(
     project: Project,
     generation: Generation,
-    columns: tuple[str, ...],
+    columns: dict[str, Column],
     exchange: Exchange,
     name: str,
 ) -> Iterator[Measuring]:
@@ -124,19 +147,18 @@ def _indexed(
     finished: FinishedIndexes, catalog: Manifest, params: Params, generation: Generation, split: str
 ) -> Generation:
     """The generation with its index files. Its buckets are made now, if they are new."""
-    columns, store = index_files.sequence_columns(catalog), finished.store
+    columns, store = index_files.indexed_columns(catalog), finished.store
     if not (columns and generation.rows):
         return generation
     names = {column: _lengths_name(position) for position, column in enumerate(columns)}
     md5s = finished.find(lengths_recipe(catalog, generation))
     recipe = buckets_recipe(catalog, generation, params.index.buckets)
     if not finished.find(recipe):
-        table = _read(finished.project, generation.blocks)
-        blocks, _ = decode_blocks(table, generation.blocks.path)
+        block_rows = _block_rows(finished.project, generation)
         paths = [store.local_path(md5s[names[c]]) for c in index_files.measured_columns(catalog)]
         mapped = [index_files.read_lengths(path, str(path), generation.rows)[0] for path in paths]
         with finished.writing(recipe) as folder:
-            made = make_buckets(mapped, blocks["rows"], params.index.buckets)
+            made = make_buckets(mapped, block_rows, params.index.buckets)
             index_files.write_buckets(folder / _BUCKETS_NAME, made)
     md5s = md5s | finished.find(recipe)
 
@@ -147,6 +169,11 @@ def _indexed(
     files = {index_files.lengths_key(column): file(name) for column, name in names.items()}
     files[index_files.BUCKETS] = file(_BUCKETS_NAME)
     return generation.model_copy(update={"index": files})
+
+
+def _block_rows(project: Project, generation: Generation) -> np.ndarray:
+    blocks, _ = decode_blocks(_read(project, generation.blocks), generation.blocks.path)
+    return blocks["rows"]
 
 
 def _lengths_name(position: int) -> str:

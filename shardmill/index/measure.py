@@ -1,4 +1,4 @@
-"""The index stage's one step: reading the lengths of a few shards' sequences."""
+"""The index stage's one step: reading the lengths of a few shards' rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
+from shardmill.compute.recordings import sample_counts
 from shardmill.formats.blocks import checksum, decode_block
+from shardmill.formats.manifest import Column
 from shardmill.jobs.exchange import Exchange
 
 _SPAN_BYTES = 4_000_000
@@ -26,7 +28,7 @@ class SharedShard:
 
 @dataclass(frozen=True)
 class Measuring:
-    """A job that reads the lengths of some shards' sequences.
+    """A job that reads the lengths of some shards' rows.
 
     It leaves each column's lengths under `key(position)`, in the `type_for` their greatest.
     """
@@ -34,7 +36,7 @@ class Measuring:
     exchange: Exchange
     shards: tuple[SharedShard, ...]
     schema: pa.Schema
-    columns: tuple[str, ...]
+    columns: dict[str, Column]
     folder: str
 
     @property
@@ -50,8 +52,8 @@ def measure(job: Measuring) -> list[int]:
     by_column: list[list[np.ndarray]] = [[] for _ in job.columns]
     for shard in job.shards:
         for table in _tables(job, shard):
-            for name, found in zip(job.columns, by_column, strict=True):
-                found.append(_lengths(table, name))
+            for (name, column), found in zip(job.columns.items(), by_column, strict=True):
+                found.append(_lengths(table, name, column))
     longest = []
     for position, found in enumerate(by_column):
         lengths = np.concatenate(found)
@@ -95,8 +97,28 @@ def _read_again(
     return message
 
 
-def _lengths(table: pa.Table, name: str) -> np.ndarray:
+def _lengths(table: pa.Table, name: str, column: Column) -> np.ndarray:
+    if column.type == "number":
+        return _given_lengths(table, name)
     # A generation from before the column appeared reads it as nulls, which are empty.
     if name not in table.column_names or table[name].null_count == len(table):
         return np.zeros(len(table), "<u4")
+    if column.sample_rate:
+        return sample_counts(table[name], column.sample_rate).astype("<u4")
     return pc.list_value_length(table[name]).fill_null(0).to_numpy().astype("<u4")
+
+
+def _given_lengths(table: pa.Table, name: str) -> np.ndarray:
+    """Take a column's numbers for lengths. A null is refused, as its row could be of any length."""
+    if name not in table.column_names or table[name].null_count:
+        raise Error(
+            f"index.length names {name!r}, which some rows lack. Give columns.{name}.missing, or "
+            f"leave those rows out with rows.where."
+        )
+    numbers = table[name].to_numpy()
+    if ((numbers < 0) | (numbers >= 2**31)).any():
+        raise Error(
+            f"index.length names {name!r}, but not all its numbers lie from 0 to {2**31 - 1:,}. "
+            "Correct them with rows.map, or leave those rows out with rows.where."
+        )
+    return numbers.astype("<u4")

@@ -9,10 +9,12 @@ from pydantic import Field, model_validator
 from shardmill.base.errors import Error
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Positive, Value
+from shardmill.base.wording import duration
 from shardmill.kinds.kind import LENGTH_KEYS, Classes, ColumnKind, Conversions
 from shardmill.kinds.preview import Preview, data_address
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
 
     from shardmill.formats.manifest import Column
@@ -30,19 +32,33 @@ class LogMel(Value):
 
 
 class Audio(ColumnKind):
-    """An audio file in each row, stored as it came or, with `log_mel`, as a sequence of frames."""
+    """An audio file in each row, stored as it came or, with `log_mel`, as a sequence of frames.
+
+    With `sample_rate`, a stored file has a length, which is its number of samples at that rate.
+    """
 
     STORED_AS = "audio"
     SHARED_KEYS = ("stack", *LENGTH_KEYS)
     HOLDS_FILES = True
     MAGIC = rb"fLaC|OggS|ID3|RIFF....WAVE"
 
+    sample_rate: Positive | None = None
     log_mel: LogMel | None = None
 
     @model_validator(mode="after")
-    def _only_frames_are_counted(self) -> Self:
-        if self.log_mel is None:
-            self.refuse_length_keys(needed="log_mel")
+    def _length_has_a_unit(self) -> Self:
+        if self.log_mel:
+            if self.sample_rate:
+                raise ValueError("frames have a rate of their own. Move sample_rate into log_mel.")
+        elif self.stack > 1:
+            raise ValueError("stack joins frames. Add log_mel, or remove it.")
+        elif self.overflow == "split":
+            raise ValueError(
+                "`overflow: split` divides frames. Add log_mel, or give each segment's start and "
+                "end in a table beside the recordings."
+            )
+        elif not self.sample_rate and (stray := self.given_keys() & set(LENGTH_KEYS)):
+            raise ValueError(f"{min(stray)} counts samples or frames. Add sample_rate or log_mel.")
         return self
 
     def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
@@ -57,9 +73,15 @@ class Audio(ColumnKind):
         decode_each(files, lambda content: read_waveform(content, None)[1], "audio")
         return files
 
+    def lengths(self, converted: pa.Array) -> np.ndarray:
+        from shardmill.compute.recordings import sample_counts
+
+        rate = self.sample_rate
+        return sample_counts(converted, rate) if rate else super().lengths(converted)
+
     @property
     def libraries(self) -> tuple[str, ...]:
-        return ("soundfile",) if self.log_mel else ()
+        return ("soundfile",) if self.log_mel or self.max_length else ()
 
     @property
     def converted_shape(self) -> tuple[int, ...] | None:
@@ -81,14 +103,7 @@ class Audio(ColumnKind):
         except (Error, RuntimeError, ValueError):  # soundfile is missing, or cannot decode it
             return Preview(detail=size)
         seconds = recording.length / recording.rate
-        detail = f"{_duration(seconds)}, {recording.rate / 1000:g} kHz, {size}"
+        detail = f"{duration(seconds)}, {recording.rate / 1000:g} kHz, {size}"
         if seconds > _CLIP_SECONDS:
             detail += f"; the first {_CLIP_SECONDS} s play"
         return Preview(detail=detail, audio=data_address("audio/mpeg", clip) if clip else "")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.2f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes:,} min {rest} s"

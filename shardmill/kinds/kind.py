@@ -124,7 +124,7 @@ class ColumnKind(Value):
     tags: Name | None = None
     stack: Positive = 1
     max_length: Annotated[int | str | None, BeforeValidator(_length_limit)] = None
-    overflow: Literal["truncate", "split"] = "truncate"
+    overflow: Literal["truncate", "split", "drop"] = "truncate"
     truncate_side: Literal["right", "left"] = "right"
 
     # Checking params.yaml. A kind adds checks as pydantic validators of its own.
@@ -150,6 +150,8 @@ class ColumnKind(Value):
             )
         if self.overflow == "split" and self.max_length is None:
             raise ValueError("`overflow: split` needs max_length, the length of a segment.")
+        if self.overflow == "drop" and self.max_length is None:
+            raise ValueError("`overflow: drop` needs max_length, the length of the longest row.")
         return self
 
     def refuse_length_keys(self, needed: str) -> None:
@@ -167,6 +169,12 @@ class ColumnKind(Value):
         the build finds the rows and names their places.
         """
         raise NotImplementedError
+
+    def lengths(self, converted: pa.Array) -> np.ndarray:
+        """Measure converted values in the unit of `max_length`. A null has the length 0."""
+        from shardmill.compute.lists import lengths_of
+
+        return lengths_of(converted)
 
     @property
     def has_own_conversion(self) -> bool:

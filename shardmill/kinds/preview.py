@@ -46,7 +46,9 @@ class Preview(NamedTuple):
 
 
 def length_unit(column: Column) -> str:
-    """Name one item of a sequence. A manifest does not say which frames were made from audio."""
+    """Name what a column's length counts. A manifest does not say which frames are of audio."""
+    if column.type != "sequence":
+        return "sample" if column.sample_rate else "unit"
     if column.shape:
         return "frame"
     return "token" if column.number_dtype.kind in "iu" else "step"

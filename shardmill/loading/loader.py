@@ -139,7 +139,9 @@ class Loader:
                 describe_row=selection.describe_row,
             )
         if decode and max_tokens and not max_rows:
-            _refuse_unmeasured_audio(decode, selection)
+            from shardmill.loading.decoders.audio import refuse_unmeasured_audio
+
+            refuse_unmeasured_audio(decode, selection)
 
     @property
     def rank(self) -> int:
@@ -300,19 +302,6 @@ class Loader:
             # A row that comes twice is told apart by its place in the plan, which no rank changes.
             keys = hashes(place.batch, place.offset + np.arange(len(ids))) if repeats else None
             yield Item(batch, ids, seed, keys)
-
-
-def _refuse_unmeasured_audio(decode: "Mapping[str, Decoder]", selection: Selection) -> None:
-    """Refuses a token budget that would not count the recordings, which are most of a batch."""
-    for name, decoder in decode.items():
-        if decoder.KIND == "audio":
-            cap = "" if selection.batching.pack else ", or add max_rows,"
-            raise Error(
-                f"max_tokens measures {' and '.join(map(repr, selection.measured))} and not the "
-                f"audio decoded from {name!r}, so a batch of short texts could hold any amount of "
-                f"it. Use batch_size{cap} to bound the recordings in a batch. To count their "
-                f"frames, give {name!r} log_mel in params.yaml and remove it from decode."
-            )
 
 
 def _window_size(window: int | str) -> int:

@@ -18,7 +18,14 @@ from shardmill.params.options import Format, Options
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.bookmark import DIVISIBLE
 from shardmill.readers.input_file import InputFile, reporting_damage
-from shardmill.readers.layouts.kinds import ARCHIVES, MEDIA, FileKind, kind_by_content, kind_by_name, kind_of_row
+from shardmill.readers.layouts.kinds import (
+    ARCHIVES,
+    MEDIA,
+    FileKind,
+    kind_by_content,
+    kind_by_name,
+    kind_of_row,
+)
 from shardmill.readers.layouts.path_columns import with_path_columns
 from shardmill.readers.limits import ExpansionLimit
 from shardmill.readers.media.photo_frames import with_masks_in_step

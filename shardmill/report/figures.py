@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from shardmill.base.errors import Error
-from shardmill.formats.index_files import measured_columns
+from shardmill.formats.index_files import measured_columns, measures_sequences
 from shardmill.formats.manifest import Manifest
 from shardmill.formats.quoted_records import may_quote_records
 from shardmill.report.length_figures import LengthFigures, summarize_lengths
@@ -76,7 +76,11 @@ def _split_figures(reader: SplitReader) -> SplitFigures:
                 totals[number] += count
     lengths = None
     if rows and measured_columns(reader.manifest):
-        lengths = summarize_lengths(*length_histogram(reader), bucket_edges(reader))
+        lengths = summarize_lengths(
+            *length_histogram(reader),
+            bucket_edges(reader),
+            of_sequences=measures_sequences(reader.manifest),
+        )
     return SplitFigures(
         rows=rows,
         bytes=sum(shard.size for shard in shards),

@@ -7,6 +7,8 @@ import numpy as np
 
 BATCH_ROWS = 64
 BATCH_TOKENS = 4096
+# Samples and a column's own numbers have any scale, so their budget is so many longest rows.
+BATCH_LONGEST_ROWS = 8
 PERCENTILES = (50, 90, 95, 99)
 _BINS = 64
 _REACH = 4  # times the 90th percentile
@@ -32,7 +34,9 @@ class LengthFigures:
     padding: dict[str, float]  # strategy to the share of a batch's cells that are padding
 
 
-def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray) -> LengthFigures:
+def summarize_lengths(
+    lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray, *, of_sequences: bool = True
+) -> LengthFigures:
     """Sum up a histogram that has rows, given its ascending lengths and the bucket edges."""
     present = counts > 0
     lengths, counts = lengths[present].astype(np.int64), counts[present].astype(np.int64)
@@ -46,9 +50,12 @@ def summarize_lengths(lengths: np.ndarray, counts: np.ndarray, edges: np.ndarray
         "longest": rows * longest,
         "random": _random_cells(lengths, below),
         "buckets": int(edges[np.searchsorted(edges, lengths)].astype(np.int64) @ counts),
-        "sorted": _sorted_cells(lengths, counts),
-        "packed": _packed_cells(lengths, counts),
     }
+    if of_sequences:
+        cells["sorted"] = _sorted_cells(lengths, counts, BATCH_TOKENS)
+        cells["packed"] = _packed_cells(lengths, counts)
+    else:
+        cells["sorted"] = _sorted_cells(lengths, counts, BATCH_LONGEST_ROWS * longest)
     return LengthFigures(
         tokens=tokens,
         mean=round(tokens / rows, 2),
@@ -76,15 +83,15 @@ def _random_cells(lengths: np.ndarray, below: np.ndarray) -> float:
     return (rows - last) * expected_longest(min(rows, BATCH_ROWS)) + last * expected_longest(last)
 
 
-def _sorted_cells(lengths: np.ndarray, counts: np.ndarray) -> int:
-    """Size an epoch whose rows are sorted longest first, and cut into batches of BATCH_TOKENS."""
+def _sorted_cells(lengths: np.ndarray, counts: np.ndarray, budget: int) -> int:
+    """Size an epoch whose rows are sorted longest first, and cut into batches under a budget."""
     cells = room = width = 0
     for length, count in zip(lengths[::-1].tolist(), counts[::-1].tolist(), strict=True):
         joining = min(room, count)
         cells += joining * width + (count - joining) * length
         room -= joining
         if count > joining:
-            width, room = length, (joining - count) % max(1, BATCH_TOKENS // max(1, length))
+            width, room = length, (joining - count) % max(1, budget // max(1, length))
     return cells
 
 

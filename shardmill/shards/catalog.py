@@ -19,6 +19,7 @@ from shardmill.formats.manifest import (
     ReadAs,
     Split,
 )
+from shardmill.kinds.audio import Audio
 from shardmill.project import CATALOG, SHARDS
 from shardmill.revisions.revision import Revision
 from shardmill.shards.assemble import write_file
@@ -131,6 +132,7 @@ def _with_recipes(
             "template": template and stored("template", template, name),
             "max_length": recipe.max_length,
             "pad_id": recipe.pad_id,
+            "sample_rate": params.sample_rate if isinstance(params, Audio) else None,
         }
         columns[name] = columns[name].model_copy(update=learned)
         for follower in recipe.followers(name):

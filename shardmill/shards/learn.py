@@ -17,7 +17,6 @@ from shardmill.columns.prepare import Prepared
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
 from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
-from shardmill.compute.lists import lengths_of
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
@@ -50,8 +49,8 @@ def learn_recipes(
             key = f"{name}@{digest(column, recipe.tokenizer, *filter(None, [recipe.template]))}"
             if key not in lock.max_lengths:
                 counts: Counter[int] = Counter()
-                for lists in train.values(name, recipe):
-                    lengths, rows = np.unique(lengths_of(lists), return_counts=True)
+                for values in train.values(name, recipe):
+                    lengths, rows = np.unique(column.lengths(values), return_counts=True)
                     counts.update(dict(zip(lengths.tolist(), rows.tolist(), strict=True)))
                 lock.max_lengths[key] = percentile(counts, float(limit[1:]))
             limit = lock.max_lengths[key]

@@ -8,8 +8,9 @@ from itertools import islice
 from shardmill.base.sizes import format_size
 from shardmill.base.step_result import StepResult
 from shardmill.base.text import visible
-from shardmill.base.wording import abridged, first_few
+from shardmill.base.wording import abridged, counted, first_few
 from shardmill.formats.manifest import Column, Generation, Manifest
+from shardmill.kinds.preview import length_unit
 from shardmill.project import SHARDS
 from shardmill.shards.step_totals import StepTotals
 
@@ -42,7 +43,7 @@ def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[
         kept = len(split.generations) - len(new)
         work = f"; {wrote}kept {kept} unchanged" if kept else ""
         yield f"{name}: {split.rows:,} rows in {len(split.shards)} shard(s), {size}{work}"
-        counts = _counts(name, split.generations)
+        counts = _counts(name, split.generations, catalog.columns)
         counts.update(
             {f"rows are also in {k}": n for k, n in catalog.overlap.get(name, {}).items()}
         )
@@ -69,7 +70,9 @@ def _columns(columns: Mapping[str, Column]) -> str:
     return f"{len(columns):,}\n  {listed}"
 
 
-def _counts(split: str, generations: Sequence[Generation]) -> Counter[str]:
+def _counts(
+    split: str, generations: Sequence[Generation], columns: Mapping[str, Column]
+) -> Counter[str]:
     counts: Counter[str] = Counter()
     for generation in generations:
         counts["duplicates left out"] += generation.duplicates
@@ -79,6 +82,7 @@ def _counts(split: str, generations: Sequence[Generation]) -> Counter[str]:
         counts.update(generation.counts)
         for column, rows in generation.cut_rows.items():
             lost = sum(g.cut_tokens.get(column, 0) for g in generations)
-            fate = f"truncated, losing {lost:,} tokens" if lost else "split into segments"
+            unit = length_unit(columns[column])
+            fate = f"truncated, losing {counted(lost, unit)}" if lost else "split into segments"
             counts[f"long rows of {column!r} {fate}"] += rows
     return counts

@@ -265,6 +265,10 @@ SAMPLES = {
         }),
         read({"a.idx": idx(GRID.astype("f4") / 4)}),
     ],
+    "bytes": [
+        read({"run/1.mp4": b"\0\1", "sit/1.json.gz": b"\x1f\x8b?"}, format="bytes"),
+        read({"metadata.csv": "file_name,n\na.avi,1\n", "a.avi": b"\2"}, format="bytes"),
+    ],
     "image": [
         read({"cat/1.png": png(1), "dog/wild/1.PNG": png(2), "dog/Thumbs.db": "?"}),
         read({"3_ann.png": png(1)}, name_pattern=r"(?P<label>\d)_(?P<by>\w+)", file_column="file"),

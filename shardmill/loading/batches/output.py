@@ -160,7 +160,12 @@ class BatchForm:
 
     def multiple(self, names: Sequence[str]) -> int:
         """Find the least length whose multiples need no more padding in any of these columns."""
-        padded = (output.padding for name, output in self.outputs.items() if name in names)
+        usual, named = self.paddings
+        padded = (
+            named.get(name, usual) if output.kind.HOLDS_FILES else output.padding
+            for name, output in self.outputs.items()
+            if name in names
+        )
         return math.lcm(*(padding.multiple for padding in padded if padding))
 
 

@@ -34,6 +34,10 @@ class Decoder(ABC):
     ) -> None:
         """Refuse to decode the column `name` beside a loader's other columns and decoders."""
 
+    def for_column(self, column: Column) -> "Decoder":
+        """Give the decoder to use for this column, which may fill in what was left open."""
+        return self
+
     @abstractmethod
     def decode(self, content: bytes, seed: int) -> Any:
         """Decode one row's file to an array, or to whatever this class's `collate` takes.

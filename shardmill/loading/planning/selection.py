@@ -9,8 +9,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from shardmill.base.errors import Error
-from shardmill.formats.index_files import measured_columns
+from shardmill.formats.index_files import measured_columns, measures_sequences
 from shardmill.formats.manifest import Column
+from shardmill.kinds.preview import length_unit
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.batching import Batching, round_up
 from shardmill.loading.planning.counts import Count, count_learnt, count_tokens
@@ -48,17 +49,23 @@ class Selection:
 
     @cached_property
     def measured(self) -> list[str]:
-        """The columns whose longest sequence is a row's length."""
+        """The columns whose greatest length is a row's."""
         first, *others = (measured_columns(data.reader.manifest) for data in self.mix.datasets)
         if not first:
             raise Error(
                 "max_tokens, pack and step_tokens count tokens, and the data has no sequence "
-                "column. Give a text column a tokenizer in params.yaml, or use batch_size."
+                "column. Give text a tokenizer or audio a sample_rate in params.yaml, or use "
+                "batch_size."
             )
         if differing := [other for other in others if set(other) != set(first)]:
             raise Error(
                 f"The mixed datasets are indexed by different columns, {first} and {differing[0]}. "
                 "Give them the same index.length in params.yaml."
+            )
+        if self.batching.pack and not measures_sequences(self.mix.datasets[0].reader.manifest):
+            raise Error(
+                f"pack lays sequences side by side, and the rows are measured by {first[0]!r}, "
+                "which is none. Use max_tokens alone, or name a sequence in index.length."
             )
         return first
 
@@ -130,9 +137,10 @@ class Selection:
         if not count:
             return
         setting = "pack" if batching.pack else "max_tokens"
+        measured = self.mix.datasets[0].columns[self.measured[0]]
         fact = (
             f"{count:,} of the rows are longer in {columns} than {setting}={room}; the longest "
-            f"takes {longest} tokens"
+            f"takes {longest} {length_unit(measured)}s"
         )
         remedy = "set max_length in params.yaml"
         if batching.multiple > 1:

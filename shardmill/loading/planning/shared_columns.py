@@ -34,6 +34,8 @@ def _shared_column(mix: Mix, name: str) -> Column:
             cause = f"is {column.describe()}, not {shared.describe()}. Declare one type"
         elif _tokenizer(column) != _tokenizer(shared):
             cause = "has another tokenizer. Name the same tokenizer.json"
+        elif column.sample_rate != shared.sample_rate:
+            cause = "has another sample_rate. Give the same"
         elif column.follows != shared.follows:
             cause = "belongs to another sequence. Declare it alike"
         elif classes != all_classes[: len(classes)]:

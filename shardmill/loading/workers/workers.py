@@ -51,7 +51,8 @@ class Pipeline:
         if pin_memory and not _can_pin():
             log.warning("pin_memory is ignored: there is no accelerator to pin memory for.")
             pin_memory = False
-        self.work = Work(dict(decode or {}), transform, batch_transform, collate_rows, pin_memory)
+        decoders = {name: own.for_column(columns[name]) for name, own in (decode or {}).items()}
+        self.work = Work(decoders, transform, batch_transform, collate_rows, pin_memory)
         self.num_workers = None if num_workers == "auto" else num_workers
         self._prefetch = prefetch
         self._start_method = start_method

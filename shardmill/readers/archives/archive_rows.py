@@ -12,7 +12,13 @@ from shardmill.readers.dispatch import read_source
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import FileSet, chosen_members
 from shardmill.readers.layouts.grouping import group_sources
-from shardmill.readers.layouts.kinds import FILE_A_ROW, MEDIA, kind_by_name, kind_of_row, without_compression
+from shardmill.readers.layouts.kinds import (
+    FILE_A_ROW,
+    MEDIA,
+    kind_by_name,
+    kind_of_row,
+    without_compression,
+)
 from shardmill.readers.layouts.lone_parts import check_documents
 from shardmill.readers.limits import MAX_ARCHIVE_DEPTH
 from shardmill.readers.media import media_files, webdataset
@@ -66,7 +72,9 @@ def open_sources(file: InputFile, reading: Reading, depth: int) -> Iterator[Arch
         chosen_members(list(found.files), outer.options.members, file.place)
         # A table beside the archive may name its media, and has the entry's format.
         is_media = outer.has_partner and all(kind_by_name(name) in MEDIA for name in found.files)
-        format = None if is_media and outer.format not in (*FILE_A_ROW, "webdataset") else outer.format
+        format = (
+            None if is_media and outer.format not in (*FILE_A_ROW, "webdataset") else outer.format
+        )
         options = outer.options.model_copy(update={"members": ()})
         files = FileSet(
             found.files, outer.split, format, options, reading.scratch, outer.options.members,

@@ -156,7 +156,9 @@ def _is_part_set_aside(files: FileSet, sources: list[Source], name: str) -> bool
 
 
 def _is_row(files: FileSet, source: Source) -> bool:
-    return bool(source.key or kind_of_row(source.name, files.format)) or files.options.unit == "file"
+    return (
+        bool(source.key or kind_of_row(source.name, files.format)) or files.options.unit == "file"
+    )
 
 
 def _examples(files: FileSet, sources: list[Source]) -> dict[str, str]:

@@ -18,7 +18,12 @@ from shardmill.readers.dispatch import read_file
 from shardmill.readers.input_file import InputFile
 from shardmill.readers.layouts.file_set import matching, nfc
 from shardmill.readers.layouts.kinds import FILE_A_ROW, MEDIA, kind_by_name, kind_of_row
-from shardmill.readers.layouts.media_tables import media_among, media_by_table, no_table, tables_among
+from shardmill.readers.layouts.media_tables import (
+    media_among,
+    media_by_table,
+    no_table,
+    tables_among,
+)
 from shardmill.readers.layouts.path_columns import columns_from_name, with_path_columns
 from shardmill.readers.layouts.side_by_side import Side, side_by_side
 from shardmill.readers.layouts.split_names import check_named_media

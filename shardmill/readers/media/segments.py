@@ -2,7 +2,6 @@
 
 import io
 import re
-import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date, timedelta
@@ -96,7 +95,7 @@ class Segments:
                 if span == (0, recording.length):
                     yield file
                     continue
-                content = _as_wav(recording, *span)
+                content = recording.as_wav(*span)
             except ValueError as error:
                 yield BadRecord("", f"{file.place}: {error}")
             except RuntimeError as error:  # libsndfile's
@@ -152,18 +151,3 @@ def _seconds(cell: object, column: _Column, rate: int) -> float | None:
     if not re.fullmatch(r"[-+]?(\d{1,20}\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
         raise ValueError(f"the row's {column.name} is not a time. {_REMEDY}")
     return float(text) / {"seconds": 1, "milliseconds": 1000, "samples": rate}[column.unit]
-
-
-def _as_wav(recording: Recording, first: int, last: int) -> bytes:
-    """Encodes a segment without loss. libsndfile would write the time of day into a float WAV."""
-    encoding, dtype = (1, "int16") if recording.has_16_bits else (3, "float32")
-    samples = recording.read(first, last, dtype)
-    if not len(samples):
-        raise ValueError("it is cut short before the row's segment")
-    step = recording.channels * samples.itemsize
-    header = struct.pack(
-        "<4sI8sIHHIIHH4sI", b"RIFF", 36 + samples.nbytes, b"WAVEfmt ", 16, encoding,
-        recording.channels, recording.rate, recording.rate * step, step, 8 * samples.itemsize,
-        b"data", samples.nbytes,
-    )  # fmt: skip
-    return header + samples.tobytes()

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 
 from shardmill.base.text import percent, visible
-from shardmill.base.wording import counted
-from shardmill.formats.index_files import measured_columns
+from shardmill.base.wording import counted, duration
+from shardmill.formats.index_files import measured_columns, measured_rate, measures_sequences
 from shardmill.formats.manifest import Manifest
 from shardmill.kinds.preview import length_unit
 from shardmill.report.charts import bar_chart, length_chart
-from shardmill.report.length_figures import BATCH_ROWS, BATCH_TOKENS, PERCENTILES
+from shardmill.report.length_figures import (
+    BATCH_LONGEST_ROWS,
+    BATCH_ROWS,
+    BATCH_TOKENS,
+    PERCENTILES,
+)
 from shardmill.report.section import Section, Subject
 
 _STRATEGIES = {
@@ -28,12 +33,25 @@ def describe_lengths(subject: Subject) -> Iterator[Section]:
     if not measured:
         return
     name, first = next(iter(measured.items()))
-    unit = measured_unit(figures.manifest)
-    median = counted(first.percentiles[50], unit)
-    note = f"In {name} the median is {median} and the longest {first.longest:,}."
+    rate = measured_rate(figures.manifest)
+    unit = "second" if rate else measured_unit(figures.manifest)
+    median = spelt_length(first.percentiles[50], figures.manifest)
+    longest = duration(first.longest / rate) if rate else f"{first.longest:,}"
+    note = f"In {name} the median is {median} and the longest {longest}."
+    if rate:
+        note += f" Charts, edges and max_tokens count samples, of which a second has {rate:,}."
+
+    def cell(length: float, form: str = ",") -> str:
+        return f"{length / rate:,.2f}" if rate else format(length, form)
+
     rows = [
-        [name, f"{s.tokens:,}", f"{s.mean:,.1f}"]
-        + [f"{n:,}" for n in (s.shortest, *s.percentiles.values(), s.longest, len(s.edges))]
+        [
+            name,
+            cell(s.tokens),
+            cell(s.mean, ",.1f"),
+            *map(cell, (s.shortest, *s.percentiles.values(), s.longest)),
+            f"{len(s.edges):,}",
+        ]
         for name, s in measured.items()
     ]
     percentiles = [f"p{p}" for p in PERCENTILES]
@@ -51,6 +69,9 @@ def describe_padding(subject: Subject) -> Iterator[Section]:
         return
     unit = measured_unit(figures.manifest)
     strategies = {key: words.format(unit=unit) for key, words in _STRATEGIES.items()}
+    if not measures_sequences(figures.manifest):
+        strategies["sorted"] = f"Sorted, with room for {BATCH_LONGEST_ROWS} of the longest rows"
+        del strategies["packed"]
     rows = [
         [words, *(percent(padding[key]) for padding in measured.values())]
         for key, words in strategies.items()
@@ -64,6 +85,12 @@ def describe_padding(subject: Subject) -> Iterator[Section]:
     )
     header = ["Strategy", *(f"{split} padding" for split in measured)]
     yield Section("padding", "Padding", note, header, rows, 1, [chart])
+
+
+def spelt_length(length: int, manifest: Manifest) -> str:
+    """Give a row's length with its unit, which for a recording is the second."""
+    rate = measured_rate(manifest)
+    return duration(length / rate) if rate else counted(length, measured_unit(manifest))
 
 
 def measured_unit(manifest: Manifest) -> str:

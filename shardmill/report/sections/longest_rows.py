@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmill.base.wording import counted
-from shardmill.formats.index_files import measured_columns
+from shardmill.formats.index_files import measured_columns, measures_sequences
 from shardmill.report.commands import Command, rows_command, sql_name
 from shardmill.report.listing.listing import unused_name
 from shardmill.report.listing.stored import ROW_ID
 from shardmill.report.section import Examples, Section, Subject
-from shardmill.report.sections.lengths import measured_unit
+from shardmill.report.sections.lengths import spelt_length
 from shardmill.revisions.chosen_rows import read_rows
 from shardmill.revisions.reader import SplitReader
 from shardmill.revisions.shown_rows import StoredRow, first_row_ids, preview_rows, shown_columns
@@ -29,16 +28,16 @@ def show_longest_rows(subject: Subject) -> Iterator[Section]:
     if not (subject.samples and measured):
         return
     split, lengths = next(iter(measured.items()))
-    reader, unit = subject.revision.split(split), measured_unit(subject.revision.manifest)
+    reader = subject.revision.split(split)
     generations = _generations_of_the_longest(reader)
-    note = f"In {split} the longest row has {counted(lengths.longest, unit)}."
+    note = f"In {split} the longest row has {spelt_length(lengths.longest, reader.manifest)}."
     longest, commands = [], []
     if sum(reader.generations[g].rows for g in generations) > _MAX_SEARCHED_ROWS:
         note += " There are too many rows for the report to look for it."
     else:
         longest = _find_longest(reader, generations)
         commands += _command_by_ids(subject, reader, longest)
-    commands += _command_by_length(subject, split, lengths.percentiles[99], unit)
+    commands += _command_by_length(subject, split, lengths.percentiles[99])
     rows = (_read_row(reader, *row) for row in longest[: min(subject.samples, _SHOWN)])
     examples = Examples(preview_rows(reader, rows), commands)
     yield Section("longest", "Longest rows", note, examples=[examples])
@@ -85,8 +84,15 @@ def _command_by_ids(
     return rows_command(caption, subject.revision, reader.split, "--where", condition)
 
 
-def _command_by_length(subject: Subject, split: str, least: int, unit: str) -> list[Command]:
-    names = measured_columns(subject.revision.manifest)
-    condition = " OR ".join(f"len({sql_name(name)}) >= {least}" for name in names)
-    caption = f"All of at least {counted(least, unit)}"
-    return rows_command(caption, subject.revision, split, "--tokens", "--where", condition)
+def _command_by_length(subject: Subject, split: str, least: int) -> list[Command]:
+    manifest = subject.revision.manifest
+    names = measured_columns(manifest)
+    if measures_sequences(manifest):
+        condition = " OR ".join(f"len({sql_name(name)}) >= {least}" for name in names)
+        options = ["--tokens", "--where", condition]
+    elif manifest.columns[names[0]].type == "number":
+        options = ["--where", f"{sql_name(names[0])} >= {least}"]
+    else:  # a condition cannot measure a recording
+        return []
+    caption = f"All of at least {spelt_length(least, manifest)}"
+    return rows_command(caption, subject.revision, split, *options)

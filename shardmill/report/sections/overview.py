@@ -67,6 +67,8 @@ def describe_columns(subject: Subject) -> Iterator[Section]:
             details.append(f"{len(figures.manifest.classes[name]):,} classes")
         if column.tokenizer:
             details.append("byte tokens" if column.tokenizer == "bytes" else "tokenized")
+        if column.sample_rate:
+            details.append(f"measured at {column.sample_rate:,} samples a second")
         if column.max_length is not None:
             details.append(f"at most {column.max_length:,} long")
         details += [
