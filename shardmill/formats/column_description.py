@@ -31,6 +31,7 @@ class ColumnDescription(Document):
     template: str | None = None
     pad_id: NonNegativeInt | None = None
     max_length: NonNegativeInt | None = None
+    sample_rate: PositiveInt | None = None
     follows: str | None = None
     is_key: bool = False
     is_length: bool = False

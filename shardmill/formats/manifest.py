@@ -98,6 +98,12 @@ class Column(Value):
         return numpy_dtype(pa.float32() if self._leaf_type == pa.null() else self._leaf_type)
 
     @property
+    def has_lengths(self) -> bool:
+        """Whether it can give each row a length: as a sequence, in samples, or as its number."""
+        are_whole_numbers = self.type == "number" and self.number_dtype.kind in "iu"
+        return self.type == "sequence" or bool(self.sample_rate) or are_whole_numbers
+
+    @property
     def _leaf_type(self) -> pa.DataType:
         leaf = self.arrow_type
         while hasattr(leaf, "value_type"):

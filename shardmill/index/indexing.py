@@ -58,7 +58,7 @@ def _length_column(catalog: Manifest, params: Params) -> str | None:
     if name is None:
         measured = index_files.measured_columns(catalog)
         return measured[0] if len(measured) == 1 else None
-    usable = [own for own, column in catalog.columns.items() if _has_lengths(column)]
+    usable = [own for own, column in catalog.columns.items() if column.has_lengths]
     if name in usable:
         return catalog.columns[name].follows or name
     if name not in catalog.columns:
@@ -69,11 +69,6 @@ def _length_column(catalog: Manifest, params: Params) -> str | None:
             "text a tokenizer or audio a sample_rate under columns, or remove index.length."
         )
     raise Error(f"{PARAMS}: index.length names {name!r}, but {cause}")
-
-
-def _has_lengths(column: Column) -> bool:
-    are_whole_numbers = column.type == "number" and column.number_dtype.kind in "iu"
-    return column.type == "sequence" or bool(column.sample_rate) or are_whole_numbers
 
 
 def _seconds(finished: FinishedIndexes, manifest: Manifest) -> dict[str, float]:

@@ -58,6 +58,7 @@ def _description(
             "tokenizer": tokenizer.md5 if isinstance(tokenizer, File) else tokenizer,
             "template": column.template and column.template.md5,
             "pad_id": column.pad_id,
+            "sample_rate": column.sample_rate,
             "max_length": column.max_length,
             "follows": column.follows,
         }

@@ -73,9 +73,9 @@ class Inheritance:
         return None
 
     def length(self, columns: Mapping[str, Column]) -> str | None:
-        """The sequence that the parents are bucketed by, which another one does not displace."""
+        """The column that the parents are bucketed by, which another one does not displace."""
         names = {parent.length for parent in self.pinned} | self._named(lambda d: d.is_length)
-        found = [n for n, c in columns.items() if n in names and c.type == "sequence"]
+        found = [n for n, c in columns.items() if n in names and c.has_lengths]
         return found[0] if len(found) == 1 else None
 
     def completed(self, columns: Mapping[str, Column], store: StoreFile) -> dict[str, Column]:
@@ -89,7 +89,7 @@ class Inheritance:
         }
         for name, (description, source) in inherited.items():
             update: dict[str, object] = description.model_dump(
-                include={"kind", "tokenizer", "pad_id", "max_length"}, exclude_none=True
+                include={"kind", "tokenizer", "pad_id", "max_length", "sample_rate"}, exclude_none=True
             )
             for kind in FILE_KEYS:
                 if (md5 := getattr(description, kind)) not in (None, "bytes"):

@@ -178,6 +178,21 @@ def test_log_mel_frames_are_a_picture_and_are_called_frames(tmp_path):
         assert "token" not in words
 
 
+def test_recordings_are_measured_in_seconds(tmp_path):
+    files = {"a.parquet": {"x": [tone(seconds, "WAV") for seconds in (0.5, 1, 3)]}}
+    found = sections(build(tmp_path, files, columns={"x": {"type": "audio", "sample_rate": 8000}}))
+    cells = dict(zip(found["lengths"].header, found["lengths"].rows[0], strict=True))
+    assert [cells[key] for key in ("Seconds", "Mean", "Min")] == ["4.50", "1.50", "0.50"]
+    assert found["longest"].note == "In train the longest row has 3.00 s."
+    assert "len(" not in str(found["longest"].examples[0].commands)
+    assert "Packed" not in str(found["padding"].rows)
+
+
+def test_a_column_of_lengths_is_compared_as_it_is(tmp_path):
+    found = sections(build(tmp_path, {"a.parquet": {"n": [3, 9]}}, index={"length": "n"}))
+    assert found["longest"].examples[0].commands[-1].line.endswith("""--where '"n" >= 9'""")
+
+
 @pytest.mark.parametrize("value", [0.0, np.nan, np.inf])
 def test_frames_without_contrast_are_still_drawn(tmp_path, value):
     frames = pa.array([[[value] * 8] * 3], pa.list_(pa.list_(pa.float32(), 8)))
