@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
-from shardmill.base.remarks import note_part
+from shardmill.base.remarks import count, note_part
 from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, time_traits
@@ -22,7 +22,7 @@ from shardmill.columns.fingerprint import ReadColumn, Signer
 from shardmill.columns.holdout import HoldoutInput, SplitAssigner
 from shardmill.columns.inherited import InheritedColumns
 from shardmill.columns.numbering import numbering_of
-from shardmill.columns.overflow import cut, out_of_step, segment_column
+from shardmill.columns.overflow import cut, out_of_step, segment_column, too_long
 from shardmill.columns.plain import make_plain
 from shardmill.columns.row_content import RowContent
 from shardmill.columns.row_key import ROWS_WITHOUT_KEY, require_key
@@ -32,7 +32,7 @@ from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.compute.lists import items_of
 from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.formats.corrections import REASONS
-from shardmill.formats.dropped_rows import QUARANTINE, Drop, off_record
+from shardmill.formats.dropped_rows import LONG_ROWS, OVERFLOW, QUARANTINE, Drop, off_record
 from shardmill.formats.manifest import ORIGIN, encode_type
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
@@ -85,9 +85,12 @@ class _GoodRows:
             self._quarantine(int(self.kept[row]), subject + reason)
         if is_good.all():
             return False
-        self.kept = self.kept[is_good]
-        self.arrays = {name: array.filter(is_good) for name, array in self.arrays.items()}
+        self.keep(is_good)
         return True
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        self.kept = self.kept[is_kept]
+        self.arrays = {name: array.filter(is_kept) for name, array in self.arrays.items()}
 
 
 class Preparer:
@@ -166,9 +169,18 @@ class Preparer:
             raise too_many_bad(self.findings.bad, self._row_params.max_bad) from None
 
     def _quarantine_row(self, chunk: Chunk, start: int, row: int, reason: str) -> None:
-        position = start + row if chunk.records is None else int(chunk.records[row])
-        self._drop(QUARANTINE, [position], [reason])
+        self._drop(QUARANTINE, _record_positions(chunk, start, np.array([row])), [reason])
         self._quarantine(BadRecord(chunk.place(row), reason))
+
+    def _drop_long_rows(self, chunk: Chunk, start: int, rows: _GoodRows) -> None:
+        """Apply `overflow: drop`, before such a row can displace its duplicate."""
+        if not (rows and (reasons := too_long(rows.arrays, self._recipes))):
+            return
+        is_long = np.isin(np.arange(len(rows)), list(reasons))
+        positions = _record_positions(chunk, start, rows.kept[is_long])
+        self._drop(OVERFLOW, positions, [reasons[row] for row in sorted(reasons)])
+        count(LONG_ROWS, len(reasons))
+        rows.keep(~is_long)
 
     def _prepare(self, chunk: Chunk, start: int) -> Prepared | None:
         """Convert, sign, assign and cut a chunk whose first row has the position `start`."""
@@ -179,7 +191,9 @@ class Preparer:
         for name, column in fields.items():
             self._update_converter(name, column, arrays[name], shapes[name])
         quarantine = partial(self._quarantine_row, chunk, start)
-        kept, converted = self._convert(_GoodRows(chunk, arrays, quarantine))
+        self._convert(good := _GoodRows(chunk, arrays, quarantine))
+        self._drop_long_rows(chunk, start, good)
+        kept, converted = good.kept, good.arrays
         if not len(kept):
             return None
 
@@ -293,11 +307,8 @@ class Preparer:
     def _taken(self, name: str) -> Error:
         return Error(f"{self._source}: the column name {name!r} is taken. Rename it.")
 
-    def _convert(self, rows: _GoodRows) -> tuple[np.ndarray, dict[str, pa.Array]]:
-        """Convert a chunk's columns.
-
-        Return the rows that every conversion accepts, and their values.
-        """
+    def _convert(self, rows: _GoodRows) -> None:
+        """Convert a chunk's columns, and keep the rows that every conversion accepts."""
         arrays = dict(rows.arrays)  # as they were read
         rows.leave_out(self._inherited.out_of_step(arrays))
         for name in sorted(self._converters.keys() & arrays.keys()):
@@ -308,7 +319,6 @@ class Preparer:
                 _encode_with_follower(FollowedEncoder(name, recipe, nested), rows)
         if rows:
             rows.leave_out(out_of_step(rows.arrays, self._recipes))
-        return rows.kept, rows.arrays
 
     def _convert_column(self, name: str, rows: _GoodRows) -> None:
         """Convert one column, leaving out bad rows until the rest are accepted."""
@@ -385,6 +395,11 @@ class Preparer:
                 odd = cells.OddCell(decimal, first.setdefault(name, []))
                 odd = self._notes.odd_cells.setdefault(name, odd)
                 odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
+
+
+def _record_positions(chunk: Chunk, start: int, rows: np.ndarray) -> np.ndarray:
+    """Find the records that these rows of a chunk were made from, by position in their source."""
+    return start + rows if chunk.records is None else chunk.records[rows]
 
 
 def _encode_with_follower(encode: FollowedEncoder, rows: _GoodRows) -> None:

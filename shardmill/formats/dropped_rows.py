@@ -13,7 +13,8 @@ from shardmill.formats.dvc_files import md5_of_file
 from shardmill.formats.manifest import POSITION_BITS, DroppedFile, Manifest
 
 # The steps that are no row steps.
-QUARANTINE, DEDUP = "quarantine", "dedup"
+QUARANTINE, OVERFLOW, DEDUP = "quarantine", "overflow", "dedup"
+LONG_ROWS = "long rows left out by `overflow: drop`"  # their key in a generation's counts
 
 # A source goes by its place in sources.json. Only a duplicate has the fields of a kept row.
 SCHEMA = pa.schema(

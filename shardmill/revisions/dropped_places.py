@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import Error, suggest
-from shardmill.formats.dropped_rows import DEDUP, QUARANTINE, SCHEMA, read_dropped
+from shardmill.formats.dropped_rows import DEDUP, OVERFLOW, QUARANTINE, SCHEMA, read_dropped
 from shardmill.formats.manifest import (
     POSITION_BITS,
     DroppedFile,
@@ -63,7 +63,7 @@ class DroppedPlaces:
     def require_step(self, step: str) -> None:
         """Refuse a name that no step of the revision has."""
         own = [step.name for g in self.revision.manifest.generations() for step in g.steps]
-        if step not in (names := list(dict.fromkeys([*own, QUARANTINE, DEDUP]))):
+        if step not in (names := list(dict.fromkeys([*own, QUARANTINE, OVERFLOW, DEDUP]))):
             raise Error(f"{self.revision.name} has no step {step!r}. {suggest(step, names)}")
 
     def batches(self, generation: Generation, step: str | None = None) -> Iterator[pa.RecordBatch]:

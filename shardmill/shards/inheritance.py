@@ -89,7 +89,8 @@ class Inheritance:
         }
         for name, (description, source) in inherited.items():
             update: dict[str, object] = description.model_dump(
-                include={"kind", "tokenizer", "pad_id", "max_length", "sample_rate"}, exclude_none=True
+                include={"kind", "tokenizer", "pad_id", "max_length", "sample_rate"},
+                exclude_none=True,
             )
             for kind in FILE_KEYS:
                 if (md5 := getattr(description, kind)) not in (None, "bytes"):

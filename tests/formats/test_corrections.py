@@ -30,6 +30,7 @@ PINS = {
     "layout: plain": (1, "0a2201fd2fb74e06"),
     "arrow": (1, "55db5053066cb78b"),
     "audio": (1, "063fafcbf66a99b1"),
+    "bytes": (0, "85fec94fd279d436"),
     "cifar": (0, "d54048a30ad2a848"),
     "coco": (2, "9f5b6205798414ab"),
     "csv": (2, "1a6fb87f450feccf"),

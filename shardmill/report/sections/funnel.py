@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shardmill.base.text import percent, visible
 from shardmill.base.wording import abridged, counted
-from shardmill.formats.dropped_rows import DEDUP, QUARANTINE
+from shardmill.formats.dropped_rows import DEDUP, LONG_ROWS, OVERFLOW, QUARANTINE
 from shardmill.report.commands import rows_command
 from shardmill.report.section import Examples, Section, Subject
 from shardmill.report.sections.dropped_examples import dropped_examples
@@ -79,6 +79,7 @@ def _steps(made: list[DroppedPlaces]) -> dict[str, _Step]:
     generations = [generation for places in made for generation in places.generations]
     for name, count, reason in (
         (QUARANTINE, sum(g.quarantined for g in generations), "it is a bad record"),
+        (OVERFLOW, sum(g.counts.get(LONG_ROWS, 0) for g in generations), "it exceeds max_length"),
         (DEDUP, sum(g.duplicates for g in generations), "it repeats another row"),
     ):
         if count:
