@@ -98,7 +98,7 @@ def _named(steps: Sequence[StepParams]) -> tuple[StepParams, ...]:
     """Give each step a name of its own. Those that lack one become `where`, `where-2` and so on."""
     given = Counter(step.name for step in steps if step.name)
     for name, times in given.items():
-        if times > 1 or name in _OTHER_STEPS:
+        if times > 1 or name in (*_OTHER_STEPS, "overflow", "quarantine"):
             raise ValueError(f"the name {name!r} is taken by another step. Choose another.")
     free = {step.kind: _free_names(step.kind, given) for step in steps}
     return tuple(
