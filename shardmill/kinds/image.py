@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import io
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import StrictBool, model_validator
+from pydantic import BeforeValidator, StrictBool, model_validator
 
 from shardmill.base.causes import BadValue
 from shardmill.base.errors import require
 from shardmill.base.sizes import format_size
 from shardmill.base.values import Positive
-from shardmill.kinds.kind import Classes, ColumnKind, Conversions, Name
+from shardmill.kinds.kind import Classes, ColumnKind, Conversions
 from shardmill.kinds.preview import Preview, thumbnail
 
 # COCO's column of boxes. Whatever changes an image's size must be told what to do with it.
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from shardmill.formats.manifest import Column
+
+
+def _name_or_false(boxes: object) -> object:
+    if not (boxes is None or boxes is False or (boxes and isinstance(boxes, str))):
+        raise ValueError("Name a column of boxes, or give false to leave them as they are.")
+    return boxes
 
 
 class Image(ColumnKind):
@@ -35,7 +41,7 @@ class Image(ColumnKind):
     MAGIC = rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP"
 
     resize: Positive | None = None
-    boxes: Name | Literal[False] | None = None
+    boxes: Annotated[str | Literal[False] | None, BeforeValidator(_name_or_false)] = None
     mask: StrictBool | None = None
 
     @model_validator(mode="after")

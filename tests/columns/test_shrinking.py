@@ -130,6 +130,18 @@ def test_one_box_a_row_keeps_its_declared_type(tmp_path):
     assert list(row["box"]) == [1, 2, 10, 20]
 
 
+def test_files_of_whole_and_fractional_boxes_and_of_none_load_together(tmp_path):
+    boxes = {"a": [[2, 4, 6, 9]], "b": [[2.5, 4, 6, 8]], "c": []}
+    photo = encoded(noise(96, 96))
+    files = {f"{n}.parquet": {"image": [photo], "boxes": [found]} for n, found in boxes.items()}
+    build(tmp_path, files, columns={"image": RESIZED | {"boxes": "boxes"}})
+    decode = {"image": shardmill.Image(96, boxes="boxes")}
+
+    [batch] = shardmill.Loader(shardmill.Dataset(tmp_path), batch_size=3, decode=decode)
+
+    assert sorted(batch["boxes"][batch["boxes_mask"]].tolist()) == boxes["a"] + boxes["b"]
+
+
 def test_coco_is_resized_only_once_its_boxes_are_settled(tmp_path):
     def boxes(**keys):
         build(tmp_path, coco_files(4), sources=COCO, columns={"image": RESIZED | keys})
@@ -158,6 +170,7 @@ def test_a_holdout_does_not_move_with_resize(tmp_path):
         ({"image": RESIZED | {"boxes": "triple"}}, "boxes of four numbers"),
         ({"image": RESIZED | {"boxes": "tripel"}}, "no source has this column"),
         ({"image": {"type": "image", "boxes": "triple"}}, "Add resize"),
+        ({"image": RESIZED | {"boxes": True}}, "boxes: Name a column of boxes"),
         ({"image": {"type": "image", "resize": 0}}, "columns.image.resize"),
         ({"image": {"type": "image", "tokenizer": "bytes"}}, "are resize, boxes, mask, drop"),
         ({"image": {"type": "image", "colour": 1}}, "(?!.*tokenizer)resize"),

@@ -48,6 +48,18 @@ def test_a_random_crop_has_the_pixels_that_pillow_gives(format, orientation):
         np.testing.assert_allclose(pixels.transpose(1, 2, 0), expected, atol=2)
 
 
+def test_a_mask_of_colours_is_not_blended():
+    content = encoded(noise(60, 78))
+    colours, numbers = Image(31, mask=True, **DRAWS), Image(31, mode="P", **DRAWS)
+    known = set(map(tuple, noise(60, 78).reshape(-1, 3)))
+
+    for seed in range(5):
+        found = colours.decode(content, seed).pixels
+        assert set(map(tuple, found.reshape(3, -1).T)) <= known
+        reds = numbers.decode(encoded(noise(60, 78)[..., 0]), seed).pixels
+        assert (found[0] == reds).mean() > 0.9  # a tie between two pixels may go either way
+
+
 def test_a_jpeg_with_stray_bytes_decodes_as_in_pillow():
     content = encoded(noise(24, 24), "JPEG").replace(b"\xff\xda", b"\0\0\xff\xda", 1)
 

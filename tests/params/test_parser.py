@@ -30,7 +30,10 @@ def load(folder, text, encoding="utf-8"):
         ("columns: {t: {type: txt}}\n", "columns.t.type: 'txt' is not .* Did you mean 'text'"),
         ("columns: {t: {type: text, max_length: 5}}\n", "max_length counts tokens.* Add tokenizer"),
         ("columns: {t: {type: label, dtype: int8}}\n", "dtype does not apply to type label"),
-        ("columns: {t: {type: image, size: 3}}\n", "t.size: unknown key. Choose from: type, drop"),
+        (
+            "columns: {t: {type: image, colour: 3}}\n",
+            "t.colour: unknown key. Choose from: type, resize, boxes, mask, drop",
+        ),
         ("columns: {t: {type: audio, log_mel: {mel: 3}}}\n", "log_mel.mel: .* Did you mean 'mels'"),
         ("columns: {t: {type: audo, log_mel: {}}}\n", "t.type: 'audo' is not .* mean 'audio'"),
         ("columns: {t: {type: [text]}}\n", r"t.type: \['text'\] is not allowed"),

@@ -1,4 +1,4 @@
-"""The part of an image that a decoder keeps, and where boxes lie afterwards."""
+"""The part of an image that a decoder keeps."""
 
 import math
 from functools import lru_cache
@@ -73,15 +73,3 @@ def _area_quantiles(aspect: float, scale: Bounds, ratio: Bounds) -> tuple[np.nda
     ranges = np.minimum(high, aspect + room) - np.maximum(low, aspect - room)
     total = np.cumsum(np.maximum(ranges, 1e-9))  # a fixed ratio has no range
     return np.append(0, total / total[-1]), areas
-
-
-def moved_boxes(boxes: np.ndarray, crop: Crop, output: Size, is_flipped: bool) -> np.ndarray:
-    """Follow a crop with `[..., 4]` boxes of x, y, width and height. One outside it is all 0."""
-    starts = boxes[..., :2].astype(np.float64) - (crop.left, crop.top)
-    corners = np.stack([starts, starts + boxes[..., 2:]])
-    starts, ends = np.clip(corners * output / crop.size, 0, output)
-    moved = np.concatenate([starts, ends - starts], axis=-1)
-    if is_flipped:
-        moved[..., 0] = output[0] - ends[..., 0]
-    moved[(ends <= starts).any(axis=-1)] = 0
-    return moved

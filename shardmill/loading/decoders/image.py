@@ -13,14 +13,8 @@ import numpy as np
 from shardmill.base.errors import Error, require, suggest
 from shardmill.formats.manifest import Column
 from shardmill.kinds.image import BOXES
-from shardmill.loading.decoders.crops import (
-    Bounds,
-    Crop,
-    Size,
-    centre_crop,
-    moved_boxes,
-    random_crop,
-)
+from shardmill.loading.decoders.boxes import check_boxes, followed_boxes
+from shardmill.loading.decoders.crops import Bounds, Crop, Size, centre_crop, random_crop
 from shardmill.loading.decoders.decoder import Decoder, Target
 
 _MODES = ("RGB", "L", "RGBA", "P")
@@ -35,6 +29,10 @@ class Decoded(NamedTuple):
     crop: Crop
     is_flipped: bool
 
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[-1], self.pixels.shape[-2]
+
 
 @dataclass(frozen=True)
 class Image(Decoder):
@@ -46,7 +44,7 @@ class Image(Decoder):
     `flip` mirrors half of the images. `boxes` names a column of (x, y, width, height) to follow.
 
     Mode "P" is for masks: it gives each pixel's class number as int64 `[height, width]`, and
-    resizes without blending.
+    resizes without blending. `mask` keeps the other modes from blending.
 
     A photo is turned as its EXIF says, unless `upright` is false. Transparency is laid on white.
     """
@@ -64,6 +62,7 @@ class Image(Decoder):
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     mode: Literal["RGB", "L", "RGBA", "P"] = "RGB"
+    mask: bool = False
     upright: bool = True
 
     def __post_init__(self) -> None:
@@ -141,7 +140,7 @@ class Image(Decoder):
             if self.boxes and key != name and other.boxes == self.boxes:
                 raise Error(f"{name!r} and {key!r} both move {self.boxes!r}. Give boxes to one.")
         if self.boxes:
-            _check_boxes(self.boxes, columns)
+            check_boxes(self.boxes, columns)
         is_settled = any(other.boxes is not None for other in images.values())
         has_boxes = BOXES in columns and columns[BOXES].shape[-1:] == (4,)
         if has_boxes and (self.size or self.flip) and not is_settled:
@@ -167,7 +166,7 @@ class Image(Decoder):
         if self.mode == "P":
             pixels = file.class_numbers(crop, output)
         else:
-            pixels = file.colours(self.mode, crop, output)
+            pixels = file.colours(self.mode, crop, output, blends=not self.mask)
         if self.dtype == "uint8" and pixels.dtype != np.uint8:
             pixels = _as_bytes(pixels)
         pixels = np.ascontiguousarray(pixels[..., ::-1] if is_flipped else pixels)
@@ -186,7 +185,8 @@ class Image(Decoder):
                 )
         batch = {target.name: self._stacked([row.pixels for row in decoded])}
         if self.boxes:
-            batch[self.boxes] = _followed(self.boxes, target.batch, decoded)
+            moves = ((row.crop, row.size, row.is_flipped) for row in decoded)
+            batch[self.boxes] = followed_boxes(self.boxes, target.batch, moves)
         return batch
 
     def _stacked(self, images: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
@@ -238,24 +238,3 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
     if pixels.min() < 0 or pixels.max() > 255:
         raise Error("it has class numbers that uint8 cannot hold. Remove dtype.")
     return pixels.astype(np.uint8)
-
-
-def _check_boxes(name: str, columns: Mapping[str, Column]) -> None:
-    if name not in columns:
-        raise Error(f"Image: boxes names {name!r}, which is not loaded. {suggest(name, columns)}")
-    if columns[name].shape[-1:] != (4,):
-        raise Error(
-            f"Image: boxes names {name!r}, which is {columns[name].describe()}. Boxes have four "
-            "numbers each: declare it as {type: sequence, shape: [4]}."
-        )
-
-
-def _followed(name: str, batch: Mapping[str, Any], rows: list[Decoded]) -> np.ndarray:
-    """Move each row's boxes as its image was moved. Their padding stays as it is."""
-    stored, is_real = batch[name], batch.get(f"{name}_mask")
-    boxes = stored.astype(stored.dtype if stored.dtype.kind == "f" else np.float32)
-    for position, (pixels, crop, is_flipped) in enumerate(rows):
-        real = ... if is_real is None else is_real[position]
-        output = pixels.shape[-1], pixels.shape[-2]
-        boxes[position, real] = moved_boxes(boxes[position, real], crop, output, is_flipped)
-    return boxes

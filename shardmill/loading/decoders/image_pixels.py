@@ -24,8 +24,8 @@ class ImageFile:
         self._orientation = pixels.orientation_of(self._image) if upright else 1
         self.size = self._turned(self._image.size)
 
-    def colours(self, mode: str, crop: Crop, output: Size) -> np.ndarray:
-        """Decode to `[channels, height, width]`, with antialiasing.
+    def colours(self, mode: str, crop: Crop, output: Size, blends: bool) -> np.ndarray:
+        """Decode to `[channels, height, width]`, with antialiasing if it `blends`.
 
         The values are uint8, or for a 16-bit image float32 on the same scale.
         """
@@ -34,12 +34,12 @@ class ImageFile:
         elif self._image.mode in ("I", "F"):
             raise Error("its 32-bit pixels have no fixed range. Decode it in a transform.")
         else:
-            kept = self._bytes(mode, crop, output)
+            kept = self._bytes(mode, crop, output if blends else crop.size)
         planes = kept.reshape(1, *kept.shape).transpose(0, 3, 1, 2)
         if planes.shape[2:] != output[::-1]:
             # PyTorch's resize is vectorised and Pillow's is not. It is fastest on 4 bytes a pixel.
-            tensor = torch.from_numpy(planes)
-            planes = interpolate(tensor, output[::-1], mode="bilinear", antialias=True).numpy()
+            tensor, method = torch.from_numpy(planes), "bilinear" if blends else "nearest-exact"
+            planes = interpolate(tensor, output[::-1], mode=method, antialias=blends).numpy()
         return planes[0, : len(mode)]
 
     def class_numbers(self, crop: Crop, output: Size) -> np.ndarray:
@@ -50,7 +50,7 @@ class ImageFile:
         if len(image.getbands()) > 1 or image.mode == "F":
             raise Error(
                 f"it has {image.mode} pixels, not class numbers. Save it with a palette, "
-                'or decode it with mode="RGB" and number its colours in a transform.'
+                'or decode it with mode="RGB", mask=True and number its colours in a transform.'
             )
         return np.array(image.crop(crop).resize(output, Image.Resampling.NEAREST))
 
