@@ -3,12 +3,12 @@ sources:
   train:
     - url: raw
 rows:
-  map: {function: "table_prep:clean", args: {currency: "$"}}
-  where: "amount > 0 AND status <> 'test'"
+  where: "status = 'sent'"
   holdout: {by: customer, splits: {validation: 0.15, test: "joined >= '2026-06-01'"}}
 columns:
-  amount: {type: number, dtype: float32}
-  city: {type: label, missing: unknown}
+  price: {type: number, standardize: true}
+  age: {type: number, standardize: true, missing: mean}
+  seller: {type: label, min_count: 5, unknown: other}
   goods: {type: label, multiple: true}
   returned: {type: label}
   email: {drop: true}

@@ -18,9 +18,11 @@ from shardmill.columns.notations import class_notations, list_notations
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.resizing import stack_frames
 from shardmill.columns.text.tokenizer import open_tokenizer
-from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type
+from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type, lengths_of, lists_from
 from shardmill.compute.rejected import BAD_VALUES, Rejected, reject_where, wrong_type
-from shardmill.kinds.kind import ColumnKind
+from shardmill.formats.columns_lock import Moments
+from shardmill.kinds.kind import Classes, ColumnKind
+from shardmill.kinds.numeric import is_standardized
 from shardmill.kinds.table import kind_named
 from shardmill.readers.reading import TYPE, UNTYPED
 
@@ -35,6 +37,8 @@ class Recipe:
     template: str | None = None  # the text of a ChatTemplate
     is_tags: bool = False
     pad_id: int | None = None
+    classes: Classes | None = None  # those fitted for `unknown`
+    moments: Moments | None = None
 
     @property
     def special_at_ends(self) -> tuple[int, int]:
@@ -46,6 +50,12 @@ class Recipe:
             eos = len(tokenizer.ending(params.eos))
         # A text that goes on in another segment has not ended.
         return head, tail + eos if tail or params.overflow == "truncate" else 0
+
+    @property
+    def overlap(self) -> int:
+        """The most segments that hold one item, by which splitting multiplies the column's size."""
+        stride = self.params.stride
+        return -(-self.max_length // stride) if stride and self.max_length else 1
 
     def followers(self, name: str) -> tuple[str, ...]:
         """Name the columns that have an item for each of this one's, and are cut in step."""
@@ -72,6 +82,11 @@ class Converter:
         is_cut = is_list and field.type in (pa.string(), pa.large_string())
         self._has_cells = self.decimal is not None or is_cut
         self._has_own_conversion = recipe.params.has_own_conversion
+        # Values that are to be standardized stay exact until then, and only then get `dtype`.
+        self._dtype: str | None = recipe.params.dtype
+        self._item_dtype = self._dtype
+        if is_standardized(recipe.params):
+            self._dtype, self._item_dtype = None, "float64"
         # The shape that each row, or each item of a sequence, must have: declared, or learned.
         self.row_shape = recipe.params.shape if shape is None else tuple(shape)
         if self.row_shape is None and self._has_own_conversion:
@@ -135,7 +150,7 @@ class Converter:
     # The `Conversions` that a kind may call.
 
     def to_numbers(self, values: pa.Array) -> pa.Array:
-        dtype, decimal = self.recipe.params.dtype, self.decimal or "."
+        dtype, decimal = self._dtype, self.decimal or "."
         values = self._filled(_unwrapped(values))
         if values.type == pa.string() and not dtype:
             cells = numbers.tidy_cells(values, decimal)
@@ -149,7 +164,7 @@ class Converter:
         self._check_shape()
         if 0 in (self.row_shape or ()):
             raise Rejected("it is empty")
-        return numbers.to_tensors(values, self.recipe.params.dtype, self.row_shape or ())
+        return numbers.to_tensors(values, self._item_dtype, self.row_shape or ())
 
     def to_sequences(self, values: pa.Array) -> pa.Array:
         if self._has_own_conversion:
@@ -159,7 +174,11 @@ class Converter:
         self._check_shape()
         params = self.recipe.params
         if params.classes is None:
-            return numbers.to_sequences(values, params.dtype, self.row_shape or ())
+            lists = numbers.to_sequences(values, self._item_dtype, self.row_shape or ())
+            if is_standardized(params) and self.row_shape is None and not len(lists.flatten()):
+                # Without a step, nothing tells numbers from vectors yet.
+                return lists_from(pa.nulls(0), lengths_of(lists), lists)
+            return lists
         if not is_listlike(values.type):
             raise wrong_type(values.type, "a list of classes")
         steps = convert_items(values, partial(self.numbering.to_steps, params=params))

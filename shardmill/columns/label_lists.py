@@ -96,10 +96,7 @@ def _unquoted(text: str) -> str:
 def _distinct(lists: pa.Array) -> pa.Array:
     """Drop each row's repeated labels, and reject a row that looks like a flag for each class."""
     items, rows = lists.flatten(), _row_of_each_item(lists)
-    codes = items.dictionary_encode()
-    is_first = np.zeros(len(items), bool)
-    pairs = rows * len(codes.dictionary) + codes.indices.to_numpy()
-    is_first[np.unique(pairs, return_index=True)[1]] = True
+    is_first = _is_first_in_row(lists)
     is_flag = pc.is_in(items.cast(pa.string()), pa.array(["0", "1"])).to_numpy(False)
     reject_where(
         np.bincount(rows[is_flag & ~is_first], minlength=len(lists)) > 0,
@@ -109,6 +106,19 @@ def _distinct(lists: pa.Array) -> pa.Array:
         ),
     )
     return _only(lists, is_first)
+
+
+def without_repeats(lists: pa.Array) -> pa.Array:
+    return _only(lists, _is_first_in_row(lists))
+
+
+def _is_first_in_row(lists: pa.Array) -> np.ndarray:
+    """Tell for each item whether its row has not had it before."""
+    codes = lists.flatten().dictionary_encode()
+    pairs = _row_of_each_item(lists) * len(codes.dictionary) + codes.indices.to_numpy()
+    is_first = np.zeros(len(pairs), bool)
+    is_first[np.unique(pairs, return_index=True)[1]] = True
+    return is_first
 
 
 def _row_of_each_item(lists: pa.Array) -> np.ndarray:

@@ -13,6 +13,7 @@ from shardmill.compute.lists import is_listlike, is_numeric, lengths_of, lists_f
 from shardmill.compute.rejected import reject_where, wrong_type
 from shardmill.formats.manifest import NO_TAG
 from shardmill.kinds.kind import Classes, ColumnKind
+from shardmill.kinds.label import Label
 
 MAX_CLASSES = 1_000_000
 UNLABELLED = -1  # as `datasets` marks the rows of a test split
@@ -45,6 +46,8 @@ def to_labels(array: pa.Array, params: ColumnKind, untyped: bool) -> pa.Array:
         numbers = labels.cast(pa.int64())
         _check_range(numbers, params.num_classes, "")
         return numbers
+    if isinstance(params, Label) and params.unknown:
+        return labels  # the fitted classes number them, so an id may have any size
     remedy = ". List its values under `classes` to number them from 0"
     if labels.type == pa.int64():
         _check_range(labels, MAX_CLASSES, remedy)

@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from shardmill.compute.lists import is_numeric
 from shardmill.kinds.kind import ColumnKind
+from shardmill.kinds.number import MEAN
 
 _NO_NUMBER = r"^\s*(NA|N/A|null|NULL|None|nan|NaN|)\s*$"
 
@@ -15,6 +16,8 @@ def filled(array: pa.Array, params: ColumnKind, decimal: str) -> pa.Array:
     It is spelt as the source might have written it, so that the conversion checks it too.
     """
     value, arrow_type = params.missing, array.type
+    if params.STORED_AS == "number" and value == MEAN:
+        return array  # it is filled as it is standardized
     if pa.types.is_floating(arrow_type):
         array = pc.if_else(pc.is_nan(array), pa.scalar(None, arrow_type), array)
     if params.STORED_AS == "text" or isinstance(value, str):

@@ -22,6 +22,7 @@ from shardmill.compute.lists import lengths_of
 from shardmill.compute.recordings import truncated
 from shardmill.kinds.audio import Audio
 
+_MOST_ITEMS = 2**31  # in the lists of one Arrow array
 _NAMED_AS_TRANSCRIPT = re.compile(
     r"(?i)(^|[\W_])(te?xt|transcript\w*|sentence|translation|words|phonemes)$"
 )
@@ -153,7 +154,9 @@ def _split(
             f"columns.{names[0]}.max_length: {limit} leaves no room beside the {sum(frame)} "
             "special tokens of each segment. Raise it."
         )
-    segments, rows, numbers = segmentation(lengths, limit, frame)
+    if stride := recipes[names[0]].params.stride:
+        _check_stride(names[0], stride, limit - sum(frame), lengths)
+    segments, rows, numbers = segmentation(lengths, limit, frame, stride)
     in_step = {own for name in names for own in (name, *recipes[name].followers(name))}
     for name, array in arrays.items():
         seen = findings.columns.setdefault(name, Seen())
@@ -163,3 +166,17 @@ def _split(
         arrays[name] = segments.apply(array) if name in in_step else array.take(rows)
     arrays[str(segment_column(recipes))] = pa.array(numbers)
     return rows
+
+
+def _check_stride(name: str, stride: int, room: int, lengths: np.ndarray) -> None:
+    """Refuse a stride that leaves gaps between segments of `room` items, or makes too many."""
+    if stride > room:
+        raise Error(
+            f"columns.{name}.stride: {stride:,} would skip the items between two segments, which "
+            f"max_length leaves {room:,} each. Make it at most {room:,}."
+        )
+    if lengths.sum() // stride * room >= _MOST_ITEMS:
+        raise Error(
+            f"columns.{name}.stride: rows of up to {lengths.max():,} items give too many segments "
+            "to hold at once. Raise stride, or divide the rows in a map."
+        )

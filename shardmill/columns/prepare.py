@@ -19,6 +19,7 @@ from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
 from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, time_traits
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, Signer
+from shardmill.columns.fitted import fitted_columns
 from shardmill.columns.holdout import HoldoutInput, SplitAssigner
 from shardmill.columns.inherited import InheritedColumns
 from shardmill.columns.numbering import numbering_of
@@ -217,9 +218,10 @@ class Preparer:
             converted = {name: array.take(rows) for name, array in converted.items()}
 
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
-        # Rows are signed and dealt as they came, so that a new `resize` moves none of them.
+        # Rows are signed and dealt as they came, so that no `resize` or fitted value moves them.
         kinds = {name: converter.recipe.params for name, converter in self._converters.items()}
         converted |= shrunk_columns(converted, kinds, self._source)
+        converted |= fitted_columns(converted, self._converters, self._source)
         rows = rows[cut(converted, inherited.to_cut, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_cells(schema, converted)

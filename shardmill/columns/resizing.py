@@ -53,20 +53,22 @@ def truncation(lengths: np.ndarray, limit: int, side: str, frame: tuple[int, int
 
 
 def segmentation(
-    lengths: np.ndarray, limit: int, frame: tuple[int, int]
+    lengths: np.ndarray, limit: int, frame: tuple[int, int], stride: int | None = None
 ) -> tuple[Slicing, np.ndarray, np.ndarray]:
-    """Split into segments that each repeat the `frame`.
+    """Split into segments that each repeat the `frame`, until one reaches the row's end.
 
-    Also return the row of each, and its number in that row.
+    They start `stride` items apart, or else end to end. Also return the row of each, and its
+    number in that row.
     """
     head, tail = (np.where(lengths > limit, size, 0) for size in frame)
     body, room = lengths - head - tail, limit - head - tail
-    counts = np.maximum(-(-body // room), 1)
+    step = room if stride is None else np.full_like(room, stride)
+    counts = 1 + np.maximum(-((room - body) // step), 0)
     rows, numbers = np.repeat(np.arange(len(lengths)), counts), ranks_within(counts)
-    done = numbers * room[rows]
+    done = numbers * step[rows]
     sizes = np.stack([head[rows], np.minimum(body[rows] - done, room[rows]), tail[rows]], axis=1)
     items = None
-    if any(frame):
+    if any(frame) or stride:
         offsets = offsets_of(lengths)
         starts = [offsets[rows], (offsets[:-1] + head)[rows] + done, (offsets[1:] - tail)[rows]]
         items = np.repeat(np.stack(starts, axis=1), sizes.ravel()) + ranks_within(sizes.ravel())

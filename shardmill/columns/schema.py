@@ -8,6 +8,7 @@ import pyarrow as pa
 from shardmill.base.errors import Error, suggest
 from shardmill.base.remarks import warn
 from shardmill.columns.cells import TEXT, parse_cells
+from shardmill.columns.convert import Recipe
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
 from shardmill.columns.inherited import (
@@ -73,7 +74,7 @@ class Schema:
 
 def settle_schema(
     findings: Findings,
-    declared: Mapping[str, ColumnKind],
+    recipes: Mapping[str, Recipe],
     lock: ColumnsLock,
     inherited: Mapping[str, Sequence[Classes]],
 ) -> Schema:
@@ -82,6 +83,7 @@ def settle_schema(
     Columns keep the spelling, order and class numbers in `lock`, which this updates.
     `inherited` has a label column's classes in each parent.
     """
+    declared = {name: recipe.params for name, recipe in recipes.items()}
     key = digest(declared)
     spellings = _spellings(findings, [*declared, *lock.schemas.get(key, {})])
     seen = _by_column(findings, spellings)
@@ -95,7 +97,7 @@ def settle_schema(
     order = dict.fromkeys([*(name for name in lock.schemas.get(key, {}) if name in seen), *seen])
     columns = {name: settle_column(name, seen[name]) for name in order}
     classes = {
-        name: _classes(name, seen[name], declared.get(name), lock, inherited.get(name, ()))
+        name: _classes(name, seen[name], recipes.get(name), lock, inherited.get(name, ()))
         for name, column in columns.items()
         if column.type == "label"
     }
@@ -185,9 +187,12 @@ def _by_column(findings: Findings, spellings: Mapping[str, str]) -> dict[str, Se
 
 
 def _classes(
-    name: str, seen: Seen, params: ColumnKind | None, lock: ColumnsLock, pinned: Sequence[Classes]
+    name: str, seen: Seen, recipe: Recipe | None, lock: ColumnsLock, pinned: Sequence[Classes]
 ) -> Classes:
-    """Settle a label column's classes: those declared, a parent's, or `lock`'s and the new."""
+    """Settle a label column's classes: fitted, declared, a parent's, or `lock`'s and the new."""
+    if recipe and recipe.classes:
+        return recipe.classes
+    params = recipe.params if recipe else None
     if params and params.classes is not None:
         return params.classes
     if params and params.num_classes is not None:

@@ -32,6 +32,8 @@ class ColumnDescription(Document):
     pad_id: NonNegativeInt | None = None
     max_length: NonNegativeInt | None = None
     sample_rate: PositiveInt | None = None
+    mean: float | tuple[float, ...] | None = None
+    std: float | tuple[float, ...] | None = None
     follows: str | None = None
     is_key: bool = False
     is_length: bool = False

@@ -85,6 +85,9 @@ class Column(Value):
     template: Annotated[File | None, Added()] = None
     pad_id: Annotated[NonNegativeInt | None, Added()] = None  # what its tokenizer pads with
     sample_rate: Annotated[PositiveInt | None, Added()] = None  # at which recordings are measured
+    # What `standardize` subtracted and divided by: a number, or one for each feature.
+    mean: Annotated[float | tuple[float, ...] | None, Added()] = None
+    std: Annotated[float | tuple[float, ...] | None, Added()] = None
     multiple: Annotated[bool, Added(version=2)] = False  # a label that is a list of classes
     kind: Annotated[str | None, Added()] = None  # a kind that extends the one that `type` names
 

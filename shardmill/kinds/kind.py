@@ -40,7 +40,7 @@ Dtype = Literal[
 ]  # fmt: skip
 Name = Annotated[str, Field(min_length=1)]
 Classes = tuple[str | int, ...]
-LENGTH_KEYS = ("max_length", "overflow", "truncate_side")
+LENGTH_KEYS = ("max_length", "overflow", "stride", "truncate_side")
 
 
 def _known_kind(name: object) -> object:
@@ -125,6 +125,7 @@ class ColumnKind(Value):
     stack: Positive = 1
     max_length: Annotated[int | str | None, BeforeValidator(_length_limit)] = None
     overflow: Literal["truncate", "split", "drop"] = "truncate"
+    stride: Positive | None = None
     truncate_side: Literal["right", "left"] = "right"
 
     # Checking params.yaml. A kind adds checks as pydantic validators of its own.
@@ -150,6 +151,8 @@ class ColumnKind(Value):
             )
         if self.overflow == "split" and self.max_length is None:
             raise ValueError("`overflow: split` needs max_length, the length of a segment.")
+        if self.stride and self.overflow != "split":
+            raise ValueError("stride needs `overflow: split`, whose segments it sets apart.")
         if self.overflow == "drop" and self.max_length is None:
             raise ValueError("`overflow: drop` needs max_length, the length of the longest row.")
         return self

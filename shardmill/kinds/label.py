@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Self
 from pydantic import model_validator
 
 from shardmill.base.text import visible
-from shardmill.kinds.kind import Classes, ColumnKind, Conversions
+from shardmill.base.values import Positive
+from shardmill.kinds.kind import Classes, ColumnKind, Conversions, Name
 from shardmill.kinds.preview import Preview
 
 if TYPE_CHECKING:
@@ -23,12 +24,21 @@ class Label(ColumnKind):
     STORED_AS = "label"
     SHARED_KEYS = ("classes", "num_classes", "missing", "multiple", "separator")
 
+    # With `unknown`, the classes are those that train has `min_count` times, and never grow.
+    unknown: Name | None = None
+    min_count: Positive = 1
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if self.separator and not self.multiple:
             raise ValueError("separator divides labels. Add `multiple: true`, or remove it.")
         if self.classes is not None and self.num_classes is not None:
             raise ValueError("give classes or num_classes, not both.")
+        if self.min_count > 1 and not self.unknown:
+            raise ValueError("min_count needs a class for the rarer labels. Add `unknown: other`.")
+        if self.unknown and (self.classes is not None or self.num_classes):
+            fixed = "num_classes" if self.num_classes else "classes"
+            raise ValueError(f"unknown takes the classes from train. Remove it, or {fixed}.")
         return self
 
     @model_validator(mode="after")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from shardmill.kinds.kind import ColumnKind, Conversions
+from shardmill.kinds.kind import Conversions
+from shardmill.kinds.numeric import Numeric
 
 if TYPE_CHECKING:
     import numpy as np
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
 
     from shardmill.formats.manifest import Column
 
+MEAN = "mean"  # as the value of `missing`
 
-class Number(ColumnKind):
+
+class Number(Numeric):
     """A number or a boolean in each row."""
 
     STORED_AS = "number"
@@ -23,7 +26,9 @@ class Number(ColumnKind):
 
     @model_validator(mode="after")
     def _missing_is_a_number(self) -> Self:
-        if isinstance(self.missing, str):
+        if self.missing == MEAN and not self.standardize:
+            raise ValueError("`missing: mean` needs `standardize: true`. Add it, or give a number.")
+        if isinstance(self.missing, str) and self.missing != MEAN:
             raise ValueError(
                 f"missing is {self.missing!r}, but the column holds numbers. Give a number."
             )

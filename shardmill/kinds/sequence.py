@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shardmill.base.wording import counted
-from shardmill.kinds.kind import LENGTH_KEYS, Classes, ColumnKind, Conversions
+from shardmill.kinds.kind import LENGTH_KEYS, Classes, Conversions
+from shardmill.kinds.numeric import Numeric
 from shardmill.kinds.preview import Preview, frames_picture, numbers_preview
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _FEWEST_BANDS = 8
 
 
-class Sequence(ColumnKind):
+class Sequence(Numeric):
     """Any number of steps in each row, each a number or a tensor.
 
     Tokenized text, chats and log-mel frames are stored as sequences, and so are read as this.

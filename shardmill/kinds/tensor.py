@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from shardmill.kinds.kind import Classes, ColumnKind, Conversions
+from shardmill.kinds.kind import Classes, Conversions
+from shardmill.kinds.numeric import Numeric
 from shardmill.kinds.preview import Preview, numbers_preview, thumbnail
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from shardmill.formats.manifest import Column
 
 
-class Tensor(ColumnKind):
+class Tensor(Numeric):
     """An array of numbers that has the same shape in every row. It is stored flat."""
 
     STORED_AS = "tensor"

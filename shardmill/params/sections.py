@@ -109,10 +109,12 @@ class Params(Value):
                     f"already. Set rows.holdout.{key} to another name."
                 )
         self.rows.check_splits(self.sources)
-        limits = {n: c.max_length for n, c in self.columns.items() if c.overflow == "split"}
-        if len(set(limits.values())) > 1:
+        split = {
+            name: column for name, column in self.columns.items() if column.overflow == "split"
+        }
+        if len({(column.max_length, column.stride) for column in split.values()}) > 1:
             raise ValueError(
-                f"the columns with `overflow: split` ({', '.join(limits)}) are split in step. "
-                "Give them the same max_length."
+                f"the columns with `overflow: split` ({', '.join(split)}) are split in step. "
+                "Give them the same max_length and stride."
             )
         return self

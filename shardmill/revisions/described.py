@@ -60,6 +60,8 @@ def _description(
             "pad_id": column.pad_id,
             "sample_rate": column.sample_rate,
             "max_length": column.max_length,
+            "mean": column.mean,
+            "std": column.std,
             "follows": column.follows,
         }
     )

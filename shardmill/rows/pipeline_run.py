@@ -41,7 +41,8 @@ class PipelineRun:
         self.recipes, self.declared = recipes, pipeline.declared
         self.tallies = [StepTally(step.params.name) for step in self._steps]
         chunk_bytes //= max((step.expansion for step in pipeline.corpus_steps), default=1)
-        self.chunk_bytes = STEP_CHUNK_BYTES if self._steps else chunk_bytes
+        chunk_bytes //= max((recipe.overlap for recipe in recipes.values()), default=1)
+        self.chunk_bytes = STEP_CHUNK_BYTES if self._steps else max(chunk_bytes, 1)
         self._signers = {}
         if settled is not None:
             self._signers = {s.signature_kind: s.signer(settled) for s in pipeline.corpus_steps}

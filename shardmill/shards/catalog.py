@@ -134,6 +134,7 @@ def _with_recipes(
             "pad_id": recipe.pad_id,
             "sample_rate": params.sample_rate if isinstance(params, Audio) else None,
         }
+        learned |= dict(recipe.moments or ())
         columns[name] = columns[name].model_copy(update=learned)
         for follower in recipe.followers(name):
             in_step = {"type": "sequence", "multiple": False, "follows": name}

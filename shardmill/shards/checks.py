@@ -17,7 +17,9 @@ from shardmill.columns.text.followed import without_end, without_replies
 from shardmill.formats.columns_lock import digest
 from shardmill.formats.manifest import Split
 from shardmill.kinds.kind import ColumnKind
+from shardmill.kinds.label import Label
 from shardmill.params.row_keys import Rows
+from shardmill.params.sections import Params
 from shardmill.readers.column_names import fold
 from shardmill.readers.layouts.kinds import FILE_A_ROW, kind_by_name
 from shardmill.shards.generation import Finished
@@ -30,9 +32,10 @@ _MANY_FILES = 10
 
 
 def check_result(
-    generations: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, row_params: Rows
+    generations: Sequence[Finished], splits: Mapping[str, Split], schema: Schema, params: Params
 ) -> None:
     """Warn of whatever in a finished build is right but may surprise."""
+    row_params = params.rows
     sources = [
         (generation.plan.inputs.split, item, rows)
         for generation in generations
@@ -49,7 +52,7 @@ def check_result(
     by = fold(row_params.holdout.by) if row_params.holdout and row_params.holdout.by else None
     for column, classes in schema.classes.items():
         if "train" in splits and fold(column) != by:
-            _check_classes(column, classes, splits)
+            _check_classes(column, classes, splits, params.columns.get(column))
 
 
 def require_something_to_learn(
@@ -151,7 +154,12 @@ def _check_single_rows(sources: Sequence[tuple[str, Input]]) -> None:
             )
 
 
-def _check_classes(column: str, classes: Sequence[str | int], splits: Mapping[str, Split]) -> None:
+def _check_classes(
+    column: str,
+    classes: Sequence[str | int],
+    splits: Mapping[str, Split],
+    declared: ColumnKind | None,
+) -> None:
     """Warn of the classes that another split has and train lacks."""
 
     def is_used(split: Split) -> np.ndarray:
@@ -160,12 +168,12 @@ def _check_classes(column: str, classes: Sequence[str | int], splits: Mapping[st
             used[np.flatnonzero(generation.class_counts.get(column, ()))] = True
         return used
 
+    remedy = "Correct them if they are misspelt; a model cannot learn them from train."
+    if isinstance(declared, Label) and declared.unknown:
+        remedy = f"Raise min_count, so that train has rows of {declared.unknown!r} to learn from."
     in_train = is_used(splits["train"])
     for name, split in splits.items():
         numbers = np.flatnonzero(is_used(split) & ~in_train).tolist()
         if lacking := [repr(classes[number]) for number in numbers]:
-            warn(
-                "classes that train lacks",
-                f"{name} has classes of {column!r} that train lacks: {first_few(lacking)}. Correct "
-                "them if they are misspelt; a model cannot learn them from train.",
-            )
+            found = f"{name} has classes of {column!r} that train lacks: {first_few(lacking)}."
+            warn("classes that train lacks", f"{found} {remedy}")

@@ -89,7 +89,7 @@ class Inheritance:
         }
         for name, (description, source) in inherited.items():
             update: dict[str, object] = description.model_dump(
-                include={"kind", "tokenizer", "pad_id", "max_length", "sample_rate"},
+                include={"kind", "tokenizer", "pad_id", "max_length", "sample_rate", "mean", "std"},
                 exclude_none=True,
             )
             for kind in FILE_KEYS:
@@ -154,6 +154,12 @@ def _agreed(name: str, seen: Seen) -> tuple[ColumnDescription, str]:
     typed = (pair for pair in seen.forms if decode_type(pair[0].arrow) != pa.null())
     plain = [(ColumnDescription(), own) for form, own in typed if not form.described]
     for other, other_source in (*others, *plain):
+        if (first.mean, first.std) != (other.mean, other.std):
+            raise Error(
+                f"Column {name!r} is not standardized alike in {source} and {other_source}, so one "
+                "number would mean two things. Build from sources that have its own values, or "
+                "declare the column's type to keep only its numbers."
+            )
         for what in ("tokenizer", "template", "follows"):
             if getattr(first, what) != getattr(other, what):
                 raise Error(

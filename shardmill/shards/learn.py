@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
@@ -12,7 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
+from shardmill.base.wording import first_few
 from shardmill.columns.convert import Recipe
+from shardmill.columns.evidence import Seen
+from shardmill.columns.findings import Findings
+from shardmill.columns.fitted import ClassCounter, MomentsFitter
 from shardmill.columns.prepare import Prepared
 from shardmill.columns.resizing import percentile
 from shardmill.columns.text.pretrained import Pretrained
@@ -21,6 +25,8 @@ from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
 from shardmill.kinds.kind import Bpe, ColumnKind
+from shardmill.kinds.label import Label
+from shardmill.kinds.numeric import is_standardized
 from shardmill.kinds.text import Text
 from shardmill.params.sections import Params
 from shardmill.project import WORK, Project
@@ -56,7 +62,38 @@ def learn_recipes(
             limit = lock.max_lengths[key]
         recipes[name] = replace(recipe, max_length=limit)
         _check_tokens(name, recipes[name])
-    return recipes
+    return _with_fitted(recipes, train, lock)
+
+
+def _with_fitted(
+    recipes: Mapping[str, Recipe], train: "_Train", lock: ColumnsLock
+) -> dict[str, Recipe]:
+    """Give recipes their classes and moments. Those that `lock` lacks are fitted in one pass."""
+    # What was fitted under another holdout has seen rows that are now held out.
+    holdout = train.params.rows.holdout
+    keys = {name: f"{name}@{digest(recipe.params, holdout)}" for name, recipe in recipes.items()}
+    counters, fitters = {}, {}
+    for name, column in sorted(train.params.columns.items()):
+        if isinstance(column, Label) and column.unknown and keys[name] not in lock.fitted_classes:
+            counters[name] = ClassCounter(name, column)
+        elif is_standardized(column) and keys[name] not in lock.moments:
+            fitters[name] = MomentsFitter(name)
+    if counters or fitters:
+        for name, values, seen in train.columns([*counters, *fitters], recipes):
+            if name in counters:
+                counters[name].add(values)
+            else:
+                fitters[name].add(values, seen)
+    lock.fitted_classes.update({keys[name]: own.finish() for name, own in counters.items()})
+    lock.moments.update({keys[name]: own.finish() for name, own in fitters.items()})
+    return {
+        name: replace(
+            recipe,
+            classes=lock.fitted_classes.get(keys[name]),
+            moments=lock.moments.get(keys[name]),
+        )
+        for name, recipe in recipes.items()
+    }
 
 
 def _plain_recipe(name: str, params: Params) -> Recipe:
@@ -136,16 +173,14 @@ class _Train:
 
     def values(self, name: str, recipe: Recipe, max_bytes: int = 2**63) -> Iterator[pa.Array]:
         """A column's converted values in train, less the holdout."""
-        if not self._inputs:
-            raise Error(f"columns.{name} is learned from the train split. Add sources.train.")
-        log.info("Reading the train split to learn from %r", name)
+        self._announce([name])
         share = min(max_bytes / max(sum(item.size for item in self._inputs), 1), 1)
         partner = recipe.params.partner
         recipes = {name: recipe} | (
             {partner: _plain_recipe(partner, self.params)} if partner else {}
         )
         found, seen = 0, dict[str, None]()
-        for source, prepared in self._prepared(recipes):
+        for source, prepared, _ in self._prepared(recipes):
             seen |= dict.fromkeys(prepared.rows.schema.names)
             if name in prepared.rows.schema.names:
                 origins = pa.record_batch({ORIGIN: prepared.positions.astype(np.uint64)})
@@ -155,13 +190,40 @@ class _Train:
                 found += int(wanted.sum())
                 yield prepared.rows.column(name).filter(wanted)
         if not found:
-            hint = suggest(name, seen)
-            raise Error(
-                f"columns.{name}: the train split has no values of it to learn from. {hint}"
-            )
+            raise _no_values(name, seen)
 
-    def _prepared(self, recipes: Mapping[str, Recipe]) -> Iterator[tuple[str, Prepared]]:
-        """Each chunk of train, with its source's name."""
+    def columns(
+        self, names: Sequence[str], recipes: Mapping[str, Recipe]
+    ) -> Iterator[tuple[str, pa.Array, Seen]]:
+        """Some columns' converted values in train, less the holdout, with what was seen of each.
+
+        All the `recipes` apply, since any column can make a row bad or decide its side. But no row
+        is split, which would count it once for each segment.
+        """
+        self._announce(names)
+        whole = {
+            name: replace(recipe, max_length=None) if recipe.params.overflow == "split" else recipe
+            for name, recipe in recipes.items()
+        }
+        present: dict[str, None] = {}
+        for _, prepared, findings in self._prepared(whole):
+            rows = prepared.rows
+            present |= dict.fromkeys(rows.schema.names)
+            rows = rows.select([name for name in names if name in rows.schema.names])
+            if prepared.sides is not None:
+                rows = rows.filter(prepared.sides == 0)
+            for name, values in zip(rows.schema.names, rows.columns, strict=True):
+                yield name, values, findings.columns[name]
+        if absent := [name for name in names if name not in present]:
+            raise _no_values(absent[0], present)
+
+    def _announce(self, names: Sequence[str]) -> None:
+        if not self._inputs:
+            raise Error(f"columns.{names[0]} is learned from the train split. Add sources.train.")
+        log.info("Reading the train split to learn from %s", first_few(list(map(repr, names))))
+
+    def _prepared(self, recipes: Mapping[str, Recipe]) -> Iterator[tuple[str, Prepared, Findings]]:
+        """Each chunk of train, with its source's name and the findings so far."""
         budget, work = Budget.of(self.params.runtime), Exchange.of_project(self.project)
         scratch = self.project / WORK / "reshuffle" / "learning"
         with pipeline_over(
@@ -172,4 +234,9 @@ class _Train:
             for item in self._inputs:
                 read = partial(item.read, work, scratch=scratch)
                 for prepared, _ in run.rows(item.source.name, item.digests, read):
-                    yield item.source.name, prepared
+                    yield item.source.name, prepared, run.findings
+
+
+def _no_values(name: str, present: Collection[str]) -> Error:
+    hint = suggest(name, present)
+    return Error(f"columns.{name}: the train split has no values of it to learn from. {hint}")

@@ -118,7 +118,7 @@ def _build(
         said.add(earlier)
     findings = _all_findings(context, surveyed)
     with collecting(said):
-        schema = settle_schema(findings, context.params.columns, lock, pinned_classes(pins))
+        schema = settle_schema(findings, context.recipes, lock, pinned_classes(pins))
     key = stored_key(context.params.rows.key, findings, schema.columns)
     columns = [settle_columns(context, generation, schema) for generation in surveyed]
     confirmed = [confirm_survey(context, *pair) for pair in zip(surveyed, columns, strict=True)]
@@ -134,7 +134,7 @@ def _build(
     lock.save(context.project / COLUMNS_LOCK)
     splits = placed_splits(context, finished, record_repeats(context, surveyed, dropped.repeats))
     with collecting(said):
-        check_result(finished, splits, schema, context.params.rows)
+        check_result(finished, splits, schema, context.params)
     warnings = [without_cells(message) for message in said.messages()]  # surveys may be old
     inheritance = Inheritance(
         context.project, context.params, pins.parents(), inputs, findings, schema
