@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
-from shardmill.dropped.rows import RowReader
+from shardmill.dropped.row_reader import RowReader
 from shardmill.project import Project
 from shardmill.report.figures import compute_figures
 from shardmill.report.metrics import metrics_of

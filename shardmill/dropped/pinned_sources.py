@@ -1,7 +1,7 @@
 """Reading a revision's sources again, from this machine or from the DVC remote."""
 
 import os
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from io import BufferedReader, BytesIO
@@ -101,7 +101,7 @@ class PinnedSources:
         with collecting(), TemporaryDirectory() as scratch:
             return {s.name: s for s in sources_of_entry(entry, files, Path(scratch))}
 
-    def _lock_entries(self, split: str) -> list[tuple[LockedEntry, Mapping[str, LockedFile]]]:
+    def _lock_entries(self, split: str) -> list[tuple[LockedEntry, dict[str, LockedFile]]]:
         """Each entry of a split, with its files by name."""
         entries, settings = [], self.read_as.entries.get(split, ())
         for pinned, keys in zip(self._lock.splits.get(split, ()), settings, strict=False):

@@ -15,7 +15,7 @@ from shardmill.formats.manifest import ORIGIN
 from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.batching import in_whole_batches
 from shardmill.rows.step import RowStep, StepInput, StepOutput, Submit
-from shardmill.rows.tally import DroppedRows, StepTally
+from shardmill.rows.tally import DroppedFromChunk, StepTally
 
 # A bad record keeps its place among the rows, since it takes up a position in the shuffle.
 _Item = StepInput | BadRecord
@@ -101,7 +101,7 @@ def _outcome(work: StepAtWork, chunk: StepInput, wait: Callable[[], StepOutput])
         reason = why if isinstance(why, str) else why()
         work.drop(QUARANTINE, [chunk.positions[row]], [reason])
         yield BadRecord(chunk.place(row), reason)
-    dropped = DroppedRows.of(chunk, output)
+    dropped = DroppedFromChunk.of(chunk, output)
     work.tally.note_dropped(dropped)
     work.drop(work.tally.name, dropped.positions, dropped.reasons)
     count(f"rows left out by {step.name}", len(dropped.positions))

@@ -12,7 +12,7 @@ from shardmill.rows.step import NO_REASON, StepInput, StepOutput
 
 
 @dataclass(frozen=True)
-class DroppedRows:
+class DroppedFromChunk:
     """The rows that a step dropped from one chunk, each with its reason.
 
     `positions` has the place in `source` of each one's record. A place is there more than once if
@@ -53,7 +53,7 @@ class StepTally:
         self.seconds += seconds_waited if output.seconds is None else output.seconds
         self.from_cache += len(chunk.rows) if output.is_from_cache else 0
 
-    def note_dropped(self, rows: DroppedRows) -> None:
+    def note_dropped(self, rows: DroppedFromChunk) -> None:
         """Every row that any row step drops passes here, also when the step is cached."""
         self.dropped.update(rows.reasons)
 
