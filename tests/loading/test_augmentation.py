@@ -48,6 +48,24 @@ def test_a_random_crop_has_the_pixels_that_pillow_gives(format, orientation):
         np.testing.assert_allclose(pixels.transpose(1, 2, 0), expected, atol=2)
 
 
+@given(
+    st.tuples(st.integers(16, 150), st.integers(16, 150)),
+    st.integers(1, 60),
+    st.integers(0, 2),
+    st.sampled_from([{}, {"progressive": True}, {"restart_marker_blocks": 2}]),
+    st.integers(0, 1000),
+)
+def test_a_jpeg_gives_the_same_pixels_by_either_library(stored, side, subsampling, options, seed):
+    content = encoded(noise(*stored), "JPEG", subsampling=subsampling, **options)
+    decoder = Image(side, **DRAWS)
+
+    # Stray bytes leave a file to Pillow.
+    blemished = content.replace(b"\xff\xda", b"\0\0\xff\xda", 1)
+    ours, pillows = (decoder.decode(file, seed).pixels for file in (content, blemished))
+
+    np.testing.assert_array_equal(ours, pillows)
+
+
 def test_a_mask_of_colours_is_not_blended():
     content = encoded(noise(60, 78))
     colours, numbers = Image(31, mask=True, **DRAWS), Image(31, mode="P", **DRAWS)
@@ -61,7 +79,7 @@ def test_a_mask_of_colours_is_not_blended():
 
 
 def test_a_jpeg_with_stray_bytes_decodes_as_in_pillow():
-    content = encoded(noise(24, 24), "JPEG").replace(b"\xff\xda", b"\0\0\xff\xda", 1)
+    content = encoded(noise(24, 40), "JPEG").replace(b"\xff\xda", b"\0\0\xff\xda", 1)
 
     pixels = Image().decode(content, 0).pixels
 
