@@ -118,3 +118,13 @@ class Params(Value):
                 "Give them the same max_length and stride."
             )
         return self
+
+    @model_validator(mode="after")
+    def _key_is_stored_as_it_is(self) -> Self:
+        column = self.columns.get(self.rows.key or "")
+        if column and (fitted := column.given_keys() & {"standardize", "unknown"}):
+            raise ValueError(
+                f"rows.key names {self.rows.key!r}, but {min(fitted)} can store different values "
+                "of it as one. Name another key, or use rows.holdout.by to keep its rows together."
+            )
+        return self

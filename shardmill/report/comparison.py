@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.base.sizes import format_size
 from shardmill.base.text import visible
 from shardmill.base.wording import first_few
+from shardmill.formats.columns_lock import digest
 from shardmill.formats.manifest import Column, File
 from shardmill.revisions.revision import Revision
 from shardmill.revisions.row_matching import RowMatching
@@ -221,6 +222,10 @@ def _describe(column: Column | None) -> str | None:
         words.append(f"tokenizer {tokenizer.md5[:8] if isinstance(tokenizer, File) else tokenizer}")
     if column.max_length is not None:
         words.append(f"max_length {column.max_length}")
+    if isinstance(column.mean, tuple):
+        words.append(f"moments {digest(column.mean, column.std)[:8]}")
+    elif column.mean is not None:
+        words.append(f"mean {column.mean}, std {column.std}")
     return ", ".join(words)
 
 

@@ -72,7 +72,8 @@ def _with_fitted(
     # What was fitted under another holdout has seen rows that are now held out.
     holdout = train.params.rows.holdout
     keys = {name: f"{name}@{digest(recipe.params, holdout)}" for name, recipe in recipes.items()}
-    counters, fitters = {}, {}
+    counters: dict[str, ClassCounter] = {}
+    fitters: dict[str, MomentsFitter] = {}
     for name, column in sorted(train.params.columns.items()):
         if isinstance(column, Label) and column.unknown and keys[name] not in lock.fitted_classes:
             counters[name] = ClassCounter(name, column)

@@ -5,8 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from shardmill import Dataset, Error, Loader
+from shardmill import Dataset, Error, Loader, Mix
 from shardmill.columns.moments import RunningMoments
+from shardmill.report.comparison import diff
 from tests.building import build
 from tests.shards.stored import catalog, column, digests, shuffled, types
 
@@ -196,7 +197,7 @@ def test_steps_holdouts_and_dedup_see_the_sources_own_values(tmp_path):
     assert "Raise min_count" in catalog(root).warnings[0]
 
 
-def test_a_derived_revision_keeps_the_moments_and_refuses_to_mix_scales(tmp_path):
+def test_a_derived_revision_keeps_the_moments_and_scales_are_never_mixed(tmp_path):
     parents = [
         build(tmp_path / name, {"a.csv": cells}, columns={"x": SCALED})
         for name, cells in (("a", "x\n1\n3\n"), ("b", "x\n1\n5\n"))
@@ -206,6 +207,15 @@ def test_a_derived_revision_keeps_the_moments_and_refuses_to_mix_scales(tmp_path
     assert (catalog(child).columns["x"].mean, catalog(child).columns["x"].std) == (2, 1)
     with pytest.raises(Error, match="'x' is not standardized alike in"):
         shuffled(child, tables)
+    with pytest.raises(Error, match="is standardized differently"):
+        Loader(Mix([Dataset(root) for root in parents], weights=[1, 1]), batch_size=2)
+    changes = diff(*(Dataset(root)._revision for root in parents)).schema
+    assert changes == {"x": tuple(f"number float32, mean {m}.0, std {m - 1}.0" for m in (2, 3))}
+
+
+def test_a_fitted_column_cannot_be_the_key(tmp_path):
+    with pytest.raises(Error, match="unknown can store different values of it as one"):
+        shuffled(tmp_path, {"a.csv": "id\n1\n"}, columns={"id": FITTED}, rows={"key": "id"})
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ def _shared_column(mix: Mix, name: str) -> Column:
             cause = "has another tokenizer. Name the same tokenizer.json"
         elif column.sample_rate != shared.sample_rate:
             cause = "has another sample_rate. Give the same"
+        elif (column.mean, column.std) != (shared.mean, shared.std):
+            cause = "is standardized differently. Build them as one project, or remove standardize"
         elif column.follows != shared.follows:
             cause = "belongs to another sequence. Declare it alike"
         elif classes != all_classes[: len(classes)]:
