@@ -3,11 +3,11 @@
 import json
 import re
 from collections import Counter
-from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.base.wording import counted
 from shardmill.formats.manifest import Column
 from shardmill.kinds.table import KINDS, kind_named
 from shardmill.revisions.revision import Revision
@@ -46,7 +46,9 @@ def suggest_columns(revision: Revision) -> list[str]:
         (n, _suggested_keys(n, column, rows[n].drop_null()))
         for n, column in manifest.columns.items()
     )
-    lines = list(islice((f"{_key(n)}: {{{keys}}}" for n, keys in wanted if keys), _MOST_LINES))
+    lines = [f"{_key(n)}: {{{keys}}}" for n, keys in wanted if keys]
+    if unshown := len(lines[_MOST_LINES:]):
+        lines[_MOST_LINES:] = [f"# and {counted(unshown, 'more column')} to declare likewise"]
     return [_HEADING, *lines] if lines else []
 
 

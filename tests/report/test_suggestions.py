@@ -40,3 +40,12 @@ def test_the_suggested_lines_fit_the_rows_and_build_as_they_stand(tmp_path):
 
 def test_plain_numbers_get_no_suggestion(tmp_path):
     assert suggest_columns(open_revision(build(tmp_path, {"a.csv": "x\n1.5\n"}))) == []
+
+
+def test_a_wide_table_is_told_how_many_suggestions_are_not_shown(tmp_path):
+    columns = {f"c{c}": [("fine", "coarse")[n % 2] for n in ROWS] for c in range(15)}
+    columns["weight"] = [n / 2 for n in ROWS]
+    _, *lines = suggest_columns(open_revision(build(tmp_path, {"a.parquet": columns})))
+
+    assert lines[-1] == "# and 3 more columns to declare likewise"
+    assert list(yaml.safe_load("\n".join(lines))) == list(columns)[:12]
