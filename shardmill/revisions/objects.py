@@ -242,7 +242,8 @@ class Objects:
             raise MissingObject(
                 f"Data of this revision is missing: {error}. Run `dvc push` where it was built, "
                 "or `shardmill verify --all --remote --repair` there for an earlier revision. "
-                "`dvc repro` builds it here; `shardmill gc` may have removed it."
+                "`shardmill gc` may have removed it. If the revision is checked out here and you "
+                "have its sources, `dvc repro` builds it again."
             ) from None
         self._report(damage)
 

@@ -39,7 +39,8 @@ def _lines(catalog: Manifest, written: Mapping[str, Sequence[int]]) -> Iterator[
     for name, split in catalog.splits.items():
         size = format_size(sum(shard.size for shard in split.shards))
         new = [str(number) for number in written.get(name, ())]
-        wrote = f"wrote generation {', '.join(new)} whole, " if new else ""
+        noun = "generation" if len(new) == 1 else "generations"
+        wrote = f"wrote {noun} {first_few(new)} whole, " if new else ""
         kept = len(split.generations) - len(new)
         work = f"; {wrote}kept {kept} unchanged" if kept else ""
         yield f"{name}: {split.rows:,} rows in {len(split.shards)} shard(s), {size}{work}"

@@ -136,7 +136,7 @@ def test_keep_drops_older_tags_here_and_with_remote_for_good(project, cli):
     cli(project, "gc", "--keep", "1", "--remote", "--yes")
     assert cli(project, "verify")[0] == cli(project, "verify", "--remote")[0] == 0
     shutil.rmtree(os.environ["XDG_CACHE_HOME"])
-    with pytest.raises(Error, match="gc` may have removed it"):
+    with pytest.raises(Error, match="gc` may have removed it. If the revision is checked out"):
         texts(project, "data-v1")
     assert "1 or more" in cli(project, "gc", "--keep", "0")[1]
 

@@ -65,6 +65,13 @@ def test_an_unchanged_entry_that_mixes_splits_is_looked_at_again(tmp_path, monke
     assert not outdated(shuffled(root, sources={"train": [merged]}))
 
 
+def test_the_summary_names_each_generation_that_was_written(tmp_path):
+    root = build(tmp_path, {"a.csv": table(range(10))})
+    build(root, {"b.csv": table(range(10, 20))})
+    build(root, {"a.csv": table(range(5)), "c.csv": table(range(20, 30))}, PINNING)
+    assert "wrote generations 0, 2 whole, kept 1 unchanged" in Watching(root).reshuffle()
+
+
 def test_another_copy_reads_and_writes_only_the_new_file(tmp_path):
     root = forget(build(tmp_path, {"a.csv": table(range(300))}, **SETTINGS))
     build(root, {"b.csv": table(range(290, 310))}, PINNING, **SETTINGS)
