@@ -17,7 +17,9 @@ from shardmill.columns.missing import filled
 from shardmill.columns.notations import class_notations, list_notations
 from shardmill.columns.numbering import numbering_of
 from shardmill.columns.resizing import stack_frames
+from shardmill.columns.text.completions import messages_or_text
 from shardmill.columns.text.tokenizer import open_tokenizer
+from shardmill.columns.text.typed_tokens import open_encoder
 from shardmill.compute.lists import bytes_as_lists, is_listlike, leaf_type, lengths_of, lists_from
 from shardmill.compute.rejected import BAD_VALUES, Rejected, reject_where, wrong_type
 from shardmill.formats.columns_lock import Moments
@@ -36,6 +38,7 @@ class Recipe:
     max_length: int | None = None
     template: str | None = None  # the text of a ChatTemplate
     is_tags: bool = False
+    is_prompt: bool = False
     pad_id: int | None = None
     classes: Classes | None = None  # those fitted for `unknown`
     moments: Moments | None = None
@@ -194,7 +197,8 @@ class Converter:
         if params.pair or not params.tokenizer:  # a pair is encoded once both texts are converted
             return text
         if self.recipe.tokenizer:
-            return open_tokenizer(self.recipe.tokenizer).encode(text, params.eos)
+            encoder = open_encoder(self.recipe.tokenizer, params.eos, params.control_tokens)
+            return encoder.texts(text)
         if params.eos:
             ended = pc.binary_join_element_wise(text, params.eos, "")
             text = pc.if_else(pc.ends_with(text, params.eos), text, ended)
@@ -210,7 +214,10 @@ class Converter:
         is_json_text = self.metadata.get(TYPE) == b"json"
         if self._has_own_conversion and values.type != pa.string():
             is_json_text = False
-        return values if is_json_text else to_json(values)
+        if is_json_text:
+            return values
+        may_be_text = self.recipe.is_prompt or self.recipe.params.has_prompt
+        return to_json(values, messages_or_text if may_be_text else None)
 
     def _to_tags(self, values: pa.Array) -> pa.Array:
         tags = as_items(values)

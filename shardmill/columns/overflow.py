@@ -18,6 +18,7 @@ from shardmill.columns.text.followed import (
     first_length_key,
     truncation_of_pairs,
 )
+from shardmill.columns.text.siblings import spoilt_by_truncation
 from shardmill.compute.lists import lengths_of
 from shardmill.compute.recordings import truncated
 from shardmill.kinds.audio import Audio
@@ -53,8 +54,8 @@ def out_of_step(
 
 
 def too_long(arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]) -> dict[int, str]:
-    """Find the rows that `overflow: drop` leaves out, each with its reason."""
-    reasons: dict[int, str] = {}
+    """Find the rows that `overflow: drop` leaves out or a cut would spoil, each with its reason."""
+    reasons = spoilt_by_truncation(arrays, recipes)
     for name, recipe in sorted(recipes.items()):
         if recipe.params.overflow == "drop" and recipe.max_length and name in arrays:
             rows = np.flatnonzero(recipe.params.lengths(arrays[name]) > recipe.max_length)

@@ -30,6 +30,7 @@ from shardmill.columns.row_key import ROWS_WITHOUT_KEY, require_key
 from shardmill.columns.shrinking import shrunk_columns
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
+from shardmill.columns.text.siblings import align_completions
 from shardmill.compute.lists import items_of
 from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.formats.corrections import REASONS
@@ -174,7 +175,7 @@ class Preparer:
         self._quarantine(BadRecord(chunk.place(row), reason))
 
     def _drop_long_rows(self, chunk: Chunk, start: int, rows: _GoodRows) -> None:
-        """Apply `overflow: drop`, before such a row can displace its duplicate."""
+        """Leave out the rows that are too long, before one can displace its duplicate."""
         if not (rows and (reasons := too_long(rows.arrays, self._recipes))):
             return
         is_long = np.isin(np.arange(len(rows)), list(reasons))
@@ -320,6 +321,7 @@ class Preparer:
                 nested = [own for own, array in arrays.items() if pa.types.is_nested(array.type)]
                 _encode_with_follower(FollowedEncoder(name, recipe, nested), rows)
         if rows:
+            align_completions(rows.arrays, self._recipes)
             rows.leave_out(out_of_step(rows.arrays, self._recipes))
 
     def _convert_column(self, name: str, rows: _GoodRows) -> None:

@@ -21,7 +21,8 @@ class RowContent:
 
     def __init__(self, declared: Mapping[str, ColumnKind]) -> None:
         self._declared = declared
-        partners = {column.partner for column in declared.values()}  # these reach the tokens
+        # A partner reaches the tokens, though it may be dropped itself.
+        partners = {name for column in declared.values() for name in column.partners}
         self._dropped = {name for name, column in declared.items() if column.drop} - partners
 
     def __call__(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 PLAIN_LAYOUT = "layout: plain"
 REASONS = "reasons"
+TOKENIZER = "tokenizer"
 WIDE_BLOCKS = "wide blocks"
 
 CORRECTIONS = {
@@ -52,6 +53,8 @@ CORRECTIONS = {
     "type: sequence": 0,
     "type: tensor": 0,
     "type: text": 2,
+    # In a generation with a trained or pretrained tokenizer: the special tokens typed in a text.
+    TOKENIZER: 1,
     # Under `rows`. Each step there has its number in its own class.
     "holdout": 2,
     # In a generation that has bad records: the wording of its quarantine.jsonl.

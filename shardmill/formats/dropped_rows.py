@@ -14,7 +14,7 @@ from shardmill.formats.manifest import POSITION_BITS, DroppedFile, Manifest
 
 # The steps that are no row steps.
 QUARANTINE, OVERFLOW, DEDUP = "quarantine", "overflow", "dedup"
-LONG_ROWS = "long rows left out by `overflow: drop`"  # their key in a generation's counts
+LONG_ROWS = "rows left out as too long for max_length"  # their key in a generation's counts
 
 # A source goes by its place in sources.json. Only a duplicate has the fields of a kept row.
 SCHEMA = pa.schema(

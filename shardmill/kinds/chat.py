@@ -13,13 +13,16 @@ if TYPE_CHECKING:
 
 
 class Chat(ColumnKind):
-    """A list of messages in each row, stored as token ids and a mark on each that is a reply's."""
+    """A list of messages in each row, stored as token ids and a mark on each that is a reply's.
 
-    SHARED_KEYS = ("tokenizer", *LENGTH_KEYS)
+    With `prompt`, each row is the completion of that column, and both may be plain text.
+    """
 
+    SHARED_KEYS = ("tokenizer", "control_tokens", *LENGTH_KEYS)
+
+    prompt: Name | None = None
     tools: Name | None = None
     template: Name | None = None
-    control_tokens: StrictBool = False
     drop_reasoning: StrictBool = False
 
     @model_validator(mode="after")
@@ -28,8 +31,16 @@ class Chat(ColumnKind):
             raise ValueError("a chat needs a tokenizer with a template. Name a model or a folder.")
         return self
 
+    @model_validator(mode="after")
+    def _prompt_suits_the_keys(self) -> Self:
+        if self.prompt and self.overflow == "split":
+            raise ValueError("a completion cannot be split from its prompt. Use truncate or drop.")
+        if self.prompt and self.prompt == self.tools:
+            raise ValueError("prompt and tools name one column. Give each its own.")
+        return self
+
     def convert(self, values: pa.Array, conversions: Conversions) -> pa.Array:
-        # It is tokenized later, once its tools are converted too.
+        # It is tokenized later, once its prompt and tools are converted too.
         return conversions.to_json(values)
 
     @property
@@ -45,12 +56,12 @@ class Chat(ColumnKind):
         return self.template
 
     @property
-    def partner(self) -> str | None:
-        return self.tools
+    def has_prompt(self) -> bool:
+        return self.prompt is not None
 
     @property
-    def partner_type(self) -> str:
-        return "json"
+    def partners(self) -> dict[str, str]:
+        return dict.fromkeys(filter(None, (self.prompt, self.tools)), "json")
 
     def follower(self, name: str) -> str:
         return f"{name}_loss"

@@ -71,12 +71,8 @@ class Image(ColumnKind):
         return ("pillow",) if self.resize else ()
 
     @property
-    def partner(self) -> str | None:
-        return self.boxes or None
-
-    @property
-    def partner_type(self) -> str | None:
-        return "sequence" if self.boxes else None
+    def partners(self) -> dict[str, str]:
+        return {self.boxes: "sequence"} if self.boxes else {}
 
     @classmethod
     def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:

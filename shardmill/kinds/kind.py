@@ -120,6 +120,7 @@ class ColumnKind(Value):
     tokenizer: str | None = None
     bpe: Bpe | None = None
     eos: Name | None = None
+    control_tokens: StrictBool = False
     pair: Name | None = None
     tags: Name | None = None
     stack: Positive = 1
@@ -223,14 +224,14 @@ class ColumnKind(Value):
         return None
 
     @property
-    def partner(self) -> str | None:
-        """The source's column that is tokenized with this one: its `pair`, `tags` or `tools`."""
-        return None
+    def has_prompt(self) -> bool:
+        """Whether each of its rows is the completion of another column's."""
+        return False
 
     @property
-    def partner_type(self) -> str | None:
-        """The type that the column named by `partner` must have."""
-        return None
+    def partners(self) -> dict[str, str]:
+        """The source's columns that go with this one, such as its `pair`, each with its type."""
+        return {}
 
     def follower(self, name: str) -> str | None:
         """Name the stored column that has an item for each token of this one, which is `name`.

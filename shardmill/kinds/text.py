@@ -16,7 +16,16 @@ class Text(ColumnKind):
     """A string in each row or, with `tokenizer`, the sequence of its token ids."""
 
     STORED_AS = "text"
-    SHARED_KEYS = ("tokenizer", "bpe", "eos", "pair", "tags", "missing", *LENGTH_KEYS)
+    SHARED_KEYS = (
+        "tokenizer",
+        "bpe",
+        "eos",
+        "control_tokens",
+        "pair",
+        "tags",
+        "missing",
+        *LENGTH_KEYS,
+    )
 
     src_lang: Name | None = None
     tgt_lang: Name | None = None
@@ -35,6 +44,8 @@ class Text(ColumnKind):
             self.refuse_length_keys(needed="tokenizer")
         if self.bpe and self.tokenizer != "bpe":
             raise ValueError("bpe applies only with `tokenizer: bpe`. Set that, or remove it.")
+        if self.control_tokens and self.tokenizer in (None, "bytes"):
+            raise ValueError("control_tokens needs a tokenizer that has special tokens. Remove it.")
         if self.eos and not self.tokenizer:
             raise ValueError("eos is a token. Add tokenizer, or remove it.")
         if self.eos and self.tokenizer == "bytes" and len(self.eos.encode()) > 1:
@@ -64,12 +75,10 @@ class Text(ColumnKind):
         return ("src_lang", self.src_lang) if self.src_lang else None
 
     @property
-    def partner(self) -> str | None:
-        return self.pair or self.tags
-
-    @property
-    def partner_type(self) -> str:
-        return "label" if self.tags else "text"
+    def partners(self) -> dict[str, str]:
+        if self.tags:
+            return {self.tags: "label"}
+        return {self.pair: "text"} if self.pair else {}
 
     def follower(self, name: str) -> str | None:
         return f"{name}_type_ids" if self.pair else self.tags

@@ -29,14 +29,13 @@ def _as_its_kind(keys: object) -> object:
 
 
 def _with_partners(columns: dict[str, ColumnKind]) -> dict[str, ColumnKind]:
-    """Declare each column that another names under a key such as pair, tags or tools."""
+    """Declare each column that another names under a key such as pair, tags or prompt."""
     declared, tagged = dict(columns), set()
     for name, column in sorted(columns.items()):
         if not column.tags and (made := column.follower(name)) in columns:
             raise ValueError(f"{name} makes the column {made}. Remove its declaration.")
-        partner, wanted = column.partner, column.partner_type
-        if partner is None or wanted is None:
-            continue
+    named = ((n, c, *partner) for n, c in sorted(columns.items()) for partner in c.partners.items())
+    for name, column, partner, wanted in named:
         if partner == name or partner in tagged:
             whose = "the column itself" if partner == name else "another column's tags"
             raise ValueError(f"{name} names {whose}. Name a column of its own.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmill.content.store import Store, store_of
-from shardmill.formats.corrections import corrected_since
+from shardmill.formats.corrections import TOKENIZER, corrected_since
 from shardmill.formats.manifest import File, Generation, Provenance
 from shardmill.formats.quoted_records import may_quote_records
 from shardmill.jobs.exchange import Exchange
@@ -91,8 +91,12 @@ class GenerationRecord:
 
 def is_current(generation: Generation, params: Params) -> bool:
     """Whether this release is known to give the same rows for the generation's inputs."""
-    origin = generation.built_from
-    return bool(origin and not corrected_since(origin.corrections, params.rows.corrections))
+    if (origin := generation.built_from) is None:
+        return False
+    numbers = origin.corrections
+    if "type: text" in numbers and "tokenizers" in origin.libraries:
+        numbers = {TOKENIZER: 0} | numbers  # earlier generations recorded only the library
+    return not corrected_since(numbers, params.rows.corrections)
 
 
 def is_reusable(generation: Generation, params: Params) -> bool:

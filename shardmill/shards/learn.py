@@ -24,6 +24,7 @@ from shardmill.columns.text.tokenizer import open_tokenizer, train_bpe
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN
 from shardmill.jobs.exchange import Exchange
+from shardmill.kinds.chat import Chat
 from shardmill.kinds.kind import Bpe, ColumnKind
 from shardmill.kinds.label import Label
 from shardmill.kinds.numeric import is_standardized
@@ -99,7 +100,8 @@ def _with_fitted(
 
 def _plain_recipe(name: str, params: Params) -> Recipe:
     is_tags = any(column.tags == name for column in params.columns.values())
-    return Recipe(params.columns[name], is_tags=is_tags)
+    is_prompt = any(isinstance(own, Chat) and own.prompt == name for own in params.columns.values())
+    return Recipe(params.columns[name], is_tags=is_tags, is_prompt=is_prompt)
 
 
 def _with_tokenizer(name: str, column: ColumnKind, train: "_Train", lock: ColumnsLock) -> Recipe:
@@ -176,10 +178,8 @@ class _Train:
         """A column's converted values in train, less the holdout."""
         self._announce([name])
         share = min(max_bytes / max(sum(item.size for item in self._inputs), 1), 1)
-        partner = recipe.params.partner
-        recipes = {name: recipe} | (
-            {partner: _plain_recipe(partner, self.params)} if partner else {}
-        )
+        partners = {own: _plain_recipe(own, self.params) for own in recipe.params.partners}
+        recipes = {name: recipe} | partners
         found, seen = 0, dict[str, None]()
         for source, prepared, _ in self._prepared(recipes):
             seen |= dict.fromkeys(prepared.rows.schema.names)

@@ -14,6 +14,7 @@ from shardmill.columns.row_key import stored_key
 from shardmill.columns.schema import settle_schema
 from shardmill.columns.text.engine import EngineDiffers, using_engine
 from shardmill.formats.columns_lock import ColumnsLock
+from shardmill.formats.dropped_rows import LONG_ROWS
 from shardmill.formats.manifest import POSITION_BITS, Manifest
 from shardmill.formats.quoted_records import without_cells
 from shardmill.formats.sources_lock import SourcesLock
@@ -211,6 +212,8 @@ def _all_findings(context: ReshuffleContext, generations: Sequence[Surveyed]) ->
     require_rows_left(context.pipeline, generations)
     if any(findings.source_rows):
         return findings
+    if any(generation.survey.remarks.counts[LONG_ROWS] for generation in generations):
+        raise Error("Every row was left out as too long for its column's max_length. Raise that.")
     if keys := [step.name for step in context.pipeline.row_steps]:
         raise Error(f"{' and '.join(keys)} left no rows. Correct that, or add data.")
     raise Error("The sources hold no rows. Add data to them, or correct `sources`.")

@@ -20,6 +20,7 @@ from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.engine import using_engine
 from shardmill.compute.lists import array_count, weight
 from shardmill.compute.sorting import ROUGH_GRAIN, sort_roughly
+from shardmill.formats.corrections import TOKENIZER
 from shardmill.formats.manifest import ORIGIN, POSITION_BITS
 from shardmill.jobs.exchange import Exchange
 from shardmill.jobs.records import load_record, save_record
@@ -158,6 +159,7 @@ def _note_what_ran(job: ScatterJob, findings: Findings) -> None:
         note_part(*(f"type: {form.role}" for form, _ in seen.forms if form.role))
         if (recipe := job.recipes.get(name)) and recipe.tokenizer:
             note_library("tokenizers")
+            note_part(TOKENIZER)
         elif recipe:
             note_library(*recipe.params.libraries)
 

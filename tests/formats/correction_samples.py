@@ -376,6 +376,15 @@ SAMPLES = {
             )},
             talk={"type": "chat", "tokenizer": "./raw/.words", "max_length": 23},
         ),
+        converted(
+            word_tokenizer() | {"a.jsonl": jsonl(
+                {"q": chat("a"), "good": chat("a", "b c")[1:], "bad": "d"},
+                {"q": "a b", "good": " c", "bad": " d <end> a"},
+                {"q": "a", "good": " b" * 12 + " c", "bad": " b" * 12},
+            )},
+            good={"type": "chat", "tokenizer": "./raw/.words", "prompt": "q", "max_length": 9},
+            bad={"type": "chat", "tokenizer": "./raw/.words", "prompt": "q", "max_length": 9},
+        ),
     ],
     "type: image": [
         converted({"a.parquet": {"photo": [png(1), png(2), None]}}, photo={"type": "image"}),
@@ -453,6 +462,18 @@ SAMPLES = {
             raw={"type": "text", "tokenizer": "bytes", "eos": "\0", "max_length": 4},
             one={"type": "text", "tokenizer": WORDS, "pair": "two", "max_length": 7},
             long={"type": "text", "tokenizer": WORDS, "max_length": 5, "overflow": "split"},
+            words={"type": "text", "tokenizer": WORDS, "tags": "tags"},
+        ),
+    ],
+    "tokenizer": [
+        converted(
+            word_tokenizer() | {"a.jsonl": jsonl({
+                "kept": "[CLS] a <end> b [SEP]", "meant": "a <end> b", "one": "a [SEP]",
+                "two": "<turn> b", "words": ["<end>", "c"], "tags": ["X", "Y"],
+            })},
+            kept={"type": "text", "tokenizer": WORDS},
+            meant={"type": "text", "tokenizer": WORDS, "control_tokens": True},
+            one={"type": "text", "tokenizer": WORDS, "pair": "two"},
             words={"type": "text", "tokenizer": WORDS, "tags": "tags"},
         ),
     ],

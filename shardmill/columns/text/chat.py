@@ -58,9 +58,16 @@ class ChatRenderer:
         self._template, self._params = Template(stored), params
         self._cues = cues_among(self._template.literals)
         self._special_tokens = any_of(special_tokens)
+        self._has_template = bool(stored.template)
+        self.eos = stored.special_tokens.get("eos_token")
 
     def render(self, chat: object, tools: object) -> RenderedChat:
         """Render a chat in the first of its forms that the template writes whole."""
+        if not self._has_template:
+            raise Rejected(
+                "it has messages, and the tokenizer has no chat template. Name a chat model's "
+                "tokenizer, or give the path of a Jinja file as `template`"
+            )
         if not (tools is None or is_list_of_objects(tools)):
             raise Rejected("its tools are not a list of JSON objects")
         if MARK_START in str([chat, tools]):

@@ -3,25 +3,24 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.base.errors import Error, suggest
-from shardmill.base.remarks import count, count_tokenized, note_library
+from shardmill.base.errors import suggest
+from shardmill.base.remarks import count, count_tokenized
 from shardmill.columns.convert import Recipe
 from shardmill.columns.resizing import Slicing
 from shardmill.columns.text.framing import doubled_tokens, without
 from shardmill.columns.text.messages import without_nulls
+from shardmill.columns.text.siblings import plain_key
 from shardmill.columns.text.slicing import slices
-from shardmill.columns.text.tokenizer import Spans, as_lists, open_tokenizer
+from shardmill.columns.text.tokenizer import as_lists, open_tokenizer
+from shardmill.columns.text.typed_tokens import TextEncoder, open_encoder
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
-from shardmill.compute.rejected import Rejected, reject_where
-
-if TYPE_CHECKING:
-    from shardmill.columns.text.chat import RenderedChat
+from shardmill.compute.rejected import reject_where
+from shardmill.kinds.chat import Chat
 
 
 def first_length_key(name: str) -> str:
@@ -36,7 +35,7 @@ def endings_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class FollowedEncoder:
-    """Encodes the column `name`, once it and its partner are converted.
+    """Encodes the column `name`, once it and its partners are converted.
 
     `nested` names the columns that came as Arrow's lists and structs, whose nulls nobody wrote.
     """
@@ -51,13 +50,10 @@ class FollowedEncoder:
         """Return the column's tokens and its follower, by name. Bad rows raise Rejected."""
         params, own = self.recipe.params, arrays[self.name]
         reject_where(own.is_null(), lambda _: "it is empty")
-        partner = arrays.get(params.partner or "", pa.nulls(len(own)))
-        if params.has_template:
-            return self._chats(own, partner, place)
-        hint = "" if params.partner in arrays else f". {suggest(params.partner, arrays)}"
-        reject_where(
-            partner.is_null(), lambda _: f"it has no {params.partner!r} to go with it{hint}"
-        )
+        if isinstance(params, Chat):
+            prompts = _required(params.prompt, arrays, len(own)) if params.prompt else None
+            return self._chats(own, prompts, arrays.get(params.tools or ""), place)
+        partner = _required(params.pair or params.tags or "", arrays, len(own))
         count_tokenized("tokenizers", len(own))
         return self._pairs(own, partner) if params.pair else self._words(own, partner)
 
@@ -69,7 +65,7 @@ class FollowedEncoder:
         for rows in slices(_sizes(first) + _sizes(second)):
             pairs = list(zip(first[rows].to_pylist(), second[rows].to_pylist(), strict=True))
             own_ids, own_types = [], []
-            for encoding in tokenizer.backend.encode_batch(pairs):
+            for encoding in self._encoder.encodings(pairs, rows.start):
                 row, kinds, texts = encoding.ids + ending, encoding.type_ids, encoding.sequence_ids
                 doubled = _doubled(row, texts)
                 own_ids.append(without(row, doubled))
@@ -97,7 +93,7 @@ class FollowedEncoder:
             lists = words[rows].to_pylist()
             if tokenizer.joins_words:
                 lists = [[w if w[:1] in ("", " ") else f" {w}" for w in row] for row in lists]
-            encoded = tokenizer.backend.encode_batch(lists, is_pretokenized=True)
+            encoded = self._encoder.encodings(lists, rows.start, are_words=True)
             own_ids, numbers = [], []
             for start, encoding in zip(starts[rows].tolist(), encoded, strict=True):
                 row = encoding.ids + ending
@@ -116,68 +112,49 @@ class FollowedEncoder:
         return self._named(ids, lists_from(taken, lengths_of(joined)))
 
     def _chats(
-        self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
+        self,
+        chats: pa.Array,
+        prompts: pa.Array | None,
+        tools: pa.Array | None,
+        place: Callable[[int], str],
     ) -> dict[str, pa.Array]:
-        """Encode rendered chats, followed by whether each token is part of a reply."""
-        rendered = self._rendered(chats, tools, place)
-        tokenizer = open_tokenizer(self.recipe.tokenizer or "")
-        ids, losses, endings, bad = [], [], [], {}
-        for rows in slices(np.array([len(chat.text) for chat in rendered])):
-            # The template has written the special tokens that it wants.
-            texts = [chat.text for chat in rendered[rows]]
-            own_ids = []
-            encoded = tokenizer.encode_with_offsets(texts)
-            for row, (tokens, offsets) in enumerate(encoded, rows.start):
-                chat = rendered[row]
-                if chat.control_tokens is not None:
-                    try:
-                        tokens, offsets = tokenizer.encode_with_only(chat.text, chat.control_tokens)
-                    except Rejected as error:
-                        bad[row] = str(error)
-                own_ids.append(tokens)
-                losses.append(_overlapping(offsets, chat.replies))
-                endings.append(_overlapping(offsets, chat.endings))
-            ids.append(as_lists(own_ids, tokenizer.dtype))
-        if bad:
-            raise Rejected(rows=bad)
-        lengths = np.fromiter(map(len, losses), np.int64)
-        hidden = {endings_key(self.name): lists_from(pa.array(np.concatenate(endings)), lengths)}
-        return self._named(ids, lists_from(pa.array(np.concatenate(losses)), lengths)) | hidden
+        """Encode chats or completions, followed by whether each token is learnt."""
+        from shardmill.columns.text.chat_tokens import ChatEncoder
 
-    def _rendered(
-        self, chats: pa.Array, tools: pa.Array, place: Callable[[int], str]
-    ) -> list["RenderedChat"]:
-        from shardmill.columns.text.chat import open_renderer
-        from shardmill.columns.text.replies import UnlearntEnd
-
-        note_library("jinja2")
-        recipe = self.recipe
-        renderer = open_renderer(recipe.template or "", recipe.tokenizer or "", recipe.params)
-        rendered, bad = [], {}
-        chat_values = self._parsed(self.name, chats)
-        tool_values = self._parsed(recipe.params.partner, tools)
-        for row, (chat, offered) in enumerate(zip(chat_values, tool_values, strict=True)):
-            try:
-                rendered.append(renderer.render(chat, offered))
-            except Rejected as error:
-                bad[row] = str(error)
-            except UnlearntEnd:
-                raise Error(
-                    f"{place(row)}: the end token of a reply in {self.name!r} has no loss, so the "
-                    "model would never learn to stop. In a copy of the chat template, move "
-                    "{% endgeneration %} after that token, and name the copy with `template`."
-                ) from None
-        if bad:
-            raise Rejected(rows=bad)
-        return rendered
+        params = self.recipe.params
+        assert isinstance(params, Chat)
+        rows = zip(
+            self._parsed(self.name, chats),
+            self._parsed(params.prompt, prompts or pa.nulls(len(chats))),
+            self._parsed(params.tools, tools or pa.nulls(len(chats))),
+            strict=True,
+        )
+        tokens = ChatEncoder(self.name, self.recipe, params)(rows, place)
+        hidden = {endings_key(self.name): tokens.endings}
+        if params.prompt:
+            hidden[plain_key(self.name)] = tokens.is_plain
+        return self._named([tokens.ids], tokens.loss) | hidden
 
     def _parsed(self, name: str | None, texts: pa.Array) -> Iterator[object]:
         values = (json.loads(text or "null") for text in texts.to_pylist())
         return map(without_nulls, values) if name in self.nested else values
 
+    @property
+    def _encoder(self) -> TextEncoder:
+        params = self.recipe.params
+        return open_encoder(self.recipe.tokenizer or "", params.eos, params.control_tokens)
+
     def _named(self, ids: list[pa.Array], follower: pa.Array) -> dict[str, pa.Array]:
         (name,) = self.recipe.followers(self.name)
         return {self.name: pa.concat_arrays(ids), name: follower}
+
+
+def _required(name: str, arrays: Mapping[str, pa.Array], rows: int) -> pa.Array:
+    """Give the values of a partner that every row must have."""
+    values = arrays.get(name, pa.nulls(rows))
+    hint = "" if name in arrays else f". {suggest(name, arrays)}"
+    reject_where(values.is_null(), lambda _: f"it has no {name!r} to go with it{hint}")
+    return values
 
 
 def truncation_of_pairs(
@@ -244,12 +221,3 @@ def _doubled(ids: list[int], sequence_ids: list[int | None]) -> set[int]:
 
 def _sizes(text: pa.Array) -> np.ndarray:
     return lengths_of(bytes_as_lists(text))
-
-
-def _overlapping(offsets: Spans, spans: Spans) -> np.ndarray:
-    """Mark the tokens, given by their character offsets, that overlap any of the spans."""
-    starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
-    marked = np.zeros(len(starts), bool)
-    for start, end in spans:
-        marked |= (starts < end) & (ends > start)
-    return marked

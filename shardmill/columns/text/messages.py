@@ -34,7 +34,7 @@ def read_messages(chat: object) -> list[Message]:
     """Check a chat's messages, and spell their keys and roles as templates do."""
     if not (isinstance(chat, list) and chat and is_list_of_objects(chat)):
         raise Rejected('expected a list of messages, as in [{"role": "user", "content": "Hi"}]')
-    messages = [_read_message(written, number) for number, written in enumerate(chat, 1)]
+    messages = [read_message(written, number) for number, written in enumerate(chat, 1)]
     roles = {message["role"] for message in messages}
     if "assistant" not in roles and not roles <= _NAMES_OF_ROLES.keys():
         raise Rejected(
@@ -44,7 +44,8 @@ def read_messages(chat: object) -> list[Message]:
     return messages
 
 
-def _read_message(written: Message, number: int) -> Message:
+def read_message(written: Message, number: int) -> Message:
+    """Check one message, and spell its keys and its role as templates do."""
     # As in transformers, a null is an absent key, and reasoning goes by several names.
     message = {key: value for key, value in written.items() if value is not None}
     for theirs, ours in _SHAREGPT_KEYS.items():

@@ -249,6 +249,8 @@ class Pretrained:
         else:
             found = {}
         templates = {"default": found} if isinstance(found, str) else found
+        if "default" not in templates and self.params.has_prompt:
+            return {"default": ""}  # its rows may be plain text, which needs none
         if "default" not in templates:
             raise Error(
                 f"{self._place} has no chat template. Name a chat model's tokenizer, or give the "

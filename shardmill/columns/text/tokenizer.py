@@ -16,14 +16,13 @@ from shardmill.columns.text.byte_level import as_byte_level_bpe
 from shardmill.columns.text.engine import Engine, may_use_engine
 from shardmill.columns.text.framing import doubled_tokens, framed, without
 from shardmill.columns.text.slicing import slices
+from shardmill.columns.text.spelling import ALIAS
 from shardmill.compute.lists import bytes_as_lists, lengths_of, lists_from, offsets_of
 from shardmill.compute.rejected import Rejected
 from shardmill.kinds.kind import Bpe
 
 # A call of the engine costs as much as the library takes for this much text.
 _LEAST_ENGINE_BYTES = 1000
-# Takes the place of a special token's first character. Unicode keeps it for a program's own use.
-_ALIAS = "\ufdd0"
 
 Spans = Sequence[tuple[int, int]] | np.ndarray
 
@@ -73,11 +72,11 @@ class Tokenizer:
         return [] if self.backend.encode("").ids[-1:] == [number] and self.frame[1] else [number]
 
     def encode(self, text: pa.Array, eos: str | None = None) -> pa.Array:
-        """Encode each text as a list of ids. A null stays null."""
+        """Encode each text as a list of ids, its special tokens as such. A null stays null."""
         ending, engine = self.ending(eos), self._engine_for(text)
         if engine is None:
             return self._by_reference(text, ending)
-        served, (before, after) = engine.encode(text), self._frame_ids
+        served, (before, after) = engine.encode(text), self.frame_ids
         rows = framed(served, before, after + ending, self.dtype)
         if not served.null_count:
             return rows
@@ -104,11 +103,15 @@ class Tokenizer:
 
     def _by_reference(self, text: pa.Array, ending: list[int]) -> pa.Array:
         count_tokenized("tokenizers", len(text) - text.null_count)
+        return self.encode_by(self.backend, text, ending)
+
+    def encode_by(self, backend: Any, text: pa.Array, ending: list[int]) -> pa.Array:
+        """Encode texts with the library's tokenizer, or with a copy of it, and append `ending`."""
         parts, (head, tail) = [], self.frame
         for rows in slices(lengths_of(bytes_as_lists(text))):
             texts = text[rows].to_pylist()
             ids: list[list[int]] = []
-            encoded = self.backend.encode_batch_fast([t or "" for t in texts])
+            encoded = backend.encode_batch_fast([t or "" for t in texts])
             for own, encoding in zip(texts, encoded, strict=True):
                 row = encoding.ids + ending
                 doubled = doubled_tokens(row, head, len(row) - len(ending) - tail)
@@ -125,7 +128,7 @@ class Tokenizer:
 
     @cached_property
     def _engine(self) -> Engine | None:
-        before, after = self._frame_ids
+        before, after = self.frame_ids
         body = self.backend.encode("a", add_special_tokens=False).ids
         if not body or self.backend.encode("a").ids != before + body + after:
             return None
@@ -134,7 +137,7 @@ class Tokenizer:
         return Engine.load(bpe, self.backend) if bpe else None
 
     @cached_property
-    def _frame_ids(self) -> tuple[list[int], list[int]]:
+    def frame_ids(self) -> tuple[list[int], list[int]]:
         """The special tokens that stand before a text, and those after it."""
         ids, (head, tail) = self.backend.encode("a").ids, self.frame
         return ids[:head], ids[len(ids) - tail :]
@@ -177,10 +180,10 @@ class Tokenizer:
         """
         characters = list(text)
         for start, _ in control_tokens:
-            characters[start] = _ALIAS
+            characters[start] = ALIAS
         backend, real_ids = self._aliased
         encoding = backend.encode("".join(characters), add_special_tokens=False)
-        special = set(real_ids.values()) - {self._unknown}
+        special = set(real_ids.values()) - {self.unknown}
         aliases = sum(number in real_ids for number in encoding.ids)
         if aliases != len(control_tokens) or special.intersection(encoding.ids):
             raise Rejected(
@@ -198,12 +201,12 @@ class Tokenizer:
         for number, token in self.backend.get_added_tokens_decoder().items():
             if token.special:
                 kept = {key: getattr(token, key) for key in ("lstrip", "rstrip", "normalized")}
-                aliases[number] = library().AddedToken(_ALIAS + token.content[1:], **kept)
+                aliases[number] = library().AddedToken(ALIAS + token.content[1:], **kept)
         backend.add_tokens(list(aliases.values()))
         return backend, {backend.token_to_id(a.content): number for number, a in aliases.items()}
 
     @cached_property
-    def _unknown(self) -> int | None:
+    def unknown(self) -> int | None:
         """The id that text gets where the vocabulary cannot spell it."""
         model = json.loads(self.backend.to_str())["model"]
         token = model.get("unk_token")
