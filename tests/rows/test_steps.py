@@ -229,7 +229,7 @@ def test_the_model_of_the_docs_gives_the_embeddings_that_it_gives_alone(tmp_path
     from transformers import AutoModel, AutoTokenizer
 
     name = fetch_embedder()
-    page = (CHECKOUT / "docs/rows.md").read_text().partition("## Run a model")[2]
+    page = (CHECKOUT / "docs/models.md").read_text()
     write_code(tmp_path, page.split("```python\n")[1].partition("```")[0])
     texts = [text[:200] for text in fortunes("en")[:20]]
     step = {"map": "prep:Embedder", "args": {"model": name}, "batch": 8, "threads": 2}
