@@ -23,6 +23,7 @@ columns: {}
 """,
     "rows": """\
 rows:
+  key: null                     # a column that names each record for good, such as id
   map: null                     # such as "prep:clean": a function from a row to a row, rows or None
   where: null                   # such as "lang = 'en'": the rows to keep, in SQL
   max_bad: 0                    # bad records to quarantine before the build stops

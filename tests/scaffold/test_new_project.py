@@ -93,7 +93,7 @@ def test_a_second_init_adds_its_source_and_keeps_the_comments(tmp_path):
     init(tmp_path, ["https://example.invalid/a.csv", "s3://bucket/b/"])
 
     assert urls(tmp_path) == ["https://example.invalid/a.csv", "s3://bucket/b/"]
-    assert "# drop exact duplicates" in (tmp_path / "params.yaml").read_text()
+    assert "# true drops equal rows" in (tmp_path / "params.yaml").read_text()
 
 
 def test_an_ignored_folder_becomes_its_own_repository(repository):
