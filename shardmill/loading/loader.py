@@ -1,31 +1,23 @@
 """The loader: a revision's rows as PyTorch batches."""
 
 import inspect
-import logging
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-import numpy as np
-import torch
-
 from shardmill.base.errors import Error, suggest
 from shardmill.base.sizes import parse_size
-from shardmill.formats.manifest import ORIGIN
 from shardmill.loading.agreement import Agreement
 from shardmill.loading.batches.collate import Collate
-from shardmill.loading.batches.feed import Feed
-from shardmill.loading.batches.output import ROW_ID, BatchForm, Padding
+from shardmill.loading.batches.output import BatchForm, Padding
 from shardmill.loading.batches.windows import Batch
+from shardmill.loading.delivery import Delivery
 from shardmill.loading.epoch_position import EpochSampler, Progress
 from shardmill.loading.planning.batching import DEFAULT_WINDOW, Batching, whole_number
-from shardmill.loading.planning.hashing import derive, hashes
 from shardmill.loading.planning.mix import Mix
-from shardmill.loading.planning.plan import Plan
-from shardmill.loading.planning.rank_steps import EpochSteps, Position
+from shardmill.loading.planning.rank_steps import Position
 from shardmill.loading.planning.selection import Selection
 from shardmill.loading.ranks import find_rank, given_rank
 from shardmill.revisions.dataset import Dataset
@@ -35,10 +27,6 @@ if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
     from shardmill.loading.decoders.decoder import Decoder
-    from shardmill.loading.workers.transforms import Item
-    from shardmill.loading.workers.workers import Pipeline
-
-log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -105,9 +93,9 @@ class Loader:
         if pack and transform:
             raise Error("transform could change lengths that pack relies on. Use batch_transform.")
         self._selection = selection = Selection(data, columns, batching)
-        self._form = BatchForm.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
+        form = BatchForm.of(selection, cast, padding, row_ids, adds_keys=bool(transform))
         if max_tokens and not pack:
-            selection.batching = replace(batching, multiple=self._form.multiple(selection.measured))
+            selection.batching = replace(batching, multiple=form.multiple(selection.measured))
         self._given_rank = given_rank(rank, world_size, group)
         self._progress = Progress(selection)
         if after is not None:
@@ -117,8 +105,7 @@ class Loader:
         if epochs is not None:
             self._progress.even_out(epochs)
         self._agreement = Agreement(self._progress.state(), inspect.currentframe())
-        self._feed: Feed | None = None
-        self._pipeline: Pipeline | None = None
+        pipeline = None
         if (
             num_workers != 0
             or pin_memory
@@ -126,18 +113,19 @@ class Loader:
         ):
             from shardmill.loading.workers import workers
 
-            self._pipeline = workers.Pipeline(
+            pipeline = workers.Pipeline(
                 selection.columns,
                 transform=transform,
                 batch_transform=batch_transform,
                 decode=decode,
-                collate_rows=Collate(selection.columns, *self._form.paddings),
+                collate_rows=Collate(selection.columns, *form.paddings),
                 num_workers=num_workers,
                 pin_memory=pin_memory,
                 prefetch=prefetch,
                 start_method=start_method,
                 describe_row=selection.describe_row,
             )
+        self._delivery = Delivery(selection, form, pipeline)
         if decode and max_tokens and not max_rows:
             from shardmill.loading.decoders.audio import refuse_unmeasured_audio
 
@@ -155,7 +143,7 @@ class Loader:
     @property
     def num_workers(self) -> int | None:
         """The workers in use, or None until "auto" has chosen."""
-        return self._pipeline.num_workers if self._pipeline else 0
+        return self._delivery.num_workers
 
     @property
     def mix(self) -> Mix:
@@ -209,15 +197,15 @@ class Loader:
         progress = self._progress
         rank, world_size = find_rank(*self._given_rank)
         this_pass = progress.begin(world_size)
-        batches = self._batches(this_pass.steps, rank)
+        batches = self._delivery.batches(this_pass.steps, rank, world_size)
         # Also at exit: a generator closed any later finds the modules that it needs half gone.
         close = weakref.finalize(this_pass, batches.close)
         near_end = this_pass.steps.near_end
         try:
             for batch in batches:
                 this_pass.done += 1
-                if this_pass.done == near_end and self._feed:
-                    progress.plan_ahead(partial(self._feed.prepare, rank))
+                if this_pass.done == near_end:
+                    progress.plan_ahead(partial(self._delivery.prepare, rank))
                 if this_pass.done.bit_count() == 1:  # ever more rarely, for a late neighbour
                     self._agreement.check(rank, world_size)
                 yield batch
@@ -261,47 +249,7 @@ class Loader:
     def close(self) -> None:
         """End the workers and free the data held in memory. The loader keeps its place."""
         self._progress.end_pass()
-        self._feed = None
-        if self._pipeline:
-            self._pipeline.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_feed": None}
-
-    def _batches(self, steps: EpochSteps, rank: int) -> Generator[Any, None, None]:
-        form = self._form
-        if self._feed is None:
-            id_key = form.id_key or (ORIGIN if self._pipeline else None)
-            self._feed = Feed(self._selection, form.outputs, id_key)
-            self._warn_of_shared_lanes(steps.plan)
-        if self._pipeline:
-            batches = self._pipeline.run(self._items(self._feed, steps, rank))
-        else:
-            batches = self._feed.batches(steps, rank, torch.from_numpy)
-        return _narrowed(batches, form.bfloat16) if form.bfloat16 else batches
-
-    def _warn_of_shared_lanes(self, plan: Plan) -> None:
-        is_shared = plan.windows > 1 and plan.lanes % self.world_size
-        if is_shared and any(data.reader.is_remote for data in self._selection.mix.datasets):
-            log.warning(
-                "Each rank fetches more than its share of the data, as world_size=%d does not "
-                "divide the window's lanes (%d). A world size that divides 96 needs shuffle=True "
-                "and a window of at least 12 blocks for each rank, and under max_tokens 64 batches "
-                "for each (128 under pack). Raise window, or run `dvc pull`.",
-                self.world_size, plan.lanes,
-            )  # fmt: skip
-
-    def _items(self, feed: Feed, steps: EpochSteps, rank: int) -> "Iterator[Item]":
-        """Yields the batches with their row ids and seeds, for decoding and transforms."""
-        from shardmill.loading.workers.transforms import Item
-
-        seed = derive(steps.plan.batching.seed, steps.plan.epoch, "transform")
-        repeats = self._selection.repeats
-        for batch, place in zip(feed.batches(steps, rank, None), steps.places(rank), strict=True):
-            ids = batch.pop(ORIGIN) if ORIGIN in batch else batch[ROW_ID].copy()
-            # A row that comes twice is told apart by its place in the plan, which no rank changes.
-            keys = hashes(place.batch, place.offset + np.arange(len(ids))) if repeats else None
-            yield Item(batch, ids, seed, keys)
+        self._delivery.close()
 
 
 def _window_size(window: int | str) -> int:
@@ -309,16 +257,3 @@ def _window_size(window: int | str) -> int:
         return min(parse_size(window), 2**62)
     except ValueError as error:
         raise Error(f"window: {error}") from None
-
-
-def _narrowed(
-    batches: Generator[Any, None, None], names: Sequence[str]
-) -> Generator[Any, None, None]:
-    """Casts the named columns to bfloat16, which NumPy lacks."""
-    with closing(batches):
-        for batch in batches:
-            for name in names:
-                if isinstance(batch, dict) and torch.is_tensor(wide := batch.get(name)):
-                    narrow = wide.bfloat16()
-                    batch[name] = narrow.pin_memory() if wide.is_pinned() else narrow
-            yield batch
