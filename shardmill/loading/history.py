@@ -49,11 +49,8 @@ class History:
     def given(self) -> Given:
         """Returns the rows that the last place's epoch had given, under any of its loaders."""
         if self._given is None:
-            first = len(self.places) - 1
-            while first > 0 and self.places[first].is_continued:
-                first -= 1
             given = Given()
-            for place in self.places[first:]:
+            for place in self._epoch_places():
                 given = self._replay(place, given)
             self._given = given
         return self._given
@@ -69,7 +66,7 @@ class History:
         if not unseen or (last.has_ended and is_same_data):
             log.warning("The state's epoch is complete and no row is new, so the next begins.")
             return last.following_epoch, False
-        known = Given.every_row(map(self._dataset, last.data))
+        known = self._known()
         new = sum(Supply(supply.member, known).unseen for supply in drawn.values())
         epoch = last.epoch if is_left else last.following_epoch
         log.warning(
@@ -82,6 +79,24 @@ class History:
     def selection(self, place: Place) -> Selection:
         """Opens the data of a place again, with its settings."""
         return Selection(self._mixes(place), None, place.batching())
+
+    def _epoch_places(self) -> Sequence[Place]:
+        """Returns the places of the loaders that have shared the last one's epoch."""
+        first = len(self.places) - 1
+        while first > 0 and self.places[first].is_continued:
+            first -= 1
+        return self.places[first:]
+
+    def _known(self) -> Given:
+        """Returns the rows that those loaders' datasets and views had, whether given or not."""
+        return Given.every_row(
+            (member.data, subset)
+            for place in self._epoch_places()
+            for stage in self.selection(place).schedule.stages
+            for member in stage.members
+            if member.rows
+            for subset in member.subsets
+        )
 
     def _replay(self, place: Place, before: Given) -> Given:
         selection = self.selection(place)

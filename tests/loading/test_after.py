@@ -49,6 +49,24 @@ def test_added_rows_join_the_rest_of_the_epoch_and_no_payload_is_read_to_tell(
     assert plain(loader) == plain(ordinary)
 
 
+def test_the_rows_that_a_wider_view_adds_are_told_as_new(revisions, caplog):
+    _, state = begun(revisions[0].where("id < 80"), 3)
+    Loader(revisions[1].where("id >= 0"), 8, after=state)
+    assert "leaves out 30" in caplog.text and "170 are new" in caplog.text
+
+    _, state = begun(revisions[0].where("id < 40"), 0, after=state)
+    caplog.clear()
+    Loader(revisions[0].where("id < 100"), 8, after=state)
+    assert "and 20 are new" in caplog.text  # the first view had those up to 80
+
+
+def test_a_list_that_has_no_stages_or_other_things_is_refused(revisions):
+    with pytest.raises(Error, match="list of stages is empty"):
+        Loader([], 8)
+    with pytest.raises(Error, match="not list as a stage"):
+        Loader([revisions], 8)
+
+
 def test_rebuilt_rows_are_matched_by_key_and_read_once(revisions, monkeypatch):
     given, state = begun(revisions[0], 12, window="6kB")
     rest = ids(Loader(revisions[2], max_tokens=99, after=state))

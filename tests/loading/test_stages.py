@@ -130,7 +130,7 @@ def test_a_size_that_means_nothing_is_refused(datasets, arguments, message):
         Mix(datasets, **arguments)
 
 
-@pytest.mark.parametrize("stages", [[], ["a project"], [[]]])
+@pytest.mark.parametrize("stages", [["a project"], [[]]])
 def test_what_is_no_stage_is_refused(stages):
     with pytest.raises(Error, match="a Dataset, a Mix or a list of them"):
         Loader(stages, 4)

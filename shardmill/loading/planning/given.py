@@ -105,14 +105,19 @@ class Given:
     _levels: dict[Subset, list[Level]] = field(default_factory=dict)
 
     @classmethod
-    def every_row(cls, datasets: Iterable[Dataset]) -> "Given":
-        """Counts each stored row of these datasets' splits once."""
-        records = []
-        for data in datasets:
-            sizes = (data.reader.blocks(g)["rows"] for g in range(len(data.reader.generations)))
-            tallies = {g: Tally.of(own, [np.arange(len(own))], []) for g, own in enumerate(sizes)}
-            records.append(_Record(data, tallies))
-        return cls(tuple(records))
+    def every_row(cls, parts: Iterable[tuple[Dataset, Subset]]) -> "Given":
+        """Counts each row of some subsets, each of which comes with its dataset."""
+        tallies: dict[Dataset, dict[int, Tally]] = defaultdict(dict)
+        for data, subset in parts:
+            g = subset.generation
+            sizes = data.reader.blocks(g)["rows"]
+            if subset.chosen is None:
+                tally = Tally.of(sizes, [np.arange(len(sizes))], [])
+            else:
+                tally = Tally.of(sizes, [], [subset.chosen])
+            own = tallies[data]
+            own[g] = Tally.sum([own[g], tally]) if g in own else tally
+        return cls(tuple(_Record(*item) for item in tallies.items()))
 
     def plus(
         self, datasets: Sequence[Dataset], subsets: Sequence[Subset], lots: Iterable[BlockSlices]

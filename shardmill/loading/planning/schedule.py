@@ -168,12 +168,15 @@ class Schedule:
 
 
 def _mixes(data: Dataset | Mix | Sequence[Dataset | Mix]) -> list[Mix]:
-    stages = data if isinstance(data, list | tuple) and data else [data]
+    stages = data if isinstance(data, list | tuple) else [data]
+    if not stages:
+        raise Error("The Loader's list of stages is empty. Give it at least one Dataset or Mix.")
     mixes = []
     for stage in stages:
         if not isinstance(stage, Dataset | Mix):
+            found = type(stage).__name__ + ("" if stage is data else " as a stage")
             raise Error(
-                f"Loader reads a Dataset, a Mix or a list of them, not {type(stage).__name__}. "
+                f"Loader reads a Dataset, a Mix or a list of them, not {found}. "
                 'Open one with shardmill.Dataset("path/to/project").'
             )
         mixes.append(stage if isinstance(stage, Mix) else Mix([stage]))
