@@ -11,7 +11,6 @@ from common import BagOfNgrams
 from torch.nn.functional import cross_entropy
 
 import shardmill
-from shardmill.integrations.lightning import FollowLoader
 
 EPOCHS = 2
 
@@ -52,7 +51,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     train, test = (shardmill.Dataset(args.project, split) for split in ("train", "test"))
-    lightning.Trainer(devices=args.devices, max_epochs=EPOCHS, callbacks=[FollowLoader()]).fit(
+    lightning.Trainer(devices=args.devices, max_epochs=EPOCHS).fit(
         Classifier(train, test),
         shardmill.Loader(train, max_tokens=2048, row_ids=True),
         shardmill.Loader(test, batch_size=32, shuffle=False),

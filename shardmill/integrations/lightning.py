@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from shardmill.base.errors import Error, require
+from shardmill.base.errors import require
 from shardmill.integrations.run_record import KEY, RunRecord
 from shardmill.loading.loader import Loader
 from shardmill.loading.state import State
@@ -11,10 +11,14 @@ from shardmill.loading.state import State
 require("lightning", "lightning", "FollowLoader")
 
 from lightning.pytorch import Callback, LightningModule, Trainer  # noqa: E402
-from lightning.pytorch.trainer.states import TrainerFn  # noqa: E402
 from lightning.pytorch.utilities.types import LRSchedulerConfig  # noqa: E402
 
-_REMEDY = "To carry on without repeating a row, pass FollowLoader(carry_on=True)."
+from shardmill.integrations.lightning_plugin import resumes_a_loader  # noqa: E402
+
+_REMEDY = (
+    "To carry on without repeating a row, give the Trainer the callback "
+    "shardmill.integrations.lightning.FollowLoader(carry_on=True)."
+)
 
 
 class FollowLoader(Callback):
@@ -22,6 +26,7 @@ class FollowLoader(Callback):
 
     It keeps every revision that the run has read in the checkpoints. With `carry_on`, a checkpoint
     of other data or batch settings resumes too, without the rows that its epoch had trained on.
+    A Trainer gets one by itself, so pass it only for that. It leaves other training data alone.
     """
 
     def __init__(self, carry_on: bool = False) -> None:
@@ -33,14 +38,14 @@ class FollowLoader(Callback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.state.fn != TrainerFn.FITTING or "loops" not in checkpoint:
+        if not resumes_a_loader(trainer, checkpoint):
             return
-        loop = checkpoint["loops"]["fit_loop"]
-        if (saved := _record_in(checkpoint)) is None:
-            return
-        loop["state_dict"].pop("combined_loader", None)  # or Lightning would load it as well
         trainer.fit_loop.setup_data()
-        loader = _loader_of(trainer)
+        if not isinstance(loader := trainer.train_dataloader, Loader):
+            trainer.fit_loop._combined_loader = None  # Lightning loads states only as it sets up
+            return
+        loop, saved = checkpoint["loops"]["fit_loop"], _record_in(checkpoint)
+        del loop["state_dict"]["combined_loader"]  # or Lightning would load it as well
         record = saved.resume(loader, self._carry_on, _REMEDY)
         state = State.read(saved.loader)
         was_cut = saved.ended_epochs > state.epoch and not state.finished  # by limit_train_batches
@@ -52,7 +57,8 @@ class FollowLoader(Callback):
         self._loader, self._record = loader, record
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loader = _loader_of(trainer)
+        if not isinstance(loader := trainer.train_dataloader, Loader):
+            return
         loader._progress.is_followed = True
         if self._record and trainer.fit_loop.restarted_mid_epoch:  # so no epoch will start
             _set_length(trainer, self._record.batches, loader.remaining)
@@ -60,7 +66,9 @@ class FollowLoader(Callback):
                 self._hold_epoch_schedulers(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loader = _loader_of(trainer)
+        if not isinstance(loader := trainer.train_dataloader, Loader):
+            self._loader = self._record = None
+            return
         _set_length(trainer, 0, loader.remaining)
         if loader is not self._loader:  # as Lightning may ask for a new one each epoch
             self._loader, self._record = loader, RunRecord.of(loader, self._record)
@@ -68,11 +76,12 @@ class FollowLoader(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        # A checkpoint has no gradients, so the batches since the last step must come again.
-        is_pending = trainer.fit_loop._should_accumulate() and not trainer.is_last_batch
-        if self._record is None or is_pending:
+        if self._loader is None or self._record is None:
             return
-        self._record = self._record.at(_loader_of(trainer), batch_idx + 1)
+        # A checkpoint has no gradients, so the batches since the last step must come again.
+        if trainer.fit_loop._should_accumulate() and not trainer.is_last_batch:
+            return
+        self._record = self._record.at(self._loader, batch_idx + 1)
         if trainer.is_last_batch:
             ended = {"ended_epochs": trainer.current_epoch + 1}
             self._record = self._record.model_copy(update=ended)
@@ -96,25 +105,15 @@ class FollowLoader(Callback):
                 config.frequency = sys.maxsize
 
 
-def _loader_of(trainer: Trainer) -> Loader:
-    if not isinstance(loader := trainer.train_dataloader, Loader):
-        raise Error(
-            f"FollowLoader follows one Loader, and the training data is a {type(loader).__name__}. "
-            "Put several datasets in one Loader with Mix, or remove the callback."
-        )
-    return loader
-
-
-def _record_in(checkpoint: dict[str, Any]) -> RunRecord | None:
+def _record_in(checkpoint: dict[str, Any]) -> RunRecord:
     """Returns a checkpoint's record, or makes one from what Lightning saves by itself."""
     if KEY in checkpoint:
         return RunRecord.read(checkpoint[KEY])
     loop = checkpoint["loops"]["fit_loop"]
-    if not (states := loop["state_dict"].get("combined_loader")):
-        return None
+    [state] = loop["state_dict"]["combined_loader"]
     progress = loop["epoch_loop.batch_progress"]
-    ended = State.read(states[0]).epoch + progress["is_last_batch"]
-    return RunRecord(loader=states[0], batches=progress["current"]["ready"], ended_epochs=ended)
+    ended = State.read(state).epoch + progress["is_last_batch"]
+    return RunRecord(loader=state, batches=progress["current"]["ready"], ended_epochs=ended)
 
 
 def _move(loop: dict[str, Any], epoch: int, batches: int) -> None:

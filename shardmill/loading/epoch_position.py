@@ -251,8 +251,8 @@ class EpochSampler:
         if self._progress.epoch == self._progress.continued_epoch:
             raise Error(
                 "This Loader's epoch carries on from other data, so its length is not that of the "
-                "others, and Lightning would leave rows out. Add the callback FollowLoader, from "
-                "shardmill.integrations.lightning. In a loop of your own, call loader.set_epoch."
+                "others, and Lightning would leave rows out. Make it the only training loader of "
+                "a lightning.Trainer 2.6. In a loop of your own, call loader.set_epoch."
             )
         if epoch >= self._epochs and self._progress.lengths_can_differ:
             warnings.warn(

@@ -17,11 +17,6 @@ _Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
 
-_CARRY_ON = (
-    "To carry on without repeating a row, make the loader with after=state, or under Lightning add "
-    "the callback shardmill.integrations.lightning.FollowLoader(carry_on=True)."
-)
-
 
 class DatasetShare(Value):
     """One dataset of a stage, named by its content, and the rows that it gives each epoch.
@@ -191,8 +186,8 @@ class State(Document, Place):
             if self.has_data_of(saved):
                 same = "use the saved settings"
             raise Error(
-                f"{difference}. {_CARRY_ON} Otherwise {same}, or start a new epoch with "
-                "set_epoch()."
+                f"{difference}. To carry on without repeating a row, make the loader with "
+                f"after=state. Otherwise {same}, or start a new epoch with set_epoch()."
             )
         return saved.model_copy(update={"settings": self.settings})
 

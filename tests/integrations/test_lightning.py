@@ -6,8 +6,10 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader
 
 from shardmill import Loader
+from shardmill.integrations.lightning import FollowLoader
 from tests.loading.datasets import dataset, numbered
 
 ROWS = list(range(600))
@@ -25,6 +27,7 @@ class Counting(lightning.LightningModule):
         self.trained, self.validated = [], []
 
     def training_step(self, batch):
+        batch = batch[0] if isinstance(batch, list) else batch
         self.trained.append((self.current_epoch, batch["id"].tolist()))
         return self.weight.sum()
 
@@ -46,8 +49,8 @@ class Counting(lightning.LightningModule):
         return [sorted(some) for some in rows.values()]
 
 
-def fit(folder, *loaders, ckpt_path=None, **settings):
-    model = Counting()
+def fit(folder, *loaders, ckpt_path=None, model=None, **settings):
+    model = model or Counting()
     trainer = lightning.Trainer(accelerator="cpu", default_root_dir=folder, **settings)
     trainer.fit(model, *loaders, ckpt_path=ckpt_path)
     return model, trainer
@@ -70,14 +73,61 @@ def test_limit_train_batches_takes_the_start_of_each_epoch(data, tmp_path):
 
 
 def test_beyond_the_window_each_epoch_has_every_row(data, tmp_path, recwarn):
-    model, _ = fit(tmp_path, Loader(data, max_tokens=400, window="10KB", epochs=4), max_epochs=4)
+    model, _ = fit(tmp_path, Loader(data, max_tokens=400, window="10KB"), max_epochs=4)
     assert model.rows_by_epoch() == [ROWS] * 4
     assert not [warning for warning in recwarn if "epochs=," in str(warning.message)]
 
 
-def test_lengths_that_can_differ_are_told_before_the_first_step(data, tmp_path):
+def test_beside_another_loader_lengths_that_can_differ_are_told(data, tmp_path):
     with pytest.warns(UserWarning, match="Give the Loader epochs="):
-        fit(tmp_path, Loader(data, max_tokens=400, window="10KB"), max_steps=1)
+        fit(tmp_path, [Loader(data, max_tokens=400, window="10KB"), ROWS], max_steps=1)
+
+
+def test_beside_another_loader_lightning_restores_the_place_itself(data, tmp_path):
+    def train(**settings):
+        return fit(tmp_path, [Loader(data, 200), ROWS[:3]], max_epochs=1, **settings)[0].trained
+
+    whole = train(
+        callbacks=ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    )
+    assert train(ckpt_path=tmp_path / "step=1.ckpt") == whole[1:]
+
+
+def test_a_checkpoint_that_any_callback_saves_resumes_and_names_its_revision(data, tmp_path):
+    class Saving(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / f"{trainer.global_step}.ckpt")
+
+    class Estimating(Counting):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches  # after which Lightning loads no state
+            return super().configure_optimizers()
+
+    whole, _ = fit(tmp_path, Loader(data, 200), max_epochs=2, callbacks=[Saving()])
+    [record] = torch.load(tmp_path / "2.ckpt")["shardmill"]["data"]
+    assert record["revision"] == data.revision
+    for step in (2, 3):
+        resume = {"ckpt_path": tmp_path / f"{step}.ckpt", "max_epochs": 2}
+        resumed, _ = fit(tmp_path, Loader(data, 200), model=Estimating(), **resume)
+        assert resumed.trained == whole.trained[step:]
+
+
+def test_a_callback_that_is_passed_is_the_only_one(data, tmp_path):
+    own = FollowLoader(carry_on=True)
+    _, trainer = fit(tmp_path, Loader(data, 200), max_steps=1, callbacks=[own])
+    assert [each for each in trainer.callbacks if isinstance(each, FollowLoader)] == [own]
+
+
+def test_other_loaders_are_left_alone(data, tmp_path):
+    def train(**settings):
+        loader = DataLoader([{"id": row} for row in ROWS], 200)
+        return fit(tmp_path, loader, **settings)
+
+    train(max_epochs=1)[1].save_checkpoint(path := tmp_path / "other.ckpt")
+    model, trainer = train(max_epochs=2, ckpt_path=path)
+    assert model.rows_by_epoch() == [ROWS]
+    assert "shardmill" not in torch.load(path)
+    assert not any(isinstance(each, FollowLoader) for each in trainer.callbacks)
 
 
 @pytest.mark.parametrize("when", [{}, {"every_n_train_steps": 1}], ids=["epoch", "step"])

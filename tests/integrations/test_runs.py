@@ -89,8 +89,7 @@ class Module(lightning.LightningModule):
         self.validated.append(len(self.model.batches))
 
     def configure_optimizers(self):
-        if any(isinstance(callback, FollowLoader) for callback in self.trainer.callbacks):
-            assert self.trainer.estimated_stepping_batches  # after which Lightning loads no state
+        assert self.trainer.estimated_stepping_batches  # after which Lightning loads no state
         adam = torch.optim.Adam(self.parameters())
         by_step, by_epoch = (torch.optim.lr_scheduler.StepLR(adam, 99) for _ in range(2))
         return [adam], [{"scheduler": by_step, "interval": "step"}, by_epoch]
@@ -122,7 +121,7 @@ def with_lightning(folder, loader, epochs, after=None, carry_on=True, when=None,
             saved.append(listed(after, path, batches, *facts, record=fields["shardmill"]))
 
     saving = Noting(folder, save_top_k=-1, **({"every_n_train_steps": 1} if when is None else when))
-    settings |= {"max_epochs": epochs, "callbacks": [saving, FollowLoader(carry_on)]}
+    settings |= {"max_epochs": epochs, "callbacks": [saving, *[FollowLoader(True)] * carry_on]}
     fit(folder, loader, model=model, ckpt_path=after and after.path, **settings)
     return saved
 
@@ -243,7 +242,7 @@ def test_lightning_opens_an_ended_epoch_again_for_new_rows(revisions, tmp_path, 
 
 def test_lightning_gives_again_the_batches_whose_gradients_a_checkpoint_lacks(revisions, tmp_path):
     validation = Loader(revisions[0], 40)
-    callbacks = [ModelCheckpoint(tmp_path, "{step}", save_top_k=-1), FollowLoader()]
+    callbacks = [ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)]
     settings = {"max_epochs": 1, "val_check_interval": 3, "callbacks": callbacks}
     first = fit(tmp_path, Loader(revisions[0], 5), validation, **settings).model.batches
 
@@ -267,19 +266,16 @@ def test_lightning_keeps_limit_train_batches(revisions, tmp_path):
         assert train(f"b{stop.step}", stop)[-1].trained == whole[-1].trained
 
 
-def test_lightning_without_the_callback(revisions, tmp_path):
-    plain = staged(revisions[2], epochs=2)
-    batches = fit(tmp_path, staged(revisions[2], epochs=2), max_epochs=2).model.batches
-    assert flat(batches) == ids(plain) + ids(plain)
+def test_lightning_carries_on_from_a_checkpoint_that_has_no_record(revisions, tmp_path):
+    saving = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    first = fit(tmp_path, Loader(revisions[0], 5), max_steps=2, callbacks=[saving])
+    checkpoint = torch.load(path := tmp_path / "step=2.ckpt")
+    del checkpoint["shardmill"]
+    torch.save(checkpoint, path)
 
-    saving = ModelCheckpoint(tmp_path / "a", "{step}", save_top_k=-1, every_n_train_steps=1)
-    first = fit(tmp_path, old := Loader(revisions[0], 5), max_steps=2, callbacks=[saving])
-    resume = {"ckpt_path": tmp_path / "a/step=2.ckpt", "max_epochs": 1}
+    resume = {"ckpt_path": path, "max_epochs": 1}
     with pytest.raises(Error, match=r"other data.*FollowLoader\(carry_on=True\)"):
         fit(tmp_path, Loader(revisions[1], 5), **resume)
-    with pytest.raises(Error, match="Add the callback FollowLoader"):
-        fit(tmp_path, Loader(revisions[1], 5, after=old.state_dict()), max_epochs=2)
-
     second = fit(tmp_path, Loader(revisions[1], 5), callbacks=[FollowLoader(True)], **resume)
     rest = ids_in(revisions[1]) - set(flat(first.model.batches))
     assert sorted(flat(second.model.batches)) == sorted(rest)
