@@ -89,7 +89,8 @@ def _say_what_is_missing(places: DroppedPlaces) -> None:
         return
     message = (
         f"{places.revision.name} has no record of {counted(count, 'row')} that an earlier release "
-        f"dropped from {places.split}. A generation gets one when a change builds it again."
+        f"dropped from {places.split}. A generation gets one when a change builds it again, as "
+        "a refresh with another `shuffle.seed` does for all of them."
     )
     if not any(generation.dropped_files() for generation in places.generations):
         raise Error(message)

@@ -161,13 +161,16 @@ def test_an_earlier_release_has_no_record_and_an_upgrade_makes_no_revision(
     with monkeypatch.context() as earlier:
         earlier.setattr(gather_pass, "merge_parts", lambda *_: None)
         earlier.setattr(reshuffle, "record_repeats", lambda _, own, __: [None] * len(own))
-        old = Dataset(build(tmp_path, {"a.csv": "text\nx\ny\ny\n"}, **params))
+        old = Dataset(build(tmp_path, {"a.csv": "text\nx\ny\ny\na\nb\nc\nd\n"}, **params))
     with pytest.raises(Error, match="no record of 2 rows that an earlier release dropped"):
         old.dropped()
     assert Dataset(build(tmp_path, **params)).revision == old.revision
     build(tmp_path, {"b.csv": "text\nz\nx\n"}, **params)
     assert places(tmp_path) == [("dedup", "a.csv", 2), ("where", "b.csv", 1)]
     assert "no record of 1 row " in caplog.text
+    assert "another `shuffle.seed`" in caplog.text
+    build(tmp_path, shuffle={"seed": 5}, **params)
+    assert len(places(tmp_path)) == 3
 
 
 def test_a_newer_record_and_a_corrected_reader_are_not_misread(tmp_path, monkeypatch, caplog):
