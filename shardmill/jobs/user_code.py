@@ -7,7 +7,7 @@ import re
 import symtable
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
@@ -74,8 +74,8 @@ def code_files(root: Path, function: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in found)
 
 
-def require_defined(root: Path, function: str) -> None:
-    """Refuse a function that its module in the project plainly lacks, without importing that."""
+def require_defined(root: Path, function: str, args: Iterable[str] = ()) -> None:
+    """Refuse a function or an argument that its module plainly lacks, without importing that."""
     module, _, name = function.partition(":")
     parts = module.split(".")
     for path, package in _files_run_by(root, parts):
@@ -90,7 +90,28 @@ def require_defined(root: Path, function: str) -> None:
             return  # importing it gives the message
         if name not in names:
             raise Error(f"does not exist. {suggest(name, names)}")
+        if (parameters := _parameters(ast.parse(source), name)) is not None:
+            for key in (key for key in args if key not in parameters):
+                raise Error(f"takes no argument {key!r}. {suggest(key, parameters)}")
         return
+
+
+def _parameters(scope: ast.Module | ast.ClassDef, name: str) -> list[str] | None:
+    """The keywords that a function or class takes, or None unless it is plainly defined."""
+    bindings = [
+        node
+        for node in ast.walk(scope)
+        if name in (getattr(node, "name", None), getattr(node, "asname", None))
+        or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+    ]
+    match bindings:
+        case [ast.ClassDef(decorator_list=[], keywords=[]) as found]:
+            return _parameters(found, "__init__")
+        case [ast.FunctionDef(decorator_list=[], args=ast.arguments(kwarg=None) as given) as found]:
+            if found in scope.body:
+                positional = given.args if given.posonlyargs else given.args[1:]  # the row, or self
+                return [parameter.arg for parameter in [*positional, *given.kwonlyargs]]
+    return None
 
 
 def named_paths(root: Path, value: object) -> Iterator[str]:

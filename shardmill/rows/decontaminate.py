@@ -59,6 +59,9 @@ class Decontaminate(LookupStep):
     def data_paths(self) -> Sequence[str]:
         return [] if self.other_split else [plain_path(self.params.against)]
 
+    def columns_read(self) -> Sequence[tuple[str, str]]:
+        return [(self.name, name) for name in self.params.decontaminate]
+
     def write_lookup(self, chunks: Callable[[], Iterable[Chunk]], path: Path) -> None:
         params, found, lengths = self.params, [], set()
         for chunk in chunks():

@@ -74,6 +74,9 @@ class Dedup(CorpusStep):
     def expansion(self) -> int:
         return 4 if self._keys.near else 1
 
+    def columns_read(self) -> Sequence[tuple[str, str]]:
+        return [(f"{self.name}.by", name) for name in self._keys.by]
+
     def check_columns(self, source: str, names: Collection[str]) -> None:
         known = set(map(fold, [*names, *self.context.columns]))
         for name in self._keys.by:

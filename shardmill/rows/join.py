@@ -36,6 +36,12 @@ class Join(LookupStep):
     def data_paths(self) -> Sequence[str]:
         return [plain_path(self.params.join)]
 
+    def columns_read(self) -> Sequence[tuple[str, str]]:
+        return [(self.name, name) for name in self.params.by]
+
+    def columns_added(self) -> Sequence[str]:
+        return list(self.open_lookup().schema.names[1:])
+
     def write_lookup(self, chunks: Callable[[], Iterable[Chunk]], path: Path) -> None:
         fields: dict[str, pa.Field] = {}
         keys = [np.empty(0, _KEY)]

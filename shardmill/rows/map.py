@@ -1,6 +1,7 @@
 """The step `map`, which passes each row through a Python function of the user's."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
@@ -52,9 +53,16 @@ class Map(RowStep):
 
     def check(self) -> None:
         try:
-            require_defined(self.context.root, self.params.map)
+            require_defined(self.context.root, self.params.map, self.params.args)
         except Error as error:
             raise Error(f"The {self.name} function {self.params.map} {error}") from None
+
+    def columns_added(self) -> Sequence[str] | None:
+        """The strings, keywords and fields in its code and `args`, unless it is installed."""
+        if not (modules := self.code_files()):
+            return None
+        code = [(self.context.root / name).read_text(errors="replace") for name in modules]
+        return re.findall(r"""\b\w+(?=["'=:])""", " ".join([*code, str(self.params.args)]))
 
     def cache_parts(self) -> Sequence[str]:
         """Its data files, and of its modules only the code that it can reach."""

@@ -23,6 +23,7 @@ from shardmill.project import STEP_CACHE, WORK, Project
 from shardmill.readers.reading import BadRecord, Chunk
 from shardmill.rows.corpus_step import CorpusStep
 from shardmill.rows.lookup_step import Lookup, LookupStep
+from shardmill.rows.misspellings import refuse_misspelt_columns
 from shardmill.rows.row_steps import StepAtWork, SteppedSource
 from shardmill.rows.step import STEP_CHUNK_BYTES, RowStep, Step, StepContext
 from shardmill.rows.step_cache import StepCache
@@ -140,13 +141,23 @@ class RowPipeline:
             if files.have_changed() and not self.context.is_on_cluster:
                 raise Error(f"A file of {name} {EDITED}")
 
-    def prepare(self, splits: Sequence[str]) -> None:
-        """Write the lookups that these splits need, and refuse what mistakes can be seen now."""
+    def prepare(self, first_sources: Mapping[str, StepSource]) -> None:
+        """Write the lookups that these splits need, and refuse what mistakes can be seen now.
+
+        Each split comes with the first of its sources that is to be read.
+        """
+        splits = list(first_sources)
         needed = [step for step in self.row_steps if any(map(step.params.applies_to, splits))]
         for step in needed:
             step.check()
         _ = self.cache_folders  # while the code is as `running` found it
         for step in needed:
+            if isinstance(step, LookupStep) and not step.other_split:
+                self._write_lookup(step)
+        if needed or len(splits) > 1:  # or else the build itself begins with these rows
+            for split, source in first_sources.items():
+                self._refuse_misspellings(split, source)
+        for step in needed:  # those of splits, which may pass through a model
             self._write_lookup(step)
         # A wrong column shows in the first chunk, but a later split's turn may be hours away.
         first, *later = splits
@@ -155,6 +166,12 @@ class RowPipeline:
             if not all(step.params.applies_to(first) for step in steps):
                 with collecting():
                     list(self._chunks_of(split, steps, most=1))
+
+    def _refuse_misspellings(self, split: str, source: StepSource) -> None:
+        steps = [*self.steps_of(split), *self.corpus_steps]
+        with collecting():
+            items = source.read(self.declared, STEP_CHUNK_BYTES)
+            refuse_misspelt_columns(self.rows, steps, self.declared, split, source.name, items)
 
     def _write_lookup(self, step: RowStep) -> None:
         if not isinstance(step, LookupStep) or step.lookup:

@@ -66,6 +66,14 @@ class Step(ABC):
         """The other files and the folders that it reads, named as in `WatchedFiles`."""
         return ()
 
+    def columns_read(self) -> Sequence[tuple[str, str]]:
+        """The columns that its params name, each after its key as a message spells that."""
+        return ()
+
+    def columns_added(self) -> Sequence[str] | None:
+        """The names under which it may add columns, or None if there is no telling."""
+        return ()
+
     def files(self) -> list[str]:
         """The watched files. An edit to one rebuilds the rows."""
         return self._with_folders_as(lambda *folder: (f.address for f in list_files(*folder)))

@@ -1,5 +1,6 @@
 """The step `where`, which keeps the rows that meet a SQL condition."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -32,6 +33,9 @@ class Where(RowStep):
 
     def check(self) -> None:
         _ = self._condition  # refuses bad SQL, or says how to install DuckDB
+
+    def columns_read(self) -> Sequence[tuple[str, str]]:
+        return [(self.name, name) for name in self._condition.names]
 
     def begin_source(self) -> None:
         self.check()

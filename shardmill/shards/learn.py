@@ -35,7 +35,7 @@ from shardmill.rows.pipeline_run import PipelineRun
 from shardmill.shards.budget import Budget
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
-from shardmill.shards.step_sources import pipeline_over
+from shardmill.shards.step_sources import first_sources, pipeline_over
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +230,8 @@ class _Train:
         with pipeline_over(
             self.project, self.params, self._parts, budget.workers
         ).running() as pipeline:
-            pipeline.prepare(["train"])
+            train = [part for part in self._parts if part.split == "train"]
+            pipeline.prepare(first_sources(self.project, train))
             run = PipelineRun(pipeline, "train", self.params.rows, recipes, budget.chunk_bytes)
             for item in self._inputs:
                 read = partial(item.read, work, scratch=scratch)

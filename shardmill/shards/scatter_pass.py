@@ -16,6 +16,7 @@ from shardmill.shards.generation import PREFIX, GenerationPlan, ReshuffleContext
 from shardmill.shards.generation_inputs import Input, shared_inputs
 from shardmill.shards.scatter import Scattered, ScatterJob
 from shardmill.shards.spill import DamagedSpill
+from shardmill.shards.step_sources import first_sources
 from shardmill.shards.survey import Survey
 
 _MAX_JOB_SOURCES = 2000
@@ -53,7 +54,7 @@ def _pipeline_for(
 ) -> AbstractContextManager[RowPipeline | ClusterPipeline]:
     """The row pipeline, made ready for these generations and for where their jobs run."""
     inputs, exchange = [unread.plan.inputs for unread in generations], context.runner.exchange
-    context.pipeline.prepare(list(dict.fromkeys(own.split for own in inputs)))
+    context.pipeline.prepare(first_sources(context.project, inputs))
     if exchange.is_local:
         return nullcontext(context.pipeline)
     digests = {found for own in inputs for item in own.inputs for found in item.digests.values()}

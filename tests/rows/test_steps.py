@@ -107,6 +107,7 @@ def test_a_mistake_in_a_step_is_refused_as_params_are_read(rows, message):
     ("step", "message"),
     [
         ({"map": "prep:slwo", "splits": "test"}, "prep:slwo does not exist. Did you mean 'slow'"),
+        ({"map": "prep:slow", "args": {"lest": 1}}, "no argument 'lest'. Did you mean 'least'"),
         ({"where": "id <"}, "not a SQL condition"),
         ({"where": "txet = 'a'", "splits": "test"}, "Did you mean 'text'"),
         ({"join": "raw/test/b.csv", "by": "id"}, "Did you mean 'a.csv'"),
@@ -117,7 +118,7 @@ def test_a_mistake_in_a_step_is_refused_as_params_are_read(rows, message):
 def test_a_mistake_in_a_later_step_is_refused_before_the_function_is_called(
     tmp_path, step, message
 ):
-    write_code(tmp_path, "def slow(row): note(1); return row")
+    write_code(tmp_path, "def slow(row, least=0): note(1); return row")
     with pytest.raises(Error, match=message):
         stepped(tmp_path, [{"map": "prep:slow", "splits": "train"}, step], FILES, sources=SPLITS)
     assert not noted(tmp_path)
