@@ -178,7 +178,7 @@ class Converter:
         params = self.recipe.params
         if params.classes is None:
             lists = numbers.to_sequences(values, self._item_dtype, self.row_shape or ())
-            if is_standardized(params) and self.row_shape is None and not len(lists.flatten()):
+            if self.row_shape is None and not len(lists.flatten()):
                 # Without a step, nothing tells numbers from vectors yet.
                 return lists_from(pa.nulls(0), lengths_of(lists), lists)
             return lists

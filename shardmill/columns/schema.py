@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import Error, suggest
@@ -28,7 +29,7 @@ from shardmill.columns.numbering import check_numberings
 from shardmill.compute.lists import leaf_type
 from shardmill.compute.unify import conform
 from shardmill.formats.columns_lock import ColumnsLock, digest
-from shardmill.formats.manifest import ORIGIN, Column, decode_type
+from shardmill.formats.manifest import ORIGIN, Column, decode_type, encode_type
 from shardmill.kinds.kind import Classes, ColumnKind
 from shardmill.readers.column_names import fold
 from shardmill.readers.reading import UNTYPED
@@ -95,7 +96,7 @@ def settle_schema(
     if not seen:
         raise Error("`columns` drops every column. Keep at least one.")
     order = dict.fromkeys([*(name for name in lock.schemas.get(key, {}) if name in seen), *seen])
-    columns = {name: settle_column(name, seen[name]) for name in order}
+    columns = {name: _typed(settle_column(name, seen[name]), declared.get(name)) for name in order}
     classes = {
         name: _classes(name, seen[name], recipes.get(name), lock, inherited.get(name, ()))
         for name, column in columns.items()
@@ -108,6 +109,14 @@ def settle_schema(
         _warn_of_surprises(name, seen[name], is_declared=name in declared)
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)
+
+
+def _typed(column: Column, params: ColumnKind | None) -> Column:
+    """Give its declared dtype to a sequence in which no row has a step."""
+    if not (params and params.dtype and column.arrow_type == pa.list_(pa.null())):
+        return column
+    lists = pa.list_(pa.from_numpy_dtype(np.dtype(params.dtype)))
+    return Column(type="sequence", arrow=encode_type(lists))
 
 
 def _require_declared(
