@@ -11,6 +11,8 @@ from shardmill.columns.resizing import truncation
 from shardmill.compute.lists import lengths_of, lists_from, ranks_within
 from shardmill.kinds.chat import Chat
 
+_WHOLE_PAIR = ("chosen", "rejected")  # TRL's names, for rows that each hold the prompt themselves
+
 
 def plain_key(name: str) -> str:
     """Name the array that marks the completions in plain text, until they are aligned."""
@@ -19,11 +21,17 @@ def plain_key(name: str) -> str:
 
 def _siblings(arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]) -> list[list[str]]:
     """Name the completions of each prompt. Only those with one tokenizer can be compared."""
-    groups: dict[tuple[str, str | None], list[str]] = {}
+    groups: dict[tuple[str | None, str | None], list[str]] = {}
     for name, recipe in sorted(recipes.items()):
-        if isinstance(recipe.params, Chat) and recipe.params.prompt and name in arrays:
-            groups.setdefault((recipe.params.prompt, recipe.tokenizer), []).append(name)
+        params, prompt = recipe.params, _prompt_of(recipe)
+        is_whole = name.lower() in _WHOLE_PAIR and params.tokenizer and not params.pair
+        if (prompt or is_whole) and name in arrays:
+            groups.setdefault((prompt, recipe.tokenizer), []).append(name)
     return list(groups.values())
+
+
+def _prompt_of(recipe: Recipe) -> str | None:
+    return recipe.params.prompt if isinstance(recipe.params, Chat) else None
 
 
 def align_completions(arrays: dict[str, pa.Array], recipes: Mapping[str, Recipe]) -> None:
@@ -57,6 +65,8 @@ def spoilt_by_truncation(
     for names in _siblings(arrays, recipes):
         columns = [_Truncated(name, arrays, recipes[name]) for name in names]
         for column in columns:
+            if column.loss is None:
+                continue
             for row in np.flatnonzero(column.is_cut).tolist():
                 # Nothing comes before a row's first token, so no model learns that.
                 if not column.loss[row].values.to_numpy(False)[1:].any():
@@ -70,7 +80,7 @@ def spoilt_by_truncation(
 
 
 class _Truncated:
-    """A column's ids and loss marks, as they will be stored."""
+    """A column's ids, and the marks on its completion if it has a prompt, as they are stored."""
 
     def __init__(self, name: str, arrays: Mapping[str, pa.Array], recipe: Recipe) -> None:
         lengths, self._side = lengths_of(arrays[name]), recipe.params.truncate_side
@@ -78,7 +88,7 @@ class _Truncated:
         kept = truncation(lengths, limit or int(lengths.max()), self._side, recipe.special_at_ends)
         self.name, self.is_cut = name, kept.lengths < lengths
         self.ids = kept.apply(arrays[name])
-        self.loss = kept.apply(arrays[recipe.followers(name)[0]])
+        self.loss = kept.apply(arrays[recipe.followers(name)[0]]) if _prompt_of(recipe) else None
 
     def is_lost_in(self, other: "_Truncated", row: int) -> bool:
         """Whether the row is cut here, and all that is left of it is the same in the other column.

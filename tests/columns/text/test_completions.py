@@ -185,3 +185,20 @@ def test_duplicates_and_holdouts_see_the_prompt(tmp_path):
 def test_what_is_no_prompt_and_completion_is_refused(tmp_path, triple, declared, message):
     with pytest.raises(Error, match=message):
         built(tmp_path, lines(numbered([triple])), declared)
+
+
+@pytest.mark.parametrize("kind", ["chat", "text"])
+def test_pairs_that_hold_their_own_prompt_are_not_cut_until_they_are_alike(tmp_path, kind):
+    def whole(asked, answer):
+        return [user(asked), reply(answer)] if kind == "chat" else asked + answer
+
+    long = " word" * 80
+    triples = [("Hi", "a", "b"), (long, "a", "b"), ("Hi", long, long + "!"), ("Hi", long, "b")]
+    records = [
+        {"id": n, "chosen": whole(asked, good), "rejected": whole(asked, bad)}
+        for n, (asked, good, bad) in enumerate(triples)
+    ]
+    keys = {"type": kind, "tokenizer": SMOL if kind == "chat" else "bytes", "max_length": 64}
+    data = Dataset(build(tmp_path, lines(records), columns=dict.fromkeys(SIDES, keys)))
+    assert sorted(row["id"] for row in data) == [0, 3]
+    assert data.dropped("overflow")["position"].to_pylist() == [1, 2]
