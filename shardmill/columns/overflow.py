@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
@@ -19,14 +20,18 @@ from shardmill.columns.text.followed import (
     truncation_of_pairs,
 )
 from shardmill.columns.text.siblings import spoilt_by_truncation
-from shardmill.compute.lists import lengths_of
+from shardmill.compute.lists import items_of, lengths_of
 from shardmill.compute.recordings import truncated
 from shardmill.kinds.audio import Audio
+from shardmill.kinds.kind import ColumnKind
 
 _MOST_ITEMS = 2**31  # in the lists of one Arrow array
 _NAMED_AS_TRANSCRIPT = re.compile(
     r"(?i)(^|[\W_])(te?xt|transcript\w*|sentence|translation|words|phonemes)$"
 )
+# Two words, or a few characters of a script that is written without spaces.
+_PHRASE = r"[\pL\pM]\pP*\s+\pP*\pL|[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}"
+_PATH = r"/|\.[A-Za-z0-9]{2,4}$"
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
@@ -65,9 +70,12 @@ def too_long(arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]) -> d
 
 
 def cut(
-    arrays: dict[str, pa.Array], recipes: Mapping[str, Recipe], findings: Findings
+    arrays: dict[str, pa.Array],
+    recipes: Mapping[str, Recipe],
+    kinds: Mapping[str, ColumnKind],
+    findings: Findings,
 ) -> np.ndarray | slice:
-    """Cut `arrays` in place to their max_length.
+    """Cut `arrays` in place to their max_length. `kinds` includes those that a reader gave.
 
     Return the row that each resulting row came from.
     """
@@ -79,6 +87,7 @@ def cut(
         excess = np.maximum(lengths - recipe.max_length, 0)
         if isinstance(recipe.params, Audio) and excess.any():
             _refuse_whole_transcript(name, arrays, recipes)
+            _refuse_phrases(name, arrays, kinds, excess > 0)
         findings.cut_rows[name] += int(np.count_nonzero(excess))
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
@@ -116,6 +125,30 @@ def _is_transcript(name: str, recipe: Recipe | None, audio: Recipe) -> bool:
     if params.drop or params.STORED_AS == "label" or has_item_a_frame:
         return False
     return bool(params.tokenizer or _NAMED_AS_TRANSCRIPT.search(name))
+
+
+def _refuse_phrases(
+    name: str, arrays: Mapping[str, pa.Array], kinds: Mapping[str, ColumnKind], is_cut: np.ndarray
+) -> None:
+    """Refuse to cut the audio in `name` beside text that reads as speech, whatever its name."""
+    for other, array in sorted(arrays.items()):
+        is_text = other not in kinds or kinds[other].STORED_AS == "text"
+        # A sample's key is the name of its files, without a suffix.
+        if is_text and other != "key" and _has_phrase(array, is_cut):
+            raise Error(
+                f"columns.{name}.max_length would cut recordings, and {other!r} seems to hold "
+                "their transcripts, which would keep words that are no longer spoken. Set "
+                f"`overflow: drop` on {name!r} to leave such rows out, or raise max_length. If "
+                f"{other!r} describes the whole recording, declare it as a label or as bytes."
+            )
+
+
+def _has_phrase(array: pa.Array, rows: np.ndarray) -> bool:
+    """Whether one of the marked rows has a text of several words that is no file's path."""
+    if (texts := items_of(array.filter(rows))).type != pa.string():
+        return False
+    phrases = texts.filter(pc.match_substring_regex(texts, _PHRASE))
+    return bool(pc.match_substring_regex(phrases, _PATH).false_count)
 
 
 def _truncate(

@@ -223,7 +223,7 @@ class Preparer:
         kinds = {name: converter.recipe.params for name, converter in self._converters.items()}
         converted |= shrunk_columns(converted, kinds, self._source)
         converted |= fitted_columns(converted, self._converters, self._source)
-        rows = rows[cut(converted, inherited.to_cut, self.findings)]
+        rows = rows[cut(converted, inherited.to_cut, kinds, self.findings)]
         schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
         self._note_cells(schema, converted)
         self._note_odd_cells(chunk, schema, arrays)

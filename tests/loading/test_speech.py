@@ -161,3 +161,20 @@ def test_any_whole_numbers_can_be_the_lengths(tmp_path):
 def test_other_numbers_are_no_lengths(tmp_path, values, message):
     with pytest.raises(Error, match=message):
         build(tmp_path, {"a.parquet": {"size": values}}, index={"length": "size"})
+
+
+@pytest.mark.parametrize("said", ["Well, yes.", "今天天气很好", ["one two", "three"]])
+def test_a_transcript_of_any_name_is_known_by_its_words(tmp_path, said):
+    with pytest.raises(Error, match=r"'utterance' seems to hold their transcripts.*overflow: drop"):
+        build(tmp_path, clips(200, utterance=[said]), columns={"audio": AUDIO | {"max_length": 99}})
+
+
+def test_labels_and_file_names_of_several_words_are_no_transcripts(tmp_path):
+    audio = {"audio": AUDIO | {"max_length": 100}}
+    folders = {f"{name}/take one.wav": encoded(tone(200)) for name in ("dog bark", "car horn")}
+    assert len(shardmill.Dataset(build(tmp_path / "folders", folders, columns=audio))) == 2
+
+    files = clips(200, path=["take one.wav"], speaker=["Ann Lee"], note=["by the sea"])
+    declared = audio | {"speaker": {"type": "label"}, "note": {"type": "bytes"}}
+    (row,) = shardmill.Dataset(build(tmp_path / "table", files, columns=declared))
+    assert (soundfile.info(io.BytesIO(row["audio"])).frames, row["note"]) == (100, b"by the sea")
