@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
@@ -142,6 +143,11 @@ class State(Document, Place):
 
     @classmethod
     def read(cls, fields: object) -> "State":
+        if isinstance(fields, str | PathLike):
+            raise Error(
+                "A loader state is the dict that Loader.state_dict() returned, not a path or a "
+                "text. Load it first, as with json.load or torch.load."
+            )
         return cls.from_fields(dict(fields) if isinstance(fields, Mapping) else fields, _NAME)
 
     @property

@@ -208,5 +208,6 @@ def test_a_mangled_state_is_refused_or_means_a_place_in_an_epoch(data, sizing, j
 
 @given(JSON)
 def test_what_is_not_a_state_is_refused(data, junk):
-    with pytest.raises(Error, match="The loader state is damaged"):
+    cause = "Load it first" if isinstance(junk, str) else "The loader state is damaged"
+    with pytest.raises(Error, match=cause):
         Loader(data, 7).load_state_dict(junk)
