@@ -46,7 +46,7 @@ def resumes_a_loader(trainer: Trainer, checkpoint: dict[str, Any]) -> bool:
     return False
 
 
-def _add_follower(trainer: Trainer) -> Callback | None:
+def _add_follower(trainer: Any) -> Callback | None:
     from shardmill.integrations.lightning import FollowLoader
 
     if any(isinstance(callback, FollowLoader) for callback in trainer.callbacks):
