@@ -19,7 +19,7 @@ def cut(bench: Bench) -> Iterator[str]:
         job = {"folder": converted(bench, workload, "litdata-tokens"), "tokens": tokens, **BLOCKS}
         yield Contender("litdata", peer_loaders.load_token_blocks, job, is_peer=True)
 
-    ours = Contender("shardmill", loading.load_cut, job, tokens, is_compared=True)
+    ours = Contender("shardmill", loading.load_cut, job, tokens)
     outcomes = _race(bench, [ours], "litdata", peers())
     yield (
         f"{tokens:,} tokens as shuffled int64 batches of 8 × 2,048. LitData gives the same blocks "

@@ -1,6 +1,7 @@
 """What a change to the sources costs, in bytes and in time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks import projects, workloads
 from benchmarks.contenders import changing
@@ -13,16 +14,14 @@ COLUMNS = TIMES | {"pushed": "MB pushed"}
 
 def refresh(bench: Bench) -> Iterator[str]:
     rows = bench.scaled(12_000_000)
-    job = {"rows": rows, "files": workloads.FILES, "added": rows // 100}
+    job = {"rows": rows, "files": workloads.FILES, "added": rows // 100, "repeats": bench.repeats}
     yield "`shardmill refresh` on the table, with a folder as remote."
-    yield refreshes(bench, changing.additions, projects.params("raw"), **job)
+    yield refreshes(bench, Contender("shardmill", changing.additions, job), COLUMNS)
 
 
-def refreshes(
-    bench: Bench, function: Callable, params: dict, columns: dict = COLUMNS, **job: object
-) -> str:
+def refreshes(bench: Bench, contender: Contender, columns: dict[str, str]) -> str:
     """The table of a contender's refreshes, which report to a running Prefect server."""
     with bench.scratch() as folder, prefect_server(folder, bench.work / "logs/prefect.log") as api:
-        job |= {"params": params, "prefect": api, "repeats": bench.repeats}
-        ours = Contender("shardmill", function, job, limit_seconds=1800, is_compared=True)
-        return steps(bench.race([ours], repeats=1), "Refresh", columns)
+        job = contender.arguments | {"params": projects.params("raw"), "prefect": api}
+        outcomes = bench.race([replace(contender, arguments=job)], repeats=1)
+    return steps(outcomes, "Refresh", columns)

@@ -18,7 +18,7 @@ from tests.seaweed import s3_client, seaweed
 BUCKET = "benchmark"
 _COLUMNS = {"label": {"type": "label"}}
 _WORKERS = 2  # those of `dask_cluster`
-_WARM_UP_ROWS = {"table": 120_000, "tokens": 12_000}  # 10 MB, which is four scatter jobs
+_WARM_UP_ROWS = 120_000  # 10 MB, which is four scatter jobs
 _COSTS = {
     "MB": "MB of sources",
     "seconds": "Seconds a GB",
@@ -109,20 +109,18 @@ def _refreshes(steps: dict[str, dict]) -> str:
 
 
 def cluster(bench: Bench) -> Iterator[str]:
-    names = [name for name in _WARM_UP_ROWS if bench.wants(name)] or ["table"]
-    commits, costs = dict.fromkeys([None, bench.against]), {}
+    table = workloads.table(bench)
     with _servers(bench) as servers:
-        for name in names:
-            workload = getattr(workloads, name)(bench)
-            sizes = _upload_sources(servers, name, workload)
-            runs = [_on_a_cluster(servers, name, workload, sizes, commit) for commit in commits]
-            if any(run["shards"] != runs[0]["shards"] for run in runs):
-                bench.has_failed = True
-                raise CannotRun(f"{bench.against} made other shards of {name}")
-            costs |= {run["label"]: run for run in runs}
+        sizes = _upload_sources(servers, table)
+        commits = dict.fromkeys([None, bench.against])
+        runs = [_on_a_cluster(servers, table, sizes, commit) for commit in commits]
+    if any(run["shards"] != runs[0]["shards"] for run in runs):
+        bench.has_failed = True
+        raise CannotRun(f"{bench.against} made other shards")
+    costs = {run["label"]: run for run in runs}
     yield (
-        "`refresh --remote-only` from S3 to S3, on a Dask scheduler with two workers. A GB's costs "
-        "are what it adds to a build of a few rows. Bytes are multiples of the sources' size."
+        "The table under `refresh --remote-only`, from S3 to S3, on Dask with two workers. A GB's "
+        "costs are what it adds to a build of a few rows. Bytes are multiples of the sources' size."
     )
     rows = [
         [title, *(number(cost[key]) for cost in costs.values())] for key, title in _COSTS.items()
@@ -147,22 +145,22 @@ def _minutes_at_scale(cost: dict) -> dict[str, float]:
     return {part: seconds * _ESTIMATE_GB / 60 for part, seconds in seconds_a_gb.items()}
 
 
-def _upload_sources(servers: _Servers, name: str, workload: Workload) -> dict[str, int]:
+def _upload_sources(servers: _Servers, workload: Workload) -> dict[str, int]:
     """Upload the sources of three builds, and give their sizes in the order of building.
 
     The first has enough jobs for both workers to pay for their imports.
     """
-    sizes, part = {}, getattr(workloads, f"{name}_part")
-    for source, rows, files in ("warm-up", _WARM_UP_ROWS[name], 4), ("few", 1000, 1):
-        workloads.write_parts(raw := servers.folder / name / source, part, rows, 1, files=files)
-        sizes[source] = servers.upload(raw, f"{name}/{source}")
-    return sizes | {"whole": servers.upload(workload.raw, f"{name}/whole")}
+    sizes, part = {}, workloads.table_part
+    for source, rows, files in ("warm-up", _WARM_UP_ROWS, 4), ("few", 1000, 1):
+        workloads.write_parts(raw := servers.folder / source, part, rows, 1, files=files)
+        sizes[source] = servers.upload(raw, source)
+    return sizes | {"whole": servers.upload(workload.raw, "whole")}
 
 
 def _on_a_cluster(
-    servers: _Servers, name: str, workload: Workload, sizes: dict[str, int], commit: str | None
+    servers: _Servers, workload: Workload, sizes: dict[str, int], commit: str | None
 ) -> dict:
-    bench, label = servers.bench, f"{name}-{commit}" if commit else name
+    bench, label = servers.bench, f"shardmill-{commit}" if commit else "shardmill"
     folder, logs, code = servers.folder / label, bench.work / "logs", bench.code_at(commit)
     with (
         counting_relay(servers.endpoint) as (for_workers, of_workers),
@@ -179,7 +177,7 @@ def _on_a_cluster(
         builds = [
             {
                 "project": folder / f"project-{source}",
-                "params": projects.params(f"s3://{BUCKET}/{name}/{source}", **sections),
+                "params": projects.params(f"s3://{BUCKET}/{source}", **sections),
                 "remote": f"s3://{BUCKET}/dvc-{label}",
             }
             for source in sizes

@@ -44,7 +44,7 @@ def loaders(bench: Bench) -> Iterator[str]:
         "settings": {"table": FIXED, "images": FIXED, "tokens": BUCKETED},
     }
     rows = {key: sample.rows for key, sample in samples.items()}
-    contenders = [Contender("shardmill", loading.load, job, rows, is_compared=True)]
+    contenders = [Contender("shardmill", loading.load, job, rows)]
     unprepared = {}
     for peer in filter(bench.wants, peer_loaders.LOADERS):
         data = {k: v for k, v in samples.items() if (peer, k) != ("pytorch-indexed", "tokens")}

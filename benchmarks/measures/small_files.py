@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks import projects
 from benchmarks.contenders import small_files
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, Contender
 from benchmarks.measures.changes import COLUMNS, refreshes
 
 _COLUMNS = COLUMNS | {"objects": "Objects on the remote"}
@@ -14,4 +13,5 @@ def loose_files(bench: Bench) -> Iterator[str]:
     files = bench.scaled(100_000)
     yield f"`shardmill refresh` on {files:,} files of one line, with a folder as remote."
     for function in (small_files.loose, small_files.archived):
-        yield refreshes(bench, function, projects.params("raw"), _COLUMNS, files=files)
+        ours = Contender("shardmill", function, {"files": files}, is_compared=True)
+        yield refreshes(bench, ours, _COLUMNS)
