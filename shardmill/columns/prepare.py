@@ -6,23 +6,20 @@ numbers, duplicates) waits until the rows are gathered, so each source is decode
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
 from shardmill.base.remarks import count, note_part
-from shardmill.columns import cells
 from shardmill.columns.convert import Converter, Recipe, recipe_from_reader
-from shardmill.columns.evidence import CHANGED, Seen, SeenForm, stored_type, time_traits
+from shardmill.columns.evidence_collector import EvidenceCollector
 from shardmill.columns.findings import Findings, too_many_bad
 from shardmill.columns.fingerprint import ReadColumn, Signer
 from shardmill.columns.fitted import fitted_columns
 from shardmill.columns.holdout import HoldoutInput, SplitAssigner
 from shardmill.columns.inherited import InheritedColumns
-from shardmill.columns.numbering import numbering_of
 from shardmill.columns.overflow import cut, out_of_step, segment_column, too_long
 from shardmill.columns.plain import make_plain
 from shardmill.columns.row_content import RowContent
@@ -31,17 +28,14 @@ from shardmill.columns.shrinking import shrunk_columns
 from shardmill.columns.source_notes import SourceNotes
 from shardmill.columns.text.followed import FollowedEncoder
 from shardmill.columns.text.siblings import align_completions
-from shardmill.compute.lists import items_of
 from shardmill.compute.rejected import BAD_VALUES, Rejected, find_bad_rows, reason_of
 from shardmill.formats.corrections import REASONS
 from shardmill.formats.dropped_rows import LONG_ROWS, OVERFLOW, QUARANTINE, Drop, off_record
-from shardmill.formats.manifest import ORIGIN, encode_type
+from shardmill.formats.manifest import ORIGIN
 from shardmill.params.row_keys import Rows
 from shardmill.readers.bookmark import Bookmark
 from shardmill.readers.column_names import fold, match_declared, twins
-from shardmill.readers.reading import MERGED, UNTYPED, BadRecord, Chunk
-
-_encoded = lru_cache(maxsize=1024)(encode_type)
+from shardmill.readers.reading import UNTYPED, BadRecord, Chunk
 
 
 @dataclass(frozen=True)
@@ -139,7 +133,10 @@ class Preparer:
         self._source, self._notes, self._drop = source, notes, drop
         self._converters: dict[str, Converter] = {}
         self._shapes = mark.learned.setdefault("shapes", {})
-        self._first_cells = mark.learned.setdefault("first cells", {})
+        first_cells = mark.learned.setdefault("first cells", {})
+        self._evidence = EvidenceCollector(
+            source, self.findings, notes, self._converters, self._dropped, first_cells
+        )
         self._assigner = (
             SplitAssigner(self._row_params.holdout) if self._row_params.holdout else None
         )
@@ -221,12 +218,16 @@ class Preparer:
         converted |= {name: pa.nulls(len(rows)) for name in self._dropped & converted.keys()}
         # Rows are signed and dealt as they came, so that no `resize` or fitted value moves them.
         kinds = {name: converter.recipe.params for name, converter in self._converters.items()}
-        converted |= shrunk_columns(converted, kinds, self._source)
+        shapes |= {name: converter.shape for name, converter in self._converters.items()}
+        converted |= shrunk_columns(converted, kinds, shapes, self._source)
         converted |= fitted_columns(converted, self._converters, self._source)
         rows = rows[cut(converted, inherited.to_cut, kinds, self.findings)]
-        schema = [self._note(n, fields.get(n), a, shapes.get(n, ())) for n, a in converted.items()]
-        self._note_cells(schema, converted)
-        self._note_odd_cells(chunk, schema, arrays)
+        schema = [
+            self._evidence.note(name, fields.get(name), array, shapes.get(name, ()), inherited)
+            for name, array in converted.items()
+        ]
+        self._evidence.note_cells(schema, converted)
+        self._evidence.note_odd_cells(chunk, schema, arrays)
         per_row = (sides.numbers, sides.groups) if sides else (None, None)
         return Prepared(
             pa.RecordBatch.from_arrays(list(converted.values()), schema=pa.schema(schema)),
@@ -339,67 +340,6 @@ class Preparer:
                         f"({reason_of(error)}). Declare its dtype and shape."
                     ) from None
 
-    def _note(
-        self, name: str, read_as: pa.Field | None, array: pa.Array, shape: tuple[int, ...]
-    ) -> pa.Field:
-        """Record a prepared column in the findings, and return the field to spill it under."""
-        seen = self.findings.columns.setdefault(name, Seen())
-        if name in self._dropped:  # noted only so that a misspelt name is refused
-            return pa.field(name, pa.null())
-        role, decimal = None, None
-        if converter := self._converters.get(name):
-            role, shape = converter.recipe.params.type, converter.shape
-            decimal = "." if converter.is_still_text(array) else None
-            seen.class_names = seen.class_names or converter.numbering.names
-        elif read_as is not None and UNTYPED in (read_as.metadata or {}):
-            decimal = read_as.metadata[UNTYPED].decode() or "."
-        if read_as is not None and (numbering := _stored_numbering(read_as, converter)):
-            seen.numberings.setdefault(numbering, self._source)
-        if read_as is not None and MERGED in (read_as.metadata or {}):
-            seen.traits.setdefault(CHANGED, self._source)
-        described = self._inherited.description_text(name)
-        form = SeenForm(_encoded(array.type), role, shape, bool(decimal), described)
-        seen.note_form(form, self._source)
-        traits: set[str] = set()
-        if stored_type(role) == "label":
-            labels = pc.unique(items := items_of(array)).drop_null().to_pylist()
-            self._notes.add_labels(name, set(map(str, labels)), self._source)
-            traits = {cells.TEXT} if items.type == pa.string() and not decimal else set()
-        elif pa.types.is_integer(array.type):
-            traits = cells.integer_traits(array)
-        else:
-            traits = time_traits(array)
-        if converter and converter.notations:
-            traits = traits | converter.notations
-        seen.traits = dict.fromkeys(traits, self._source) | seen.traits
-        return pa.field(name, array.type, metadata={UNTYPED: decimal} if decimal else None)
-
-    def _note_cells(self, schema: list[pa.Field], arrays: dict[str, pa.Array]) -> None:
-        """Record the traits of the columns of cells that may still turn out to be numbers."""
-        by_mark: dict[str, list[str]] = {}
-        for column in schema:
-            seen = self.findings.columns[column.name]
-            is_label = stored_type(seen.role) == "label"
-            if column.metadata and not is_label and cells.TEXT not in seen.traits:
-                by_mark.setdefault(column.metadata[UNTYPED].decode(), []).append(column.name)
-        for decimal, names in by_mark.items():
-            found = cells.traits_of_columns([arrays[name] for name in names], decimal)
-            for name, traits in zip(names, found, strict=True):
-                seen = self.findings.columns[name]
-                seen.traits = dict.fromkeys(traits, self._source) | seen.traits
-
-    def _note_odd_cells(
-        self, chunk: Chunk, schema: list[pa.Field], arrays: dict[str, pa.Array]
-    ) -> None:
-        """Look in each undeclared column for a cell that alone keeps it from being numbers."""
-        for column in schema:
-            seen, name = self.findings.columns[column.name], column.name
-            if column.metadata and not (seen.role or seen.odd_cell):
-                decimal, first = column.metadata[UNTYPED].decode(), self._first_cells
-                odd = cells.OddCell(decimal, first.setdefault(name, []))
-                odd = self._notes.odd_cells.setdefault(name, odd)
-                odd.look(arrays[name], chunk.place, has_text=cells.TEXT in seen.traits)
-
 
 def _record_positions(chunk: Chunk, start: int, rows: np.ndarray) -> np.ndarray:
     """Find the records that these rows of a chunk were made from, by position in their source."""
@@ -415,10 +355,3 @@ def _encode_with_follower(encode: FollowedEncoder, rows: _GoodRows) -> None:
             return
         except Rejected as error:
             rows.leave_out((error.rows or {}).items(), f"{recipe.params.type} column {name!r}: ")
-
-
-def _stored_numbering(field: pa.Field, converter: Converter | None) -> str | None:
-    """Say what a column's class numbers stand for, if they are stored as its file has them."""
-    numbering = numbering_of(field)
-    is_renumbered = converter and numbering.goes_by_name(converter.recipe.params)
-    return numbering.text if numbering.names and not is_renumbered else None

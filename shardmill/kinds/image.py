@@ -14,8 +14,6 @@ from shardmill.base.values import Positive
 from shardmill.kinds.kind import Classes, ColumnKind, Conversions
 from shardmill.kinds.preview import Preview, thumbnail
 
-# COCO's column of boxes. Whatever changes an image's size must be told what to do with it.
-BOXES = "boxes"
 _MAX_PIXELS = 89_000_000
 
 if TYPE_CHECKING:
@@ -24,9 +22,18 @@ if TYPE_CHECKING:
     from shardmill.formats.manifest import Column
 
 
-def _name_or_false(boxes: object) -> object:
-    if not (boxes is None or boxes is False or (boxes and isinstance(boxes, str))):
+def box_names(boxes: object) -> tuple[str, ...]:
+    """List the fields that a `boxes` key names. A key of another form is a ValueError."""
+    if boxes is None or boxes is False:
+        return ()
+    names = tuple(boxes) if isinstance(boxes, list | tuple) else (boxes,)
+    if not (names and all(name and isinstance(name, str) for name in names)):
         raise ValueError("Name a column of boxes, or give false to leave them as they are.")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _checked(boxes: object) -> object:
+    box_names(boxes)
     return boxes
 
 
@@ -41,7 +48,9 @@ class Image(ColumnKind):
     MAGIC = rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP"
 
     resize: Positive | None = None
-    boxes: Annotated[str | Literal[False] | None, BeforeValidator(_name_or_false)] = None
+    boxes: Annotated[str | tuple[str, ...] | Literal[False] | None, BeforeValidator(_checked)] = (
+        None
+    )
     mask: StrictBool | None = None
 
     @model_validator(mode="after")
@@ -72,7 +81,7 @@ class Image(ColumnKind):
 
     @property
     def partners(self) -> dict[str, str]:
-        return {self.boxes: "sequence"} if self.boxes else {}
+        return {name: "sequence" for name in box_names(self.boxes) if "." not in name}
 
     @classmethod
     def preview(cls, value: pa.Scalar, column: Column, classes: Classes) -> Preview:

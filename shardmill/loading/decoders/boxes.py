@@ -1,36 +1,109 @@
 """Boxes of x, y, width and height, which follow an image's crop and flip."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardmill.base.errors import Error, suggest
+from shardmill.compute.boxes import (
+    Sizes,
+    json_fields,
+    likely_boxes,
+    number_fields,
+    with_boxes_changed,
+)
 from shardmill.formats.manifest import Column
 from shardmill.loading.decoders.crops import Crop, Size
 
 
+class Move(NamedTuple):
+    """How one row's pixels were taken from its image."""
+
+    crop: Crop
+    output: Size
+    is_flipped: bool
+
+
+def fields_of(columns: Mapping[str, Column]) -> dict[str, Sizes]:
+    """List the fields of numbers that the columns' types show."""
+    return {
+        field: sizes
+        for name, column in columns.items()
+        for field, sizes in number_fields(name, column.arrow_type, column.shape)
+    }
+
+
 def check_boxes(name: str, columns: Mapping[str, Column]) -> None:
-    """Refuse a column that cannot be boxes."""
-    if name not in columns:
-        raise Error(f"Image: boxes names {name!r}, which is not loaded. {suggest(name, columns)}")
-    if columns[name].shape[-1:] != (4,):
+    """Refuse a field that cannot be boxes."""
+    column, fields = columns.get(_column_and_path(name, columns)[0]), fields_of(columns)
+    if column and column.type == "json":
+        return
+    if column is None or (name not in columns and name not in fields):
+        hint = suggest(name, {**columns, **fields})
+        raise Error(f"Image: boxes names {name!r}, which is not loaded. {hint}")
+    if not (fields.get(name) if column.type == "other" else column.shape[-1:] == (4,)):
         raise Error(
-            f"Image: boxes names {name!r}, which is {columns[name].describe()}. Boxes have four "
-            "numbers each: declare it as {type: sequence, shape: [4]}."
+            f"Image: boxes names {name!r}, which is in the form {column.describe()}. Boxes are "
+            "lists of four numbers. Declare a column of them as {type: sequence, shape: [4]}, or "
+            "one with a box in each row as {type: tensor}."
         )
 
 
-def followed_boxes(
-    name: str, batch: Mapping[str, Any], moves: Iterable[tuple[Crop, Size, bool]]
-) -> np.ndarray:
-    """Move a batch's boxes by each row's crop, output size and flip. Padding stays as it is."""
-    stored, is_real = batch[name], batch.get(f"{name}_mask")
+def refuse_boxes(image: str, fields: Mapping[str, Sizes]) -> None:
+    """Refuse to move an image's pixels, if any of these fields seems to hold boxes."""
+    if found := likely_boxes(fields):
+        named = f'"{found[0]}"' if len(found) == 1 else str(found)
+        raise Error(
+            f"Image resizes or flips {image!r}, and boxes in {' and '.join(map(repr, found))} "
+            f"would no longer fit it. Give boxes={named} to move lists of x, y, width and height "
+            "with it, or boxes=False to leave them as they are."
+        )
+
+
+def refuse_boxes_in_json(
+    image: str, named: Sequence[str], columns: Mapping[str, Column], batch: Mapping[str, Any]
+) -> None:
+    """Look in a batch for what the types do not show, unless it has the boxes that are `named`."""
+    fields = {
+        field: sizes
+        for name, column in columns.items()
+        if column.type == "json"
+        for value in batch[name]
+        for field, sizes in json_fields(name, value)
+    }
+    if fields and (fields.keys() | fields_of(columns)).isdisjoint(named):
+        refuse_boxes(image, fields)
+
+
+def followed_boxes(name: str, batch: Mapping[str, Any], moves: Sequence[Move]) -> dict[str, Any]:
+    """Give the batch's column that has the boxes `name`, with each row's moved."""
+    column, path = _column_and_path(name, batch)
+    stored, is_real = batch[column], batch.get(f"{column}_mask")
+    if isinstance(stored, list):
+        changes = (partial(_moved_list, move=move) for move in moves)
+        try:
+            rows = zip(stored, changes, strict=True)
+            return {column: [with_boxes_changed(row, path, change) for row, change in rows]}
+        except ValueError:
+            raise Error(
+                f"boxes names {name!r}, which does not hold lists of four numbers. Name another."
+            ) from None
     boxes = stored.astype(stored.dtype if stored.dtype.kind == "f" else np.float32)
     for row, move in enumerate(moves):
-        real = row if is_real is None else (row, is_real[row])
+        real = row if is_real is None else (row, is_real[row])  # padding stays as it is
         boxes[real] = _moved(boxes[real], *move)
-    return boxes
+    return {column: boxes}
+
+
+def _column_and_path(name: str, columns: Mapping[str, object]) -> tuple[str, list[str]]:
+    column, *path = [name] if name in columns else name.split(".")
+    return column, path
+
+
+def _moved_list(numbers: list[Any], move: Move) -> list[Any]:
+    return list(_moved(np.array(numbers, float).reshape(-1, 4), *move).ravel().tolist())
 
 
 def _moved(boxes: np.ndarray, crop: Crop, output: Size, is_flipped: bool) -> np.ndarray:

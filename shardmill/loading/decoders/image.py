@@ -12,8 +12,15 @@ import numpy as np
 
 from shardmill.base.errors import Error, require, suggest
 from shardmill.formats.manifest import Column
-from shardmill.kinds.image import BOXES
-from shardmill.loading.decoders.boxes import check_boxes, followed_boxes
+from shardmill.kinds.image import box_names
+from shardmill.loading.decoders.boxes import (
+    Move,
+    check_boxes,
+    fields_of,
+    followed_boxes,
+    refuse_boxes,
+    refuse_boxes_in_json,
+)
 from shardmill.loading.decoders.crops import Bounds, Crop, Size, centre_crop, random_crop
 from shardmill.loading.decoders.decoder import Decoder, Target
 
@@ -41,7 +48,8 @@ class Image(Decoder):
     `size` is `(height, width)` or the side of a square. Images are stretched to it, or with
     `crop=True` cut to its proportions around the centre. `crop="random"` keeps a share of the
     area within `scale`, whose proportions are those of `size` times a factor within `ratio`.
-    `flip` mirrors half of the images. `boxes` names a column of (x, y, width, height) to follow.
+    `flip` mirrors half of the images. `boxes` names the (x, y, width, height) that follow: a
+    column, a field such as "objects.bbox", or a list of those.
 
     Mode "P" is for masks: it gives each pixel's class number as int64 `[height, width]`, and
     resizes without blending. `mask` keeps the other modes from blending.
@@ -57,7 +65,7 @@ class Image(Decoder):
     scale: Bounds = _SCALE
     ratio: Bounds = _RATIO
     flip: bool = False
-    boxes: str | Literal[False] | None = None
+    boxes: str | Sequence[str] | Literal[False] | None = None
     dtype: Literal["float32", "uint8"] = "float32"
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
@@ -87,8 +95,12 @@ class Image(Decoder):
             raise Error('Image: scale and ratio bound a random crop. Add crop="random".')
         if self.flip not in (False, True):
             raise Error(f"Image: flip is {self.flip!r}. Give True to mirror half of the images.")
-        if self.boxes and not isinstance(self.boxes, str):
-            raise Error(f'Image: boxes is {self.boxes!r}. Name a column, as in boxes="boxes".')
+        try:
+            box_names(self.boxes)
+        except ValueError:
+            raise Error(
+                f'Image: boxes is {self.boxes!r}. Name a column, as in boxes="boxes".'
+            ) from None
 
     def _check_colours(self) -> None:
         if self.mode not in _MODES:
@@ -121,6 +133,10 @@ class Image(Decoder):
         return None if self.size is None else (self.size, self.size)
 
     @property
+    def _moves_pixels(self) -> bool:
+        return bool(self.size or self.flip)
+
+    @property
     def _draws(self) -> tuple[object, ...]:
         """What decides a row's crop and flip, beside its seed."""
         proportions = self._output[0] / self._output[1] if self.crop and self._output else None
@@ -137,17 +153,12 @@ class Image(Decoder):
                     f"{name!r} and {key!r} would be cropped or flipped differently. Give both the "
                     "same crop, scale, ratio and flip, and sizes of the same proportions."
                 )
-            if self.boxes and key != name and other.boxes == self.boxes:
-                raise Error(f"{name!r} and {key!r} both move {self.boxes!r}. Give boxes to one.")
-        if self.boxes:
-            check_boxes(self.boxes, columns)
-        is_settled = any(other.boxes is not None for other in images.values())
-        has_boxes = BOXES in columns and columns[BOXES].shape[-1:] == (4,)
-        if has_boxes and (self.size or self.flip) and not is_settled:
-            raise Error(
-                f"Image resizes or flips {name!r}, and {BOXES!r} would no longer fit it. Give "
-                f'boxes="{BOXES}" to move them with it, or boxes=False to leave them as they are.'
-            )
+            if key != name and (shared := {*box_names(self.boxes)} & {*box_names(other.boxes)}):
+                raise Error(f"{name!r} and {key!r} both move {min(shared)!r}. Give boxes to one.")
+        for field in box_names(self.boxes):
+            check_boxes(field, columns)
+        if self._moves_pixels and all(other.boxes is None for other in images.values()):
+            refuse_boxes(name, fields_of(columns))
 
     def decode(self, content: bytes, seed: int) -> Decoded:
         """Decode to uint8, a quarter of float32's bytes to send between processes.
@@ -183,10 +194,13 @@ class Image(Decoder):
                     f"its shape is {list(shape)}, and another in the batch has {list(first)}. "
                     "Give Image a size."
                 )
-        batch = {target.name: self._stacked([row.pixels for row in decoded])}
-        if self.boxes:
-            moves = ((row.crop, row.size, row.is_flipped) for row in decoded)
-            batch[self.boxes] = followed_boxes(self.boxes, target.batch, moves)
+        batch: dict[str, Any] = {target.name: self._stacked([row.pixels for row in decoded])}
+        named = box_names(self.boxes)
+        if self._moves_pixels and self.boxes is not False:
+            refuse_boxes_in_json(target.name, named, target.collate_rows.columns, target.batch)
+        for field in named:
+            moves = [Move(row.crop, row.size, row.is_flipped) for row in decoded]
+            batch |= followed_boxes(field, {**target.batch, **batch}, moves)
         return batch
 
     def _stacked(self, images: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:

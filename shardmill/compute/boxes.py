@@ -1,0 +1,79 @@
+"""Finding the boxes in a row, which must follow whatever moves its image's pixels.
+
+A field is a column, or a part of one, and is named with dots, as `objects.bbox` is.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.compute.lists import is_listlike, is_numeric
+
+# The sizes of the lists around a field's numbers, outermost first. None is a size that may vary.
+Sizes = tuple[int | None, ...]
+
+_BOX = re.compile(r"box(e?s)?($|[^a-z])", re.IGNORECASE)
+_CORNER = re.compile(r"(box.*[._][xy]\d?|(^|[._])[xy]_?(min|max))$", re.IGNORECASE)
+
+
+def number_fields(
+    name: str, arrow_type: pa.DataType, shape: Sizes = (), sizes: Sizes = ()
+) -> Iterator[tuple[str, Sizes]]:
+    """List the fields of numbers in a column. A tensor is stored flat, and has its `shape`."""
+    if pa.types.is_struct(arrow_type):
+        for field in arrow_type:
+            yield from number_fields(f"{name}.{field.name}", field.type, (), sizes)
+    elif is_listlike(arrow_type):
+        size = getattr(arrow_type, "list_size", None)
+        yield from number_fields(name, arrow_type.value_type, shape, (*sizes, size))
+    elif is_numeric(arrow_type):
+        yield name, (*sizes[:-1], *shape) if shape else sizes
+
+
+def json_fields(name: str, value: object, sizes: Sizes = ()) -> Iterator[tuple[str, Sizes]]:
+    """List the fields of numbers in JSON. Its lists count as one, as other rows may differ."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from json_fields(f"{name}.{key}", item, sizes)
+    elif isinstance(value, list):
+        for item in value[:1]:
+            yield from json_fields(name, item, (None,))
+    elif isinstance(value, int | float):
+        yield name, sizes
+
+
+def likely_boxes(fields: Mapping[str, Sizes]) -> list[str]:
+    """Name the fields that have the form of boxes, or are called boxes or their corners."""
+    return [
+        name
+        for name, sizes in sorted(fields.items())
+        if sizes[-2:] in ((None, 4), (None, None))
+        or (sizes and _BOX.search(name))
+        or _CORNER.search(name)
+    ]
+
+
+def with_boxes_changed(
+    value: Any, path: Sequence[str], change: Callable[[list[Any]], list[Any]]
+) -> Any:
+    """Copy a row's value, with `change` made to each box below the keys in `path`.
+
+    A list of several boxes' numbers, as a tensor's is, is changed as one. Anything but boxes is a
+    ValueError.
+    """
+    if value is None or value == []:
+        return value
+    if isinstance(value, dict) and path:
+        key, *rest = path
+        if key not in value:
+            return value
+        return value | {key: with_boxes_changed(value[key], rest, change)}
+    if not isinstance(value, list):
+        raise ValueError
+    if path or not any(isinstance(item, int | float) for item in value):
+        return [with_boxes_changed(item, path, change) for item in value]
+    if len(value) % 4 or not all(isinstance(item, int | float | None) for item in value):
+        raise ValueError
+    return change(value)
