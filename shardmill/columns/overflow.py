@@ -1,11 +1,9 @@
 """Applying each column's max_length, to it and to the columns that keep step with it."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.base.errors import Error
 from shardmill.columns.convert import Recipe
@@ -20,18 +18,13 @@ from shardmill.columns.text.followed import (
     truncation_of_pairs,
 )
 from shardmill.columns.text.siblings import spoilt_by_truncation
-from shardmill.compute.lists import items_of, lengths_of
+from shardmill.columns.transcripts import refuse_transcripts
+from shardmill.compute.lists import lengths_of
 from shardmill.compute.recordings import truncated
 from shardmill.kinds.audio import Audio
 from shardmill.kinds.kind import ColumnKind
 
 _MOST_ITEMS = 2**31  # in the lists of one Arrow array
-_NAMED_AS_TRANSCRIPT = re.compile(
-    r"(?i)(^|[\W_])(te?xt|transcript\w*|sentence|translation|words|phonemes)$"
-)
-# Two words, or a few characters of a script that is written without spaces.
-_PHRASE = r"[\pL\pM]\pP*\s+\pP*\pL|[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}"
-_PATH = r"/|\.[A-Za-z0-9]{2,4}$"
 
 
 def _splitting(recipes: Mapping[str, Recipe]) -> list[str]:
@@ -86,8 +79,7 @@ def cut(
         lengths = recipe.params.lengths(arrays[name])
         excess = np.maximum(lengths - recipe.max_length, 0)
         if isinstance(recipe.params, Audio) and excess.any():
-            _refuse_whole_transcript(name, arrays, recipes)
-            _refuse_phrases(name, arrays, kinds, excess > 0)
+            refuse_transcripts(name, arrays, recipes, kinds)
         findings.cut_rows[name] += int(np.count_nonzero(excess))
         if recipe.params.overflow == "truncate" and excess.any():
             findings.cut_tokens[name] += int(excess.sum())
@@ -101,54 +93,6 @@ def cut(
         if recipe.params.has_template and name in arrays:
             count_chats_without_replies(name, arrays[recipe.followers(name)[0]])
     return rows
-
-
-def _refuse_whole_transcript(
-    name: str, arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]
-) -> None:
-    """Refuse to cut the audio in `name`, if a model would learn words that it cannot hear."""
-    for other in sorted(arrays.keys() - {name}):
-        if _is_transcript(other, recipes.get(other), recipes[name]):
-            raise Error(
-                f"columns.{name}.max_length would cut recordings, and their transcripts in "
-                f"{other!r} would keep words that are no longer spoken. Set `overflow: drop` on "
-                f"{name!r} to leave such rows out, or raise max_length."
-            )
-
-
-def _is_transcript(name: str, recipe: Recipe | None, audio: Recipe) -> bool:
-    """Whether a column is tokenized or named as a transcript. Other text may be a file's name."""
-    if recipe is None:
-        return bool(_NAMED_AS_TRANSCRIPT.search(name))
-    params = recipe.params
-    has_item_a_frame = params.STORED_AS == "sequence" and recipe.max_length == audio.max_length
-    if params.drop or params.STORED_AS == "label" or has_item_a_frame:
-        return False
-    return bool(params.tokenizer or _NAMED_AS_TRANSCRIPT.search(name))
-
-
-def _refuse_phrases(
-    name: str, arrays: Mapping[str, pa.Array], kinds: Mapping[str, ColumnKind], is_cut: np.ndarray
-) -> None:
-    """Refuse to cut the audio in `name` beside text that reads as speech, whatever its name."""
-    for other, array in sorted(arrays.items()):
-        is_text = other not in kinds or kinds[other].STORED_AS == "text"
-        # A sample's key is the name of its files, without a suffix.
-        if is_text and other != "key" and _has_phrase(array, is_cut):
-            raise Error(
-                f"columns.{name}.max_length would cut recordings, and {other!r} seems to hold "
-                "their transcripts, which would keep words that are no longer spoken. Set "
-                f"`overflow: drop` on {name!r} to leave such rows out, or raise max_length. If "
-                f"{other!r} describes the whole recording, declare it as a label or as bytes."
-            )
-
-
-def _has_phrase(array: pa.Array, rows: np.ndarray) -> bool:
-    """Whether one of the marked rows has a text of several words that is no file's path."""
-    if (texts := items_of(array.filter(rows))).type != pa.string():
-        return False
-    phrases = texts.filter(pc.match_substring_regex(texts, _PHRASE))
-    return bool(pc.match_substring_regex(phrases, _PATH).false_count)
 
 
 def _truncate(

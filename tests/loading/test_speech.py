@@ -121,8 +121,8 @@ def test_a_child_keeps_its_parents_measure(speech, tmp_path):
 def test_audio_without_a_transcript_is_truncated(tmp_path, caplog, side, kept):
     caplog.set_level(logging.INFO)
     audio = AUDIO | {"max_length": 100, "truncate_side": side}
-    files = clips(100, 350, speaker=["ann", "bo"])
-    root = build(tmp_path, files, columns={"audio": audio})
+    files = clips(100, 350, speaker=["ann", "bo"], sound=["cough", "laugh"])
+    root = build(tmp_path, files, columns={"audio": audio, "sound": {"type": "label"}})
     stored = {row["speaker"]: row["audio"] for row in shardmill.Dataset(root, "train")}
     short, long = files["a.parquet"]["audio"]
     assert stored["ann"] == short
@@ -163,10 +163,35 @@ def test_other_numbers_are_no_lengths(tmp_path, values, message):
         build(tmp_path, {"a.parquet": {"size": values}}, index={"length": "size"})
 
 
-@pytest.mark.parametrize("said", ["Well, yes.", "今天天气很好", ["one two", "three"]])
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Well, yes.",
+        "今天天气很好",
+        ["one two", "three"],
+        "yes",
+        "Don't!",
+        "STOP",
+        "好",
+        [{"w": "go"}],
+    ],
+)
 def test_a_transcript_of_any_name_is_known_by_its_words(tmp_path, said):
     with pytest.raises(Error, match=r"'utterance' seems to hold their transcripts.*overflow: drop"):
         build(tmp_path, clips(200, utterance=[said]), columns={"audio": AUDIO | {"max_length": 99}})
+
+
+def test_beside_a_label_one_word_is_a_transcript_if_it_is_declared_as_text(tmp_path):
+    columns = {"audio": AUDIO | {"max_length": 99}, "by": {"type": "label"}}
+    columns["said"] = {"type": "text"}
+    with pytest.raises(Error, match="'said' seems to hold their transcripts"):
+        build(tmp_path, clips(200, said=["yes"], by=["ann"]), columns=columns)
+
+
+def test_ids_and_numbers_are_no_transcripts(tmp_path):
+    others = {"video": ["dQwXwPWgXcQ"], "id": ["clip_7"], "file": ["yes.wav"], "rate": ["16"]}
+    root = build(tmp_path, clips(200, **others), columns={"audio": AUDIO | {"max_length": 99}})
+    assert soundfile.info(io.BytesIO(shardmill.Dataset(root)[0]["audio"])).frames == 99
 
 
 def test_labels_and_file_names_of_several_words_are_no_transcripts(tmp_path):
