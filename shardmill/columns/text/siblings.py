@@ -1,4 +1,4 @@
-"""The columns that complete one prompt, such as `chosen` and `rejected`, seen side by side."""
+"""Columns that a model may compare, such as the `chosen` and `rejected` of one prompt."""
 
 import itertools
 from collections.abc import Mapping
@@ -11,8 +11,6 @@ from shardmill.columns.resizing import truncation
 from shardmill.compute.lists import lengths_of, lists_from, ranks_within
 from shardmill.kinds.chat import Chat
 
-_WHOLE_PAIR = ("chosen", "rejected")  # TRL's names, for rows that each hold the prompt themselves
-
 
 def plain_key(name: str) -> str:
     """Name the array that marks the completions in plain text, until they are aligned."""
@@ -20,13 +18,12 @@ def plain_key(name: str) -> str:
 
 
 def _siblings(arrays: Mapping[str, pa.Array], recipes: Mapping[str, Recipe]) -> list[list[str]]:
-    """Name the completions of each prompt. Only those with one tokenizer can be compared."""
+    """Group the columns that have one tokenizer and one prompt, which may be none."""
     groups: dict[tuple[str | None, str | None], list[str]] = {}
     for name, recipe in sorted(recipes.items()):
-        params, prompt = recipe.params, _prompt_of(recipe)
-        is_whole = name.lower() in _WHOLE_PAIR and params.tokenizer and not params.pair
-        if (prompt or is_whole) and name in arrays:
-            groups.setdefault((prompt, recipe.tokenizer), []).append(name)
+        params = recipe.params
+        if params.tokenizer and not (params.pair or params.tags) and name in arrays:
+            groups.setdefault((_prompt_of(recipe), recipe.tokenizer), []).append(name)
     return list(groups.values())
 
 
@@ -63,6 +60,9 @@ def spoilt_by_truncation(
     """Find the rows that max_length would leave with no completion, or with two that are alike."""
     reasons: dict[int, str] = {}
     for names in _siblings(arrays, recipes):
+        has_rules = len(names) > 1 or _prompt_of(recipes[names[0]])
+        if not (has_rules and any(recipes[name].max_length for name in names)):
+            continue
         columns = [_Truncated(name, arrays, recipes[name]) for name in names]
         for column in columns:
             if column.loss is None:
@@ -87,14 +87,25 @@ class _Truncated:
         limit = recipe.max_length if recipe.params.overflow == "truncate" else None
         kept = truncation(lengths, limit or int(lengths.max()), self._side, recipe.special_at_ends)
         self.name, self.is_cut = name, kept.lengths < lengths
-        self.ids = kept.apply(arrays[name])
+        self.whole, self.ids = arrays[name], kept.apply(arrays[name])
         self.loss = kept.apply(arrays[recipe.followers(name)[0]]) if _prompt_of(recipe) else None
 
     def is_lost_in(self, other: "_Truncated", row: int) -> bool:
-        """Whether the row is cut here, and all that is left of it is the same in the other column.
+        """Whether the row is cut here, and the cut takes all that tells it from the other column.
 
         The other may keep more, since each column has a max_length of its own.
         """
-        own, theirs = self.ids[row].values.to_numpy(), other.ids[row].values.to_numpy()
-        alike = theirs[: len(own)] if self._side == "right" else theirs[-len(own) :]
-        return bool(self.is_cut[row]) and np.array_equal(own, alike)
+        if not (self.is_cut[row] and self._is_part(self.ids, other.ids, row)):
+            return False
+        if self.loss is not None:
+            return True
+        # Without a prompt, one may be a copy of the other or its title, and was never told from it.
+        if self.ids[row] == other.ids[row]:
+            return bool(self.whole[row] != other.whole[row])
+        return not self._is_part(self.whole, other.whole, row)
+
+    def _is_part(self, own: pa.Array, theirs: pa.Array, row: int) -> bool:
+        """Whether a row's own ids all match theirs, from the end that a cut keeps."""
+        part, whole = own[row].values.to_numpy(), theirs[row].values.to_numpy()
+        alike = whole[: len(part)] if self._side == "right" else whole[-len(part) :]
+        return np.array_equal(part, alike)

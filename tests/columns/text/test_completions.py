@@ -195,10 +195,21 @@ def test_pairs_that_hold_their_own_prompt_are_not_cut_until_they_are_alike(tmp_p
     long = " word" * 80
     triples = [("Hi", "a", "b"), (long, "a", "b"), ("Hi", long, long + "!"), ("Hi", long, "b")]
     records = [
-        {"id": n, "chosen": whole(asked, good), "rejected": whole(asked, bad)}
+        {"id": n, "text_j": whole(asked, good), "text_k": whole(asked, bad)}
         for n, (asked, good, bad) in enumerate(triples)
     ]
     keys = {"type": kind, "tokenizer": SMOL if kind == "chat" else "bytes", "max_length": 64}
-    data = Dataset(build(tmp_path, lines(records), columns=dict.fromkeys(SIDES, keys)))
+    data = Dataset(build(tmp_path, lines(records), columns={"text_j": keys, "text_k": keys}))
     assert sorted(row["id"] for row in data) == [0, 3]
     assert data.dropped("overflow")["position"].to_pylist() == [1, 2]
+
+
+@pytest.mark.parametrize("limit", [4, 8])
+def test_a_copy_or_a_title_of_another_column_is_only_truncated(tmp_path, limit):
+    pairs = [("same long text",) * 2, ("A title", "A title, and on"), ("a summary", "a long text")]
+    pairs += [("the same start", "the same end")]
+    records = [{"id": n, "short": short, "long": long} for n, (short, long) in enumerate(pairs)]
+    keys = {"type": "text", "tokenizer": "bytes"}
+    columns = {"short": keys | {"max_length": limit}, "long": keys | {"max_length": 8}}
+    data = Dataset(build(tmp_path, lines(records), columns=columns))
+    assert sorted(row["id"] for row in data) == [0, 1, 2]
