@@ -12,6 +12,7 @@ from shardmill.columns.cells import TEXT, parse_cells
 from shardmill.columns.convert import Recipe
 from shardmill.columns.evidence import CHANGED, LIKE_SPLIT, UNLIKE_SPLIT, Seen, settle_column
 from shardmill.columns.findings import Findings
+from shardmill.columns.fingerprint import SettledFacts
 from shardmill.columns.inherited import (
     descriptions_seen,
     follows_parent,
@@ -31,7 +32,7 @@ from shardmill.compute.unify import conform
 from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.manifest import ORIGIN, Column, decode_type, encode_type
 from shardmill.kinds.kind import Classes, ColumnKind
-from shardmill.readers.column_names import fold
+from shardmill.readers.column_names import fold, twins
 from shardmill.readers.reading import UNTYPED
 
 # Each distinct set of folded column names, with a source that has it.
@@ -109,6 +110,22 @@ def settle_schema(
         _warn_of_surprises(name, seen[name], is_declared=name in declared)
     lock.schemas[key] = {name: column.describe() for name, column in columns.items()}
     return Schema(columns, classes, spellings)
+
+
+def settle_facts(findings: Findings, declared: list[str], doubted: Iterable[str]) -> SettledFacts:
+    """Settle what signatures depend on, before the schema can be.
+
+    Only the columns in `doubted` are checked for being text.
+    """
+    spellings = _spellings(findings, declared)
+    seen = _by_column(findings, spellings)
+    names = {spellings[name] for name in doubted if name in spellings}
+    text = {name for name in names if settle_column(name, seen[name]).type == "text"}
+    alike = twins(seen)
+    return SettledFacts(
+        frozenset(spelt for spelt, name in spellings.items() if name in text),
+        frozenset(spelt for spelt, name in spellings.items() if fold(name) in alike),
+    )
 
 
 def _typed(column: Column, params: ColumnKind | None) -> Column:

@@ -37,9 +37,10 @@ from shardmill.shards.built import GenerationRecord, adopt, find_record
 from shardmill.shards.drop_log import DropPart
 from shardmill.shards.generation_inputs import GenerationInputs
 from shardmill.shards.order import Order
-from shardmill.shards.reuse import inputs_key, row_params_of
+from shardmill.shards.reuse import inputs_key
 from shardmill.shards.scatter import splits_of
 from shardmill.shards.spill import Run
+from shardmill.shards.step_sources import row_params_of
 from shardmill.shards.survey import Survey
 
 PREFIX = "reshuffle"

@@ -11,7 +11,6 @@ from shardmill.formats.columns_lock import ColumnsLock, digest
 from shardmill.formats.corrections import PLAIN_LAYOUT
 from shardmill.formats.manifest import Generation, Manifest
 from shardmill.formats.sources_lock import SourcesLock
-from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params, Runtime
 from shardmill.project import CATALOG, COLUMNS_LOCK, SOURCES_LOCK, Project
 from shardmill.readers.layouts.split_names import may_mix_splits
@@ -22,19 +21,12 @@ from shardmill.shards.built import current_records, is_reusable, previous_genera
 from shardmill.shards.generation_inputs import GenerationInputs, generation_inputs
 from shardmill.shards.inheritance import with_inherited_holdout
 from shardmill.shards.learn import learn_recipes
-from shardmill.shards.step_sources import pipeline_over
+from shardmill.shards.step_sources import pipeline_over, row_params_of
 from shardmill.sources.listing.placement import locked_entries
 from shardmill.sources.pins.changes import Changes
 
 # Their numbers have not moved since entries that mix splits were first refused.
 _NOT_READ_AGAIN = {"arrow", "cifar", "idx", "npy", "npz", "parquet", "pt"}
-
-
-def row_params_of(params: Params, split: str) -> Rows:
-    """The keys of `rows` that apply to a split's sources."""
-    if split == "train":
-        return params.rows
-    return params.rows.model_copy(update={"holdout": None, "key": None})
 
 
 def settings_of(params: Params, split: str) -> tuple[object, ...]:

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from shardmill.jobs.exchange import Exchange
+from shardmill.params.row_keys import Rows
 from shardmill.params.sections import Params
 from shardmill.project import Project
 from shardmill.rows.pipeline import SCRATCH, RowPipeline, StepSource
 from shardmill.shards.generation_inputs import GenerationInputs, Input
+
+
+def row_params_of(params: Params, split: str) -> Rows:
+    """The keys of `rows` that apply to a split's sources."""
+    if split == "train":
+        return params.rows
+    return params.rows.model_copy(update={"holdout": None, "key": None})
 
 
 def pipeline_over(

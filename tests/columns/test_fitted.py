@@ -197,6 +197,46 @@ def test_steps_holdouts_and_dedup_see_the_sources_own_values(tmp_path):
     assert "Raise min_count" in catalog(root).warnings[0]
 
 
+@pytest.mark.parametrize("dedup", [{"by": "text"}, {"by": "text", "near": 0.8}])
+@pytest.mark.parametrize("memory", ["1GB", "40kB"])
+def test_only_the_rows_that_dedup_leaves_in_train_are_fitted(tmp_path, dedup, memory):
+    draw = np.random.default_rng(3)
+
+    def table(rows):
+        texts = [f"text {n}" for n in draw.integers(0, 150, rows)]
+        return jsonl(text=texts, item=draw.integers(0, 60, rows).tolist(), x=draw.random(rows))
+
+    files = {"train/a.jsonl": table(120), "train/b.jsonl": table(120), "test/a.jsonl": table(60)}
+    columns = {"item": FITTED | {"min_count": 2}, "x": SCALED}
+    rows = {"dedup": dedup, "holdout": {"fraction": 0.2, "by": "item"}}
+    runtime = {"memory": memory}
+    root = shuffled(
+        tmp_path, files, sources=TWO_SPLITS, columns=columns, rows=rows, runtime=runtime
+    )
+
+    counts = np.bincount(column(root, "item"), minlength=len(catalog(root).classes["item"]))
+    assert len(counts) > 10
+    assert counts.min() >= 2
+    assert (np.mean(x := column(root, "x")), np.std(x)) == pytest.approx((0, 1), abs=1e-6)
+
+
+def test_a_class_whose_only_row_in_train_repeats_one_of_test_is_unknown(tmp_path):
+    # `code` is text, so its 1 and 1.0 differ, though only the last file shows that.
+    files = {
+        "train/a.csv": "id,item,code\n1,a,1\n2,b,2\n3,c,1.0\n",
+        "test/a.csv": "id,item,code\n2,b,2\n3,c,1\n",
+        "test/b.csv": "id,item,code\n4,a,x\n",
+    }
+
+    def classes(**rows):
+        shuffled(tmp_path, files, sources=TWO_SPLITS, columns={"item": FITTED}, rows=rows)
+        return catalog(tmp_path).classes["item"]
+
+    assert classes() == ("other", "a", "b", "c")
+    assert classes(dedup=True) == ("other", "a", "c")
+    assert column(tmp_path, "item", "test") == [0, 2, 1]
+
+
 def test_a_derived_revision_keeps_the_moments_and_scales_are_never_mixed(tmp_path):
     parents = [
         build(tmp_path / name, {"a.csv": cells}, columns={"x": SCALED})
