@@ -116,7 +116,7 @@ def as_text(value):
 
 @pytest.mark.parametrize("part", NUMBERS)
 def test_a_part_gives_other_results_only_under_another_number(part, tmp_path):
-    assert part in SAMPLES, f"Add a sample for {part!r} to correction_samples.py."
+    assert part in SAMPLES, f"Add a sample for {part!r} to correction_samples/."
     roots = [built(tmp_path / str(n), sample) for n, sample in enumerate(SAMPLES[part])]
     for root in roots:
         (generation,) = catalog(root).splits["train"].generations
