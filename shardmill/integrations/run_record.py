@@ -17,6 +17,7 @@ class RunRecord(Document):
 
     `batches` is the trainer's own count in that epoch, which goes on when the data changes.
     `ended_epochs` have had their last batch once, though new rows can open the latest again.
+    `trainer_epoch` is kept for a loader that trains beside others, whose own epoch may be later.
     """
 
     REMEDY: ClassVar[str] = "Resume from another checkpoint."
@@ -25,6 +26,7 @@ class RunRecord(Document):
     loader: dict[str, Any]
     batches: NonNegativeInt = 0
     ended_epochs: Annotated[NonNegativeInt, Added()] = 0
+    trainer_epoch: Annotated[NonNegativeInt | None, Added()] = None
 
     @classmethod
     def read(cls, fields: object) -> "RunRecord":

@@ -72,6 +72,7 @@ class Progress:
         self._first_epoch: int | None = None  # one that carries on, until it has begun
         self._even_epochs, self._drops_surplus = 0, False
         self.is_followed = False  # by a trainer that asks for each epoch's length
+        self.ignores_next_epoch = False  # that such a trainer sets, as it resumes in mid-epoch
         self._lengths_by_world_size: dict[int, list[int]] = {}
 
     @property
@@ -129,6 +130,7 @@ class Progress:
 
     def begin(self, world_size: int) -> Pass:
         self.end_pass()
+        self._require_a_step(world_size)
         self.current = Pass(self.steps(world_size))
         self._loaded = self._first_epoch = None
         return self.current
@@ -199,6 +201,15 @@ class Progress:
         idle = dict.fromkeys(("current", "_plan", "_planner"))
         return self.__dict__ | idle | {"_epoch": epoch, "_position": position}
 
+    def _require_a_step(self, world_size: int) -> None:
+        """Refuses a Mix whose size is so small that `drop_last` leaves out all of it."""
+        is_sized = all(mix.is_sized for mix in self._selection.schedule.mixes)
+        if is_sized and not (steps := self.steps(world_size, Position())):
+            raise Error(
+                f"The Mix is too small for one step: drop_last leaves out all its "
+                f"{steps.rows_dropped():,} rows. Raise its rows or tokens, or leave out drop_last."
+            )
+
     def _place(self, in_loop: bool) -> tuple[int, Position]:
         """Returns the epoch and position. Outside the loop, a finished pass is the next's start."""
         if self.current is None:
@@ -245,14 +256,17 @@ class EpochSampler:
         self._progress, self._epochs = progress, batching.epochs or 0
 
     def set_epoch(self, epoch: int) -> None:
+        if self._progress.ignores_next_epoch:
+            self._progress.ignores_next_epoch = False
+            return
         self._progress.set_epoch(whole_number("epoch", epoch))
         if self._progress.is_followed:
             return
         if self._progress.epoch == self._progress.continued_epoch:
             raise Error(
                 "This Loader's epoch carries on from other data, so its length is not that of the "
-                "others, and Lightning would leave rows out. Make it the only training loader of "
-                "a lightning.Trainer 2.6. In a loop of your own, call loader.set_epoch."
+                "others, and Lightning would leave rows out. Use the release in shardmill's "
+                "'lightning' extra. In a loop of your own, call loader.set_epoch."
             )
         if epoch >= self._epochs and self._progress.lengths_can_differ:
             warnings.warn(

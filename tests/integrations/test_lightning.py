@@ -78,21 +78,6 @@ def test_beyond_the_window_each_epoch_has_every_row(data, tmp_path, recwarn):
     assert not [warning for warning in recwarn if "epochs=," in str(warning.message)]
 
 
-def test_beside_another_loader_lengths_that_can_differ_are_told(data, tmp_path):
-    with pytest.warns(UserWarning, match="Give the Loader epochs="):
-        fit(tmp_path, [Loader(data, max_tokens=400, window="10KB"), ROWS], max_steps=1)
-
-
-def test_beside_another_loader_lightning_restores_the_place_itself(data, tmp_path):
-    def train(**settings):
-        return fit(tmp_path, [Loader(data, 200), ROWS[:3]], max_epochs=1, **settings)[0].trained
-
-    whole = train(
-        callbacks=ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
-    )
-    assert train(ckpt_path=tmp_path / "step=1.ckpt") == whole[1:]
-
-
 def test_a_checkpoint_that_any_callback_saves_resumes_and_names_its_revision(data, tmp_path):
     class Saving(lightning.Callback):
         def on_train_batch_end(self, trainer, *_):

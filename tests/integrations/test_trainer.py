@@ -40,6 +40,29 @@ def test_what_cannot_work_is_refused_with_the_remedy(data, tmp_path):
         trainer_for(tmp_path, classifier, Loader(data, 4)).train()
 
 
+def test_a_release_that_lacks_what_trainer_overrides_is_refused(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.Trainer, "_run_epoch", lambda self, epoch, length: None)
+    with pytest.raises(Error, match="no argument .* of _run_epoch.*pip install"):
+        trainer_for(tmp_path, llama(), Loader(data, 4))
+    monkeypatch.delattr(transformers.Trainer, "_init_training_state")
+    with pytest.raises(Error, match="has no _init_training_state"):
+        trainer_for(tmp_path, llama(), Loader(data, 4))
+
+
+def test_a_release_that_reads_ahead_is_refused_before_it_saves(data, tmp_path, monkeypatch):
+    fetch = transformers.Trainer.get_batch_samples
+
+    def fetch_one_more(self, batches, *args):
+        fetched = fetch(self, batches, *args)
+        next(batches)
+        return fetched
+
+    monkeypatch.setattr(transformers.Trainer, "get_batch_samples", fetch_one_more)
+    with pytest.raises(Error, match="is at epoch .* while its Loader is at"):
+        trainer_for(tmp_path, llama(), Loader(data, 4), {"save_steps": 1}).train()
+    assert not list(tmp_path.glob("checkpoint-*"))
+
+
 def new_model(kind, dtype):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

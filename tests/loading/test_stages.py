@@ -134,3 +134,12 @@ def test_a_size_that_means_nothing_is_refused(datasets, arguments, message):
 def test_what_is_no_stage_is_refused(stages):
     with pytest.raises(Error, match="a Dataset, a Mix or a list of them"):
         Loader(stages, 4)
+
+
+def test_a_size_too_small_for_one_step_is_refused(datasets):
+    small = Mix(datasets[1:2], tokens=1)
+    for data in (small, [datasets[2], small]):
+        with pytest.raises(Error, match=r"Mix\(tokens=1\) is too small.*Raise tokens"):
+            list(Loader(data, 4))
+    with pytest.raises(Error, match="too small for one step: drop_last leaves out all its 3 rows"):
+        list(Loader(Mix(datasets, rows=3), 4, drop_last=True))

@@ -9,6 +9,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer import TRAINER_STATE_NAME
 
 from shardmill.integrations.run_record import KEY, RunRecord
+from shardmill.integrations.transformers.internals import unknown_release
 from shardmill.loading.history import History
 from shardmill.loading.loader import Loader
 from shardmill.loading.planning.rank_steps import EpochSteps, Position
@@ -80,7 +81,11 @@ class DataRecord(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         # Trainer fetches a whole step's batches ahead, so only now has it trained on them all.
-        batches = self.batches_in(self._loader.epoch) - self._loader.remaining
+        epoch = self._loader.epoch
+        batches = self.batches_in(epoch) - self._loader.remaining
+        place, theirs = epoch + batches / self.batches_in(epoch), state.epoch or 0
+        if not math.isclose(theirs, place, rel_tol=1e-12):
+            raise unknown_release(f"is at epoch {theirs:g} while its Loader is at {place:g}")
         _keep(self._record.at(self._loader, batches), state)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from shardmill.base.errors import Error
 from shardmill.integrations.transformers.data_record import DataRecord
+from shardmill.integrations.transformers.internals import require_internals
 from shardmill.integrations.transformers.model_inputs import ModelInputs, StandIn
 from shardmill.integrations.transformers.packing import PackingTrial
 from shardmill.loading.batches.language_model import IGNORED
@@ -30,6 +31,7 @@ class Trainer(transformers.Trainer):
 
     def __init__(self, *args: Any, carry_on: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        require_internals(self)
         given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
         if given.get("data_collator") and isinstance(self.train_dataset, Loader):
             raise Error(

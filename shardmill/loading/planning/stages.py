@@ -15,6 +15,7 @@ from math import floor
 
 import numpy as np
 
+from shardmill.base.errors import Error
 from shardmill.loading.planning.balance import Balance
 from shardmill.loading.planning.given import Given, Level
 from shardmill.loading.planning.quotas import rows_at_total
@@ -154,8 +155,13 @@ class Stage:
             for supply, rows in zip(supplies, shares, strict=True)
         ]
         flows = [flow for own in by_member for flow in own]
-        if any(member.tokens for member in self.members):
+        if tokens := sum(member.tokens or 0 for member in self.members):
             totals = [flow.rows_at(Fraction(1)) for flow in flows]
+            if not any(totals):
+                raise Error(
+                    f"Mix(tokens={tokens}) is too small to give one row. Raise tokens: it is the "
+                    "size of a whole epoch or stage, not of a batch."
+                )
         elif self.by_tokens:
             totals = _totals(flows, sum(shares))
         else:
