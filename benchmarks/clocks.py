@@ -20,7 +20,7 @@ class Stopwatch:
     """Wall time and CPU time since it was made. CPU time includes that of child processes."""
 
     def __init__(self) -> None:
-        self._cpu = _family_cpu()
+        self._cpu = family_cpu()
         self._started = perf_counter()
 
     @property
@@ -28,7 +28,7 @@ class Stopwatch:
         return perf_counter() - self._started
 
     def times(self) -> dict:
-        return {"seconds": self.seconds, "cpu": _family_cpu() - self._cpu}
+        return {"seconds": self.seconds, "cpu": family_cpu() - self._cpu}
 
     def rates(self, count: int, name: str) -> dict:
         """The count a second under `name`, and a CPU-second under that name with `_cpu`."""
@@ -92,7 +92,7 @@ def one_epoch(epoch: Epoch) -> dict:
     return {**watch.times(), **watch.rates(rows, "rows_s"), "first_batch": first}
 
 
-def _family_cpu() -> float:
+def family_cpu() -> float:
     """CPU seconds of this process, of children that have ended, and of those that still run."""
     ended = os.times()
     total = process_time() + ended.children_user + ended.children_system

@@ -100,6 +100,13 @@ def flipped_file(scene, folder, random):
     return str(victim.relative_to(root))
 
 
+def flipped_step_cache(scene, folder, random):
+    root = scene.copy(folder)
+    flip(victim := random.choice(files_in(root / ".shardmill" / "steps")), random)
+    scene.check_recovery(root)
+    return victim.name
+
+
 def flipped_streaming_cache(scene, folder, random):
     scene.start(root := scene.copy(folder)).succeed()
     projects.git(folder, "clone", "--quiet", root.name, "clone")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,14 +11,13 @@ import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-import psutil
-
+from benchmarks.clocks import family_cpu
 from tests.environment import isolate
 from tests.soak import accidents, injected, scenes, writers
 from tests.soak.network import s3_behind_proxy
@@ -65,7 +65,14 @@ KINDS = [
     _kind(scenes.Team, "changes", 8, injected.two_clones),
     *_at_changes(scenes.Growing, 3),
     *_at_requests(scenes.Growing, 1),
-    *_at_changes(scenes.Mapped, 1),
+    *_at_changes(scenes.Mapped, 2),
+    _kind(scenes.Mapped, None, 2, accidents.flipped_step_cache),
+    *_at_changes(scenes.Packed, 2),
+    _kind(scenes.Packed, "changes", 2, injected.changing_source),
+    _kind(scenes.Packed, None, 3, accidents.flipped_file),
+    *_at_changes(scenes.PackedRemoteOnly, 1),
+    *_at_changes(scenes.Derived, 1),
+    *_at_requests(scenes.Derived, 1),
     *_at_changes(scenes.RemoteOnly, 2),
     *_at_requests(scenes.RemoteOnly, 2),
     *_at_requests(scenes.Pushed, 1),
@@ -99,16 +106,7 @@ def run_fault(kind, turn, scene, folder, seed):
     return kind.fault(scene, folder, points[turn % len(points)])
 
 
-def cpu_seconds():
-    """Of this process and all that it has started, but for those that a kill orphaned."""
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
-def run_part(faults, seed):
+def run_part(faults, seed, only):
     """Returns the number that failed."""
     isolate(folder := Path(tempfile.mkdtemp(prefix="shardmill-soak-")))
     os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), SHARDMILL_RETRY_SECONDS="8")
@@ -119,19 +117,22 @@ def run_part(faults, seed):
         os.environ["AWS_ENDPOINT_URL"] = proxy.url
         scene_of = cache(lambda scene: scene(folder, proxy, stack))
         for number, (kind, turn) in faults:
-            scene, own, started = scene_of(kind.scene), folder / f"fault-{number}", cpu_seconds()
+            own, started = folder / f"fault-{number}", family_cpu()
             try:
+                scene, started = scene_of(kind.scene), family_cpu()
                 outcome, detail = "passed", run_fault(kind, turn, scene, own, seed)
                 shutil.rmtree(own)
             except Exception:
-                outcome, detail = "FAILED", f"see {own}\n{traceback.format_exc()}"
+                alone = f"--only {shlex.quote(only)} --seed {seed} --first {number} --faults 1"
+                outcome = "FAILED"
+                detail = f"see {own}, or repeat it with {alone}\n{traceback.format_exc()}"
             outcomes[outcome] += 1
-            seconds = cpu_seconds() - started
+            seconds = family_cpu() - started
             print(
                 f"{number} {outcome} in {seconds:.1f} s of CPU. {kind.name}: {detail}", flush=True
             )
         passed, failed = outcomes["passed"], outcomes["FAILED"]
-        print(f"{passed} passed, {failed} failed, in {cpu_seconds():.0f} s of CPU", flush=True)
+        print(f"{passed} passed, {failed} failed, in {family_cpu():.0f} s of CPU", flush=True)
     if not failed:
         shutil.rmtree(folder)
     return failed
@@ -143,14 +144,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first fault")
     parser.add_argument("--only", default="", help="a pattern for the kinds, as in 'Team.*kill'")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1)  # some faults only wait
     parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not (kinds := [kind for kind in KINDS if re.search(args.only, kind.name)]):
         parser.error(f"--only matches none of: {'; '.join(kind.name for kind in KINDS)}")
     faults = list(enumerate(plan(kinds, args.first + args.faults)))[args.first :]
     if args.job is not None:
-        return run_part(faults[args.job :: args.jobs], args.seed) > 0
+        return run_part(faults[args.job :: args.jobs], args.seed, args.only) > 0
     command = [sys.executable, "-m", __package__, *sys.argv[1:], "--job"]
     jobs = [subprocess.Popen([*command, str(job)]) for job in range(min(args.jobs, len(faults)))]
     has_failed = sum(job.wait() != 0 for job in jobs) > 0

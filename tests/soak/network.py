@@ -50,6 +50,10 @@ class _Proxy(BaseHTTPRequestHandler):
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # a connection that finds the queue full waits a second
+
+
 @contextmanager
 def prefect_server():
     """Once it answers: a refresh would go on without one that is still starting."""
@@ -64,7 +68,7 @@ def s3_behind_proxy():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
-    proxy = ThreadingHTTPServer(("127.0.0.1", 0), _Proxy)
+    proxy = _Server(("127.0.0.1", 0), _Proxy)
     proxy.upstream, proxy.requests, proxy.trouble = moto.get_host_and_port()[1], [], lambda: None
     proxy.url = f"http://127.0.0.1:{proxy.server_port}"
     proxy.handle_error = lambda *_: None

@@ -14,6 +14,8 @@ _LIBRARIES = (
     *("boto3.s3.inject", "dulwich.worktree", "dulwich.index", "dvc.repo.index", "dvc.repo.plots"),
     *("dvc.repo.stage", "dvc.repo.metrics", "dvc.repo.params", "dvc.scm", "dvc_render"),
     *("tokenizers", "dvc.cli.parser", "dvc.repo.reproduce", "pyarrow.parquet"),
+    *("pandas", "pyarrow.pandas_compat", "numpy.random", "dulwich.ignore", "dvc.cachemgr"),
+    *("dvc.dirs", "dvc.repo.artifacts", "dvc.repo.datasets", "dvc_data.hashfile.db.local"),
 )
 _WITH_TORCH = ("shardmill.loading", "shardmill.integrations", "shardmill.cli.tune")
 

@@ -7,6 +7,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import time
 import traceback
 from argparse import ArgumentParser
@@ -44,6 +45,9 @@ def _run(pipe, root, work, point, action):
     from shardmill import Error
 
     gc.disable()  # the process is too short-lived to gain by it
+    sys.dont_write_bytecode = (
+        action is not None
+    )  # a torn write could leave a library's .pyc cut short
     leave_the_group()
     os.chdir(root)
     os.environ.update(DVC_SITE_CACHE_DIR=f"{root}-dvc", XDG_CACHE_HOME=f"{root}-cache")

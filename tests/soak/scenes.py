@@ -10,7 +10,7 @@ from typing import ClassVar
 from tests import projects
 from tests.projects import git
 from tests.soak.network import prefect_server
-from tests.soak.processes import FORK, leave_the_group, refresh
+from tests.soak.processes import FORK, Refresh, leave_the_group, refresh
 from tests.soak.scene import Scene, rows_of
 from tests.team import copies
 
@@ -49,9 +49,14 @@ class Pushed(Local):
 
 
 class Mapped(Local):
+    """Rows go through steps. The first has the files that stay in its cache."""
+
     tokenizer = "letters.json"
     sections: ClassVar = {
-        "rows": {"map": "prep:twice", "where": "category <> 'even'", "dedup": True}
+        "rows": {
+            "steps": [{"map": "prep:twice", "cache": True}, {"where": "category <> 'even'"}],
+            "dedup": True,
+        }
     }
 
     def prepare(self, root):
@@ -64,6 +69,73 @@ class Mapped(Local):
     def rows(self):
         kept = (row for row in super().rows() if row[1] != "even")
         return sorted((t, category) for text, category in kept for t in (text, text.upper()))
+
+
+class Packed(Scene):
+    """An entry of over 1,000 files. One pack loses a file and has one edited, and one is new."""
+
+    def prepare(self, root):
+        self.publish_packs(root)
+        (root / "raw/1000.csv").unlink()
+        del self.files["raw/1000.csv"]
+        self.edit_and_add(root)
+
+    def publish_packs(self, root):
+        self.make_project(root)
+        for numbers in (range(1000), range(1000, 1010)):
+            self.write_each(root, numbers)
+            self.publish(root)
+        assert any(root.glob("data/downloads/.packs/*"))
+
+    def edit_and_add(self, root):
+        self.write(root, "raw/1001.csv", rows_of([2000, 2001]))
+        self.write(root, "raw/b.csv", rows_of(range(3000, 3050), ("new",)))
+        self.write_each(root, range(1010, 1020))
+
+    def write_each(self, root, numbers):
+        for number in numbers:
+            self.write(root, f"raw/{number}.csv", rows_of([number]))
+
+
+class PackedRemoteOnly(Packed):
+    """A fresh clone edits a file, and so needs the rest of its pack from the remote."""
+
+    is_on_s3, keeps_data = True, False
+    work = partial(refresh, remote_only=True)
+
+    def prepare(self, root):
+        self.publish_packs(first := root.with_name("first"))
+        git(root.parent, "clone", "-q", "first", "project")
+        git(root, "remote", "remove", "origin")
+        shutil.rmtree(first)
+        self.edit_and_add(root)
+
+
+class Derived(Scene):
+    """A `dataset` source, whose parent has a new revision and keeps its files on the remote."""
+
+    is_on_s3 = True
+
+    def prepare(self, root):
+        self.make_project(first := root.with_name("first"))
+        self.write(first, "raw/a.csv", rows_of(range(100)))
+        self.write(first, "raw/gone.csv", rows_of(range(100, 200)))
+        Refresh(first, refresh).succeed()
+        git(root.parent, "clone", "-q", "first", "parent")
+        self.make_project(root)
+        entry = {"dataset": "../parent", "where": "category <> 'even'"}
+        projects.set_params(root, sources={"train": [entry]})
+        self.publish(root)
+
+        (first / "raw/gone.csv").unlink()
+        del self.files["raw/gone.csv"]
+        self.write(first, "raw/b.csv", rows_of(range(200, 300), ("new", "even")))
+        Refresh(first, refresh).succeed()
+        git(root.with_name("parent"), "pull", "-q", "--tags")
+        shutil.rmtree(first)
+
+    def rows(self):
+        return [row for row in super().rows() if row[1] != "even"]
 
 
 class Growing(Scene):
