@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -26,9 +27,22 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Each full collection of garbage would search all that the test modules import."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(autouse=True)
 def own_cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    """Not by `mktemp`, which lists every earlier test's folders to find a number."""
+    folder = tempfile.mkdtemp(prefix="cache-", dir=tmp_path_factory.getbasetemp())
+    monkeypatch.setenv("XDG_CACHE_HOME", folder)
 
 
 @pytest.fixture(autouse=True)
