@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.request import getproxies_environment
 
+from shardmill.base.collector import import_quickly
 from shardmill.base.lifetime import end_with
 
 if TYPE_CHECKING:
@@ -115,8 +116,8 @@ def _entering_by_login(application: "ASGIApp") -> "ASGIApp":
 def _serve(parent: int, descriptor: int) -> None:
     end_with(parent)
     os.umask(0o077)  # the database holds every run's parameters and logs
+    create_app = import_quickly("prefect.server.api.server").create_app
     import uvicorn
-    from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 

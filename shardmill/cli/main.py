@@ -7,8 +7,8 @@ import os
 import sys
 from importlib import import_module
 
+from shardmill.base.collector import import_quickly
 from shardmill.base.errors import Error
-from shardmill.cli.startup import import_quickly
 
 # Each is a module here with `configure(parser)` and `run(args)`. Only the one asked for is
 # imported, so that no command pays for another's libraries.

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
 
-from shardmill.cli.startup import import_quickly
+from shardmill.base.collector import import_quickly
 from shardmill.flows.session import prefect_session
 from shardmill.params.parser import load_params
 from shardmill.project import Project

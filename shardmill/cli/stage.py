@@ -4,8 +4,8 @@ import os
 import time
 from argparse import ArgumentParser, Namespace
 
+from shardmill.base.collector import import_quickly
 from shardmill.base.lifetime import PARENT_VARIABLE, end_with
-from shardmill.cli.startup import import_quickly
 from shardmill.flows.session import prefect_session, server_is_configured
 from shardmill.params.parser import load_params
 from shardmill.pipeline.experiment import borrow_untracked_files
