@@ -95,7 +95,8 @@ def is_loader_state(state: object) -> bool:
 
 def _holds(data: object, kind: type) -> bool:
     """Whether a Trainer's training data is, or has among it, a loader of this kind."""
-    data = getattr(data, "loaders", data)  # releases before 2.0 wrap even a single one
+    for wrapped in ("loaders", "loader"):  # as releases before 2.0 hold them
+        data = getattr(data, wrapped, data)
     if isinstance(data, Mapping):
         data = list(data.values())
     if isinstance(data, list | tuple):
