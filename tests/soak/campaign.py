@@ -22,6 +22,8 @@ from tests.environment import isolate
 from tests.soak import accidents, injected, scenes, writers
 from tests.soak.network import s3_behind_proxy
 
+_BATCH = 30  # faults that one job runs in a scene, which it must first prepare
+
 
 class Kind(NamedTuple):
     """`points` is the scene's count of places to strike at, or None for a random one."""
@@ -106,32 +108,52 @@ def run_fault(kind, turn, scene, folder, seed):
     return kind.fault(scene, folder, points[turn % len(points)])
 
 
-def run_part(faults, seed, only):
+def batches_by_scene(faults):
+    """The scenes that were listed last come first, so that the quickest are left for the end."""
+    for scene in reversed(dict.fromkeys(kind.scene for kind in KINDS)):
+        own = [(number, (kind, turn)) for number, (kind, turn) in faults if kind.scene is scene]
+        yield scene, [own[first : first + _BATCH] for first in range(0, len(own), _BATCH)]
+
+
+def claimed(batches, claims):
+    """The faults of each batch that no other job has begun."""
+    for batch in batches:
+        try:
+            (claims / str(batch[0][0])).mkdir()
+        except FileExistsError:
+            continue
+        yield from batch
+
+
+def has_passed(number, kind, turn, scene_of, folder, args):
+    """Runs one fault, and prints its outcome."""
+    own, started = folder / f"fault-{number}", family_cpu()
+    try:
+        scene, started = scene_of(), family_cpu()
+        outcome, detail = "passed", run_fault(kind, turn, scene, own, args.seed)
+        shutil.rmtree(own)
+    except Exception:
+        alone = f"--only {shlex.quote(args.only)} --seed {args.seed} --first {number} --faults 1"
+        outcome, detail = "FAILED", f"see {own}, or repeat with {alone}\n{traceback.format_exc()}"
+    seconds = family_cpu() - started
+    print(f"{number} {outcome} in {seconds:.1f} s of CPU. {kind.name}: {detail}", flush=True)
+    return outcome == "passed"
+
+
+def run_job(faults, args):
     """Returns the number that failed."""
     isolate(folder := Path(tempfile.mkdtemp(prefix="shardmill-soak-")))
     os.environ.update(XDG_CACHE_HOME=str(folder / "cache"), SHARDMILL_RETRY_SECONDS="8")
     os.environ["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # the command sets it before it imports Prefect
     outcomes = Counter()
-    with ExitStack() as stack:
-        proxy = stack.enter_context(s3_behind_proxy())
+    with s3_behind_proxy() as proxy:
         os.environ["AWS_ENDPOINT_URL"] = proxy.url
-        scene_of = cache(lambda scene: scene(folder, proxy, stack))
-        for number, (kind, turn) in faults:
-            own, started = folder / f"fault-{number}", family_cpu()
-            try:
-                scene, started = scene_of(kind.scene), family_cpu()
-                outcome, detail = "passed", run_fault(kind, turn, scene, own, seed)
-                shutil.rmtree(own)
-            except Exception:
-                alone = f"--only {shlex.quote(only)} --seed {seed} --first {number} --faults 1"
-                outcome = "FAILED"
-                detail = f"see {own}, or repeat it with {alone}\n{traceback.format_exc()}"
-            outcomes[outcome] += 1
-            seconds = family_cpu() - started
-            print(
-                f"{number} {outcome} in {seconds:.1f} s of CPU. {kind.name}: {detail}", flush=True
-            )
-        passed, failed = outcomes["passed"], outcomes["FAILED"]
+        for scene, batches in batches_by_scene(faults):
+            with ExitStack() as stack:  # a scene's servers take CPU even while they are idle
+                scene_of = cache(partial(scene, folder, proxy, stack))
+                for number, (kind, turn) in claimed(batches, args.claims):
+                    outcomes[has_passed(number, kind, turn, scene_of, folder, args)] += 1
+        passed, failed = outcomes[True], outcomes[False]
         print(f"{passed} passed, {failed} failed, in {family_cpu():.0f} s of CPU", flush=True)
     if not failed:
         shutil.rmtree(folder)
@@ -144,16 +166,17 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first fault")
     parser.add_argument("--only", default="", help="a pattern for the kinds, as in 'Team.*kill'")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1)  # some faults only wait
-    parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 2)  # faults often wait
+    parser.add_argument("--claims", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not (kinds := [kind for kind in KINDS if re.search(args.only, kind.name)]):
         parser.error(f"--only matches none of: {'; '.join(kind.name for kind in KINDS)}")
     faults = list(enumerate(plan(kinds, args.first + args.faults)))[args.first :]
-    if args.job is not None:
-        return run_part(faults[args.job :: args.jobs], args.seed, args.only) > 0
-    command = [sys.executable, "-m", __package__, *sys.argv[1:], "--job"]
-    jobs = [subprocess.Popen([*command, str(job)]) for job in range(min(args.jobs, len(faults)))]
-    has_failed = sum(job.wait() != 0 for job in jobs) > 0
+    if args.claims:
+        return run_job(faults, args) > 0
+    with tempfile.TemporaryDirectory() as claims:
+        command = [sys.executable, "-m", __package__, *sys.argv[1:], "--claims", claims]
+        jobs = [subprocess.Popen(command) for _ in range(min(args.jobs, len(faults)))]
+        has_failed = sum(job.wait() != 0 for job in jobs) > 0
     print("Not all passed: see above." if has_failed else f"All {len(faults):,} passed.")
     return has_failed
