@@ -46,16 +46,13 @@ class BlockSpan(NamedTuple):
     def matches(self, content: memoryview) -> bool:
         return len(content) == self.size and checksum(content) == self.checksum
 
-    def received(self, content: memoryview) -> memoryview:
-        """Returns these bytes, in the span's place if it has one that they fit."""
-        if self.place is None or len(content) != self.size:
-            return content
-        self.place[:] = content
-        return self.place
+    def room(self) -> memoryview:
+        """Returns its place, or else new memory."""
+        return self.place or memoryview(bytearray(self.size))
 
 
 def cached_span(cache: Cache, span: BlockSpan) -> memoryview | None:
-    place = span.place or memoryview(bytearray(span.size))
+    place = span.room()
     return place if cache.read_into(span.cache_name, place) and span.matches(place) else None
 
 
@@ -109,10 +106,11 @@ def _requests(spans: Sequence[BlockSpan]) -> Iterator[list[BlockSpan]]:
     """Groups spans that touch into requests, small enough to keep the connections busy."""
     most = min(_REQUEST_BYTES, max(_LOCKED_BYTES, sum(s.size for s in spans) // _CONNECTIONS))
     request: list[BlockSpan] = []
-    for span in sorted(spans, key=lambda span: (span.file.md5, span.offset)):
+    distinct = {span.cache_name: span for span in spans}
+    for span in sorted(distinct.values(), key=lambda span: (span.file.md5, span.offset)):
         if request and (
             span.file.md5 != request[0].file.md5
-            or span.offset > request[-1].offset + request[-1].size
+            or span.offset != request[-1].offset + request[-1].size
             or span.offset - request[0].offset >= most
         ):
             yield request
@@ -127,8 +125,8 @@ def _fetch(remote: Remote, cache: Cache, request: list[BlockSpan]) -> list[memor
     size = request[-1].offset + request[-1].size - start
 
     def attempt() -> list[memoryview]:
-        whole = memoryview(remote.read(file.md5, start, size))
-        contents = [span.received(whole[span.offset - start :][: span.size]) for span in request]
+        contents = [span.room() for span in request]
+        remote.read_into(file.md5, start, contents)
         for span, content in zip(request, contents, strict=True):
             if not span.matches(content):
                 raise CorruptObject(f"the block at byte {span.offset:,} fails its checksum")

@@ -1,7 +1,7 @@
 """The one interface to a folder or an object store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,6 +34,14 @@ class Answer(NamedTuple):
     info: ObjectInfo
     chunks: Iterator[bytes]
     start: int | None
+
+
+def spread(content: bytes, places: Sequence[memoryview]) -> None:
+    """Copies `content` into the places in turn, as far as it reaches."""
+    rest = memoryview(content)
+    for place in places:
+        piece, rest = rest[: len(place)], rest[len(place) :]
+        place[: len(piece)] = piece
 
 
 class Storage(ABC):
@@ -92,6 +100,10 @@ class Storage(ABC):
                 yield piece
 
         yield Answer(info, pieces(), offset)
+
+    def read_into(self, key: str, offset: int, places: Sequence[memoryview]) -> None:
+        """Fill the places in turn from `offset` on, as far as the object reaches."""
+        spread(self.read(key, offset, sum(map(len, places))), places)
 
     def write_known(self, key: str, source: Path, md5: str) -> None:
         """Write an object. A store that can will refuse bytes that arrive without this MD5."""

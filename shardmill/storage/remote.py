@@ -1,10 +1,11 @@
 """A DVC remote or cache: objects by address, under the retry policy."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.formats.dvc_files import OBJECTS_FOLDER, object_key
@@ -13,6 +14,8 @@ from shardmill.storage.bucket import ABSENT_FOLDER, open_bucket
 from shardmill.storage.folder import FolderStorage
 from shardmill.storage.interface import MissingObject, NoWayToRemote, Storage
 from shardmill.storage.retry import with_retries
+
+T = TypeVar("T")
 
 _LOGIN = {
     "access_key_id", "secret_access_key", "session_token", "profile", "credentialpath",
@@ -61,9 +64,15 @@ class Remote:
 
     def read(self, address: str, offset: int = 0, size: int | None = None) -> bytes:
         """Read an object or a range of it, which is under `size` if the object ends early."""
-        attempt = partial(self.storage.read, object_key(address), offset, size)
+        return self._patiently(address, lambda key: self.storage.read(key, offset, size))
+
+    def read_into(self, address: str, offset: int, places: Sequence[memoryview]) -> None:
+        """Fill the places in turn from `offset` on, as far as the object reaches."""
+        self._patiently(address, lambda key: self.storage.read_into(key, offset, places))
+
+    def _patiently(self, address: str, read: Callable[[str], T]) -> T:
         try:
-            return with_retries(attempt, self.patience_seconds)
+            return with_retries(partial(read, object_key(address)), self.patience_seconds)
         except MissingObject:
             self.storage.connect()  # which tells a folder that is not mounted from a lost object
             raise MissingObject(f"{self.place(address)} does not exist") from None

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from s3transfer.manager import TransferConfig, TransferManager
 from shardmill.base.disk import replacing
 from shardmill.base.errors import Error, TransientError
 from shardmill.storage.bucket import Bucket, ExpiredLogin, LoginError, may_pass
-from shardmill.storage.interface import Answer, MissingObject, ObjectInfo
+from shardmill.storage.interface import Answer, MissingObject, ObjectInfo, spread
 from shardmill.storage.signed import SignedRanges
 
 _CHUNK_BYTES = 1 << 18
@@ -165,7 +165,17 @@ class S3Bucket(Bucket):
         if size and ranges and (content := ranges.get(self.prefix + key, offset, size)):
             self.note_answer()
             return content
-        # boto3 deals with a redirect, an error or a bucket that allows no signed URLs.
+        return self._read_with_boto3(key, offset, size)
+
+    def read_into(self, key: str, offset: int, places: Sequence[memoryview]) -> None:
+        ranges = self.connect().ranges
+        if ranges and ranges.fill(self.prefix + key, offset, places):
+            self.note_answer()
+        else:
+            spread(self._read_with_boto3(key, offset, sum(map(len, places))), places)
+
+    def _read_with_boto3(self, key: str, offset: int, size: int | None) -> bytes:
+        """It deals with a redirect, an error or a bucket that allows no signed URLs."""
         with self.open(key, offset, size) as answer:
             content = b"".join(answer.chunks)
         return content[offset if answer.start is None else 0 :][:size]

@@ -8,13 +8,18 @@ import os
 import ssl
 import time
 import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import Any, NamedTuple
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.httpsession import get_cert_path
+
+T = TypeVar("T")
+# Takes the body of an answer that holds the range.
+_Receive = Callable[[HTTPResponse], T]
 
 # boto3 renews temporary credentials at least ten minutes before they expire.
 _SIGNATURE_SECONDS = 300
@@ -25,13 +30,6 @@ class _Signed(NamedTuple):
     host: str
     target: str
     time: float
-
-
-class _Answer(NamedTuple):
-    """A response's status, and its content if that is the range."""
-
-    status: int
-    content: bytes | None
 
 
 class SignedRanges:
@@ -54,13 +52,27 @@ class SignedRanges:
 
         None for anything but a whole, plain answer. Such errors would hold the signature.
         """
+        return self._range(key, offset, size, HTTPResponse.read)
+
+    def fill(self, key: str, offset: int, places: Sequence[memoryview]) -> bool:
+        """Read a range from the socket straight into the places. False where `get` gives None."""
+        size = sum(map(len, places))
+
+        def receive(response: HTTPResponse) -> bool:
+            if sum(map(response.readinto, places)) != size or response.read():
+                raise HTTPException("the answer is not of the range's size")
+            return True
+
+        return bool(self._range(key, offset, size, receive))
+
+    def _range(self, key: str, offset: int, size: int, receive: _Receive[T]) -> T | None:
         if self._refusals >= _REFUSALS_BEFORE_GIVING_UP:
             return None
         try:
             signed = self._signed.get(key)
             if signed is None or time.time() - signed.time > _SIGNATURE_SECONDS:
                 signed = self._signed[key] = self._sign(key)
-            status, content = self._ask(signed, f"bytes={offset}-{offset + size - 1}")
+            status, content = self._ask(signed, f"bytes={offset}-{offset + size - 1}", receive)
             if content is not None:
                 self._refusals = 0
                 return content
@@ -71,12 +83,12 @@ class SignedRanges:
         self._signed.pop(key, None)
         return None
 
-    def _ask(self, signed: _Signed, extent: str) -> _Answer:
+    def _ask(self, signed: _Signed, extent: str, receive: _Receive[T]) -> tuple[int, T | None]:
         """Asks on an idle connection or, if the server has closed that, on a new one."""
         idle = self._idle.setdefault(signed.host, [])
         with suppress(IndexError, ConnectionError, ssl.SSLError):
-            return _request(idle.pop(), signed.target, extent, idle)
-        return _request(self._connection(signed.host), signed.target, extent, idle)
+            return _request(idle.pop(), signed.target, extent, receive, idle)
+        return _request(self._connection(signed.host), signed.target, extent, receive, idle)
 
     def _connection(self, host: str) -> HTTPConnection:
         if self._context:
@@ -90,16 +102,23 @@ class SignedRanges:
 
 
 def _request(
-    connection: HTTPConnection, target: str, extent: str, idle: list[HTTPConnection]
-) -> _Answer:
-    """Makes one request. The connection then joins those that are `idle`, or else is closed."""
+    connection: HTTPConnection,
+    target: str,
+    extent: str,
+    receive: _Receive[T],
+    idle: list[HTTPConnection],
+) -> tuple[int, T | None]:
+    """Returns a request's status and, if it gave the range, what `receive` made of that.
+
+    The connection then joins those that are `idle`, or else is closed.
+    """
     content = None
     try:
         connection.request("GET", target, headers={"Range": extent})
         with connection.getresponse() as response:
             if response.status == 206:
-                content = response.read()
-            return _Answer(response.status, content)
+                content = receive(response)
+            return response.status, content
     finally:
         if content is None:
             connection.close()

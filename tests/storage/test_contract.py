@@ -31,6 +31,15 @@ def test_a_range_is_a_slice(place):
                 assert storage.read(key, offset, size) == content[offset:][:size], (offset, size)
 
 
+def test_a_range_fills_its_places_in_turn_as_far_as_the_object_reaches(place):
+    place.put({"full": CONTENT})
+    storage = place.open()
+    for offset in (0, 500, 700, 950, 1000):
+        first, second = bytearray(100), bytearray(400)
+        storage.read_into("full", offset, [memoryview(first), memoryview(second)])
+        assert first + second == CONTENT[offset:][:500].ljust(500, b"\0"), offset
+
+
 def test_an_answer_carries_the_size_and_version_that_stat_and_list_give(place):
     storage, versions = place.open(), set()
     for content in (CONTENT, CONTENT[::-1]):
