@@ -1,8 +1,10 @@
 """Packing whole rows into packed rows of a fixed length.
 
-Both functions return the rows in packed order and the bounds of each packed row in it. An empty
+Both ways to pack return the rows in packed order and the bounds of each packed row in it. An empty
 row counts as one token, so that it too has a place.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,14 @@ from shardmill.loading.planning.ranges import bounds_of, expand
 
 # How many rows of which length one packed row holds.
 _Pattern = dict[int, int]
+
+
+class Patterns(NamedTuple):
+    """What packed rows hold: `uses[i]` of them have rows of `lengths[bounds[i]:bounds[i + 1]]`."""
+
+    lengths: np.ndarray
+    bounds: np.ndarray
+    uses: np.ndarray
 
 
 def pack_in_order(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:
@@ -24,27 +34,19 @@ def pack_in_order(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, np.nd
     return np.arange(len(lengths)), np.array(bounds)
 
 
-def pack_tightly(lengths: np.ndarray, capacity: int, key: int) -> tuple[np.ndarray, np.ndarray]:
-    """Packs rows so that little is left over, and shuffles the packed rows."""
-    sizes = _sizes(lengths, capacity)
-    patterns, uses = _patterns(sizes, capacity)
-    members = np.repeat(
-        [size for pattern in patterns for size in pattern],
-        [rows for pattern in patterns for rows in pattern.values()],
-    )
-    bounds = bounds_of([sum(pattern.values()) for pattern in patterns])
-    chosen = np.repeat(np.arange(len(patterns)), uses)
+def pack_tightly(
+    lengths: np.ndarray, patterns: Patterns, key: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Puts rows into their `tight_patterns`, and shuffles the packed rows."""
+    sizes = np.maximum(lengths, 1, dtype=np.int64)
+    chosen = np.repeat(np.arange(len(patterns.uses)), patterns.uses)
     chosen = chosen[permutation(derive(key, "packs"), len(chosen))]
-    rows = np.diff(bounds)[chosen]
-    slots = members[expand(bounds[chosen], rows)]
+    rows = np.diff(patterns.bounds)[chosen]
+    slots = patterns.lengths[expand(patterns.bounds[chosen], rows)]
     order = np.empty(len(sizes), np.int64)
-    shortfall = (capacity - slots).astype(np.min_scalar_type(capacity))
+    shortfall = slots.max(initial=0) - slots
     order[np.argsort(shortfall, kind="stable")] = longest_first(derive(key, "rows"), sizes)
     return order, bounds_of(rows)
-
-
-def count_tight_packs(lengths: np.ndarray, capacity: int) -> int:
-    return sum(_patterns(_sizes(lengths, capacity), capacity)[1])
 
 
 def _sizes(lengths: np.ndarray, capacity: int) -> np.ndarray:
@@ -53,13 +55,13 @@ def _sizes(lengths: np.ndarray, capacity: int) -> np.ndarray:
     return np.maximum(lengths, 1, dtype=np.int64)
 
 
-def _patterns(sizes: np.ndarray, capacity: int) -> tuple[list[_Pattern], list[int]]:
-    """Fill each packed row longest first, ending on a pair that fills it exactly if there is one.
+def tight_patterns(lengths: np.ndarray, capacity: int) -> Patterns:
+    """Fills each packed row longest first, ending on a pair that fills it exactly if there is one.
 
     The work follows the distinct lengths rather than the rows: a pattern is used as often as the
     rows allow.
     """
-    unpacked = _Unpacked(sizes)
+    unpacked = _Unpacked(_sizes(lengths, capacity))
     patterns, uses = [], []
     while unpacked.present:
         pattern: _Pattern = {}
@@ -75,7 +77,12 @@ def _patterns(sizes: np.ndarray, capacity: int) -> tuple[list[_Pattern], list[in
                 unpacked.take(size, rows * again)
         patterns.append(pattern)
         uses.append(1 + again)
-    return patterns, uses
+    members = np.repeat(
+        np.array([size for pattern in patterns for size in pattern], np.min_scalar_type(capacity)),
+        [rows for pattern in patterns for rows in pattern.values()],
+    )
+    bounds = bounds_of([sum(pattern.values()) for pattern in patterns])
+    return Patterns(members, bounds, np.array(uses))
 
 
 class _Unpacked:

@@ -25,6 +25,8 @@ from shardmill.loading.planning.slices import (
 from shardmill.loading.planning.token_stream import TokenStream
 
 _WINDOWS_AT_ONCE = 2048
+# Counting packed rows finds their patterns. So many windows keep theirs, at about 20 kB each.
+_WINDOWS_WITH_PATTERNS = 1024
 
 
 class Plan:
@@ -44,6 +46,7 @@ class Plan:
         self._measures = [component.lengths for component in components if component.lengths]
         self._key = derive(batching.seed, epoch)
         self._partitions: WeakValueDictionary[int, Partition] = WeakValueDictionary()
+        self._kept_patterns: dict[int, packing.Patterns] = {}
         phases = by_phase(in_stored_order(components), components)
         self.bytes = sum(int(phase.sizes(components).sum()) for phase in phases)
         if batching.shuffle and (self.bytes > batching.window or len(phases) > 1):
@@ -158,7 +161,8 @@ class Plan:
         lengths = self._lengths(window)
         if batching.pack:
             if batching.shuffle:
-                order, packs = packing.pack_tightly(lengths, batching.pack, key)
+                patterns = self._patterns(window, batching.pack)
+                order, packs = packing.pack_tightly(lengths, patterns, key)
             else:
                 order, packs = packing.pack_in_order(lengths, batching.pack)
             return partitions.partition_evenly(order, batching.packed_rows, packs)
@@ -218,8 +222,16 @@ class Plan:
 
     def _count_packs(self, window: int, capacity: int) -> int:
         if self.batching.shuffle:
-            return packing.count_tight_packs(self._lengths(window), capacity)
+            return int(self._patterns(window, capacity).uses.sum())
         return len(packing.pack_in_order(self._lengths(window), capacity)[1]) - 1
+
+    def _patterns(self, window: int, capacity: int) -> packing.Patterns:
+        patterns = self._kept_patterns.get(window)
+        if patterns is None:
+            patterns = packing.tight_patterns(self._lengths(window), capacity)
+            if window < _WINDOWS_WITH_PATTERNS:
+                self._kept_patterns[window] = patterns
+        return patterns
 
     def _histograms(self, first: int, last: int) -> np.ndarray:
         """Counts the rows of each of some windows under each of `_edges`."""
