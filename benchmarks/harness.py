@@ -20,6 +20,7 @@ from benchmarks.environment import CHECKOUT, isolated
 
 # A contender is not run again once its runs have taken this long, with their start-up and checks.
 ENOUGH_SECONDS = 12
+LIMIT_SECONDS = 900
 
 
 class CannotRun(Exception):
@@ -41,7 +42,6 @@ class Contender:
     arguments: dict[str, Any] = field(default_factory=dict)
     expected: Any = None
     is_peer: bool = False
-    limit_seconds: float = 900
     is_compared: bool = False
     commit: str | None = None
 
@@ -168,9 +168,9 @@ class Bench:
             command = [python, "-m", "benchmarks.child", request]
             with running(command, scratch, log, self.code_at(contender.commit)) as process:
                 try:
-                    status = process.wait(contender.limit_seconds)
+                    status = process.wait(LIMIT_SECONDS)
                 except subprocess.TimeoutExpired:
-                    raise CannotRun(f"stopped after {contender.limit_seconds:g} s") from None
+                    raise CannotRun(f"stopped after {LIMIT_SECONDS} s") from None
             if status != 0:
                 print(f"{contender.name} failed. See {log}", file=sys.stderr)
                 raise CannotRun(_cause(log) or f"exit status {status}")

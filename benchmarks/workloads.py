@@ -100,8 +100,8 @@ def images(bench: Bench) -> Workload:
     return _kept(bench, "images", write)
 
 
-def text(bench: Bench, suffix: str, files: int = FILES, rows: int = 500_000) -> Workload:
-    """Rows of 5 to 60 made-up words, with an id and a score, as CSV or JSON Lines."""
+def text(bench: Bench) -> Workload:
+    """Rows of 5 to 60 made-up words, with an id and a score, as CSV."""
 
     def part(random: np.random.Generator, rows: int) -> dict:
         letters = np.array(list("abcdefghijklmnopqrstuvwxyz,"))
@@ -112,14 +112,10 @@ def text(bench: Bench, suffix: str, files: int = FILES, rows: int = 500_000) -> 
         scores = random.integers(0, 4000, rows) / 8
         return {"id": random.integers(0, 10**12, rows), "text": sentences, "score": scores}
 
-    def write_lines(rows: pa.Table, path: Path) -> None:
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows.to_pylist()))
-
     def write(raw: Path) -> tally.Tally:
-        writer = pyarrow.csv.write_csv if suffix == "csv" else write_lines
-        return write_parts(raw, part, bench.scaled(rows), 0, suffix, writer, files)
+        return write_parts(raw, part, bench.scaled(500_000), 0, "csv", pyarrow.csv.write_csv)
 
-    return _kept(bench, f"{suffix}-{files}", write)
+    return _kept(bench, "text", write)
 
 
 def photos(bench: Bench) -> Workload:

@@ -22,6 +22,7 @@ from shardmill import Dataset, Loader
 STEP_SECONDS = 0.01
 STEPS_A_SIDE = 300
 SECONDS_BETWEEN_LOOKS = 0.05
+RANGE_BYTES, CONNECTIONS = 256_000, 48
 
 
 def load(job: Job) -> dict:
@@ -118,7 +119,7 @@ def stream(job: Job) -> dict:
 
 
 def fetch_ranges(job: Job) -> dict:
-    """The best of the server and the link: the same shards, in ranges of `job.size` bytes."""
+    """The best of the server and the link: the same shards, at random by the block."""
     import boto3
     from botocore.config import Config
 
@@ -131,23 +132,22 @@ def fetch_ranges(job: Job) -> dict:
     for shard in Dataset(job.project).reader.manifest.splits["train"].shards:
         place = {"Bucket": bucket, "Key": f"{prefix}/{object_key(shard.md5)}"}
         target = client.generate_presigned_url("get_object", place).removeprefix(job.endpoint)
-        ranges += [(target, start) for start in range(0, shard.size, job.size)]
+        ranges += [(target, start) for start in range(0, shard.size, RANGE_BYTES)]
 
-    if job.is_shuffled:
-        random.Random(0).shuffle(ranges)
+    random.Random(0).shuffle(ranges)
 
     def connect() -> None:
         own.connection = HTTPConnection(urlsplit(job.endpoint).netloc)
 
     def fetch(target: str, start: int) -> None:
         own.connection.request(
-            "GET", target, headers={"Range": f"bytes={start}-{start + job.size - 1}"}
+            "GET", target, headers={"Range": f"bytes={start}-{start + RANGE_BYTES - 1}"}
         )
         if (answer := own.connection.getresponse()).status != 206:
             raise SystemExit(f"the server answered {answer.status}")
         answer.read()
 
-    with measured() as figures, ThreadPoolExecutor(job.threads, initializer=connect) as pool:
+    with measured() as figures, ThreadPoolExecutor(CONNECTIONS, initializer=connect) as pool:
         deque(pool.map(fetch, *zip(*ranges, strict=True)), maxlen=0)
     return figures
 

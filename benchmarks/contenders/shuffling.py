@@ -76,7 +76,7 @@ def hugging_face(job: Job, processes: int | None = CORES) -> dict:
     from datasets import Dataset
 
     inputs, out = _inputs(job), _out(job)
-    read = {".parquet": Dataset.from_parquet, ".csv": Dataset.from_csv, ".jsonl": Dataset.from_json}
+    read = {".parquet": Dataset.from_parquet, ".csv": Dataset.from_csv}
     with measured(with_children=True) as figures:
         rows = read[Path(inputs[0]).suffix](inputs, num_proc=processes)
         rows.shuffle(seed=0).save_to_disk(out, num_proc=processes)

@@ -9,9 +9,9 @@ from typing import Any
 
 from benchmarks import projects, tally, workloads
 from benchmarks.contenders import remote_only as contenders
-from benchmarks.harness import Bench, CannotRun, Contender
+from benchmarks.harness import Bench, CannotRun, Contender, Outcome
 from benchmarks.servers import counting_relay, dask_cluster, prefect_server
-from benchmarks.tables import TIMES, markdown, number
+from benchmarks.tables import TIMES, markdown, number, steps
 from benchmarks.workloads import Workload
 from tests.seaweed import s3_client, seaweed
 
@@ -19,6 +19,7 @@ BUCKET = "benchmark"
 _COLUMNS = {"label": {"type": "label"}}
 _WORKERS = 2  # those of `dask_cluster`
 _WARM_UP_ROWS = 120_000  # 10 MB, which is four scatter jobs
+_MEGABYTES = {"received": "MB fetched", "sent": "MB pushed", "disk": "Most MB on disk"}
 _COSTS = {
     "MB": "MB of sources",
     "seconds": "Seconds a GB",
@@ -64,7 +65,8 @@ class _Servers:
         with counting_relay(self.endpoint) as (relay, traffic):
             found = self.run(contenders.in_a_fresh_clone, endpoint=relay, origin=origin, disk=disk)
         self.run(contenders.stored_rows, rows, origin=origin)
-        return found | traffic.take()
+        found |= traffic.take()
+        return found | {size: found[size] / 1e6 for size in _MEGABYTES}
 
 
 @contextmanager
@@ -85,27 +87,12 @@ def remote_only(bench: Bench) -> Iterator[str]:
     with _servers(bench) as servers:
         size, origin = servers.upload(table.raw, "source"), servers.origin()
         disk, new = 4 * size + 10**8, servers.folder / "new"
-        steps = {name: servers.refresh(origin, disk, table.rows) for name in ("first", "unchanged")}
+        found = {name: servers.refresh(origin, disk, table.rows) for name in ("first", "unchanged")}
         added = workloads.write_parts(new, workloads.table_part, table.rows[0] // 100, 1, files=1)
         servers.upload(new, "source/new")
-        steps["1% added"] = servers.refresh(origin, disk, tally.combine([table.rows, added]))
+        found["1% added"] = servers.refresh(origin, disk, tally.combine([table.rows, added]))
     yield f"Each refresh in a fresh clone with empty caches; {size / 1e6:,.0f} MB of Parquet on S3."
-    yield _refreshes(steps)
-
-
-def _refreshes(steps: dict[str, dict]) -> str:
-    sizes = {"received": "MB fetched", "sent": "MB pushed", "disk": "Most MB on disk"}
-    return markdown(
-        ["Refresh", *TIMES.values(), *sizes.values()],
-        [
-            [
-                name,
-                *(number(step[key]) for key in TIMES),
-                *(number(step[key] / 1e6) for key in sizes),
-            ]
-            for name, step in steps.items()
-        ],
-    )
+    yield steps({"shardmill": Outcome([found])}, "Refresh", TIMES | _MEGABYTES)
 
 
 def cluster(bench: Bench) -> Iterator[str]:

@@ -44,7 +44,7 @@ def loaders(bench: Bench) -> Iterator[str]:
         "settings": {"table": FIXED, "images": FIXED, "tokens": BUCKETED},
     }
     rows = {key: sample.rows for key, sample in samples.items()}
-    contenders = [Contender("shardmill", loading.load, job, rows)]
+    contenders = [Contender("shardmill", loading.load, job, rows, is_compared=True)]
     unprepared = {}
     for peer in filter(bench.wants, peer_loaders.LOADERS):
         data = {k: v for k, v in samples.items() if (peer, k) != ("pytorch-indexed", "tokens")}
@@ -93,17 +93,13 @@ def beyond_the_window(bench: Bench) -> Iterator[str]:
 
 
 def waits(bench: Bench) -> Iterator[str]:
-    tokens, table = workloads.tokens(bench), workloads.table(bench)
-    window = {"window": bench.scaled(DEFAULT_WINDOW)}
-    cases = {"shardmill-tokens": (tokens, BUCKETED), "shardmill-table": (table, FIXED)}
-    contenders = []
-    for name, (workload, settings) in cases.items():
-        job = {"project": projects.built(bench, workload), "settings": settings | window}
-        contenders.append(Contender(name, loading.waits, job, is_compared=True))
-    outcomes = bench.race(contenders, repeats=1)
+    project = projects.built(bench, workloads.tokens(bench))
+    job = {"project": project, "settings": BUCKETED | {"window": bench.scaled(DEFAULT_WINDOW)}}
+    outcomes = bench.race([Contender("shardmill", loading.waits, job, is_compared=True)], repeats=1)
     yield (
-        f"The wait for each batch but the first, beside a step of {loading.STEP_SECONDS * 1000:g} "
-        f"ms and after `gc.freeze()`. The loop runs for {2 * loading.STEPS_A_SIDE} steps from the "
-        "start, across each change of windows, and across the end of the epoch."
+        "The wait for each batch of tokens but the first, beside a step of "
+        f"{loading.STEP_SECONDS * 1000:g} ms and after `gc.freeze()`. The loop runs for "
+        f"{2 * loading.STEPS_A_SIDE} steps from the start, across each change of windows, and "
+        "across the end of the epoch."
     )
     yield figures(outcomes, {"median": "Median, ms", "p99": "99th percentile", "most": "Longest"})

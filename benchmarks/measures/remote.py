@@ -21,10 +21,6 @@ from shardmill.project import MANIFEST, SHARDS, STORE
 BUCKET = "benchmark"
 FAR_SECONDS, FAR_BYTES_A_SECOND = 0.03, 200e6
 _SPEEDS = {"first_batch": "Seconds to the first batch", "mb_s": "MB/s", "cpu_gb": "CPU s a GB"}
-_RANGES = {
-    "large-ranges": {"size": 4_000_000, "threads": 24, "is_shuffled": False},
-    "block-ranges": {"size": 256_000, "threads": 48, "is_shuffled": True},
-}
 
 
 def download(bench: Bench) -> Iterator[str]:
@@ -76,12 +72,12 @@ def s3_far(bench: Bench) -> Iterator[str]:
     workload = workloads.tokens(bench)
     with _served(bench, workload, FAR_SECONDS, FAR_BYTES_A_SECOND) as (job, _, size):
         ours = Contender("shardmill", loading.stream, job, workload.rows, is_compared=True)
-        others = [Contender(name, loading.fetch_ranges, job | own) for name, own in _RANGES.items()]
-        outcomes = _with_speeds(bench.race([ours, *others]), size)
+        floor = Contender("block-ranges", loading.fetch_ranges, job)
+        outcomes = _with_speeds(bench.race([ours, floor]), size)
     yield (
         f"An epoch of tokens, {size / 1e6:,.0f} MB, from opening the data to the last batch, at "
         f"{FAR_SECONDS * 1000:g} ms a request and {FAR_BYTES_A_SECOND / 1e6:g} MB/s. "
-        "The others only fetch the same shards, in order by 4 MB, and at random by the block."
+        "block-ranges only fetches the same blocks."
     )
     yield figures(outcomes, _SPEEDS | {"share": "Share of the link, %"})
 

@@ -8,32 +8,29 @@ from benchmarks.contenders import training as trainers
 from benchmarks.harness import Bench, Contender
 from benchmarks.tables import RATES, figures
 
-BUCKETS = (10, 64)
+DEFAULT_BUCKETS = 64
 VOCABULARY = 2000
 
 
 def padding(bench: Bench) -> Iterator[str]:
     sample, whole = workloads.tokens_sample(bench), workloads.tokens(bench)
     tokens, whole_tokens = (int(padders.lengths_of(w.raw).sum()) for w in (sample, whole))
-    contenders = [Contender("random", padders.random_batches, {"raw": sample.raw}, tokens)]
-    for count in BUCKETS:
-        params = projects.params(sample.raw, index={"buckets": count})
-        ours = {"project": projects.kept(bench, f"buckets-{count}", params), "settings": {}}
-        theirs = {"raw": sample.raw, "buckets": count}
-        contenders += [
-            Contender(f"shardmill-{count}", padders.shardmill, ours, tokens),
-            Contender(f"lhotse-{count}", padders.lhotse, theirs, tokens, is_peer=True),
-        ]
-    for name, settings in (
-        ("shardmill-1gb", {}),
-        ("shardmill-packed", {"pack": 2048}),
-        ("shardmill-cut", {"pack": 2048, "cut": True}),
-    ):
+    ours = {"project": projects.built(bench, sample), "settings": {}}
+    theirs = {"raw": sample.raw, "buckets": DEFAULT_BUCKETS}
+    contenders = [
+        Contender("shardmill", padders.shardmill, ours, tokens),
+        Contender("lhotse", padders.lhotse, theirs, tokens, is_peer=True),
+        Contender("random", padders.random_batches, {"raw": sample.raw}, tokens),
+    ]
+    for name, settings in ("shardmill-1gb", {}), ("shardmill-packed", {"pack": 2048}):
         job = {"project": projects.built(bench, whole), "settings": settings}
         contenders.append(Contender(name, padders.shardmill, job, whole_tokens))
     outcomes = bench.race(contenders, repeats=1)  # nothing here depends on the clock
 
-    yield "An epoch of tokens at 16,384 a batch. The number in a name is its count of buckets."
+    yield (
+        f"An epoch of the tokens sample at 16,384 a batch, in {DEFAULT_BUCKETS} buckets. "
+        "The last two rows are of all of tokens."
+    )
     yield figures(outcomes, {"padding": "Padding, %", "full": "Budget filled, %"})
 
 

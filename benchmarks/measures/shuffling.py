@@ -13,62 +13,59 @@ from benchmarks.workloads import Workload
 from shardmill.project import STAGES
 
 COLUMNS = TIMES | {"peak_mb": "Peak MB"}
-PEER_LIMIT_SECONDS = 40
-_NO_LIMIT = 10**12
 
 
 def table(bench: Bench) -> Iterator[str]:
-    return _against_peers(bench, workloads.table(bench))
+    peers = {
+        "duckdb-parquet": shuffling.duckdb_to_parquet,
+        "duckdb-arrow": shuffling.duckdb_to_arrow,
+        "polars": shuffling.polars,
+        "ray": shuffling.ray_data,
+    }
+    return _against_peers(bench, workloads.table(bench), peers)
 
 
 def tokens(bench: Bench) -> Iterator[str]:
-    return _against_peers(bench, workloads.tokens(bench))
+    peers = {
+        "duckdb-arrow": shuffling.duckdb_to_arrow,
+        "polars": shuffling.polars,
+        "datasets": shuffling.hugging_face,
+    }
+    return _against_peers(bench, workloads.tokens(bench), peers)
 
 
 def text(bench: Bench) -> Iterator[str]:
-    for suffix in ("csv", "jsonl"):
-        workload = workloads.text(bench, suffix)
-        with bench.scratch() as project:
-            projects.write_params(project, projects.params(workload.raw))
-            outcomes = bench.race(
-                [
-                    _ours("shardmill", project, workload.rows, stages=STAGES[:2]),
-                    _peer("datasets", shuffling.hugging_face, workload),
-                    _peer("datasets-one-process", shuffling.hugging_face_alone, workload),
-                ]
-            )
-        yield f"{workload.size / 1e6:,.0f} MB of {suffix}: download, checksum and reshuffle."
-        yield figures(outcomes, COLUMNS)
+    workload = workloads.text(bench)
+    with bench.scratch() as project:
+        projects.write_params(project, projects.params(workload.raw))
+        outcomes = bench.race(
+            [
+                _ours(project, workload.rows, stages=STAGES[:2]),
+                _peer("datasets", shuffling.hugging_face, workload),
+                _peer("datasets-one-process", shuffling.hugging_face_alone, workload),
+            ]
+        )
+    yield f"{workload.size / 1e6:,.0f} MB of CSV: download, checksum and reshuffle."
+    yield figures(outcomes, COLUMNS)
 
 
-def _against_peers(bench: Bench, workload: Workload) -> Iterator[str]:
+def _against_peers(bench: Bench, workload: Workload, peers: dict[str, Callable]) -> Iterator[str]:
     outcomes = bench.race(
         [
-            _ours("shardmill", projects.downloaded(bench, workload), workload.rows),
+            _ours(projects.downloaded(bench, workload), workload.rows),
             Contender("unshuffled", shuffling.unshuffled, {"raw": workload.raw}, workload.rows),
-            _peer("duckdb-parquet", shuffling.duckdb_to_parquet, workload),
-            _peer("duckdb-arrow", shuffling.duckdb_to_arrow, workload),
+            *(_peer(name, function, workload) for name, function in peers.items()),
         ]
-    )
-    # These have no memory limit, so one run each places them well enough.
-    outcomes |= bench.race(
-        [
-            _peer("duckdb-unlimited", shuffling.duckdb_to_arrow, workload, _NO_LIMIT),
-            _peer("polars", shuffling.polars, workload),
-            _peer("ray", shuffling.ray_data, workload),
-            _peer("datasets", shuffling.hugging_face, workload),
-        ],
-        repeats=1,
     )
     yield f"{workload.rows[0]:,} rows, {workload.size / 1e6:,.0f} MB of Parquet."
     yield figures(outcomes, COLUMNS)
 
 
-def _ours(name: str, project: Path, rows: list[int], stages: tuple[str, ...] = ()) -> Contender:
+def _ours(project: Path, rows: list[int], stages: tuple[str, ...] = ()) -> Contender:
     job = {"project": project, "stages": stages}
-    return Contender(name, reshuffle, job, rows)
+    return Contender("shardmill", reshuffle, job, rows)
 
 
-def _peer(name: str, function: Callable, workload: Workload, memory: int = MEMORY) -> Contender:
-    job = {"raw": workload.raw, "memory": memory}
-    return Contender(name, function, job, workload.rows, True, PEER_LIMIT_SECONDS)
+def _peer(name: str, function: Callable, workload: Workload) -> Contender:
+    job = {"raw": workload.raw, "memory": MEMORY}
+    return Contender(name, function, job, workload.rows, is_peer=True)

@@ -1,9 +1,14 @@
+import subprocess
+import sys
+
 import pyarrow as pa
 
 from benchmarks import tally
+from benchmarks.clocks import Stopwatch
+from benchmarks.environment import CHECKOUT
 from benchmarks.harness import Bench, Contender
-from benchmarks.tables import figures
-from tests.benchmarks.contenders import deliver
+from benchmarks.tables import figures, steps
+from tests.benchmarks.contenders import deliver, say_whose_code
 
 
 def test_only_a_contender_that_delivers_every_row_whole_gets_figures(tmp_path):
@@ -25,3 +30,19 @@ def test_only_a_contender_that_delivers_every_row_whole_gets_figures(tmp_path):
         assert f"No figures for {name}: it delivered other rows" in table
         assert outcomes[name].median("seconds") is None
     assert bench.has_failed
+
+
+def test_a_compared_contender_also_runs_with_the_code_of_the_commit(tmp_path):
+    job = {"checkout": CHECKOUT / "shardmill"}
+    bench = Bench(tmp_path, repeats=1, against="HEAD")
+
+    outcomes = bench.race([Contender("ours", say_whose_code, job, is_compared=True)])
+
+    rows = steps(outcomes, "Step", {"is_checkout": "From the checkout"}).splitlines()
+    assert rows[2:] == ["| first, ours | 1 |", "| first, ours-HEAD | 0 |"]
+
+
+def test_cpu_time_includes_that_of_a_child():
+    watch = Stopwatch()
+    subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.2: pass"])
+    assert watch.times()["cpu"] >= 0.15
