@@ -45,9 +45,8 @@ def _run(pipe, root, work, point, action):
     from shardmill import Error
 
     gc.disable()  # the process is too short-lived to gain by it
-    sys.dont_write_bytecode = (
-        action is not None
-    )  # a torn write could leave a library's .pyc cut short
+    # A torn write could leave a library's .pyc cut short.
+    sys.dont_write_bytecode = action is not None
     leave_the_group()
     os.chdir(root)
     os.environ.update(DVC_SITE_CACHE_DIR=f"{root}-dvc", XDG_CACHE_HOME=f"{root}-cache")
