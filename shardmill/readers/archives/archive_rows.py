@@ -53,10 +53,15 @@ class ArchiveSources:
                 yield from media_files.read_many(files, kind, self.reading)
             else:
                 for source in run:
-                    source = replace(source, has_partner=self.reading.source.has_partner)
-                    reading = replace(self.reading, source=source)
-                    for item in read_source(self.members, reading, self.depth):
-                        yield replace(item, member=source.name) if isinstance(item, Chunk) else item
+                    yield from self._read_one(source)
+
+    def _read_one(self, source: Source) -> Iterator[Chunk | BadRecord]:
+        if self.reading.source.has_partner:
+            source = replace(source, has_partner=True)
+        for item in read_source(self.members, replace(self.reading, source=source), self.depth):
+            if isinstance(item, Chunk):
+                item = Chunk(item.rows, item.place, source.name)
+            yield item
 
 
 @contextmanager
@@ -102,7 +107,8 @@ def _format_of_row(source: Source) -> str | None:
     """Returns the format of a source that is just one row, or None for any other."""
     if source.join == "sample":
         return "webdataset"
-    kind = kind_of_row(source.name, source.format)
+    if (kind := kind_of_row(source.name, source.format)) is None:
+        return None
     is_plain = without_compression(source.name) == source.name and not source.join
     return kind if is_plain and source.format in (None, kind) else None
 

@@ -17,6 +17,7 @@ from typing import IO, NamedTuple
 
 from shardmill.base.errors import Error, TransientError
 from shardmill.base.remarks import note_part
+from shardmill.base.values import is_plain_name
 from shardmill.readers.archives.compression import decompressed
 from shardmill.readers.input_file import InputFile, PulledStream, damaged, reporting_damage
 from shardmill.readers.layouts.kinds import ARCHIVES, is_hidden, kind_by_content, kind_by_name
@@ -24,6 +25,7 @@ from shardmill.readers.limits import MAX_ARCHIVE_MEMBERS
 
 _MAX_TAR_HEADER_BYTES = 1 << 20
 _START_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 13
 _BYTES_PER_LINK = 512  # so that links to folders of empty files cannot multiply without end
 _NAMES_ARE_UTF8 = 0x800
 
@@ -213,6 +215,8 @@ def _tar_headers(handle: IO[bytes], place: str) -> Iterator[tarfile.TarInfo]:
 
 
 def _open_range(descriptor: int, offset: int, size: int) -> IO[bytes]:
+    if size <= _SMALL_BYTES:  # a stream would cost such a member more than its bytes do
+        return io.BytesIO(os.pread(descriptor, size, offset))
     end = offset + size
 
     def pull(most: int) -> bytes:
@@ -228,6 +232,8 @@ def _safe_name(name: str, place: str, members_so_far: int) -> str:
     """Returns a member's path in normal form, or refuses one that points outside the archive."""
     if members_so_far >= MAX_ARCHIVE_MEMBERS:
         raise Error(f"{place} holds more than {MAX_ARCHIVE_MEMBERS:,} files. Divide it.")
+    if is_plain_name(name):
+        return name
     name = name.encode(errors="backslashreplace").decode() if not name.isascii() else name
     parts = re.split(r"/|\\(?!udc)", name)
     if ".." in parts or re.match(r"[/\\]|[A-Za-z]:[/\\]", name):

@@ -156,7 +156,7 @@ def _namesakes(names: list[str]) -> Iterator[tuple[str, str]]:
     by_stem: dict[str, str] = {}
     for name in names:
         other = by_stem.setdefault(_stem(name), name)
-        if nfc(without_compression(other)) != nfc(without_compression(name)):
+        if other != name and nfc(without_compression(other)) != nfc(without_compression(name)):
             yield other, name
     for stem, name in by_stem.items():
         yield from ((name, by_stem[other]) for other, _ in _partners(stem) if other in by_stem)

@@ -83,6 +83,9 @@ def with_masks_in_step(
 
 
 def _image_columns(rows: pa.RecordBatch, declared: Mapping[str, str]) -> list[int]:
+    """The columns of images, where there is room for a photo and its mask."""
+    if rows.num_columns < 2:  # which spares each of many small files the search
+        return []
     fields = ((n, rows.field(n)) for n, type in enumerate(rows.schema.types) if type == pa.binary())
     return [
         n
