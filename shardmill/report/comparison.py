@@ -157,9 +157,9 @@ def diff(a: Revision, b: Revision, match_rows: bool = False) -> Diff:
 
 
 class _SplitSummary:
-    """What is compared of one revision's split."""
+    """What is compared of one revision's split. `sources` leaves out the `shared` lists of them."""
 
-    def __init__(self, revision: Revision, split: str) -> None:
+    def __init__(self, revision: Revision, split: str, shared: set[str]) -> None:
         self.rows = self.quarantined = 0
         self.shards: dict[str, int] = {}
         self.sources: dict[str, dict[str, str]] = {}
@@ -173,15 +173,22 @@ class _SplitSummary:
             self.rows += generation.rows
             self.quarantined += generation.quarantined
             self.shards |= {shard.md5: shard.size for shard in generation.shards}
-            self.sources |= {source.name: source.digests for source in reader.sources(g)}
+            if generation.sources.md5 not in shared:
+                self.sources |= {source.name: source.digests for source in reader.sources(g)}
             for column, counts in generation.class_counts.items():
                 rows = self.class_rows.setdefault(column, {})
                 for name, count in zip(_numbers(revision, column), counts, strict=False):
                     rows[name] = rows.get(name, 0) + count
 
 
+def _source_lists(revision: Revision, split: str) -> set[str]:
+    found = revision.manifest.splits.get(split)
+    return {generation.sources.md5 for generation in found.generations} if found else set()
+
+
 def _split_diff(a: Revision, b: Revision, split: str, match_rows: bool) -> SplitDiff:
-    before, after = _SplitSummary(a, split), _SplitSummary(b, split)
+    shared = _source_lists(a, split) & _source_lists(b, split)
+    before, after = _SplitSummary(a, split, shared), _SplitSummary(b, split, shared)
     class_rows = {}
     for column in {**before.class_rows, **after.class_rows}:
         old, new = before.class_rows.get(column, {}), after.class_rows.get(column, {})
