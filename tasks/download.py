@@ -4,7 +4,6 @@ import logging
 
 from shardmill.pipeline.reproduce import Reproduced, is_frozen
 from shardmill.publishing.refresh import Refresh
-from shardmill.shards.reuse import with_true_cost
 from shardmill.sources.download import Downloaded
 from shardmill.sources.fetch import update_sources
 from shardmill.sources.pins.changes import Changes, changes_of
@@ -31,9 +30,8 @@ def download(run: Refresh) -> Sources:
         return Sources(run.reproduce("download", None), Changes(), [])
     pinning = update_sources(project, params, request.update, run.runner)
     changes = changes_of(pinning)
-    if moved := changes.moved:
-        changes = with_true_cost(project, params, changes)
-        log.info("%s", changes.describe())
+    if changes.moved:
+        log.info("%s", "\n".join(changes.lines()))
     # Asked whether sources that have moved have changed, DVC would hash them to find out.
-    stage = run.reproduce("download", pinning, force=request.force or moved)
+    stage = run.reproduce("download", pinning, force=request.force or changes.moved)
     return Sources(stage, changes, pinning.plan.accepted_objections)

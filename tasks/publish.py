@@ -34,6 +34,8 @@ def publish(
 
         publish_artifacts(run.project, name, run.previous, accepted)
     changes = sources.changes
+    if changes.moved and (shards := run.stages["reshuffle"].result):
+        changes = changes.with_rewrite(shards.unbuilt_bytes)
     stages = {name: stage.work for name, stage in run.stages.items() if stage.work}
     return Outcome(name, name != run.previous, revision, rows, changes, stages, pushed, accepted)
 

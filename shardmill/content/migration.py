@@ -55,8 +55,9 @@ def was_stored(project: Project, digest: str) -> bool:
 def load_pins(project: Project) -> SourcesLock:
     """sources.lock, with an MD5 for each pin that has none, as far as it can be found."""
     lock = SourcesLock.load(project / SOURCES_LOCK)
-    if not (bare := {name: pin for name, pin in lock.by_path().items() if not pin.md5}):
+    if all(pin.md5 for pin in lock.pins()):
         return lock
+    bare = {name: pin for name, pin in lock.by_path().items() if not pin.md5}
     md5s = find_md5s(project, {pin.digest for pin in bare.values()})
     return lock.with_pins({n: _with_md5(pin, md5s.get(pin.digest)) for n, pin in bare.items()})
 
@@ -67,7 +68,7 @@ def save_pins(project: Project, lock: SourcesLock) -> None:
     saved = path.read_bytes() if path.exists() else b""
     if saved == content:
         return
-    if saved == re.sub(rb',"md5":"[0-9a-f]{32}"', b"", content):
+    if b',"md5":"' not in saved and saved == re.sub(rb',"md5":"[0-9a-f]{32}"', b"", content):
         _note_pairs(store_of(project), lock.md5s())
     else:
         write_bytes(path, content)

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Annotated, ClassVar, NamedTuple, Self
 
@@ -178,8 +178,10 @@ class SourcesLock(Lock):
     def entry(self, split: str, source: str) -> PinnedEntry | None:
         return next((e for e in self.splits.get(split, ()) if e.source == source), None)
 
-    def pins(self, split: str) -> Iterator[Pin]:
-        return (pin for entry in self.splits.get(split, ()) for pin in entry.files)
+    def pins(self, split: str | None = None) -> Iterator[Pin]:
+        """The pins of one split, or else of all."""
+        splits = self.splits.values() if split is None else [self.splits.get(split, ())]
+        return chain.from_iterable(entry.files for entries in splits for entry in entries)
 
     def parents(self) -> list[PinnedParent]:
         """The revision behind each `dataset` source, train's first."""
@@ -202,10 +204,12 @@ class SourcesLock(Lock):
 
     def md5s(self) -> dict[str, str]:
         """The MD5 of each pinned content that has one, by its digest."""
-        return {pin.digest: pin.md5 for split in self.splits for pin in self.pins(split) if pin.md5}
+        return {pin.digest: pin.md5 for pin in self.pins() if pin.md5}
 
     def with_pins(self, pins: Mapping[str, Pin]) -> Self:
         """The lock with these pins in place of those at the same `split/name`."""
+        if not pins:
+            return self
 
         def changed(split: str, entry: PinnedEntry) -> PinnedEntry:
             files = tuple(pins.get(f"{split}/{pin.name}", pin) for pin in entry.files)
@@ -236,7 +240,7 @@ class SourcesLock(Lock):
         if any(entry.packs for entries in self.splits.values() for entry in entries):
             return 3  # version 2 would look for each file under its own MD5
         # Version 1 would take a second piece for a file.
-        return 1 + any(pin.is_appended for split in self.splits for pin in self.pins(split))
+        return 1 + any(pin.is_appended for pin in self.pins())
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -263,7 +267,10 @@ def _entry_text(entry: PinnedEntry) -> str:
     text = json.dumps(entry.model_dump(exclude={"packs", "files"}, exclude_defaults=True))[:-1]
     if entry.packs:
         text += f', "packs": {_listed([pack.model_dump_json() for pack in entry.packs], 3)}'
-    lines = [pin.model_dump_json(exclude_defaults=True) for pin in entry.files]
+    # One call for all the pins. No string can hold their separator, as it would escape the quote.
+    pins = entry.model_dump_json(include={"files"}, exclude_defaults=True)
+    pins = pins.removeprefix('{"files":[').removesuffix("]}")
+    lines = pins.replace('},{"name":', '}\n{"name":').split("\n") if pins else []
     return f'{text}, "files": {_listed(lines, 3)}}}'
 
 

@@ -14,5 +14,5 @@ def unused_step_outputs(project: Project) -> list[Path]:
     if not (project / STEP_CACHE).is_dir():
         return []
     folders = RowPipeline.of(project, load_params(project)).cache_folders.values()
-    digests = [pin.digest for pin in load_pins(project).by_path().values()]
+    digests = [pin.digest for pin in load_pins(project).pins()]
     return unused_entries(project / STEP_CACHE, set(folders), digests)

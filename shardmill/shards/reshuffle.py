@@ -9,6 +9,7 @@ from typing import TypeVar
 from shardmill.base.disk import remove, sweep
 from shardmill.base.errors import Error
 from shardmill.base.remarks import Remarks, collecting
+from shardmill.base.sizes import format_size
 from shardmill.columns.findings import Findings, naming_split, too_many_bad
 from shardmill.columns.row_key import stored_key
 from shardmill.columns.schema import settle_schema
@@ -112,7 +113,10 @@ def _build(
     lock: ColumnsLock,
     remarks: Remarks,
 ) -> Reshuffled:
-    surveyed = _survey(context, [start_generation(context, generation) for generation in inputs])
+    started = [start_generation(context, generation) for generation in inputs]
+    if unbuilt := sum(g.plan.inputs.size for g in started if isinstance(g, Unread)):
+        log.info("Reshuffling %s of source files.", format_size(unbuilt))
+    surveyed = _survey(context, started)
 
     said = Remarks()
     for earlier in (remarks, *(generation.survey.remarks for generation in surveyed)):
@@ -146,7 +150,7 @@ def _build(
     warnings += _edits_under_holdout(context, catalog)
     written = _written_by_split(finished)
     steps = step_totals(context.pipeline, surveyed)
-    return Reshuffled(stored, catalog, written, said.tokenized, steps, warnings=warnings)
+    return Reshuffled(stored, catalog, written, said.tokenized, steps, unbuilt, warnings=warnings)
 
 
 def _survey(context: ReshuffleContext, generations: Sequence[Unread | Surveyed]) -> list[Surveyed]:

@@ -118,8 +118,7 @@ def with_true_cost(project: Project, params: Params, changes: Changes) -> Change
         size = sum(generation.size for generation in to_rebuild(project, params, pins))
     except Error:
         return changes  # the build will say what is wrong
-    disk_bytes = changes.disk_bytes + 2 * (size - changes.rewrite_bytes)
-    return replace(changes, rewrite_bytes=size, disk_bytes=disk_bytes)
+    return changes.with_rewrite(size)
 
 
 def to_rebuild(project: Project, params: Params, pins: SourcesLock) -> list[GenerationInputs]:

@@ -27,6 +27,7 @@ class Reshuffled(StepResult):
     written: Mapping[str, Sequence[int]]  # by split, the generations that were not reused
     tokenized: Mapping[str, int]  # by library, the texts that this build encoded
     steps: StepTotals
+    unbuilt_bytes: int  # the size of the sources that no earlier build had read
 
     def describe(self) -> str:
         lines = [*_lines(self.as_built, self.written), *self.steps.lines()]

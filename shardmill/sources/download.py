@@ -40,7 +40,7 @@ class Downloaded(StepResult):
     fetched_bytes: int
 
     def describe(self) -> str:
-        pins = self.lock.by_path().values()
+        pins = list(self.lock.pins())
         text = f"{counted(len(pins), 'file')} pinned ({format_size(sum(p.size for p in pins))})"
         if self.fetched_files:
             text += f", {self.fetched_files:,} fetched ({format_size(self.fetched_bytes)})"

@@ -24,6 +24,7 @@ from shardmill.sources.listing.placement import PlacedEntry
 from shardmill.sources.packing import Contents, Packer, forecast_addresses
 from shardmill.sources.pins.pack_plan import files_to_pack
 from shardmill.sources.pins.pinning import Pinning, arranged, pin
+from shardmill.sources.pins.standing import digest_of_plan, lock_stands, mark_of
 from shardmill.sources.plan import Listing, SourcePlan, Update, plan_sources
 
 
@@ -37,15 +38,27 @@ def update_sources(project: Project, params: Params, update: Update, runner: Run
 def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
     """Bring each of the plan's files into the store, and make the lock that pins them."""
     _prepare_store(plan.project)
+    digest = digest_of_plan(plan)
+    if lock_stands(plan, digest):
+        pinning = Pinning(plan, plan.last_lock, plan.listing, downloads={})
+    else:
+        copies = LocalCopies(plan)
+        pinning = _pin_anew(plan, copies, runner)
+        copies.save(mark_of(digest, pinning.lock))
+    plan.local_sources.note_held(pinning.lock, except_for=plan.read_from_remote)
+    return pinning
+
+
+def _pin_anew(plan: SourcePlan, copies: LocalCopies, runner: Runner) -> Pinning:
     obtainer = Obtainer(plan, runner)
     growth = Growth(plan, obtainer)
     listing = growth.in_pieces()
     growth.save_marks()
 
-    copies, small = LocalCopies(plan), _to_pack(plan, listing)
+    small = _to_pack(plan, listing)
     files = [f for _, own in listing for f in own if f not in growth.contents and f not in small]
     contents = _local_contents(copies, files, runner)
-    copies.save(is_complete=False)  # a download may yet fail
+    copies.save_so_far()  # a download may yet fail
     obtained, fetched = obtainer.obtain([file for file in files if file not in contents])
     contents |= obtained | growth.contents
     downloads = {file: contents[file] for file in fetched} | growth.downloads
@@ -56,12 +69,8 @@ def fetch(plan: SourcePlan, runner: Runner) -> Pinning:
     entries = arranged(plan, listing, contents)
     packer = Packer(obtainer, copies, loose={content.md5 for content in contents.values()})
     packed = packer.pack([pack for entry in entries for pack in entry.packs])
-    copies.save(is_complete=True)
     downloads |= {file: packed.contents[file] for file in packed.fetched}
-
-    pinning = pin(plan, entries, contents | packed.contents, packed.addresses, downloads)
-    plan.local_sources.note_held(pinning.lock, except_for=plan.read_from_remote)
-    return pinning
+    return pin(plan, entries, contents | packed.contents, packed.addresses, downloads)
 
 
 def forecast(plan: SourcePlan) -> Pinning:
@@ -125,8 +134,7 @@ def _refuse_impostors(
 ) -> None:
     """Look into each new file. A download was looked into as it arrived."""
     store = plan.store
-    checked = {pin.digest for pin in plan.last_lock.by_path().values()}
-    checked |= {content.digest for content in downloads.values()}
+    checked = plan.pinned_digests | {content.digest for content in downloads.values()}
     for file, content in contents.items():
         if content.digest not in checked and not file.is_appended:
             reading = nullcontext(file.local.path) if file.local else store.reading(content.md5)

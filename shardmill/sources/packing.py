@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,10 +45,6 @@ class Packer:
     @property
     def _plan(self) -> SourcePlan:
         return self.obtainer.plan
-
-    @cached_property
-    def _pinned_digests(self) -> set[str]:
-        return {pin.digest for pin in self._plan.last_lock.by_path().values()}
 
     def pack(self, packs: Sequence[PlannedPack]) -> Packed:
         packed = Packed({}, self._foreseen(packs), [])
@@ -96,7 +92,7 @@ class Packer:
             with open(temporary, "wb") as out:
                 for file in pack.files:
                     data, content = self._read(file, obtained)
-                    if content.digest not in self._pinned_digests:
+                    if content.digest not in self._plan.pinned_digests:
                         refuse_impostor_bytes(file, data, file.address)
                     out.write(data)
                     md5.update(data)

@@ -56,6 +56,10 @@ class SourcePlan:
         """The project's store, which also gives the files that lie in packs."""
         return replace(store_of(self.project), unpack=self.packs.read)
 
+    @cached_property
+    def pinned_digests(self) -> set[str]:
+        return {pin.digest for pin in self.last_lock.pins()}
+
     @property
     def is_update(self) -> bool:
         return self.update is not None

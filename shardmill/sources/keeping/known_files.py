@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from shardmill.base.disk import write_bytes
 from shardmill.base.errors import Error
@@ -14,11 +13,17 @@ from shardmill.project import STORE, Project
 
 _RECORD = f"{STORE}/.local.json"
 
+Mark = tuple[str, str]  # digests of a plan of the sources, and of the lock that it gave
+
 
 class KnownFiles(Document):
-    """The state, digest and MD5 that each local path had when it was last read."""
+    """The state, digest and MD5 that each local path had when it was last read.
+
+    `mark` says what was last pinned from the files in just these states.
+    """
 
     files: dict[str, tuple[str, Digest, str]]
+    mark: Mark | None = None
 
     @staticmethod
     def load(project: Project) -> "KnownFiles":
@@ -28,7 +33,8 @@ class KnownFiles(Document):
             return KnownFiles(files={})  # it only saves hashing
 
     def save(self, project: Project) -> None:
-        write_bytes(project / _RECORD, self.to_compact_bytes())
+        write_bytes(project / _RECORD, content := self.to_compact_bytes())
+        _recent[:] = [(content, self)]
 
     def md5_of(self, path: str, status: os.stat_result) -> str | None:
         """The MD5 of a file that is still as it was when it was read."""
@@ -44,6 +50,14 @@ class KnownFiles(Document):
                         yield path, md5, status
 
 
-@lru_cache(maxsize=1)
+# The record that was last read or written, which a refresh asks for several times.
+_recent: list[tuple[bytes, KnownFiles]] = []
+
+
 def _parsed(content: bytes) -> KnownFiles:
-    return KnownFiles.from_bytes(content, _RECORD)
+    for recent, known in tuple(_recent):
+        if recent == content:
+            return known
+    known = KnownFiles.from_bytes(content, _RECORD)
+    _recent[:] = [(content, known)]
+    return known

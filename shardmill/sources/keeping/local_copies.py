@@ -14,7 +14,7 @@ from shardmill.content.store import store_of
 from shardmill.jobs.runner import Runner
 from shardmill.sources.jobs import map_here
 from shardmill.sources.keeping.downloads import Content
-from shardmill.sources.keeping.known_files import KnownFiles
+from shardmill.sources.keeping.known_files import KnownFiles, Mark
 from shardmill.sources.listing.local import LocalFile
 from shardmill.sources.plan import SourcePlan
 
@@ -26,12 +26,12 @@ class LocalCopies:
 
     def __init__(self, plan: SourcePlan, *, dry_run: bool = False) -> None:
         self._plan, self._dry_run, self._store = plan, dry_run, store_of(plan.project)
-        self._before = {} if plan.force else KnownFiles.load(plan.project).files
+        self._before = KnownFiles(files={}) if plan.force else KnownFiles.load(plan.project)
         self._known: dict[str, tuple[str, str, str]] = {}
 
     def unchanged(self, file: LocalFile) -> Content | None:
         """The file's content, if it is as it was when it was last read."""
-        known = self._before.get(file.path)
+        known = self._before.files.get(file.path)
         if known is None or known[0] != file.state:
             return None
         self._known[file.path] = known
@@ -60,12 +60,26 @@ class LocalCopies:
             data = stream.read()
         return data, self._noted(file, state, Content.of(data))
 
-    def save(self, *, is_complete: bool) -> None:
-        """Record what is known. A file that a complete look has not met is forgotten."""
-        files = self._known if is_complete else self._before | self._known
-        if files != self._before:
-            KnownFiles.model_construct(files=files).save(self._plan.project)
-            self._before = dict(files)
+    def save_so_far(self) -> None:
+        """Record the files that have been read, beside those that were known."""
+        if not self._known.items() <= self._before.files.items():
+            self._save(self._before.files | self._known, None)
+
+    def save(self, mark: Mark | None) -> None:
+        """Record a complete look, which forgets the files that it has not met.
+
+        `mark` is left out if any file was read in another state than it was listed in, or so soon
+        after a write that its state might not show the next.
+        """
+        listed = (file.local for _, files in self._plan.listing for file in files if file.local)
+        if mark and any(self._known[file.path][0] != file.state for file in listed):
+            mark = None
+        if (self._known, mark) != (self._before.files, self._before.mark):
+            self._save(dict(self._known), mark)
+
+    def _save(self, files: dict[str, tuple[str, str, str]], mark: Mark | None) -> None:
+        self._before = KnownFiles.model_construct(files=files, mark=mark)
+        self._before.save(self._plan.project)
 
     @cached_property
     def _pinned_sizes(self) -> set[int]:

@@ -33,7 +33,7 @@ class LockHistory:
 
     @cached_property
     def committed(self) -> bytes | None:
-        return self._locks_at([self.head])[0] if self.head else None
+        return self._read([self.head])[0] if self.head else None
 
     @cached_property
     def last_change(self) -> str | None:
@@ -74,4 +74,8 @@ class LockHistory:
         return attempt(self.project.root, *args) or ""
 
     def _locks_at(self, commits: list[str]) -> list[bytes | None]:
+        """The lock of each commit. Just after a refresh, only HEAD's is asked for, and often."""
+        return [self.committed] if commits == [self.head] else self._read(commits)
+
+    def _read(self, commits: list[str]) -> list[bytes | None]:
         return read_blobs(self.project.root, [f"{c}:./{SOURCES_LOCK}" for c in commits])

@@ -184,7 +184,8 @@ class LocalSources:
             for lock in self._history.since(holdings.commit, "HEAD"):
                 for path in lock.keys() - holdings.committed.keys():
                     earlier[path].add(lock[path])
-        if not (earlier or holdings.uncommitted) and self.wanted == holdings.committed:
+        is_pending = earlier or any(holdings.uncommitted.values())
+        if not is_pending and self.wanted == holdings.committed:
             return
         for path in self.wanted.keys() | holdings.committed.keys() | earlier.keys():
             version = self.wanted.get(path, ABSENT)

@@ -13,7 +13,7 @@ from shardmill.readers.layouts.kinds import can_grow
 from shardmill.sources.listing.local import LocalFile
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class NeededFile:
     """A file that an entry stands for, with all that is known of it before it is read.
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from shardmill.base.digests import starts_with
 from shardmill.base.sizes import format_size
@@ -18,6 +18,7 @@ from shardmill.sources.pins.pinning import Pinning
 
 _MOST_LISTED = 10
 _MOST_COMPARED = 3  # each takes another reading
+_UNCHANGED = "No source has changed."
 
 _Pins = Mapping[str, Pin]  # by `split/name`
 
@@ -50,7 +51,24 @@ class Changes:
         files = self.added or self.changed or self.removed
         return any((files, self.parents, self.merged, self.rewrite_bytes))
 
+    def with_rewrite(self, size: int) -> Self:
+        """The same changes, given the size of all that the reshuffle has to read for them."""
+        disk_bytes = self.disk_bytes + 2 * (size - self.rewrite_bytes)
+        return replace(self, rewrite_bytes=size, disk_bytes=disk_bytes)
+
     def describe(self) -> str:
+        lines = self.lines()
+        if not (lines or self.rewrite_bytes):
+            return _UNCHANGED
+        cost = (
+            f"Download {format_size(self.download_bytes)} and reshuffle "
+            f"{format_size(self.rewrite_bytes)} of source files. That needs about "
+            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed or Parquet."
+        )
+        return "\n".join([*(lines or [_UNCHANGED]), cost])
+
+    def lines(self) -> list[str]:
+        """Say what has changed, without what that costs."""
         lines = []
         for title, names in (
             ("Parent", self.parents),
@@ -71,16 +89,7 @@ class Changes:
             )
         if self.merged:
             lines.append(f"Compaction leaves {self.merged:,} fewer generations.")
-        if not lines:
-            lines.append("No source has changed.")
-            if not self.rewrite_bytes:
-                return lines[0]
-        lines.append(
-            f"Download {format_size(self.download_bytes)} and reshuffle "
-            f"{format_size(self.rewrite_bytes)} of source files. That needs about "
-            f"{format_size(self.disk_bytes)} of disk, or more if they are compressed or Parquet."
-        )
-        return "\n".join(lines)
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "pins"}
@@ -89,6 +98,8 @@ class Changes:
 def changes_of(pinning: Pinning) -> Changes:
     """Work out how the new lock differs from the last one, and what building it will cost."""
     last_lock = pinning.plan.last_lock
+    if pinning.lock is last_lock:
+        return Changes(pins=last_lock)
     old, new = last_lock.by_path(), pinning.lock.by_path()
     added = [name for name in new if name not in old]
     removed = [name for name in old if name not in new]
@@ -104,7 +115,7 @@ def changes_of(pinning: Pinning) -> Changes:
         removed=removed,
         unchecked=sorted(unchecked),
         empty_entries=gone_empty(last_lock, pinning.lock),
-        only_grew=_only_grew(pinning),
+        only_grew=_only_grew(pinning) if changed else [],
         parents=[str(p) for p in pinning.lock.parents() if p not in last_lock.parents()],
         merged=_count_merged(old, new) if moved else 0,
         download_bytes=sum(content.size for content in pinning.downloads.values()),
