@@ -98,6 +98,15 @@ def contents(root, rev):
     return found
 
 
+def whole_split(data):
+    return {
+        "revision": data.revision,
+        "classes": data.classes,
+        "rows": data.to_arrow().to_pylist(),
+        "origins": [str(data.trace(n)) for n in range(len(data))],
+    }
+
+
 def shard_digests(root):
     folder = root / "data" / "shards"
     return {

@@ -3,7 +3,7 @@
 import json
 
 import shardmill
-from tests.released.observing import records
+from tests.released.observing import records, whole_split
 
 TAGS = ("data-v1", "data-v2", "data-v3")
 LOG = "logs/chats.jsonl"
@@ -41,13 +41,9 @@ def contents(root, rev):
     found = {}
     for split in ("train", "validation"):
         data = shardmill.Dataset(root, split, rev)
-        found[split] = {
-            "revision": data.revision,
-            "classes": data.classes,
+        found[split] = whole_split(data) | {
             "template": data.chat_template(),
             "first text": data.tokenizer().decode(data[0]["messages"], skip_special_tokens=False),
-            "rows": data.to_arrow().to_pylist(),
-            "origins": [str(data.trace(n)) for n in range(len(data))],
         }
     return found
 

@@ -1,10 +1,11 @@
 """Stores a project as the installed release builds it.
 
-Run `python -m tests.released.recorder texts FILE`, or the same with `chats`.
+Run `python -m tests.released.recorder texts FILE`, or the same with `chats` or `packs`.
 The archive holds `project/`, its DVC `remote/`, and in `expected.json` what that release saw.
 """
 
 import json
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -14,8 +15,9 @@ from pathlib import Path
 import yaml
 from tokenizers import ByteLevelBPETokenizer
 
+import shardmill
 from tests.environment import isolate
-from tests.released import observing, observing_chats
+from tests.released import observing, observing_chats, observing_packs
 from tests.released.observing import add_rows, key_paths, order, printed, run
 from tests.released.observing_chats import BAD_CELL, LOG, append, chats
 
@@ -37,6 +39,17 @@ CHAT_PARAMS = {
         "x": {"type": "number"},
     },
     "rows": {"dedup": True, "holdout": {"fraction": 0.1}, "max_bad": 1},
+    "shuffle": {"seed": 7},
+    "index": {},
+}
+PACK_PARAMS = {
+    "sources": {"train": [{"url": "raw"}, {"url": "tables"}]},
+    "columns": {
+        "text": {"type": "text", "tokenizer": "bytes", "max_length": 120, "overflow": "drop"},
+        "kind": {"type": "label", "min_count": 9, "unknown": "other"},
+        "x": {"type": "number", "standardize": True},
+    },
+    "rows": {"where": "id <> 7", "dedup": True, "holdout": {"fraction": 0.1}, "max_bad": 1},
     "shuffle": {"seed": 7},
     "index": {},
 }
@@ -92,6 +105,19 @@ def publish_chats(root):
         run(root, "shardmill", "refresh")
 
 
+def publish_packs(root):
+    """Many small files and a table with a bad record, then another table."""
+    start(root, PACK_PARAMS)
+    observing_packs.add_small_files(root)
+    add_rows(root, "tables/a.csv", range(110, 140))
+    with (root / "tables/a.csv").open("a") as file:
+        file.write("140,too few cells\n")
+    run(root, "shardmill", "refresh")
+    add_rows(root, "tables/b.jsonl", [*range(200, 240), 5001])
+    run(root, "shardmill", "refresh")
+    shutil.rmtree(root / "raw")  # the packs hold these
+
+
 def observe_loader(loader):
     first = order(loader)
     batches = iter(loader)
@@ -126,7 +152,34 @@ def observe_chats(root):
     return {**expected, "shards_after_append": observing.shard_digests(root)}
 
 
-PROJECTS = {"texts": (publish_texts, observe_texts), "chats": (publish_chats, observe_chats)}
+def observe_packs(root):
+    expected = {
+        "contents": {rev: observing_packs.contents(root, rev) for rev in observing_packs.TAGS},
+        "keys": {name: sorted(key_paths(printed(root, name))) for name in observing.COMMANDS},
+        "loaders": {},
+    }
+    first = shardmill.Loader(shardmill.Dataset(root, rev="data-v1"), batch_size=4, seed=1)
+    order(islice(first, 5))
+    state = first.state_dict()
+    for kind in observing_packs.LOADERS:
+        after = state if kind.startswith("after") else None
+        loader = observing_packs.loader(root, kind, after)
+        batches = iter(loader)
+        taken = order(islice(batches, 5))
+        state = loader.state_dict()
+        epochs = [taken + order(batches), order(loader)]
+        expected["loaders"][kind] = {"epochs": epochs, "after": after, "state": state, "taken": 5}
+    run(root, "shardmill", "pull")
+    observing_packs.add_last_file(root)
+    expected["keys"]["refresh"] = sorted(key_paths(printed(root, "refresh")))
+    return {**expected, "shards_with_last_file": observing.shard_digests(root)}
+
+
+PROJECTS = {
+    "texts": (publish_texts, observe_texts),
+    "chats": (publish_chats, observe_chats),
+    "packs": (publish_packs, observe_packs),
+}
 
 
 def anonymous(member):
@@ -145,7 +198,9 @@ def main(project, target):
         run(folder / "project", "git", "gc", "--quiet")
         for part in ("project", "remote"):
             archive.add(folder / part, part, filter=anonymous)
-        (folder / "expected.json").write_text(json.dumps(observe(folder / "project")))
+        # A loader's state says in which folder each revision was opened.
+        expected = json.dumps(observe(folder / "project")).replace(str(folder), "/recorded")
+        (folder / "expected.json").write_text(expected)
         archive.add(folder / "expected.json", "expected.json", filter=anonymous)
 
 
