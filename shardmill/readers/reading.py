@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from shardmill.formats.sources_lock import Piece, file_of
+from shardmill.formats.sources_lock import Piece
 from shardmill.params.options import Format, Options
 from shardmill.readers.bookmark import Excerpt
 
@@ -47,11 +47,6 @@ class Source:
     key: str = ""
     has_partner: bool = False
     piece: Piece | None = None
-
-    @property
-    def whole_name(self) -> str:
-        """The name of the file itself, also for a piece of it."""
-        return file_of(self.name, self.piece)
 
     @property
     def first_line(self) -> int:

@@ -49,11 +49,6 @@ class RowHashes:
     key: str | None
     columns: Sequence[str] = ()
 
-    def identities(self, g: int) -> np.ndarray:
-        """The identity of each row of generation `g`, in stored order, as uint64."""
-        found = [hashes["identity"].copy() for hashes in self.stretches(g)]
-        return np.concatenate([np.zeros(0, np.uint64), *found])
-
     def stretches(self, g: int) -> Iterator[np.ndarray]:
         """The HASHES of generation `g` in stored order, some blocks at a time."""
         generation, classes = self.reader.generations[g], self.reader.manifest.classes

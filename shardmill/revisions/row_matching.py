@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, starmap
+from itertools import accumulate, chain, starmap
 from pathlib import Path
 from typing import Self
 
@@ -78,16 +78,6 @@ class RowMatching:
             [g for g, generation in new if generation.rows and g not in self.shared],
         )
 
-    def earlier_ids(self) -> np.ndarray:
-        """For each row id of `new`, that row's id in `old`, or -1 if it is new."""
-        old_starts, new_starts = _first_ids(self.old), _first_ids(self.new)
-        ids = np.full(new_starts[-1], -1, np.int64)
-        for g, earlier in self.shared.items():
-            ids[new_starts[g] : new_starts[g + 1]] = np.arange(*old_starts[earlier : earlier + 2])
-        for matches in self._by_identity():
-            ids[matches.new] = matches.old
-        return ids
-
     def matches(self) -> Iterator[Matches]:
         """Match the rows of the unshared generations, a bounded number at a time."""
         if not all(self.unshared):
@@ -95,13 +85,14 @@ class RowMatching:
         columns = sorted(self.old.manifest.columns.keys() & self.new.manifest.columns.keys())
         return starmap(_match, self._partitions(columns))
 
-    def _by_identity(self) -> Iterator[Matches]:
-        """The same pairs, but values are hashed only once rows prove to share an identity."""
-        for old, new in self._partitions(columns=[]):
-            if any(len(np.unique(side["identity"])) < len(side) for side in (old, new)):
-                yield from self.matches()
-                return
-            yield _match(old, new)
+    def pairs(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The old and new ids of the same matches. It reads values only if identities repeat."""
+        sides = chain.from_iterable(self._partitions(columns=[]))
+        if any(len(np.unique(side["identity"])) < len(side) for side in sides):
+            found = self.matches()
+        else:
+            found = starmap(_match, self._partitions(columns=[]))
+        return ((matches.old, matches.new) for matches in found)
 
     def _partitions(self, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The records of some old rows, and of the new rows that could be their partners."""

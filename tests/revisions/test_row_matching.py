@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -39,10 +40,27 @@ def matching(old, new):
     return RowMatching(old.reader, new.reader, new.view.cache)
 
 
+def identities(data, key):
+    hashes = RowHashes(data.reader, data.view.cache, key)
+    stretches = chain.from_iterable(map(hashes.stretches, range(len(data.reader.generations))))
+    return [identity for stretch in stretches for identity in stretch["identity"].tolist()]
+
+
+def earlier_ids(old, new):
+    """For each row of `new`, its id in `old` or -1."""
+    found, ids = matching(old, new), np.full(len(new), -1)
+    for g, earlier in found.shared.items():
+        rows = np.arange(new.reader.generations[g].rows)
+        ids[new.view.first_ids[g] + rows] = old.view.first_ids[earlier] + rows
+    for old_ids, new_ids in found.pairs():
+        ids[new_ids] = old_ids
+    return ids.tolist()
+
+
 def became(old, new, column="v"):
     """The pairs of an old value, or None, and the new value that it was matched with."""
     before, after = (data.to_arrow()[column].to_pylist() for data in (old, new))
-    ids = matching(old, new).earlier_ids().tolist()
+    ids = earlier_ids(old, new)
     return {(None if i < 0 else before[i], value) for i, value in zip(ids, after, strict=True)}
 
 
@@ -66,7 +84,7 @@ def test_a_key_is_the_same_in_any_type_and_under_any_class_number(made):
         (["1", "2"], label),
     ]:
         data = made({"a.parquet": {"id": ids}}, rows=KEY, columns=columns)
-        found.append(RowHashes(data.reader, data.view.cache, "id").identities(0).tolist())
+        found.append(identities(data, "id"))
     assert len(set(found[0])) == 2 and found == found[:1] * 4
 
 
@@ -81,14 +99,11 @@ def test_a_growing_file_keeps_its_rows_when_all_is_shuffled_again(tmp_path):
     build(tmp_path, {"log.csv": "v\n1\n2\n"}, sources=sources)
     old = Dataset(build(tmp_path, {"log.csv": "v\n1\n2\n3\n"}, sources=sources))
     values = old.to_arrow()["v"].to_pylist()
-    hashes = RowHashes(old.reader, old.view.cache, None)
-    known = dict(zip(np.r_[hashes.identities(0), hashes.identities(1)], values, strict=True))
+    known = dict(zip(identities(old, None), values, strict=True))
     files = {"log.csv": "v\n1\n2\n3\n4\n"}
     new = Dataset(build(tmp_path, files, sources=sources, shuffle={"seed": 5}))
-    hashes = RowHashes(new.reader, new.view.cache, None)
-    now = np.concatenate([hashes.identities(g) for g in range(len(new.reader.generations))])
     expected = [v if v < 4 else None for v in new.to_arrow()["v"].to_pylist()]
-    assert [known.get(identity) for identity in now] == expected
+    assert [known.get(identity) for identity in identities(new, None)] == expected
 
 
 def test_rows_that_share_a_key_pair_by_their_values(made):
@@ -114,10 +129,18 @@ def test_each_segment_has_an_identity_of_its_own(made):
 def test_rows_are_read_once_and_shared_generations_never(made, monkeypatch):
     old, new = made([{"v": 1}]), made([{"v": 2}])
     same = made([{"v": 1}], rows={"key": "v"})
-    first = matching(old, new).earlier_ids().tolist()
+    first = earlier_ids(old, new)
     monkeypatch.delattr(SplitReader, "read_blocks")
-    assert matching(old, new).earlier_ids().tolist() == first == [-1]
-    assert matching(old, same).earlier_ids().tolist() == [0]
+    assert earlier_ids(old, new) == first == [-1]
+    assert earlier_ids(old, same) == [0]
+
+
+def test_rows_with_keys_of_their_own_are_paired_by_reading_the_key_alone(made, monkeypatch):
+    old, new = (made([{"id": n, "v": n + add} for n in range(5)], rows=KEY) for add in (0, 1))
+    read, wanted = SplitReader.read_blocks, []
+    monkeypatch.setattr(SplitReader, "read_blocks", lambda *a: wanted.append(a[3]) or read(*a))
+    assert sorted(earlier_ids(old, new)) == list(range(5))
+    assert wanted == [["id"], ["id"]]
 
 
 def test_the_key_is_the_default_group_of_a_holdout(tmp_path):

@@ -179,11 +179,11 @@ class _Record:
             return found
         old_firsts, new_firsts = self.data.view.first_ids, other.view.first_ids
         given = [_NONE]
-        for matches in matching.matches():
-            for g, which in grouped(np.searchsorted(old_firsts, matches.old, "right") - 1):
+        for old_ids, new_ids in matching.pairs():
+            for g, which in grouped(np.searchsorted(old_firsts, old_ids, "right") - 1):
                 if g in self.tallies:
-                    times = self.tallies[g].times(matches.old[which] - old_firsts[g])
-                    given.append(np.repeat(matches.new[which], times))
+                    times = self.tallies[g].times(old_ids[which] - old_firsts[g])
+                    given.append(np.repeat(new_ids[which], times))
         ids = np.concatenate(given)
         for g in made:
             rows = ids[(new_firsts[g] <= ids) & (ids < new_firsts[g + 1])] - new_firsts[g]
