@@ -7,6 +7,7 @@ from typing import Any
 from shardmill.base.errors import Error
 from shardmill.integrations.lightning_plugin import is_loader_state, release_fault, resumes_a_loader
 from shardmill.integrations.run_record import KEY, RunRecord
+from shardmill.integrations.schedules import renew_rate
 from shardmill.loading.loader import Loader
 from shardmill.loading.state import State
 
@@ -65,6 +66,9 @@ class Follower:
             )
         for loader in loaders:
             loader._progress.is_followed = True
+        if self._carry_on:
+            for config in trainer.lr_scheduler_configs:
+                renew_rate(config.scheduler)
         if self._records and trainer.fit_loop.restarted_mid_epoch:  # so no epoch will start
             _set_length(trainer, self._records[0].batches)
             _hold_places(trainer)

@@ -279,3 +279,36 @@ def test_lightning_carries_on_from_a_checkpoint_that_has_no_record(revisions, tm
     second = fit(tmp_path, Loader(revisions[1], 5), callbacks=[FollowLoader(True)], **resume)
     rest = ids_in(revisions[1]) - set(flat(first.model.batches))
     assert sorted(flat(second.model.batches)) == sorted(rest)
+
+
+def test_a_finished_run_learns_from_its_first_new_batch_under_transformers(tmp_path, revisions):
+    old, new = (Loader(data, **SIZING) for data in revisions[:2])
+    last = with_transformers(tmp_path / "old", old, 1, logging_steps=1)[-1]
+    saved = with_transformers(tmp_path / "new", new, 1, last, logging_steps=1)
+    start = torch.load(last.path / "scheduler.pt")["base_lrs"][0]
+    history = saved_state(saved[-1].path)["log_history"]
+    [rate] = [entry["learning_rate"] for entry in history if entry["step"] == last.step + 1]
+    assert rate == pytest.approx(start * (1 - last.step / saved[-1].step))
+
+
+def test_a_finished_run_learns_from_its_first_new_batch_under_lightning(tmp_path, revisions):
+    rates = []
+
+    class Annealed(Module):
+        def training_step(self, batch):
+            rates.append(self.optimizers().param_groups[0]["lr"])
+            return super().training_step(batch)
+
+        def configure_optimizers(self):
+            sgd, end = torch.optim.SGD(self.parameters(), 1.0), self.trainer.max_steps
+            linear = torch.optim.lr_scheduler.LambdaLR(sgd, lambda step: 1 - step / end)
+            return [sgd], [{"scheduler": linear, "interval": "step"}]
+
+    old, new = (Loader(data, **SIZING) for data in revisions[:2])
+    settings = {"accumulate_grad_batches": 1, "enable_checkpointing": False}
+    fit(tmp_path, old, model=Annealed(), max_steps=2, **settings).trainer.save_checkpoint(
+        path := tmp_path / "end.ckpt"
+    )
+    settings |= {"ckpt_path": path, "callbacks": [FollowLoader(carry_on=True)]}
+    fit(tmp_path, new, model=Annealed(), max_steps=4, **settings)
+    assert rates == [1, 0.5, 0.5, 0.25]

@@ -9,6 +9,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer import TRAINER_STATE_NAME
 
 from shardmill.integrations.run_record import KEY, RunRecord
+from shardmill.integrations.schedules import renew_rate
 from shardmill.integrations.transformers.internals import unknown_release
 from shardmill.loading.history import History
 from shardmill.loading.loader import Loader
@@ -42,6 +43,7 @@ class DataRecord(TrainerCallback):
             loader.set_epoch(int(state.epoch or 0))
             self._record = RunRecord.of(loader, saved)
         self._loader, self._args, self._first_step = loader, args, state.global_step
+        self._carry_on = carry_on
         self.first_epoch = loader.epoch
         # Trainer steps at each multiple of the accumulation, which may have been another.
         self.first_batch = self.steps_for(self._record.batches) * args.gradient_accumulation_steps
@@ -73,9 +75,11 @@ class DataRecord(TrainerCallback):
         return epoch, max(step, self._first_step)
 
     def on_train_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **parts: Any
     ) -> None:
         _keep(self._record, state)
+        if self._carry_on:
+            renew_rate(parts["lr_scheduler"])
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
