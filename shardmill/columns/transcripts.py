@@ -18,6 +18,7 @@ _NAMED_AS_TRANSCRIPT = re.compile(
 _PHRASE = r"[\pL\pM]\pP*\s+\pP*\pL|[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}"
 # Letters in the cases that prose has, which an id's seldom are.
 _WORD = r"^[\s\pP]*(\pL[\p{Ll}\p{Lo}\p{Lm}\pM'’-]*|[\p{Lu}\pM'’-]+)[\s\pP]*$"
+_NAMED_AS_LABEL = re.compile(r"(?i)(^|[\W_])(labels?|class|category)$")
 _PATH = r"/|\.[A-Za-z0-9]{2,4}$"
 
 
@@ -38,11 +39,12 @@ def refuse_transcripts(
             )
     # Where a label is the target, a single word is more likely a speaker's name or a language.
     has_label = any(kind.STORED_AS == "label" and not kind.drop for kind in kinds.values())
+    labels = [other for other in others if other not in kinds and _NAMED_AS_LABEL.search(other)]
     for other in others:
         is_text = other not in kinds or kinds[other].STORED_AS == "text"
         if not is_text or other == "key":  # a sample's key is its files' name, without a suffix
             continue
-        needs_phrase = has_label and other not in kinds
+        needs_phrase = bool(has_label or labels) and other not in kinds
         if any(_reads_as_speech(texts, needs_phrase) for texts in _texts_in(arrays[other])):
             raise Error(
                 f"columns.{name}.max_length would cut recordings, and {other!r} seems to hold "

@@ -188,6 +188,12 @@ def test_beside_a_label_one_word_is_a_transcript_if_it_is_declared_as_text(tmp_p
         build(tmp_path, clips(200, said=["yes"], by=["ann"]), columns=columns)
 
 
+def test_an_undeclared_column_that_is_named_as_a_label_is_no_transcript(tmp_path):
+    files = clips(200, label=["dog"], by=["ann"])
+    root = build(tmp_path, files, columns={"audio": AUDIO | {"max_length": 99}})
+    assert shardmill.Dataset(root)[0]["label"] == "dog"
+
+
 def test_ids_and_numbers_are_no_transcripts(tmp_path):
     others = {"video": ["dQwXwPWgXcQ"], "id": ["clip_7"], "file": ["yes.wav"], "rate": ["16"]}
     root = build(tmp_path, clips(200, **others), columns={"audio": AUDIO | {"max_length": 99}})
