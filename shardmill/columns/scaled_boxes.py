@@ -11,8 +11,8 @@ from shardmill.base.errors import Error
 from shardmill.compute.boxes import (
     Sizes,
     json_fields,
-    likely_boxes,
     number_fields,
+    stranded_boxes,
     with_boxes_changed,
 )
 from shardmill.compute.lists import is_listlike, leaf_type
@@ -34,7 +34,7 @@ def check_boxes(
     named = [name for kind in resized.values() for name in box_names(kind.boxes)]
     if repeated := [name for name in named if named.count(name) > 1]:
         raise Error(f"Two image columns have `boxes: {repeated[0]}`. Keep it on one.")
-    if any(kind.boxes is False for kind in resized.values()):
+    if not named and any(kind.boxes is False for kind in resized.values()):
         return
     fields: dict[str, Sizes] = {}
     for name, array in arrays.items():
@@ -43,12 +43,15 @@ def check_boxes(
                 fields.update(json_fields(name, value))
         else:
             fields.update(number_fields(name, array.type, shapes.get(name, ())))
-    if (fields.keys() | arrays.keys()).isdisjoint(named) and (found := likely_boxes(fields)):
-        listed = found[0] if len(found) == 1 else f"[{', '.join(found)}]"
+    fields |= {name: () for name in named if name in arrays and name not in fields}
+    if found := stranded_boxes(fields, named):
+        every = [*(name for name in named if name in fields), *found]
+        listed = every[0] if len(every) == 1 else f"[{', '.join(every)}]"
+        other_way = "drop them" if every != found else "`boxes: false` to leave them alone"
         raise Error(
             f"{source}: columns.{min(resized)} has resize, and boxes in "
             f"{' and '.join(map(repr, found))} would no longer fit it. Add `boxes: {listed}` to "
-            "scale lists of four numbers with it, or `boxes: false` to leave them alone."
+            f"scale lists of four numbers with it, or {other_way}."
         )
 
 

@@ -4,7 +4,7 @@ A field is a column, or a part of one, and is named with dots, as `objects.bbox`
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from shardmill.compute.lists import is_listlike, is_numeric
 Sizes = tuple[int | None, ...]
 
 _BOX = re.compile(r"box(e?s)?($|[^a-z])", re.IGNORECASE)
+_ONLY_BOX = re.compile(r"box(es)?$", re.IGNORECASE)
 _CORNER = re.compile(r"(box.*[._][xy]\d?|(^|[._])[xy]_?(min|max))$", re.IGNORECASE)
 
 
@@ -44,8 +45,15 @@ def json_fields(name: str, value: object, sizes: Sizes = ()) -> Iterator[tuple[s
         yield name, sizes
 
 
-def likely_boxes(fields: Mapping[str, Sizes]) -> list[str]:
-    """Name the fields that have the form of boxes, or are called boxes or their corners."""
+def stranded_boxes(fields: Mapping[str, Sizes], named: Collection[str]) -> list[str]:
+    """Name the fields that seem to hold boxes, though only those that are `named` will follow.
+
+    The form of boxes is enough, or a name like theirs or their corners'. Where the row has the
+    named ones, such fields are more likely their classes or outlines, so the name must be plain.
+    """
+    if not fields.keys().isdisjoint(named):
+        others = sorted(fields.keys() - set(named))
+        return [name for name in others if fields[name] and _ONLY_BOX.search(name)]
     return [
         name
         for name, sizes in sorted(fields.items())

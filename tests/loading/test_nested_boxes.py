@@ -77,6 +77,23 @@ def test_several_fields_follow_and_the_rest_of_their_column_stays(tmp_path):
             list(Loader(data, batch_size=1, decode={"image": Image(16, boxes=wrong)}))
 
 
+@pytest.mark.parametrize("as_json", [False, True])
+def test_naming_some_boxes_leaves_no_others_behind(tmp_path, as_json):
+    found = {"bbox": [[2, 4, 6, 8]], "box_labels": [3]}
+    cells = [json.dumps(found) if as_json else found]
+    files = {"a.parquet": {"image": [encoded(noise(16, 16))], "things": cells, "faces": cells}}
+    kinds = {name: {"type": "json"} for name in ("things", "faces") if as_json}
+    both = ["things.bbox", "faces.bbox"]
+
+    with pytest.raises(Error, match=r"'faces.bbox' would no.*`boxes: \[things.bbox, faces.bbox\]`"):
+        build(tmp_path, files, columns=kinds | {"image": IMAGE | {"resize": 8, "boxes": both[0]}})
+    data = Dataset(build(tmp_path, files, columns=kinds | {"image": IMAGE}))
+    with pytest.raises(Error, match=r"'faces\.bbox' would no longer fit"):
+        list(Loader(data, batch_size=1, decode={"image": Image(8, boxes=both[0])}))
+    [batch] = Loader(data, batch_size=1, decode={"image": Image(8, boxes=both)})
+    assert batch["things"] == batch["faces"] == [found | {"bbox": [[1, 2, 3, 4]]}]
+
+
 @pytest.mark.parametrize("other", [{"bbox": [[1, 2, 3, 4]]}, {"xmin": [1]}, {"box": [{"x": 1}]}])
 def test_one_box_is_known_by_its_name(tmp_path, other):
     files = {"a.parquet": {"image": [encoded(noise(16, 16))], **other}}

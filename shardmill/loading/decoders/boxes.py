@@ -10,8 +10,8 @@ from shardmill.base.errors import Error, suggest
 from shardmill.compute.boxes import (
     Sizes,
     json_fields,
-    likely_boxes,
     number_fields,
+    stranded_boxes,
     with_boxes_changed,
 )
 from shardmill.formats.manifest import Column
@@ -51,21 +51,25 @@ def check_boxes(name: str, columns: Mapping[str, Column]) -> None:
         )
 
 
-def refuse_boxes(image: str, fields: Mapping[str, Sizes]) -> None:
-    """Refuse to move an image's pixels, if any of these fields seems to hold boxes."""
-    if found := likely_boxes(fields):
-        named = f'"{found[0]}"' if len(found) == 1 else str(found)
+def refuse_boxes(image: str, fields: Mapping[str, Sizes], named: Sequence[str]) -> None:
+    """Refuse to move an image's pixels, if a field seems to hold boxes and is not `named`."""
+    if found := stranded_boxes(fields, named):
+        every = [*(name for name in named if name in fields), *found]
+        listed = f'"{every[0]}"' if len(every) == 1 else str(every)
+        other_way = (
+            "do not load them" if every != found else "boxes=False to leave them as they are"
+        )
         raise Error(
             f"Image resizes or flips {image!r}, and boxes in {' and '.join(map(repr, found))} "
-            f"would no longer fit it. Give boxes={named} to move lists of x, y, width and height "
-            "with it, or boxes=False to leave them as they are."
+            f"would no longer fit it. Give boxes={listed} to move lists of x, y, width and height "
+            f"with it, or {other_way}."
         )
 
 
 def refuse_boxes_in_json(
     image: str, named: Sequence[str], columns: Mapping[str, Column], batch: Mapping[str, Any]
 ) -> None:
-    """Look in a batch for what the types do not show, unless it has the boxes that are `named`."""
+    """Look in a batch for what the types do not show."""
     fields = {
         field: sizes
         for name, column in columns.items()
@@ -73,8 +77,9 @@ def refuse_boxes_in_json(
         for value in batch[name]
         for field, sizes in json_fields(name, value)
     }
-    if fields and (fields.keys() | fields_of(columns)).isdisjoint(named):
-        refuse_boxes(image, fields)
+    if fields:
+        typed = {field: sizes for field, sizes in fields_of(columns).items() if field in named}
+        refuse_boxes(image, fields | typed, named)
 
 
 def followed_boxes(name: str, batch: Mapping[str, Any], moves: Sequence[Move]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ class Target(NamedTuple):
     collate_rows: Collate
     has_transform: bool  # which takes the rows one by one, so their shapes may differ
     batch: Mapping[str, Any]  # for a decoder that changes other columns in step with its own
+    decode: Mapping[str, "Decoder"]  # all the loader's decoders
 
 
 class Decoder(ABC):

@@ -157,8 +157,9 @@ class Image(Decoder):
                 raise Error(f"{name!r} and {key!r} both move {min(shared)!r}. Give boxes to one.")
         for field in box_names(self.boxes):
             check_boxes(field, columns)
-        if self._moves_pixels and all(other.boxes is None for other in images.values()):
-            refuse_boxes(name, fields_of(columns))
+        if self._moves_pixels and (named := _named_boxes(decode)) is not None:
+            # Boxes within JSON are not among the fields that the types show.
+            refuse_boxes(name, dict.fromkeys(named, ()) | fields_of(columns), named)
 
     def decode(self, content: bytes, seed: int) -> Decoded:
         """Decode to uint8, a quarter of float32's bytes to send between processes.
@@ -195,10 +196,9 @@ class Image(Decoder):
                     "Give Image a size."
                 )
         batch: dict[str, Any] = {target.name: self._stacked([row.pixels for row in decoded])}
-        named = box_names(self.boxes)
-        if self._moves_pixels and self.boxes is not False:
+        if self._moves_pixels and (named := _named_boxes(target.decode)) is not None:
             refuse_boxes_in_json(target.name, named, target.collate_rows.columns, target.batch)
-        for field in named:
+        for field in box_names(self.boxes):
             moves = [Move(row.crop, row.size, row.is_flipped) for row in decoded]
             batch |= followed_boxes(field, {**target.batch, **batch}, moves)
         return batch
@@ -252,3 +252,10 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
     if pixels.min() < 0 or pixels.max() > 255:
         raise Error("it has class numbers that uint8 cannot hold. Remove dtype.")
     return pixels.astype(np.uint8)
+
+
+def _named_boxes(decode: Mapping[str, Decoder]) -> list[str] | None:
+    """The boxes that follow any of a row's images, or None if all are to stay as they are."""
+    settings = [decoder.boxes for decoder in decode.values() if isinstance(decoder, Image)]
+    named = [name for boxes in settings for name in box_names(boxes)]
+    return None if False in settings and not named else named

@@ -72,7 +72,9 @@ class Work:
         try:
             for name, decoder in self.decode.items():
                 step = f"Decoding {name!r}"
-                target = Target(name, self.collate_rows, self.transform is not None, batch)
+                target = Target(
+                    name, self.collate_rows, self.transform is not None, batch, self.decode
+                )
                 batch |= decoder.collate(_decoded_rows(decoder, batch[name], item, cursor), target)
             if self.runs_user_code:
                 self._finish_decoding(batch)
