@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -138,6 +138,18 @@ def test_a_schedule_publishes_a_new_file_and_a_clone_streams_both_revisions(tmp_
         assert not (tmp_path / "clone/data/shards").exists()
 
 
+def starts_a_run(page, served):
+    """On a busy machine a click can miss a dialog that still moves, or find SQLite locked."""
+    page.click("button", "Run")
+    page.click("[role=menuitem]", "Quick run")
+    page.click("[role=dialog] button", "Run")
+    with suppress(AssertionError):
+        begun = ("Pending", "Running", "Completed", "Failed", "Crashed")
+        return wait_for(lambda: served.runs(*begun), "a run", seconds=60)
+    page.open(f"{served.ui}/deployments/deployment/{served.deployment}")
+    return False
+
+
 def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
     root = make_project(tmp_path / "shown")
     write_rows(root / "raw" / FILE, range(200, 300), LABELS)
@@ -153,9 +165,7 @@ def test_a_run_started_from_the_ui_shows_its_tasks_and_figures(tmp_path):
         page.wait_for_text("Invalid credentials")
         page.type("[type=password]", served.password)
         page.click("button", "Login")
-        page.click("button", "Run")
-        page.click("[role=menuitem]", "Quick run")
-        page.click("[role=dialog] button", "Run")
+        wait_for(lambda: starts_a_run(page, served), "the UI to start a run")
         ended = served.wait_for_run("Completed", "Failed", "Crashed")
         assert tags(root) == ["data-v1"]
 
