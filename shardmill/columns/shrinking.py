@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import Error
 from shardmill.columns.scaled_boxes import check_boxes, scaled_boxes
+from shardmill.compute.boxes import column_and_path
 from shardmill.kinds.image import Image, box_names
 from shardmill.kinds.kind import ColumnKind
 
@@ -42,7 +43,7 @@ def shrunk_columns(
         changed[name] = pa.array([file for file, _ in results], pa.binary())
         factors = [pair for _, pair in results]
         for field in box_names(kind.boxes):
-            column, *path = [field] if field in arrays else field.split(".")
+            column, path = column_and_path(field, arrays)
             if column not in arrays:
                 continue
             boxes = changed.get(column, arrays[column])

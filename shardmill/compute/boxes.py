@@ -19,6 +19,12 @@ _ONLY_BOX = re.compile(r"box(es)?$", re.IGNORECASE)
 _CORNER = re.compile(r"(box.*[._][xy]\d?|(^|[._])[xy]_?(min|max))$", re.IGNORECASE)
 
 
+def column_and_path(field: str, columns: Collection[str]) -> tuple[str, list[str]]:
+    """Split a field's name into its column and the keys within that, unless a column has it."""
+    column, *path = [field] if field in columns else field.split(".")
+    return column, path
+
+
 def number_fields(
     name: str, arrow_type: pa.DataType, shape: Sizes = (), sizes: Sizes = ()
 ) -> Iterator[tuple[str, Sizes]]:

@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.base.errors import Error, suggest
 from shardmill.compute.boxes import (
     Sizes,
+    column_and_path,
     json_fields,
     number_fields,
     stranded_boxes,
@@ -37,7 +38,7 @@ def fields_of(columns: Mapping[str, Column]) -> dict[str, Sizes]:
 
 def check_boxes(name: str, columns: Mapping[str, Column]) -> None:
     """Refuse a field that cannot be boxes."""
-    column, fields = columns.get(_column_and_path(name, columns)[0]), fields_of(columns)
+    column, fields = columns.get(column_and_path(name, columns)[0]), fields_of(columns)
     if column and column.type == "json":
         return
     if column is None or (name not in columns and name not in fields):
@@ -84,7 +85,7 @@ def refuse_boxes_in_json(
 
 def followed_boxes(name: str, batch: Mapping[str, Any], moves: Sequence[Move]) -> dict[str, Any]:
     """Give the batch's column that has the boxes `name`, with each row's moved."""
-    column, path = _column_and_path(name, batch)
+    column, path = column_and_path(name, batch)
     stored, is_real = batch[column], batch.get(f"{column}_mask")
     if isinstance(stored, list):
         changes = (partial(_moved_list, move=move) for move in moves)
@@ -100,11 +101,6 @@ def followed_boxes(name: str, batch: Mapping[str, Any], moves: Sequence[Move]) -
         real = row if is_real is None else (row, is_real[row])  # padding stays as it is
         boxes[real] = _moved(boxes[real], *move)
     return {column: boxes}
-
-
-def _column_and_path(name: str, columns: Mapping[str, object]) -> tuple[str, list[str]]:
-    column, *path = [name] if name in columns else name.split(".")
-    return column, path
 
 
 def _moved_list(numbers: list[Any], move: Move) -> list[Any]:
